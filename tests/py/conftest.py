@@ -1,0 +1,41 @@
+"""The device that the suite runs on: `pytest --device gpu` repeats it on a GPU."""
+
+import numpy as np
+import pytest
+
+import hetu as ht
+
+pytest.register_assert_rewrite("helpers")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "gpu"], default="cpu", help="the device that runs the graphs")
+
+
+@pytest.fixture
+def device(request):
+    """The device's name, for tests that hand it to another process."""
+    return request.config.getoption("--device")
+
+
+@pytest.fixture
+def ctx(device):
+    return getattr(ht, device)(0)
+
+
+@pytest.fixture
+def cpu(device):
+    """Stands in for `ctx` in tests of what only the CPU promises."""
+    if device != "cpu":
+        pytest.skip("holds on the CPU only")
+    return ht.cpu(0)
+
+
+@pytest.fixture(params=[True, False], ids=["optimized", "plain"])
+def optimize(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

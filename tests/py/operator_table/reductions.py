@@ -1,0 +1,128 @@
+"""Reductions, and the broadcasts that are their gradients."""
+
+import numpy as np
+
+from .case import Call, Case
+from .inputs import LARGE, no_gradient, normal, positive
+
+
+def reduction(function):
+    def reference(x, axes, keepdims=False):
+        axes = np.atleast_1d(axes)
+        dropped = axes[~np.broadcast_to(keepdims, axes.shape)]
+        # NumPy sums a leading axis naively, and the rounding would drown a finite difference.
+        reduced = function(x, tuple(axes), dtype=np.longdouble, keepdims=True)
+        return np.atleast_1d(reduced.squeeze(tuple(dropped)))
+
+    return reference
+
+
+def broadcast_shape(x, shape, add_axes=()):
+    if add_axes:
+        x = x.reshape([1] * len(shape)) if len(add_axes) == len(shape) else np.expand_dims(x, tuple(add_axes))
+    aligned = (1,) * (len(shape) - x.ndim) + x.shape
+    return np.broadcast_to(x, [own if size == -1 else size for own, size in zip(aligned, shape, strict=True)])
+
+
+def onto(shape, target):
+    return Call(normal(*shape), no_gradient(normal(*target)))
+
+
+REDUCTIONS = [
+    Call(normal(3, 5), 0),
+    Call(normal(3, 5), -1),
+    Call(normal(3, 5), 1, True),
+    Call(normal(3, 5), [0, 1]),
+    Call(normal(3, 5), (0, 1), True),
+    Call(normal(7), np.int64(0)),
+    Call(normal(1), [0]),
+    Call(normal(2, 3, 4), [1]),
+    Call(normal(2, 3, 4), [-1, 0]),
+    Call(normal(2, 3, 4), [0, 2], [True, False]),
+    Call(normal(2, 3, 4), [2, 0], [True, False]),
+    Call(normal(3, 3, 3, 2), [1, -1], [False, True]),
+    Call(normal(2, 1, 3, 2, 3), [1, 3]),
+    Call(normal(0, 3), 1),
+    Call(normal(*LARGE), 0),
+    Call(normal(*LARGE), 1),
+    Call(positive(*LARGE), [0, 1]),
+    Call(positive(22003, 3), 0),
+    Call(positive(22003, 3), 1),
+    Call(positive(3, 22003), 1),
+    Call(normal(37, 43, 41), 1),
+    Call(normal(37, 43, 41), [0, 2], True),
+]
+BAD_REDUCTIONS = [
+    Call(normal(3, 5), 2),
+    Call(normal(3, 5), -3),
+    Call(normal(3, 5), [1, -1]),
+    Call(normal(2, 3, 4), [0, 1], [True, False, True]),
+]
+
+CASES = [
+    Case(
+        "reduce_sum_op(node, axes, keepdims)",
+        reduction(np.sum),
+        [*REDUCTIONS, Call(normal(0, 3), 0), Call(normal(3, 0), [0, 1])],
+        BAD_REDUCTIONS,
+    ),
+    Case("reduce_mean_op(node, axes, keepdims)", reduction(np.mean), REDUCTIONS, BAD_REDUCTIONS),
+    Case(
+        "reducesumaxiszero_op(node)",
+        lambda x: np.atleast_1d(x.sum(0)),
+        [Call(normal(*shape)) for shape in [(3, 5), (7,), (1, 1), (2, 3, 4), (0, 3), (3, 0), LARGE]],
+    ),
+    Case(
+        "broadcastto_op(node_A, node_B)",
+        lambda a, b: np.broadcast_to(a, b.shape),
+        [
+            onto((5,), (3, 5)),
+            onto((3, 1), (2, 3, 5)),
+            onto((1,), (2, 3)),
+            onto((3, 5), (3, 5)),
+            onto((1, 3, 1, 2), (2, 3, 4, 2)),
+            onto((3,), (0, 3)),
+            onto(LARGE[1:], LARGE),
+            onto((LARGE[0], 1), LARGE),
+        ],
+        rejects=[onto((3,), (3, 5)), onto((3, 5), (5,)), onto((3, 5), (3, 1))],
+    ),
+    Case(
+        "broadcast_shape_op(node_A, shape, add_axes)",
+        broadcast_shape,
+        [
+            Call(normal(5), (3, 5)),
+            Call(normal(3, 1), [2, 3, 4]),
+            Call(normal(3, 1), (2, -1, 4)),
+            Call(normal(3), (3, 5), (1,)),
+            Call(normal(3), (3, 3), [1]),
+            Call(normal(2, 3), (2, 4, 3), (1,)),
+            Call(normal(3, 3), (3, 3, 3, 2), (1, 3)),
+            Call(normal(2, 3), (4, 2, 5, 3), (0, 2)),
+            Call(normal(1), (2, 3), (0, 1)),
+            Call(normal(3), (0, 3)),
+            Call(normal(LARGE[0]), LARGE, (1,)),
+        ],
+        rejects=[
+            Call(normal(3), (3, 5)),
+            Call(normal(3, 5), (5,)),
+            Call(normal(3), (4, 5), (1,)),
+            Call(normal(3), (3, 5), (2,)),
+        ],
+    ),
+    Case(
+        "conv2d_broadcastto_op(node_A, node_B)",
+        lambda a, b: np.broadcast_to(a[:, None, None], b.shape),
+        [
+            onto(shape[1:2], shape)
+            for shape in [(2, 3, 4, 5), (3, 3, 3, 3), (1, 1, 1, 1), (0, 3, 2, 2), (9, 19, 21, 23)]
+        ],
+        rejects=[onto((5,), (2, 3, 4, 5))],
+    ),
+    Case(
+        "conv2d_reducesum_op(node)",
+        lambda x: x.sum((0, 2, 3)),
+        [Call(normal(*shape)) for shape in [(2, 3, 4, 5), (1, 1, 1, 1), (0, 3, 2, 2), (9, 19, 21, 23)]],
+        rejects=[Call(normal(3))],
+    ),
+]

@@ -1,0 +1,147 @@
+"""Every check that a row of the operator table inherits."""
+
+import numpy as np
+import pytest
+
+import hetu as ht
+from helpers import assert_close, evaluate, refused
+from operator_table import CASES, convolution
+from operator_table.case import Sample
+
+DTYPES = [np.float32, np.float64]
+SAMPLES = [Sample(case, call) for case in CASES for call in case.calls]
+DIFFERENTIABLE_SAMPLES = [sample for sample in SAMPLES if sample.differentiable]
+CONVOLUTION_SAMPLES = [sample for sample in SAMPLES if sample.case in convolution.CASES]
+REJECTED_SAMPLES = [Sample(case, call) for case in CASES for call in case.rejects]
+
+STEP = 1e-6
+FINITE_DIFFERENCE_TOLERANCE = 1e-7
+MOST_ELEMENTS_PROBED_ONE_BY_ONE = 64
+
+
+def check_value(sample, ctx, dtype, optimize=True, as_variables=False):
+    nodes, feeds = sample.leaves(ctx, dtype, as_variables)
+    (result,) = evaluate([sample.build(nodes)], ctx, feeds, sample.case.training, optimize=optimize)
+    assert result.dtype == sample.result_dtype(dtype)
+    assert_close(result, sample.expected, sample.tolerance(dtype))
+
+
+def compute_gradients(sample, ctx, dtype, optimize, upstream):
+    nodes, feeds = sample.leaves(ctx, dtype)
+    seed = ht.Variable("upstream", dtype=dtype)
+    feeds[seed] = upstream.astype(dtype)
+    # A fed scalar has shape (1,), so a rank-0 output takes its element.
+    wanted = [nodes[position] for position in sample.differentiable]
+    gradients = ht.gradients(sample.build(nodes), wanted, insert_grad=seed if upstream.ndim else seed[0])
+    results = evaluate(gradients, ctx, feeds, sample.case.training, optimize=optimize)
+    assert [result.dtype for result in results] == [dtype] * len(wanted)
+    return results
+
+
+def finite_differences(sample, position, upstream, rng):
+    """Directions in one input, as rows, and the slope of sum(reference * upstream) along each."""
+    array = sample.arrays[position]
+    small = array.size <= MOST_ELEMENTS_PROBED_ONE_BY_ONE
+    directions = np.eye(array.size) if small else rng.uniform(-1, 1, (3, array.size))
+
+    def moved(offset):
+        arrays = list(sample.arrays)
+        arrays[position] = array + offset.reshape(array.shape)
+        return sample.reference(arrays)
+
+    return directions, [np.sum((moved(STEP * d) - moved(-STEP * d)) * upstream) / (2 * STEP) for d in directions]
+
+
+def check_gradients(sample, ctx):
+    rng = np.random.default_rng(0)
+    # Its mean is not 0, so that a long sum of it is not small by cancellation.
+    upstream = np.asarray(rng.normal(0.5, 1, sample.expected.shape), np.float32)
+    probes = [finite_differences(sample, position, upstream, rng) for position in sample.differentiable]
+    for optimize in (False, True):
+        singles, doubles = (compute_gradients(sample, ctx, dtype, optimize, upstream) for dtype in DTYPES)
+        for position, (directions, slopes), single, double in zip(
+            sample.differentiable, probes, singles, doubles, strict=True
+        ):
+            assert double.shape == sample.arrays[position].shape
+            assert_close(directions @ np.ravel(double), slopes, FINITE_DIFFERENCE_TOLERANCE)
+            assert_close(single, double, sample.tolerance(np.float32))
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_value(sample, ctx, optimize):
+    for dtype in DTYPES:
+        check_value(sample, ctx, dtype, optimize)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_value_with_shapes_known_at_construction(sample, ctx):
+    check_value(sample, ctx, np.float32, as_variables=True)
+
+
+@pytest.mark.parametrize("level", ["baseline", "avx2"])
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_value_at_a_lower_simd_level(sample, level, cpu, monkeypatch):
+    monkeypatch.setenv("HETU_SIMD", level)
+    check_value(sample, cpu, np.float32)
+
+
+@pytest.mark.parametrize("sample", DIFFERENTIABLE_SAMPLES, ids=str)
+def test_gradients(sample, ctx):
+    check_gradients(sample, ctx)
+
+
+@pytest.mark.parametrize("sample", CONVOLUTION_SAMPLES, ids=str)
+def test_portable_convolution(sample, cpu, monkeypatch):
+    monkeypatch.setenv("HETU_ONEDNN", "0")
+    for optimize in (False, True):
+        check_value(sample, cpu, np.float32, optimize)
+    if sample.differentiable:
+        check_gradients(sample, cpu)
+
+
+@pytest.mark.parametrize("as_variables", [False, True], ids=["fed", "variables"])
+@pytest.mark.parametrize("sample", REJECTED_SAMPLES, ids=str)
+def test_rejection(sample, as_variables, ctx):
+    nodes, feeds = sample.leaves(ctx, np.float32, as_variables)
+    with pytest.raises(ht.HetuError, match=r"\.py:\d+") as caught:
+        evaluate([sample.build(nodes)], ctx, feeds, sample.case.training)
+    assert isinstance(caught.value, sample.case.error)
+
+
+@pytest.mark.parametrize("by_keyword", [True, False], ids=["keywords", "positions"])
+@pytest.mark.parametrize("case", [case for case in CASES if case.parameters], ids=str)
+def test_classic_signature_ends_with_ctx(case, by_keyword, ctx, monkeypatch):
+    function, made = getattr(ht, case.name), []
+
+    def with_ctx(*arguments):
+        keywords = dict(zip(case.parameters, arguments, strict=True))
+        made.append(function(**keywords, ctx=ctx) if by_keyword else function(*arguments, ctx))
+        return made[-1]
+
+    monkeypatch.setattr(ht, case.name, with_ctx)
+    fullest_call = max(case.calls, key=lambda call: len(call.arguments))
+    check_value(Sample(case, fullest_call), ctx, np.float32)
+    assert [node.ctx for node in made] == [ctx]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.parameters and not case.build], ids=str)
+def test_string_for_a_tensor_is_a_type_error(case):
+    call = case.calls[0]
+    with refused(TypeError):
+        call.apply(getattr(ht, case.name), ["tensor"] * len(call.inputs))
+
+
+def test_every_constructor_has_a_row():
+    constructors = {name for name in dir(ht) if name.endswith("_op")} - {"placeholder_op", "dataloader_op"}
+    assert constructors == {case.name for case in CASES if case.parameters}
+
+
+def test_every_registered_operator_has_a_row(ctx):
+    pending = [sample.build(sample.leaves(ctx, np.float32)[0]) for sample in SAMPLES]
+    reached = set()
+    while pending:
+        node = pending.pop()
+        reached.add(node.operator_name)
+        pending.extend(node.inputs)
+    structural = {"placeholder", "variable", "dataloader", "gradients", "output", "optimizer"}
+    assert set(ht._core.operator_names()) - structural - reached == set()

@@ -1,0 +1,161 @@
+"""state_dict, load_state_dict, and the classic save and load."""
+
+import numpy as np
+import pytest
+
+import hetu as ht
+from helpers import assert_close, assert_equal, assert_same_state, refused, run
+from training_job import TrainingJob
+
+JOB_KEYS = {"kernel", "scale", "bias", "weight", "table", "scale.running_mean", "scale.running_var"}
+MATRIX = np.arange(6.0).reshape(2, 3)
+
+
+def holding(ctx, *names, offset=0):
+    """An executor whose variables have these names. The n-th holds MATRIX + n + offset."""
+    variables = [ht.Variable(name, value=MATRIX + n + offset) for n, name in enumerate(names)]
+    return ht.Executor(variables[::-1], ctx=ctx)
+
+
+@pytest.fixture
+def trained(ctx):
+    job = TrainingJob(ctx)
+    job.train(2)
+    return job.executor
+
+
+def test_state_dict_holds_variables_and_statistics(trained):
+    state = trained.state_dict()
+    assert state.keys() == JOB_KEYS
+    assert all(isinstance(value, np.ndarray) and value.dtype == np.float32 for value in state.values())
+    assert state["scale.running_mean"].shape == state["scale.running_var"].shape == (16,)
+
+
+def test_equal_names_are_numbered_in_creation_order(ctx):
+    expected = {"w.0": MATRIX, "b": MATRIX + 1, "w.1": MATRIX + 2}
+    assert_same_state(holding(ctx, "w", "b", "w").state_dict(), expected)
+
+
+def test_numbering_never_hides_a_variable(ctx):
+    state = holding(ctx, "w", "w", "w.0").state_dict()
+    assert sorted(value[0, 0] for value in state.values()) == [0, 1, 2]
+
+
+def test_state_is_copied_in_both_directions(ctx):
+    executor = holding(ctx, "w")
+    snapshot, source = executor.state_dict(), np.ones((2, 3), np.float32)
+    executor.load_state_dict({"w": source})
+    source[:] = -1
+    executor.state_dict()["w"][:] = -2
+    assert_equal(snapshot["w"], MATRIX)
+    assert_equal(run(executor)[0], np.ones((2, 3)))
+
+
+def test_loaded_state_reaches_plans_that_were_already_made(trained, ctx):
+    other = TrainingJob(ctx, seed=2).executor
+    for _ in range(2):
+        other.run("test")
+    other.load_state_dict(trained.state_dict())
+    assert_close(run(other, name="test")[0], run(trained, name="test")[0])
+
+
+@pytest.mark.parametrize(
+    ("state", "culprit"),
+    [
+        ({"first": -MATRIX}, "second"),
+        ({"first": -MATRIX, "second": -MATRIX, "third": MATRIX}, "third"),
+        ({"first": -MATRIX, "second": MATRIX.T}, "second"),
+    ],
+    ids=["missing", "unexpected", "shape"],
+)
+def test_state_that_does_not_fit_changes_nothing(state, culprit, ctx):
+    executor = holding(ctx, "first", "second")
+    before = executor.state_dict()
+    with refused(ValueError, culprit):
+        executor.load_state_dict(state)
+    assert_same_state(executor.state_dict(), before)
+
+
+def test_lenient_load_takes_what_matches_but_checks_shapes(ctx):
+    executor = holding(ctx, "first", "second")
+    executor.load_state_dict({"first": -MATRIX, "third": MATRIX}, strict=False)
+    with refused(ValueError, "second"):
+        executor.load_state_dict({"second": MATRIX.T}, strict=False)
+    assert_same_state(executor.state_dict(), {"first": -MATRIX, "second": MATRIX + 1})
+
+
+@pytest.mark.parametrize("as_path", [str, lambda path: path], ids=["str", "Path"])
+def test_save_and_load(as_path, trained, ctx, tmp_path):
+    trained.save(as_path(tmp_path))
+    assert_same_state({file.stem: np.load(file) for file in tmp_path.iterdir()}, trained.state_dict())
+    other = TrainingJob(ctx, seed=2).executor
+    other.load(as_path(tmp_path))
+    assert_same_state(other.state_dict(), trained.state_dict())
+
+
+def test_save_skips_frozen_variables(ctx, tmp_path):
+    executor = ht.Executor([ht.init.ones((2,), name="w") * ht.init.ones((2,), name="frozen", trainable=False)], ctx=ctx)
+    executor.save(file_path=tmp_path)
+    executor.load(file_path=tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["w.npy"]
+
+
+def test_names_become_distinct_files_inside_the_directory(ctx, tmp_path):
+    names = ["w", "w", "layer/w", "layer%2Fw", "../up"]
+    directory = tmp_path / "weights"
+    directory.mkdir()
+    saved, loaded = holding(ctx, *names), holding(ctx, *names, offset=100)
+    saved.save(directory)
+    loaded.load(directory)
+    expected = {"w.0.npy", "w.1.npy", "layer%2Fw.npy", "layer%252Fw.npy", "..%2Fup.npy"}
+    assert set(tmp_path.rglob("*.npy")) == {directory / name for name in expected}
+    assert_same_state(loaded.state_dict(), saved.state_dict())
+
+
+@pytest.mark.parametrize(
+    "array",
+    [-MATRIX, np.asfortranarray(-MATRIX, np.float32), (-MATRIX).astype(">f4")],
+    ids=["float64", "fortran", "big"],
+)
+def test_load_converts_what_numpy_saves(array, ctx, tmp_path):
+    np.save(tmp_path / "w.npy", array)
+    executor = holding(ctx, "w")
+    executor.load(tmp_path)
+    assert executor.state_dict()["w"].dtype == np.float32
+    assert_equal(executor.state_dict()["w"], -MATRIX)
+
+
+def test_load_tolerates_absent_statistics(trained, ctx, tmp_path):
+    trained.save(tmp_path)
+    (tmp_path / "scale.running_mean.npy").unlink()
+    (tmp_path / "scale.running_var.npy").unlink()
+    other = TrainingJob(ctx, seed=2).executor
+    other.load(tmp_path)
+    fresh_statistics = {"scale.running_mean": np.zeros(16), "scale.running_var": np.ones(16)}
+    assert_same_state(other.state_dict(), trained.state_dict() | fresh_statistics)
+
+
+DAMAGE = {
+    "missing": (lambda file: file.unlink(), OSError),
+    "truncated": (lambda file: file.write_bytes(file.read_bytes()[:-1]), OSError),
+    "foreign": (lambda file: file.write_text("not an array"), OSError),
+    "pickled": (lambda file: np.save(file, MATRIX.astype(object)), OSError),
+    "shape": (lambda file: np.save(file, MATRIX.T), ValueError),
+}
+
+
+@pytest.mark.parametrize("name", ["first", "second"])
+@pytest.mark.parametrize(("damage", "kind"), DAMAGE.values(), ids=DAMAGE)
+def test_load_of_a_bad_file_changes_nothing(damage, kind, name, ctx, tmp_path):
+    holding(ctx, "first", "second", offset=100).save(tmp_path)
+    damage(tmp_path / f"{name}.npy")
+    executor = holding(ctx, "first", "second")
+    before = executor.state_dict()
+    with refused(kind, name):
+        executor.load(tmp_path)
+    assert_same_state(executor.state_dict(), before)
+
+
+def test_save_needs_an_existing_directory(ctx, tmp_path):
+    with refused(OSError, "absent"):
+        holding(ctx, "w").save(tmp_path / "absent")
