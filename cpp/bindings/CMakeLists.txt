@@ -1,0 +1,12 @@
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS module.cpp arrays.cpp operators.cpp training.cpp executor.cpp)
+hetu_enable_warnings(_core)
+target_link_libraries(_core PRIVATE hetu)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+nanobind_add_stub(_core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+
+install(TARGETS _core LIBRARY DESTINATION hetu)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_core.pyi" DESTINATION hetu)

@@ -1,0 +1,44 @@
+// The extension module `hetu._core`. It converts and forwards; the facade has checked the arguments' Python types.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "hetu/core/shape.h"
+
+namespace hetu::python {
+
+namespace nb = nanobind;
+
+/// For whatever may take long, or wait for a thread that needs the interpreter.
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_arrays(nb::module_& module);
+void bind_operators(nb::module_& module);
+void bind_training(nb::module_& module);
+void bind_executor(nb::module_& module);
+
+}  // namespace hetu::python
+
+template <>
+struct nanobind::detail::type_caster<hetu::Shape> {
+  NB_TYPE_CASTER(hetu::Shape, const_name("tuple[int, ...]"))
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    make_caster<std::vector<int64_t>> list;
+    if (!list.from_python(source, flags, cleanup) || list.value.size() > hetu::kMaxRank) return false;
+    value = hetu::Shape(list.value);
+    return true;
+  }
+
+  static handle from_cpp(const hetu::Shape& shape, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    PyObject* result = PyTuple_New(shape.rank());
+    for (int axis = 0; result != nullptr && axis < shape.rank(); ++axis) {
+      PyTuple_SetItem(result, axis, PyLong_FromLongLong(shape[axis]));
+    }
+    return result;
+  }
+};

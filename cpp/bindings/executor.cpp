@@ -1,0 +1,76 @@
+#include "hetu/runtime/executor.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
+
+#include "bindings.h"
+
+namespace hetu::python {
+namespace {
+
+using Feeds = std::vector<std::pair<Node, std::variant<Tensor, CsrMatrix>>>;
+using Fetched = std::optional<std::variant<Tensor, IndexedSlices>>;
+
+void run_signal_handlers() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+std::vector<Feed> feeds_of(const Feeds& pairs) {
+  std::vector<Feed> feeds;
+  feeds.reserve(pairs.size());
+  for (const auto& [node, value] : pairs) feeds.push_back({node, value});
+  return feeds;
+}
+
+std::vector<Fetched> run(Executor& executor, std::string_view group, const Feeds& feeds, std::vector<Node> fetches,
+                         std::optional<bool> training, bool results_on_host) {
+  std::vector<Fetched> fetched;
+  for (Result& result :
+       executor.run(group, feeds_of(feeds), {training, results_on_host, std::move(fetches), run_signal_handlers})) {
+    Fetched& item = fetched.emplace_back();
+    if (result.slices) item = std::move(*result.slices);
+    else if (result.tensor.defined()) item = std::move(result.tensor);
+  }
+  return fetched;
+}
+
+}  // namespace
+
+void bind_executor(nb::module_& module) {
+  using nb::arg;
+  nb::class_<Explanation>(module, "Explanation", "What a run would do. Print it to see the steps.")
+      .def_ro("steps", &Explanation::steps, "One line for each step, in order.")
+      .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that holds all intermediate values.")
+      .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
+      .def("__str__", &Explanation::str);
+
+  nb::class_<Executor>(module, "Executor")
+      .def("__init__",
+           [](Executor* self, const Executor::Groups& groups, std::optional<Device> device,
+              std::optional<uint64_t> seed, bool optimize, const Executor* share_state_with) {
+    const nb::gil_scoped_release released;
+    new (self) Executor(groups, {device, seed, optimize, share_state_with});
+  },
+           arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
+           arg("share_state_with") = nb::none())
+      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
+      .def("explain",
+           [](Executor& executor, std::string_view group, const Feeds& feeds) {
+    return executor.explain(group, feeds_of(feeds));
+  }, WithoutGil())
+      .def("batch_num", &Executor::batch_num)
+      .def_prop_ro("device", &Executor::device, nb::rv_policy::copy)
+      .def("seed", &Executor::seed, WithoutGil())
+      .def("live_value", &Executor::live_value, WithoutGil())
+      .def("state_dict", &Executor::state_dict, WithoutGil())
+      .def("load_state_dict", &Executor::load_state_dict, WithoutGil())
+      .def("save_checkpoint", &Executor::save_checkpoint, WithoutGil())
+      .def("load_checkpoint", &Executor::load_checkpoint, WithoutGil())
+      .def("save", &Executor::save, WithoutGil())
+      .def("load", &Executor::load, WithoutGil());
+}
+
+}  // namespace hetu::python

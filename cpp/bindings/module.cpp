@@ -1,0 +1,63 @@
+#include <nanobind/stl/pair.h>
+
+#include "bindings.h"
+#include "hetu/core/device.h"
+#include "hetu/core/error.h"
+#include "hetu/core/settings.h"
+#include "hetu/runtime/build_info.h"
+
+namespace hetu::python {
+namespace {
+
+const char* class_for(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::Shape: return "ShapeError";
+    case ErrorKind::Type: return "HetuTypeError";
+    case ErrorKind::Index: return "HetuIndexError";
+    case ErrorKind::Memory: return "HetuMemoryError";
+    case ErrorKind::Io: return "HetuOSError";
+    case ErrorKind::Device: return "DeviceError";
+    case ErrorKind::Value: break;
+  }
+  return "HetuValueError";
+}
+
+void raise(ErrorKind kind, std::string_view text) {
+  const nb::object type = nb::module_::import_("hetu.errors").attr(class_for(kind));
+  const nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  PyErr_SetObject(type.ptr(), type(decoded).ptr());
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    raise(error.kind(), error.what());
+  } catch (const std::bad_alloc&) {
+    raise(ErrorKind::Memory, "out of memory");
+  }
+}
+
+}  // namespace
+}  // namespace hetu::python
+
+NB_MODULE(_core, module) {
+  using namespace hetu;
+  using namespace hetu::python;
+  // Graphs in a program's globals are still alive at exit.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+
+  module.attr("MAX_RANK") = kMaxRank;
+  module.def("version", version);
+  module.def("build_info", build_info);
+  module.def("num_threads", num_threads);
+  module.def("set_num_threads", set_num_threads);
+  module.def("set_random_seed", set_random_seed);
+  module.def("cuda_available", cuda_available);
+
+  bind_arrays(module);
+  bind_operators(module);
+  bind_training(module);
+  bind_executor(module);
+}

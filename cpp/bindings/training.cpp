@@ -1,0 +1,86 @@
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/shared_ptr.h>
+
+#include "bindings.h"
+#include "hetu/train/dataloader.h"
+#include "hetu/train/initializers.h"
+#include "hetu/train/optimizers.h"
+
+namespace hetu::python {
+namespace {
+
+/// A schedule that the user wrote in Python.
+class CallbackScheduler final : public Scheduler {
+ public:
+  explicit CallbackScheduler(std::function<double()> get) : Scheduler(0), get_(std::move(get)) {}
+  double get() const override { return get_(); }
+
+ private:
+  std::function<double()> get_;
+};
+
+void bind_initializers(nb::module_& module) {
+  nb::class_<init::Options>(module, "InitOptions").def(nb::init<std::string, bool>());
+  module.def("zeros", init::zeros);
+  module.def("ones", init::ones);
+  module.def("constant", init::constant);
+  module.def("random_uniform", init::random_uniform);
+  module.def("random_normal", init::random_normal);
+  module.def("truncated_normal", init::truncated_normal);
+  module.def("xavier_normal", init::xavier_normal);
+  module.def("xavier_uniform", init::xavier_uniform);
+  module.def("he_normal", init::he_normal);
+  module.def("he_uniform", init::he_uniform);
+  module.def("lecun_normal", init::lecun_normal);
+  module.def("lecun_uniform", init::lecun_uniform);
+}
+
+void bind_schedules(nb::module_& module) {
+  nb::class_<Scheduler>(module, "Scheduler").def("get", &Scheduler::get).def("set", &Scheduler::set);
+  nb::class_<CallbackScheduler, Scheduler>(module, "CallbackScheduler").def(nb::init<std::function<double()>>());
+  nb::class_<FixedScheduler, Scheduler>(module, "FixedScheduler").def(nb::init<double>());
+  nb::class_<StepScheduler, Scheduler>(module, "StepScheduler")
+      .def(nb::init<double, int64_t, double, double>())
+      .def("step", &StepScheduler::step);
+  nb::class_<MultiStepScheduler, Scheduler>(module, "MultiStepScheduler")
+      .def(nb::init<double, std::vector<int64_t>, double>())
+      .def("step", &MultiStepScheduler::step);
+  nb::class_<ExponentialScheduler, Scheduler>(module, "ExponentialScheduler")
+      .def(nb::init<double, double, double>())
+      .def("step", &ExponentialScheduler::step);
+  nb::class_<PlateauOptions>(module, "PlateauOptions")
+      .def(nb::init<bool, double, int64_t, double, bool, int64_t, double>());
+  nb::class_<ReduceOnPlateauScheduler, Scheduler>(module, "ReduceOnPlateauScheduler")
+      .def(nb::init<double, const PlateauOptions&>())
+      .def("step", &ReduceOnPlateauScheduler::step);
+}
+
+void bind_optimizers(nb::module_& module) {
+  using Schedule = std::shared_ptr<Scheduler>;
+  nb::class_<Optimizer>(module, "Optimizer")
+      .def("apply_gradients", &Optimizer::apply_gradients)
+      .def("set_schedule",
+           [](Optimizer& optimizer, const Schedule& schedule) { optimizer.set_learning_rate(schedule); });
+  nb::class_<SGDOptimizer, Optimizer>(module, "SGDOptimizer").def(nb::init<double, double>());
+  nb::class_<MomentumOptimizer, Optimizer>(module, "MomentumOptimizer").def(nb::init<double, double, bool, double>());
+  nb::class_<AdaGradOptimizer, Optimizer>(module, "AdaGradOptimizer").def(nb::init<double, double, double, double>());
+  nb::class_<AdamOptimizer, Optimizer>(module, "AdamOptimizer").def(nb::init<double, double, double, double, double>());
+}
+
+}  // namespace
+
+void bind_training(nb::module_& module) {
+  bind_initializers(module);
+  bind_schedules(module);
+  bind_optimizers(module);
+
+  nb::class_<LoaderOptions>(module, "LoaderOptions").def(nb::init<std::string, bool, bool>());
+  nb::class_<Dataloader>(module, "Dataloader")
+      .def(nb::init<const Tensor&, int64_t, LoaderOptions>())
+      .def_prop_ro("batch_size", &Dataloader::batch_size)
+      .def_prop_ro("batch_num", &Dataloader::batch_num)
+      .def_prop_ro("last_batch_size", &Dataloader::last_batch_size);
+  module.def("dataloader_op", dataloader_op);
+}
+
+}  // namespace hetu::python

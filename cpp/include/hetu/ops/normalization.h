@@ -1,0 +1,27 @@
+// Normalisation. `eps` is added to the biased variance, under the root.
+#pragma once
+
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+/// Over all axes but the channels, axis 1. Training uses the batch's statistics, and moves the running ones a
+/// share `momentum` of the way to them; inference uses the running ones.
+Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, double momentum = 0.99,
+                            double eps = 0.01, const Site& site = {});
+
+/// Holds the three gradients of `forward`, a `batch_normalization_op`, for the next three operators to read.
+Node batch_normalization_gradient_op(const Node& gradient, const Node& x, const Node& scale, const Node& forward,
+                                     double eps, const Site& site = {});
+Node batch_normalization_gradient_of_data_op(const Node& gradients, const Node& x, const Site& site = {});
+Node batch_normalization_gradient_of_scale_op(const Node& gradients, const Node& scale, const Site& site = {});
+Node batch_normalization_gradient_of_bias_op(const Node& gradients, const Node& bias, const Site& site = {});
+
+/// Over the last axis.
+Node layer_normalization_op(const Node& x, const Node& scale, const Node& bias, double eps = 0.01,
+                            const Site& site = {});
+
+/// Over the height and width of each image and channel.
+Node instance_normalization2d_op(const Node& x, double eps = 0.01, const Site& site = {});
+
+}  // namespace hetu

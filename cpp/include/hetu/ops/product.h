@@ -1,0 +1,24 @@
+// Matrix products. A transpose flag swaps the last two axes of its operand.
+#pragma once
+
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+Node matmul_op(const Node& a, const Node& b, bool trans_a = false, bool trans_b = false, const Site& site = {});
+
+/// The axes before the last two must be equal.
+Node batch_matmul_op(const Node& a, const Node& b, bool trans_a = false, bool trans_b = false, const Site& site = {});
+
+/// NumPy's `@`: it takes vectors too, and broadcasts the leading axes.
+Node dot_op(const Node& a, const Node& b, const Site& site = {});
+
+/// Scales row `i` of the matrix `a` by `b[i]`.
+Node matrix_dot_op(const Node& a, const Node& b, const Site& site = {});
+
+/// `sparse` is a placeholder that is fed a CsrMatrix, and gets no gradient.
+Node csrmv_op(const Node& sparse, const Node& vector, bool trans = false, const Site& site = {});
+Node csrmm_op(const Node& sparse, const Node& matrix, bool trans_a = false, bool trans_b = false,
+              const Site& site = {});
+
+}  // namespace hetu

@@ -1,0 +1,25 @@
+// Sums and means. Negative axes count from the end, and a result with no axis left has shape [1].
+#pragma once
+
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+/// Which reduced axes stay, with extent 1: all, none, or one flag for each.
+struct KeepDims {
+  KeepDims(bool all = false) : all(all) {}
+  KeepDims(std::vector<bool> each) : each(std::move(each)) {}
+
+  bool all = false;
+  std::optional<std::vector<bool>> each;
+};
+
+Node reduce_sum_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
+Node reduce_mean_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
+
+/// Sums over every axis but the channels, axis 1.
+Node conv2d_reducesum_op(const Node& x, const Site& site = {});
+
+inline Node reducesumaxiszero_op(const Node& x, const Site& site = {}) { return reduce_sum_op(x, {0}, false, site); }
+
+}  // namespace hetu

@@ -1,0 +1,21 @@
+// The leaves of a graph. Names need not be unique, and equal names never share storage.
+#pragma once
+
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+/// An input that each run feeds, with any shape. It is converted to `dtype`; without one, floats and bools become
+/// float32 and integers stay exact.
+Node placeholder(const std::string& name, std::optional<DType> dtype = std::nullopt, const Site& site = {});
+
+/// State that each executor keeps, starting from a copy of `value`. The dtype follows the rule above, but that
+/// trainable integers become float32. A variable with an integer `dtype` is never trainable.
+Node variable(const std::string& name, const Tensor& value, bool trainable = true,
+              std::optional<DType> dtype = std::nullopt, const Site& site = {});
+
+/// A new variable that starts as the variable `model` does. If that is random, it draws values of its own.
+Node variable_like(const std::string& name, const Node& model, bool trainable = true,
+                   std::optional<DType> dtype = std::nullopt, const Site& site = {});
+
+}  // namespace hetu

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <variant>
+
+#include "hetu/core/sparse.h"
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+class Executor;
+
+struct ExecutorOptions {
+  std::optional<Device> device;  ///< For the nodes that name none; else `default_device()`.
+  std::optional<uint64_t> seed;  ///< Keys initial values, dropout and shuffling; else `default_seed()`.
+  bool optimize = true;          ///< False skips every optional pass and all reuse of memory.
+
+  /// Share this executor's variables and other state, and so its device and seed.
+  const Executor* share_state_with = nullptr;
+};
+
+/// A value for a placeholder. It is read during the run, and never written.
+struct Feed {
+  Node placeholder;
+  std::variant<Tensor, CsrMatrix> value;
+};
+
+struct RunOptions {
+  std::optional<bool> training;  ///< By default, whether an optimizer is among the nodes.
+  bool results_on_host = false;
+  std::vector<Node> fetches;  ///< If not empty, these replace the group's nodes for this run.
+
+  /// Called about every 0.1 s until the run starts to write state. If it throws, the run is abandoned.
+  void (*poll)() = nullptr;
+};
+
+/// The value of a fetched node, which belongs to the caller. A training node has none.
+struct Result {
+  Tensor tensor;
+  std::optional<IndexedSlices> slices;  ///< In place of `tensor`, for a row-sparse gradient.
+};
+
+/// What a run would do.
+struct Explanation {
+  std::vector<std::string> steps;
+  size_t arena_bytes = 0;
+  double flops = 0;  ///< Of the dense products and convolutions.
+
+  std::string str() const;
+};
+
+using StateDict = std::map<std::string, Tensor>;
+
+/// Owns the variables of some named groups of nodes, and runs those groups.
+///
+/// A run is a transaction: it reads the state as it was before, and if it throws it has changed nothing. Threads may
+/// share an executor; runs that change no state overlap, and the others take turns.
+class Executor {
+ public:
+  static constexpr std::string_view kDefaultGroup = "default";
+
+  using Groups = std::map<std::string, std::vector<Node>>;
+
+  explicit Executor(const Groups& groups, const ExecutorOptions& options = {});
+  explicit Executor(const std::vector<Node>& nodes, const ExecutorOptions& options = {})
+      : Executor(Groups{{std::string(kDefaultGroup), nodes}}, options) {}
+  Executor(std::initializer_list<Node> nodes, const ExecutorOptions& options = {})
+      : Executor(std::vector(nodes), options) {}
+  Executor(Executor&&) noexcept;
+  Executor& operator=(Executor&&) noexcept;
+  ~Executor();
+
+  /// One result for each node of the group. Placeholders that it does not need may be fed too.
+  std::vector<Result> run(std::string_view group = kDefaultGroup, const std::vector<Feed>& feeds = {},
+                          const RunOptions& options = {});
+
+  Explanation explain(std::string_view group = kDefaultGroup, const std::vector<Feed>& feeds = {},
+                      const RunOptions& options = {});
+
+  /// The batches in an epoch of the group's loaders, if it has any.
+  std::optional<int64_t> batch_num(std::string_view group = kDefaultGroup) const;
+
+  Device device() const;
+  uint64_t seed() const;
+
+  /// The very memory of a variable, which runs read and update.
+  Tensor live_value(const Node& variable) const;
+
+  /// Host copies of the variables and running statistics. Equal names get the suffixes ".0", ".1", and so on.
+  StateDict state_dict() const;
+
+  /// With `strict`, the names must be exactly those of `state_dict`.
+  void load_state_dict(const StateDict& values, bool strict = true);
+
+  /// The whole training state, as one safetensors file that replaces the old one atomically.
+  void save_checkpoint(const std::filesystem::path& path) const;
+  void load_checkpoint(const std::filesystem::path& path);
+
+  /// The classic form: in an existing folder, a .npy file for each trainable variable and running statistic.
+  void save(const std::filesystem::path& folder) const;
+  void load(const std::filesystem::path& folder);
+
+ private:
+  class Engine;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace hetu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+struct LoaderOptions {
+  std::string name = "default";  ///< The executor's group that it serves.
+  bool drop_last = true;         ///< Whether a short last batch is left out.
+  bool shuffle = false;          ///< Anew for each epoch, and alike for loaders of equal length.
+};
+
+/// Cuts the rows of a tensor into batches, over and over. Each executor keeps a position for each group.
+class Dataloader {
+ public:
+  /// Shares the memory of `data` unless it has to convert it, as a placeholder would. A batch holds at most all rows.
+  Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions options = {});
+
+  const Tensor& data() const { return data_; }
+  const LoaderOptions& options() const { return options_; }
+  int64_t rows() const { return data_.shape()[0]; }
+  int64_t batch_size() const { return batch_size_; }
+
+  /// Batches in an epoch.
+  int64_t batch_num() const;
+
+  /// The rows of the batch that an executor consumed last; `batch_size` before that.
+  int64_t last_batch_size() const { return *last_batch_size_; }
+
+ private:
+  friend class BatchSource;
+
+  Tensor data_;
+  int64_t batch_size_ = 0;
+  LoaderOptions options_;
+  std::shared_ptr<std::atomic<int64_t>> last_batch_size_;
+};
+
+/// A node that yields, in each run, the next batch of the loader that is named like the run's group.
+Node dataloader_op(const std::vector<Dataloader>& loaders, const Site& site = {});
+
+}  // namespace hetu

@@ -1,0 +1,101 @@
+// Learning-rate schedules. An optimizer only reads `get`; the program calls `step`, which returns a rate.
+// A rate that has fallen to `ending` stays there.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+namespace hetu {
+
+class Scheduler {
+ public:
+  /// What a checkpoint holds: the rate, then the schedule's counters.
+  using State = std::array<double, 5>;
+
+  explicit Scheduler(double learning_rate);
+  virtual ~Scheduler() = default;
+
+  virtual double get() const { return rate_; }
+
+  /// Makes the schedule go on from this rate.
+  void set(double learning_rate);
+
+  State state() const { return {rate_, calls_, best_, bad_calls_, cooldown_left_}; }
+  void restore(const State& state);
+
+ protected:
+  void decay(double factor, double ending);
+
+  double calls_ = 0;
+  double best_ = 0;
+  double bad_calls_ = 0;
+  double cooldown_left_ = 0;
+
+ private:
+  std::atomic<double> rate_;
+};
+
+class FixedScheduler : public Scheduler {
+ public:
+  using Scheduler::Scheduler;
+  double step() const { return get(); }
+};
+
+/// Call k, from 0, gives learning_rate * gamma ^ (k / step_size).
+class StepScheduler : public Scheduler {
+ public:
+  StepScheduler(double learning_rate, int64_t step_size, double gamma = 0.1, double ending = 1e-8);
+  double step();
+
+ private:
+  int64_t step_size_;
+  double gamma_;
+  double ending_;
+};
+
+/// Call k gives learning_rate * gamma ^ (the count of milestones up to k).
+class MultiStepScheduler : public Scheduler {
+ public:
+  MultiStepScheduler(double learning_rate, std::vector<int64_t> milestones, double gamma = 0.1);
+  double step();
+
+ private:
+  std::vector<int64_t> milestones_;
+  double gamma_;
+};
+
+/// Call k gives learning_rate * gamma ^ k, and leaves `get` one factor ahead.
+class ExponentialScheduler : public Scheduler {
+ public:
+  explicit ExponentialScheduler(double learning_rate, double gamma = 0.9, double ending = 1e-8);
+  double step();
+
+ private:
+  double gamma_;
+  double ending_;
+};
+
+struct PlateauOptions {
+  bool maximize = false;
+  double factor = 0.1;
+  int64_t patience = 10;
+  double threshold = 1e-4;
+  bool relative = true;  ///< Whether `threshold` is a share of the value.
+  int64_t cooldown = 0;
+  double ending = 1e-8;
+};
+
+/// Applies `factor` after patience + 1 values in a row that are worse than the best by more than the threshold,
+/// and does not judge the next `cooldown` values.
+class ReduceOnPlateauScheduler : public Scheduler {
+ public:
+  explicit ReduceOnPlateauScheduler(double learning_rate, const PlateauOptions& options = {});
+  double step(double value);
+
+ private:
+  PlateauOptions options_;
+};
+
+}  // namespace hetu

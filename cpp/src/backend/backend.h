@@ -1,0 +1,81 @@
+// What a device implements to run plans, beside its Driver. It may be asynchronous and have memory of its own.
+#pragma once
+
+#include <limits>
+#include <span>
+
+#include "backend/program.h"
+#include "backend/view.h"
+#include "hetu/core/stream.h"
+
+namespace hetu {
+
+/// One use of a primitive. It is valid only during the call that it is passed to.
+struct KernelSpec {
+  const Primitive& primitive;
+  const Attributes& attributes;
+  const Program* program;
+  std::span<const View> inputs;
+  std::span<const View> outputs;  ///< At least one is not empty. Inputs may be.
+  int threads;
+};
+
+/// The word in a device's memory where a kernel records bad data. The run is then refused before any state is written.
+struct Fault {
+  static constexpr int64_t kNone = -1;
+  static constexpr int64_t kNotANumber = std::numeric_limits<int64_t>::min();
+
+  int64_t step = kNone;
+  int64_t id = 0;
+};
+
+/// The memory of one launch. The list of arguments is overwritten once `launch` returns.
+struct Launch {
+  /// The first element of each input, then of each output. For a sparse input, a CsrMatrix on the host whose
+  /// arrays are on the device.
+  std::span<void* const> arguments;
+  void* workspace = nullptr;
+  Fault* fault = nullptr;
+  int64_t step = 0;
+  Stream* stream = nullptr;  ///< Null on the CPU, whose kernels run on the calling thread.
+
+  template <class T>
+  T* get(size_t argument) const {
+    return static_cast<T*>(arguments[argument]);
+  }
+};
+
+/// A primitive prepared for fixed types and strides. Launching allocates nothing, and several runs may do it at once.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void launch(const Launch& launch) const = 0;
+
+  size_t workspace_bytes = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The planner copies an input that lies otherwise.
+  virtual Layout input_layout(const Primitive& primitive, size_t input) const = 0;
+  virtual Layout output_layout(const Primitive& primitive, size_t output) const = 0;
+
+  virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
+
+  /// Names and values that say what it computes with.
+  virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;
+};
+
+const Backend& cpu_backend();
+
+/// The back end of a device that `resolve_device` returned.
+const Backend& backend_for(Device device);
+
+class Driver;
+
+/// Makes `gpu(index)` usable, or absent again if both are null. Call it before any other thread uses Hetu.
+void register_gpu(int index, Driver* driver, const Backend* backend);
+
+}  // namespace hetu

@@ -1,0 +1,69 @@
+#include "backend/view.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace hetu {
+namespace {
+
+bool same_strides(const Shape& shape, const Shape& a, const Shape& b) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && a[axis] != b[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool View::coincides_with(const View& other) const {
+  return buffer == other.buffer && offset == other.offset && type == other.type &&
+         same_strides(shape(), strides, other.strides);
+}
+
+bool has_layout(const View& view, Layout layout) {
+  if (layout == Layout::Any || view.type.csr || view.elements() == 0) return true;
+  if (layout == Layout::Matrix) return matrix_form(view).has_value();
+  const Shape& shape = view.shape();
+  return same_strides(
+      shape, view.strides,
+      layout == Layout::Compact ? compact_strides(shape, memory_order(view)) : strides_for(shape, layout));
+}
+
+Shape strides_for(const Shape& shape, Layout layout) {
+  if (layout != Layout::ChannelsLast || shape.rank() < 3) return dense_strides(shape);
+  Shape order = axes_in_order(shape.rank());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return compact_strides(shape, order);
+}
+
+Shape memory_order(const View& view) {
+  Shape order = axes_in_order(view.shape().rank());
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return std::pair(-std::abs(view.strides[a]), a) < std::pair(-std::abs(view.strides[b]), b);
+  });
+  return order;
+}
+
+Shape compact_strides(const Shape& shape, const Shape& order) {
+  Shape strides = shape;
+  int64_t stride = 1;
+  for (int place = order.rank() - 1; place >= 0; --place) {
+    strides[order[place]] = stride;
+    stride *= std::max<int64_t>(shape[order[place]], 1);
+  }
+  return strides;
+}
+
+std::optional<MatrixForm> matrix_form(const View& view) {
+  const int last = view.shape().rank() - 1;
+  for (const bool transposed : {false, true}) {
+    const int inner = transposed ? last - 1 : last;
+    const int outer = transposed ? last : last - 1;
+    const int64_t run = std::max<int64_t>(view.shape()[inner], 1);
+    const int64_t leading = view.shape()[outer] > 1 ? view.strides[outer] : run;
+    if ((run == 1 || view.strides[inner] == 1) && leading >= run) return MatrixForm{transposed, leading};
+  }
+  return std::nullopt;
+}
+
+}  // namespace hetu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <set>
+
+namespace hetu {
+
+/// Hands out offsets into an arena that is yet to be allocated: the best-fitting gap, or else the end.
+class ArenaPlanner {
+ public:
+  size_t take(size_t bytes);
+  void give_back(size_t offset, size_t bytes);
+  size_t size() const { return size_; }
+
+ private:
+  void add_gap(size_t offset, size_t bytes);
+  void remove_gap(size_t offset, size_t bytes);
+
+  std::map<size_t, size_t> gaps_;                     // offset to bytes
+  std::set<std::pair<size_t, size_t>> gaps_by_size_;  // bytes, offset
+  size_t size_ = 0;
+};
+
+}  // namespace hetu

@@ -1,0 +1,46 @@
+#include <algorithm>
+#include <utility>
+
+#include "compile/passes.h"
+#include "graph/operator.h"
+
+namespace hetu {
+
+void order_commit(Schedule& schedule) {
+  std::vector<bool> written(schedule.buffers.size());
+  const auto is_state = [&](const View& view) { return schedule.region_of(view).storage == Storage::State; };
+  const auto is_written = [&](const View& view) { return written[static_cast<size_t>(view.buffer)]; };
+
+  std::vector<Task> commit;
+  for (Task& task : std::exchange(schedule.tasks, {})) {
+    const bool commits = std::ranges::any_of(task.outputs, is_state) ||
+                         std::ranges::any_of(task.inputs, [&](const View& v) { return !is_state(v) && is_written(v); });
+    if (!commits) {
+      schedule.tasks.push_back(std::move(task));
+      continue;
+    }
+    for (const View& output : task.outputs) {
+      require(!is_written(output), ErrorKind::Value,
+              "{}: {} is updated twice in one run. Put the two updates in separate groups", *task.source->origin.node,
+              *schedule.region_of(output).node);
+      written[static_cast<size_t>(output.buffer)] = true;
+    }
+    commit.push_back(std::move(task));
+  }
+
+  // A task may read a state that is being written only where it writes that very element itself. A feed may be a
+  // view of any state. Such inputs are copied while nothing has been written.
+  for (Task& task : commit) {
+    for (View& input : task.inputs) {
+      const bool own = std::ranges::any_of(task.outputs, [&](const View& out) { return out.coincides_with(input); });
+      const Region region = schedule.region_of(input);
+      if (region.storage != Storage::Feed && (!is_state(input) || !is_written(input) || own)) continue;
+      const View whole{region.type, dense_strides(region.type.shape), input.buffer};
+      input.buffer = schedule.copy(whole, Layout::RowMajor, *task.source).buffer;
+    }
+  }
+  schedule.first_commit = schedule.tasks.size();
+  std::ranges::move(commit, std::back_inserter(schedule.tasks));
+}
+
+}  // namespace hetu

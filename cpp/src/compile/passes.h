@@ -1,0 +1,78 @@
+// The passes, in the order in which they run. The first ones rewrite the typed graph, the later ones a Schedule.
+#pragma once
+
+#include <functional>
+
+#include "compile/plan.h"
+
+namespace hetu {
+
+/// Visits each instruction, with its inputs already replaced. `visit` may emit more, and returns the value that
+/// stands for the first output from now on, its siblings for the others; or none, to keep the instruction.
+void rewrite(Graph& graph, const std::function<Value(Instruction&)>& visit);
+
+/// How many inputs read each instruction, by its index.
+std::vector<int> count_uses(const Graph& graph);
+
+void remove_dead(Graph& graph);
+
+/// Optional. Folds constants, drops what changes nothing, and merges equal instructions.
+void simplify(Graph& graph);
+
+extern const Primitive kTransfer;
+
+/// Copies each input to the device that reads it.
+void insert_transfers(Graph& graph);
+
+/// Optional. Lets a matrix product accumulate onto what is added to it.
+void fold_additions(Graph& graph);
+
+/// Turns elementwise instructions into programs: connected groups if `merge`, otherwise each alone.
+void fuse_elementwise(Graph& graph, bool merge);
+
+struct Buffer {
+  Region region;  ///< What it would be as a region of its own.
+  double constant = 0;
+};
+
+/// A step whose kernel and addresses are yet to be chosen.
+struct Task {
+  const Primitive* primitive = nullptr;
+  const Instruction* source = nullptr;  ///< For a copy that a pass added, what the copy is for.
+  Lane lane;
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+  int workspace = -1;
+};
+
+struct Schedule {
+  /// A view of all of a new arena buffer.
+  View allocate(const TensorType& type, const Shape& strides, Device device, const NodeData* node);
+
+  /// Appends the task that copies `from` into a new buffer in `layout`, and returns that.
+  View copy(const View& from, Layout layout, const Instruction& purpose);
+
+  Region& region_of(const View& view) { return buffers[static_cast<size_t>(view.buffer)].region; }
+  const Region& region_of(const View& view) const { return buffers[static_cast<size_t>(view.buffer)].region; }
+
+  std::vector<Buffer> buffers;
+  std::vector<Task> tasks;
+  size_t first_commit = 0;
+};
+
+/// Gives each value a view. Views cost no task, and copies appear where a kernel needs another layout.
+Schedule assign_layouts(const Graph& graph);
+
+/// Moves the tasks that write state to the end, and keeps them from seeing one another's writes.
+void order_commit(Schedule& schedule);
+
+/// Optional. Lets a task write over an input that it is the last to read.
+void reuse_inputs(Schedule& schedule);
+
+/// Fills in the plan's lanes, and the events between its steps, from what each task reads and writes.
+void assign_streams(const Schedule& schedule, Plan& plan);
+
+/// Fills in the plan's regions and its steps' addresses. With `share`, buffers whose lives do not meet may overlap.
+void place_in_memory(const Schedule& schedule, Plan& plan, bool share);
+
+}  // namespace hetu

@@ -1,0 +1,83 @@
+// A step of training or inference, ready to replay. It is immutable, and owns no memory but its constants.
+#pragma once
+
+#include "backend/backend.h"
+#include "graph/basic_primitives.h"
+#include "hetu/core/tensor.h"
+
+namespace hetu {
+
+enum class Storage : uint8_t { Arena, Constant, Feed, State, Result };
+
+/// Memory whose address a run supplies.
+struct Region {
+  Storage storage = Storage::Arena;
+  Device device;
+  TensorType type;   ///< Bytes, for an arena or constants.
+  int64_t slot = 0;  ///< Of a feed or a result.
+  StateKey key;      ///< Of a state.
+  Tensor constants;
+  const NodeData* node = nullptr;  ///< To name if it cannot be allocated; for an arena, that of the largest buffer.
+};
+
+struct Address {
+  size_t region = 0;
+  int64_t offset = 0;
+};
+
+enum class LaneRole : uint8_t { Compute, Upload, Download };
+
+/// A stream of the run. The CPU's compute lane is the calling thread.
+struct Lane {
+  Device device;
+  LaneRole role = LaneRole::Compute;
+
+  bool operator==(const Lane&) const = default;
+};
+
+struct Step {
+  static constexpr int kNoEvent = -1;
+
+  std::unique_ptr<Kernel> kernel;  ///< Null for a transfer of `bytes` from the first argument to the second.
+  size_t bytes = 0;
+  std::vector<Address> arguments;
+  Address workspace;
+  size_t lane = 0;
+  std::vector<int> waits;
+  int signal = kNoEvent;
+
+  std::string_view name;
+  const NodeData* node = nullptr;
+  TensorType output;
+  int64_t id_limit = 0;  ///< For the message about a fault.
+};
+
+struct Plan {
+  std::vector<Region> regions;
+  std::vector<Lane> lanes;
+  std::vector<size_t> event_lanes;  ///< The lane that records each event.
+  std::vector<Step> steps;
+
+  /// Steps from here on cannot fail, and only they write state.
+  size_t first_commit = 0;
+
+  /// The devices other than the CPU whose fault word must be read before the commit.
+  std::vector<Device> faulting_devices;
+
+  size_t result_count = 0;
+  size_t max_arguments = 0;
+  double flops = 0;  ///< Of the dense products and convolutions.
+};
+
+struct CompileOptions {
+  bool optimize = true;
+  bool results_on_host = false;
+  int threads = 1;
+
+  bool operator==(const CompileOptions&) const = default;
+};
+
+/// Runs the passes over `graph`, which it changes.
+Plan compile(Graph& graph, const CompileOptions& options);
+
+}  // namespace hetu

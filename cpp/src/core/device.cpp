@@ -1,0 +1,81 @@
+#include "hetu/core/device.h"
+
+#include <atomic>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "core/driver.h"
+#include "core/host_stream.h"
+#include "hetu/core/error.h"
+
+namespace hetu {
+namespace {
+
+class HostDriver final : public Driver {
+ public:
+  MemoryPool& memory() override { return host_memory(); }
+  std::unique_ptr<Stream> create_stream() override { return create_host_stream(); }
+  std::unique_ptr<Event> create_event() override { return create_host_event(); }
+  void copy(void* to, const void* from, size_t bytes) override { std::memmove(to, from, bytes); }
+};
+
+std::map<int, Driver*>& gpu_drivers() {
+  static auto* const drivers = new std::map<int, Driver*>;
+  return *drivers;
+}
+
+Device parse_device_map(std::string_view text) {
+  if (text == "cpu" || text == "cpu:0") return cpu();
+  constexpr std::string_view kPrefix = "gpu:";
+  int index = -1;
+  const char* end = text.data() + text.size();
+  const bool parsed = text.starts_with(kPrefix) && std::from_chars(text.data() + kPrefix.size(), end, index).ptr == end;
+  require(parsed && index >= 0, ErrorKind::Value, "HETU_DEVICE_MAP is \"{}\", but must be cpu or gpu:N", text);
+  return gpu(index);
+}
+
+Device redirected(Device named) {
+  const char* map = std::getenv("HETU_DEVICE_MAP");
+  if (map == nullptr || *map == '\0') return named;
+  const Device target = parse_device_map(map);
+  static std::atomic<bool> noticed{false};
+  if (target != named && !noticed.exchange(true)) {
+    std::fprintf(stderr, "hetu: HETU_DEVICE_MAP sends the work of every GPU to %s\n", target.str().c_str());
+  }
+  return target;
+}
+
+}  // namespace
+
+std::string Device::str() const { return message("{}({})", is_cpu() ? "cpu" : "gpu", index); }
+
+Device resolve_device(Device named) {
+  if (named.is_cpu()) return cpu();
+  const Device device = redirected(named);
+  require(device.is_cpu() || gpu_drivers().contains(device.index), ErrorKind::Device,
+          "{} cannot be used: {}. Use cpu(0), or set HETU_DEVICE_MAP=cpu to run the program unchanged on the CPU",
+          device, gpu_drivers().empty() ? "this build of Hetu has no CUDA back end" : "there is no such GPU");
+  return device;
+}
+
+bool cuda_available() { return !gpu_drivers().empty(); }
+
+Device default_device() { return gpu_drivers().contains(0) ? gpu(0) : cpu(); }
+
+Driver& driver_for(Device device) {
+  static auto* const host = new HostDriver;
+  return device.is_cpu() ? *host : *gpu_drivers().at(device.index);
+}
+
+void register_gpu_driver(int index, Driver* driver) {
+  if (driver != nullptr) gpu_drivers()[index] = driver;
+  else gpu_drivers().erase(index);
+}
+
+std::unique_ptr<Stream> create_stream(Device device) { return driver_for(resolve_device(device)).create_stream(); }
+std::unique_ptr<Event> create_event(Device device) { return driver_for(resolve_device(device)).create_event(); }
+
+}  // namespace hetu

@@ -1,0 +1,41 @@
+#include "cpu/simd/csr_routines.h"
+#include "cpu/simd/elementwise_routines.h"
+#include "cpu/simd/pooling_routines.h"
+#include "cpu/simd/reduction_routines.h"
+#include "cpu/simd/softmax_routines.h"
+
+namespace hetu::simd::HETU_SIMD_LEVEL {
+namespace {
+
+#define HETU_LOOP_NAME(name, ...) map_##name<T>,
+
+template <class T>
+constexpr Routines<T> kRoutines{
+    .elementwise = {HETU_ELEMENTWISE_TABLE(HETU_LOOP_NAME)},
+    .copy_block = copy_block<T>,
+    .add_to = add_to<T>,
+    .sum = sum<T>,
+    .sum_columns = sum_columns<T>,
+    .column_moments = column_moments<T>,
+    .column_affine = column_affine<T>,
+    .layer_norm = layer_norm<T>,
+    .layer_norm_gradient = layer_norm_gradient<T>,
+    .softmax = softmax<T>,
+    .softmax_gradient = softmax_gradient<T>,
+    .cross_entropy = cross_entropy<T>,
+    .cross_entropy_gradient = cross_entropy_gradient<T>,
+    .pool = pool<T>,
+    .pool_gradient = pool_gradient<T>,
+    .csr_product = csr_product<T>,
+    .csr_transposed_product = csr_transposed_product<T>,
+};
+
+}  // namespace
+
+const Routines<float>& float_routines() { return kRoutines<float>; }
+
+#ifdef HETU_SIMD_DOUBLES
+const Routines<double>& double_routines() { return kRoutines<double>; }
+#endif
+
+}  // namespace hetu::simd::HETU_SIMD_LEVEL

@@ -1,0 +1,48 @@
+#include "graph/attributes.h"
+
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+
+namespace hetu {
+namespace {
+
+Shape bits_of(const Attributes::Entry& entry) {
+  if (const auto* integer = std::get_if<int64_t>(&entry.value)) return {*integer};
+  if (const auto* number = std::get_if<double>(&entry.value)) return {std::bit_cast<int64_t>(*number)};
+  return std::get<Shape>(entry.value);
+}
+
+}  // namespace
+
+Attributes Attributes::with(const Entry& entry) const {
+  Attributes result = *this;
+  result.entries_.push_back(entry);
+  return result;
+}
+
+int64_t Attributes::integer(std::string_view name) const { return std::get<int64_t>(find(name).value); }
+double Attributes::number(std::string_view name) const { return std::get<double>(find(name).value); }
+const Shape& Attributes::list(std::string_view name) const { return std::get<Shape>(find(name).value); }
+
+const Attributes::Entry& Attributes::find(std::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (entry.name == name) return entry;
+  }
+  throw std::logic_error("no attribute " + std::string(name));
+}
+
+bool Attributes::operator==(const Attributes& other) const {
+  return std::equal(entries_.begin(), entries_.end(), other.entries_.begin(), other.entries_.end(),
+                    [](const Entry& a, const Entry& b) { return a.name == b.name && bits_of(a) == bits_of(b); });
+}
+
+size_t Attributes::hash() const {
+  size_t hash = 0;
+  for (const Entry& entry : entries_) {
+    for (const int64_t bits : bits_of(entry)) hash = combine_hashes(hash, static_cast<size_t>(bits));
+  }
+  return hash;
+}
+
+}  // namespace hetu

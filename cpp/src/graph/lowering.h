@@ -1,0 +1,76 @@
+// The lowering of one node.
+#pragma once
+
+#include <span>
+
+#include "graph/operator.h"
+
+namespace hetu {
+
+/// What a run supplies to a fed node.
+struct FeedType {
+  TensorType type;
+  Device device;
+
+  bool operator==(const FeedType&) const = default;
+};
+
+/// What all nodes of one specialisation share.
+struct LoweringContext {
+  Graph& graph;
+  bool training = false;
+  Device default_device;
+  std::span<const FeedType> feeds;  ///< For the fed nodes, in the order of their lowering.
+  std::function<int64_t(const NodeData&)> number_of;
+
+  size_t feeds_taken = 0;
+  Value random_step;  ///< Set by the first random node.
+
+  /// The device that runs what names `device`.
+  Device place(const std::optional<Device>& device) const { return device ? resolve_device(*device) : default_device; }
+  bool checking_only() const { return number_of == nullptr; }
+};
+
+/// What an operator's `lower` function sees.
+class Lowering {
+ public:
+  Lowering(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs);
+
+  Value operator[](size_t input) const { return inputs_[input]; }
+  const Values& inputs() const { return inputs_; }
+
+  /// Every output of an input node, as it made them.
+  const Values& outputs_of(size_t input) const { return *input_outputs_[input]; }
+
+  int64_t integer(std::string_view name) const { return node.attributes.integer(name); }
+  bool flag(std::string_view name) const { return node.attributes.flag(name); }
+  double number(std::string_view name) const { return node.attributes.number(name); }
+  const Shape& list(std::string_view name) const { return node.attributes.list(name); }
+
+  /// Reads entry `slot` of `owner.states`.
+  Value state(const NodeData& owner, size_t slot, const TensorType& type) const;
+
+  /// What the run supplies to this fed node.
+  Value take_feed() const;
+
+  /// Casts the result back to half width if that is what the inputs were.
+  Value narrowed(Value result) const;
+
+  LoweringContext& context;
+  Graph& graph;
+  const NodeData& node;
+  Values more_outputs;  ///< For nodes that read this one through `outputs_of`.
+
+ private:
+  std::span<const Values* const> input_outputs_;
+  Values inputs_;
+  std::optional<DType> half_;
+};
+
+/// Lowers `node`, given the outputs of its inputs, and returns its own. Errors name the node.
+Values lower_node(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs);
+
+/// The types of a node's outputs, found by lowering it into a graph of its own; empty if they cannot be known yet.
+std::vector<TensorType> infer_types(const NodeData& node);
+
+}  // namespace hetu

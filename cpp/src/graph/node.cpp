@@ -1,0 +1,141 @@
+#include <atomic>
+#include <cctype>
+#include <mutex>
+#include <set>
+#include <unordered_set>
+
+#include "graph/lowering.h"
+
+namespace hetu {
+namespace {
+
+std::vector<std::string>& registry() {
+  static std::vector<std::string> names;
+  return names;
+}
+
+const char* interned(std::string_view file) {
+  static std::mutex mutex;
+  static auto* const files = new std::set<std::string, std::less<>>;
+  const std::scoped_lock lock(mutex);
+  const auto found = files->find(file);
+  return (found != files->end() ? found : files->emplace(file).first)->c_str();
+}
+
+int64_t next_id() {
+  static std::atomic<int64_t> created{0};
+  return created++;
+}
+
+}  // namespace
+
+Site::Site(std::string_view file, int line, std::optional<Device> device)
+    : file(interned(file)), line(line), device(device) {}
+
+std::string Site::str() const {
+  const std::string_view path = file;
+  return message("{}:{}", path.substr(path.rfind('/') + 1), line);
+}
+
+Operator::Operator(std::string_view name, OperatorTraits traits, Lower lower)
+    : name(name), traits(traits), lower(lower) {
+  registry().emplace_back(name);
+}
+
+std::vector<std::string> operator_names() { return registry(); }
+
+NodeData::NodeData(const Operator& op, std::vector<Node> inputs, Attributes attributes, const Site& site)
+    : op(op), inputs(std::move(inputs)), attributes(std::move(attributes)), site(site), id(next_id()) {
+  for (const Node& input : this->inputs) {
+    require_argument(input.defined(), op, site, "an input is an undefined node");
+    require_argument(!input.data().op.traits.optimizes, op, site, "{} has no value, and cannot be an input",
+                     input.data());
+  }
+}
+
+// A chain of shared pointers would unwind by recursion. Instead the outermost destructor drops them all in turn.
+NodeData::~NodeData() {
+  thread_local std::vector<Node>* undropped = nullptr;
+  if (undropped != nullptr) {
+    for (Node& input : inputs) undropped->push_back(std::move(input));
+    return;
+  }
+  undropped = &inputs;
+  while (!inputs.empty()) {
+    const Node last = std::move(inputs.back());
+    inputs.pop_back();
+  }
+  undropped = nullptr;
+}
+
+std::string NodeData::op_type() const {
+  std::string type;
+  bool starts_word = true;
+  for (const char letter : op.name) {
+    if (letter != '_') type += starts_word ? static_cast<char>(std::toupper(letter)) : letter;
+    starts_word = letter == '_';
+  }
+  return type + "Op";
+}
+
+std::string NodeData::name() const { return given_name.empty() ? op_type() + std::to_string(id) : given_name; }
+std::string NodeData::str() const { return message("{} \"{}\" ({})", op.name, name(), site); }
+
+Node finish(std::shared_ptr<NodeData> node) {
+  node->types = infer_types(*node);
+  return Node(std::move(node));
+}
+
+Node apply(const Operator& op, std::vector<Node> inputs, Attributes attributes, const Site& site) {
+  return finish(std::make_shared<NodeData>(op, std::move(inputs), std::move(attributes), site));
+}
+
+const NodeData& Node::data() const {
+  require(defined(), ErrorKind::Value, "the node is undefined");
+  return *data_;
+}
+
+int64_t Node::id() const { return data().id; }
+std::string Node::name() const { return data().name(); }
+std::string_view Node::operator_name() const { return data().op.name; }
+std::string Node::op_type() const { return data().op_type(); }
+const std::vector<Node>& Node::inputs() const { return data().inputs; }
+const Site& Node::site() const { return data().site; }
+
+std::optional<TensorType> Node::type() const {
+  return data().types.empty() ? std::nullopt : std::optional(data().types.front());
+}
+
+bool Node::trainable() const {
+  return !data().states.empty() && data().states.front().role == StateSpec::Role::Trainable;
+}
+
+Tensor Node::initial_value() const { return data().states.empty() ? Tensor() : data().states.front().value; }
+
+std::vector<Node> topological_order(const std::vector<Node>& roots) {
+  struct Visit {
+    const Node* node;
+    size_t next_input;
+  };
+  std::vector<Node> order;
+  std::unordered_set<const NodeData*> seen;
+  std::vector<Visit> path;
+  const auto enter = [&](const Node& node) {
+    if (seen.insert(&node.data()).second) path.push_back({&node, 0});
+  };
+  for (const Node& root : roots) {
+    enter(root);
+    while (!path.empty()) {
+      Visit& visit = path.back();
+      if (visit.next_input < visit.node->inputs().size()) {
+        enter(visit.node->inputs()[visit.next_input++]);
+      } else {
+        order.push_back(*visit.node);
+        path.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace hetu

@@ -1,0 +1,20 @@
+// From the user's graph and the feeds' types to typed primitives.
+#pragma once
+
+#include "graph/lowering.h"
+
+namespace hetu {
+
+/// How a fetched node's value reaches the caller. Result slots are numbered in the order of the fetches.
+struct FetchForm {
+  enum class Kind : uint8_t { Nothing, Dense, Rows };
+
+  Kind kind = Kind::Nothing;  ///< These take 0, 1 and 2 slots; rows are indices, then values.
+  Shape dense_shape;
+};
+
+/// Lowers `order`, the topological order of `fetches`, into the context's graph.
+std::vector<FetchForm> specialise(LoweringContext& context, const std::vector<Node>& order,
+                                  const std::vector<Node>& fetches);
+
+}  // namespace hetu

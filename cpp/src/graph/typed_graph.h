@@ -1,0 +1,132 @@
+// The graph of primitives that specialisation makes and the passes rewrite. Every value has a known type.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "graph/attributes.h"
+#include "hetu/core/device.h"
+#include "hetu/core/error.h"
+
+namespace hetu {
+
+class Graph;
+struct Instruction;
+struct NodeData;
+struct Primitive;
+struct Program;
+
+/// One output of an instruction, or none.
+struct Value {
+  Instruction* producer = nullptr;
+  int output = 0;
+
+  explicit operator bool() const { return producer != nullptr; }
+  bool operator==(const Value&) const = default;
+
+  Graph& graph() const;
+  const TensorType& type() const;
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return shape().rank(); }
+  DType dtype() const { return type().dtype; }
+  bool made_by(const Primitive& primitive) const;
+
+  /// An input, or another output, of the producer.
+  Value operand(size_t index) const;
+  Value sibling(int index) const { return {producer, index}; }
+
+  std::string str() const { return type().str(); }
+};
+
+using Values = std::vector<Value>;
+
+/// What a gradient rule sees.
+struct Backward {
+  const Values& inputs;
+  const Attributes& attributes;
+  Value output;    ///< The first output. No gradient flows from the others.
+  Value gradient;  ///< With respect to `output`.
+
+  Value operator[](size_t index) const { return inputs[index]; }
+};
+
+enum class PrimitiveKind : uint8_t {
+  Source,       ///< Names memory that exists before the run.
+  View,         ///< Reads its input's memory another way.
+  Elementwise,  ///< A row of the elementwise table.
+  Kernel,       ///< A back end computes it.
+  Partial,      ///< A kernel whose result is mostly zero: several such gradients are best summed at once.
+  Transfer,     ///< Copies between devices.
+  Result,       ///< Hands its input to the caller.
+};
+
+/// The type rule of a primitive is the function that emits it, and stands beside this definition.
+struct Primitive {
+  /// The gradient for each input; none for inputs that take none, and the list may end early.
+  using GradientRule = Values (*)(const Backward&);
+
+  std::string_view name;
+  PrimitiveKind kind = PrimitiveKind::Kernel;
+  GradientRule gradient = nullptr;  ///< Null if differentiating it is an error.
+  bool row_sparse = false;          ///< Its inputs are the indices and values of an IndexedSlices.
+};
+
+/// The rule of a primitive that is constant wherever it is smooth.
+Values no_gradient(const Backward&);
+
+/// The user's node that an instruction serves, and the device that runs it.
+struct Origin {
+  const NodeData* node = nullptr;
+  Device device;
+};
+
+struct Instruction {
+  Graph* graph = nullptr;
+  size_t index = 0;  ///< Unique in the graph: the key of a pass's tables.
+  const Primitive* primitive = nullptr;
+  Values inputs;
+  Attributes attributes;
+  std::vector<TensorType> types;
+  Origin origin;
+  Values targets;  ///< Empty, or for each output the state that it overwrites, if any.
+  std::shared_ptr<const Program> program;
+
+  bool is(const Primitive& other) const { return primitive == &other; }
+  bool has_effect() const { return !targets.empty() || primitive->kind == PrimitiveKind::Result; }
+  Value output(int number = 0) { return {this, number}; }
+};
+
+class Graph {
+ public:
+  Graph() = default;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  /// Appends an instruction at the current `origin`, and returns its first output.
+  Value emit(const Primitive& primitive, Values inputs, std::vector<TensorType> types, Attributes attributes = {});
+
+  /// One more than the largest `Instruction::index`.
+  size_t capacity() const { return storage_.size(); }
+
+  std::vector<Instruction*> order;  ///< Each after its inputs.
+  Origin origin;
+
+ private:
+  std::deque<Instruction> storage_;
+};
+
+inline Graph& Value::graph() const { return *producer->graph; }
+inline const TensorType& Value::type() const { return producer->types[static_cast<size_t>(output)]; }
+inline bool Value::made_by(const Primitive& primitive) const { return producer->is(primitive); }
+inline Value Value::operand(size_t index) const { return producer->inputs[index]; }
+
+/// Emits a primitive with one output of its first input's dtype.
+Value emit(const Primitive& primitive, Values inputs, const Shape& shape, Attributes attributes = {});
+
+template <class... Arguments>
+void require_shape(bool holds, std::string_view pattern, const Arguments&... arguments) {
+  require(holds, ErrorKind::Shape, pattern, arguments...);
+}
+
+}  // namespace hetu

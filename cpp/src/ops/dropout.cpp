@@ -1,0 +1,78 @@
+#include "hetu/ops/dropout.h"
+
+#include "ops/primitives.h"
+
+namespace hetu {
+
+const Primitive kRandomUniform{"random_uniform", PrimitiveKind::Kernel, no_gradient};
+
+namespace {
+
+Value executor_state(const Lowering& op, StateKey key, DType dtype) {
+  const Value state = read_state(op.graph, key, {dtype, {}});
+  state.producer->origin.device = op.context.default_device;
+  return state;
+}
+
+Value random_uniform(const Lowering& op, const Shape& shape) {
+  Value& step = op.context.random_step;
+  if (!step) {
+    step = executor_state(op, kRandomStepKey, DType::Float64);
+    assign(step, step + 1);
+  }
+  return op.graph.emit(kRandomUniform, {executor_state(op, kSeedKey, DType::Int64), step}, {{DType::Float32, shape}},
+                       {{"number", op.context.number_of(op.node)}});
+}
+
+Value masked(Value x, Value mask, double keep_prob) {
+  return select(cast(mask, x.dtype()), x / keep_prob, fill_like(x, 0));
+}
+
+/// The mask is its second output.
+Value dropout(Lowering& op, const Shape& mask_shape) {
+  const double keep_prob = op.number("keep_prob");
+  if (!op.context.training || keep_prob == 1) {
+    op.more_outputs = {fill(op.graph, {DType::Float32, mask_shape}, 1)};
+    return op[0];
+  }
+  const Value draws = random_uniform(op, mask_shape);
+  op.more_outputs = {less(draws, fill_like(draws, keep_prob))};
+  return masked(op[0], op.more_outputs.front(), keep_prob);
+}
+
+const Operator kDropoutOp{"dropout", {.random = true}, [](Lowering& op) { return dropout(op, op[0].shape()); }};
+
+const Operator kDropout2dOp{"dropout2d", {.random = true}, [](Lowering& op) {
+  require_shape(op[0].rank() >= 3, "{} must have the axes batch and channels, then those of a plane", op[0]);
+  return dropout(op, op[0].shape().slice(0, 2).followed_by(Shape::filled(op[0].rank() - 2, 1)));
+}};
+
+const Operator kDropoutGradientOp{"dropout_gradient", {.exact = only(1), .no_gradient = only(1)}, [](Lowering& op) {
+  require_shape(op[0].shape() == op[1].shape(), "the gradient {} must have the shape of the output {}", op[0], op[1]);
+  return op.context.training ? masked(op[0], op.outputs_of(1)[1], op.number("keep_prob")) : op[0];
+}};
+
+Node apply_dropout(const Operator& op, std::vector<Node> inputs, double keep_prob, const Site& site) {
+  require_argument(keep_prob > 0 && keep_prob <= 1, op, site, "keep_prob is {}, but must be above 0 and at most 1",
+                   keep_prob);
+  return apply(op, std::move(inputs), {{"keep_prob", keep_prob}}, site);
+}
+
+}  // namespace
+
+Node dropout_op(const Node& x, double keep_prob, const Site& site) {
+  return apply_dropout(kDropoutOp, {x}, keep_prob, site);
+}
+
+Node dropout2d_op(const Node& x, double keep_prob, const Site& site) {
+  return apply_dropout(kDropout2dOp, {x}, keep_prob, site);
+}
+
+Node dropout_gradient_op(const Node& gradient, double keep_prob, const Node& forward, const Site& site) {
+  const Operator* op = &forward.data().op;
+  require_argument(op == &kDropoutOp || op == &kDropout2dOp, kDropoutGradientOp, site, "{} is no dropout",
+                   forward.data());
+  return apply_dropout(kDropoutGradientOp, {gradient, forward}, keep_prob, site);
+}
+
+}  // namespace hetu

@@ -1,0 +1,46 @@
+// Every elementwise primitive: its name, its count of inputs, its formula, and its gradient for each input.
+//
+// A formula is an expression in the inputs a, b and c that is valid for scalars and SIMD vectors alike. It may use
+// `constant`, `choose` (a ternary), and the functions that `cpu/simd/vector_math.h` has. A gradient is an expression
+// in typed values: those inputs, the output z and the output's gradient g.
+#pragma once
+
+#include <cstdint>
+
+// clang-format off
+#define HETU_ELEMENTWISE_TABLE(ROW)                                                                                   \
+  ROW(Neg,     1, -a,                                  -g)                                                            \
+  ROW(Add,     2, a + b,                               g, g)                                                          \
+  ROW(Sub,     2, a - b,                               g, -g)                                                         \
+  ROW(Mul,     2, a * b,                               g * b, g * a)                                                  \
+  ROW(Div,     2, a / b,                               g / b, -(g * z) / b)                                           \
+  ROW(Sqrt,    1, sqrt(a),                             g / (z * 2))                                                   \
+  ROW(Rsqrt,   1, constant(1) / sqrt(a),               g * (z / a) * -0.5)                                            \
+  ROW(Log,     1, log(a),                              g / a)                                                         \
+  ROW(Sigmoid, 1, sigmoid(a),                          g * z * (1 - z))                                               \
+  ROW(Tanh,    1, tanh(a),                             g * (1 - z * z))                                               \
+  ROW(Relu,    1, choose(a < constant(0), constant(0), a),  gate(z, g))                                               \
+  /* b where a is positive */                                                                                         \
+  ROW(Gate,    2, choose(a > constant(0), b, constant(0)),  Value{}, gate(a, g))                                      \
+  ROW(Less,    2, choose(a < b, constant(1), constant(0)),  Value{})                                                  \
+  ROW(Select,  3, choose(a != constant(0), b, c),                                                                     \
+      Value{}, select(a, g, fill_like(g, 0)), select(a, fill_like(g, 0), g))                                          \
+  ROW(Maximum, 2, choose(a < b, b, choose(b != b, b, a)),   gate(a - b, g), gate(b - a, g))                           \
+  ROW(Pow,     2, pow(a, b),                                                                                          \
+      select(b, g * b * pow(a, b - 1), fill_like(g, 0)), select(a, g * z * log(a), fill_like(g, 0)))                  \
+  /* binary cross-entropy of the probability a, or of the logit a, for the label b */                                 \
+  ROW(Bce,     2, -(b * log(a + constant(1e-12)) + (constant(1) - b) * log(constant(1) - a + constant(1e-12))),       \
+      g * (a - b) / maximum(a * (1 - a), fill_like(a, 1e-12)))                                                        \
+  ROW(BceLogit, 2,                                                                                                    \
+      log1p(exp(-abs(a))) + choose(a > constant(0), choose(b == constant(1), constant(0), a * (constant(1) - b)),     \
+                                   choose(b == constant(0), constant(0), -a * b)),                                    \
+      g * (sigmoid(a) - b))
+// clang-format on
+
+namespace hetu {
+
+#define HETU_ENUMERATOR(name, ...) name,
+enum class Elementwise : uint8_t { HETU_ELEMENTWISE_TABLE(HETU_ENUMERATOR) Count };
+#undef HETU_ENUMERATOR
+
+}  // namespace hetu

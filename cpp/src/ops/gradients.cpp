@@ -1,0 +1,105 @@
+#include "hetu/ops/gradients.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "graph/autodiff.h"
+#include "hetu/ops/elementwise.h"
+#include "ops/primitives.h"
+
+namespace hetu {
+namespace {
+
+Value sum_terms(const Values& terms) {
+  if (terms.size() == 1) return terms.front();
+  const auto all_made_by = [&](const Primitive& primitive) {
+    return std::ranges::all_of(terms, [&](Value term) { return term.made_by(primitive); });
+  };
+  if (all_made_by(kScatterRows) && terms.front().dtype() == terms.back().dtype()) return join_scatters(terms);
+  if (const Value joined = all_made_by(kEmbed) ? join_embeds(terms) : Value{}) return joined;
+  const DType dtype = arithmetic_dtype(terms.front().dtype());
+  Value sum = cast(terms.front(), dtype);
+  for (const Value term : std::span(terms).subspan(1)) sum = sum + cast(term, dtype);
+  return cast(sum, terms.front().dtype());
+}
+
+Value as_float(Value x) { return is_floating(x.dtype()) ? x : cast(x, DType::Float32); }
+
+Value checked_seed(Value output, Value seed) {
+  require_shape(seed.shape() == output.shape(), "the gradient {} must have the shape of the output, {}", seed, output);
+  // The sums above take a partial gradient to be zero outside its region, which a user's padding need not be.
+  return seed.made_by(kEmbed) ? cast(identity(seed), output.dtype()) : cast(seed, output.dtype());
+}
+
+// The inputs are the outputs, a seed for each, and the targets. The gradients follow a first output that is unused.
+const Operator kGradientsOp{"gradients", {.exact = kAllInputs, .differentiates = true}, [](Lowering& op) {
+  const auto target_count = static_cast<size_t>(op.integer("targets"));
+  const size_t output_count = (op.inputs().size() - target_count) / 2;
+  Values outputs;
+  Values seeds;
+  Values targets;
+  for (size_t i = 0; i < output_count; ++i) {
+    outputs.push_back(as_float(op[i]));
+    seeds.push_back(checked_seed(outputs.back(), op[output_count + i]));
+  }
+  for (const Value target : std::span(op.inputs()).last(target_count)) targets.push_back(as_float(target));
+  op.more_outputs = backpropagate(outputs, seeds, targets, sum_terms);
+  return fill(op.graph, {DType::Float32, {1}}, 0);
+}};
+
+const Operator kOutputOp{"output", {.exact = kAllInputs}, [](Lowering& op) {
+  return op.outputs_of(0)[static_cast<size_t>(op.integer("output"))];
+}};
+
+std::unordered_set<const NodeData*> on_gradient_paths(const std::vector<Node>& outputs) {
+  std::unordered_set<const NodeData*> reached;
+  std::vector<const NodeData*> pending;
+  const auto reach = [&](const Node& node) {
+    if (reached.insert(&node.data()).second) pending.push_back(&node.data());
+  };
+  std::ranges::for_each(outputs, reach);
+  while (!pending.empty()) {
+    const NodeData& node = *pending.back();
+    pending.pop_back();
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.op.traits.no_gradient.contains(i)) reach(node.inputs[i]);
+    }
+  }
+  return reached;
+}
+
+}  // namespace
+
+Values differentiate(Value output, Value gradient, const Values& targets) {
+  return backpropagate({output}, {checked_seed(output, gradient)}, targets, sum_terms);
+}
+
+std::vector<Node> reached_by_gradient(const std::vector<Node>& outputs, const std::vector<Node>& candidates) {
+  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs);
+  std::vector<Node> result = candidates;
+  std::erase_if(result, [&](const Node& node) { return !reached.contains(&node.data()); });
+  return result;
+}
+
+std::vector<Node> gradients(const std::vector<Node>& outputs, const std::vector<Node>& targets,
+                            const std::vector<Node>& seeds, const Site& site) {
+  require_argument(!outputs.empty() && (seeds.empty() || seeds.size() == outputs.size()), kGradientsOp, site,
+                   "got {} outputs and {} starting gradients; give at least one output, and one gradient for each",
+                   outputs.size(), seeds.size());
+  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs);
+  for (const Node& target : targets) {
+    require_argument(reached.contains(&target.data()), kGradientsOp, site, "no gradient reaches {}", target.data());
+  }
+
+  std::vector<Node> inputs = outputs;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    inputs.push_back(!seeds.empty() && seeds[i].defined() ? seeds[i] : oneslike_op(outputs[i], site));
+  }
+  inputs.insert(inputs.end(), targets.begin(), targets.end());
+  const Node all = apply(kGradientsOp, std::move(inputs), {{"targets", targets.size()}}, site);
+  std::vector<Node> result;
+  for (size_t i = 1; i <= targets.size(); ++i) result.push_back(apply(kOutputOp, {all}, {{"output", i}}, site));
+  return result;
+}
+
+}  // namespace hetu

@@ -1,0 +1,164 @@
+#include "hetu/ops/normalization.h"
+
+#include "ops/primitives.h"
+#include "ops/window.h"
+
+namespace hetu {
+namespace {
+
+Values norm_gradient(const Primitive& primitive, const Backward& op) {
+  const Value dx =
+      op.gradient.graph().emit(primitive, {op.gradient, op[0], op[1], op.output.sibling(1), op.output.sibling(2)},
+                               {op[0].type(), op[1].type(), op[2].type()}, op.attributes);
+  return {dx, dx.sibling(1), dx.sibling(2)};
+}
+
+Value norm(const Primitive& primitive, Value x, Value scale, Value bias, int64_t statistics, double eps) {
+  const TensorType statistic{x.dtype(), {statistics}};
+  return x.graph().emit(primitive, {x, scale, bias}, {x.type(), statistic, statistic}, {{"eps", eps}});
+}
+
+Value layer_norm(Value x, int64_t rows, int64_t width, Value scale, Value bias, double eps) {
+  return reshape(norm(kLayerNorm, reshape(x, {rows, width}), scale, bias, rows, eps), x.shape());
+}
+
+Value per_channel(Value parameter, Value x) {
+  const Value checked = along_channels(parameter, x);
+  return reshape(checked, {x.shape()[1]});
+}
+
+// An empty batch has no statistics of its own, even in training.
+bool uses_batch_statistics(const Lowering& op, Value x) { return op.context.training && x.shape().elements() > 0; }
+
+/// `running` is the running mean and variance.
+Value batch_norm(const Lowering& op, Value x, Value scale, Value bias, const Values& running) {
+  const double eps = op.number("eps");
+  if (uses_batch_statistics(op, x)) {
+    require(x.shape().elements() > x.shape()[1], ErrorKind::Value,
+            "cannot train on {}, which has one value for each channel. Use a larger batch", x);
+    return norm(kBatchNorm, x, scale, bias, x.shape()[1], eps);
+  }
+  const Value factor = scale * rsqrt(cast(running[1], x.dtype()) + eps);
+  return (x - along_channels(cast(running[0], x.dtype()), x)) * along_channels(factor, x) + along_channels(bias, x);
+}
+
+TensorType statistics_type(const TensorType& scale) {
+  return {arithmetic_dtype(scale.dtype), {scale.shape.elements()}};
+}
+
+Value lower_batch_norm(Lowering& op) {
+  const Value x = op[0];
+  const TensorType type = statistics_type(op.outputs_of(1).front().type());
+  op.more_outputs = {op.state(op.node, 0, type), op.state(op.node, 1, type)};
+  const Value y = batch_norm(op, x, per_channel(op[1], x), per_channel(op[2], x), op.more_outputs);
+  if (uses_batch_statistics(op, x)) {
+    const double momentum = op.number("momentum");
+    const double count = static_cast<double>(x.shape().elements()) / static_cast<double>(x.shape()[1]);
+    const auto move = [&](Value running, Value batch) {
+      assign(running, cast(running, x.dtype()) * (1 - momentum) + batch * momentum);
+    };
+    move(op.more_outputs[0], y.sibling(1));
+    move(op.more_outputs[1], y.sibling(2) * (count / (count - 1)));
+  }
+  return y;
+}
+
+Value lower_batch_norm_gradients(Lowering& op) {
+  const Value x = identity(op[1]);
+  const Value scale = identity(per_channel(op[2], x));
+  const Value bias = fill_like(scale, 0);
+  const Values& forward = op.outputs_of(3);
+  require_shape(forward[0].shape() == x.shape(), "{} is not the input of the forward node, {}", x, forward[0]);
+  op.more_outputs = differentiate(batch_norm(op, x, scale, bias, {forward[1], forward[2]}), op[0], {x, scale, bias});
+  return fill(op.graph, {x.dtype(), {1}}, 0);
+}
+
+const Operator kBatchNormOp{"batch_normalization", lower_batch_norm};
+const Operator kBatchNormGradientsOp{
+    "batch_normalization_gradient", {.exact = only(3), .no_gradient = only(3)}, lower_batch_norm_gradients};
+
+const Operator kBatchNormGradientOfOp{"batch_normalization_gradient_of", {.no_gradient = only(1)}, [](Lowering& op) {
+  return reshape(op.outputs_of(0)[static_cast<size_t>(op.integer("output"))], op[1].shape());
+}};
+
+const Operator kLayerNormOp{"layer_normalization", [](Lowering& op) {
+  const int last = axis_of(op[0], -1);
+  const int64_t width = op[0].shape()[last];
+  require_shape(op[1].shape().elements() == width && op[2].shape().elements() == width,
+                "the scale {} and bias {} must match the last axis of {}", op[1], op[2], op[0]);
+  return layer_norm(op[0], op[0].shape().slice(0, last).elements(), width, reshape(op[1], {width}),
+                    reshape(op[2], {width}), op.number("eps"));
+}};
+
+const Operator kInstanceNormOp{"instance_normalization2d", [](Lowering& op) {
+  require_images(op[0]);
+  const TensorType plane{op[0].dtype(), {op[0].shape().slice(2).elements()}};
+  return layer_norm(op[0], op[0].shape().slice(0, 2).elements(), plane.shape[0], fill(op.graph, plane, 1),
+                    fill(op.graph, plane, 0), op.number("eps"));
+}};
+
+Attributes checked_eps(const Operator& op, double eps, const Site& site) {
+  require_argument(eps >= 0, op, site, "eps is {}, but cannot be negative", eps);
+  return {{"eps", eps}};
+}
+
+Node gradient_of(int64_t output, const Node& gradients, const Node& like, const Site& site) {
+  require_argument(&gradients.data().op == &kBatchNormGradientsOp, kBatchNormGradientOfOp, site,
+                   "{} is no batch_normalization_gradient_op", gradients.data());
+  return apply(kBatchNormGradientOfOp, {gradients, like}, {{"output", output}}, site);
+}
+
+}  // namespace
+
+const Primitive kBatchNorm{"batch_norm", PrimitiveKind::Kernel,
+                           [](const Backward& op) { return norm_gradient(kBatchNormGradient, op); }};
+const Primitive kLayerNorm{"layer_norm", PrimitiveKind::Kernel,
+                           [](const Backward& op) { return norm_gradient(kLayerNormGradient, op); }};
+const Primitive kBatchNormGradient{"batch_norm_gradient"};
+const Primitive kLayerNormGradient{"layer_norm_gradient"};
+
+Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, double momentum, double eps,
+                            const Site& site) {
+  require_argument(momentum >= 0 && momentum <= 1, kBatchNormOp, site, "the momentum is {}, but must be from 0 to 1",
+                   momentum);
+  auto node = std::make_shared<NodeData>(kBatchNormOp, std::vector{x, scale, bias},
+                                         checked_eps(kBatchNormOp, eps, site).with({"momentum", momentum}), site);
+  StateSpec statistic{.role = StateSpec::Role::Statistic, .device = site.device};
+  if (const std::optional<TensorType> type = scale.type()) statistic.type = statistics_type(*type);
+  if (!scale.data().given_name.empty()) statistic.variable = &scale.data();
+  node->states = {statistic, statistic};
+  node->states[0].suffix = ".running_mean";
+  node->states[1].suffix = ".running_var";
+  node->states[1].fill = 1;
+  return finish(std::move(node));
+}
+
+Node batch_normalization_gradient_op(const Node& gradient, const Node& x, const Node& scale, const Node& forward,
+                                     double eps, const Site& site) {
+  require_argument(&forward.data().op == &kBatchNormOp, kBatchNormGradientsOp, site, "{} is no batch_normalization_op",
+                   forward.data());
+  return apply(kBatchNormGradientsOp, {gradient, x, scale, forward}, checked_eps(kBatchNormGradientsOp, eps, site),
+               site);
+}
+
+Node batch_normalization_gradient_of_data_op(const Node& gradients, const Node& x, const Site& site) {
+  return gradient_of(1, gradients, x, site);
+}
+
+Node batch_normalization_gradient_of_scale_op(const Node& gradients, const Node& scale, const Site& site) {
+  return gradient_of(2, gradients, scale, site);
+}
+
+Node batch_normalization_gradient_of_bias_op(const Node& gradients, const Node& bias, const Site& site) {
+  return gradient_of(3, gradients, bias, site);
+}
+
+Node layer_normalization_op(const Node& x, const Node& scale, const Node& bias, double eps, const Site& site) {
+  return apply(kLayerNormOp, {x, scale, bias}, checked_eps(kLayerNormOp, eps, site), site);
+}
+
+Node instance_normalization2d_op(const Node& x, double eps, const Site& site) {
+  return apply(kInstanceNormOp, {x}, checked_eps(kInstanceNormOp, eps, site), site);
+}
+
+}  // namespace hetu

@@ -1,0 +1,181 @@
+#include "hetu/ops/shape.h"
+
+#include <algorithm>
+
+#include "ops/primitives.h"
+
+namespace hetu {
+
+const Primitive kReshape{"reshape", PrimitiveKind::View,
+                         [](const Backward& op) { return Values{reshape(op.gradient, op[0].shape())}; }};
+
+const Primitive kTranspose{"transpose", PrimitiveKind::View, [](const Backward& op) {
+  const Shape& permutation = op.attributes.list("permutation");
+  Shape inverse = permutation;
+  for (int axis = 0; axis < permutation.rank(); ++axis) inverse[permutation[axis]] = axis;
+  return Values{transpose(op.gradient, inverse)};
+}};
+
+const Primitive kBroadcast{"broadcast", PrimitiveKind::View,
+                           [](const Backward& op) { return Values{sum_to(op.gradient, op[0].shape())}; }};
+
+namespace {
+
+Shape last_two_swapped(int rank) {
+  Shape axes = axes_in_order(rank);
+  std::swap(axes[rank - 1], axes[rank - 2]);
+  return axes;
+}
+
+Shape with_rank(const Shape& shape, int rank) { return Shape::filled(rank - shape.rank(), 1).followed_by(shape); }
+
+Shape resolve_wildcard(Value x, Shape shape) {
+  int64_t* wildcard = std::find(shape.begin(), shape.end(), -1);
+  if (wildcard == shape.end()) return shape;
+  const Shape given = shape;
+  require_shape(std::count(shape.begin(), shape.end(), -1) == 1, "the shape {} has more than one -1", given);
+  *wildcard = 1;
+  const int64_t known = shape.elements();
+  require_shape(known > 0 && x.shape().elements() % known == 0,
+                "cannot reshape {} to {}: no single size for -1 gives its {} elements", x, given, x.shape().elements());
+  *wildcard = x.shape().elements() / known;
+  return shape;
+}
+
+/// The shape of `x` at the rank of `shape`, with extent 1 at the new axes.
+Shape with_added_axes(Value x, const Shape& shape, const Shape& add_axes) {
+  const int rank = shape.rank();
+  Shape result = Shape::filled(rank, -1);
+  for (const int64_t axis : add_axes) {
+    require_shape(axis >= -rank && axis < rank && result[(axis + rank) % rank] == -1,
+                  "add_axes {} must be distinct axes of the output {}", add_axes, shape);
+    result[(axis + rank) % rank] = 1;
+  }
+  const bool all_added = add_axes.rank() == rank && x.shape() == Shape{1};
+  require_shape(all_added || x.rank() + add_axes.rank() == rank, "{} and the new axes {} do not make the rank of {}", x,
+                add_axes, shape);
+  int next = 0;
+  for (int64_t& extent : result) extent = extent == -1 ? x.shape()[next++] : extent;
+  return result;
+}
+
+constexpr OperatorTraits kExact{.exact = kAllInputs};
+constexpr OperatorTraits kShapedLikeSecond{.exact = kAllInputs, .no_gradient = only(1)};
+
+const Operator kReshapeOp{"array_reshape", kExact, [](Lowering& op) {
+  return at_least_1d(reshape(op[0], resolve_wildcard(op[0], op.list("shape"))));
+}};
+
+const Operator kReshapeGradientOp{"array_reshape_gradient",
+                                  {.exact = kAllInputs, .no_gradient = only(0)},
+                                  [](Lowering& op) { return reshape(op[1], op[0].shape()); }};
+
+const Operator kTransposeOp{"transpose", kExact, [](Lowering& op) {
+  const Shape& given = op.list("permutation");
+  Shape permutation = given.empty() ? axes_in_order(op[0].rank()) : given;
+  if (given.empty()) std::reverse(permutation.begin(), permutation.end());
+  for (int64_t& axis : permutation) axis = axis_of(op[0], axis);
+  return transpose(op[0], permutation);
+}};
+
+const Operator kBroadcastToOp{"broadcastto", kShapedLikeSecond,
+                              [](Lowering& op) { return broadcast(op[0], op[1].shape()); }};
+
+const Operator kBroadcastShapeOp{"broadcast_shape", kExact, [](Lowering& op) {
+  Shape shape = op.list("shape");
+  const Shape& add_axes = op.list("add_axes");
+  const Value x = add_axes.empty() ? op[0] : reshape(op[0], with_added_axes(op[0], shape, add_axes));
+  for (int back = 1; back <= std::min(shape.rank(), x.rank()); ++back) {
+    if (shape[shape.rank() - back] == -1) shape[shape.rank() - back] = x.shape()[x.rank() - back];
+  }
+  return broadcast(x, shape);
+}};
+
+const Operator kChannelBroadcastOp{"conv2d_broadcastto", kShapedLikeSecond,
+                                   [](Lowering& op) { return broadcast(along_channels(op[0], op[1]), op[1].shape()); }};
+
+}  // namespace
+
+Value reshape(Value x, const Shape& shape) {
+  require_shape(shape.elements() == x.shape().elements(), "cannot reshape {} to {}: they hold {} and {} elements", x,
+                shape, x.shape().elements(), shape.elements());
+  return shape == x.shape() ? x : emit(kReshape, {x}, shape);
+}
+
+Value transpose(Value x, const Shape& permutation) {
+  const Shape in_order = axes_in_order(x.rank());
+  require_shape(std::ranges::is_permutation(permutation, in_order), "{} must name each axis of {} once", permutation,
+                x);
+  if (permutation == in_order) return x;
+  Shape shape;
+  for (const int64_t axis : permutation) shape.push_back(x.shape()[axis]);
+  return emit(kTranspose, {x}, shape, {{"permutation", permutation}});
+}
+
+Value swap_axes(Value x) { return transpose(x, last_two_swapped(x.rank())); }
+
+bool is_swap(Value x) {
+  return x.made_by(kTranspose) && x.producer->attributes.list("permutation") == last_two_swapped(x.rank());
+}
+
+Value broadcast(Value x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  const auto fits = [](int64_t from, int64_t to) { return from == to || from == 1; };
+  require_shape(
+      x.rank() <= shape.rank() && std::equal(x.shape().begin(), x.shape().end(), shape.end() - x.rank(), fits),
+      "cannot broadcast {} to {}. Counted from the last axis, each size must be equal or 1", x, shape);
+  const Value aligned = reshape(x, with_rank(x.shape(), shape.rank()));
+  return aligned.shape() == shape ? aligned : emit(kBroadcast, {aligned}, shape);
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  if (a == b) return a;
+  const int rank = std::max(a.rank(), b.rank());
+  Shape result = with_rank(a, rank);
+  const Shape other = with_rank(b, rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    require_shape(result[axis] == other[axis] || result[axis] == 1 || other[axis] == 1,
+                  "cannot broadcast the shapes {} and {}. Counted from the last axis, sizes must be equal or 1", a, b);
+    if (result[axis] == 1) result[axis] = other[axis];
+  }
+  return result;
+}
+
+int axis_of(Value x, int64_t axis) {
+  require_shape(axis >= -x.rank() && axis < x.rank(), "{} has no axis {}", x, axis);
+  return static_cast<int>(axis < 0 ? axis + x.rank() : axis);
+}
+
+Value along_channels(Value x, Value like) {
+  require_shape(like.rank() >= 2 && x.shape().elements() == like.shape()[1],
+                "{} must hold one value for each channel, along axis 1, of {}", x, like);
+  Shape shape = Shape::filled(like.rank(), 1);
+  shape[1] = like.shape()[1];
+  return reshape(x, shape);
+}
+
+Node array_reshape_op(const Node& x, const Shape& shape, const Site& site) {
+  return apply(kReshapeOp, {x}, {{"shape", shape}}, site);
+}
+
+Node array_reshape_gradient_op(const Node& x, const Node& gradient, const Site& site) {
+  return apply(kReshapeGradientOp, {x, gradient}, {}, site);
+}
+
+Node transpose_op(const Node& x, const Shape& permutation, const Site& site) {
+  return apply(kTransposeOp, {x}, {{"permutation", permutation}}, site);
+}
+
+Node broadcastto_op(const Node& x, const Node& like, const Site& site) {
+  return apply(kBroadcastToOp, {x, like}, {}, site);
+}
+
+Node broadcast_shape_op(const Node& x, const Shape& shape, const Shape& add_axes, const Site& site) {
+  return apply(kBroadcastShapeOp, {x}, {{"shape", shape}, {"add_axes", add_axes}}, site);
+}
+
+Node conv2d_broadcastto_op(const Node& x, const Node& like, const Site& site) {
+  return apply(kChannelBroadcastOp, {x, like}, {}, site);
+}
+
+}  // namespace hetu

@@ -1,0 +1,16 @@
+#include "hetu/runtime/build_info.h"
+
+#include "backend/backend.h"
+#include "hetu/core/settings.h"
+
+namespace hetu {
+
+std::vector<std::pair<std::string, std::string>> build_info() {
+  std::vector<std::pair<std::string, std::string>> info{
+      {"Hetu", std::string(version())}, {"Compiler", HETU_COMPILER}, {"Threads", std::to_string(num_threads())}};
+  for (const auto& entry : cpu_backend().describe()) info.push_back(entry);
+  if (!cuda_available()) info.emplace_back("GPU", "unavailable: this build has no CUDA back end");
+  return info;
+}
+
+}  // namespace hetu

@@ -1,0 +1,166 @@
+#include "hetu/runtime/executor.h"
+
+#include <algorithm>
+
+#include "hetu/core/settings.h"
+#include "ops/variable.h"
+#include "runtime/persistence.h"
+#include "runtime/run_context.h"
+
+namespace hetu {
+namespace {
+
+constexpr size_t kMaxOneOffLists = 32;
+
+using Access = StateLock::Access;
+
+}  // namespace
+
+class Executor::Engine {
+ public:
+  Engine(const Groups& groups, const ExecutorOptions& options)
+      : shared_store(store_for(options)), store(*shared_store), optimize_(options.optimize) {
+    const StateLock::Hold hold(store.lock, Access::Read);
+    // All groups at once, so that numbers follow creation order whatever the groups are called.
+    std::vector<Node> roots;
+    for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
+    store.adopt(topological_order(roots));
+    for (const auto& [name, nodes] : groups) groups_[name] = std::make_shared<FetchList>(name, nodes, store);
+  }
+
+  const std::shared_ptr<FetchList>& group(std::string_view name) const {
+    const auto found = groups_.find(name);
+    if (found != groups_.end()) return found->second;
+    std::string names;
+    for (const auto& [known, list] : groups_) names += message("{}\"{}\"", names.empty() ? "" : ", ", known);
+    fail(ErrorKind::Value, "the executor has no group \"{}\". Its groups are {}", name, names);
+  }
+
+  /// Binds the feeds and finds the plan, then calls `use(list, context, plan)` with the state locked.
+  template <class Use>
+  auto with_plan(std::string_view name, const std::vector<Feed>& feeds, const RunOptions& options, const Use& use) {
+    const std::shared_ptr<FetchList> list = options.fetches.empty() ? group(name) : one_off(name, options.fetches);
+    const bool training = options.training.value_or(list->optimizes());
+    const bool writes = training || list->optimizes() || list->has_loaders();
+    const StateLock::Hold hold(store.lock, writes ? Access::Write : Access::Read);
+    const Lease lease(*this);
+    RunContext& context = lease.context.front();
+    list->bind(feeds, context.feeds);
+    const auto plan = list->plan_for(context.feeds, training, {optimize_, options.results_on_host, num_threads()});
+    return use(*list, context, *plan);
+  }
+
+  std::shared_ptr<VariableStore> shared_store;
+  VariableStore& store;
+
+ private:
+  static std::shared_ptr<VariableStore> store_for(const ExecutorOptions& options) {
+    if (options.share_state_with != nullptr) return options.share_state_with->engine_->shared_store;
+    return std::make_shared<VariableStore>(resolve_device(options.device.value_or(default_device())),
+                                           options.seed ? *options.seed : default_seed());
+  }
+
+  /// Takes an idle context for one run. Splicing lists allocates nothing.
+  struct Lease {
+    explicit Lease(Engine& engine) : engine(engine) {
+      const std::scoped_lock lock(engine.mutex_);
+      if (engine.idle_contexts_.empty()) engine.idle_contexts_.emplace_back();
+      context.splice(context.begin(), engine.idle_contexts_, engine.idle_contexts_.begin());
+    }
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+
+    ~Lease() {
+      context.front().feeds.matrices.clear();
+      const std::scoped_lock lock(engine.mutex_);
+      engine.idle_contexts_.splice(engine.idle_contexts_.begin(), context);
+    }
+
+    Engine& engine;
+    mutable std::list<RunContext> context;
+  };
+
+  std::shared_ptr<FetchList> one_off(std::string_view name, const std::vector<Node>& fetches) {
+    const std::string& known_name = group(name)->group();
+    const StateLock::Hold hold(store.lock, Access::Read);
+    // Freed after the lock: a node may own a callback that waits for another language's lock to be dropped.
+    std::shared_ptr<FetchList> evicted;
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(one_offs_, [&](const std::shared_ptr<FetchList>& list) {
+      return list->group() == name && list->fetches() == fetches;
+    });
+    if (found != one_offs_.end()) one_offs_.splice(one_offs_.begin(), one_offs_, found);
+    else one_offs_.push_front(std::make_shared<FetchList>(known_name, fetches, store));
+    if (one_offs_.size() > kMaxOneOffLists) {
+      evicted = std::move(one_offs_.back());
+      one_offs_.pop_back();
+    }
+    return one_offs_.front();
+  }
+
+  bool optimize_;
+  std::map<std::string, std::shared_ptr<FetchList>, std::less<>> groups_;
+  std::mutex mutex_;
+  std::list<std::shared_ptr<FetchList>> one_offs_;  // the most recently used first
+  std::list<RunContext> idle_contexts_;
+};
+
+Executor::Executor(const Groups& groups, const ExecutorOptions& options)
+    : engine_(std::make_unique<Engine>(groups, options)) {}
+Executor::Executor(Executor&&) noexcept = default;
+Executor& Executor::operator=(Executor&&) noexcept = default;
+Executor::~Executor() = default;
+
+std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
+  return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
+    std::vector<Result> results = context.replay(plan, options.poll);
+    list.consume_batches();
+    return results;
+  });
+}
+
+Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
+  return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
+    const Plan& plan = cached.plan;
+    Explanation explanation{.flops = plan.flops};
+    for (const Step& step : plan.steps) {
+      explanation.steps.push_back(
+          message("{} {} on {}, for {}", step.name, step.output, plan.lanes[step.lane].device, *step.node));
+    }
+    for (const Region& region : plan.regions) {
+      if (region.storage == Storage::Arena) explanation.arena_bytes += region.type.bytes();
+    }
+    return explanation;
+  });
+}
+
+std::string Explanation::str() const {
+  std::string text = message("{} steps, {} bytes of arena, {} FLOPs", steps.size(), arena_bytes, flops);
+  for (const std::string& step : steps) text += "\n  " + step;
+  return text;
+}
+
+std::optional<int64_t> Executor::batch_num(std::string_view group) const { return engine_->group(group)->batch_num(); }
+Device Executor::device() const { return engine_->store.default_device(); }
+
+uint64_t Executor::seed() const {
+  const StateLock::Hold hold(engine_->store.lock, Access::Read);
+  return engine_->store.seed();
+}
+
+Tensor Executor::live_value(const Node& variable) const {
+  Tensor tensor = is_variable(variable.data()) ? engine_->store.find({variable.id(), 0}) : Tensor();
+  require(tensor.defined(), ErrorKind::Value, "{} is no variable of this executor", variable.data());
+  return tensor;
+}
+
+StateDict Executor::state_dict() const { return read_state_dict(engine_->store); }
+void Executor::load_state_dict(const StateDict& values, bool strict) {
+  write_state_dict(engine_->store, values, strict);
+}
+void Executor::save_checkpoint(const std::filesystem::path& path) const { hetu::save_checkpoint(engine_->store, path); }
+void Executor::load_checkpoint(const std::filesystem::path& path) { hetu::load_checkpoint(engine_->store, path); }
+void Executor::save(const std::filesystem::path& folder) const { save_folder(engine_->store, folder); }
+void Executor::load(const std::filesystem::path& folder) { load_folder(engine_->store, folder); }
+
+}  // namespace hetu

@@ -1,0 +1,141 @@
+#include "runtime/fetch_list.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/variable.h"
+#include "train/update_rules.h"
+
+namespace hetu {
+namespace {
+
+constexpr size_t kMaxCachedPlans = 64;
+
+// Stands for the address of an empty tensor, so that null can mean "not fed".
+char no_elements = 0;
+
+void bind_tensor(const Tensor& tensor, size_t slot, BoundFeeds& bound) {
+  bound.types[slot] = {tensor.type(), tensor.device()};
+  bound.addresses[slot] = tensor.data() != nullptr ? tensor.data() : &no_elements;
+}
+
+}  // namespace
+
+FetchList::FetchList(std::string group, std::vector<Node> fetches, VariableStore& store)
+    : group_(std::move(group)), fetches_(std::move(fetches)), store_(store), order_(topological_order(fetches_)) {
+  for (const Node& node : order_) {
+    const NodeData& data = node.data();
+    optimizes_ |= data.op.traits.optimizes;
+    if (!data.op.traits.fed) continue;
+    const auto* loaders = dynamic_cast<const Loaders*>(data.payload.get());
+    std::unique_ptr<BatchSource> batches = loaders != nullptr ? open_loader(data, *loaders) : nullptr;
+    slot_of_[&data] = slots_.size();
+    slots_.push_back({&data, std::move(batches)});
+  }
+  store.adopt(order_);
+  if (has_loaders()) batches_consumed_ = &store.batches_consumed(group_);
+}
+
+std::unique_ptr<BatchSource> FetchList::open_loader(const NodeData& node, const Loaders& loaders) {
+  const auto loader =
+      std::ranges::find(loaders.list, group_, [](const Dataloader& item) { return item.options().name; });
+  require(loader != loaders.list.end(), ErrorKind::Value,
+          "{}: it has no loader named \"{}\", like the group that uses it", node, group_);
+  for (const Slot& slot : slots_) {
+    if (!slot.batches) continue;
+    const Dataloader& other = slot.batches->loader();
+    require(other.batch_num() == loader->batch_num(), ErrorKind::Value,
+            "{}: its loader \"{}\" has {} batches, but that of {} has {}. The loaders of a group must agree", node,
+            group_, loader->batch_num(), *slot.node, other.batch_num());
+    require(other.options().shuffle == loader->options().shuffle || other.rows() != loader->rows(), ErrorKind::Value,
+            "{}: its loader \"{}\" and that of {} must both shuffle or neither, or their rows would no longer match",
+            node, group_, *slot.node);
+  }
+  batch_num_ = loader->batch_num();
+  return std::make_unique<BatchSource>(*loader);
+}
+
+void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound) {
+  bound.types.resize(slots_.size());
+  bound.addresses.assign(slots_.size(), nullptr);
+  bound.rates.resize(slots_.size());
+  bound.matrices.resize(slots_.size());
+  for (const Feed& feed : feeds) {
+    try {
+      bind_feed(feed, bound);
+    } catch (const Error& error) {
+      throw error.about(feed.placeholder.data().str());
+    }
+  }
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    const NodeData& node = *slots_[slot].node;
+    if (slots_[slot].batches) {
+      bind_tensor(slots_[slot].batches->batch(*batches_consumed_, store_.seed()), slot, bound);
+    } else if (node.op.traits.optimizes) {
+      double& rate = bound.rates[slot];
+      rate = static_cast<const OptimizerSettings&>(*node.payload).schedule()->get();
+      require(std::isfinite(rate), ErrorKind::Value, "{}: its learning rate is {}", node, rate);
+      bind_tensor(Tensor::wrap(&rate, {}, DType::Float64), slot, bound);
+    }
+    require(bound.addresses[slot] != nullptr, ErrorKind::Value, "{}: the group \"{}\" needs it, but it was not fed",
+            node, group_);
+  }
+}
+
+void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
+  const NodeData& node = feed.placeholder.data();
+  require(is_placeholder(node), ErrorKind::Value,
+          "it cannot be fed. Only a placeholder can, which is a variable with no value and no initializer");
+  const auto found = slot_of_.find(&node);
+  if (found == slot_of_.end()) return;
+  const size_t slot = found->second;
+  if (const auto* tensor = std::get_if<Tensor>(&feed.value)) {
+    require(tensor->defined(), ErrorKind::Value, "it was fed an undefined tensor");
+    bind_tensor(*tensor, slot, bound);
+    return;
+  }
+  const auto& matrix = std::get<CsrMatrix>(feed.value);
+  matrix.validate();
+  bound.matrices[slot] = matrix.to(node.site.device.value_or(store_.default_device()));
+  bound.types[slot] = {matrix.type(), bound.matrices[slot].values.device()};
+  bound.addresses[slot] = &bound.matrices[slot];
+}
+
+void FetchList::consume_batches() {
+  if (!has_loaders()) return;
+  for (const Slot& slot : slots_) {
+    if (slot.batches) slot.batches->note_consumed(*batches_consumed_);
+  }
+  ++*batches_consumed_;
+}
+
+std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, bool training,
+                                                      const CompileOptions& options) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(plans_, [&](const std::shared_ptr<const CachedPlan>& cached) {
+    return cached->training == training && cached->options == options && cached->feed_types == bound.types;
+  });
+  if (found != plans_.end()) plans_.splice(plans_.begin(), plans_, found);
+  else plans_.push_front(make_plan(bound, training, options));
+  if (plans_.size() > kMaxCachedPlans) plans_.pop_back();
+  return plans_.front();
+}
+
+std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, bool training,
+                                                       const CompileOptions& options) {
+  Graph graph;
+  LoweringContext context{.graph = graph,
+                          .training = training,
+                          .default_device = store_.default_device(),
+                          .feeds = bound.types,
+                          .number_of = [this](const NodeData& node) { return store_.random_number(node); }};
+  auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
+  cached->forms = specialise(context, order_, fetches_);
+  cached->plan = compile(graph, options);
+  for (const Region& region : cached->plan.regions) {
+    cached->states.push_back(region.storage == Storage::State ? store_.tensor(region.key, region.type) : Tensor());
+  }
+  return cached;
+}
+
+}  // namespace hetu

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <list>
+
+#include "compile/plan.h"
+#include "graph/specialise.h"
+#include "hetu/runtime/executor.h"
+#include "runtime/variable_store.h"
+#include "train/batch_source.h"
+
+namespace hetu {
+
+/// The values of a run's fed nodes, by slot. It is reused from run to run.
+struct BoundFeeds {
+  std::vector<FeedType> types;
+  std::vector<void*> addresses;
+  std::vector<double> rates;
+  std::vector<CsrMatrix> matrices;
+};
+
+/// A plan, with what it was made for and the state that it works on.
+struct CachedPlan {
+  std::vector<FeedType> feed_types;
+  bool training = false;
+  CompileOptions options;
+
+  Plan plan;
+  std::vector<FetchForm> forms;
+  std::vector<Tensor> states;  ///< By region; undefined for other kinds.
+};
+
+/// The nodes that a run evaluates, what they need to be fed, and their plans.
+class FetchList {
+ public:
+  FetchList(std::string group, std::vector<Node> fetches, VariableStore& store);
+
+  const std::string& group() const { return group_; }
+  const std::vector<Node>& fetches() const { return fetches_; }
+  bool optimizes() const { return optimizes_; }
+  bool has_loaders() const { return batch_num_.has_value(); }
+  std::optional<int64_t> batch_num() const { return batch_num_; }
+
+  /// Checks the feeds, and finds the next batches and the learning rates. Changes no state.
+  void bind(const std::vector<Feed>& feeds, BoundFeeds& bound);
+
+  /// Moves the loaders on, once a run has committed.
+  void consume_batches();
+
+  /// Compiles the plan unless it is among the most recently used.
+  std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, bool training, const CompileOptions& options);
+
+ private:
+  struct Slot {
+    const NodeData* node;
+    std::unique_ptr<BatchSource> batches;
+  };
+
+  std::unique_ptr<BatchSource> open_loader(const NodeData& node, const Loaders& loaders);
+  void bind_feed(const Feed& feed, BoundFeeds& bound) const;
+  std::shared_ptr<const CachedPlan> make_plan(const BoundFeeds& bound, bool training, const CompileOptions& options);
+
+  std::string group_;
+  std::vector<Node> fetches_;
+  VariableStore& store_;
+  std::vector<Node> order_;
+  std::vector<Slot> slots_;
+  std::unordered_map<const NodeData*, size_t> slot_of_;
+  bool optimizes_ = false;
+  std::optional<int64_t> batch_num_;
+  int64_t* batches_consumed_ = nullptr;
+
+  std::mutex mutex_;
+  std::list<std::shared_ptr<const CachedPlan>> plans_;  // the most recently used first
+};
+
+}  // namespace hetu

@@ -1,0 +1,76 @@
+#include "runtime/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+
+namespace hetu {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  // Asking for the size first also refuses folders, and pipes, which could block for ever.
+  std::error_code error;
+  bytes_left_ = std::filesystem::file_size(path_, error);
+  expect(!error, "{}", error.message());
+  file_.reset(std::fopen(path_.c_str(), "rbe"));
+  expect(file_ != nullptr, "{}", last_error());
+}
+
+void InputFile::expect_bytes(size_t bytes) const {
+  expect(bytes <= bytes_left_, "it is truncated: {} more bytes are needed, and {} are left", bytes, bytes_left_);
+}
+
+void InputFile::read(void* to, size_t bytes) {
+  expect_bytes(bytes);
+  expect(std::fread(to, 1, bytes, file_.get()) == bytes, "reading it failed");
+  bytes_left_ -= bytes;
+}
+
+std::string InputFile::read_text(size_t bytes) {
+  expect_bytes(bytes);
+  std::string text(bytes, '\0');
+  read(text.data(), bytes);
+  return text;
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+  std::random_device entropy;
+  temporary_ = path_.parent_path() / message(".hetu-{}-{}.tmp", entropy(), entropy());
+  file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
+  check(file_ != nullptr);
+}
+
+AtomicFile::~AtomicFile() {
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::check(bool succeeded) const {
+  if (succeeded) return;
+  const std::string reason = last_error();
+  fail(ErrorKind::Io, "cannot save {}: {}", path_.string(), reason);
+}
+
+void AtomicFile::write(const void* from, size_t bytes) { check(std::fwrite(from, 1, bytes, file_.get()) == bytes); }
+
+void AtomicFile::close() {
+  check(std::fflush(file_.get()) == 0 && ::fsync(::fileno(file_.get())) == 0);
+  check(std::fclose(file_.release()) == 0);
+}
+
+void AtomicFile::publish() {
+  check(std::rename(temporary_.c_str(), path_.c_str()) == 0);
+  temporary_.clear();
+  // This makes the new name outlast a power cut, on the file systems that can sync a folder.
+  const int folder = ::open(path_.has_parent_path() ? path_.parent_path().c_str() : ".", O_RDONLY | O_CLOEXEC);
+  if (folder < 0) return;
+  ::fsync(folder);
+  ::close(folder);
+}
+
+}  // namespace hetu

@@ -1,0 +1,62 @@
+// Files whose every failure is an Error that names them.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+
+#include "hetu/core/error.h"
+
+namespace hetu {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+
+  size_t bytes_left() const { return bytes_left_; }
+
+  /// Throws, before reading anything, if the file is too short.
+  void read(void* to, size_t bytes);
+  std::string read_text(size_t bytes);
+
+  /// Throws unless `holds`, saying what is wrong with the content.
+  template <class... Arguments>
+  void expect(bool holds, std::string_view pattern, const Arguments&... arguments) const {
+    if (!holds) fail(ErrorKind::Io, "cannot load {}: {}", path_.string(), message(pattern, arguments...));
+  }
+
+ private:
+  void expect_bytes(size_t bytes) const;
+
+  std::filesystem::path path_;
+  std::unique_ptr<std::FILE, FileCloser> file_;
+  size_t bytes_left_ = 0;
+};
+
+/// Writes beside `path`, and takes its place only in `publish`. Until then, and after any failure, `path` is as it was.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(const void* from, size_t bytes);
+
+  /// Ends the writing, and waits until the content is on the disk.
+  void close();
+  void publish();
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  std::unique_ptr<std::FILE, FileCloser> file_;
+};
+
+}  // namespace hetu

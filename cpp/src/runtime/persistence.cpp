@@ -1,0 +1,198 @@
+#include "runtime/persistence.h"
+
+#include <algorithm>
+#include <list>
+
+#include "hetu/train/schedules.h"
+#include "runtime/npy.h"
+#include "runtime/safetensors.h"
+
+namespace hetu {
+namespace {
+
+using Access = StateLock::Access;
+using Record = VariableStore::Record;
+using Role = StateSpec::Role;
+
+constexpr std::string_view kFormat = "hetu-checkpoint";
+constexpr std::string_view kVersion = "1";
+
+/// Values that have been checked, and wait to be written.
+class Restoration {
+ public:
+  Restoration(VariableStore& store, std::string source) : store_(store), source_(std::move(source)) {}
+
+  void add(const Record& record, const Tensor& value) {
+    require(value.defined(), ErrorKind::Value, "{}: \"{}\" is undefined", source_, record.name);
+    // Statistics that no run has sized yet take the size that they were saved with.
+    const TensorType type = record.tensor.defined() ? record.tensor.type()
+                                                    : TensorType{arithmetic_dtype(value.dtype()), {value.elements()}};
+    require(value.shape() == type.shape, ErrorKind::Shape, "{}: \"{}\" is {}, but the model needs the shape {}",
+            source_, record.name, value.type(), type.shape);
+    values_.emplace_back(record.key, value.to(type.dtype));
+  }
+
+  /// Adds the entry of `values` that is named like `record`, and removes it there.
+  void take(const Record& record, StateDict& values, bool required) {
+    if (const auto entry = values.extract(record.name)) add(record, entry.mapped());
+    else
+      require(!required || !record.tensor.defined(), ErrorKind::Value, "{}: \"{}\" is missing", source_, record.name);
+  }
+
+  void refuse_unexpected(const StateDict& left) const {
+    if (left.empty()) return;
+    fail(ErrorKind::Value, "{}: the model has no \"{}\" (unexpected names: {})", source_, left.begin()->first,
+         left.size());
+  }
+
+  void apply() const {
+    for (const auto& [key, value] : values_) store_.tensor(key, value.type()).copy_from(value);
+  }
+
+ private:
+  VariableStore& store_;
+  std::string source_;
+  std::vector<std::pair<StateKey, Tensor>> values_;
+};
+
+std::string position_name(const std::string& group) { return message("{}batches.{}", kInternalPrefix, group); }
+
+/// Removes and returns one of a checkpoint's own small tensors; undefined if it is absent.
+Tensor take_internal(StateDict& tensors, const std::string& name, const TensorType& type, const InputFile& file) {
+  const auto entry = tensors.extract(name);
+  if (!entry) return {};
+  file.expect(entry.mapped().type() == type, "it is damaged: \"{}\" is not {}", name, type);
+  return entry.mapped();
+}
+
+StateDict read_checkpoint(InputFile& file) {
+  SafetensorsReader reader(file);
+  Metadata metadata = reader.metadata();
+  file.expect(metadata["format"] == kFormat, "it is no checkpoint of Hetu's. For plain weights, use load_state_dict");
+  file.expect(metadata["version"] == kVersion,
+              "its format version is \"{}\", but this Hetu reads version {}. Upgrade Hetu", metadata["version"],
+              kVersion);
+  file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
+  return reader.read_tensors();
+}
+
+bool is_in_folder(const Record& record) { return record.role == Role::Trainable || record.role == Role::Statistic; }
+
+// A name stays one file name within the folder.
+std::filesystem::path file_for(const std::filesystem::path& folder, const Record& record) {
+  std::string name;
+  for (const char letter : record.name) {
+    if (letter == '/') name += "%2F";
+    else if (letter == '%') name += "%25";
+    else if (letter == '\0') name += "%00";
+    else name += letter;
+  }
+  return folder / (name + ".npy");
+}
+
+}  // namespace
+
+StateDict read_state_dict(VariableStore& store) {
+  const StateLock::Hold hold(store.lock, Access::Read);
+  StateDict values;
+  for (const Record& record : store.records()) {
+    if (record.role != Role::Internal && record.tensor.defined()) values[record.name] = record.tensor.copy_to(cpu());
+  }
+  return values;
+}
+
+void write_state_dict(VariableStore& store, const StateDict& values, bool strict) {
+  const StateLock::Hold hold(store.lock, Access::Write);
+  // Copies, since a value may be a view of a variable that is written before it.
+  StateDict left;
+  for (const auto& [name, value] : values) left[name] = value.defined() ? value.copy_to(cpu()) : value;
+  Restoration restoration(store, "cannot load the state dict");
+  for (const Record& record : store.records()) {
+    if (record.role != Role::Internal) restoration.take(record, left, strict);
+  }
+  if (strict) restoration.refuse_unexpected(left);
+  restoration.apply();
+}
+
+void save_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+  const StateLock::Hold hold(store.lock, Access::Read);
+  StateDict tensors;
+  for (const Record& record : store.records()) {
+    if (record.tensor.defined()) tensors[record.name] = record.tensor;
+  }
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    require(tensors.emplace(name, tensor).second, ErrorKind::Value,
+            "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
+  };
+  for (const auto& [name, schedule] : store.schedules()) {
+    const Scheduler::State state = schedule->state();
+    add(name, Tensor::from(std::vector(state.begin(), state.end()), {std::ssize(state)}));
+  }
+  for (const std::string& group : store.loader_groups()) {
+    add(position_name(group), Tensor::from(std::vector{store.batches_consumed(group)}, {}));
+  }
+  AtomicFile file(path);
+  write_safetensors(file, tensors, {{"format", std::string(kFormat)}, {"version", std::string(kVersion)}});
+  file.close();
+  file.publish();
+}
+
+void load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+  InputFile file(path);
+  StateDict tensors = read_checkpoint(file);
+
+  const StateLock::Hold hold(store.lock, Access::Write);
+  Restoration restoration(store, message("cannot load {}", path.string()));
+  for (const Record& record : store.records()) restoration.take(record, tensors, true);
+  std::vector<std::pair<std::shared_ptr<Scheduler>, Scheduler::State>> schedules;
+  for (const auto& [name, schedule] : store.schedules()) {
+    Scheduler::State state{};
+    const Tensor saved = take_internal(tensors, name, {DType::Float64, {std::ssize(state)}}, file);
+    file.expect(saved.defined(), "it is damaged: \"{}\" is missing", name);
+    std::ranges::copy(saved.values<double>(), state.begin());
+    schedules.emplace_back(schedule, state);
+  }
+  // Groups may come and go between saving and loading: one that is new starts at its first batch.
+  std::map<std::string, int64_t> positions;
+  for (const std::string& group : store.loader_groups()) {
+    const Tensor saved = take_internal(tensors, position_name(group), {DType::Int64, {}}, file);
+    positions[group] = saved.defined() ? saved.values<int64_t>().front() : 0;
+    file.expect(positions[group] >= 0, "it is damaged: a loader's position is negative");
+  }
+  // An executor that does not train has no use for an optimizer's state.
+  const std::string unused = schedules.empty() ? std::string(kInternalPrefix) : position_name("");
+  std::erase_if(tensors, [&](const auto& item) { return item.first.starts_with(unused); });
+  restoration.refuse_unexpected(tensors);
+
+  restoration.apply();
+  for (const auto& [schedule, state] : schedules) schedule->restore(state);
+  for (const auto& [group, position] : positions) store.batches_consumed(group) = position;
+}
+
+void save_folder(VariableStore& store, const std::filesystem::path& folder) {
+  const StateLock::Hold hold(store.lock, Access::Read);
+  // No file is replaced until all are written, so a full disk leaves the old ones whole.
+  std::list<AtomicFile> files;
+  for (const Record& record : store.records()) {
+    if (!is_in_folder(record) || !record.tensor.defined()) continue;
+    write_npy(files.emplace_back(file_for(folder, record)), record.tensor);
+    files.back().close();
+  }
+  for (AtomicFile& file : files) file.publish();
+}
+
+void load_folder(VariableStore& store, const std::filesystem::path& folder) {
+  const StateLock::Hold hold(store.lock, Access::Write);
+  Restoration restoration(store, message("cannot load {}", folder.string()));
+  for (const Record& record : store.records()) {
+    const std::filesystem::path path = file_for(folder, record);
+    // The original Hetu saved no statistics.
+    std::error_code error;
+    if (!is_in_folder(record) || (record.role == Role::Statistic && !std::filesystem::exists(path, error))) continue;
+    InputFile file(path);
+    restoration.add(record, read_npy(file));
+  }
+  restoration.apply();
+}
+
+}  // namespace hetu

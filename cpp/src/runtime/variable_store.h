@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "graph/operator.h"
+#include "runtime/state_lock.h"
+
+namespace hetu {
+
+class Scheduler;
+
+/// The tensors that outlive a run, and the loaders' positions. A tensor never moves once it exists.
+///
+/// The methods are safe on any thread. The values need `lock` to be held.
+class VariableStore {
+ public:
+  struct Record {
+    StateKey key;
+    std::string name;
+    StateSpec::Role role = StateSpec::Role::Internal;
+    Tensor tensor;  ///< Undefined while its type is unknown.
+  };
+
+  VariableStore(Device default_device, uint64_t seed);
+
+  /// Numbers, names and initialises the states of those `nodes` that are new to it: all of them, or none.
+  void adopt(const std::vector<Node>& nodes);
+
+  /// The place of a random node among those that the store has met, in creation order.
+  int64_t random_number(const NodeData& node) const;
+
+  /// A state's tensor, made now if its type was unknown. Throws if it has another type.
+  Tensor tensor(StateKey key, const TensorType& type);
+
+  /// Undefined if the store holds no such state.
+  Tensor find(StateKey key) const;
+
+  std::vector<Record> records() const;
+
+  /// The schedule of each training node, by a stable name.
+  std::map<std::string, std::shared_ptr<Scheduler>> schedules() const;
+
+  /// The count of batches that the loaders of `group` have yielded. The reference stays valid.
+  int64_t& batches_consumed(const std::string& group);
+  std::vector<std::string> loader_groups() const;
+
+  uint64_t seed() const;
+  Device default_device() const { return default_device_; }
+
+  mutable StateLock lock;
+
+ private:
+  struct Entry {
+    Record record;
+    Node owner;
+  };
+
+  Tensor initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const;
+  void name_entries(const std::vector<Entry*>& entries);
+  std::string wanted_name(const Entry& entry) const;
+
+  Device default_device_;
+  Tensor seed_;
+  mutable std::mutex mutex_;
+  std::map<StateKey, Entry> entries_;
+  std::set<std::string> names_;
+  std::unordered_map<int64_t, int64_t> random_numbers_;
+  uint64_t variable_count_ = 0;
+  std::map<std::string, int64_t> batches_consumed_;
+};
+
+/// Marks the names of what is neither a variable nor a statistic.
+inline constexpr std::string_view kInternalPrefix = "hetu/";
+
+}  // namespace hetu

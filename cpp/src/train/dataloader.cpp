@@ -1,0 +1,43 @@
+#include <algorithm>
+
+#include "core/parallel.h"
+#include "ops/variable.h"
+#include "train/batch_source.h"
+
+namespace hetu {
+namespace {
+
+const Operator kDataloaderOp{"dataloader", {.fed = true}, [](Lowering& op) { return op.take_feed(); }};
+
+}  // namespace
+
+Dataloader::Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions options) : options_(std::move(options)) {
+  require(data.defined() && !data.shape().empty() && data.shape()[0] > 0, ErrorKind::Shape,
+          "the loader \"{}\" needs at least one row, but its data is {}", options_.name, data.type());
+  require(batch_size > 0, ErrorKind::Value, "the batch size of the loader \"{}\" is {}, but must be at least 1",
+          options_.name, batch_size);
+  data_ = data.to(cpu()).to(default_dtype(data.dtype()));
+  batch_size_ = std::min(batch_size, rows());
+  last_batch_size_ = std::make_shared<std::atomic<int64_t>>(batch_size_);
+}
+
+int64_t Dataloader::batch_num() const {
+  return options_.drop_last ? rows() / batch_size_ : ceil_div(rows(), batch_size_);
+}
+
+Node dataloader_op(const std::vector<Dataloader>& loaders, const Site& site) {
+  require_argument(!loaders.empty(), kDataloaderOp, site, "give at least one loader");
+  for (const Dataloader& loader : loaders) {
+    const std::string& name = loader.options().name;
+    const auto namesakes =
+        std::ranges::count(loaders, name, [](const Dataloader& other) { return other.options().name; });
+    require_argument(namesakes == 1, kDataloaderOp, site, "{} loaders are named \"{}\"", namesakes, name);
+  }
+  auto payload = std::make_shared<Loaders>();
+  payload->list = loaders;
+  auto node = std::make_shared<NodeData>(kDataloaderOp, std::vector<Node>{}, Attributes{}, site);
+  node->payload = std::move(payload);
+  return finish(std::move(node));
+}
+
+}  // namespace hetu

@@ -1,0 +1,25 @@
+"""Hetu: describe a training step as a graph, and an Executor plans it once and replays it from C++."""
+
+from . import _core, initializers, lr_scheduler, optimizer
+from . import gpu_ops as gpu_ops
+from . import ndarray as ndarray
+from . import stream as stream
+from ._settings import cuda_available as cuda_available
+from ._settings import get_num_threads as get_num_threads
+from ._settings import set_num_threads as set_num_threads
+from ._settings import set_random_seed as set_random_seed
+from .context import DeviceGroup as DeviceGroup
+from .context import context as context
+from .context import get_current_context as get_current_context
+from .dataloader import Dataloader as Dataloader
+from .dataloader import GNNDataLoaderOp as GNNDataLoaderOp
+from .dataloader import dataloader_op as dataloader_op
+from .errors import HetuError as HetuError
+from .gpu_ops import *
+from .ndarray import *
+
+init = initializers
+lr = lr_scheduler
+optim = optimizer
+
+__version__ = _core.version()

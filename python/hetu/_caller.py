@@ -1,0 +1,14 @@
+"""Finds the user's line."""
+
+import os
+import sys
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def user_line() -> tuple[str, int]:
+    """The file and line of the innermost call from outside this package."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno

@@ -1,0 +1,24 @@
+"""Settings of the whole process."""
+
+from . import _core
+from ._arguments import integer, seed_bits
+
+
+def cuda_available() -> bool:
+    """Whether a GPU can be used. `python -m hetu info` says why not."""
+    return _core.cuda_available()
+
+
+def get_num_threads() -> int:
+    """The threads of a CPU kernel: at first OMP_NUM_THREADS, else the cores that the process may use; 1 after a fork."""
+    return _core.num_threads()
+
+
+def set_num_threads(n: int) -> None:
+    """Sets the threads of the CPU kernels of all later runs."""
+    _core.set_num_threads(max(-(2**31), min(integer(n, "n"), 2**31 - 1)))
+
+
+def set_random_seed(n: int) -> None:
+    """Sets the seed of the executors that are made later without one of their own."""
+    _core.set_random_seed(seed_bits(n))

@@ -1,0 +1,96 @@
+"""Nodes that yield a batch in each run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, SupportsInt
+
+from . import _core
+from ._arguments import integer, listed, refuse, text
+from ._array import HOST, tensor_of
+from ._node import Ctx, Op, site_for
+from .errors import HetuValueError
+
+
+class Dataloader:
+    """Cuts a copy of `raw_data`, or of `func(raw_data)`, into batches of rows, over and over.
+
+    It serves the Executor's group of the same `name`. `drop_last=False` keeps a short last batch. With `shuffle` each
+    epoch has an order of its own, which is the same for all loaders of equal length, so inputs keep their labels.
+    """
+
+    def __init__(
+        self,
+        raw_data: Any,
+        batch_size: SupportsInt,
+        name: str = "default",
+        func: Callable[[Any], Any] | None = None,
+        drop_last: bool = True,
+        shuffle: bool = False,
+    ) -> None:
+        self.name, self.drop_last, self.shuffle = text(name, "a loader's name"), bool(drop_last), bool(shuffle)
+        try:
+            rows = integer(int(batch_size), "batch_size")
+        except (TypeError, ValueError, OverflowError):
+            refuse(batch_size, "batch_size", "an integer")
+        data = tensor_of(raw_data if func is None else func(raw_data), f'the data of the loader "{name}"')
+        options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle)
+        self.handle = _core.Dataloader(data.copy_to(_core.cpu(0)), rows, options)
+
+    @property
+    def batch_size(self) -> int:
+        """As given, but at most all rows."""
+        return self.handle.batch_size
+
+    @property
+    def batch_num(self) -> int:
+        """The batches in an epoch."""
+        return self.handle.batch_num
+
+    @property
+    def last_batch_size(self) -> int:
+        """The rows of the batch that was consumed last."""
+        return self.handle.last_batch_size
+
+
+def _loader(spec: Any) -> Dataloader:
+    if isinstance(spec, Dataloader):
+        return spec
+    if isinstance(spec, Mapping):
+        return Dataloader(**spec)
+    return Dataloader(*listed(spec, "a loader that is no Dataloader or dict"))
+
+
+class DataloaderOp(Op):
+    """Yields the next batch of the one of its `dataloaders` that is named like the run's group."""
+
+    def __init__(self, dataloaders: Sequence[Any]) -> None:
+        loaders = [_loader(spec) for spec in listed(dataloaders, "dataloaders")]
+        site, group = site_for(None)
+        super().__init__(_core.dataloader_op([loader.handle for loader in loaders], site), [], group)
+        self.dataloaders = {loader.name: loader for loader in loaders}
+
+
+def dataloader_op(dataloaders: Sequence[Any]) -> DataloaderOp:
+    """A node over some loaders, each a Dataloader, a list of its arguments, or a dict of them."""
+    return DataloaderOp(dataloaders)
+
+
+class GNNDataLoaderOp(Op):
+    """Yields `handler(graph)` for the current graph, which all instances share."""
+
+    graph: ClassVar[Any] = None
+    nxt_graph: ClassVar[Any] = None
+
+    def __init__(self, handler: Callable[[Any], Any], ctx: Ctx = HOST) -> None:
+        site, group = site_for(ctx)
+        super().__init__(_core.placeholder("GNNDataLoaderOp", None, site), [], group)
+        self.handler = handler
+
+    @classmethod
+    def step(cls, graph: Any) -> None:
+        """Makes the queued graph current, and queues `graph`. Call it twice before the first run."""
+        GNNDataLoaderOp.graph, GNNDataLoaderOp.nxt_graph = GNNDataLoaderOp.nxt_graph, graph
+
+    def current(self) -> Any:
+        if GNNDataLoaderOp.graph is None:
+            raise HetuValueError(f"{self!r} has no graph: call GNNDataLoaderOp.step twice before the first run")
+        return self.handler(GNNDataLoaderOp.graph)

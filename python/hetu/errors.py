@@ -1,0 +1,46 @@
+"""Hetu's errors. Each also derives from the built-in that fits, and the call that raised one has changed nothing."""
+
+import os
+
+from ._caller import user_line
+
+
+class HetuError(Exception):
+    """The base of all errors. `location` is the file and line of the user's call that failed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        file, line = user_line()
+        self.location = f"{os.path.basename(file)}:{line}"
+
+    def __str__(self) -> str:
+        message = str(self.args[0])
+        return message if f"({self.location})" in message else f"{message} (called at {self.location})"
+
+
+class HetuValueError(HetuError, ValueError):
+    """An argument or a feed is missing or out of its domain."""
+
+
+class ShapeError(HetuValueError):
+    """Operands do not fit each other."""
+
+
+class HetuTypeError(HetuValueError, TypeError):
+    """The wrong kind of object, such as a string for a tensor."""
+
+
+class HetuIndexError(HetuError, IndexError):
+    """An id or position is out of range."""
+
+
+class HetuMemoryError(HetuError, MemoryError):
+    """An allocation cannot be met."""
+
+
+class HetuOSError(HetuError, OSError):
+    """A file cannot be read or written, or is damaged."""
+
+
+class DeviceError(HetuError, RuntimeError):
+    """A device is absent or failed."""

@@ -1,0 +1,17 @@
+"""The graph's constructors and the Executor. Despite the classic name, they serve every device."""
+
+from .._node import Op as Op
+from .._variable import PlaceholderOp as PlaceholderOp
+from .._variable import Variable as Variable
+from .._variable import placeholder_op as placeholder_op
+from .dropout import *
+from .elementwise import *
+from .embedding import *
+from .executor import *
+from .image import *
+from .loss import *
+from .normalization import *
+from .product import *
+from .reduction import *
+from .shape import *
+from .slicing import *

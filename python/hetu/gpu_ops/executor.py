@@ -1,0 +1,215 @@
+"""Running graphs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .. import _core
+from .._arguments import PathLike, checked_path, instance, seed_bits, text
+from .._array import NDArray, tensor_of
+from .._device import to_context, to_device
+from .._gradients import gradients
+from .._node import Ctx, Op, find_topo_sort, handle_of, handles_of, nodes_of
+from .._sparse import IndexedSlices, csr_of
+from .._tensors import Array, as_result
+from .._variable import PlaceholderOp
+from ..context import DeviceGroup, group_for
+from ..dataloader import GNNDataLoaderOp
+from ..errors import DeviceError, HetuValueError
+from ..optimizer import OptimizerOp
+
+__all__ = ["Executor", "HetuConfig", "find_topo_sort", "gradients"]
+
+_Feeds = list[tuple[_core.Node, _core.Tensor | _core.CsrMatrix]]
+
+
+def _local_device(group: DeviceGroup, subject: str) -> _core.Device:
+    if group.local_device is None:
+        raise DeviceError(f"{subject} is placed on {group}, but this Hetu runs in one process, on one device a node")
+    return to_device(group.local_device)
+
+
+def _reachable(nodes: Sequence[Op]) -> list[Op]:
+    """What running `nodes` involves, in order."""
+    params = [param for node in nodes if isinstance(node, OptimizerOp) for param in node.params]
+    order = find_topo_sort([*nodes, *params])
+    for node in order:
+        if node.raw_ctx is not None and node.ctx is None:
+            _local_device(node.raw_ctx, repr(node))
+    return order
+
+
+def _variables(nodes: Iterable[Op]) -> list[PlaceholderOp]:
+    return [node for node in nodes if isinstance(node, PlaceholderOp) and not node.is_fed]
+
+
+def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
+    return [node for node in nodes if isinstance(node, GNNDataLoaderOp)]
+
+
+def _value_of(fetched: _core.Tensor | _core.IndexedSlices | None, as_numpy: bool) -> Any:
+    if isinstance(fetched, _core.Tensor):
+        return as_result(fetched.numpy()) if as_numpy else NDArray(fetched)
+    if fetched is None:
+        return None
+    slices = IndexedSlices(NDArray(fetched.indices), NDArray(fetched.values), fetched.dense_shape)
+    return slices.to_dense() if as_numpy else slices
+
+
+class HetuConfig:
+    """An Executor's options, and its variables. Executors that are given the same config share their state.
+
+    `ctx` is the device of the nodes that name none: by default the enclosing context's, else `gpu(0)` if there is one,
+    else `cpu(0)`. `seed` keys initial values, dropout and shuffling. `optimize=False` skips every optional pass.
+    `placeholder_to_arr_map` holds the live NDArray of each variable. The options for servers have no effect.
+    """
+
+    def __init__(
+        self,
+        eval_node_list: Sequence[Op],
+        train_name: str | None = "default",
+        val_name: str | None = "default",
+        ctx: Ctx = None,
+        seed: int | None = None,
+        comm_mode: str | None = None,
+        use_sparse_pull: bool = True,
+        cstable_policy: str | None = None,
+        bsp: bool = False,
+        prefetch: bool = True,
+        enable_lazy: bool = True,
+        cache_bound: float = 100,
+        log_path: str | None = None,
+        *,
+        optimize: bool = True,
+    ) -> None:
+        if comm_mode is not None:
+            raise HetuValueError(f"comm_mode is {comm_mode!r}, but this Hetu trains in one process: leave it None")
+        self.eval_node_list = nodes_of(eval_node_list, "eval_node_list")
+        self.train_name, self.val_name = train_name, val_name
+        self.use_sparse_pull, self.cstable_policy, self.cache_bound = use_sparse_pull, cstable_policy, int(cache_bound)
+        self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
+        self.comm_mode = self.ps_comm = self.rank = self.local_rank = None
+        self.optimize = bool(optimize)
+
+        group = group_for(ctx)
+        device = None if group is None else _local_device(group, "the Executor")
+        variables = _variables(_reachable(self.eval_node_list))
+        self._state = _core.Executor({"": handles_of(variables)}, device, None if seed is None else seed_bits(seed))
+        self.context = to_context(self._state.device)
+        self.placeholder_to_arr_map: dict[Op, NDArray] = {}
+        self._expose(variables)
+
+    @property
+    def seed(self) -> int:
+        """The seed in use, which a checkpoint restores."""
+        return self._state.seed()
+
+    def _expose(self, variables: Iterable[PlaceholderOp]) -> None:
+        for variable in variables:
+            self.placeholder_to_arr_map.setdefault(variable, NDArray(self._state.live_value(variable.handle)))
+
+
+class Executor:
+    """Runs named groups of nodes, which share their variables.
+
+    `eval_node_dict` maps names to lists of nodes; a plain list is the group "default". `kargs` go to `HetuConfig`.
+    A run is a transaction: it reads the state as it was before, and if it raises it has changed nothing.
+    """
+
+    def __init__(
+        self, eval_node_dict: Mapping[str, Sequence[Op]] | Sequence[Op], config: HetuConfig | None = None, **kargs: Any
+    ) -> None:
+        groups = eval_node_dict if isinstance(eval_node_dict, Mapping) else {"default": eval_node_dict}
+        self.eval_node_dict = {
+            text(name, "a group's name"): nodes_of(nodes, "a group") for name, nodes in groups.items()
+        }
+        roots = [node for nodes in self.eval_node_dict.values() for node in nodes]
+        if config is not None and kargs:
+            raise HetuValueError(f"{', '.join(kargs)} cannot be given beside a config, which holds the options")
+        self.config = HetuConfig(roots, **kargs) if config is None else instance(config, HetuConfig, "config")
+        self.comm_mode, self.ps_comm = self.config.comm_mode, self.config.ps_comm
+        self.rank, self.local_rank = self.config.rank, self.config.local_rank
+
+        self.topo_order = _reachable(roots)
+        variables = _variables(self.topo_order)
+        self.param_nodes = [variable for variable in variables if variable.trainable]
+        handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
+        self._executor = _core.Executor(handles, optimize=self.config.optimize, share_state_with=self.config._state)
+        self.config._expose(variables)
+        self._graph_loaders: dict[str, list[GNNDataLoaderOp]] = {}
+        if _graph_loaders(self.topo_order):
+            self._graph_loaders = {
+                name: _graph_loaders(_reachable(nodes)) for name, nodes in self.eval_node_dict.items()
+            }
+
+    def run(
+        self,
+        name: str = "default",
+        eval_node_list: Sequence[Op] | None = None,
+        feed_dict: Mapping[Any, Any] | None = None,
+        convert_to_numpy_ret_vals: bool = False,
+        training: bool | None = None,
+    ) -> list[Any]:
+        """Runs a group, or for this call `eval_node_list`, and returns a value for each node.
+
+        Values are NDArrays, IndexedSlices for an embedding's gradient, or dense NumPy arrays; a training node gives
+        None. No later run changes them. A feed is any array, list or DLPack tensor, or a sparse matrix.
+        Dropout and batch norm are in training mode if an optimizer is among the nodes, unless `training` says otherwise.
+        """
+        name = text(name, "the group's name")
+        fetches = [] if eval_node_list is None else nodes_of(eval_node_list, "eval_node_list")
+        loaders = _graph_loaders(_reachable(fetches)) if fetches else self._graph_loaders.get(name, ())
+        as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
+        fetched = self._executor.run(name, self._feeds(feed_dict, loaders), handles_of(fetches), mode, as_numpy)
+        return [_value_of(item, as_numpy) for item in fetched]
+
+    def explain(self, name: str = "default", feed_dict: Mapping[Any, Any] | None = None) -> _core.Explanation:
+        """The plan that `run` would follow, without running it: printable, with `steps`, `arena_bytes` and `flops`."""
+        name = text(name, "the group's name")
+        return self._executor.explain(name, self._feeds(feed_dict, self._graph_loaders.get(name, ())))
+
+    @staticmethod
+    def _feeds(feed_dict: Mapping[Any, Any] | None, loaders: Iterable[GNNDataLoaderOp]) -> _Feeds:
+        given = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
+        feeds: _Feeds = []
+        for node, value in [*((loader, loader.current()) for loader in loaders), *given.items()]:
+            handle = handle_of(node, "each key of feed_dict")
+            name = f'the feed for "{handle.name}" ({handle.site})'
+            feeds.append((handle, csr_of(value, name) or tensor_of(value, name)))
+        return feeds
+
+    def get_batch_num(self, name: str = "default") -> int | None:
+        """The batches in an epoch of the group's loaders; None if it has none."""
+        return self._executor.batch_num(text(name, "the group's name"))
+
+    @property
+    def batch_num(self) -> int | None:
+        """`get_batch_num` of the only group."""
+        if len(self.eval_node_dict) != 1:
+            raise HetuValueError(f"there are {len(self.eval_node_dict)} groups: use get_batch_num(name)")
+        return self.get_batch_num(*self.eval_node_dict)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the variables and running statistics, by name. Equal names get the suffixes .0, .1, and so on."""
+        return {name: tensor.numpy() for name, tensor in self._executor.state_dict().items()}
+
+    def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:
+        """Sets variables and running statistics. With `strict`, the names must be exactly those of `state_dict`."""
+        items = instance(d, Mapping, "the state dict").items()  # type: ignore[type-abstract]
+        tensors = {text(name, "a name in the state dict"): tensor_of(value, repr(name)) for name, value in items}
+        self._executor.load_state_dict(tensors, bool(strict))
+
+    def save_checkpoint(self, path: PathLike) -> None:
+        """Saves the whole training state as one safetensors file, which replaces the old one atomically."""
+        self._executor.save_checkpoint(checked_path(path))
+
+    def load_checkpoint(self, path: PathLike) -> None:
+        """Restores variables, statistics, optimizer and schedule state, loader positions, and the random state."""
+        self._executor.load_checkpoint(checked_path(path))
+
+    def save(self, file_path: PathLike) -> None:
+        """Writes `<name>.npy`, in an existing folder, for each trainable variable and running statistic."""
+        self._executor.save(checked_path(file_path))
+
+    def load(self, file_path: PathLike) -> None:
+        """Reads what `save` wrote."""
+        self._executor.load(checked_path(file_path))

@@ -1,0 +1,112 @@
+"""Learning-rate schedules. An optimizer only reads `get()`; the program calls `step()`, which returns a rate.
+
+A rate that has fallen to `ending` stays there. A checkpoint holds the state of these schedules. Any object with a
+`get()` method can serve as one too, but must save its own state.
+"""
+
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+from . import _core
+from ._arguments import Number, choice, integer, listed, number
+
+_Handle = TypeVar("_Handle", bound=_core.Scheduler)
+
+
+class Scheduler(Generic[_Handle]):
+    """The base of the schedules."""
+
+    handle: _Handle
+
+    def get(self) -> float:
+        """The current rate."""
+        return self.handle.get()
+
+    @property
+    def learning_rate(self) -> float:
+        """The current rate. If it is assigned, the schedule goes on from there."""
+        return self.handle.get()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Number) -> None:
+        self.handle.set(number(rate, "learning_rate"))
+
+
+class FixedScheduler(Scheduler[_core.FixedScheduler]):
+    """Always the same rate."""
+
+    def __init__(self, learning_rate: Number) -> None:
+        self.handle = _core.FixedScheduler(number(learning_rate, "learning_rate"))
+
+    def step(self) -> float:
+        return self.get()
+
+
+class StepScheduler(Scheduler[_core.StepScheduler]):
+    """Call k of `step`, from 0, gives learning_rate * gamma ** (k // step_size)."""
+
+    def __init__(self, learning_rate: Number, step_size: int, gamma: Number = 0.1, ending: Number = 1e-8) -> None:
+        self.handle = _core.StepScheduler(
+            number(learning_rate, "learning_rate"),
+            integer(step_size, "step_size"),
+            number(gamma, "gamma"),
+            number(ending, "ending"),
+        )
+
+    def step(self) -> float:
+        return self.handle.step()
+
+
+class MultiStepScheduler(Scheduler[_core.MultiStepScheduler]):
+    """Call k of `step`, from 0, gives learning_rate * gamma ** (the count of milestones up to k)."""
+
+    def __init__(self, learning_rate: Number, milestones: Sequence[int], gamma: Number = 0.1) -> None:
+        calls = [integer(milestone, "a milestone") for milestone in listed(milestones, "milestones")]
+        self.handle = _core.MultiStepScheduler(number(learning_rate, "learning_rate"), calls, number(gamma, "gamma"))
+
+    def step(self) -> float:
+        return self.handle.step()
+
+
+class ExponentialScheduler(Scheduler[_core.ExponentialScheduler]):
+    """Call k of `step`, from 0, gives learning_rate * gamma ** k, and leaves `get` one factor ahead."""
+
+    def __init__(self, learning_rate: Number, gamma: Number = 0.9, ending: Number = 1e-8) -> None:
+        self.handle = _core.ExponentialScheduler(
+            number(learning_rate, "learning_rate"), number(gamma, "gamma"), number(ending, "ending")
+        )
+
+    def step(self) -> float:
+        return self.handle.step()
+
+
+class ReduceOnPlateauScheduler(Scheduler[_core.ReduceOnPlateauScheduler]):
+    """Applies `factor` after patience + 1 bad values in a row, and does not judge the next `cooldown` values.
+
+    A value is bad if it is worse than the best so far by more than the threshold, so a flat one is not.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Number,
+        mode: str = "min",
+        factor: Number = 0.1,
+        patience: int = 10,
+        threshold: Number = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        ending: Number = 1e-8,
+    ) -> None:
+        options = _core.PlateauOptions(
+            choice(mode, "mode", ("min", "max")) == "max",
+            number(factor, "factor"),
+            integer(patience, "patience"),
+            number(threshold, "threshold"),
+            choice(threshold_mode, "threshold_mode", ("rel", "abs")) == "rel",
+            integer(cooldown, "cooldown"),
+            number(ending, "ending"),
+        )
+        self.handle = _core.ReduceOnPlateauScheduler(number(learning_rate, "learning_rate"), options)
+
+    def step(self, value: Number) -> float:
+        return self.handle.step(number(value, "value"))
