@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Moves to the project's root, and defines the steps that they share.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# With relative paths, all checkouts share what ccache holds.
+export CCACHE_BASEDIR="${CCACHE_BASEDIR:-$PWD}" CCACHE_NOHASHDIR=1
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+unset PYTHONPATH
+
+announce() {
+  printf '\n== %s (at %d s)\n' "$*" "$SECONDS"
+}
+
+# Installs those of the Debian packages that are missing, but only as root. Anyone else brings their own.
+install_debian_packages() {
+  if ((EUID == 0)) && command -v apt-get >/dev/null && ! dpkg --status "$@" &>/dev/null; then
+    announce "Installing $*"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+  fi
+}
+
+# Activates the virtual environment in the folder $1, and makes it first if need be. $PYTHON chooses the interpreter.
+enter_venv() {
+  [[ -f $1/bin/activate ]] || "${PYTHON:-python3}" -m venv "$1"
+  # shellcheck source=/dev/null
+  source "$1/bin/activate"
+}
+
+# install_hetu NAME EXTRAS [pip options]: builds in build/NAME and installs into .venv-NAME, which it activates.
+# Pip's build isolation would move the dependencies each time, and so make every build a full one.
+install_hetu() {
+  local name=$1 extras=$2
+  shift 2
+  announce "Installing the build tools into .venv-$name"
+  enter_venv ".venv-$name"
+  pip install --quiet 'pip>=23.1' cmake ninja tomli
+  python -c 'import sys, tomli; print(*tomli.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
+    <pyproject.toml | xargs --delimiter='\n' pip install --quiet
+  announce "Building Hetu in build/$name; the first time, that takes a few minutes"
+  pip install --quiet --no-build-isolation --config-settings build-dir="build/$name" "$@" ".[$extras]"
+}
+
+# The one build that the tests and the linters share.
+install_hetu_with_tests() {
+  [[ -f /usr/include/gtest/gtest.h ]] || install_debian_packages libgtest-dev
+  install_hetu test test --config-settings cmake.define.HETU_BUILD_TESTS=ON \
+    --config-settings cmake.define.HETU_WERROR=ON
+}
+
+# Configures examples/cpp in build/example, against the Hetu of the active environment.
+configure_cpp_example() {
+  cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+    -DCMAKE_PREFIX_PATH="$(python -m hetu info | sed -n 's/^CMake prefix: *//p')"
+}
