@@ -83,6 +83,12 @@ bool is_fallback(std::string_view implementation) {
          implementation.starts_with("x64:gemm");
 }
 
+// oneDNN 3.2 gets this wrong for some channel counts. It is a plain matrix product, which the portable kernel is good
+// at.
+bool is_strided_pointwise_filter_gradient(const Convolution& p) {
+  return p.unknown == Unknown::Filter && p.window.kernel == Shape{1, 1} && p.window.stride != Shape{1, 1};
+}
+
 class OneDnnConvolution final : public Kernel {
  public:
   OneDnnConvolution(const Convolution& problem, const dnnl::primitive_desc& chosen)
@@ -144,7 +150,7 @@ Prepared prepare_onednn_convolution(const Convolution& problem) {
   constexpr int64_t kMaxElements = int64_t{1} << 29;
   const int64_t largest =
       std::max({problem.x.shape.elements(), problem.y.shape.elements(), problem.filter.shape.elements()});
-  if (switched_off() || largest >= kMaxElements) return nullptr;
+  if (switched_off() || largest >= kMaxElements || is_strided_pointwise_filter_gradient(problem)) return nullptr;
   const ThreadCount threads(problem.threads);
   try {
     const dnnl::primitive_desc chosen = choose_primitive(problem);

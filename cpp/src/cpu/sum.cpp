@@ -78,7 +78,7 @@ Prepared prepare(const KernelSpec& spec) {
     return make_kernel([=](const Launch& launch) {
       parallel_for(chunks, parts, [&](Range range) {
         for (int64_t chunk = range.begin; chunk < range.end; ++chunk) {
-          std::array<double, kChunk> sums;  // NOLINT(cppcoreguidelines-pro-type-member-init): most is seldom used
+          std::array<double, kChunk> sums;
           std::fill_n(sums.begin(), summation.outputs_of(chunk).second.size(), 0);
           summation.add(sums.data(), launch.get<T>(0), chunk, {0, summation.terms()});
           summation.store(launch.get<T>(1), chunk, sums.data());

@@ -4,7 +4,6 @@
 #include "cpu/simd/routines.h"
 #include "cpu/simd/vector.h"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): see vector.h
 namespace hetu::simd::HETU_SIMD_LEVEL {
 
 template <class T>
@@ -78,4 +77,3 @@ void csr_transposed_product(T* out, const Csr& matrix, const T* b, int64_t width
 }
 
 }  // namespace hetu::simd::HETU_SIMD_LEVEL
-// NOLINTEND(modernize-avoid-c-arrays)

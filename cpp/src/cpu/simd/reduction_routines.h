@@ -18,7 +18,7 @@ template <class T, bool Both, class TermsAt>
 [[gnu::always_inline]] inline void add_column_sums(double* sums, Rows rows, const TermsAt& terms) {
   constexpr int64_t kColumns = 512;
   constexpr int64_t kRun = 128;
-  alignas(kVectorBytes) T partial[2][kColumns];  // NOLINT(modernize-avoid-c-arrays): see vector.h
+  alignas(kVectorBytes) T partial[2][kColumns];
   for (int64_t top = 0; top < rows.count; top += kRun) {
     const int64_t bottom = smaller(top + kRun, rows.count);
     for (int64_t left = 0; left < rows.width; left += kColumns) {

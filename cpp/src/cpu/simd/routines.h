@@ -52,7 +52,7 @@ struct Span {
   int64_t end;
 };
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): no template of the standard library may be compiled for a SIMD level.
+// The arrays are plain: no template of the standard library may be compiled for a SIMD level.
 template <class T>
 struct Routines {
   /// `out` may be one of the sources.
@@ -93,7 +93,6 @@ struct Routines {
   void (*csr_product)(T* out, const Csr& a, const T* b, int64_t width, Span rows);
   void (*csr_transposed_product)(T* out, const Csr& a, const T* b, int64_t width, Span rows);
 };
-// NOLINTEND(modernize-avoid-c-arrays)
 
 namespace baseline {
 const Routines<float>& float_routines();
