@@ -42,10 +42,10 @@ install_hetu() {
   pip install --quiet --no-build-isolation --config-settings build-dir="build/$name" "$@" ".[$extras]"
 }
 
-# The one build that the tests and the linters share.
+# install_hetu_with_tests EXTRAS: the one build that the tests and the linters share.
 install_hetu_with_tests() {
   [[ -f /usr/include/gtest/gtest.h ]] || install_debian_packages libgtest-dev
-  install_hetu test test --config-settings cmake.define.HETU_BUILD_TESTS=ON \
+  install_hetu test "$1" --config-settings cmake.define.HETU_BUILD_TESTS=ON \
     --config-settings cmake.define.HETU_WERROR=ON
 }
 
@@ -53,4 +53,24 @@ install_hetu_with_tests() {
 configure_cpp_example() {
   cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DCMAKE_PREFIX_PATH="$(python -m hetu info | sed -n 's/^CMake prefix: *//p')"
+}
+
+# require_stages PREFIX NAME...: exits unless there is a function PREFIXNAME for each name.
+require_stages() {
+  local prefix=$1 stage
+  for stage in "${@:2}"; do
+    if ! declare -F "$prefix$stage" >/dev/null; then
+      echo "There is no stage '$stage'. Choose from: $(compgen -A function "$prefix" | sed "s/^$prefix//" | xargs)" >&2
+      exit 2
+    fi
+  done
+}
+
+# run_stages PREFIX NAME...: runs those functions, each in a subshell so that its environment ends with it.
+run_stages() {
+  local prefix=$1 stage
+  for stage in "${@:2}"; do
+    announce "$stage"
+    ("$prefix$stage")
+  done
 }
