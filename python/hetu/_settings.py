@@ -10,7 +10,7 @@ def cuda_available() -> bool:
 
 
 def get_num_threads() -> int:
-    """The threads of a CPU kernel: at first OMP_NUM_THREADS, else the cores that the process may use; 1 after a fork."""
+    """The threads of a CPU kernel: at first OMP_NUM_THREADS, else the cores that we may use; 1 after a fork."""
     return _core.num_threads()
 
 

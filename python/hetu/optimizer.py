@@ -17,6 +17,8 @@ from .lr_scheduler import FixedScheduler, Scheduler
 
 
 class Schedule(Protocol):
+    """Anything that gives the current learning rate."""
+
     def get(self) -> float: ...
 
 

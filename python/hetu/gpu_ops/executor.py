@@ -153,7 +153,7 @@ class Executor:
 
         Values are NDArrays, IndexedSlices for an embedding's gradient, or dense NumPy arrays; a training node gives
         None. No later run changes them. A feed is any array, list or DLPack tensor, or a sparse matrix.
-        Dropout and batch norm are in training mode if an optimizer is among the nodes, unless `training` says otherwise.
+        Dropout and batch norm are in training mode if an optimizer is among the nodes, unless `training` overrides.
         """
         name = text(name, "the group's name")
         fetches = [] if eval_node_list is None else nodes_of(eval_node_list, "eval_node_list")

@@ -35,7 +35,7 @@ def broadcastto_op(node_A: Op, node_B: Op, ctx: Ctx = None) -> Op:
 
 
 def broadcast_shape_op(node_A: Op, shape: Integers, add_axes: Integers | None = (), ctx: Ctx = None) -> Op:
-    """Broadcasts to `shape`, where -1 keeps a size. `add_axes` are the output's new axes; by default they come first."""
+    """Broadcasts to `shape`, where -1 keeps a size. `add_axes` are the output's new axes; by default the first."""
     added = () if add_axes is None else integers(add_axes, "add_axes")
     return build(_core.broadcast_shape_op, ctx, [node_A], integers(shape, "shape"), added)
 
