@@ -25,12 +25,14 @@ void assign_streams(const Schedule& schedule, Plan& plan) {
   std::vector<Frontier> writes(schedule.buffers.size(), Frontier(lanes, kNoStep));
   std::vector<Frontier> touches = writes;
   std::vector<Frontier> awaited(lanes, Frontier(lanes, kNoStep));
+  Frontier feed_reads(lanes, kNoStep);
   for (size_t place = 0; place < plan.steps.size(); ++place) {
     const Task& task = schedule.tasks[place];
     Step& step = plan.steps[place];
     // Lane 0 is the calling thread: its steps are over before any later one is queued.
     for (size_t other = 1; other < lanes; ++other) {
-      int needed = kNoStep;
+      // A feed may be a view of the very state that the commit writes.
+      int needed = place >= plan.first_commit ? feed_reads[other] : kNoStep;
       for (const View& input : task.inputs) needed = std::max(needed, writes[static_cast<size_t>(input.buffer)][other]);
       for (const View& out : task.outputs) needed = std::max(needed, touches[static_cast<size_t>(out.buffer)][other]);
       if (other == step.lane || needed <= awaited[step.lane][other]) continue;
@@ -44,6 +46,10 @@ void assign_streams(const Schedule& schedule, Plan& plan) {
     }
     for (const View& input : task.inputs)
       touches[static_cast<size_t>(input.buffer)][step.lane] = static_cast<int>(place);
+    if (std::ranges::any_of(task.inputs,
+                            [&](const View& v) { return schedule.region_of(v).storage == Storage::Feed; })) {
+      feed_reads[step.lane] = static_cast<int>(place);
+    }
     for (const View& output : task.outputs) {
       const auto buffer = static_cast<size_t>(output.buffer);
       touches[buffer][step.lane] = writes[buffer][step.lane] = static_cast<int>(place);

@@ -7,8 +7,7 @@
 
 namespace hetu {
 
-/// Converts `count` host elements, each a stride after the last. Floats round to nearest even; on their way to
-/// integers they truncate and saturate, and NaN becomes the lowest integer.
+/// Converts `count` host elements, each a stride after the last, as `convert` in elements.h does.
 using Converter = void (*)(void* to, int64_t to_stride, const void* from, int64_t from_stride, int64_t count);
 
 Converter converter(DType to, DType from);

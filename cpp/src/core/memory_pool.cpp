@@ -59,13 +59,16 @@ void* MemoryPool::take_cached(size_t size) {
 
 void MemoryPool::give_back(void* block, size_t size) noexcept {
   std::unique_lock lock(mutex_);
-  if (cached_bytes_ + size > cache_limit_) {
-    lock.unlock();
-    source_.release(block);
-    return;
+  try {
+    if (cached_bytes_ + size <= cache_limit_) {
+      free_blocks_[size].push_back(block);
+      cached_bytes_ += size;
+      return;
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): with no room to list the block, it is freed
   }
-  free_blocks_[size].push_back(block);
-  cached_bytes_ += size;
+  lock.unlock();
+  source_.release(block);
 }
 
 void MemoryPool::release_cache() {

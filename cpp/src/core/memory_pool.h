@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -18,11 +19,11 @@ class MemoryPool {
  public:
   /// Where the memory comes from. `allocate` returns null on failure.
   struct Source {
-    void* (*allocate)(size_t bytes);
-    void (*release)(void* block);
+    std::function<void*(size_t bytes)> allocate;
+    std::function<void(void* block)> release;
   };
 
-  MemoryPool(Source source, size_t cache_limit) : source_(source), cache_limit_(cache_limit) {}
+  MemoryPool(Source source, size_t cache_limit) : source_(std::move(source)), cache_limit_(cache_limit) {}
   MemoryPool(const MemoryPool&) = delete;
   MemoryPool& operator=(const MemoryPool&) = delete;
   ~MemoryPool() { release_cache(); }

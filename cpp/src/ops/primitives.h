@@ -53,7 +53,7 @@ int axis_of(Value x, int64_t axis);
 /// One value per channel, shaped to broadcast along axis 1 of `like`.
 Value along_channels(Value x, Value like);
 
-// region.cpp. "begin" and "step" say, for each axis, where the smaller tensor lies in the larger.
+// box.cpp. "begin" and "step" say, for each axis, where the smaller tensor lies in the larger.
 extern const Primitive kSlice;
 extern const Primitive kEmbed;   ///< The inverse of a slice; "fill" goes everywhere else.
 extern const Primitive kConcat;  ///< Along "axis".

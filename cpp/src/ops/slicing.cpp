@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/region.h"
+#include "ops/box.h"
 
 namespace hetu {
 namespace {
@@ -19,22 +19,22 @@ DType common_dtype(DType a, DType b) {
   return is_floating(a) || is_floating(b) ? DType::Float32 : DType::Int64;
 }
 
-Region checked_region(const Shape& whole, const Shape& begin, const Shape& size) {
+Box checked_box(const Shape& whole, const Shape& begin, const Shape& size) {
   require_shape(begin.rank() == whole.rank() && size.rank() == whole.rank(),
                 "begin {} and size {} need one entry for each axis of {}", begin, size, whole);
-  Region region(whole);
-  region.begin = begin;
+  Box box(whole);
+  box.begin = begin;
   for (int axis = 0; axis < whole.rank(); ++axis) {
     require_shape(
         begin[axis] >= 0 && begin[axis] <= whole[axis] && size[axis] >= -1 && size[axis] <= whole[axis] - begin[axis],
         "a slice of size {} from {} does not lie within {}", size, begin, whole);
-    region.size[axis] = size[axis] == -1 ? whole[axis] - begin[axis] : size[axis];
+    box.size[axis] = size[axis] == -1 ? whole[axis] - begin[axis] : size[axis];
   }
-  return region;
+  return box;
 }
 
 Value split(Value x, const Lowering& op) {
-  Region region(x.shape());
+  Box box(x.shape());
   Shape seen;
   for (int i = 0; i < op.list("axes").rank(); ++i) {
     const int axis = axis_of(x, op.list("axes")[i]);
@@ -43,10 +43,10 @@ Value split(Value x, const Lowering& op) {
     const int64_t index = op.list("indices")[i];
     const int64_t pieces = op.list("splits")[i];
     const int64_t piece = x.shape()[axis] / pieces;
-    region.begin[axis] = index * piece;
-    region.size[axis] = index == pieces - 1 ? x.shape()[axis] - index * piece : piece;
+    box.begin[axis] = index * piece;
+    box.size[axis] = index == pieces - 1 ? x.shape()[axis] - index * piece : piece;
   }
-  return slice(x, region);
+  return slice(x, box);
 }
 
 Attributes split_attributes(const Operator& op, const Shape& axes, const Shape& indices, const Shape& splits,
@@ -86,11 +86,11 @@ Value pad(Value x, const Lowering& op) {
     for (int axis = 0; axis < before.rank(); ++axis) x = mirror(x, axis, before[axis], after[axis], mode);
     return x;
   }
-  Region region(x.shape());
-  region.begin = before;
+  Box box(x.shape());
+  box.begin = before;
   Shape whole = x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) whole[axis] += before[axis] + after[axis];
-  return embed(x, region, whole, op.number("constant"));
+  return embed(x, box, whole, op.number("constant"));
 }
 
 Attributes pad_attributes(const Operator& op, const Shape& before, const Shape& after, PadMode mode, double constant,
@@ -102,17 +102,17 @@ Attributes pad_attributes(const Operator& op, const Shape& before, const Shape& 
   return {{"before", before}, {"after", after}, {"mode", static_cast<int64_t>(mode)}, {"constant", constant}};
 }
 
-/// Narrows one axis of `region` as Python's `start:stop:step` does.
-void apply_range(Region& region, int axis, int64_t start, int64_t stop, int64_t step) {
-  const int64_t extent = region.size[axis];
+/// Narrows one axis of `box` as Python's `start:stop:step` does.
+void apply_range(Box& box, int axis, int64_t start, int64_t stop, int64_t step) {
+  const int64_t extent = box.size[axis];
   const auto clipped = [&](int64_t position) {
     const int64_t lowest = step > 0 ? 0 : -1;
     return std::clamp(position < 0 ? position + extent : position, lowest, extent + lowest);
   };
   const int64_t distance = step > 0 ? clipped(stop) - clipped(start) : clipped(start) - clipped(stop);
-  region.size[axis] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
-  region.begin[axis] = distance > 0 ? clipped(start) : 0;
-  region.step[axis] = region.size[axis] > 1 ? step : 1;
+  box.size[axis] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
+  box.begin[axis] = distance > 0 ? clipped(start) : 0;
+  box.step[axis] = box.size[axis] > 1 ? step : 1;
 }
 
 Value lower_index(Lowering& op) {
@@ -122,7 +122,7 @@ Value lower_index(Lowering& op) {
   const int64_t spare = x.rank() - count(Index::Kind::Position) - count(Index::Kind::Range);
   require(spare >= 0 && count(Index::Kind::Ellipsis) <= 1, ErrorKind::Index, "too many indices for {}", x);
 
-  Region region(x.shape());
+  Box box(x.shape());
   Shape shape;
   int axis = 0;
   for (int i = 0; i < kinds.rank(); ++i) {
@@ -131,12 +131,12 @@ Value lower_index(Lowering& op) {
       case Index::Kind::Position:
         require(start >= -x.shape()[axis] && start < x.shape()[axis], ErrorKind::Index,
                 "index {} is out of range for axis {} of {}", start, axis, x);
-        region.begin[axis] = start < 0 ? start + x.shape()[axis] : start;
-        region.size[axis++] = 1;
+        box.begin[axis] = start < 0 ? start + x.shape()[axis] : start;
+        box.size[axis++] = 1;
         break;
       case Index::Kind::Range:
-        apply_range(region, axis, start, op.list("stops")[i], op.list("steps")[i]);
-        shape.push_back(region.size[axis++]);
+        apply_range(box, axis, start, op.list("stops")[i], op.list("steps")[i]);
+        shape.push_back(box.size[axis++]);
         break;
       case Index::Kind::NewAxis: shape.push_back(1); break;
       case Index::Kind::Ellipsis:
@@ -144,7 +144,7 @@ Value lower_index(Lowering& op) {
         break;
     }
   }
-  return reshape(slice(x, region), shape.followed_by(x.shape().slice(axis)));
+  return reshape(slice(x, box), shape.followed_by(x.shape().slice(axis)));
 }
 
 const Operator kConcatOp{"concat", kExact, [](Lowering& op) {
@@ -161,11 +161,11 @@ const Operator kConcatGradientOp{"concat_gradient", kShapedBySecond, [](Lowering
 }};
 
 const Operator kSliceOp{"slice", kExact, [](Lowering& op) {
-  return slice(op[0], checked_region(op[0].shape(), op.list("begin"), op.list("size")));
+  return slice(op[0], checked_box(op[0].shape(), op.list("begin"), op.list("size")));
 }};
 
 const Operator kSliceGradientOp{"slice_gradient", kExact, [](Lowering& op) {
-  return embed(op[0], checked_region(op.list("shape"), op.list("begin"), op[0].shape()), op.list("shape"));
+  return embed(op[0], checked_box(op.list("shape"), op.list("begin"), op[0].shape()), op.list("shape"));
 }};
 
 const Operator kSplitOp{"split", kExact, [](Lowering& op) { return split(op[0], op); }};

@@ -56,7 +56,7 @@ class Executor::Engine {
  private:
   static std::shared_ptr<VariableStore> store_for(const ExecutorOptions& options) {
     if (options.share_state_with != nullptr) return options.share_state_with->engine_->shared_store;
-    return std::make_shared<VariableStore>(resolve_device(options.device.value_or(default_device())),
+    return std::make_shared<VariableStore>(resolve_device(options.device ? *options.device : default_device()),
                                            options.seed ? *options.seed : default_seed());
   }
 

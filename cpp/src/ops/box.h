@@ -6,8 +6,8 @@
 namespace hetu {
 
 /// For each axis: the first position, the count of positions, and the distance between them.
-struct Region {
-  explicit Region(const Shape& whole)
+struct Box {
+  explicit Box(const Shape& whole)
       : begin(Shape::filled(whole.rank(), 0)), size(whole), step(Shape::filled(whole.rank(), 1)) {}
 
   Shape begin;
@@ -15,9 +15,9 @@ struct Region {
   Shape step;
 };
 
-/// The region must lie within `x`, or within `whole`.
-Value slice(Value x, const Region& region);
-Value embed(Value x, const Region& region, const Shape& whole, double fill = 0);
+/// The box must lie within `x`, or within `whole`.
+Value slice(Value x, const Box& box);
+Value embed(Value x, const Box& box, const Shape& whole, double fill = 0);
 
 Value slice_axis(Value x, int axis, int64_t begin, int64_t size, int64_t step = 1);
 

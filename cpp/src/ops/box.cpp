@@ -1,27 +1,27 @@
-#include "ops/region.h"
+#include "ops/box.h"
 
 #include <algorithm>
 
 namespace hetu {
 namespace {
 
-Region region_of(const Attributes& attributes, Value smaller) {
-  Region region(smaller.shape());
-  region.begin = attributes.list("begin");
-  region.step = attributes.list("step");
-  return region;
+Box box_of(const Attributes& attributes, Value smaller) {
+  Box box(smaller.shape());
+  box.begin = attributes.list("begin");
+  box.step = attributes.list("step");
+  return box;
 }
 
-Region region_of(Value embedded) { return region_of(embedded.producer->attributes, embedded.operand(0)); }
+Box box_of(Value embedded) { return box_of(embedded.producer->attributes, embedded.operand(0)); }
 
 }  // namespace
 
 const Primitive kSlice{"slice", PrimitiveKind::View, [](const Backward& op) {
-  return Values{embed(op.gradient, region_of(op.attributes, op.output), op[0].shape())};
+  return Values{embed(op.gradient, box_of(op.attributes, op.output), op[0].shape())};
 }};
 
 const Primitive kEmbed{"embed", PrimitiveKind::Partial,
-                       [](const Backward& op) { return Values{slice(op.gradient, region_of(op.attributes, op[0]))}; }};
+                       [](const Backward& op) { return Values{slice(op.gradient, box_of(op.attributes, op[0]))}; }};
 
 const Primitive kConcat{"concat", PrimitiveKind::Kernel, [](const Backward& op) {
   const auto axis = static_cast<int>(op.attributes.integer("axis"));
@@ -34,22 +34,22 @@ const Primitive kConcat{"concat", PrimitiveKind::Kernel, [](const Backward& op) 
   return gradients;
 }};
 
-Value slice(Value x, const Region& region) {
-  if (region.size == x.shape() && region.step == Shape::filled(x.rank(), 1)) return x;
-  return emit(kSlice, {x}, region.size, {{"begin", region.begin}, {"step", region.step}});
+Value slice(Value x, const Box& box) {
+  if (box.size == x.shape() && box.step == Shape::filled(x.rank(), 1)) return x;
+  return emit(kSlice, {x}, box.size, {{"begin", box.begin}, {"step", box.step}});
 }
 
-Value embed(Value x, const Region& region, const Shape& whole, double fill) {
-  if (whole == x.shape() && region.step == Shape::filled(x.rank(), 1)) return x;
-  return emit(kEmbed, {x}, whole, {{"begin", region.begin}, {"step", region.step}, {"fill", fill}});
+Value embed(Value x, const Box& box, const Shape& whole, double fill) {
+  if (whole == x.shape() && box.step == Shape::filled(x.rank(), 1)) return x;
+  return emit(kEmbed, {x}, whole, {{"begin", box.begin}, {"step", box.step}, {"fill", fill}});
 }
 
 Value slice_axis(Value x, int axis, int64_t begin, int64_t size, int64_t step) {
-  Region region(x.shape());
-  region.begin[axis] = begin;
-  region.size[axis] = size;
-  region.step[axis] = step;
-  return slice(x, region);
+  Box box(x.shape());
+  box.begin[axis] = begin;
+  box.size[axis] = size;
+  box.step[axis] = step;
+  return slice(x, box);
 }
 
 Value concat(const Values& parts, int axis) {
@@ -72,14 +72,14 @@ Value join_embeds(const Values& embeds) {
   if (axis == whole.rank()) return {};
 
   Values sorted = embeds;
-  std::ranges::sort(sorted, {}, [axis](Value term) { return region_of(term).begin[axis]; });
+  std::ranges::sort(sorted, {}, [axis](Value term) { return box_of(term).begin[axis]; });
   Values parts;
-  Region expected(whole);
+  Box expected(whole);
   for (const Value term : sorted) {
-    const Region region = region_of(term);
-    expected.size[axis] = region.size[axis];
-    if (region.begin != expected.begin || region.size != expected.size || region.step != expected.step) return {};
-    expected.begin[axis] += region.size[axis];
+    const Box box = box_of(term);
+    expected.size[axis] = box.size[axis];
+    if (box.begin != expected.begin || box.size != expected.size || box.step != expected.step) return {};
+    expected.begin[axis] += box.size[axis];
     parts.push_back(term.operand(0));
   }
   return expected.begin[axis] == whole[axis] ? concat(parts, axis) : Value{};
