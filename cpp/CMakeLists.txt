@@ -19,11 +19,22 @@ target_include_directories(hetu
   PRIVATE src)
 # Only the SIMD routines gain from -O3, and the rest builds much faster without it.
 target_compile_options(hetu PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition -fno-math-errno)
-target_link_libraries(hetu PRIVATE hetu_openblas hetu_json OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(hetu PRIVATE hetu_openblas hetu_json OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(hetu PROPERTIES INSTALL_RPATH "$ORIGIN" VISIBILITY_INLINES_HIDDEN ON)
 set_source_files_properties(src/core/settings.cpp PROPERTIES COMPILE_DEFINITIONS HETU_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/runtime/build_info.cpp PROPERTIES
   COMPILE_DEFINITIONS HETU_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+
+# A plugin shares the library's private classes, so both carry a digest of all its headers.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS include/*.h src/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(digest "")
+foreach(header IN LISTS headers)
+  file(READ "${header}" text)
+  string(SHA1 digest "${digest}${text}")
+endforeach()
+set(HETU_BUILD_ID "${PROJECT_VERSION}-${digest}" PARENT_SCOPE)
+set_source_files_properties(src/backend/plugin.cpp PROPERTIES COMPILE_DEFINITIONS HETU_BUILD_ID="${PROJECT_VERSION}-${digest}")
 
 function(hetu_add_simd_level level)
   add_library(hetu_${level} OBJECT src/cpu/simd/routines.cpp)

@@ -34,6 +34,7 @@ std::optional<Tensor> borrow(nb::handle object) {
   if (type == kDlpackTypes.end() || !(on_cpu || on_gpu) || reinterpret_cast<uintptr_t>(data) % array->itemsize() != 0) {
     return std::nullopt;
   }
+  if (on_gpu) await_other_libraries(gpu(array->device_id()));
   return Tensor::wrap(data, Shape(std::span(array->shape_ptr(), array->ndim())),
                       static_cast<DType>(type - kDlpackTypes.begin()), on_gpu ? gpu(array->device_id()) : cpu(), array);
 }

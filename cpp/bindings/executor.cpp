@@ -50,12 +50,12 @@ void bind_executor(nb::module_& module) {
   nb::class_<Executor>(module, "Executor")
       .def("__init__",
            [](Executor* self, const Executor::Groups& groups, std::optional<Device> device,
-              std::optional<uint64_t> seed, bool optimize, const Executor* share_state_with) {
+              std::optional<uint64_t> seed, bool optimize, const Executor* share_state_with, bool tf32) {
     const nb::gil_scoped_release released;
-    new (self) Executor(groups, {device, seed, optimize, share_state_with});
+    new (self) Executor(groups, {device, seed, optimize, share_state_with, tf32});
   },
            arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
-           arg("share_state_with") = nb::none())
+           arg("share_state_with") = nb::none(), arg("tf32") = false)
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {

@@ -22,7 +22,7 @@ const char* class_for(ErrorKind kind) {
   return "HetuValueError";
 }
 
-void raise(ErrorKind kind, std::string_view text) {
+void raise(ErrorKind kind, const std::string& text) {
   const nb::object type = nb::module_::import_("hetu.errors").attr(class_for(kind));
   const nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
   PyErr_SetObject(type.ptr(), type(decoded).ptr());

@@ -12,6 +12,7 @@
 #include "hetu/ops/reduction.h"
 #include "hetu/ops/shape.h"
 #include "hetu/ops/slicing.h"
+#include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
 
 // The facade passes a constructor's nodes first, so the few that take them otherwise get a lambda.
@@ -166,6 +167,9 @@ void bind_operators(nb::module_& module) {
   HETU_BIND(softmax_op);
   HETU_BIND(softmaxcrossentropy_op);
   HETU_BIND(binarycrossentropy_op);
+
+  HETU_BIND(datah2d_op);
+  HETU_BIND(datad2h_op);
 
   HETU_BIND(dropout_op);
   HETU_BIND(dropout2d_op);

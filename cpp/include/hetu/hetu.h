@@ -21,6 +21,7 @@
 #include "hetu/ops/reduction.h"
 #include "hetu/ops/shape.h"
 #include "hetu/ops/slicing.h"
+#include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
 #include "hetu/runtime/build_info.h"
 #include "hetu/runtime/executor.h"

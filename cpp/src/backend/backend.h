@@ -18,6 +18,7 @@ struct KernelSpec {
   std::span<const View> inputs;
   std::span<const View> outputs;  ///< At least one is not empty. Inputs may be.
   int threads;
+  bool tf32 = false;  ///< Whether float32 products may round their operands to 10 bits.
 };
 
 /// The word in a device's memory where a kernel records bad data. The run is then refused before any state is written.
@@ -46,6 +47,7 @@ struct Launch {
 };
 
 /// A primitive prepared for fixed types and strides. Launching allocates nothing, and several runs may do it at once.
+/// Unless an argument is sparse, a launch may be recorded and replayed: what it queues depends on the addresses alone.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -58,11 +60,14 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// The planner copies an input that lies otherwise.
+  /// The planner copies an input that lies otherwise. Off the CPU, row-major and channels-last ones start on 16 bytes.
   virtual Layout input_layout(const Primitive& primitive, size_t input) const = 0;
   virtual Layout output_layout(const Primitive& primitive, size_t output) const = 0;
 
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
+
+  /// Whether updates that share an elementwise program should come as one batch, since a launch is dear.
+  virtual bool batches_updates() const { return false; }
 
   /// Names and values that say what it computes with.
   virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;

@@ -14,6 +14,8 @@ struct Program {
   struct Operation {
     Elementwise function;
     std::array<int, 3> operands;  ///< -1 past the function's last.
+
+    bool operator==(const Operation&) const = default;
   };
 
   int inputs = 0;
@@ -22,10 +24,11 @@ struct Program {
   std::vector<int> outputs;
 
   int first_operation() const { return inputs + static_cast<int>(constants.size()); }
+  bool operator==(const Program&) const = default;
 };
 
 /// Runs its instruction's program: the only elementwise primitive that reaches a back end. All outputs have the same
-/// strides, and each may coincide with an input.
+/// strides, and each may coincide with an input. A batch has several times the program's inputs, and outputs.
 extern const Primitive kFused;
 
 }  // namespace hetu

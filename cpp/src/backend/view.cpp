@@ -23,6 +23,7 @@ bool View::coincides_with(const View& other) const {
 bool has_layout(const View& view, Layout layout) {
   if (layout == Layout::Any || view.type.csr || view.elements() == 0) return true;
   if (layout == Layout::Matrix) return matrix_form(view).has_value();
+  if (layout == Layout::EvenMatrices) return matrix_form(view) && matrix_distance(view);
   const Shape& shape = view.shape();
   return same_strides(
       shape, view.strides,
@@ -64,6 +65,36 @@ std::optional<MatrixForm> matrix_form(const View& view) {
     if ((run == 1 || view.strides[inner] == 1) && leading >= run) return MatrixForm{transposed, leading};
   }
   return std::nullopt;
+}
+
+std::optional<int64_t> matrix_distance(const View& view) {
+  const MergedAxes batch(view.shape(), axes_in_order(view.shape().rank() - 2), {view.strides});
+  const bool even = batch.extents.rank() == 1 && batch.strides[0][0] >= 0;
+  return even ? std::optional(batch.strides[0][0]) : std::nullopt;
+}
+
+MergedAxes::MergedAxes(const Shape& shape, const Shape& order, const std::vector<Shape>& operand_strides)
+    : strides(operand_strides.size()) {
+  const auto add_axis = [&] {
+    extents.push_back(1);
+    for (Shape& merged : strides) merged.push_back(0);
+  };
+  for (const int64_t axis : order) {
+    if (shape[axis] == 1) continue;
+    bool merges = !extents.empty();
+    for (size_t k = 0; merges && k < strides.size(); ++k) merges = strides[k].back() == operand_strides[k][axis] * shape[axis];
+    if (!merges) add_axis();
+    const int last = extents.rank() - 1;
+    extents[last] *= shape[axis];
+    for (size_t k = 0; k < strides.size(); ++k) strides[k][last] = operand_strides[k][axis];
+  }
+  if (extents.empty()) add_axis();
+}
+
+Access access_of(const View& input, const View& output) {
+  const Shape& shape = output.shape();
+  if (same_strides(shape, input.strides, Shape::filled(shape.rank(), 0))) return Access::Uniform;
+  return same_strides(shape, input.strides, output.strides) ? Access::Contiguous : Access::Strided;
 }
 
 }  // namespace hetu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "hetu/core/shape.h"
 
@@ -26,6 +27,7 @@ enum class Layout : uint8_t {
   RowMajor,
   ChannelsLast,  ///< Without gaps, axis 1 varying fastest and the others in order.
   Matrix,        ///< The last two axes as BLAS takes them; any strides before those.
+  EvenMatrices,  ///< The same, with one distance, not negative, from each matrix to the next.
   Compact,       ///< Without gaps or repeats, in any order of axes.
   Any,           ///< For an output: the planner picks a compact order that suits the inputs.
 };
@@ -47,5 +49,23 @@ struct MatrixForm {
 };
 
 std::optional<MatrixForm> matrix_form(const View& view);
+
+/// The distance from each matrix of the last two axes to the next, if it is always the same and not negative.
+std::optional<int64_t> matrix_distance(const View& view);
+
+/// Some axes of several operands of one shape, without those of extent 1, and joined wherever they are contiguous in
+/// all operands. At least one remains.
+struct MergedAxes {
+  /// `order` lists the axes, outermost first.
+  MergedAxes(const Shape& shape, const Shape& order, const std::vector<Shape>& operand_strides);
+
+  Shape extents;
+  std::vector<Shape> strides;
+};
+
+/// How an input of an elementwise kernel is read, for a compact output.
+enum class Access : uint8_t { Uniform, Contiguous, Strided };
+
+Access access_of(const View& input, const View& output);
 
 }  // namespace hetu

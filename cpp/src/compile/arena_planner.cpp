@@ -1,12 +1,11 @@
 #include "compile/arena_planner.h"
 
-#include "core/memory_pool.h"
 #include "hetu/core/error.h"
 
 namespace hetu {
 
 size_t ArenaPlanner::take(size_t bytes) {
-  bytes = aligned(bytes);
+  bytes = aligned(bytes, alignment_);
   if (bytes == 0) return 0;
   if (const auto best = gaps_by_size_.lower_bound({bytes, 0}); best != gaps_by_size_.end()) {
     const auto [gap, offset] = *best;
@@ -25,7 +24,7 @@ size_t ArenaPlanner::take(size_t bytes) {
 }
 
 void ArenaPlanner::give_back(size_t offset, size_t bytes) {
-  bytes = aligned(bytes);
+  bytes = aligned(bytes, alignment_);
   if (bytes == 0) return;
   if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) {
     bytes += next->second;

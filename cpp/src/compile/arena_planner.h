@@ -4,11 +4,15 @@
 #include <map>
 #include <set>
 
+#include "core/memory_pool.h"
+
 namespace hetu {
 
 /// Hands out offsets into an arena that is yet to be allocated: the best-fitting gap, or else the end.
 class ArenaPlanner {
  public:
+  explicit ArenaPlanner(size_t alignment = kAlignment) : alignment_(alignment) {}
+
   size_t take(size_t bytes);
   void give_back(size_t offset, size_t bytes);
   size_t size() const { return size_; }
@@ -17,6 +21,7 @@ class ArenaPlanner {
   void add_gap(size_t offset, size_t bytes);
   void remove_gap(size_t offset, size_t bytes);
 
+  size_t alignment_;
   std::map<size_t, size_t> gaps_;                     // offset to bytes
   std::set<std::pair<size_t, size_t>> gaps_by_size_;  // bytes, offset
   size_t size_ = 0;

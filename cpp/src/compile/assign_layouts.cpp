@@ -83,6 +83,8 @@ class LayoutAssignment {
     if (instruction.is(kFeed)) {
       region.storage = Storage::Feed;
       region.slot = instruction.attributes.integer("slot");
+      // A device replays recorded launches, so what moves from run to run passes through a place that does not.
+      if (!region.device.is_cpu() && !view.type.csr) return schedule.copy(view, Layout::RowMajor, instruction);
     } else {
       region.storage = Storage::State;
       region.key = key_of(instruction);
@@ -138,11 +140,12 @@ class LayoutAssignment {
     return to;
   }
 
-  // The caller gets memory of its own: the value's very buffer if that is no more and no less than the value.
+  // The caller gets memory of its own: the value's very buffer if that is no more and no less than the value,
+  // and is not among a device's fixed addresses.
   void hand_over(const Instruction& instruction) {
     View view = view_of(instruction.inputs[0], Layout::Any, instruction);
     const Region& region = schedule.region_of(view);
-    const bool whole = region.storage == Storage::Arena && region.type.bytes() == view.type.bytes() &&
+    const bool whole = region.device.is_cpu() && region.storage == Storage::Arena && region.type.bytes() == view.type.bytes() &&
                        has_layout(view, Layout::RowMajor);
     if (!whole) view = schedule.copy(view, Layout::RowMajor, instruction);
     Region& result = schedule.region_of(view);
@@ -175,7 +178,10 @@ class LayoutAssignment {
 
   View view_of(Value value, Layout layout, const Instruction& reader) {
     const View& view = views_[value.producer->index][static_cast<size_t>(value.output)];
-    if (has_layout(view, layout)) return view;
+    const bool dense = layout == Layout::RowMajor || layout == Layout::ChannelsLast;
+    const bool misaligned = dense && !schedule.region_of(view).device.is_cpu() &&
+                            view.offset * static_cast<int64_t>(size_of(view.dtype())) % 16 != 0;
+    if (has_layout(view, layout) && !misaligned) return view;
     if (layout != Layout::ChannelsLast) layout = Layout::RowMajor;
     const auto [entry, added] = copies_.try_emplace({value.producer->index, value.output, layout});
     if (added) entry->second = schedule.copy(view, layout, reader);

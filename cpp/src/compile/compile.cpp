@@ -19,24 +19,24 @@ double flops_of(const Task& task) {
   return 0;
 }
 
-std::unique_ptr<Kernel> prepare_kernel(const Task& task, int threads) {
+std::unique_ptr<Kernel> prepare_kernel(const Task& task, const CompileOptions& options) {
   const Instruction& source = *task.source;
   try {
     return backend_for(task.lane.device)
-        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, threads});
+        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, options.threads, options.tf32});
   } catch (const Error& error) {
     throw error.about(source.origin.node->str());
   }
 }
 
-void prepare_steps(Schedule& schedule, Plan& plan, int threads) {
+void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options) {
   plan.steps.reserve(schedule.tasks.size());
   for (Task& task : schedule.tasks) {
     const NodeData* node = task.source->origin.node;
     const Device device = task.lane.device;
     Step step{.name = task.primitive->name, .node = node, .output = task.outputs[0].type};
     if (task.primitive == &kTransfer) step.bytes = step.output.bytes();
-    else step.kernel = prepare_kernel(task, threads);
+    else step.kernel = prepare_kernel(task, options);
     if (step.kernel && step.kernel->workspace_bytes > 0) {
       const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};
       task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, node).buffer;
@@ -67,18 +67,21 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   if (options.optimize) simplify(graph);
   insert_transfers(graph);
   remove_dead(graph);
-  if (options.optimize) fold_additions(graph);
+  if (options.optimize) fold_products(graph);
   remove_dead(graph);
   fuse_elementwise(graph, options.optimize);
   remove_dead(graph);
 
   Schedule schedule = assign_layouts(graph);
+  hoist_feeds(schedule);
   order_commit(schedule);
+  if (options.optimize) batch_updates(schedule);
   if (options.optimize) reuse_inputs(schedule);
   plan.first_commit = schedule.first_commit;
-  prepare_steps(schedule, plan, options.threads);
+  prepare_steps(schedule, plan, options);
   assign_streams(schedule, plan);
   place_in_memory(schedule, plan, options.optimize);
+  find_segments(plan);
   return plan;
 }
 

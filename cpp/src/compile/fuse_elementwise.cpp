@@ -31,8 +31,8 @@ bool fuses(const Instruction& producer, const Instruction& consumer) {
 /// puts an instruction with its consumers, and keeps parts of the backward pass out of the forward pass.
 std::vector<int> depths_of(const Graph& graph) {
   std::vector<int> depths(graph.capacity());
-  for (auto place = graph.order.rbegin(); place != graph.order.rend(); ++place) {
-    const Instruction& consumer = **place;
+  for (size_t place = graph.order.size(); place-- > 0;) {
+    const Instruction& consumer = *graph.order[place];
     for (const Value input : consumer.inputs) {
       int& depth = depths[input.producer->index];
       depth = std::max(depth, depths[consumer.index] + (fuses(*input.producer, consumer) ? 0 : 1));

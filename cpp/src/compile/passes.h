@@ -24,8 +24,8 @@ extern const Primitive kTransfer;
 /// Copies each input to the device that reads it.
 void insert_transfers(Graph& graph);
 
-/// Optional. Lets a matrix product accumulate onto what is added to it.
-void fold_additions(Graph& graph);
+/// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
+void fold_products(Graph& graph);
 
 /// Turns elementwise instructions into programs: connected groups if `merge`, otherwise each alone.
 void fuse_elementwise(Graph& graph, bool merge);
@@ -63,8 +63,14 @@ struct Schedule {
 /// Gives each value a view. Views cost no task, and copies appear where a kernel needs another layout.
 Schedule assign_layouts(const Graph& graph);
 
+/// Brings the feeds to the devices first, so that their copies do not interrupt the work there.
+void hoist_feeds(Schedule& schedule);
+
 /// Moves the tasks that write state to the end, and keeps them from seeing one another's writes.
 void order_commit(Schedule& schedule);
+
+/// Optional. Joins updates that run one program into one task, on the devices that want that.
+void batch_updates(Schedule& schedule);
 
 /// Optional. Lets a task write over an input that it is the last to read.
 void reuse_inputs(Schedule& schedule);
@@ -74,5 +80,8 @@ void assign_streams(const Schedule& schedule, Plan& plan);
 
 /// Fills in the plan's regions and its steps' addresses. With `share`, buffers whose lives do not meet may overlap.
 void place_in_memory(const Schedule& schedule, Plan& plan, bool share);
+
+/// Fills in the plan's segments.
+void find_segments(Plan& plan);
 
 }  // namespace hetu

@@ -61,7 +61,7 @@ class Placement {
   DeviceMemory& memory_of(Device device) {
     const auto found = std::ranges::find(devices_, device, &DeviceMemory::device);
     if (found != devices_.end()) return *found;
-    devices_.push_back({device, plan_.regions.size()});
+    devices_.push_back({device, plan_.regions.size(), ArenaPlanner(device.is_cpu() ? kAlignment : kDeviceAlignment)});
     plan_.regions.push_back({.storage = Storage::Arena, .device = device});
     plan_.regions.push_back({.storage = Storage::Constant, .device = device});
     return devices_.back();
@@ -87,6 +87,7 @@ class Placement {
       DeviceMemory& memory = memory_of(region.device);
       life.address = {memory.arena_region + 1, std::ssize(memory.constants) * int64_t{sizeof(int64_t)}};
       converter(region.type.dtype, DType::Float64)(&memory.constants.emplace_back(), 1, &buffer.constant, 1, 1);
+      if (!region.device.is_cpu()) memory.constants.resize(aligned(memory.constants.size(), kDeviceAlignment / sizeof(int64_t)));
     } else {
       life.address = {plan_.regions.size(), 0};
       plan_.regions.push_back(region);

@@ -52,11 +52,18 @@ struct Step {
   int64_t id_limit = 0;  ///< For the message about a fault.
 };
 
+/// Consecutive kernels of one device, with the same addresses in every run: what the device can record and replay.
+struct Segment {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
 struct Plan {
   std::vector<Region> regions;
   std::vector<Lane> lanes;
   std::vector<size_t> event_lanes;  ///< The lane that records each event.
   std::vector<Step> steps;
+  std::vector<Segment> segments;
 
   /// Steps from here on cannot fail, and only they write state.
   size_t first_commit = 0;
@@ -73,6 +80,7 @@ struct CompileOptions {
   bool optimize = true;
   bool results_on_host = false;
   int threads = 1;
+  bool tf32 = false;
 
   bool operator==(const CompileOptions&) const = default;
 };

@@ -29,8 +29,8 @@ std::vector<int> count_uses(const Graph& graph) {
 
 void remove_dead(Graph& graph) {
   std::vector<bool> live(graph.capacity());
-  for (auto place = graph.order.rbegin(); place != graph.order.rend(); ++place) {
-    const Instruction& instruction = **place;
+  for (size_t place = graph.order.size(); place-- > 0;) {
+    const Instruction& instruction = *graph.order[place];
     if (instruction.has_effect()) live[instruction.index] = true;
     if (!live[instruction.index]) continue;
     for (const Value input : instruction.inputs) live[input.producer->index] = true;

@@ -22,6 +22,8 @@ class HostDriver final : public Driver {
   void copy(void* to, const void* from, size_t bytes) override { std::memmove(to, from, bytes); }
 };
 
+std::string (*discover_gpus)() = nullptr;
+
 std::map<int, Driver*>& gpu_drivers() {
   static auto* const drivers = new std::map<int, Driver*>;
   return *drivers;
@@ -52,18 +54,31 @@ Device redirected(Device named) {
 
 std::string Device::str() const { return message("{}({})", is_cpu() ? "cpu" : "gpu", index); }
 
+void set_gpu_discovery(std::string (*discover)()) { discover_gpus = discover; }
+
+std::string gpu_absence() {
+  static const auto* const reason = new std::string(gpu_drivers().empty() ? discover_gpus() : "there is none");
+  return gpu_drivers().empty() ? *reason : "";
+}
+
+std::vector<int> gpu_indices() {
+  std::vector<int> indices;
+  if (!cuda_available()) return indices;
+  for (const auto& [index, driver] : gpu_drivers()) indices.push_back(index);
+  return indices;
+}
+
 Device resolve_device(Device named) {
   if (named.is_cpu()) return cpu();
   const Device device = redirected(named);
-  require(device.is_cpu() || gpu_drivers().contains(device.index), ErrorKind::Device,
-          "{} cannot be used: {}. Use cpu(0), or set HETU_DEVICE_MAP=cpu to run the program unchanged on the CPU",
-          device, gpu_drivers().empty() ? "this build of Hetu has no CUDA back end" : "there is no such GPU");
-  return device;
+  if (device.is_cpu() || (cuda_available() && gpu_drivers().contains(device.index))) return device;
+  fail(ErrorKind::Device, "{} cannot be used: {}. To run the program unchanged on the CPU, set HETU_DEVICE_MAP=cpu",
+       device, cuda_available() ? message("there are {} GPU(s), numbered from 0", gpu_drivers().size()) : gpu_absence());
 }
 
-bool cuda_available() { return !gpu_drivers().empty(); }
+bool cuda_available() { return gpu_absence().empty() && !gpu_drivers().empty(); }
 
-Device default_device() { return gpu_drivers().contains(0) ? gpu(0) : cpu(); }
+Device default_device() { return cuda_available() ? gpu(0) : cpu(); }
 
 Driver& driver_for(Device device) {
   static auto* const host = new HostDriver;
@@ -77,5 +92,6 @@ void register_gpu_driver(int index, Driver* driver) {
 
 std::unique_ptr<Stream> create_stream(Device device) { return driver_for(resolve_device(device)).create_stream(); }
 std::unique_ptr<Event> create_event(Device device) { return driver_for(resolve_device(device)).create_event(); }
+void await_other_libraries(Device device) { driver_for(resolve_device(device)).await_other_libraries(); }
 
 }  // namespace hetu

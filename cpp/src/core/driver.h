@@ -6,6 +6,13 @@
 
 namespace hetu {
 
+/// Work that was queued once, and can be queued again with one call. It uses the same addresses each time.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void replay(Stream& stream) const = 0;
+};
+
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -15,6 +22,11 @@ class Driver {
 
   /// Copies between any two of host memory and this device, and waits for it.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+
+  /// Records, and does not run, the kernels that `enqueue` launches on `stream`. Null if that cannot be done.
+  virtual std::unique_ptr<Recording> record(Stream& /*stream*/, const std::function<void()>& /*enqueue*/) { return nullptr; }
+
+  virtual void await_other_libraries() {}
 };
 
 /// The driver of a device that `resolve_device` returned.
@@ -22,5 +34,14 @@ Driver& driver_for(Device device);
 
 /// Makes `gpu(index)` usable, or absent again if `driver` is null. Call it before any other thread uses Hetu.
 void register_gpu_driver(int index, Driver* driver);
+
+/// Names the function that registers the GPUs when one is first asked for. It returns why there are none, or "".
+void set_gpu_discovery(std::string (*discover)());
+
+/// Why no GPU can be used; empty if one can.
+std::string gpu_absence();
+
+/// The indices of the usable GPUs.
+std::vector<int> gpu_indices();
 
 }  // namespace hetu

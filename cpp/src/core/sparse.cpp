@@ -85,7 +85,7 @@ CsrMatrix CsrMatrix::to(Device device) const {
   return {rows, columns, row_starts.to(device), column_indices.to(device), values.to(device)};
 }
 
-void CsrMatrix::validate() const {
+int64_t CsrMatrix::validate() const {
   require(rows >= 0 && columns >= 0 && columns <= kMaxCsrSize && row_starts.defined() && values.defined() &&
               row_starts.type() == TensorType{DType::Int32, {rows + 1}} && values.shape().rank() == 1 &&
               column_indices.type() == TensorType{DType::Int32, values.shape()} &&
@@ -109,6 +109,7 @@ void CsrMatrix::validate() const {
 #pragma omp simd reduction(| : outside)
   for (int64_t i = 0; i < count; ++i) outside |= static_cast<uint32_t>(static_cast<uint32_t>(indices[i]) >= limit);
   if (outside != 0) require_within(host_indices.rows(0, count).to(DType::Int64).values<int64_t>(), columns, "column");
+  return count;
 }
 
 IndexedSlices IndexedSlices::deduplicated() const {

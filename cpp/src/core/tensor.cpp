@@ -87,7 +87,8 @@ void Tensor::copy_from(const Tensor& source) const {
           type_);
   if (elements() == 0) return;
   if (dtype() != source.dtype()) {
-    const Tensor from = source.to(cpu());
+    const Tensor from = source.device_.is_cpu() ? source : empty(shape(), source.dtype());
+    if (!source.device_.is_cpu()) driver_for(source.device_).copy(from.data_, source.data_, source.bytes());
     const Tensor to = device_.is_cpu() ? *this : empty(shape(), dtype());
     converter(dtype(), source.dtype())(to.data_, 1, from.data_, 1, elements());
     if (!device_.is_cpu()) driver_for(device_).copy(data_, to.data_, bytes());

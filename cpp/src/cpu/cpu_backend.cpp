@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "cpu/blas.h"
 #include "cpu/convolution.h"
 #include "cpu/kernels.h"
@@ -11,42 +9,8 @@ namespace {
 using namespace cpu_kernels;
 using enum Layout;
 
-/// The last layout of each list stands for all later operands too.
-struct Entry {
-  const Primitive* primitive;
-  Prepared (*prepare)(const KernelSpec&);
-  std::vector<Layout> inputs{RowMajor};
-  std::vector<Layout> outputs{RowMajor};
-};
-
-class CpuBackend final : public Backend {
- public:
-  Layout input_layout(const Primitive& primitive, size_t input) const override {
-    return layout_in(entry(primitive).inputs, input);
-  }
-
-  Layout output_layout(const Primitive& primitive, size_t output) const override {
-    return layout_in(entry(primitive).outputs, output);
-  }
-
-  std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const override { return entry(spec.primitive).prepare(spec); }
-
-  std::vector<std::pair<std::string, std::string>> describe() const override {
-    return {{"SIMD", std::string(simd::chosen_level().name)}, {"BLAS", describe_blas()}, {"oneDNN", describe_onednn()}};
-  }
-
- private:
-  static Layout layout_in(const std::vector<Layout>& layouts, size_t operand) {
-    return layouts[std::min(operand, layouts.size() - 1)];
-  }
-
-  const Entry& entry(const Primitive& primitive) const {
-    const auto found = std::ranges::find(entries_, &primitive, &Entry::primitive);
-    require(found != entries_.end(), ErrorKind::Device, "the CPU has no kernel for {}", primitive.name);
-    return *found;
-  }
-
-  std::vector<Entry> entries_{
+std::vector<TableBackend::Entry> kernel_table() {
+  return {
       {&kFused, prepare_fused, {Any}, {Any}},
       {&kCopy, prepare_copy, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},
@@ -77,6 +41,15 @@ class CpuBackend final : public Backend {
       {&kCrossEntropy, prepare_cross_entropy},
       {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
   };
+}
+
+class CpuBackend final : public TableBackend {
+ public:
+  CpuBackend() : TableBackend(kernel_table()) {}
+
+  std::vector<std::pair<std::string, std::string>> describe() const override {
+    return {{"SIMD", std::string(simd::chosen_level().name)}, {"BLAS", describe_blas()}, {"oneDNN", describe_onednn()}};
+  }
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Runs an elementwise program tile by tile, so that its intermediate values never leave the first-level cache.
 #include "cpu/kernels.h"
+#include "cpu/loop_nest.h"
 #include "cpu/tile_program.h"
 
 namespace hetu::cpu_kernels {
@@ -18,7 +19,7 @@ class FusedKernel final : public Kernel {
   explicit FusedKernel(const KernelSpec& spec)
       : routines_(simd::routines<T>()),
         loops_(loops_for(spec)),
-        program_(spec, loops_),
+        program_(spec),
         parts_(
             parts_for(spec.outputs[0].elements() * (std::ssize(program_.operations) + 1), 2 * kGrain, spec.threads)) {
     WorkspaceLayout layout;

@@ -23,10 +23,6 @@ class LoopNest {
     return {strides_[operand][extents_.rank() - 2], strides_[operand].back()};
   }
 
-  /// Whether the operand's elements follow one another in the order of the loops, or are all the same one.
-  bool is_contiguous(size_t operand) const;
-  bool is_uniform(size_t operand) const;
-
   int64_t offset_of_row(size_t operand, int64_t row) const;
 
   /// Cuts `rows` into runs that are evenly spaced in every operand, and calls `visit(first_row, count)` for each.

@@ -49,6 +49,7 @@ class MatmulKernel final : public Kernel {
         a_form_(matrix_form(spec.inputs[0]).value_or(MatrixForm{})),
         b_form_(matrix_form(spec.inputs[1]).value_or(MatrixForm{})),
         split_(choose_split(batch_shape_.elements(), size_, spec.threads)),
+        rectifies_(spec.attributes.flag("relu")),
         accumulates_(spec.inputs.size() == 3),
         copies_addend_(accumulates_ && !spec.inputs[2].coincides_with(spec.outputs[0])) {
     require_blas_sizes({size_.rows, size_.columns, size_.inner, a_form_.leading, b_form_.leading});
@@ -63,9 +64,19 @@ class MatmulKernel final : public Kernel {
     for (int part = 1; part < split_.inner; ++part) {
       routines_.add_to(launch.get<T>(strides_.size()), partial_.in(launch, part - 1), size_.rows * size_.columns);
     }
+    if (split_.inner > 1) activate(launch.get<T>(strides_.size()), size_.rows, size_.columns);
   }
 
  private:
+  void activate(T* c, int64_t rows, int64_t columns) const {
+    if (!rectifies_) return;
+    const bool whole_rows = columns == size_.columns;
+    for (int64_t row = 0; row < (whole_rows ? 1 : rows); ++row, c += size_.columns) {
+      const simd::Source<T> source{c, ~int64_t{0}};
+      routines_.elementwise[static_cast<size_t>(Elementwise::Relu)](c, &source, whole_rows ? rows * columns : columns);
+    }
+  }
+
   const T* matrix(const Launch& launch, size_t input, int64_t number) const {
     const T* first = launch.get<T>(input);
     for (int axis = batch_shape_.rank() - 1; axis >= 0; number /= batch_shape_[axis--]) {
@@ -93,6 +104,7 @@ class MatmulKernel final : public Kernel {
               MatrixOperand<T>{matrix(launch, 0, number), a_form_}.from(rows.begin, inner.begin),
               MatrixOperand<T>{matrix(launch, 1, number), b_form_}.from(inner.begin, columns.begin), c, size_.columns,
               accumulates_ && !is_partial);
+      if (split_.inner == 1) activate(c, rows.size(), columns.size());
     }
   }
 
@@ -103,6 +115,7 @@ class MatmulKernel final : public Kernel {
   MatrixForm a_form_;
   MatrixForm b_form_;
   Split split_;
+  bool rectifies_;
   bool accumulates_;
   bool copies_addend_;
   std::vector<Shape> strides_;  // of each input

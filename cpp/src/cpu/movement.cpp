@@ -5,22 +5,31 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-/// A copy into a part of the output.
-struct Piece {
-  Piece(const View& whole, const Shape& begin, const Shape& step, const View& from)
-      : copy(part_of(whole, step, from), from) {
-    for (int axis = 0; axis < begin.rank(); ++axis) offset += begin[axis] * whole.strides[axis];
-    offset *= static_cast<int64_t>(size_of(whole.dtype()));
+/// Copies each input into its box of the output.
+class Pieces {
+ public:
+  explicit Pieces(const KernelSpec& spec) {
+    int64_t elements = 0;
+    for (const View& box : boxes_of_inputs(spec)) {
+      copies_.emplace_back(box, spec.inputs[copies_.size()]);
+      offsets_.push_back(box.offset * static_cast<int64_t>(size_of(box.dtype())));
+      elements += box.elements();
+    }
+    parts_ = parts_for(elements, kGrain, spec.threads);
   }
 
-  static View part_of(const View& whole, const Shape& step, const View& from) {
-    View part{from.type, whole.strides};
-    for (int axis = 0; axis < step.rank(); ++axis) part.strides[axis] *= step[axis];
-    return part;
+  void operator()(const Launch& launch) const {
+    parallel_parts(parts_, [&](int part) {
+      for (size_t i = 0; i < copies_.size(); ++i) {
+        copies_[i].run(launch.get<char>(copies_.size()) + offsets_[i], launch.arguments[i], part, parts_);
+      }
+    });
   }
 
-  StridedCopy copy;
-  int64_t offset = 0;
+ private:
+  std::vector<StridedCopy> copies_;
+  std::vector<int64_t> offsets_;
+  int parts_ = 1;
 };
 
 }  // namespace
@@ -40,29 +49,12 @@ Prepared prepare_embed(const KernelSpec& spec) {
   const double fill = spec.attributes.number("fill");
   converter(whole.dtype(), DType::Float64)(&element, 1, &fill, 1, 1);
   const StridedCopy background(whole, {whole.type, Shape::filled(whole.shape().rank(), 0)});
-  const Piece piece(whole, spec.attributes.list("begin"), spec.attributes.list("step"), spec.inputs[0]);
-  return make_kernel([=, threads = spec.threads](const Launch& launch) {
+  return make_kernel([=, pieces = Pieces(spec), threads = spec.threads](const Launch& launch) {
     background.run_in_parallel(launch.arguments[1], &element, threads);
-    piece.copy.run_in_parallel(launch.get<char>(1) + piece.offset, launch.arguments[0], threads);
+    pieces(launch);
   });
 }
 
-Prepared prepare_concat(const KernelSpec& spec) {
-  const View& whole = spec.outputs[0];
-  const int64_t axis = spec.attributes.integer("axis");
-  Shape begin = Shape::filled(whole.shape().rank(), 0);
-  std::vector<Piece> pieces;
-  for (const View& input : spec.inputs) {
-    pieces.emplace_back(whole, begin, Shape::filled(begin.rank(), 1), input);
-    begin[axis] += input.shape()[axis];
-  }
-  return make_kernel([pieces, parts = parts_for(whole.elements(), kGrain, spec.threads)](const Launch& launch) {
-    parallel_parts(parts, [&](int part) {
-      for (size_t i = 0; i < pieces.size(); ++i) {
-        pieces[i].copy.run(launch.get<char>(pieces.size()) + pieces[i].offset, launch.arguments[i], part, parts);
-      }
-    });
-  });
-}
+Prepared prepare_concat(const KernelSpec& spec) { return make_kernel(Pieces(spec)); }
 
 }  // namespace hetu::cpu_kernels

@@ -12,7 +12,7 @@ Prepared prepare_random_uniform(const KernelSpec& spec) {
   return make_kernel([=](const Launch& launch) {
     const RandomSequence sequence(*launch.get<uint64_t>(0), RandomUse::Node, number,
                                   static_cast<uint64_t>(*launch.get<double>(1)));
-    float* out = launch.get<float>(2);
+    auto* out = launch.get<float>(2);
     parallel_for(ceil_div(count, 4), parts, [&](Range blocks) {
       for (int64_t block = blocks.begin; block < blocks.end; ++block) {
         const PhiloxWords words = sequence.block(static_cast<uint64_t>(block));

@@ -123,7 +123,7 @@ Prepared prepare_merge_rows(const KernelSpec& spec) {
   WorkspaceLayout layout;
   const auto table = layout.add<int64_t>(static_cast<int64_t>(table_size));
   const auto numbers = layout.add<int64_t>(size.count);
-  const auto prepare = [&]<class T>(T) {
+  return for_dtype(spec, [&]<class T>(T) {
     const auto body = [=, &routines = simd::routines<T>()](const Launch& launch) {
       auto* distinct = launch.get<int64_t>(2);
       const int64_t found =
@@ -134,8 +134,7 @@ Prepared prepare_merge_rows(const KernelSpec& spec) {
       });
     };
     return make_kernel(body, layout.bytes);
-  };
-  return spec.outputs[1].dtype() == DType::Float64 ? prepare(double{}) : prepare(float{});
+  });
 }
 
 Prepared prepare_one_hot(const KernelSpec& spec) {

@@ -7,23 +7,14 @@ namespace {
 // The outputs that one thread sums at a time.
 constexpr int64_t kChunk = 512;
 
-/// The axes of the input, in memory order, that are summed or that are kept.
-Shape axes_of(const KernelSpec& spec, bool summed) {
-  Shape axes;
-  for (const int64_t axis : memory_order(spec.inputs[0])) {
-    if ((spec.inputs[0].shape()[axis] != spec.outputs[0].shape()[axis]) == summed) axes.push_back(axis);
-  }
-  return axes;
-}
-
 /// The input is compact, so either its kept or its summed axes include the contiguous one.
 template <class T>
 class Summation {
  public:
   explicit Summation(const KernelSpec& spec)
       : routines_(simd::routines<T>()),
-        kept_(spec.inputs[0].shape(), axes_of(spec, false), {spec.inputs[0].strides, spec.outputs[0].strides}),
-        summed_(spec.inputs[0].shape(), axes_of(spec, true), {spec.inputs[0].strides}),
+        kept_(spec.inputs[0].shape(), sum_axes(spec, false), {spec.inputs[0].strides, spec.outputs[0].strides}),
+        summed_(spec.inputs[0].shape(), sum_axes(spec, true), {spec.inputs[0].strides}),
         sums_runs_(summed_.strides(0).column == 1) {}
 
   int64_t chunks() const { return kept_.rows() * ceil_div(kept_.width(), kChunk); }

@@ -1,5 +1,7 @@
 #include "cpu/tile_program.h"
 
+#include <algorithm>
+
 namespace hetu::cpu_kernels {
 namespace {
 
@@ -18,15 +20,16 @@ class Allocation {
     for (const int output : program_.outputs) last_use_[static_cast<size_t>(output)] = end_;
   }
 
-  void place_inputs(const LoopNest& loops) {
+  void place_inputs() {
     tiles_.constants = program_.constants;
     tiles_.scratch_size = std::ssize(program_.constants) * TileProgram::kSplat;
     for (size_t input = 0; input < spec_.inputs.size(); ++input) {
+      const Access access = access_of(spec_.inputs[input], spec_.outputs[0]);
       // An input that is also an output is set aside, before any other output could overwrite it.
       const bool passes_through = last_use_[input] == end_;
-      if (loops.is_contiguous(input) && !passes_through) {
+      if (access == Access::Contiguous && !passes_through) {
         places_.push_back({Place::Kind::Argument, static_cast<int64_t>(input)});
-      } else if (loops.is_uniform(input) && !passes_through) {
+      } else if (access == Access::Uniform && !passes_through) {
         places_.push_back(take(Place::Kind::Splat));
         tiles_.splats.push_back({input, places_.back()});
       } else {
@@ -106,9 +109,9 @@ class Allocation {
 
 }  // namespace
 
-TileProgram::TileProgram(const KernelSpec& spec, const LoopNest& loops) {
+TileProgram::TileProgram(const KernelSpec& spec) {
   Allocation allocation(*this, spec);
-  allocation.place_inputs(loops);
+  allocation.place_inputs();
   allocation.place_operations();
 }
 

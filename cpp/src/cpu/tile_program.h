@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "cpu/loop_nest.h"
+#include "cpu/simd/routines.h"
 
 namespace hetu::cpu_kernels {
 
@@ -33,8 +33,7 @@ struct TileProgram {
     Place place;
   };
 
-  /// The operands of `loops` are the inputs, then the outputs as one.
-  TileProgram(const KernelSpec& spec, const LoopNest& loops);
+  explicit TileProgram(const KernelSpec& spec);
 
   std::vector<double> constants;  ///< The first splats.
   std::vector<Move> splats;       ///< Once for each launch.

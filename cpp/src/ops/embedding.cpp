@@ -71,7 +71,7 @@ void assign_rows(Value state, Value ids, Value rows) {
 Value merge_rows(Value scattered) {
   const Value ids = flat_ids(scattered);
   const Value rows = flat_rows(scattered);
-  return ids.graph().emit(kMergeRows, {ids, rows}, {ids.type(), rows.type()});
+  return ids.graph().emit(kMergeRows, {ids, rows}, {ids.type(), rows.type()}, {{"rows", scattered.shape()[0]}});
 }
 
 Value join_scatters(const Values& scatters) {

@@ -70,7 +70,7 @@ extern const Primitive kSum;  ///< Over the axes where the output's extent is 1.
 Value sum_to(Value x, const Shape& shape);
 
 // product.cpp
-extern const Primitive kMatmul;     ///< Over the last two axes, plus a third input if a pass adds one.
+extern const Primitive kMatmul;     ///< Over the last two axes. A pass may add a third input, and then "relu".
 extern const Primitive kCsrMatmul;  ///< A sparse matrix, f32 or f64 and "transposed" or not, times a dense one.
 
 Value matmul(Value a, Value b);
@@ -79,7 +79,7 @@ Value matmul(Value a, Value b);
 extern const Primitive kCheckIds;     ///< Records a fault unless each id is below "rows", and not negative.
 extern const Primitive kGatherRows;   ///< (table, ids). No row reads as zeros.
 extern const Primitive kScatterRows;  ///< (ids, rows): zeros, plus each row at its id.
-extern const Primitive kMergeRows;    ///< (ids, rows) to distinct ids and their sums, padded with no rows.
+extern const Primitive kMergeRows;    ///< (ids, rows) to distinct ids below "rows" and their sums, among no rows.
 extern const Primitive kAssignRows;   ///< (distinct ids, rows), into a state.
 extern const Primitive kOneHot;
 

@@ -93,7 +93,7 @@ Value matmul(Value a, Value b) {
                 b.shape()[last - 1]);
   Shape shape = a.shape();
   shape[last] = b.shape()[last];
-  return emit(kMatmul, {a, b}, shape);
+  return emit(kMatmul, {a, b}, shape, {{"relu", false}});
 }
 
 Node matmul_op(const Node& a, const Node& b, bool trans_a, bool trans_b, const Site& site) {

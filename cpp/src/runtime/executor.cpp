@@ -19,7 +19,7 @@ using Access = StateLock::Access;
 class Executor::Engine {
  public:
   Engine(const Groups& groups, const ExecutorOptions& options)
-      : shared_store(store_for(options)), store(*shared_store), optimize_(options.optimize) {
+      : shared_store(store_for(options)), store(*shared_store), optimize_(options.optimize), tf32_(options.tf32) {
     const StateLock::Hold hold(store.lock, Access::Read);
     // All groups at once, so that numbers follow creation order whatever the groups are called.
     std::vector<Node> roots;
@@ -46,7 +46,7 @@ class Executor::Engine {
     const Lease lease(*this);
     RunContext& context = lease.context.front();
     list->bind(feeds, context.feeds);
-    const auto plan = list->plan_for(context.feeds, training, {optimize_, options.results_on_host, num_threads()});
+    const auto plan = list->plan_for(context.feeds, training, {optimize_, options.results_on_host, num_threads(), tf32_});
     return use(*list, context, *plan);
   }
 
@@ -99,6 +99,7 @@ class Executor::Engine {
   }
 
   bool optimize_;
+  bool tf32_;
   std::map<std::string, std::shared_ptr<FetchList>, std::less<>> groups_;
   std::mutex mutex_;
   std::list<std::shared_ptr<FetchList>> one_offs_;  // the most recently used first

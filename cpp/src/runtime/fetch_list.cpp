@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t kMaxCachedPlans = 64;
 
+std::atomic<uint64_t> next_serial{0};
+
 // Stands for the address of an empty tensor, so that null can mean "not fed".
 char no_elements = 0;
 
@@ -94,8 +96,10 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
     bind_tensor(*tensor, slot, bound);
     return;
   }
-  const auto& matrix = std::get<CsrMatrix>(feed.value);
-  matrix.validate();
+  CsrMatrix matrix = std::get<CsrMatrix>(feed.value);
+  const int64_t entries = matrix.validate();
+  matrix.column_indices = matrix.column_indices.rows(0, entries);
+  matrix.values = matrix.values.rows(0, entries);
   bound.matrices[slot] = matrix.to(node.site.device.value_or(store_.default_device()));
   bound.types[slot] = {matrix.type(), bound.matrices[slot].values.device()};
   bound.addresses[slot] = &bound.matrices[slot];
@@ -129,7 +133,7 @@ std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, 
                           .default_device = store_.default_device(),
                           .feeds = bound.types,
                           .number_of = [this](const NodeData& node) { return store_.random_number(node); }};
-  auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
+  auto cached = std::make_shared<CachedPlan>(CachedPlan{next_serial++, bound.types, training, options});
   cached->forms = specialise(context, order_, fetches_);
   cached->plan = compile(graph, options);
   for (const Region& region : cached->plan.regions) {

@@ -20,6 +20,7 @@ struct BoundFeeds {
 
 /// A plan, with what it was made for and the state that it works on.
 struct CachedPlan {
+  uint64_t serial = 0;  ///< Unique in the process.
   std::vector<FeedType> feed_types;
   bool training = false;
   CompileOptions options;

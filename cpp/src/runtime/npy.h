@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hetu/core/tensor.h"
-#include "runtime/file.h"
+#include "core/file.h"
 
 namespace hetu {
 

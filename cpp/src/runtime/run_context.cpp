@@ -7,6 +7,7 @@ namespace hetu {
 namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(100);
+constexpr size_t kMaxRecordedPlans = 64;
 
 Tensor fault_tensor(Fault& fault) { return Tensor::wrap(&fault, {2}, DType::Int64); }
 
@@ -27,7 +28,7 @@ std::vector<Result> RunContext::replay(const CachedPlan& cached, void (*poll)())
     bind_lanes(cached.plan);
     // Nothing may fail once state is written, so the list is made first.
     results = collect(cached);
-    run_steps(cached.plan, poll);
+    run_steps(cached.plan, recordings_for(cached), poll);
   } catch (...) {
     synchronize();
     Fault none;
@@ -63,6 +64,7 @@ void RunContext::bind_regions(const CachedPlan& cached) {
       case Storage::Arena: {
         Tensor& arena = state_of(region.device).arena;
         if (!arena.defined() || arena.shape()[0] < region.type.shape[0]) {
+          recordings_.clear();
           arena = {};
           arena = allocate(region);
         }
@@ -92,11 +94,22 @@ void RunContext::bind_lanes(const Plan& plan) {
   }
 }
 
-void RunContext::run_steps(const Plan& plan, void (*poll)()) {
+RunContext::Recordings* RunContext::recordings_for(const CachedPlan& cached) {
+  if (cached.plan.segments.empty()) return nullptr;
+  const auto found = std::ranges::find(recordings_, cached.serial, &Recordings::plan_serial);
+  if (found != recordings_.end()) recordings_.splice(recordings_.begin(), recordings_, found);
+  else recordings_.push_front({cached.serial});
+  if (recordings_.size() > kMaxRecordedPlans) recordings_.pop_back();
+  return &recordings_.front();
+}
+
+void RunContext::run_steps(const Plan& plan, Recordings* recordings, void (*poll)()) {
   using Clock = std::chrono::steady_clock;
   Clock::time_point next_poll = Clock::now() + kPollInterval;
-  for (size_t position = 0; position < plan.first_commit; ++position) {
-    launch(plan, position);
+  next_segment_ = 0;
+  size_t position = 0;
+  while (position < plan.first_commit) {
+    position = advance(plan, recordings, position);
     if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
     if (poll != nullptr && Clock::now() >= next_poll) {
       poll();
@@ -105,20 +118,47 @@ void RunContext::run_steps(const Plan& plan, void (*poll)()) {
   }
   if (!plan.faulting_devices.empty()) synchronize();
   for (const Device device : plan.faulting_devices) check_fault(plan, device);
-  for (size_t position = plan.first_commit; position < plan.steps.size(); ++position) launch(plan, position);
+  while (position < plan.steps.size()) position = advance(plan, recordings, position);
   synchronize();
+  if (recordings != nullptr) recordings->warm = true;
+}
+
+/// Queues one step, or the whole segment that starts with it, and returns the position after that.
+size_t RunContext::advance(const Plan& plan, Recordings* recordings, size_t position) {
+  Segment steps{position, position + 1};
+  const Recording* recording = nullptr;
+  const auto launch_all = [&] {
+    for (size_t i = steps.begin; i < steps.end; ++i) launch(plan, i);
+  };
+  const size_t lane = plan.steps[position].lane;
+  if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position && recordings->warm) {
+    steps = plan.segments[next_segment_];
+    if (recordings->by_segment.size() == next_segment_) {
+      recordings->by_segment.push_back(driver_for(plan.lanes[lane].device).record(*streams_[lane], launch_all));
+    }
+    recording = recordings->by_segment[next_segment_++].get();
+  }
+  for (size_t i = steps.begin; i < steps.end; ++i) await_inputs(plan, plan.steps[i]);
+  recording != nullptr ? recording->replay(*streams_[lane]) : launch_all();
+  for (size_t i = steps.begin; i < steps.end; ++i) {
+    const int event = plan.steps[i].signal;
+    if (event != Step::kNoEvent) streams_[lane]->record(*events_[static_cast<size_t>(event)]);
+  }
+  return steps.end;
+}
+
+void RunContext::await_inputs(const Plan& plan, const Step& step) {
+  for (const int wait : step.waits) {
+    Event& event = *events_[static_cast<size_t>(wait)];
+    // An event means nothing to the streams of another device, so there the host waits.
+    const bool same_device = plan.lanes[plan.event_lanes[static_cast<size_t>(wait)]].device == plan.lanes[step.lane].device;
+    same_device ? streams_[step.lane]->wait(event) : event.synchronize();
+  }
 }
 
 void RunContext::launch(const Plan& plan, size_t position) {
   const Step& step = plan.steps[position];
   Stream* stream = streams_[step.lane];
-  for (const int wait : step.waits) {
-    Event& event = *events_[static_cast<size_t>(wait)];
-    // An event means nothing to the streams of another device, so there the host waits.
-    const bool same_device =
-        plan.lanes[plan.event_lanes[static_cast<size_t>(wait)]].device == plan.lanes[step.lane].device;
-    same_device ? stream->wait(event) : event.synchronize();
-  }
   const auto pointer = [&](const Address& address) -> void* { return bases_[address.region] + address.offset; };
   std::ranges::transform(step.arguments, arguments_.begin(), pointer);
   if (step.kernel) {
@@ -127,7 +167,6 @@ void RunContext::launch(const Plan& plan, size_t position) {
   } else {
     stream->copy(arguments_[1], arguments_[0], step.bytes);
   }
-  if (step.signal != Step::kNoEvent) stream->record(*events_[static_cast<size_t>(step.signal)]);
 }
 
 void RunContext::check_fault(const Plan& plan, Device device) {

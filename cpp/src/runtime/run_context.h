@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/driver.h"
 #include "runtime/fetch_list.h"
 
 namespace hetu {
@@ -24,16 +25,28 @@ class RunContext {
     size_t events_in_use = 0;
   };
 
+  /// A plan's first run warms its kernels up, and its second records them.
+  struct Recordings {
+    uint64_t plan_serial = 0;
+    bool warm = false;
+    std::vector<std::unique_ptr<Recording>> by_segment;
+  };
+
   DeviceState& state_of(Device device);
   void bind_regions(const CachedPlan& cached);
   void bind_lanes(const Plan& plan);
-  void run_steps(const Plan& plan, void (*poll)());
+  Recordings* recordings_for(const CachedPlan& cached);
+  void run_steps(const Plan& plan, Recordings* recordings, void (*poll)());
+  size_t advance(const Plan& plan, Recordings* recordings, size_t position);
+  void await_inputs(const Plan& plan, const Step& step);
   void launch(const Plan& plan, size_t position);
   void check_fault(const Plan& plan, Device device);
   void synchronize();
   std::vector<Result> collect(const CachedPlan& cached);
 
   std::deque<DeviceState> devices_;
+  std::list<Recordings> recordings_;  // the most recently used first
+  size_t next_segment_ = 0;
   std::vector<char*> bases_;
   std::vector<void*> arguments_;
   std::vector<Stream*> streams_;

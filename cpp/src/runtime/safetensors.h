@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hetu/runtime/executor.h"
-#include "runtime/file.h"
+#include "core/file.h"
 
 namespace hetu {
 

@@ -19,8 +19,8 @@ struct CsrMatrix {
   TensorType type() const { return {values.dtype(), {rows, columns}, true}; }
   CsrMatrix to(Device device) const;
 
-  /// Throws unless the three arrays describe a matrix of this size.
-  void validate() const;
+  /// Throws unless the three arrays describe a matrix of this size. Returns the count of its entries.
+  int64_t validate() const;
 };
 
 /// Some rows of a tensor that is otherwise zero: an embedding's gradient. Repeated indices add.

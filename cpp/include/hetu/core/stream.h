@@ -38,4 +38,7 @@ std::unique_ptr<Stream> create_stream(Device device);
 /// An event for the streams of `device`.
 std::unique_ptr<Event> create_event(Device device);
 
+/// Waits for the work on the device's default stream, after which DLPack's producers have written their tensors.
+void await_other_libraries(Device device);
+
 }  // namespace hetu

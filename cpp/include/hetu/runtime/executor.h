@@ -18,6 +18,9 @@ struct ExecutorOptions {
 
   /// Share this executor's variables and other state, and so its device and seed.
   const Executor* share_state_with = nullptr;
+
+  /// Lets a GPU round the operands of float32 products and convolutions to 10 bits, for its tensor cores.
+  bool tf32 = false;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.

@@ -1,4 +1,4 @@
-#include "runtime/file.h"
+#include "core/file.h"
 
 #include <fcntl.h>
 #include <unistd.h>

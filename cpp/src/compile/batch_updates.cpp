@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <utility>
+
+#include "compile/passes.h"
+
+namespace hetu {
+namespace {
+
+/// Whether the task only rewrites state, from inputs that need no strides. Such tasks may run in any order.
+bool is_plain_update(const Schedule& schedule, const Task& task) {
+  const auto is_state = [&](const View& output) { return schedule.region_of(output).storage == Storage::State; };
+  const auto is_strided = [&](const View& input) { return access_of(input, task.outputs[0]) == Access::Strided; };
+  return task.primitive == &kFused && std::ranges::all_of(task.outputs, is_state) &&
+         std::ranges::none_of(task.inputs, is_strided);
+}
+
+bool can_join(const Task& batch, const Task& task) {
+  if (batch.lane != task.lane || batch.outputs[0].dtype() != task.outputs[0].dtype() ||
+      *batch.source->program != *task.source->program) {
+    return false;
+  }
+  for (size_t i = 0; i < task.inputs.size(); ++i) {
+    if (access_of(batch.inputs[i], batch.outputs[0]) != access_of(task.inputs[i], task.outputs[0])) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void batch_updates(Schedule& schedule) {
+  std::vector<Task> batches;
+  std::vector<Task> tasks = std::exchange(schedule.tasks, {});
+  for (Task& task : tasks) {
+    if (!backend_for(task.lane.device).batches_updates() || !is_plain_update(schedule, task)) {
+      schedule.tasks.push_back(std::move(task));
+      continue;
+    }
+    const auto batch = std::ranges::find_if(batches, [&](const Task& other) { return can_join(other, task); });
+    if (batch == batches.end()) {
+      batches.push_back(std::move(task));
+      continue;
+    }
+    batch->inputs.insert(batch->inputs.end(), task.inputs.begin(), task.inputs.end());
+    batch->outputs.insert(batch->outputs.end(), task.outputs.begin(), task.outputs.end());
+  }
+  std::ranges::move(batches, std::back_inserter(schedule.tasks));
+}
+
+}  // namespace hetu

@@ -1,0 +1,20 @@
+# The plugin: kernels/ are our own and also build for the tests' emulator, libraries/ call NVIDIA's, and driver/ has
+# memory, streams, graphs and run-time compilation.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp */*.cu)
+add_library(hetu_cuda MODULE ${sources})
+target_include_directories(hetu_cuda PRIVATE . ../cpp/src)
+target_link_libraries(hetu_cuda PRIVATE hetu hetu_cudart hetu_cublaslt hetu_cudnn hetu_cusparse hetu_nvrtc)
+hetu_enable_warnings(hetu_cuda)
+target_compile_options(hetu_cuda PRIVATE
+  $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda --expt-relaxed-constexpr --threads=0 -lineinfo -Xcompiler=-Wall,-Wextra>
+  $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${HETU_WERROR}>>:-Werror=all-warnings>
+  $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>)
+set_source_files_properties(driver/plugin.cpp PROPERTIES COMPILE_DEFINITIONS HETU_BUILD_ID="${HETU_BUILD_ID}")
+set_target_properties(hetu_cuda PROPERTIES
+  CUDA_STANDARD 20
+  CUDA_RUNTIME_LIBRARY None
+  CXX_VISIBILITY_PRESET hidden
+  CUDA_VISIBILITY_PRESET hidden
+  LIBRARY_OUTPUT_DIRECTORY "$<TARGET_FILE_DIR:hetu>"
+  INSTALL_RPATH "$ORIGIN;${HETU_CUDA_RPATH}")
+install(TARGETS hetu_cuda LIBRARY DESTINATION "${HETU_INSTALL_LIBDIR}")

@@ -1,0 +1,88 @@
+#include "driver/cuda_driver.h"
+
+#include <cstdlib>
+
+#include "driver/cuda_stream.h"
+
+namespace hetu::cuda {
+namespace {
+
+// More would only keep memory from other libraries: arenas and variables are long-lived.
+constexpr size_t kCacheLimit = size_t{2} << 30;
+
+MemoryPool::Source device_memory(int device) {
+  const auto allocate = [device](size_t bytes) -> void* {
+    const OnDevice on(device);
+    void* block = nullptr;
+    const cudaError_t status = cudaMalloc(&block, bytes);
+    if (status == cudaErrorMemoryAllocation) ignore(status);
+    else check(status, "allocate memory");
+    return status == cudaSuccess ? block : nullptr;
+  };
+  return {allocate, [](void* block) { ignore(cudaFree(block)); }};
+}
+
+class CudaGraph final : public Recording {
+ public:
+  CudaGraph(int device, cudaGraphExec_t graph) : device_(device), graph_(graph) {}
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+  ~CudaGraph() override { ignore(cudaGraphExecDestroy(graph_)); }
+
+  void replay(Stream& stream) const override {
+    const OnDevice on(device_);
+    check(cudaGraphLaunch(graph_, CudaStream::of(stream).native()), "launch a graph");
+  }
+
+ private:
+  int device_;
+  cudaGraphExec_t graph_;
+};
+
+bool graphs_switched_off() {
+  const char* setting = std::getenv("HETU_CUDA_GRAPHS");
+  return setting != nullptr && std::string_view(setting) == "0";
+}
+
+}  // namespace
+
+CudaDriver::CudaDriver(int device) : device_(device), pool_(device_memory(device), kCacheLimit) {}
+
+std::unique_ptr<Stream> CudaDriver::create_stream() { return std::make_unique<CudaStream>(device_); }
+std::unique_ptr<Event> CudaDriver::create_event() { return std::make_unique<CudaEvent>(device_); }
+
+// cudaMemcpy may return before the data has arrived, and our streams would not wait for it.
+void CudaDriver::copy(void* to, const void* from, size_t bytes) {
+  const OnDevice on(device_);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStreamPerThread), "copy");
+  check(cudaStreamSynchronize(cudaStreamPerThread), "finish a copy");
+}
+
+// A capture that fails has run nothing. The kernels are then launched one by one, which reports any real error.
+std::unique_ptr<Recording> CudaDriver::record(Stream& stream, const std::function<void()>& enqueue) {
+  if (graphs_switched_off()) return nullptr;
+  const OnDevice on(device_);
+  cudaStream_t native = CudaStream::of(stream).native();
+  // In this mode other threads may go on allocating and copying.
+  check(cudaStreamBeginCapture(native, cudaStreamCaptureModeThreadLocal), "begin a capture");
+  bool complete = true;
+  try {
+    enqueue();
+  } catch (const std::exception&) {
+    complete = false;
+  }
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  cudaError_t status = cudaStreamEndCapture(native, &graph);
+  if (status == cudaSuccess && complete) status = cudaGraphInstantiate(&executable, graph, 0);
+  if (graph != nullptr) ignore(cudaGraphDestroy(graph));
+  ignore(status);
+  return status == cudaSuccess && complete ? std::make_unique<CudaGraph>(device_, executable) : nullptr;
+}
+
+void CudaDriver::await_other_libraries() {
+  const OnDevice on(device_);
+  check(cudaStreamSynchronize(cudaStreamLegacy), "finish the default stream's work");
+}
+
+}  // namespace hetu::cuda

@@ -1,0 +1,84 @@
+#include "backend/plugin.h"
+
+#include "kernels/kernels.h"
+#include "libraries/libraries.h"
+#include "driver/compiler.h"
+#include "driver/cuda_driver.h"
+#include "driver/status.h"
+
+namespace hetu::cuda {
+namespace {
+
+constexpr int kOldestCapability = 8;
+
+/// Kernels are prepared and launched with their device current.
+class CudaBackend final : public TableBackend {
+ public:
+  explicit CudaBackend(int device)
+      : TableBackend(gpu_kernels::kernel_table(
+            {prepare_matmul, prepare_csr_matmul, prepare_convolution, prepare_average_pool, prepare_batch_norm})),
+        device_(device) {}
+
+  Prepared prepare(const KernelSpec& spec) const override {
+    const OnDevice on(device_);
+    Prepared kernel = TableBackend::prepare(spec);
+    const size_t workspace_bytes = kernel->workspace_bytes;
+    auto body = [device = device_, kernel = std::move(kernel)](const Launch& launch) {
+      const OnDevice on(device);
+      kernel->launch(launch);
+    };
+    return make_kernel(std::move(body), workspace_bytes);
+  }
+
+  bool batches_updates() const override { return true; }
+
+  std::vector<std::pair<std::string, std::string>> describe() const override {
+    cudaDeviceProp properties{};
+    int driver = 0;
+    check(cudaGetDeviceProperties(&properties, device_), "describe the device");
+    check(cudaDriverGetVersion(&driver), "tell the driver's version");
+    return {{"CUDA", message("driver {}.{}, NVRTC {}, cuBLASLt {}, cuDNN {}", driver / 1000, driver % 1000 / 10,
+                             compiler_version(), cublas_version(), cudnn_version())},
+            {gpu(device_).str(), message("{}, compute capability {}.{}, {} MiB", &properties.name[0], properties.major,
+                                         properties.minor, properties.totalGlobalMem >> 20)}};
+  }
+
+ private:
+  int device_;
+};
+
+std::string register_devices() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  ignore(status);
+  if (status == cudaErrorInsufficientDriver) {
+    return message("there is no NVIDIA driver, or it is too old for CUDA {}. Install a current one", CUDART_VERSION / 1000);
+  }
+  if (status != cudaSuccess || count == 0) {
+    return message("CUDA finds no GPU ({}). Check nvidia-smi and CUDA_VISIBLE_DEVICES", cudaGetErrorString(status));
+  }
+  bool any = false;
+  for (int device = 0; device < count; ++device) {
+    int major = 0;
+    check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "query the device");
+    if (major < kOldestCapability) continue;
+    // Never destroyed: tensors may be dropped during exit.
+    register_gpu(device, new CudaDriver(device), new CudaBackend(device));
+    any = true;
+  }
+  return any ? "" : message("Hetu needs a GPU of compute capability {}.0 or newer", kOldestCapability);
+}
+
+}  // namespace
+}  // namespace hetu::cuda
+
+const char* hetu_plugin_start(const char* build) {
+  if (std::string_view(build) != HETU_BUILD_ID) return "the CUDA back end is of another build of Hetu. Install both anew";
+  static std::string refusal;
+  try {
+    refusal = hetu::cuda::register_devices();
+  } catch (const hetu::Error& error) {
+    refusal = error.what();
+  }
+  return refusal.empty() ? nullptr : refusal.c_str();
+}

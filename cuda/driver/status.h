@@ -1,0 +1,47 @@
+// Every status of CUDA and its libraries passes through a `check`.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "hetu/core/error.h"
+
+namespace hetu::cuda {
+
+inline void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  // An error that is not sticky would otherwise be blamed on the next launch.
+  cudaGetLastError();
+  fail(status == cudaErrorMemoryAllocation ? ErrorKind::Memory : ErrorKind::Device, "CUDA could not {}: {} ({})", action,
+       cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+/// For destructors, which have nobody to tell. At exit, or after a fault, releasing may fail and need not succeed.
+inline void ignore(cudaError_t status) {
+  if (status != cudaSuccess) cudaGetLastError();
+}
+
+inline int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device), "tell the current device");
+  return device;
+}
+
+/// Makes a device current, and afterwards restores the one that another library on this thread may count on.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : before_(current_device()), device_(device) {
+    check(cudaSetDevice(device), "select the device");
+  }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+
+  ~OnDevice() {
+    if (before_ != device_) ignore(cudaSetDevice(before_));
+  }
+
+ private:
+  int before_;
+  int device_;
+};
+
+}  // namespace hetu::cuda

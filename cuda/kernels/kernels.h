@@ -1,0 +1,67 @@
+// The GPU's own kernels, each as the function that prepares it, and the back end that they make with the libraries'.
+#pragma once
+
+#include "backend/kernel_support.h"
+
+namespace hetu::gpu_kernels {
+
+Prepared prepare_fused(const KernelSpec& spec);
+Prepared prepare_copy(const KernelSpec& spec);
+Prepared prepare_embed(const KernelSpec& spec);
+Prepared prepare_concat(const KernelSpec& spec);
+Prepared prepare_sum(const KernelSpec& spec);
+Prepared prepare_check_ids(const KernelSpec& spec);
+Prepared prepare_gather_rows(const KernelSpec& spec);
+Prepared prepare_scatter_rows(const KernelSpec& spec);
+Prepared prepare_merge_rows(const KernelSpec& spec);
+Prepared prepare_assign_rows(const KernelSpec& spec);
+Prepared prepare_one_hot(const KernelSpec& spec);
+Prepared prepare_direct_convolution(const KernelSpec& spec);
+Prepared prepare_pool(const KernelSpec& spec);
+Prepared prepare_pool_gradient(const KernelSpec& spec);
+Prepared prepare_batch_norm(const KernelSpec& spec);
+Prepared prepare_batch_norm_gradient(const KernelSpec& spec);
+Prepared prepare_layer_norm(const KernelSpec& spec);
+Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
+Prepared prepare_random_uniform(const KernelSpec& spec);
+Prepared prepare_softmax(const KernelSpec& spec);
+Prepared prepare_softmax_gradient(const KernelSpec& spec);
+Prepared prepare_cross_entropy(const KernelSpec& spec);
+Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
+
+/// What NVIDIA's libraries do. The last three may return null, and our own kernels then serve.
+struct Libraries {
+  using Prepare = Prepared (*)(const KernelSpec&);
+
+  Prepare matmul;
+  Prepare csr_matmul;
+  Prepare convolution;
+  Prepare average_pool;
+  Prepare batch_norm;
+};
+
+std::vector<TableBackend::Entry> kernel_table(const Libraries& libraries);
+
+// Small launches that complete a library's work.
+
+/// A copy between two views of one shape, converting if their dtypes differ.
+class StridedCopy {
+ public:
+  StridedCopy(const View& to, const View& from);
+
+  /// Takes the first element of each view.
+  void run(Stream& stream, void* to, const void* from) const;
+
+ private:
+  DType to_;
+  DType from_;
+  MergedAxes axes_;
+};
+
+void rectify(Stream& stream, DType dtype, void* data, int64_t count);
+void scale(Stream& stream, float* data, int64_t count, double factor);
+
+/// out = 1 / sqrt(variance + eps)
+void inverse_deviations(Stream& stream, float* out, const float* variance, int64_t count, double eps);
+
+}  // namespace hetu::gpu_kernels

@@ -1,0 +1,121 @@
+// Kernels that move elements of any dtype.
+#include "core/convert.h"
+#include "core/elements.h"
+#include "kernels/launch.cuh"
+
+namespace hetu::gpu_kernels {
+namespace {
+
+template <class Word>
+void move_words(Stream& stream, int64_t count, const Indexer<2>& indexer, void* to, const void* from) {
+  for_each(stream, count, [=] __device__(int64_t i) {
+    const auto offsets = indexer(i);
+    static_cast<Word*>(to)[offsets.of[0]] = static_cast<const Word*>(from)[offsets.of[1]];
+  });
+}
+
+template <class From>
+struct Store {
+  template <class To>
+  constexpr void operator()(To /*type*/) const {
+    static_cast<To*>(to)[offset] = convert<To>(value);
+  }
+
+  void* to;
+  int64_t offset;
+  From value;
+};
+
+/// Integers pass through int64 and floats through double, either of which holds them exactly.
+struct Convert {
+  template <class From>
+  constexpr void operator()(From /*type*/) const {
+    using Wide = std::conditional_t<std::is_integral_v<From>, int64_t, double>;
+    with_element(to_dtype, Store<Wide>{to, to_offset, convert<Wide>(static_cast<const From*>(from)[from_offset])});
+  }
+
+  DType to_dtype;
+  void* to;
+  int64_t to_offset;
+  const void* from;
+  int64_t from_offset;
+};
+
+void convert_elements(Stream& stream, int64_t count, const Indexer<2>& indexer, DType to_dtype, void* to,
+                      DType from_dtype, const void* from) {
+  for_each(stream, count, [=] __device__(int64_t i) {
+    const auto offsets = indexer(i);
+    with_element(from_dtype, Convert{to_dtype, to, offsets.of[0], from, offsets.of[1]});
+  });
+}
+
+template <class Word>
+void fill_words(Stream& stream, int64_t count, void* to, uint64_t bits) {
+  for_each(stream, count, [=] __device__(int64_t i) { static_cast<Word*>(to)[i] = static_cast<Word>(bits); });
+}
+
+/// Calls `body` with an unsigned integer as wide as an element of `dtype`.
+template <class Body>
+void with_word(DType dtype, const Body& body) {
+  switch (size_of(dtype)) {
+    case 1: return body(uint8_t{});
+    case 2: return body(uint16_t{});
+    case 4: return body(uint32_t{});
+    default: return body(uint64_t{});
+  }
+}
+
+/// Copies each input into its box of the output.
+class Pieces {
+ public:
+  explicit Pieces(const KernelSpec& spec) {
+    for (const View& box : boxes_of_inputs(spec)) {
+      copies_.emplace_back(box, spec.inputs[copies_.size()]);
+      offsets_.push_back(box.offset * static_cast<int64_t>(size_of(box.dtype())));
+    }
+  }
+
+  void operator()(const Launch& launch) const {
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      copies_[i].run(*launch.stream, launch.get<char>(copies_.size()) + offsets_[i], launch.arguments[i]);
+    }
+  }
+
+ private:
+  std::vector<StridedCopy> copies_;
+  std::vector<int64_t> offsets_;
+};
+
+}  // namespace
+
+StridedCopy::StridedCopy(const View& to, const View& from)
+    : to_(to.dtype()), from_(from.dtype()), axes_(to.shape(), memory_order(to), {to.strides, from.strides}) {}
+
+void StridedCopy::run(Stream& stream, void* to, const void* from) const {
+  const int64_t count = axes_.extents.elements();
+  const Indexer<2> indexer(axes_);
+  if (to_ != from_) return convert_elements(stream, count, indexer, to_, to, from_, from);
+  with_word(to_, [&]<class Word>(Word) { move_words<Word>(stream, count, indexer, to, from); });
+}
+
+Prepared prepare_copy(const KernelSpec& spec) {
+  return make_kernel([copy = StridedCopy(spec.outputs[0], spec.inputs[0])](const Launch& launch) {
+    copy.run(*launch.stream, launch.arguments[1], launch.arguments[0]);
+  });
+}
+
+Prepared prepare_embed(const KernelSpec& spec) {
+  const DType dtype = spec.outputs[0].dtype();
+  const int64_t count = spec.outputs[0].elements();
+  const double fill = spec.attributes.number("fill");
+  uint64_t bits = 0;
+  converter(dtype, DType::Float64)(&bits, 1, &fill, 1, 1);
+  return make_kernel([=, pieces = Pieces(spec)](const Launch& launch) {
+    with_word(dtype, [&]<class Word>(Word) { fill_words<Word>(*launch.stream, count, launch.arguments[1], bits); });
+    pieces(launch);
+  });
+}
+
+Prepared prepare_concat(const KernelSpec& spec) { return make_kernel(Pieces(spec)); }
+
+}  // namespace hetu::gpu_kernels

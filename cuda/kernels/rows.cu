@@ -1,0 +1,101 @@
+// Kernels that pick rows by id.
+#include "core/elements.h"
+#include "kernels/launch.cuh"
+
+namespace hetu::gpu_kernels {
+namespace {
+
+struct alignas(16) Quad {
+  uint32_t words[4];
+};
+
+struct ReadId {
+  template <class From>
+  constexpr int64_t operator()(From /*type*/) const {
+    return convert<int64_t>(static_cast<const From*>(ids)[position]);
+  }
+
+  const void* ids;
+  int64_t position;
+};
+
+/// Copies between rows of a table and consecutive rows. An id of -1 reads zeros, and writes nothing.
+struct RowCopy {
+  void* table;
+  void* rows;
+  const int64_t* ids;
+  int64_t count;
+  int64_t row_bytes;
+  bool into_table;
+};
+
+template <class Word>
+void copy_words(Stream& stream, RowCopy copy) {
+  const int64_t width = copy.row_bytes / int64_t{sizeof(Word)};
+  for_each(stream, copy.count * width, [=] __device__(int64_t i) {
+    const int64_t id = copy.ids[i / width];
+    Word* table = static_cast<Word*>(copy.table);
+    Word* rows = static_cast<Word*>(copy.rows);
+    if (!copy.into_table) rows[i] = id < 0 ? Word{} : table[id * width + i % width];
+    else if (id >= 0) table[id * width + i % width] = rows[i];
+  });
+}
+
+// In the widest words that the addresses allow.
+void copy_rows(Stream& stream, const RowCopy& copy) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(copy.table) | reinterpret_cast<uintptr_t>(copy.rows) |
+                         static_cast<uintptr_t>(copy.row_bytes);
+  if (bits % sizeof(Quad) == 0) copy_words<Quad>(stream, copy);
+  else if (bits % sizeof(uint32_t) == 0) copy_words<uint32_t>(stream, copy);
+  else copy_words<uint8_t>(stream, copy);
+}
+
+int64_t row_bytes(const View& table) {
+  return static_cast<int64_t>(TensorType{table.dtype(), table.shape().slice(1)}.bytes());
+}
+
+}  // namespace
+
+// A bad id becomes 0, so that the kernels which run before the host has seen the fault stay within their tables.
+Prepared prepare_check_ids(const KernelSpec& spec) {
+  const int64_t count = spec.inputs[0].elements();
+  const DType dtype = spec.inputs[0].dtype();
+  const auto limit = static_cast<uint64_t>(spec.attributes.integer("rows"));
+  return make_kernel([=](const Launch& launch) {
+    const void* given = launch.arguments[0];
+    auto* checked = launch.get<int64_t>(1);
+    Fault* fault = launch.fault;
+    const auto step = static_cast<unsigned long long>(launch.step);
+    for_each(*launch.stream, count, [=] __device__(int64_t i) {
+      const int64_t id = with_element(dtype, ReadId{given, i});
+      const bool valid = static_cast<uint64_t>(id) < limit;
+      checked[i] = valid ? id : 0;
+      constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
+      if (!valid && atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) == kNone) fault->id = id;
+    });
+  });
+}
+
+Prepared prepare_gather_rows(const KernelSpec& spec) {
+  return make_kernel([count = spec.inputs[1].elements(), bytes = row_bytes(spec.inputs[0])](const Launch& launch) {
+    copy_rows(*launch.stream, {launch.arguments[0], launch.arguments[2], launch.get<int64_t>(1), count, bytes, false});
+  });
+}
+
+Prepared prepare_assign_rows(const KernelSpec& spec) {
+  return make_kernel([count = spec.inputs[0].elements(), bytes = row_bytes(spec.outputs[0])](const Launch& launch) {
+    copy_rows(*launch.stream, {launch.arguments[2], launch.arguments[1], launch.get<int64_t>(0), count, bytes, true});
+  });
+}
+
+Prepared prepare_one_hot(const KernelSpec& spec) {
+  const int64_t classes = spec.outputs[0].shape().back();
+  const int64_t count = spec.outputs[0].elements();
+  return make_kernel([=](const Launch& launch) {
+    const auto* ids = launch.get<int64_t>(0);
+    auto* out = launch.get<float>(1);
+    for_each(*launch.stream, count, [=] __device__(int64_t i) { out[i] = ids[i / classes] == i % classes ? 1 : 0; });
+  });
+}
+
+}  // namespace hetu::gpu_kernels

@@ -1,0 +1,52 @@
+// What the kernels that use cuDNN share. They are all float32, on channels-last tensors.
+#pragma once
+
+#include <cudnn.h>
+
+#include <algorithm>
+
+#include "libraries/libraries.h"
+#include "driver/cuda_stream.h"
+
+namespace hetu::cuda {
+
+inline void check(cudnnStatus_t status, std::string_view action) {
+  require(status == CUDNN_STATUS_SUCCESS, ErrorKind::Device, "cuDNN could not {}: {}", action, cudnnGetErrorString(status));
+}
+
+/// A stream's handle. One handle must not serve two threads at once.
+struct Cudnn {
+  explicit Cudnn(CudaStream& stream) {
+    check(cudnnCreate(handle.out()), "start");
+    check(cudnnSetStream(handle, stream.native()), "take a stream");
+  }
+
+  Owned<cudnnHandle_t, cudnnDestroy> handle;
+};
+
+inline cudnnHandle_t cudnn_for(const Launch& launch) { return CudaStream::of(*launch.stream).companion<Cudnn>().handle; }
+
+/// Whether all operands are float32, and neither empty nor past cuDNN's 32-bit sizes.
+inline bool suits_cudnn(const KernelSpec& spec) {
+  const auto suits = [](const View& view) {
+    return view.dtype() == DType::Float32 && view.elements() > 0 && view.elements() < INT32_MAX;
+  };
+  return std::ranges::all_of(spec.inputs, suits) && std::ranges::all_of(spec.outputs, suits);
+}
+
+// Some of its kernels put the batch on an axis of the grid that is no longer.
+inline constexpr int64_t kMostImages = 65535;
+
+/// For a size that `suits_cudnn` has bounded, or a window's argument.
+inline int narrow(int64_t size) { return static_cast<int>(size); }
+
+struct Images : Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> {
+  explicit Images(const Shape& shape) {
+    check(cudnnCreateTensorDescriptor(out()), "describe a tensor");
+    check(cudnnSetTensor4dDescriptor(*this, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, narrow(shape[0]), narrow(shape[1]),
+                                     narrow(shape[2]), narrow(shape[3])),
+          "describe a tensor");
+  }
+};
+
+}  // namespace hetu::cuda

@@ -1,0 +1,32 @@
+#include <cub/device/device_radix_sort.cuh>
+
+#include "kernels/platform.h"
+#include "driver/status.h"
+
+namespace hetu::gpu_kernels {
+namespace {
+
+// No id is negative, and only unsigned keys may be sorted by their low bits alone.
+void sort_pairs(const IdSort& sort, void* workspace, size_t& bytes, const int64_t* ids, const int64_t* positions,
+                int64_t* sorted_ids, int64_t* sorted_positions, cudaStream_t stream) {
+  hetu::cuda::check(cub::DeviceRadixSort::SortPairs(workspace, bytes, reinterpret_cast<const uint64_t*>(ids),
+                                              reinterpret_cast<uint64_t*>(sorted_ids), positions, sorted_positions,
+                                              sort.count, 0, sort.bits, stream),
+              "sort ids");
+}
+
+}  // namespace
+
+size_t IdSort::workspace_bytes() const {
+  size_t bytes = 0;
+  sort_pairs(*this, nullptr, bytes, nullptr, nullptr, nullptr, nullptr, nullptr);
+  return bytes;
+}
+
+void IdSort::run(Stream& stream, void* workspace, size_t bytes, const int64_t* ids, const int64_t* positions,
+                 int64_t* sorted_ids, int64_t* sorted_positions) const {
+  sort_pairs(*this, workspace, bytes, ids, positions, sorted_ids, sorted_positions,
+             static_cast<cudaStream_t>(native_stream(stream)));
+}
+
+}  // namespace hetu::gpu_kernels
