@@ -1,0 +1,209 @@
+// The float32 routines of each SIMD level, against double precision.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <deque>
+#include <limits>
+#include <numeric>
+
+#include "cpu/simd/dispatch.h"
+#include "support.h"
+
+namespace hetu::test {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+// The routines may flush results this small to zero.
+constexpr double kNegligible = 2e-38;
+
+double ulps_off(float actual, double exact) {
+  if (std::abs(exact) < kNegligible) return std::abs(actual) < kNegligible ? 0 : kInfinity;
+  return std::isnan(actual) ? kInfinity : std::abs(actual - exact) / std::ldexp(1.0, std::ilogb(exact) - 23);
+}
+
+/// Finite floats of both signs and every exponent.
+std::vector<float> whole_range() {
+  std::vector<float> values;
+  for (uint32_t bits = 0; bits < std::bit_cast<uint32_t>(kInfinity); bits += 8191) {
+    values.push_back(std::bit_cast<float>(bits));
+    values.push_back(-values.back());
+  }
+  return values;
+}
+
+/// An array that ends where an inaccessible page begins, so that a step past it is a crash.
+class FencedArray {
+ public:
+  explicit FencedArray(int64_t count)
+      : mapping_(mmap(nullptr, 2 * page_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    float* fence = static_cast<float*>(mapping_) + page_ / sizeof(float);
+    EXPECT_EQ(mprotect(fence, page_, PROT_NONE), 0);
+    data_ = fence - count;
+  }
+  FencedArray(const FencedArray&) = delete;
+  FencedArray& operator=(const FencedArray&) = delete;
+  ~FencedArray() { munmap(mapping_, 2 * page_); }
+
+  float* data() const { return data_; }
+
+ private:
+  size_t page_ = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  void* mapping_;
+  float* data_ = nullptr;
+};
+
+/// Calls every routine on two rows of `width`, and returns all that the arrays then hold.
+Tensor results_at_a_fence(const simd::Routines<float>& routines, int64_t width) {
+  const simd::Rows rows{2, width};
+  const int64_t count = 2 * width;
+  std::deque<FencedArray> arrays;
+  std::vector<std::span<float>> contents;
+  const auto array = [&](int64_t size) {
+    float* data = arrays.emplace_back(size).data();
+    const Tensor values = random_tensor({size}, arrays.size());
+    std::ranges::transform(values.values<float>(), data, [](float value) { return 0.5F + 0.4F * value; });
+    contents.emplace_back(data, size);
+    return data;
+  };
+  const float* x = array(count);
+  const float* g = array(count);
+  const float* column = array(width);
+  const std::array<simd::Source<float>, 3> sources{{{x, -1}, {g, -1}, {x, -1}}};
+  for (const auto& function : routines.elementwise) function(array(count), sources.data(), count);
+  routines.copy_block(array(count), {width, 1}, x, {width, 1}, rows);
+  routines.copy_block(array(count), {width, 1}, array(2), {1, 0}, rows);
+  routines.copy_block(array(count), {width, 1}, x, {1, 2}, rows);
+  routines.add_to(array(count), x, count);
+
+  std::vector<double> sums(static_cast<size_t>(count));
+  *array(1) = static_cast<float>(routines.sum(x, count));
+  routines.sum_columns(sums.data(), x, width, rows);
+  routines.column_moments(sums.data(), x, column, g, rows);
+  routines.column_affine(array(count), x, g, array(4 * width), rows);
+  float* mean = array(2);
+  float* variance = array(2);
+  routines.layer_norm(array(count), mean, variance, x, column, column, 0.1, rows);
+  routines.layer_norm_gradient(array(count), sums.data(), array(2), g, x, column, mean, variance, 0.1, rows);
+
+  routines.softmax(array(count), x, rows);
+  routines.softmax_gradient(array(count), g, x, rows);
+  routines.cross_entropy(array(2), x, g, rows);
+  routines.cross_entropy_gradient(array(count), array(2), x, g, rows);
+
+  const simd::Pooling two_pixels{{1, 1, 1, 1, 0}, {2, 1, 2, 2, 0}, width};
+  for (float* places : {array(width), static_cast<float*>(nullptr)}) {
+    routines.pool(array(width), places, x, two_pixels, {0, 1});
+    routines.pool_gradient(array(count), column, places, two_pixels, {0, 1});
+  }
+
+  const std::array<int32_t, 3> starts{0, 1, 3};
+  const std::array<int32_t, 3> columns{1, 0, 1};
+  const simd::Csr matrix{starts.data(), columns.data(), array(3), false, 2};
+  routines.csr_product(array(count), matrix, x, width, {0, 2});
+  routines.csr_transposed_product(array(count), matrix, x, width, {0, 2});
+
+  for (const std::span<float> content : contents) sums.insert(sums.end(), content.begin(), content.end());
+  return Tensor::from(sums, {std::ssize(sums)});
+}
+
+class SimdTest : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (simd::chosen_level().name != GetParam()) GTEST_SKIP() << "this processor has no " << GetParam();
+  }
+
+  static const simd::Routines<float>& routines() { return simd::routines<float>(); }
+
+  static std::vector<float> apply(Elementwise function, std::vector<float> values) {
+    const simd::Source<float> source{values.data(), -1};
+    routines().elementwise[static_cast<int>(function)](values.data(), &source, std::ssize(values));
+    return values;
+  }
+
+  static void expect_accuracy(Elementwise function, double (*exact)(double), double ulps) {
+    const std::vector<float> x = whole_range();
+    const std::vector<float> y = apply(function, x);
+    for (size_t i = 0; i < x.size(); ++i) ASSERT_LE(ulps_off(y[i], exact(x[i])), ulps) << "at " << x[i];
+  }
+
+  static std::vector<float> softmax(const std::vector<float>& row) {
+    std::vector<float> y(row.size());
+    routines().softmax(y.data(), row.data(), {1, std::ssize(row)});
+    return y;
+  }
+
+ private:
+  ScopedEnvironment level_{"HETU_SIMD", GetParam()};
+};
+
+INSTANTIATE_TEST_SUITE_P(Levels, SimdTest, testing::Values("baseline", "avx2", "avx512"),
+                         [](const auto& test) { return std::string(test.param); });
+
+TEST_P(SimdTest, SigmoidIsWithinThreeUlp) {
+  expect_accuracy(Elementwise::Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 3);
+}
+
+TEST_P(SimdTest, TanhIsWithinThreeUlp) {
+  expect_accuracy(Elementwise::Tanh, [](double x) { return std::tanh(x); }, 3);
+}
+
+TEST_P(SimdTest, InfinitiesSaturateAndNanPropagates) {
+  EXPECT_EQ(apply(Elementwise::Sigmoid, {-kInfinity, 0, kInfinity}), (std::vector<float>{0, 0.5, 1}));
+  EXPECT_EQ(apply(Elementwise::Tanh, {-kInfinity, 0, kInfinity}), (std::vector<float>{-1, 0, 1}));
+  for (const Elementwise function : {Elementwise::Sigmoid, Elementwise::Tanh, Elementwise::Relu}) {
+    const std::vector<float> y = apply(function, {kNan, 1, -kNan});
+    EXPECT_TRUE(std::isnan(y[0]) && std::isfinite(y[1]) && std::isnan(y[2])) << static_cast<int>(function);
+  }
+}
+
+TEST_P(SimdTest, SoftmaxIsWithinEightUlpAtAnyWidthAndOffset) {
+  for (const int64_t width : {1, 7, 33, 5000}) {
+    for (const float offset : {0.0F, 1000.0F, -1000.0F}) {
+      // Multiples of 1/256, whose differences are exact: the error that is left is the routine's own.
+      std::vector<float> row;
+      for (const double value : elements_of(random_tensor({width}, 1))) {
+        row.push_back(offset + static_cast<float>(std::round(value * 50 * 256) / 256));
+      }
+      double total = 0;
+      for (const double value : row) total += std::exp(value - offset);
+      const std::vector<float> y = softmax(row);
+      for (size_t i = 0; i < row.size(); ++i) {
+        ASSERT_LE(ulps_off(y[i], std::exp(double{row[i]} - offset) / total), 8) << "at " << row[i] << " of " << width;
+      }
+    }
+  }
+}
+
+TEST_P(SimdTest, SoftmaxMasksMinusInfinityAndSpreadsNan) {
+  EXPECT_EQ(softmax({-kInfinity, 3e38F, -3e38F, 3e38F}), (std::vector<float>{0, 0.5, 0, 0.5}));
+  EXPECT_EQ(softmax({-kInfinity, -kInfinity}), (std::vector<float>{0, 0}));
+  for (const float poison : {kNan, kInfinity}) {
+    for (size_t place = 0; place < 19; ++place) {
+      std::vector<float> row(19, 1);
+      row[place] = poison;
+      EXPECT_TRUE(std::ranges::all_of(softmax(row), [](float y) { return std::isnan(y); })) << poison << " " << place;
+    }
+  }
+}
+
+TEST_P(SimdTest, ALongSumDoesNotDrift) {
+  const std::vector<float> tenths(1 << 22, 0.1F);
+  const double exact = double{0.1F} * static_cast<double>(tenths.size());
+  EXPECT_NEAR(routines().sum(tenths.data(), std::ssize(tenths)), exact, 1e-6 * exact);
+}
+
+TEST_P(SimdTest, OddTailsStayWithinTheirArraysAndEqualTheBaseline) {
+  for (int64_t width = 1; width <= 145; width += width < 35 ? 1 : 11) {
+    const Tensor actual = results_at_a_fence(routines(), width);
+    const ScopedEnvironment baseline("HETU_SIMD", "baseline");
+    ASSERT_TRUE(close(actual, results_at_a_fence(routines(), width), 1e-5)) << "width " << width;
+  }
+}
+
+}  // namespace
+}  // namespace hetu::test
