@@ -6,7 +6,7 @@ target_include_directories(hetu_cuda PRIVATE . ../cpp/src)
 target_link_libraries(hetu_cuda PRIVATE hetu hetu_cudart hetu_cublaslt hetu_cudnn hetu_cusparse hetu_nvrtc)
 hetu_enable_warnings(hetu_cuda)
 target_compile_options(hetu_cuda PRIVATE
-  $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda --expt-relaxed-constexpr --threads=0 -lineinfo -Xcompiler=-Wall,-Wextra>
+  $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda --expt-relaxed-constexpr --threads=0 -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>
   $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${HETU_WERROR}>>:-Werror=all-warnings>
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>)
 set_source_files_properties(driver/plugin.cpp PROPERTIES COMPILE_DEFINITIONS HETU_BUILD_ID="${HETU_BUILD_ID}")

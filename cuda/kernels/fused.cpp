@@ -31,8 +31,8 @@ class FusedKernel final : public Kernel {
     const Program& program = *spec.program;
     std::vector<Shape> strides;
     for (const View& input : spec.inputs.first(inputs_)) {
-      form_.accesses.push_back(access_of(input, spec.outputs[0]));
-      if (form_.accesses.back() == Access::Strided) strides.push_back(input.strides);
+      form_.readings.push_back(reading_of(input, spec.outputs[0]));
+      if (form_.readings.back() == Reading::Strided) strides.push_back(input.strides);
     }
     // Only a lone item has strided inputs.
     const MergedAxes axes(spec.outputs[0].shape(), memory_order(spec.outputs[0]), strides);
@@ -77,7 +77,7 @@ class FusedKernel final : public Kernel {
       const bool is_input = i < inputs_;
       const size_t argument = is_input ? item * inputs_ + i : items_ * inputs_ + item * outputs_ + i - inputs_;
       const auto address = *words++ = reinterpret_cast<int64_t>(launch.arguments[argument]);
-      if (!is_input || form_.accesses[i] == Access::Contiguous) packs &= address % kPackBytes == 0;
+      if (!is_input || form_.readings[i] == Reading::Contiguous) packs &= address % kPackBytes == 0;
     }
     *words++ = counts_[item];
     *words++ = packs ? counts_[item] / lanes() * lanes() : 0;

@@ -92,17 +92,17 @@ extern "C" __global__ void fused(const __grid_constant__ Parameters parameters) 
 )cuda";
 
 size_t strided_count(const FusedForm& form) {
-  return static_cast<size_t>(std::ranges::count(form.accesses, Access::Strided));
+  return static_cast<size_t>(std::ranges::count(form.readings, Reading::Strided));
 }
 
 std::string reads(const FusedForm& form) {
   std::string text;
   int strided = 0;
-  for (size_t i = 0; i < form.accesses.size(); ++i) {
+  for (size_t i = 0; i < form.readings.size(); ++i) {
     text += message("  const Pack<W> in{} = ", i);
-    if (form.accesses[i] == Access::Uniform) text += message("read_uniform<W>(item.addresses[{}]);\n", i);
-    if (form.accesses[i] == Access::Contiguous) text += message("read_contiguous<W>(item.addresses[{}] + index);\n", i);
-    if (form.accesses[i] == Access::Strided) {
+    if (form.readings[i] == Reading::Uniform) text += message("read_uniform<W>(item.addresses[{}]);\n", i);
+    if (form.readings[i] == Reading::Contiguous) text += message("read_contiguous<W>(item.addresses[{}] + index);\n", i);
+    if (form.readings[i] == Reading::Strided) {
       text += message("read_strided<W>(item.addresses[{}], item.extents, item.strides + {} * kRank, index);\n", i, strided++);
     }
   }
@@ -128,7 +128,7 @@ std::string one_lane(const Program& program) {
 }  // namespace
 
 size_t FusedForm::item_words(const Program& program) const {
-  return accesses.size() + program.outputs.size() + 2 + static_cast<size_t>(rank) * (1 + strided_count(*this)) + 1;
+  return readings.size() + program.outputs.size() + 2 + static_cast<size_t>(rank) * (1 + strided_count(*this)) + 1;
 }
 
 size_t FusedForm::words(const Program& program) const {

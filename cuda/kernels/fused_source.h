@@ -15,7 +15,7 @@ namespace hetu::gpu_kernels {
 /// moved 16 bytes at a time; `rank` extents; and `rank` strides for each strided input, and one spare.
 struct FusedForm {
   DType dtype = DType::Float32;
-  std::vector<Access> accesses;
+  std::vector<Reading> readings;
   int rank = 1;
   int items = 1;
 

@@ -29,7 +29,7 @@ GemmArguments::Matrix column_major(const View& view, size_t argument) {
 
 GemmArguments::Addend addend_of(const View& addend, const View& output) {
   using enum GemmArguments::Addend;
-  if (access_of(addend, output) == Access::Contiguous) return Matrix;
+  if (reading_of(addend, output) == Reading::Contiguous) return Matrix;
   View bias = addend;
   bias.strides = Shape::filled(addend.shape().rank(), 0);
   bias.strides[addend.shape().rank() - 1] = 1;

@@ -27,8 +27,8 @@ void launch_kernel(Stream& stream, Extent grid, Extent block, void (*kernel)(Par
 }
 #else
 template <class... Parameters>
-void launch_kernel(Stream& stream, Extent grid, Extent block, void (*kernel)(Parameters...), Parameters... arguments) {
-  emulate_launch(native_stream(stream), {grid.x, grid.y}, {block.x, block.y}, [=] { kernel(arguments...); });
+void launch_kernel(Stream& /*stream*/, Extent grid, Extent block, void (*kernel)(Parameters...), Parameters... arguments) {
+  emulator::launch({grid.x, grid.y}, {block.x, block.y}, [=] { kernel(arguments...); });
 }
 #endif
 

@@ -1,5 +1,3 @@
-include("${PROJECT_SOURCE_DIR}/third_party/googletest.cmake")
-include(GoogleTest)
 find_package(Threads REQUIRED)
 
 # The time goes to the library, and GoogleTest's macros are slow to optimise.

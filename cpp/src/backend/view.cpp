@@ -91,10 +91,10 @@ MergedAxes::MergedAxes(const Shape& shape, const Shape& order, const std::vector
   if (extents.empty()) add_axis();
 }
 
-Access access_of(const View& input, const View& output) {
+Reading reading_of(const View& input, const View& output) {
   const Shape& shape = output.shape();
-  if (same_strides(shape, input.strides, Shape::filled(shape.rank(), 0))) return Access::Uniform;
-  return same_strides(shape, input.strides, output.strides) ? Access::Contiguous : Access::Strided;
+  if (same_strides(shape, input.strides, Shape::filled(shape.rank(), 0))) return Reading::Uniform;
+  return same_strides(shape, input.strides, output.strides) ? Reading::Contiguous : Reading::Strided;
 }
 
 }  // namespace hetu

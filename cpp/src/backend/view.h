@@ -64,8 +64,8 @@ struct MergedAxes {
 };
 
 /// How an input of an elementwise kernel is read, for a compact output.
-enum class Access : uint8_t { Uniform, Contiguous, Strided };
+enum class Reading : uint8_t { Uniform, Contiguous, Strided };
 
-Access access_of(const View& input, const View& output);
+Reading reading_of(const View& input, const View& output);
 
 }  // namespace hetu

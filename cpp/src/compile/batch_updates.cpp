@@ -9,7 +9,7 @@ namespace {
 /// Whether the task only rewrites state, from inputs that need no strides. Such tasks may run in any order.
 bool is_plain_update(const Schedule& schedule, const Task& task) {
   const auto is_state = [&](const View& output) { return schedule.region_of(output).storage == Storage::State; };
-  const auto is_strided = [&](const View& input) { return access_of(input, task.outputs[0]) == Access::Strided; };
+  const auto is_strided = [&](const View& input) { return reading_of(input, task.outputs[0]) == Reading::Strided; };
   return task.primitive == &kFused && std::ranges::all_of(task.outputs, is_state) &&
          std::ranges::none_of(task.inputs, is_strided);
 }
@@ -20,7 +20,7 @@ bool can_join(const Task& batch, const Task& task) {
     return false;
   }
   for (size_t i = 0; i < task.inputs.size(); ++i) {
-    if (access_of(batch.inputs[i], batch.outputs[0]) != access_of(task.inputs[i], task.outputs[0])) return false;
+    if (reading_of(batch.inputs[i], batch.outputs[0]) != reading_of(task.inputs[i], task.outputs[0])) return false;
   }
   return true;
 }

@@ -12,7 +12,9 @@ using PhiloxWords = std::array<uint32_t, 4>;
 constexpr PhiloxWords philox(uint64_t key, PhiloxWords counter) {
   auto key0 = static_cast<uint32_t>(key);
   auto key1 = static_cast<uint32_t>(key >> 32);
+#ifndef __CUDACC__
 #pragma GCC unroll 10
+#endif
   for (int round = 0; round < 10; ++round) {
     const uint64_t low = uint64_t{0xD2511F53} * counter[0];
     const uint64_t high = uint64_t{0xCD9E8D57} * counter[2];

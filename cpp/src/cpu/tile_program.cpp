@@ -24,12 +24,12 @@ class Allocation {
     tiles_.constants = program_.constants;
     tiles_.scratch_size = std::ssize(program_.constants) * TileProgram::kSplat;
     for (size_t input = 0; input < spec_.inputs.size(); ++input) {
-      const Access access = access_of(spec_.inputs[input], spec_.outputs[0]);
+      const Reading reading = reading_of(spec_.inputs[input], spec_.outputs[0]);
       // An input that is also an output is set aside, before any other output could overwrite it.
       const bool passes_through = last_use_[input] == end_;
-      if (access == Access::Contiguous && !passes_through) {
+      if (reading == Reading::Contiguous && !passes_through) {
         places_.push_back({Place::Kind::Argument, static_cast<int64_t>(input)});
-      } else if (access == Access::Uniform && !passes_through) {
+      } else if (reading == Reading::Uniform && !passes_through) {
         places_.push_back(take(Place::Kind::Splat));
         tiles_.splats.push_back({input, places_.back()});
       } else {

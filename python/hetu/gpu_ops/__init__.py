@@ -15,3 +15,4 @@ from .product import *
 from .reduction import *
 from .shape import *
 from .slicing import *
+from .transfer import *

@@ -60,6 +60,7 @@ class HetuConfig:
 
     `ctx` is the device of the nodes that name none: by default the enclosing context's, else `gpu(0)` if there is one,
     else `cpu(0)`. `seed` keys initial values, dropout and shuffling. `optimize=False` skips every optional pass.
+    `tf32=True` lets a GPU round the operands of float32 products and convolutions to 10 bits, for its tensor cores.
     `placeholder_to_arr_map` holds the live NDArray of each variable. The options for servers have no effect.
     """
 
@@ -80,6 +81,7 @@ class HetuConfig:
         log_path: str | None = None,
         *,
         optimize: bool = True,
+        tf32: bool = False,
     ) -> None:
         if comm_mode is not None:
             raise HetuValueError(f"comm_mode is {comm_mode!r}, but this Hetu trains in one process: leave it None")
@@ -88,7 +90,7 @@ class HetuConfig:
         self.use_sparse_pull, self.cstable_policy, self.cache_bound = use_sparse_pull, cstable_policy, int(cache_bound)
         self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
         self.comm_mode = self.ps_comm = self.rank = self.local_rank = None
-        self.optimize = bool(optimize)
+        self.optimize, self.tf32 = bool(optimize), bool(tf32)
 
         group = group_for(ctx)
         device = None if group is None else _local_device(group, "the Executor")
@@ -133,7 +135,7 @@ class Executor:
         variables = _variables(self.topo_order)
         self.param_nodes = [variable for variable in variables if variable.trainable]
         handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
-        self._executor = _core.Executor(handles, optimize=self.config.optimize, share_state_with=self.config._state)
+        self._executor = _core.Executor(handles, optimize=self.config.optimize, share_state_with=self.config._state, tf32=self.config.tf32)
         self.config._expose(variables)
         self._graph_loaders: dict[str, list[GNNDataLoaderOp]] = {}
         if _graph_loaders(self.topo_order):
