@@ -36,6 +36,7 @@ if(SKBUILD)
   set(HETU_INSTALL_DOCDIR hetu/licenses)
 else()
   include(GNUInstallDirs)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # The system's libraries may lie outside the loader's path.
   set(HETU_INSTALL_LIBDIR "${CMAKE_INSTALL_LIBDIR}")
   set(HETU_INSTALL_INCLUDEDIR "${CMAKE_INSTALL_INCLUDEDIR}")
   set(HETU_INSTALL_DOCDIR "${CMAKE_INSTALL_DOCDIR}")

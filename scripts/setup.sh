@@ -39,7 +39,7 @@ install_hetu() {
   python -c 'import sys, tomli; print(*tomli.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
     <pyproject.toml | xargs --delimiter='\n' pip install --quiet
   announce "Building Hetu in build/$name; the first time, that takes a few minutes"
-  pip install --quiet --no-build-isolation --config-settings build-dir="build/$name" "$@" ".[$extras]"
+  pip install --no-build-isolation --config-settings build-dir="build/$name" "$@" ".[$extras]"
 }
 
 # install_hetu_with_tests EXTRAS: the one build that the tests and the linters share.
