@@ -203,7 +203,11 @@ class LaggingKernel final : public Kernel {
 class LaggingDevice final : public Driver, public Backend {
  public:
   // The pool caches nothing, so every tensor starts out as NaN.
-  LaggingDevice(DeviceState& state, MemoryPool::Source source) : state_(state), pool_(source, 0) {}
+  explicit LaggingDevice(DeviceState& state)
+      : state_(state),
+        pool_({[&state](size_t bytes) { return state.memory.allocate(bytes); },
+               [&state](void* block) { state.memory.release(block); }},
+              0) {}
 
   MemoryPool& memory() override { return pool_; }
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<LaggingStream>(state_); }
@@ -230,20 +234,16 @@ class LaggingDevice final : public Driver, public Backend {
   MemoryPool pool_;
 };
 
-template <int Index>
-void plug_in(const Lag& lag) {
-  static LaggingDevice device(state_of(Index), {[](size_t bytes) { return state_of(Index).memory.allocate(bytes); },
-                                                [](void* block) { state_of(Index).memory.release(block); }});
-  state_of(Index).lag = lag;
-  LaggingDevices::take_traffic(Index);
-  register_gpu(Index, &device, &device);
-}
-
 }  // namespace
 
 LaggingDevices::LaggingDevices(const Lag& lag) {
-  plug_in<0>(lag);
-  plug_in<1>(lag);
+  static std::array<LaggingDevice, kDevices> devices{LaggingDevice(state_of(0)), LaggingDevice(state_of(1))};
+  for (int index = 0; index < kDevices; ++index) {
+    state_of(index).lag = lag;
+    take_traffic(index);
+    LaggingDevice& device = devices.at(static_cast<size_t>(index));
+    register_gpu(index, &device, &device);
+  }
 }
 
 LaggingDevices::~LaggingDevices() {

@@ -22,8 +22,8 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr double kNegligible = 2e-38;
 
 double ulps_off(float actual, double exact) {
-  if (std::abs(exact) < kNegligible) return std::abs(actual) < kNegligible ? 0 : kInfinity;
-  return std::isnan(actual) ? kInfinity : std::abs(actual - exact) / std::ldexp(1.0, std::ilogb(exact) - 23);
+  if (std::abs(exact) < kNegligible && std::abs(actual) < kNegligible) return 0;
+  return std::abs(actual - exact) / std::ldexp(1.0, std::ilogb(std::max(std::abs(exact), kNegligible)) - 23);
 }
 
 /// Finite floats of both signs and every exponent.
@@ -41,9 +41,9 @@ class FencedArray {
  public:
   explicit FencedArray(int64_t count)
       : mapping_(mmap(nullptr, 2 * page_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
-    float* fence = static_cast<float*>(mapping_) + page_ / sizeof(float);
+    void* fence = static_cast<char*>(mapping_) + page_;
     EXPECT_EQ(mprotect(fence, page_, PROT_NONE), 0);
-    data_ = fence - count;
+    data_ = static_cast<float*>(fence) - count;
   }
   FencedArray(const FencedArray&) = delete;
   FencedArray& operator=(const FencedArray&) = delete;
