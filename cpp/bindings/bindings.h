@@ -20,6 +20,7 @@ void bind_arrays(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_executor(nb::module_& module);
+void bind_links(nb::module_& module);
 
 }  // namespace hetu::python
 

@@ -60,4 +60,5 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_training(module);
   bind_executor(module);
+  bind_links(module);
 }

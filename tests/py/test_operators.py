@@ -143,5 +143,5 @@ def test_every_registered_operator_has_a_row(ctx):
         node = pending.pop()
         reached.add(node.operator_name)
         pending.extend(node.inputs)
-    structural = {"placeholder", "variable", "dataloader", "gradients", "output", "optimizer"}
+    structural = {"placeholder", "variable", "dataloader", "gradients", "output", "optimizer", "link"}
     assert set(ht._core.operator_names()) - structural - reached == set()

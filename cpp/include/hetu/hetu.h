@@ -26,5 +26,6 @@
 #include "hetu/runtime/executor.h"
 #include "hetu/train/dataloader.h"
 #include "hetu/train/initializers.h"
+#include "hetu/train/link_nodes.h"
 #include "hetu/train/optimizers.h"
 #include "hetu/train/schedules.h"

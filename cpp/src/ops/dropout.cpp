@@ -6,6 +6,10 @@ namespace hetu {
 
 const Primitive kRandomUniform{"random_uniform", PrimitiveKind::Kernel, no_gradient};
 
+Value masked(Value x, Value mask, double keep_prob) {
+  return select(cast(mask, x.dtype()), x / keep_prob, fill_like(x, 0));
+}
+
 namespace {
 
 Value executor_state(const Lowering& op, StateKey key, DType dtype) {
@@ -22,10 +26,6 @@ Value random_uniform(const Lowering& op, const Shape& shape) {
   }
   return op.graph.emit(kRandomUniform, {executor_state(op, kSeedKey, DType::Int64), step}, {{DType::Float32, shape}},
                        {{"number", op.context.number_of(op.node)}});
-}
-
-Value masked(Value x, Value mask, double keep_prob) {
-  return select(cast(mask, x.dtype()), x / keep_prob, fill_like(x, 0));
 }
 
 /// The mask is its second output.

@@ -111,6 +111,9 @@ extern const Primitive kLayerNormGradient;
 // dropout.cpp
 extern const Primitive kRandomUniform;  ///< (i64 seed, f64 step) to f32 in [0, 1); "number" keys the sequence.
 
+/// `x / keep_prob` where `mask` is set, and zero elsewhere.
+Value masked(Value x, Value mask, double keep_prob);
+
 // loss.cpp, all over the last axis.
 extern const Primitive kSoftmax;
 extern const Primitive kSoftmaxGradient;       ///< (gradient, y)

@@ -26,19 +26,7 @@ void update_variable(const Lowering& op, size_t index, Value rate, Value count) 
     states.push_back(op.state(op.node, 1 + index * rule.slots.size() + slot, {dtype, gradient.shape()}));
   }
   op.graph.origin.device = states.front().producer->origin.device;
-
-  const bool sparse = gradient.made_by(kScatterRows);
-  const Value rows = sparse && !rule.moves_all_rows ? merge_rows(gradient) : Value{};
-  const auto read = [&](Value state) { return cast(rows ? gather_rows(state, rows) : state, dtype); };
-  const auto write = [&](Value state, Value value) { rows ? assign_rows(state, rows, value) : assign(state, value); };
-
-  Update update{op.node.attributes, rate, count, cast(rows ? rows.sibling(1) : gradient, dtype), read(states[0]), {}};
-  for (const Value slot : std::span(states).subspan(1)) update.slots.push_back(read(slot));
-  const double l2reg = op.number("l2reg");
-  if (!sparse && l2reg != 0) update.gradient = update.gradient + update.parameter * l2reg;
-  rule.apply(update);
-  write(states[0], update.parameter);
-  for (size_t slot = 0; slot < update.slots.size(); ++slot) write(states[slot + 1], update.slots[slot]);
+  emit_update(rule, {op.node.attributes, rate, count, gradient}, states, op.number("l2reg"));
 }
 
 const Operator kOptimizerOp{"optimizer", {.exact = kAllInputs, .fed = true, .optimizes = true}, [](Lowering& op) {

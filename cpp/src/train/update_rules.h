@@ -16,6 +16,7 @@ struct Update {
   Value gradient;
   Value parameter;
   Values slots;
+  Values powers;  ///< f64 scalars in place of `count`: Adam's betas, raised to it already.
 };
 
 struct UpdateRule {
@@ -29,6 +30,9 @@ const UpdateRule& sgd_rule();
 const UpdateRule& momentum_rule();  ///< "momentum", "nesterov"
 const UpdateRule& adagrad_rule();   ///< "eps"
 const UpdateRule& adam_rule();      ///< "beta1", "beta2", "eps"
+
+/// Assigns the next values of `states`, which are the parameter and its slots. `update` has all but those two.
+void emit_update(const UpdateRule& rule, Update update, const Values& states, double l2reg = 0);
 
 /// What an optimizer shares with its nodes.
 struct OptimizerSettings : Payload {
