@@ -1,6 +1,8 @@
 """Hetu: describe a training step as a graph, and an Executor plans it once and replays it from C++."""
 
 from . import _core, initializers, lr_scheduler, optimizer
+from . import cpu_links as cpu_links
+from . import gpu_links as gpu_links
 from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
 from . import stream as stream
