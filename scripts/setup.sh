@@ -38,6 +38,9 @@ install_hetu() {
   pip install --quiet 'pip>=23.1' cmake ninja tomli
   python -c 'import sys, tomli; print(*tomli.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
     <pyproject.toml | xargs --delimiter='\n' pip install --quiet
+  # The back end knows what else it needs, which is NVIDIA's wheels if HETU_CUDA is set.
+  python -c 'from scikit_build_core import build; print(*build.get_requires_for_build_wheel(), sep="\n", end="")' |
+    xargs --no-run-if-empty --delimiter='\n' pip install --quiet
   announce "Building Hetu in build/$name; the first time, that takes a few minutes"
   pip install --no-build-isolation --config-settings build-dir="build/$name" "$@" ".[$extras]"
 }
@@ -47,6 +50,15 @@ install_hetu_with_tests() {
   [[ -f /usr/include/gtest/gtest.h ]] || install_debian_packages libgtest-dev
   install_hetu test "$1" --config-settings cmake.define.HETU_BUILD_TESTS=ON \
     --config-settings cmake.define.HETU_WERROR=ON
+}
+
+# Runs a command with the emulator of build/test as its gpu(0). Python is not built with AddressSanitizer, so that
+# has to be loaded first; and it does not free everything at exit.
+on_emulated_gpu() {
+  local runtimes
+  runtimes="$("${CXX:-c++}" -print-file-name=libasan.so) $("${CXX:-c++}" -print-file-name=libstdc++.so)"
+  HETU_CUDA_PLUGIN="$PWD/build/test/tests/cuda/libhetu_emulator.so" HETU_CACHE_DIR="$PWD/build/test/cache" \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 LD_PRELOAD="$runtimes" "$@"
 }
 
 # Configures examples/cpp in build/example, against the Hetu of the active environment.

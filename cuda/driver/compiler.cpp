@@ -51,7 +51,9 @@ std::string run_compiler(const std::string& source, const Target& target) {
 }
 
 std::optional<std::filesystem::path> cache_folder() {
-  const auto variable = [](const char* name) { return std::filesystem::path(std::getenv(name) != nullptr ? std::getenv(name) : ""); };
+  const auto variable = [](const char* name) {
+    return std::filesystem::path(std::getenv(name) != nullptr ? std::getenv(name) : "");
+  };
   if (const auto chosen = variable("HETU_CACHE_DIR"); !chosen.empty()) return chosen / "kernels";
   if (const auto caches = variable("XDG_CACHE_HOME"); !caches.empty()) return caches / "hetu" / "kernels";
   if (const auto home = variable("HOME"); !home.empty()) return home / ".cache" / "hetu" / "kernels";

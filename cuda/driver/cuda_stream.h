@@ -4,8 +4,8 @@
 #include <mutex>
 #include <typeindex>
 
-#include "hetu/core/stream.h"
 #include "driver/status.h"
+#include "hetu/core/stream.h"
 
 namespace hetu::cuda {
 

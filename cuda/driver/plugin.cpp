@@ -1,10 +1,10 @@
 #include "backend/plugin.h"
 
-#include "kernels/kernels.h"
-#include "libraries/libraries.h"
 #include "driver/compiler.h"
 #include "driver/cuda_driver.h"
 #include "driver/status.h"
+#include "kernels/kernels.h"
+#include "libraries/libraries.h"
 
 namespace hetu::cuda {
 namespace {
@@ -52,7 +52,8 @@ std::string register_devices() {
   const cudaError_t status = cudaGetDeviceCount(&count);
   ignore(status);
   if (status == cudaErrorInsufficientDriver) {
-    return message("there is no NVIDIA driver, or it is too old for CUDA {}. Install a current one", CUDART_VERSION / 1000);
+    return message("there is no NVIDIA driver, or it is too old for CUDA {}. Install a current one",
+                   CUDART_VERSION / 1000);
   }
   if (status != cudaSuccess || count == 0) {
     return message("CUDA finds no GPU ({}). Check nvidia-smi and CUDA_VISIBLE_DEVICES", cudaGetErrorString(status));
@@ -73,7 +74,8 @@ std::string register_devices() {
 }  // namespace hetu::cuda
 
 const char* hetu_plugin_start(const char* build) {
-  if (std::string_view(build) != HETU_BUILD_ID) return "the CUDA back end is of another build of Hetu. Install both anew";
+  if (std::string_view(build) != HETU_BUILD_ID)
+    return "the CUDA back end is of another build of Hetu. Install both anew";
   static std::string refusal;
   try {
     refusal = hetu::cuda::register_devices();

@@ -11,8 +11,8 @@ inline void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   // An error that is not sticky would otherwise be blamed on the next launch.
   cudaGetLastError();
-  fail(status == cudaErrorMemoryAllocation ? ErrorKind::Memory : ErrorKind::Device, "CUDA could not {}: {} ({})", action,
-       cudaGetErrorString(status), cudaGetErrorName(status));
+  fail(status == cudaErrorMemoryAllocation ? ErrorKind::Memory : ErrorKind::Device, "CUDA could not {}: {} ({})",
+       action, cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
 /// For destructors, which have nobody to tell. At exit, or after a fault, releasing may fail and need not succeed.

@@ -21,20 +21,17 @@ Prepared forward(const KernelSpec& spec) {
     T* variances = launch.get<T>(5);
     Pair* lines = line_array.in(launch);  // each channel's mean and slope
     // Distances from the first row, summed in double, lose nothing to a large mean.
-    sums.run(
-        launch,
-        [=] __device__(int64_t row, int64_t c) {
-          const double distance = static_cast<double>(x[row * channels + c]) - x[c];
-          return Pair{distance, distance * distance};
-        },
-        [=] __device__(int64_t c, Pair sum) {
-          const double shift = sum.first / static_cast<double>(rows);
-          const double spread = sum.second / static_cast<double>(rows) - shift * shift;
-          const double variance = spread < 0 ? 0 : spread;
-          means[c] = static_cast<T>(x[c] + shift);
-          variances[c] = static_cast<T>(variance);
-          lines[c] = {x[c] + shift, scale[c] / std::sqrt(variance + eps)};
-        });
+    sums.run(launch, [=] __device__(int64_t row, int64_t c) {
+      const double distance = static_cast<double>(x[row * channels + c]) - x[c];
+      return Pair{distance, distance * distance};
+    }, [=] __device__(int64_t c, Pair sum) {
+      const double shift = sum.first / static_cast<double>(rows);
+      const double spread = sum.second / static_cast<double>(rows) - shift * shift;
+      const double variance = spread < 0 ? 0 : spread;
+      means[c] = static_cast<T>(x[c] + shift);
+      variances[c] = static_cast<T>(variance);
+      lines[c] = {x[c] + shift, scale[c] / std::sqrt(variance + eps)};
+    });
     for_each(*launch.stream, rows * channels, [=] __device__(int64_t i) {
       const int64_t c = i % channels;
       y[i] = static_cast<T>((x[i] - lines[c].first) * lines[c].second + bias[c]);
@@ -61,18 +58,15 @@ Prepared backward(const KernelSpec& spec) {
     T* dscale = launch.get<T>(6);
     T* dbias = launch.get<T>(7);
     T* inverses = inverse_array.in(launch);
-    sums.run(
-        launch,
-        [=] __device__(int64_t row, int64_t c) {
-          const T gradient = g[row * channels + c];
-          return Pair{gradient * (x[row * channels + c] - means[c]), gradient};
-        },
-        [=] __device__(int64_t c, Pair sum) {
-          const double inverse = 1 / std::sqrt(variances[c] + eps);
-          inverses[c] = static_cast<T>(inverse);
-          dscale[c] = static_cast<T>(sum.first * inverse);
-          dbias[c] = static_cast<T>(sum.second);
-        });
+    sums.run(launch, [=] __device__(int64_t row, int64_t c) {
+      const T gradient = g[row * channels + c];
+      return Pair{gradient * (x[row * channels + c] - means[c]), gradient};
+    }, [=] __device__(int64_t c, Pair sum) {
+      const double inverse = 1 / std::sqrt(variances[c] + eps);
+      inverses[c] = static_cast<T>(inverse);
+      dscale[c] = static_cast<T>(sum.first * inverse);
+      dbias[c] = static_cast<T>(sum.second);
+    });
     const auto share = static_cast<T>(1 / static_cast<double>(rows));
     for_each(*launch.stream, rows * channels, [=] __device__(int64_t i) {
       const int64_t c = i % channels;

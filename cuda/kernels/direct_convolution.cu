@@ -53,15 +53,12 @@ void find_x(Stream& stream, Geometry g, T* x, const T* filter, const T* y, int64
 
 template <class T>
 void find_filter(const Launch& launch, const ColumnSums& sums, Geometry g, const T* x, T* filter, const T* y) {
-  sums.run(
-      launch,
-      [=] __device__(int64_t pixel, int64_t i) {
-        const int64_t output = i / g.group_inputs / g.sliding.taps();
-        const int64_t input = g.sliding.input_at(pixel, i / g.group_inputs % g.sliding.taps());
-        const int64_t channel = output / g.group_outputs * g.group_inputs + i % g.group_inputs;
-        return Pair{input < 0 ? 0 : x[input * g.x_channels + channel] * y[pixel * g.y_channels + output], 0};
-      },
-      [=] __device__(int64_t i, Pair sum) { filter[i] = static_cast<T>(sum.first); });
+  sums.run(launch, [=] __device__(int64_t pixel, int64_t i) {
+    const int64_t output = i / g.group_inputs / g.sliding.taps();
+    const int64_t input = g.sliding.input_at(pixel, i / g.group_inputs % g.sliding.taps());
+    const int64_t channel = output / g.group_outputs * g.group_inputs + i % g.group_inputs;
+    return Pair{input < 0 ? 0 : x[input * g.x_channels + channel] * y[pixel * g.y_channels + output], 0};
+  }, [=] __device__(int64_t i, Pair sum) { filter[i] = static_cast<T>(sum.first); });
 }
 
 template <class T>

@@ -64,7 +64,8 @@ class FusedKernel final : public Kernel {
         largest = std::max(largest, counts_[std::min(item, last - 1)]);
       }
       const int64_t blocks = std::min(ceil_div(largest, kBlock * lanes()), items_ > 1 ? kMaxBlocksInBatch : kMaxBlocks);
-      generated_(*launch.stream, {static_cast<unsigned>(blocks), static_cast<unsigned>(last - first)}, {kBlock}, words.data());
+      generated_(*launch.stream, {static_cast<unsigned>(blocks), static_cast<unsigned>(last - first)}, {kBlock},
+                 words.data());
     }
   }
 

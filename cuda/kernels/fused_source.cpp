@@ -101,9 +101,11 @@ std::string reads(const FusedForm& form) {
   for (size_t i = 0; i < form.readings.size(); ++i) {
     text += message("  const Pack<W> in{} = ", i);
     if (form.readings[i] == Reading::Uniform) text += message("read_uniform<W>(item.addresses[{}]);\n", i);
-    if (form.readings[i] == Reading::Contiguous) text += message("read_contiguous<W>(item.addresses[{}] + index);\n", i);
+    if (form.readings[i] == Reading::Contiguous)
+      text += message("read_contiguous<W>(item.addresses[{}] + index);\n", i);
     if (form.readings[i] == Reading::Strided) {
-      text += message("read_strided<W>(item.addresses[{}], item.extents, item.strides + {} * kRank, index);\n", i, strided++);
+      text += message("read_strided<W>(item.addresses[{}], item.extents, item.strides + {} * kRank, index);\n", i,
+                      strided++);
     }
   }
   return text;
@@ -113,7 +115,8 @@ std::string one_lane(const Program& program) {
   std::string text;
   int value = 0;
   for (; value < program.inputs; ++value) text += message("    const T v{} = in{}.lanes[lane];\n", value, value);
-  for (size_t i = 0; i < program.constants.size(); ++i) text += message("    const T v{} = constant(constants[{}]);\n", value++, i);
+  for (size_t i = 0; i < program.constants.size(); ++i)
+    text += message("    const T v{} = constant(constants[{}]);\n", value++, i);
   for (const Program::Operation& operation : program.operations) {
     text += message("    T v{};\n    {", value);
     for (size_t k = 0; k < operation.operands.size() && operation.operands[k] >= 0; ++k) {
@@ -121,7 +124,8 @@ std::string one_lane(const Program& program) {
     }
     text += message(" v{} = {}; }\n", value++, kFormulas[static_cast<size_t>(operation.function)]);
   }
-  for (size_t i = 0; i < program.outputs.size(); ++i) text += message("    out[{}].lanes[lane] = v{};\n", i, program.outputs[i]);
+  for (size_t i = 0; i < program.outputs.size(); ++i)
+    text += message("    out[{}].lanes[lane] = v{};\n", i, program.outputs[i]);
   return text;
 }
 
@@ -141,9 +145,11 @@ std::string fused_source(const Program& program, const FusedForm& form) {
                                                     : "typedef float T;\n#define MATH(name) ::name##f\n";
   source += message("constexpr int kInputs = {}, kOutputs = {}, kConstants = {}, kStrided = {};\n", program.inputs,
                     program.outputs.size(), program.constants.size(), strided_count(form));
-  source += message("constexpr int kRank = {}, kItems = {}, kWords = {};\n", form.rank, form.items, form.words(program));
+  source +=
+      message("constexpr int kRank = {}, kItems = {}, kWords = {};\n", form.rank, form.items, form.words(program));
   source.append(kPrelude).append(reads(form));
-  source += "  Pack<W> out[kOutputs];\n#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n" + one_lane(program) + "  }\n";
+  source += "  Pack<W> out[kOutputs];\n#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n" + one_lane(program) +
+            "  }\n";
   source += "#pragma unroll\n  for (int i = 0; i < kOutputs; ++i) ";
   source += "*reinterpret_cast<Pack<W>*>(item.addresses[kInputs + i] + index) = out[i];\n";
   return source.append(kKernel);

@@ -22,12 +22,14 @@ inline constexpr int64_t kMaxBlocks = 8192;
 #ifdef __CUDACC__
 template <class... Parameters>
 void launch_kernel(Stream& stream, Extent grid, Extent block, void (*kernel)(Parameters...), Parameters... arguments) {
-  kernel<<<dim3(grid.x, grid.y), dim3(block.x, block.y), 0, static_cast<cudaStream_t>(native_stream(stream))>>>(arguments...);
+  kernel<<<dim3(grid.x, grid.y), dim3(block.x, block.y), 0, static_cast<cudaStream_t>(native_stream(stream))>>>(
+      arguments...);
   check_launch();
 }
 #else
 template <class... Parameters>
-void launch_kernel(Stream& /*stream*/, Extent grid, Extent block, void (*kernel)(Parameters...), Parameters... arguments) {
+void launch_kernel(Stream& /*stream*/, Extent grid, Extent block, void (*kernel)(Parameters...),
+                   Parameters... arguments) {
   emulator::launch({grid.x, grid.y}, {block.x, block.y}, [=] { kernel(arguments...); });
 }
 #endif

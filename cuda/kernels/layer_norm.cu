@@ -19,7 +19,8 @@ Prepared forward(const KernelSpec& spec) {
       const T* in = x + row * width;
       const auto count = static_cast<double>(width);
       const auto mean = static_cast<T>(sum_of_row(width, [&](int64_t i) { return in[i]; }) / count);
-      const auto variance = static_cast<T>(sum_of_row(width, [&](int64_t i) { return (in[i] - mean) * (in[i] - mean); }) / count);
+      const auto variance =
+          static_cast<T>(sum_of_row(width, [&](int64_t i) { return (in[i] - mean) * (in[i] - mean); }) / count);
       const auto factor = static_cast<T>(1 / std::sqrt(variance + eps));
       along_row(width, [&](int64_t i) { y[row * width + i] = (in[i] - mean) * factor * scale[i] + bias[i]; });
       if (threadIdx.x != 0) return;
@@ -54,20 +55,18 @@ Prepared backward(const KernelSpec& spec) {
       const auto scaled = [&](int64_t i) { return g[row * width + i] * scale[i]; };
       const auto count = static_cast<double>(width);
       const auto shift = static_cast<T>(sum_of_row(width, scaled) / count);
-      const auto slope = static_cast<T>(sum_of_row(width, [&](int64_t i) { return scaled(i) * normalised(i); }) / count);
+      const auto slope =
+          static_cast<T>(sum_of_row(width, [&](int64_t i) { return scaled(i) * normalised(i); }) / count);
       along_row(width, [&](int64_t i) { dx[row * width + i] = (scaled(i) - shift - normalised(i) * slope) * factor; });
       if (threadIdx.x == 0) factors[row] = factor;
     });
-    sums.run(
-        launch,
-        [=] __device__(int64_t row, int64_t i) {
-          const T gradient = g[row * width + i];
-          return Pair{gradient * (x[row * width + i] - means[row]) * factors[row], gradient};
-        },
-        [=] __device__(int64_t i, Pair sum) {
-          dscale[i] = static_cast<T>(sum.first);
-          dbias[i] = static_cast<T>(sum.second);
-        });
+    sums.run(launch, [=] __device__(int64_t row, int64_t i) {
+      const T gradient = g[row * width + i];
+      return Pair{gradient * (x[row * width + i] - means[row]) * factors[row], gradient};
+    }, [=] __device__(int64_t i, Pair sum) {
+      dscale[i] = static_cast<T>(sum.first);
+      dbias[i] = static_cast<T>(sum.second);
+    });
   };
   return make_kernel(body, layout.bytes);
 }

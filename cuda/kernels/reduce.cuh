@@ -44,7 +44,8 @@ __device__ double sum_of_row(int64_t width, Term term) {
 
 template <class Body>
 __global__ void __launch_bounds__(kBlock) row_kernel(int64_t rows, Body body) {
-  for (int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; row < rows; row += int64_t{gridDim.x} * blockDim.y) {
+  for (int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; row < rows;
+       row += int64_t{gridDim.x} * blockDim.y) {
     body(row);
   }
 }
@@ -71,7 +72,8 @@ __global__ void __launch_bounds__(kBlock) column_kernel(int64_t rows, int64_t co
   const int64_t column = int64_t{blockIdx.x} * kWarp + threadIdx.x;
   Pair sum{0, 0};
   if (column < columns) {
-    for (int64_t row = int64_t{blockIdx.y} * kRowLanes + threadIdx.y; row < rows; row += int64_t{gridDim.y} * kRowLanes) {
+    for (int64_t row = int64_t{blockIdx.y} * kRowLanes + threadIdx.y; row < rows;
+         row += int64_t{gridDim.y} * kRowLanes) {
       const Pair term = terms(row, column);
       sum = {sum.first + term.first, sum.second + term.second};
     }

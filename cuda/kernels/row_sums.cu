@@ -99,9 +99,8 @@ Prepared merge(const KernelSpec& spec) {
     auto* distinct = launch.get<int64_t>(2);
     T* merged = launch.get<T>(3);
     const SortedRows<T> sorted = sums.sort(launch);
-    for_each(*launch.stream, sorted.count, [=] __device__(int64_t place) {
-      distinct[place] = sorted.is_head(place) ? sorted.ids[place] : -1;
-    });
+    for_each(*launch.stream, sorted.count,
+             [=] __device__(int64_t place) { distinct[place] = sorted.is_head(place) ? sorted.ids[place] : -1; });
     for_each(*launch.stream, sorted.count * sorted.width, [=] __device__(int64_t i) {
       merged[i] = sorted.is_head(i / sorted.width) ? sorted.total(i / sorted.width, i % sorted.width) : 0;
     });

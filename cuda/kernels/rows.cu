@@ -71,7 +71,8 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
       const bool valid = static_cast<uint64_t>(id) < limit;
       checked[i] = valid ? id : 0;
       constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
-      if (!valid && atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) == kNone) fault->id = id;
+      if (!valid && atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) == kNone)
+        fault->id = id;
     });
   });
 }

@@ -82,7 +82,8 @@ void cross_entropy_gradient(const Launch& launch, Rows rows) {
   for_each_row(*launch.stream, rows.count, rows.width, [=] __device__(int64_t row) {
     const int64_t first = row * rows.width;
     const Exponentials<T> powers(x + first, rows.width);
-    const T factor = powers.factor() * static_cast<T>(sum_of_row(rows.width, [&](int64_t i) { return labels[first + i]; }));
+    const T factor =
+        powers.factor() * static_cast<T>(sum_of_row(rows.width, [&](int64_t i) { return labels[first + i]; }));
     along_row(rows.width, [&](int64_t i) { dx[first + i] = (powers(i) * factor - labels[first + i]) * g[row]; });
   });
 }

@@ -24,10 +24,9 @@ Prepared sum_columns(const Summation& s) {
   const auto body = [=](const Launch& launch) {
     const T* x = launch.get<T>(0);
     T* y = launch.get<T>(1);
-    sums.run(
-        launch,
-        [=] __device__(int64_t term, int64_t output) { return Pair{x[s.kept(output).of[0] + s.summed(term).of[0]], 0}; },
-        [=] __device__(int64_t output, Pair sum) { y[s.kept(output).of[1]] = static_cast<T>(sum.first); });
+    sums.run(launch, [=] __device__(int64_t term, int64_t output) {
+      return Pair{x[s.kept(output).of[0] + s.summed(term).of[0]], 0};
+    }, [=] __device__(int64_t output, Pair sum) { y[s.kept(output).of[1]] = static_cast<T>(sum.first); });
   };
   return make_kernel(body, layout.bytes);
 }

@@ -32,10 +32,10 @@ class BatchNorm final : public Kernel {
     for (float* running : {mean, variance}) {
       gpu_kernels::clear(*launch.stream, running, static_cast<size_t>(channels_) * sizeof(float));
     }
-    check(cudnnBatchNormalizationForwardTraining(cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false),
-                                                 images_, launch.arguments[0], images_, launch.arguments[3], parameters_,
-                                                 launch.arguments[1], launch.arguments[2], 1, mean, variance, eps_,
-                                                 scratch_.in(launch, 0), scratch_.in(launch, 1)),
+    check(cudnnBatchNormalizationForwardTraining(
+              cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false), images_, launch.arguments[0],
+              images_, launch.arguments[3], parameters_, launch.arguments[1], launch.arguments[2], 1, mean, variance,
+              eps_, scratch_.in(launch, 0), scratch_.in(launch, 1)),
           "normalise a batch");
     gpu_kernels::scale(*launch.stream, variance, channels_, (count_ - 1) / count_);
   }
@@ -43,11 +43,10 @@ class BatchNorm final : public Kernel {
   void backward(const Launch& launch) const {
     float* inverse = scratch_.in(launch);
     gpu_kernels::inverse_deviations(*launch.stream, inverse, launch.get<float>(4), channels_, eps_);
-    check(cudnnBatchNormalizationBackward(cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false),
-                                          scalar(true), scalar(false), images_, launch.arguments[1], images_,
-                                          launch.arguments[0], images_, launch.arguments[5], parameters_,
-                                          launch.arguments[2], launch.arguments[6], launch.arguments[7], eps_,
-                                          launch.arguments[3], inverse),
+    check(cudnnBatchNormalizationBackward(
+              cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false), scalar(true), scalar(false),
+              images_, launch.arguments[1], images_, launch.arguments[0], images_, launch.arguments[5], parameters_,
+              launch.arguments[2], launch.arguments[6], launch.arguments[7], eps_, launch.arguments[3], inverse),
           "find a batch norm's gradients");
   }
 
@@ -64,7 +63,8 @@ class BatchNorm final : public Kernel {
 
 Prepared prepare_batch_norm(const KernelSpec& spec) {
   const Shape& shape = spec.inputs[0].shape();
-  return suits_cudnn(spec) && shape.rank() == 4 && shape[0] <= kMostImages ? std::make_unique<BatchNorm>(spec) : nullptr;
+  return suits_cudnn(spec) && shape.rank() == 4 && shape[0] <= kMostImages ? std::make_unique<BatchNorm>(spec)
+                                                                           : nullptr;
 }
 
 }  // namespace hetu::cuda

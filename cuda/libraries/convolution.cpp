@@ -38,15 +38,17 @@ class CudnnConvolution final : public Kernel {
   std::optional<Algorithm> search(cudnnHandle_t handle) const {
     switch (p_.unknown) {
       case Unknown::Y:
-        return first_usable<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
-                                                           cudnnGetConvolutionForwardWorkspaceSize, handle, x_, filter_, y_);
+        return first_usable<cudnnConvolutionFwdAlgoPerf_t>(
+            cudnnGetConvolutionForwardAlgorithm_v7, cudnnGetConvolutionForwardWorkspaceSize, handle, x_, filter_, y_);
       case Unknown::X:
         return first_usable<cudnnConvolutionBwdDataAlgoPerf_t>(cudnnGetConvolutionBackwardDataAlgorithm_v7,
-                                                               cudnnGetConvolutionBackwardDataWorkspaceSize, handle, filter_, y_, x_);
+                                                               cudnnGetConvolutionBackwardDataWorkspaceSize, handle,
+                                                               filter_, y_, x_);
       case Unknown::Filter: break;
     }
     return first_usable<cudnnConvolutionBwdFilterAlgoPerf_t>(cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-                                                             cudnnGetConvolutionBackwardFilterWorkspaceSize, handle, x_, y_, filter_);
+                                                             cudnnGetConvolutionBackwardFilterWorkspaceSize, handle, x_,
+                                                             y_, filter_);
   }
 
   void use(const Algorithm& algorithm) {
@@ -80,7 +82,9 @@ class CudnnConvolution final : public Kernel {
   }
 
  private:
-  void set_math(cudnnMathType_t math) const { check(cudnnSetConvolutionMathType(convolution_, math), "set the precision"); }
+  void set_math(cudnnMathType_t math) const {
+    check(cudnnSetConvolutionMathType(convolution_, math), "set the precision");
+  }
 
   /// The three directions differ in their types, and in the order of the two known tensors and the unknown one.
   template <class Ranked, class Rank, class Size, class First, class Second, class Last>
@@ -97,10 +101,12 @@ class CudnnConvolution final : public Kernel {
     check(status, "rank its algorithms");
     for (const Ranked& candidate : std::span(ranking).first(static_cast<size_t>(count))) {
       // Conversion would round to half width.
-      if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) continue;
+      if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION)
+        continue;
       Algorithm algorithm{candidate.algo, tf32_ ? candidate.mathType : allowed};
       set_math(algorithm.math);
-      const bool usable = size(handle, first, second, convolution_, last, candidate.algo, &algorithm.workspace_bytes) == CUDNN_STATUS_SUCCESS;
+      const bool usable = size(handle, first, second, convolution_, last, candidate.algo, &algorithm.workspace_bytes) ==
+                          CUDNN_STATUS_SUCCESS;
       if (usable && algorithm.workspace_bytes <= kMostWorkspace) return algorithm;
     }
     return std::nullopt;

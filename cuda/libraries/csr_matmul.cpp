@@ -1,18 +1,19 @@
 // Sparse products through cuSPARSE. The count of entries changes from run to run, so each launch describes them anew.
 #include <cusparse.h>
 
+#include "driver/cuda_stream.h"
 #include "hetu/core/sparse.h"
 #include "kernels/kernels.h"
 #include "kernels/platform.h"
 #include "libraries/libraries.h"
-#include "driver/cuda_stream.h"
 
 namespace hetu::cuda {
 namespace {
 
 void check(cusparseStatus_t status, std::string_view action) {
-  require(status == CUSPARSE_STATUS_SUCCESS, status == CUSPARSE_STATUS_ALLOC_FAILED ? ErrorKind::Memory : ErrorKind::Device,
-          "cuSPARSE could not {}: {}", action, cusparseGetErrorString(status));
+  require(status == CUSPARSE_STATUS_SUCCESS,
+          status == CUSPARSE_STATUS_ALLOC_FAILED ? ErrorKind::Memory : ErrorKind::Device, "cuSPARSE could not {}: {}",
+          action, cusparseGetErrorString(status));
 }
 
 /// A stream's handle, and memory whose size no plan can know.
@@ -67,10 +68,11 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
     Owned<cusparseSpMatDescr_t, cusparseDestroySpMat> a;
     Owned<cusparseDnMatDescr_t, cusparseDestroyDnMat> b;
     Owned<cusparseDnMatDescr_t, cusparseDestroyDnMat> c;
-    check(cusparseCreateCsr(a.out(), matrix.rows, matrix.columns, matrix.values.elements(), matrix.row_starts.data(),
-                            matrix.column_indices.data(), values_as(output.dtype, matrix.values, sparse, *launch.stream),
-                            CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, type),
-          "describe the sparse matrix");
+    check(
+        cusparseCreateCsr(a.out(), matrix.rows, matrix.columns, matrix.values.elements(), matrix.row_starts.data(),
+                          matrix.column_indices.data(), values_as(output.dtype, matrix.values, sparse, *launch.stream),
+                          CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, type),
+        "describe the sparse matrix");
     check(cusparseCreateDnMat(b.out(), inner, width, width, launch.arguments[1], type, CUSPARSE_ORDER_ROW),
           "describe the dense matrix");
     check(cusparseCreateDnMat(c.out(), output.shape[0], width, width, launch.arguments[2], type, CUSPARSE_ORDER_ROW),

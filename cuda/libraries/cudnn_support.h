@@ -5,13 +5,14 @@
 
 #include <algorithm>
 
-#include "libraries/libraries.h"
 #include "driver/cuda_stream.h"
+#include "libraries/libraries.h"
 
 namespace hetu::cuda {
 
 inline void check(cudnnStatus_t status, std::string_view action) {
-  require(status == CUDNN_STATUS_SUCCESS, ErrorKind::Device, "cuDNN could not {}: {}", action, cudnnGetErrorString(status));
+  require(status == CUDNN_STATUS_SUCCESS, ErrorKind::Device, "cuDNN could not {}: {}", action,
+          cudnnGetErrorString(status));
 }
 
 /// A stream's handle. One handle must not serve two threads at once.
@@ -24,7 +25,9 @@ struct Cudnn {
   Owned<cudnnHandle_t, cudnnDestroy> handle;
 };
 
-inline cudnnHandle_t cudnn_for(const Launch& launch) { return CudaStream::of(*launch.stream).companion<Cudnn>().handle; }
+inline cudnnHandle_t cudnn_for(const Launch& launch) {
+  return CudaStream::of(*launch.stream).companion<Cudnn>().handle;
+}
 
 /// Whether all operands are float32, and neither empty nor past cuDNN's 32-bit sizes.
 inline bool suits_cudnn(const KernelSpec& spec) {

@@ -1,7 +1,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
-#include "kernels/platform.h"
 #include "driver/status.h"
+#include "kernels/platform.h"
 
 namespace hetu::gpu_kernels {
 namespace {
@@ -10,9 +10,9 @@ namespace {
 void sort_pairs(const IdSort& sort, void* workspace, size_t& bytes, const int64_t* ids, const int64_t* positions,
                 int64_t* sorted_ids, int64_t* sorted_positions, cudaStream_t stream) {
   hetu::cuda::check(cub::DeviceRadixSort::SortPairs(workspace, bytes, reinterpret_cast<const uint64_t*>(ids),
-                                              reinterpret_cast<uint64_t*>(sorted_ids), positions, sorted_positions,
-                                              sort.count, 0, sort.bits, stream),
-              "sort ids");
+                                                    reinterpret_cast<uint64_t*>(sorted_ids), positions,
+                                                    sorted_positions, sort.count, 0, sort.bits, stream),
+                    "sort ids");
 }
 
 }  // namespace

@@ -5,12 +5,12 @@
 #include <cmath>
 #include <optional>
 
+#include "driver/cuda_stream.h"
 #include "hetu/core/tensor.h"
 #include "kernels/gemm_arguments.h"
 #include "kernels/kernels.h"
 #include "kernels/platform.h"
 #include "libraries/libraries.h"
-#include "driver/cuda_stream.h"
 
 namespace hetu::cuda {
 namespace {
@@ -52,12 +52,16 @@ class Product {
     const cudaDataType_t type = is_double ? CUDA_R_64F : CUDA_R_32F;
     const cublasComputeType_t single = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     check(cublasLtMatmulDescInit(&operation_, is_double ? CUBLAS_COMPUTE_64F : single, type), "describe a product");
-    const auto flag = [](const GemmArguments::Matrix& m) -> int32_t { return m.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+    const auto flag = [](const GemmArguments::Matrix& m) -> int32_t {
+      return m.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    };
     set(cublasLtMatmulDescSetAttribute, &operation_, CUBLASLT_MATMUL_DESC_TRANSA, flag(gemm.a));
     set(cublasLtMatmulDescSetAttribute, &operation_, CUBLASLT_MATMUL_DESC_TRANSB, flag(gemm.b));
     set(cublasLtMatmulDescSetAttribute, &operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     // The heuristic reads only the alignment from this address.
-    if (has_bias()) set(cublasLtMatmulDescSetAttribute, &operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{gemm.addend_alignment});
+    if (has_bias())
+      set(cublasLtMatmulDescSetAttribute, &operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+          uintptr_t{gemm.addend_alignment});
     describe(a_, gemm.a, type);
     describe(b_, gemm.b, type);
     describe(d_, gemm.d, type);
@@ -78,7 +82,8 @@ class Product {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm_.a.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm_.b.alignment);
     // Some versions take the bias to be aligned as D is.
-    const uint32_t alignment = gemm_.addend == Addend::None ? gemm_.d.alignment : std::min(gemm_.d.alignment, gemm_.addend_alignment);
+    const uint32_t alignment =
+        gemm_.addend == Addend::None ? gemm_.d.alignment : std::min(gemm_.d.alignment, gemm_.addend_alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment);
     int found = 0;
@@ -102,17 +107,20 @@ class Product {
 
  private:
   void describe(cublasLtMatrixLayoutOpaque_t& layout, const GemmArguments::Matrix& matrix, cudaDataType_t type) const {
-    check(cublasLtMatrixLayoutInit(&layout, type, static_cast<uint64_t>(matrix.rows), static_cast<uint64_t>(matrix.columns),
-                                   matrix.leading),
+    check(cublasLtMatrixLayoutInit(&layout, type, static_cast<uint64_t>(matrix.rows),
+                                   static_cast<uint64_t>(matrix.columns), matrix.leading),
           "describe a matrix");
     if (gemm_.batch == 1) return;
-    set(cublasLtMatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(gemm_.batch));
+    set(cublasLtMatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(gemm_.batch));
     set(cublasLtMatrixLayoutSetAttribute, &layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   }
 
   // The epilogue is documented as max(x, 0), which may turn NaN into 0. So the chosen kernel is tried on NaNs.
   bool keeps_nan() const {
-    const auto span = [&](const GemmArguments::Matrix& m) { return (gemm_.batch - 1) * m.batch_stride + m.columns * m.leading; };
+    const auto span = [&](const GemmArguments::Matrix& m) {
+      return (gemm_.batch - 1) * m.batch_stride + m.columns * m.leading;
+    };
     const Device device = gpu(current_device());
     const Tensor nans = Tensor::empty({std::max({span(gemm_.a), span(gemm_.b), span(gemm_.d)})}, dtype_, device);
     const Tensor result = Tensor::empty({span(gemm_.d)}, dtype_, device);
@@ -138,9 +146,10 @@ class Product {
 /// With the fullest epilogue that there is a kernel for. Empty if there is nothing to multiply.
 std::optional<Product> choose_product(const KernelSpec& spec, const GemmArguments& gemm) {
   if (gemm.inner == 0) return std::nullopt;
-  const int64_t largest = std::max({gemm.batch, gemm.inner, gemm.d.rows, gemm.d.columns, gemm.a.leading, gemm.b.leading});
-  require(largest <= INT32_MAX, ErrorKind::Shape, "a product has a side, stride or batch of {}, but at most {} is possible",
-          largest, INT32_MAX);
+  const int64_t largest =
+      std::max({gemm.batch, gemm.inner, gemm.d.rows, gemm.d.columns, gemm.a.leading, gemm.b.leading});
+  require(largest <= INT32_MAX, ErrorKind::Shape,
+          "a product has a side, stride or batch of {}, but at most {} is possible", largest, INT32_MAX);
   const uint32_t bias = gemm.addend == Addend::Bias ? CUBLASLT_EPILOGUE_BIAS : 0;
   const uint32_t relu = gemm.relu ? CUBLASLT_EPILOGUE_RELU : 0;
   for (const uint32_t epilogue : {bias | relu, bias, 0U}) {
@@ -169,10 +178,11 @@ Prepared prepare_matmul(const KernelSpec& spec) {
     else if (!product) gpu_kernels::clear(stream, d, type.bytes());
     if (product) {
       product->run(launch.arguments[gemm.a.argument], launch.arguments[gemm.b.argument],
-                   takes_addend ? launch.arguments[2] : d, d, product->workspace_bytes() > 0 ? launch.workspace : nullptr,
-                   CudaStream::of(stream).native());
+                   takes_addend ? launch.arguments[2] : d, d,
+                   product->workspace_bytes() > 0 ? launch.workspace : nullptr, CudaStream::of(stream).native());
     }
-    if (gemm.relu && !(product && product->has_relu())) gpu_kernels::rectify(stream, type.dtype, d, type.shape.elements());
+    if (gemm.relu && !(product && product->has_relu()))
+      gpu_kernels::rectify(stream, type.dtype, d, type.shape.elements());
   };
   return make_kernel(body, product ? product->workspace_bytes() : 0);
 }

@@ -12,7 +12,9 @@ function(hetu_add_tests target)
   add_executable(${target} ${ARGN})
   hetu_enable_warnings(${target})
   target_link_libraries(${target} PRIVATE hetu_test_support)
-  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+  # These bring GPUs of their own, and must find no others.
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT 300 ENVIRONMENT HETU_CUDA_PLUGIN=none)
 endfunction()
 
 hetu_add_tests(hetu_tests api_test.cpp compile_test.cpp core_test.cpp device_test.cpp simd_test.cpp)

@@ -1,4 +1,5 @@
-// What the kernels need from CUDA, on the host. Generated sources go to the host's compiler, and to NVRTC if it is there.
+// What the kernels need from CUDA, on the host. Generated sources go to the host's compiler, and to NVRTC if it is
+// there.
 #include <dlfcn.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -41,7 +42,8 @@ void run_program(std::vector<std::string> words) {
 
 Entry compile_for_host(const std::string& source) {
   const std::string text = message(
-      "#include <math.h>\n{}\nextern \"C\" void entry(const void* p) { fused(*static_cast<const Parameters*>(p)); }\n", source);
+      "#include <math.h>\n{}\nextern \"C\" void entry(const void* p) { fused(*static_cast<const Parameters*>(p)); }\n",
+      source);
   const std::filesystem::path library =
       std::filesystem::path(HETU_EMULATOR_CACHE) / message("{}.so", std::hash<std::string>{}(text));
   if (!std::filesystem::exists(library)) {

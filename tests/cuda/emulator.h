@@ -34,7 +34,8 @@ extern emulator::Extent threadIdx;
 void __syncthreads();
 double __shfl_xor_sync(unsigned mask, double value, int distance);
 
-inline unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected, unsigned long long value) {
+inline unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected,
+                                    unsigned long long value) {
   const unsigned long long old = *address;
   if (old == expected) *address = value;
   return old;

@@ -43,12 +43,13 @@ void multiply(const Launch& launch, const GemmArguments& g, Gemm gemm) {
     if (g.inner == 0) continue;
     // cuBLASLt takes these sizes from the stored shapes.
     const int64_t inner = g.a.transposed ? g.a.rows : g.a.columns;
-    require(g.d.rows == (g.a.transposed ? g.a.columns : g.a.rows) && inner == (g.b.transposed ? g.b.columns : g.b.rows) &&
+    require(g.d.rows == (g.a.transposed ? g.a.columns : g.a.rows) &&
+                inner == (g.b.transposed ? g.b.columns : g.b.rows) &&
                 g.d.columns == (g.b.transposed ? g.b.rows : g.b.columns) && !g.d.transposed,
             ErrorKind::Device, "the shapes that cuBLASLt was told do not fit");
     gemm(CblasColMajor, flag(g.a), flag(g.b), size(g.d.rows), size(g.d.columns), size(inner), 1,
-         matrix_in<T>(launch, g.a, number), size(g.a.leading), matrix_in<T>(launch, g.b, number), size(g.b.leading), 1, d,
-         size(g.d.leading));
+         matrix_in<T>(launch, g.a, number), size(g.a.leading), matrix_in<T>(launch, g.b, number), size(g.b.leading), 1,
+         d, size(g.d.leading));
   }
 }
 
@@ -61,7 +62,8 @@ Prepared prepare_host_gemm(const KernelSpec& spec) {
   return make_kernel([=, type = spec.outputs[0].type](const Launch& launch) {
     void* d = launch.arguments[gemm.d.argument];
     if (copy) copy->run(*launch.stream, d, launch.arguments[2]);
-    type.dtype == DType::Float64 ? multiply<double>(launch, gemm, cblas_dgemm) : multiply<float>(launch, gemm, cblas_sgemm);
+    type.dtype == DType::Float64 ? multiply<double>(launch, gemm, cblas_dgemm)
+                                 : multiply<float>(launch, gemm, cblas_sgemm);
     if (gemm.relu) gpu_kernels::rectify(*launch.stream, type.dtype, d, type.shape.elements());
   });
 }

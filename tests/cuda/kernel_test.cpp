@@ -27,7 +27,8 @@ class KernelTest : public testing::TestWithParam<DType> {
   /// Skewed, so that one id fills several chunks.
   Node ids(int64_t count, int64_t rows) {
     std::vector<int64_t> values;
-    while (std::ssize(values) < count) values.push_back(generator_() % 2 == 0 ? rows - 1 : static_cast<int64_t>(generator_()) % rows);
+    while (std::ssize(values) < count)
+      values.push_back(generator_() % 2 == 0 ? rows - 1 : static_cast<int64_t>(generator_()) % rows);
     return variable("ids", Tensor::from(values, {count}), false);
   }
 
@@ -40,7 +41,8 @@ class KernelTest : public testing::TestWithParam<DType> {
     const double tolerance = scale * (expected.dtype() == DType::Float64 ? 1e-12 : 5e-6);
     const std::span<double> got = a.values<double>();
     const std::span<double> wanted = b.values<double>();
-    for (size_t i = 0; i < got.size(); ++i) ASSERT_NEAR(got[i], wanted[i], tolerance) << "at " << i << " of " << actual.type().str();
+    for (size_t i = 0; i < got.size(); ++i)
+      ASSERT_NEAR(got[i], wanted[i], tolerance) << "at " << i << " of " << actual.type().str();
   }
 
   /// Runs `nodes` on both devices. From the second run on, the GPU's launches are recorded and replayed.
@@ -73,14 +75,15 @@ class KernelTest : public testing::TestWithParam<DType> {
 TEST(KernelTableTest, EveryPrimitiveHasAGpuKernel) {
   const std::vector<TableBackend::Entry> gpu_table = gpu_kernels::kernel_table({});
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
-    EXPECT_EQ(std::ranges::count(gpu_table, entry.primitive, &TableBackend::Entry::primitive), 1) << entry.primitive->name;
+    EXPECT_EQ(std::ranges::count(gpu_table, entry.primitive, &TableBackend::Entry::primitive), 1)
+        << entry.primitive->name;
   }
 }
 
 TEST_P(KernelTest, Sums) {
-  const std::vector<std::pair<Shape, Shape>> cases{{{7, 33}, {1}},    {{3, 1031}, {1}},       {{2, 13001}, {1}},
-                                                   {{1031, 35}, {0}}, {{5, 7, 9, 11}, {0, 2}}, {{5, 7, 9, 11}, {1, 3}},
-                                                   {{0, 5}, {0}},     {{9001}, {0}}};
+  const std::vector<std::pair<Shape, Shape>> cases{
+      {{7, 33}, {1}},          {{3, 1031}, {1}},        {{2, 13001}, {1}}, {{1031, 35}, {0}},
+      {{5, 7, 9, 11}, {0, 2}}, {{5, 7, 9, 11}, {1, 3}}, {{0, 5}, {0}},     {{9001}, {0}}};
   for (const auto& [shape, axes] : cases) compare({reduce_sum_op(random(shape), axes)});
   compare({reduce_sum_op(transpose_op(random({9, 37, 5}), {2, 0, 1}), {2})});
 }
@@ -120,7 +123,8 @@ TEST_P(KernelTest, ProductsInEveryLayout) {
       const Shape a = trans_a ? Shape{7, 5} : Shape{5, 7};
       const Shape b = trans_b ? Shape{3, 7} : Shape{7, 3};
       for (const Shape& batch : {Shape{}, Shape{2}, Shape{2, 3}}) {
-        const Node product = batch_matmul_op(random(batch.followed_by(a)), random(batch.followed_by(b)), trans_a, trans_b);
+        const Node product =
+            batch_matmul_op(random(batch.followed_by(a)), random(batch.followed_by(b)), trans_a, trans_b);
         compare_with_gradients(product);
       }
     }
@@ -138,9 +142,11 @@ TEST_P(KernelTest, ProductsInEveryLayout) {
 TEST_P(KernelTest, ElementwiseOnViews) {
   const Node x = random({7, 3, 20});
   const Node odd = slice_op(random({7, 3, 23}), {0, 0, 1}, {-1, -1, 20});
-  compare_with_gradients(tanh_op(x * odd + random({20})) / (sigmoid_op(transpose_op(random({20, 3, 7}))) + random({7, 1, 1}, 9)));
+  compare_with_gradients(tanh_op(x * odd + random({20})) /
+                         (sigmoid_op(transpose_op(random({20, 3, 7}))) + random({7, 1, 1}, 9)));
   compare_with_gradients(relu_op(slice_op(random({1030}), {1}, {-1})) * random({1029}) + random({1}));
-  compare_with_gradients(pad_op(concat_op(random({3, 5}), transpose_op(random({7, 3})), 1), {1, 2}, {3, 0}, PadMode::Constant, 0.5));
+  compare_with_gradients(
+      pad_op(concat_op(random({3, 5}), transpose_op(random({7, 3})), 1), {1, 2}, {3, 0}, PadMode::Constant, 0.5));
 }
 
 TEST_P(KernelTest, RowsById) {
@@ -150,8 +156,10 @@ TEST_P(KernelTest, RowsById) {
 
 TEST_P(KernelTest, ConversionsBetweenAllDtypes) {
   const Tensor values = Tensor::from(std::vector<double>{0, 1, 2.5, 100.75, 255, 0.3}, {6});
-  for (const DType from : {GetParam(), DType::Float16, DType::BFloat16, DType::Int32, DType::Int64, DType::UInt8, DType::Bool}) {
-    for (const DType to : {GetParam(), DType::Float16, DType::BFloat16, DType::Int32, DType::Int64, DType::UInt8, DType::Bool}) {
+  for (const DType from :
+       {GetParam(), DType::Float16, DType::BFloat16, DType::Int32, DType::Int64, DType::UInt8, DType::Bool}) {
+    for (const DType to :
+         {GetParam(), DType::Float16, DType::BFloat16, DType::Int32, DType::Int64, DType::UInt8, DType::Bool}) {
       const Node x = placeholder("x", to);
       Executor executor({x}, {.device = gpu(0)});
       expect_close(executor.run(Executor::kDefaultGroup, {{x, values.to(from)}})[0].tensor, values.to(from).to(to));

@@ -5,10 +5,10 @@ import socket
 
 import numpy as np
 import pytest
-from hetu.context import DeviceGroup
 
 import hetu as ht
 from helpers import assert_close, assert_equal, evaluate, refused
+from hetu.context import DeviceGroup
 
 
 def test_node_attributes():

@@ -82,7 +82,8 @@ MergedAxes::MergedAxes(const Shape& shape, const Shape& order, const std::vector
   for (const int64_t axis : order) {
     if (shape[axis] == 1) continue;
     bool merges = !extents.empty();
-    for (size_t k = 0; merges && k < strides.size(); ++k) merges = strides[k].back() == operand_strides[k][axis] * shape[axis];
+    for (size_t k = 0; merges && k < strides.size(); ++k)
+      merges = strides[k].back() == operand_strides[k][axis] * shape[axis];
     if (!merges) add_axis();
     const int last = extents.rank() - 1;
     extents[last] *= shape[axis];

@@ -145,8 +145,8 @@ class LayoutAssignment {
   void hand_over(const Instruction& instruction) {
     View view = view_of(instruction.inputs[0], Layout::Any, instruction);
     const Region& region = schedule.region_of(view);
-    const bool whole = region.device.is_cpu() && region.storage == Storage::Arena && region.type.bytes() == view.type.bytes() &&
-                       has_layout(view, Layout::RowMajor);
+    const bool whole = region.device.is_cpu() && region.storage == Storage::Arena &&
+                       region.type.bytes() == view.type.bytes() && has_layout(view, Layout::RowMajor);
     if (!whole) view = schedule.copy(view, Layout::RowMajor, instruction);
     Region& result = schedule.region_of(view);
     result.storage = Storage::Result;

@@ -23,7 +23,8 @@ std::unique_ptr<Kernel> prepare_kernel(const Task& task, const CompileOptions& o
   const Instruction& source = *task.source;
   try {
     return backend_for(task.lane.device)
-        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, options.threads, options.tf32});
+        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, options.threads,
+                  options.tf32});
   } catch (const Error& error) {
     throw error.about(source.origin.node->str());
   }

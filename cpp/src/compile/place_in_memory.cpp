@@ -87,7 +87,8 @@ class Placement {
       DeviceMemory& memory = memory_of(region.device);
       life.address = {memory.arena_region + 1, std::ssize(memory.constants) * int64_t{sizeof(int64_t)}};
       converter(region.type.dtype, DType::Float64)(&memory.constants.emplace_back(), 1, &buffer.constant, 1, 1);
-      if (!region.device.is_cpu()) memory.constants.resize(aligned(memory.constants.size(), kDeviceAlignment / sizeof(int64_t)));
+      if (!region.device.is_cpu())
+        memory.constants.resize(aligned(memory.constants.size(), kDeviceAlignment / sizeof(int64_t)));
     } else {
       life.address = {plan_.regions.size(), 0};
       plan_.regions.push_back(region);

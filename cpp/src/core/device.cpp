@@ -73,7 +73,8 @@ Device resolve_device(Device named) {
   const Device device = redirected(named);
   if (device.is_cpu() || (cuda_available() && gpu_drivers().contains(device.index))) return device;
   fail(ErrorKind::Device, "{} cannot be used: {}. To run the program unchanged on the CPU, set HETU_DEVICE_MAP=cpu",
-       device, cuda_available() ? message("there are {} GPU(s), numbered from 0", gpu_drivers().size()) : gpu_absence());
+       device,
+       cuda_available() ? message("there are {} GPU(s), numbered from 0", gpu_drivers().size()) : gpu_absence());
 }
 
 bool cuda_available() { return gpu_absence().empty() && !gpu_drivers().empty(); }

@@ -24,7 +24,9 @@ class Driver {
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
 
   /// Records, and does not run, the kernels that `enqueue` launches on `stream`. Null if that cannot be done.
-  virtual std::unique_ptr<Recording> record(Stream& /*stream*/, const std::function<void()>& /*enqueue*/) { return nullptr; }
+  virtual std::unique_ptr<Recording> record(Stream& /*stream*/, const std::function<void()>& /*enqueue*/) {
+    return nullptr;
+  }
 
   virtual void await_other_libraries() {}
 };

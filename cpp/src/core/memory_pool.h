@@ -14,7 +14,9 @@ inline constexpr size_t kAlignment = 64;
 /// Of every buffer on a device other than the CPU.
 inline constexpr size_t kDeviceAlignment = 256;
 
-constexpr size_t aligned(size_t bytes, size_t alignment = kAlignment) { return (bytes + alignment - 1) / alignment * alignment; }
+constexpr size_t aligned(size_t bytes, size_t alignment = kAlignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
 
 /// Keeps freed blocks for reuse, by size class. A block must be idle on every stream when it is dropped, and the
 /// pool must outlive its blocks.

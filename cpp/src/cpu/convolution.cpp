@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-
 namespace hetu::cpu_kernels {
 
 Prepared prepare_convolution(const KernelSpec& spec) {

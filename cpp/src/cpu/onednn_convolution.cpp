@@ -66,8 +66,8 @@ dnnl::primitive_desc choose_primitive(const Convolution& p) {
   const memory::dims padding = pair(p.window.padding);
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   const dnnl::primitive_attr attributes = with_our_scratch();
-  dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, kDirect, x,
-                                                          filter, y, stride, gaps, padding, padding, attributes, true);
+  dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, kDirect, x, filter, y,
+                                                    stride, gaps, padding, padding, attributes, true);
   if (p.unknown == Unknown::Y || !forward) return forward;
   if (p.unknown == Unknown::X) {
     return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, x, filter, y, stride, gaps, padding,

@@ -46,7 +46,8 @@ class Executor::Engine {
     const Lease lease(*this);
     RunContext& context = lease.context.front();
     list->bind(feeds, context.feeds);
-    const auto plan = list->plan_for(context.feeds, training, {optimize_, options.results_on_host, num_threads(), tf32_});
+    const auto plan =
+        list->plan_for(context.feeds, training, {optimize_, options.results_on_host, num_threads(), tf32_});
     return use(*list, context, *plan);
   }
 

@@ -1,8 +1,8 @@
 // NumPy's .npy format, for arrays of numbers.
 #pragma once
 
-#include "hetu/core/tensor.h"
 #include "core/file.h"
+#include "hetu/core/tensor.h"
 
 namespace hetu {
 

@@ -151,7 +151,8 @@ void RunContext::await_inputs(const Plan& plan, const Step& step) {
   for (const int wait : step.waits) {
     Event& event = *events_[static_cast<size_t>(wait)];
     // An event means nothing to the streams of another device, so there the host waits.
-    const bool same_device = plan.lanes[plan.event_lanes[static_cast<size_t>(wait)]].device == plan.lanes[step.lane].device;
+    const bool same_device =
+        plan.lanes[plan.event_lanes[static_cast<size_t>(wait)]].device == plan.lanes[step.lane].device;
     same_device ? streams_[step.lane]->wait(event) : event.synchronize();
   }
 }

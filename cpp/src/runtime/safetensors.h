@@ -1,8 +1,8 @@
 // The safetensors format: the length of a JSON header, that header, and the tensors' bytes end to end.
 #pragma once
 
-#include "hetu/runtime/executor.h"
 #include "core/file.h"
+#include "hetu/runtime/executor.h"
 
 namespace hetu {
 

@@ -135,7 +135,9 @@ class Executor:
         variables = _variables(self.topo_order)
         self.param_nodes = [variable for variable in variables if variable.trainable]
         handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
-        self._executor = _core.Executor(handles, optimize=self.config.optimize, share_state_with=self.config._state, tf32=self.config.tf32)
+        self._executor = _core.Executor(
+            handles, optimize=self.config.optimize, share_state_with=self.config._state, tf32=self.config.tf32
+        )
         self.config._expose(variables)
         self._graph_loaders: dict[str, list[GNNDataLoaderOp]] = {}
         if _graph_loaders(self.topo_order):
