@@ -1,4 +1,4 @@
-"""Explicit copies between devices. An Executor inserts those that a graph needs, so these only choose where a value is."""
+"""Explicit copies between devices. An Executor inserts those that a graph needs, so these only place a value."""
 
 from .. import _core
 from .._device import DLContext, cpu, to_device

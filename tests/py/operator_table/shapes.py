@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import hetu as ht
+
 from .case import Call, Case
 from .inputs import LARGE, normal
 
@@ -52,7 +54,16 @@ def pad_gradient(g, paddings, mode="CONSTANT"):
     return np.bincount(sources.ravel(), g.ravel(), minlength=shape.prod() + 1)[1:].reshape(shape)
 
 
+TRANSFERS = [Call(normal(3, 5)), Call(normal(0, 2)), Call(normal(*LARGE))]
+
 CASES = [
+    Case("datad2h_op", np.copy, TRANSFERS),
+    Case(
+        "datah2d_op",
+        np.copy,
+        TRANSFERS,
+        build=lambda x: ht.datah2d_op(x, ht.gpu(0) if ht.cuda_available() else ht.cpu(0)),
+    ),
     Case(
         "array_reshape_op(node, output_shape)",
         np.reshape,
