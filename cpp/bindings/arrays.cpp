@@ -39,9 +39,18 @@ std::optional<Tensor> borrow(nb::handle object) {
                       static_cast<DType>(type - kDlpackTypes.begin()), on_gpu ? gpu(array->device_id()) : cpu(), array);
 }
 
+// The borrower's kernels may still be queued, and must end before the pool hands the memory out again.
+void take_back(void* held) noexcept {
+  const std::unique_ptr<Tensor> tensor(static_cast<Tensor*>(held));
+  try {
+    await_other_libraries(tensor->device());
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more
+  }
+}
+
 template <class Framework>
 nb::ndarray<Framework> lend(const Tensor& tensor) {
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const nb::capsule owner(new Tensor(tensor), take_back);
   std::array<size_t, kMaxRank> shape{};
   std::ranges::copy(tensor.shape(), shape.begin());
   return {tensor.data(),

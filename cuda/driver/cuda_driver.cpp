@@ -1,5 +1,6 @@
 #include "driver/cuda_driver.h"
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "driver/cuda_stream.h"
@@ -39,9 +40,9 @@ class CudaGraph final : public Recording {
   cudaGraphExec_t graph_;
 };
 
-bool graphs_switched_off() {
+bool graph_setting_is(std::string_view value) {
   const char* setting = std::getenv("HETU_CUDA_GRAPHS");
-  return setting != nullptr && std::string_view(setting) == "0";
+  return setting != nullptr && setting == value;
 }
 
 }  // namespace
@@ -60,24 +61,31 @@ void CudaDriver::copy(void* to, const void* from, size_t bytes) {
 
 // A capture that fails has run nothing. The kernels are then launched one by one, which reports any real error.
 std::unique_ptr<Recording> CudaDriver::record(Stream& stream, const std::function<void()>& enqueue) {
-  if (graphs_switched_off()) return nullptr;
+  if (graph_setting_is("0")) return nullptr;
   const OnDevice on(device_);
   cudaStream_t native = CudaStream::of(stream).native();
   // In this mode other threads may go on allocating and copying.
   check(cudaStreamBeginCapture(native, cudaStreamCaptureModeThreadLocal), "begin a capture");
-  bool complete = true;
+  std::string complaint;
   try {
     enqueue();
-  } catch (const std::exception&) {
-    complete = false;
+  } catch (const std::exception& error) {
+    complaint = error.what();
   }
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
   cudaError_t status = cudaStreamEndCapture(native, &graph);
-  if (status == cudaSuccess && complete) status = cudaGraphInstantiate(&executable, graph, 0);
+  if (status == cudaSuccess && complaint.empty()) status = cudaGraphInstantiate(&executable, graph, 0);
   if (graph != nullptr) ignore(cudaGraphDestroy(graph));
   ignore(status);
-  return status == cudaSuccess && complete ? std::make_unique<CudaGraph>(device_, executable) : nullptr;
+  if (status == cudaSuccess && complaint.empty()) return std::make_unique<CudaGraph>(device_, executable);
+  if (complaint.empty()) complaint = cudaGetErrorString(status);
+  require(!graph_setting_is("require"), ErrorKind::Device, "CUDA could not capture a step: {}", complaint);
+  static std::once_flag noticed;
+  std::call_once(noticed, [&] {
+    std::fprintf(stderr, "hetu: a step could not be captured (%s), and runs as single launches\n", complaint.c_str());
+  });
+  return nullptr;
 }
 
 void CudaDriver::await_other_libraries() {

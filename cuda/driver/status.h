@@ -29,19 +29,14 @@ inline int current_device() {
 /// Makes a device current, and afterwards restores the one that another library on this thread may count on.
 class OnDevice {
  public:
-  explicit OnDevice(int device) : before_(current_device()), device_(device) {
-    check(cudaSetDevice(device), "select the device");
-  }
+  explicit OnDevice(int device);
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
-
-  ~OnDevice() {
-    if (before_ != device_) ignore(cudaSetDevice(before_));
-  }
+  ~OnDevice();
 
  private:
-  int before_;
   int device_;
+  int before_;
 };
 
 }  // namespace hetu::cuda

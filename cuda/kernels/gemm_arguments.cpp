@@ -1,5 +1,6 @@
 #include "kernels/gemm_arguments.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "core/memory_pool.h"
@@ -45,6 +46,11 @@ GemmArguments::GemmArguments(const KernelSpec& spec)
       inner(spec.inputs[0].shape().back()),
       batch(spec.outputs[0].elements() / (d.rows * d.columns)),
       relu(spec.attributes.flag("relu")) {
+  constexpr int64_t kLongestBatch = 65535;
+  const int64_t total = batch;
+  batch = std::min(total, kLongestBatch);
+  while (total % batch != 0) --batch;
+  rounds = total / batch;
   if (spec.inputs.size() < 3) return;
   addend = addend_of(spec.inputs[2], spec.outputs[0]);
   addend_alignment = alignment_of(spec.inputs[2]);

@@ -31,7 +31,8 @@ struct GemmArguments {
   Matrix b;
   Matrix d;
   int64_t inner = 0;
-  int64_t batch = 1;
+  int64_t batch = 1;   ///< Of one call, which some of cuBLAS's kernels limit to 65,535.
+  int64_t rounds = 1;  ///< The calls, each for the next `batch` matrices.
   Addend addend = Addend::None;
   uint32_t addend_alignment = 0;
   bool relu = false;

@@ -71,8 +71,11 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
       const bool valid = static_cast<uint64_t>(id) < limit;
       checked[i] = valid ? id : 0;
       constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
-      if (!valid && atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) == kNone)
-        fault->id = id;
+      if (valid || atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) != kNone) return;
+      // Any thread may get here, but the first bad id is the one to report.
+      int64_t first = 0;
+      while (static_cast<uint64_t>(with_element(dtype, ReadId{given, first})) < limit) ++first;
+      fault->id = with_element(dtype, ReadId{given, first});
     });
   });
 }

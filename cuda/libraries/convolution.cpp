@@ -17,6 +17,23 @@ struct Algorithm {
   size_t workspace_bytes = 0;
 };
 
+// Transforms that lose more than float32's rounding does.
+bool is_inexact(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
+}
+
+bool is_inexact(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT || algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING ||
+         algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED;
+}
+
+bool is_inexact(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED;
+}
+
 class CudnnConvolution final : public Kernel {
  public:
   CudnnConvolution(const Convolution& problem, bool tf32) : p_(problem), tf32_(tf32), x_(p_.x.shape), y_(p_.y.shape) {
@@ -103,6 +120,7 @@ class CudnnConvolution final : public Kernel {
       // Conversion would round to half width.
       if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION)
         continue;
+      if (!tf32_ && is_inexact(candidate.algo)) continue;
       Algorithm algorithm{candidate.algo, tf32_ ? candidate.mathType : allowed};
       set_math(algorithm.math);
       const bool usable = size(handle, first, second, convolution_, last, candidate.algo, &algorithm.workspace_bytes) ==

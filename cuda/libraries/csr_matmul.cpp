@@ -61,6 +61,8 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
     // cuSPARSE does not promise to ignore the output's old content, which may be NaN, when beta is zero.
     gpu_kernels::clear(*launch.stream, launch.arguments[2], output.bytes());
     if (matrix.values.elements() == 0) return;
+    require(matrix.values.elements() <= matrix.rows * matrix.columns, ErrorKind::Value,
+            "cuSPARSE takes no more entries than {} has places: sum its repeated entries first", matrix.type());
 
     auto& sparse = CudaStream::of(*launch.stream).companion<Sparse>();
     const cudaDataType_t type = output.dtype == DType::Float64 ? CUDA_R_64F : CUDA_R_32F;

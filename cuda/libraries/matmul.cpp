@@ -146,10 +146,9 @@ class Product {
 /// With the fullest epilogue that there is a kernel for. Empty if there is nothing to multiply.
 std::optional<Product> choose_product(const KernelSpec& spec, const GemmArguments& gemm) {
   if (gemm.inner == 0) return std::nullopt;
-  const int64_t largest =
-      std::max({gemm.batch, gemm.inner, gemm.d.rows, gemm.d.columns, gemm.a.leading, gemm.b.leading});
-  require(largest <= INT32_MAX, ErrorKind::Shape,
-          "a product has a side, stride or batch of {}, but at most {} is possible", largest, INT32_MAX);
+  const int64_t largest = std::max({gemm.inner, gemm.d.rows, gemm.d.columns, gemm.a.leading, gemm.b.leading});
+  require(largest <= INT32_MAX, ErrorKind::Shape, "a product has a side or stride of {}, but at most {} is possible",
+          largest, INT32_MAX);
   const uint32_t bias = gemm.addend == Addend::Bias ? CUBLASLT_EPILOGUE_BIAS : 0;
   const uint32_t relu = gemm.relu ? CUBLASLT_EPILOGUE_RELU : 0;
   for (const uint32_t epilogue : {bias | relu, bias, 0U}) {
@@ -176,9 +175,14 @@ Prepared prepare_matmul(const KernelSpec& spec) {
     void* d = launch.arguments[gemm.d.argument];
     if (copy) copy->run(stream, d, launch.arguments[2]);
     else if (!product) gpu_kernels::clear(stream, d, type.bytes());
-    if (product) {
-      product->run(launch.arguments[gemm.a.argument], launch.arguments[gemm.b.argument],
-                   takes_addend ? launch.arguments[2] : d, d,
+    for (int64_t round = 0; product && round < gemm.rounds; ++round) {
+      const auto first = [&](size_t argument, int64_t batch_stride) {
+        return launch.get<char>(argument) +
+               round * gemm.batch * batch_stride * static_cast<int64_t>(size_of(type.dtype));
+      };
+      product->run(first(gemm.a.argument, gemm.a.batch_stride), first(gemm.b.argument, gemm.b.batch_stride),
+                   first(takes_addend ? 2 : gemm.d.argument, product->has_bias() ? 0 : gemm.d.batch_stride),
+                   first(gemm.d.argument, gemm.d.batch_stride),
                    product->workspace_bytes() > 0 ? launch.workspace : nullptr, CudaStream::of(stream).native());
     }
     if (gemm.relu && !(product && product->has_relu()))

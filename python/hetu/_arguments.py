@@ -3,8 +3,8 @@
 import operator
 import os
 import reprlib
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn, SupportsFloat, SupportsIndex, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -37,7 +37,10 @@ def is_number(value: object) -> bool:
 def number(value: Any, name: str) -> float:
     if not is_number(value):
         refuse(value, name, "a number")
-    return float(np.asarray(value, np.float64).item())
+    try:
+        return float(np.asarray(value, np.float64).item())
+    except OverflowError:
+        refuse(value, name, "a number that a float can hold")
 
 
 def integer(value: Any, name: str) -> int:
@@ -48,6 +51,20 @@ def integer(value: Any, name: str) -> int:
     if not -(2**63) <= result < 2**63:
         raise HetuValueError(f"{name} is {result}, which does not fit in 64 bits")
     return result
+
+
+def whole(value: Any, name: str) -> int:
+    """What `int` makes of a count that classic programs compute with floats."""
+    try:
+        return integer(int(value), name)
+    except (TypeError, ValueError, OverflowError):
+        refuse(value, name, "an integer")
+
+
+def function(value: Any, name: str) -> Callable[..., Any]:
+    if not callable(value):
+        refuse(value, name, "a function")
+    return cast(Callable[..., Any], value)
 
 
 def seed_bits(value: Any) -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _core
-from ._arguments import Integers, instance, integers, refuse
+from ._arguments import Integers, instance, integers, number, refuse
 from ._device import DLContext, cpu, to_context, to_device
 from ._tensors import Array, as_result, to_dtype, to_tensor
 from .errors import HetuIndexError, HetuValueError
@@ -79,7 +79,7 @@ class NDArray:
         return self.ctx.device_type, self.ctx.device_id
 
     def __float__(self) -> float:
-        return float(self.handle.numpy().item())
+        return number(self.handle.numpy(), "an array that is converted to a float")
 
     def __repr__(self) -> str:
         return f"NDArray(shape={self.shape}, dtype={self.handle.dtype.name}, ctx={self.ctx})"
@@ -93,7 +93,7 @@ def array(arr: Any, ctx: DLContext = HOST, data_type: Any = np.float32) -> NDArr
     """A copy of `arr` on a device. The bits of uint32 are stored as int32."""
     source, dtype = tensor_of(arr, "arr"), to_dtype(data_type)
     if dtype == _core.DType.int64 and np.dtype(data_type) == np.uint32:
-        dtype = _core.DType.int32
+        source, dtype = to_tensor(source.numpy().astype(np.uint32).view(np.int32), "arr"), _core.DType.int32
     result = _core.Tensor.empty(source.shape, dtype, to_device(ctx))
     result.copy_from(source)
     return NDArray(result)

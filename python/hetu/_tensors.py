@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._arguments import refuse
+from .errors import HetuMemoryError
 
 Array: TypeAlias = NDArray[Any]
 
@@ -49,10 +50,17 @@ def to_dtype(dtype: Any) -> _core.DType:
 
 def to_tensor(value: Any, name: str) -> _core.Tensor:
     """A tensor to read `value` through: its own memory where possible, and otherwise a copy."""
-    foreign = hasattr(value, "__dlpack__")
-    tensor = _core.Tensor.borrow(value) if foreign else None
+    tensor = _core.Tensor.borrow(value) if hasattr(value, "__dlpack__") else None
     if tensor is not None:
         return tensor
+    try:
+        return _copy_through_numpy(value, name)
+    except MemoryError as error:
+        raise HetuMemoryError(f"out of memory: cannot copy {name}: {error}") from None
+
+
+def _copy_through_numpy(value: Any, name: str) -> _core.Tensor:
+    foreign = hasattr(value, "__dlpack__")
     try:
         array = np.from_dlpack(value) if foreign and not isinstance(value, np.ndarray) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:

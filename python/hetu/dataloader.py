@@ -1,13 +1,14 @@
 """Nodes that yield a batch in each run."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, SupportsInt
 
 from . import _core
-from ._arguments import integer, listed, refuse, text
+from ._arguments import function, listed, text, whole
 from ._array import HOST, tensor_of
 from ._node import Ctx, Op, site_for
-from .errors import HetuValueError
+from .errors import HetuTypeError, HetuValueError
 
 
 class Dataloader:
@@ -27,11 +28,10 @@ class Dataloader:
         shuffle: bool = False,
     ) -> None:
         self.name, self.drop_last, self.shuffle = text(name, "a loader's name"), bool(drop_last), bool(shuffle)
-        try:
-            rows = integer(int(batch_size), "batch_size")
-        except (TypeError, ValueError, OverflowError):
-            refuse(batch_size, "batch_size", "an integer")
-        data = tensor_of(raw_data if func is None else func(raw_data), f'the data of the loader "{name}"')
+        rows = whole(batch_size, "batch_size")
+        data = tensor_of(
+            raw_data if func is None else function(func, "func")(raw_data), f'the data of the loader "{name}"'
+        )
         options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle)
         self.handle = _core.Dataloader(data.copy_to(_core.cpu(0)), rows, options)
 
@@ -54,9 +54,12 @@ class Dataloader:
 def _loader(spec: Any) -> Dataloader:
     if isinstance(spec, Dataloader):
         return spec
-    if isinstance(spec, Mapping):
-        return Dataloader(**spec)
-    return Dataloader(*listed(spec, "a loader that is no Dataloader or dict"))
+    args, kwargs = ([], spec) if isinstance(spec, Mapping) else (listed(spec, "a loader that is no Dataloader"), {})
+    try:
+        inspect.signature(Dataloader).bind(*args, **kwargs)
+    except TypeError as error:
+        raise HetuTypeError(f"these are not the arguments of a Dataloader: {error}") from None
+    return Dataloader(*args, **kwargs)
 
 
 class DataloaderOp(Op):
@@ -83,7 +86,7 @@ class GNNDataLoaderOp(Op):
     def __init__(self, handler: Callable[[Any], Any], ctx: Ctx = HOST) -> None:
         site, group = site_for(ctx)
         super().__init__(_core.placeholder("GNNDataLoaderOp", None, site), [], group)
-        self.handler = handler
+        self.handler = function(handler, "handler")
 
     @classmethod
     def step(cls, graph: Any) -> None:

@@ -7,8 +7,11 @@ A rate that has fallen to `ending` stays there. A checkpoint holds the state of 
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from . import _core
-from ._arguments import Number, choice, integer, listed, number
+from ._arguments import Number, choice, integer, listed, number, whole
+from ._array import NDArray
 
 _Handle = TypeVar("_Handle", bound=_core.Scheduler)
 
@@ -60,8 +63,11 @@ class StepScheduler(Scheduler[_core.StepScheduler]):
 class MultiStepScheduler(Scheduler[_core.MultiStepScheduler]):
     """Call k of `step`, from 0, gives learning_rate * gamma ** (the count of milestones up to k)."""
 
-    def __init__(self, learning_rate: Number, milestones: Sequence[int], gamma: Number = 0.1) -> None:
-        calls = [integer(milestone, "a milestone") for milestone in listed(milestones, "milestones")]
+    def __init__(self, learning_rate: Number, milestones: Sequence[Number], gamma: Number = 0.1) -> None:
+        calls = [
+            whole(np.ceil(number(milestone, "a milestone")), "a milestone")
+            for milestone in listed(milestones, "milestones")
+        ]
         self.handle = _core.MultiStepScheduler(number(learning_rate, "learning_rate"), calls, number(gamma, "gamma"))
 
     def step(self) -> float:
@@ -109,4 +115,4 @@ class ReduceOnPlateauScheduler(Scheduler[_core.ReduceOnPlateauScheduler]):
         self.handle = _core.ReduceOnPlateauScheduler(number(learning_rate, "learning_rate"), options)
 
     def step(self, value: Number) -> float:
-        return self.handle.step(number(value, "value"))
+        return self.handle.step(number(value.asnumpy() if isinstance(value, NDArray) else value, "value"))

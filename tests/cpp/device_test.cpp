@@ -286,7 +286,7 @@ TEST(LaggingDeviceTest, FreshMemoryIsNotANumberAndClosedToTheHost) {
   const Tensor fresh = Tensor::empty({1}, DType::Float32, gpu(1));
   EXPECT_TRUE(std::isnan(fresh.item()));
   EXPECT_TRUE(refused([&] { fresh.values<float>(); }, ErrorKind::Device, "gpu(1)"));
-  EXPECT_TRUE(refused([] { Tensor::empty({1}, DType::Float32, gpu(2)); }, ErrorKind::Device, "no such GPU"));
+  EXPECT_TRUE(refused([] { Tensor::empty({1}, DType::Float32, gpu(2)); }, ErrorKind::Device, "2 GPU(s)"));
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ void multiply(const Launch& launch, const GemmArguments& g, Gemm gemm) {
   using enum GemmArguments::Addend;
   const auto flag = [](const GemmArguments::Matrix& matrix) { return matrix.transposed ? CblasTrans : CblasNoTrans; };
   const auto size = [](int64_t value) { return static_cast<blasint>(value); };
-  for (int64_t number = 0; number < g.batch; ++number) {
+  for (int64_t number = 0; number < g.rounds * g.batch; ++number) {
     T* d = matrix_in<T>(launch, g.d, number);
     for (int64_t column = 0; column < g.d.columns && g.addend != Copied; ++column) {
       for (int64_t row = 0; row < g.d.rows; ++row) {

@@ -136,6 +136,7 @@ TEST_P(KernelTest, ProductsInEveryLayout) {
   compare_with_gradients(matmul_op(slice_op(random({9, 13}), {1, 3}, {5, 7}), random({7, 1})));
   compare_with_gradients(dot_op(random({5, 7}), random({4, 7, 3})));
   compare_with_gradients(batch_matmul_op(transpose_op(random({2, 5, 3, 7}), {0, 2, 1, 3}), random({2, 3, 7, 4})));
+  compare({batch_matmul_op(random({70000, 1, 2}), random({70000, 2, 1}))});
   compare({matmul_op(random({3, 0}), random({0, 5})) + random({5})});
 }
 

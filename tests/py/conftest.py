@@ -1,4 +1,4 @@
-"""The device that the suite runs on: `pytest --device gpu` repeats it on a GPU."""
+"""The device that the suite runs on: `pytest --device=gpu` repeats it on a GPU."""
 
 import numpy as np
 import pytest

@@ -227,3 +227,43 @@ def test_manual_optimizer_needs_one_gradient_per_parameter():
     optimizer.params = [ones(2), ones(2)]
     with refused(ValueError):
         ht.optim.OptimizerOp([ones(2)], optimizer)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fed", "words"), [(np.float32, 2**24 + 1, ["integers"]), (np.int32, 2**32 + 1, ["out of range"])]
+)
+def test_id_that_its_dtype_cannot_hold_is_refused(dtype, fed, words, ctx):
+    ids = ht.Variable("ids", dtype=dtype)
+    table = ht.Variable("table", np.zeros((2**24 + 4, 1), np.uint8), trainable=False)
+    with refused(IndexError, *words):
+        evaluate([ht.embedding_lookup_op(table, ids)], ctx, {ids: np.array([fed])})
+
+
+def test_first_bad_id_is_the_one_reported(ctx):
+    ids = ht.Variable("ids")
+    with refused(IndexError, 1000):
+        evaluate([ht.embedding_lookup_op(ht.init.ones((4, 2)), ids)], ctx, {ids: np.r_[0, 1, 1000:2000]})
+
+
+def test_feed_too_large_to_copy(ctx):
+    x = ht.Variable("x")
+    with refused(MemoryError, "x"):
+        evaluate([x + 1], ctx, {x: np.broadcast_to(np.float32(1), IMPOSSIBLE_SHAPE)})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ht.Executor([], cache_bound="many"),
+        lambda: ht.dataloader_op([[np.ones(4)]]),
+        lambda: ht.dataloader_op([{"raw_data": np.ones(4), "batch": 2}]),
+        lambda: ht.Dataloader(np.ones(4), 2, "train", "no function"),
+        lambda: ht.GNNDataLoaderOp(3),
+        lambda: ht.Variable("x") + 10**400,
+        lambda: float(ht.array(np.ones(3))),
+        lambda: ht.softmax_func("text"),
+    ],
+)
+def test_argument_of_the_wrong_kind(call):
+    with refused(TypeError):
+        call()

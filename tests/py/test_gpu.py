@@ -1,4 +1,4 @@
-"""What only a GPU can show: run these with `--device gpu`. Without one, the reasons that Hetu gives."""
+"""What only a GPU can show: run these with `--device=gpu`. Without one, the reasons that Hetu gives."""
 
 import importlib
 from pathlib import Path
@@ -15,7 +15,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 @pytest.fixture
 def gpu(device):
     if device != "gpu":
-        pytest.skip("needs --device gpu")
+        pytest.skip("needs --device=gpu")
     return ht.gpu(0)
 
 

@@ -159,3 +159,49 @@ def test_load_of_a_bad_file_changes_nothing(damage, kind, name, ctx, tmp_path):
 def test_save_needs_an_existing_directory(ctx, tmp_path):
     with refused(OSError, "absent"):
         holding(ctx, "w").save(tmp_path / "absent")
+
+
+def test_load_refuses_a_folder_with_more_namesakes(ctx, tmp_path):
+    holding(ctx, "w", "w", "w").save(tmp_path)
+    with refused(ValueError, "w.2.npy"):
+        holding(ctx, "w", "w").load(tmp_path)
+
+
+def test_only_trainable_namesake_keeps_the_plain_file_name(ctx, tmp_path):
+    executor = ht.Executor([ht.Variable("w", MATRIX, trainable=False) * ht.Variable("w", MATRIX + 1)], ctx=ctx)
+    executor.save(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["w.npy"]
+    np.save(tmp_path / "w.npy", MATRIX + 5)
+    executor.load(tmp_path)
+    assert_equal(executor.state_dict()["w.1"], MATRIX + 5)
+
+
+def test_failed_save_replaces_no_file(ctx, tmp_path):
+    np.save(tmp_path / "a.npy", MATRIX + 9)
+    (tmp_path / "b.npy").mkdir()
+    with refused(OSError, "b.npy"):
+        holding(ctx, "a", "b").save(tmp_path)
+    assert_equal(np.load(tmp_path / "a.npy"), MATRIX + 9)
+
+
+def test_saving_keeps_links_and_permissions(ctx, tmp_path):
+    target, link = tmp_path / "target", tmp_path / "latest"
+    target.touch(mode=0o600)
+    link.symlink_to(target)
+    holding(ctx, "a").save_checkpoint(link)
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o600
+    executor = holding(ctx, "a", offset=1)
+    executor.load_checkpoint(target)
+    assert_equal(executor.state_dict()["a"], MATRIX)
+
+
+def test_nodes_of_one_call_do_not_join_the_model(ctx, tmp_path):
+    weight = ht.Variable("w", MATRIX)
+    executor = ht.Executor([weight], ctx=ctx)
+    executor.save_checkpoint(tmp_path / "before")
+    assert_equal(run(executor, eval_node_list=[weight + ht.Variable("extra", MATRIX)])[0], 2 * MATRIX)
+    with refused(ValueError, "groups"):
+        run(executor, eval_node_list=[ht.optim.AdamOptimizer().minimize(weight)])
+    assert executor.state_dict().keys() == {"w"}
+    executor.load_checkpoint(tmp_path / "before")

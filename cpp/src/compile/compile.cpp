@@ -43,7 +43,7 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
       task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, node).buffer;
     }
     if (task.primitive == &kCheckIds) {
-      step.id_limit = task.source->attributes.integer("rows");
+      step.id_limit = task.source->attributes.integer("table_rows");
       if (!device.is_cpu() && std::ranges::count(plan.faulting_devices, device) == 0) {
         plan.faulting_devices.push_back(device);
       }

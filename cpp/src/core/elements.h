@@ -62,7 +62,8 @@ struct Bool {
   constexpr int widened() const { return byte != 0 ? 1 : 0; }
 };
 
-/// Floats round to nearest even. On their way to integers they truncate and saturate, and NaN becomes the lowest.
+/// Floats round to nearest even. On their way to integers they truncate, and NaN becomes the lowest.
+/// Integers saturate, so that an id that does not fit stays out of range.
 template <class To, class From>
 constexpr To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -75,6 +76,9 @@ constexpr To convert(From value) {
     using Limits = std::numeric_limits<To>;
     if (!(value > static_cast<From>(Limits::lowest()))) return Limits::lowest();
     return value >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(value);
+  } else if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(From)) {
+    using Limits = std::numeric_limits<To>;
+    return value < Limits::lowest() ? Limits::lowest() : static_cast<To>(value > Limits::max() ? Limits::max() : value);
   } else {
     return static_cast<To>(value);
   }

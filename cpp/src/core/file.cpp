@@ -40,10 +40,19 @@ std::string InputFile::read_text(size_t bytes) {
 }
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status old = fs::status(path_, error);
+  require(old.type() != fs::file_type::none, ErrorKind::Io, "cannot save {}: {}", path_.string(), error.message());
+  require(!fs::exists(old) || fs::is_regular_file(old), ErrorKind::Io,
+          "cannot save {}: it exists, and is no regular file", path_.string());
+  // A link stays, and the file behind it is replaced.
+  if (fs::exists(old) && fs::is_symlink(path_, error)) path_ = fs::canonical(path_, error);
   std::random_device entropy;
   temporary_ = path_.parent_path() / message(".hetu-{}-{}.tmp", entropy(), entropy());
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
   check(file_ != nullptr);
+  if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
 }
 
 AtomicFile::~AtomicFile() {

@@ -1,14 +1,27 @@
 #include "hetu/ops/embedding.h"
 
+#include <algorithm>
+
 #include "ops/primitives.h"
 
 namespace hetu {
 namespace {
 
+/// From here on a float may be the rounding of another id.
+int64_t exact_ids(DType dtype) {
+  switch (dtype) {
+    case DType::Float32: return int64_t{1} << 24;
+    case DType::Float16: return int64_t{1} << 11;
+    case DType::BFloat16: return int64_t{1} << 8;
+    default: return INT64_MAX;
+  }
+}
+
 Value checked_ids(Value ids, const Shape& table) {
   require_shape(!table.empty(), "a table needs an axis of rows");
   require(table[0] > 0 || ids.shape().elements() == 0, ErrorKind::Index, "no id is in range: the table has 0 rows");
-  return ids.graph().emit(kCheckIds, {ids}, {{DType::Int64, ids.shape()}}, {{"rows", table[0]}});
+  return ids.graph().emit(kCheckIds, {ids}, {{DType::Int64, ids.shape()}},
+                          {{"rows", std::min(table[0], exact_ids(ids.dtype()))}, {"table_rows", table[0]}});
 }
 
 Value scatter_rows(Value ids, Value rows, const Shape& table) {

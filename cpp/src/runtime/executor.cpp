@@ -24,7 +24,9 @@ class Executor::Engine {
     // All groups at once, so that numbers follow creation order whatever the groups are called.
     std::vector<Node> roots;
     for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
-    store.adopt(topological_order(roots));
+    const std::vector<Node> order = topological_order(roots);
+    store.adopt(order);
+    store.keep(order);
     for (const auto& [name, nodes] : groups) groups_[name] = std::make_shared<FetchList>(name, nodes, store);
   }
 
@@ -84,6 +86,11 @@ class Executor::Engine {
   std::shared_ptr<FetchList> one_off(std::string_view name, const std::vector<Node>& fetches) {
     const std::string& known_name = group(name)->group();
     const StateLock::Hold hold(store.lock, Access::Read);
+    for (const Node& node : fetches) {
+      require(!node.data().op.traits.optimizes || store.keeps(node), ErrorKind::Value,
+              "{} is in none of the executor's groups, so no checkpoint would hold its state. Put it in one",
+              node.data());
+    }
     // Freed after the lock: a node may own a callback that waits for another language's lock to be dropped.
     std::shared_ptr<FetchList> evicted;
     const std::scoped_lock lock(mutex_);

@@ -76,18 +76,51 @@ StateDict read_checkpoint(InputFile& file) {
   return reader.read_tensors();
 }
 
-bool is_in_folder(const Record& record) { return record.role == Role::Trainable || record.role == Role::Statistic; }
-
 // A name stays one file name within the folder.
-std::filesystem::path file_for(const std::filesystem::path& folder, const Record& record) {
-  std::string name;
-  for (const char letter : record.name) {
-    if (letter == '/') name += "%2F";
-    else if (letter == '%') name += "%25";
-    else if (letter == '\0') name += "%00";
-    else name += letter;
+std::filesystem::path file_for(const std::filesystem::path& folder, const std::string& name) {
+  std::string escaped;
+  for (const char letter : name) {
+    if (letter == '/') escaped += "%2F";
+    else if (letter == '%') escaped += "%25";
+    else if (letter == '\0') escaped += "%00";
+    else escaped += letter;
   }
-  return folder / (name + ".npy");
+  return folder / (escaped + ".npy");
+}
+
+/// The records that a classic folder holds, by the names of their files. One that is alone there needs no suffix.
+std::map<std::string, Record> folder_records(const VariableStore& store) {
+  std::vector<Record> records = store.records();
+  std::erase_if(records,
+                [](const Record& record) { return record.role != Role::Trainable && record.role != Role::Statistic; });
+  std::map<std::string, int> claims;
+  for (const Record& record : records) {
+    ++claims[record.stem];
+    if (record.name != record.stem) ++claims[record.name];
+  }
+  std::map<std::string, Record> by_file;
+  for (const Record& record : records) by_file[claims[record.stem] == 1 ? record.stem : record.name] = record;
+  return by_file;
+}
+
+// Suffixes count the namesakes, so a model with fewer of them would give its variables one another's values.
+void refuse_extra_namesakes(const VariableStore& store, const std::filesystem::path& folder) {
+  std::set<std::string> names;
+  std::map<std::string, int64_t> suffixed;
+  for (const Record& record : store.records()) {
+    names.insert(record.name);
+    if (record.role == Role::Trainable || record.role == Role::Frozen)
+      suffixed[record.stem] += record.name != record.stem ? 1 : 0;
+  }
+  for (const auto& [stem, count] : suffixed) {
+    const std::string next = message("{}.{}", stem, count);
+    std::error_code error;
+    require(count == 0 || names.contains(next) || !std::filesystem::exists(file_for(folder, next), error),
+            ErrorKind::Value,
+            "cannot load {}: it has {}.npy, so it was saved with more than this model's {} variables named \"{}\". "
+            "Give them distinct names, or delete that file if it is stale",
+            folder.string(), next, count, stem);
+  }
 }
 
 }  // namespace
@@ -173,9 +206,9 @@ void save_folder(VariableStore& store, const std::filesystem::path& folder) {
   const StateLock::Hold hold(store.lock, Access::Read);
   // No file is replaced until all are written, so a full disk leaves the old ones whole.
   std::list<AtomicFile> files;
-  for (const Record& record : store.records()) {
-    if (!is_in_folder(record) || !record.tensor.defined()) continue;
-    write_npy(files.emplace_back(file_for(folder, record)), record.tensor);
+  for (const auto& [name, record] : folder_records(store)) {
+    if (!record.tensor.defined()) continue;
+    write_npy(files.emplace_back(file_for(folder, name)), record.tensor);
     files.back().close();
   }
   for (AtomicFile& file : files) file.publish();
@@ -184,11 +217,12 @@ void save_folder(VariableStore& store, const std::filesystem::path& folder) {
 void load_folder(VariableStore& store, const std::filesystem::path& folder) {
   const StateLock::Hold hold(store.lock, Access::Write);
   Restoration restoration(store, message("cannot load {}", folder.string()));
-  for (const Record& record : store.records()) {
-    const std::filesystem::path path = file_for(folder, record);
+  refuse_extra_namesakes(store, folder);
+  for (const auto& [name, record] : folder_records(store)) {
+    const std::filesystem::path path = file_for(folder, name);
     // The original Hetu saved no statistics.
     std::error_code error;
-    if (!is_in_folder(record) || (record.role == Role::Statistic && !std::filesystem::exists(path, error))) continue;
+    if (record.role == Role::Statistic && !std::filesystem::exists(path, error)) continue;
     InputFile file(path);
     restoration.add(record, read_npy(file));
   }

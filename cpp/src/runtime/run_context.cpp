@@ -83,6 +83,8 @@ void RunContext::bind_lanes(const Plan& plan) {
     DeviceState& state = state_of(lane.device);
     std::unique_ptr<Stream>& stream = state.streams[static_cast<size_t>(lane.role)];
     if (!stream && !lane.device.is_cpu()) stream = create_stream(lane.device);
+    // They may share a feed or a variable through DLPack, and still be writing it.
+    if (lane.role == LaneRole::Compute) driver_for(lane.device).await_other_libraries();
     streams_.push_back(stream.get());
     faults_.push_back(static_cast<Fault*>(state.fault.data()));
     state.events_in_use = 0;
@@ -175,6 +177,9 @@ void RunContext::check_fault(const Plan& plan, Device device) {
   fault_tensor(fault).copy_from(state_of(device).fault);
   if (fault.step == Fault::kNone) return;
   const Step& step = plan.steps[static_cast<size_t>(fault.step)];
+  require(fault.id < 0 || fault.id >= step.id_limit, ErrorKind::Index,
+          "{}: the id {} is a float too large to be exact, and may stand for another row. Give the ids as integers",
+          *step.node, fault.id);
   fail(ErrorKind::Index, "{}: the id {} is out of range. The table has {} rows, so ids run from 0 to {}", *step.node,
        fault.id == Fault::kNotANumber ? "nan" : std::to_string(fault.id), step.id_limit, step.id_limit - 1);
 }

@@ -18,7 +18,7 @@ VariableStore::VariableStore(Device default_device, uint64_t seed)
       seed_(Tensor::from(std::vector{std::bit_cast<int64_t>(seed)}, {}).to(default_device)),
       names_{"__metadata__"} {
   const auto add = [&](StateKey key, std::string_view name, const Tensor& tensor) {
-    entries_[key].record = {key, message("{}{}", kInternalPrefix, name), StateSpec::Role::Internal, tensor};
+    entries_[key].record = {key, message("{}{}", kInternalPrefix, name), "", StateSpec::Role::Internal, tensor};
     names_.insert(entries_[key].record.name);
   };
   add(kSeedKey, "seed", seed_);
@@ -42,7 +42,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
     for (const StateSpec& spec : node.data().states) {
       try {
         const Tensor tensor = spec.type ? initial_value(spec, *spec.type, variable_count) : Tensor();
-        made.push_back({{{node.id(), slot++}, "", spec.role, tensor}, node});
+        made.push_back({{{node.id(), slot++}, "", "", spec.role, tensor}, node});
       } catch (const Error& error) {
         throw error.about(node.data().str());
       }
@@ -54,16 +54,30 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
   for (const Node& node : fresh) {
     if (node.data().op.traits.random) random_numbers_.emplace(node.id(), std::ssize(random_numbers_));
   }
+  for (const Entry& entry : made) entries_[entry.record.key] = entry;
+}
+
+void VariableStore::keep(const std::vector<Node>& nodes) {
+  const std::scoped_lock guard(mutex_);
+  std::set<int64_t> ids;
+  for (const Node& node : nodes) {
+    if (!node.data().states.empty()) ids.insert(node.id());
+  }
   // Variables come first, since other states are named after them.
   std::vector<Entry*> variables;
   std::vector<Entry*> others;
-  for (Entry& entry : made) {
-    Entry& placed = entries_[entry.record.key];
-    placed = std::move(entry);
-    (is_variable(placed.owner.data()) ? variables : others).push_back(&placed);
+  for (auto& [key, entry] : entries_) {
+    if (!ids.contains(key.node) || !entry.record.name.empty()) continue;
+    (is_variable(entry.owner.data()) ? variables : others).push_back(&entry);
   }
   name_entries(variables);
   name_entries(others);
+}
+
+bool VariableStore::keeps(const Node& node) const {
+  const std::scoped_lock guard(mutex_);
+  const auto found = entries_.find({node.id(), 0});
+  return found != entries_.end() && !found->second.record.name.empty();
 }
 
 Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const {
@@ -86,7 +100,7 @@ std::string VariableStore::wanted_name(const Entry& entry) const {
 
 void VariableStore::name_entries(const std::vector<Entry*>& entries) {
   std::map<std::string, std::vector<Entry*>> namesakes;
-  for (Entry* entry : entries) namesakes[wanted_name(*entry)].push_back(entry);
+  for (Entry* entry : entries) namesakes[entry->record.stem = wanted_name(*entry)].push_back(entry);
   // A name that only one wants is given out before any suffixed name could take it.
   std::erase_if(namesakes, [&](const auto& item) {
     if (item.second.size() > 1 || !names_.insert(item.first).second) return false;
@@ -129,7 +143,9 @@ std::vector<VariableStore::Record> VariableStore::records() const {
   const std::scoped_lock guard(mutex_);
   std::vector<Record> records;
   records.reserve(entries_.size());
-  for (const auto& [key, entry] : entries_) records.push_back(entry.record);
+  for (const auto& [key, entry] : entries_) {
+    if (!entry.record.name.empty()) records.push_back(entry.record);
+  }
   return records;
 }
 

@@ -19,14 +19,19 @@ class VariableStore {
   struct Record {
     StateKey key;
     std::string name;
+    std::string stem;  ///< The name without any suffix that tells it from its namesakes.
     StateSpec::Role role = StateSpec::Role::Internal;
     Tensor tensor;  ///< Undefined while its type is unknown.
   };
 
   VariableStore(Device default_device, uint64_t seed);
 
-  /// Numbers, names and initialises the states of those `nodes` that are new to it: all of them, or none.
+  /// Numbers and initialises the states of those `nodes` that are new to it: all of them, or none.
   void adopt(const std::vector<Node>& nodes);
+
+  /// Names the states of adopted `nodes`, which makes them part of the model: only those are saved and loaded.
+  void keep(const std::vector<Node>& nodes);
+  bool keeps(const Node& node) const;
 
   /// The place of a random node among those that the store has met, in creation order.
   int64_t random_number(const NodeData& node) const;
@@ -37,6 +42,7 @@ class VariableStore {
   /// Undefined if the store holds no such state.
   Tensor find(StateKey key) const;
 
+  /// Those that it keeps.
   std::vector<Record> records() const;
 
   /// The schedule of each training node, by a stable name.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import PathLike, checked_path, instance, seed_bits, text
+from .._arguments import PathLike, checked_path, instance, seed_bits, text, whole
 from .._array import NDArray, tensor_of
 from .._device import to_context, to_device
 from .._gradients import gradients
@@ -87,7 +87,11 @@ class HetuConfig:
             raise HetuValueError(f"comm_mode is {comm_mode!r}, but this Hetu trains in one process: leave it None")
         self.eval_node_list = nodes_of(eval_node_list, "eval_node_list")
         self.train_name, self.val_name = train_name, val_name
-        self.use_sparse_pull, self.cstable_policy, self.cache_bound = use_sparse_pull, cstable_policy, int(cache_bound)
+        self.use_sparse_pull, self.cstable_policy, self.cache_bound = (
+            use_sparse_pull,
+            cstable_policy,
+            whole(cache_bound, "cache_bound"),
+        )
         self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
         self.comm_mode = self.ps_comm = self.rank = self.local_rank = None
         self.optimize, self.tf32 = bool(optimize), bool(tf32)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._array import tensor_of
 from .._node import Ctx, Op, build
 from .._tensors import Array
 
@@ -17,10 +18,14 @@ def softmax_op(node: Op, ctx: Ctx = None) -> Op:
 
 
 def softmax_func(y: Any) -> Array:
-    """The softmax of a NumPy array over its last axis."""
-    powers: Array = np.exp(y - np.max(y, axis=-1, keepdims=True))
-    powers /= powers.sum(axis=-1, keepdims=True)
-    return powers
+    """The softmax of a NumPy array over its last axis, as `softmax_op` computes it."""
+    logits = tensor_of(y, "y").numpy()
+    logits = logits.astype(np.promote_types(logits.dtype, np.float32))
+    largest = logits.max(axis=-1, keepdims=True, initial=np.finfo(logits.dtype).min)
+    powers = np.exp(logits - largest)
+    totals = powers.sum(axis=-1, keepdims=True)
+    result: Array = powers / np.where(totals == 0, 1, totals)
+    return result
 
 
 def softmaxcrossentropy_op(node_A: Op, node_B: Op, use_cudnn: bool = True, ctx: Ctx = None) -> Op:

@@ -32,7 +32,9 @@ struct Feed {
 struct RunOptions {
   std::optional<bool> training;  ///< By default, whether an optimizer is among the nodes.
   bool results_on_host = false;
-  std::vector<Node> fetches;  ///< If not empty, these replace the group's nodes for this run.
+
+  /// If not empty, these replace the group's nodes for this run. State that no group has is not saved.
+  std::vector<Node> fetches;
 
   /// Called about every 0.1 s until the run starts to write state. If it throws, the run is abandoned.
   void (*poll)() = nullptr;
