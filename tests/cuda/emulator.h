@@ -16,7 +16,7 @@ struct Extent {
   unsigned y;
 };
 
-void run_grid(Extent grid, Extent block, void (*thread)(const void* context), const void* context);
+void run_grid(Extent grid, Extent threads, void (*thread)(const void* context), const void* context);
 
 template <class Thread>
 void launch(Extent grid, Extent block, const Thread& thread) {

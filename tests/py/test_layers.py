@@ -55,6 +55,13 @@ def test_layer_includes_only_those_before_it(layer):
     assert forbidden == []
 
 
+def test_cuda_back_end_includes_no_more_than_the_cpu_may():
+    plugin = [path for path in (CPP.parent / "cuda").rglob("*") if path.suffix in (".h", ".cpp", ".cu", ".cuh")]
+    ours = {header for path in plugin for header in includes(path) if is_public(header) or (PRIVATE / header).is_file()}
+    assert "backend/kernel_support.h" in ours
+    assert {header.removeprefix("hetu/").split("/")[0] for header in ours} <= set(MAY_INCLUDE["backend"])
+
+
 def test_public_headers_need_only_each_other_and_the_standard_library():
     forbidden = [
         (path.name, header)

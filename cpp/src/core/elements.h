@@ -78,7 +78,8 @@ constexpr To convert(From value) {
     return value >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(value);
   } else if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(From)) {
     using Limits = std::numeric_limits<To>;
-    return value < Limits::lowest() ? Limits::lowest() : static_cast<To>(value > Limits::max() ? Limits::max() : value);
+    if (value < Limits::lowest()) return Limits::lowest();
+    return value > Limits::max() ? Limits::max() : static_cast<To>(value);
   } else {
     return static_cast<To>(value);
   }
