@@ -83,4 +83,6 @@ def test_wheel_runs_on_its_own_libraries():
     loaded = {Path(word) for word in result.stdout.split() if word.startswith("/")}
     bundled = {path.resolve() for path in (PACKAGE / "lib").glob("*.so*")}
     names = {path.name for path in bundled if "fortran" not in path.name and "quadmath" not in path.name}
+    assert "libhetu_cuda.so" not in {path.name for path in loaded}, "the plugin waits until a GPU is asked for"
+    names.discard("libhetu_cuda.so")
     assert {path for path in loaded if path.name in names} == {path for path in bundled if path.name in names}
