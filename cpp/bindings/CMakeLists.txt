@@ -2,8 +2,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
-  module.cpp arrays.cpp operators.cpp training.cpp executor.cpp links.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 hetu_enable_warnings(_core)
 target_link_libraries(_core PRIVATE hetu)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

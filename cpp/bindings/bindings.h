@@ -9,6 +9,9 @@
 
 #include "hetu/core/shape.h"
 
+// The facade passes a constructor's nodes first, so the few that take them otherwise get a lambda.
+#define HETU_BIND(constructor) module.def(#constructor, constructor)
+
 namespace hetu::python {
 
 namespace nb = nanobind;
@@ -18,6 +21,9 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_arrays(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_indexing(nb::module_& module);
+void bind_attention(nb::module_& module);
+void bind_control(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_links(nb::module_& module);

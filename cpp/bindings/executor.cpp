@@ -50,12 +50,15 @@ void bind_executor(nb::module_& module) {
   nb::class_<Executor>(module, "Executor")
       .def("__init__",
            [](Executor* self, const Executor::Groups& groups, std::optional<Device> device,
-              std::optional<uint64_t> seed, bool optimize, const Executor* share_state_with, bool tf32) {
+              std::optional<uint64_t> seed, bool optimize, const Executor* share_state_with, bool tf32,
+              const std::optional<Precision>& precision, const std::vector<std::string>& disabled_passes) {
     const nb::gil_scoped_release released;
-    new (self) Executor(groups, {device, seed, optimize, share_state_with, tf32});
+    new (self) Executor(
+        groups, {device, seed, optimize, share_state_with, tf32, precision.value_or(Precision{}), disabled_passes});
   },
            arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
-           arg("share_state_with") = nb::none(), arg("tf32") = false)
+           arg("share_state_with") = nb::none(), arg("tf32") = false, arg("precision") = nb::none(),
+           arg("disabled_passes") = std::vector<std::string>{})
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {

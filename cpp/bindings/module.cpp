@@ -58,6 +58,9 @@ NB_MODULE(_core, module) {
 
   bind_arrays(module);
   bind_operators(module);
+  bind_indexing(module);
+  bind_attention(module);
+  bind_control(module);
   bind_training(module);
   bind_executor(module);
   bind_links(module);

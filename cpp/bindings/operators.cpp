@@ -15,9 +15,6 @@
 #include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
 
-// The facade passes a constructor's nodes first, so the few that take them otherwise get a lambda.
-#define HETU_BIND(constructor) module.def(#constructor, constructor)
-
 namespace hetu::python {
 namespace {
 

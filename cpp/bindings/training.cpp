@@ -2,6 +2,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include "bindings.h"
+#include "hetu/graph/precision.h"
 #include "hetu/train/dataloader.h"
 #include "hetu/train/initializers.h"
 #include "hetu/train/optimizers.h"
@@ -70,6 +71,7 @@ void bind_optimizers(nb::module_& module) {
 }  // namespace
 
 void bind_training(nb::module_& module) {
+  nb::class_<Precision>(module, "Precision").def(nb::init<>());
   bind_initializers(module);
   bind_schedules(module);
   bind_optimizers(module);

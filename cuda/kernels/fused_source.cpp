@@ -67,6 +67,12 @@ inline __device__ T choose(bool condition, T a, T b) { return condition ? a : b;
 inline __device__ T abs(T x) { return MATH(fabs)(x); }
 inline __device__ T sqrt(T x) { return MATH(sqrt)(x); }
 inline __device__ T exp(T x) { return MATH(exp)(x); }
+inline __device__ T sin(T x) { return MATH(sin)(x); }
+inline __device__ T cos(T x) { return MATH(cos)(x); }
+inline __device__ T erf(T x) { return MATH(erf)(x); }
+inline __device__ T floor(T x) { return MATH(floor)(x); }
+inline __device__ T rint(T x) { return MATH(rint)(x); }
+inline __device__ T fmod(T a, T b) { return MATH(fmod)(a, b); }
 inline __device__ T log(T x) { return MATH(log)(x); }
 inline __device__ T log1p(T x) { return MATH(log1p)(x); }
 inline __device__ T tanh(T x) { return MATH(tanh)(x); }

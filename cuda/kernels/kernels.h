@@ -29,7 +29,7 @@ Prepared prepare_softmax_gradient(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 
-/// What NVIDIA's libraries do. The last three may return null, and our own kernels then serve.
+/// What NVIDIA's libraries do. All but the first two may return null, and our own kernels then serve.
 struct Libraries {
   using Prepare = Prepared (*)(const KernelSpec&);
 
@@ -38,9 +38,24 @@ struct Libraries {
   Prepare convolution;
   Prepare average_pool;
   Prepare batch_norm;
+  Prepare attention;
 };
 
-std::vector<TableBackend::Entry> kernel_table(const Libraries& libraries);
+/// The library's kernel if it takes the problem, and otherwise our own.
+inline auto either(Libraries::Prepare library, Libraries::Prepare own) {
+  return [=](const KernelSpec& spec) {
+    Prepared kernel = library != nullptr ? library(spec) : nullptr;
+    return kernel ? std::move(kernel) : own(spec);
+  };
+}
+
+KernelList math_kernels(const Libraries& libraries);
+KernelList indexing_kernels(const Libraries& libraries);
+KernelList attention_kernels(const Libraries& libraries);
+KernelList images_kernels(const Libraries& libraries);
+KernelList products_kernels(const Libraries& libraries);
+KernelList training_kernels(const Libraries& libraries);
+KernelList kernel_table(const Libraries& libraries);
 
 // Small launches that complete a library's work.
 

@@ -114,7 +114,7 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, int64_t width) 
 class SimdTest : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
-    if (simd::chosen_level().name != GetParam()) GTEST_SKIP() << "this processor has no " << GetParam();
+    if (simd::level_name() != GetParam()) GTEST_SKIP() << "this processor has no " << GetParam();
   }
 
   static const simd::Routines<float>& routines() { return simd::routines<float>(); }

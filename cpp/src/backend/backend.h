@@ -24,7 +24,7 @@ struct KernelSpec {
 /// The word in a device's memory where a kernel records bad data. The run is then refused before any state is written.
 struct Fault {
   static constexpr int64_t kNone = -1;
-  static constexpr int64_t kNotANumber = std::numeric_limits<int64_t>::min();
+  static constexpr int64_t kNotANumber = kFaultyNumber;
 
   int64_t step = kNone;
   int64_t id = 0;

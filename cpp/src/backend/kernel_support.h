@@ -77,6 +77,8 @@ class TableBackend : public Backend {
   std::vector<Entry> entries_;
 };
 
+using KernelList = std::vector<TableBackend::Entry>;
+
 /// The box that each input of a `kEmbed` or `kConcat` fills. Offsets count from the output's first element.
 std::vector<View> boxes_of_inputs(const KernelSpec& spec);
 

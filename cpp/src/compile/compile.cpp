@@ -1,22 +1,22 @@
 #include <algorithm>
 
 #include "compile/passes.h"
-#include "ops/primitives.h"
+#include "graph/operator.h"
 
 namespace hetu {
 namespace {
 
-double flops_of(const Task& task) {
-  const auto elements = [](const View& view) { return static_cast<double>(view.elements()); };
-  const auto convolution = [&](const View& y, const View& filter) {
-    return 2 * elements(y) * static_cast<double>(filter.shape().slice(1).elements());
-  };
-  if (task.primitive == &kMatmul)
-    return 2 * elements(task.outputs[0]) * static_cast<double>(task.inputs[0].shape().back());
-  if (task.primitive == &kConv) return convolution(task.outputs[0], task.inputs[1]);
-  if (task.primitive == &kConvDataGradient) return convolution(task.inputs[0], task.inputs[1]);
-  if (task.primitive == &kConvFilterGradient) return convolution(task.inputs[1], task.outputs[0]);
-  return 0;
+// Every optional pass, in the order in which they run.
+constexpr std::array<std::string_view, 10> kOptionalPasses{
+    "simplify",      "recognise_attention", "fuse_images",   "fuse_rows",    "merge_products",
+    "fold_products", "fuse_elementwise",    "batch_updates", "reuse_inputs", "share_memory"};
+
+uint32_t bit_of(std::string_view pass) {
+  const auto* found = std::ranges::find(kOptionalPasses, pass);
+  if (found != kOptionalPasses.end()) return 1U << static_cast<unsigned>(found - kOptionalPasses.begin());
+  std::string names;
+  for (const std::string_view name : kOptionalPasses) names += message("{}{}", names.empty() ? "" : ", ", name);
+  fail(ErrorKind::Value, "there is no optional pass \"{}\". They are {}", pass, names);
 }
 
 std::unique_ptr<Kernel> prepare_kernel(const Task& task, const CompileOptions& options) {
@@ -35,26 +35,33 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
   for (Task& task : schedule.tasks) {
     const NodeData* node = task.source->origin.node;
     const Device device = task.lane.device;
-    Step step{.name = task.primitive->name, .node = node, .output = task.outputs[0].type};
+    Step step{.primitive = task.primitive, .node = node, .output = task.outputs[0].type};
     if (task.primitive == &kTransfer) step.bytes = step.output.bytes();
     else step.kernel = prepare_kernel(task, options);
     if (step.kernel && step.kernel->workspace_bytes > 0) {
       const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};
       task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, node).buffer;
     }
-    if (task.primitive == &kCheckIds) {
-      step.id_limit = task.source->attributes.integer("table_rows");
+    if (task.primitive->explain_fault != nullptr) {
+      step.attributes = task.source->attributes;
       if (!device.is_cpu() && std::ranges::count(plan.faulting_devices, device) == 0) {
         plan.faulting_devices.push_back(device);
       }
     }
-    plan.flops += flops_of(task);
+    if (task.primitive->flops != nullptr) step.flops = task.primitive->flops(*task.source);
+    plan.flops += step.flops;
     plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
     plan.steps.push_back(std::move(step));
   }
 }
 
 }  // namespace
+
+uint32_t pass_set(const std::vector<std::string>& names) {
+  uint32_t set = 0;
+  for (const std::string& name : names) set |= bit_of(name);
+  return set;
+}
 
 Plan compile(Graph& graph, const CompileOptions& options) {
   Plan plan;
@@ -64,24 +71,35 @@ Plan compile(Graph& graph, const CompileOptions& options) {
     if (options.results_on_host) instruction->origin.device = cpu();
   }
 
+  const auto wanted = [&](std::string_view pass) {
+    return options.optimize && (options.disabled_passes & bit_of(pass)) == 0;
+  };
+  const auto run = [&](std::string_view name, void (*pass)(Graph&)) {
+    if (!wanted(name)) return;
+    pass(graph);
+    remove_dead(graph);
+  };
   remove_dead(graph);
-  if (options.optimize) simplify(graph);
+  run("simplify", simplify);
   insert_transfers(graph);
   remove_dead(graph);
-  if (options.optimize) fold_products(graph);
-  remove_dead(graph);
-  fuse_elementwise(graph, options.optimize);
+  run("recognise_attention", recognise_attention);
+  run("fuse_images", fuse_images);
+  run("fuse_rows", fuse_rows);
+  run("merge_products", merge_products);
+  run("fold_products", fold_products);
+  fuse_elementwise(graph, wanted("fuse_elementwise"));
   remove_dead(graph);
 
   Schedule schedule = assign_layouts(graph);
   hoist_feeds(schedule);
   order_commit(schedule);
-  if (options.optimize) batch_updates(schedule);
-  if (options.optimize) reuse_inputs(schedule);
+  if (wanted("batch_updates")) batch_updates(schedule);
+  if (wanted("reuse_inputs")) reuse_inputs(schedule);
   plan.first_commit = schedule.first_commit;
   prepare_steps(schedule, plan, options);
   assign_streams(schedule, plan);
-  place_in_memory(schedule, plan, options.optimize);
+  place_in_memory(schedule, plan, wanted("share_memory"));
   find_segments(plan);
   return plan;
 }

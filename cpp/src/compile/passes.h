@@ -24,6 +24,18 @@ extern const Primitive kTransfer;
 /// Copies each input to the device that reads it.
 void insert_transfers(Graph& graph);
 
+/// Optional. Replaces attention that was written out of batch products and softmax.
+void recognise_attention(Graph& graph);
+
+/// Optional. Joins convolutions, batch norms and pooling with their neighbours.
+void fuse_images(Graph& graph);
+
+/// Optional. Joins the steps of lookups and of row-sparse updates.
+void fuse_rows(Graph& graph);
+
+/// Optional. Turns matrix products that share an operand into one.
+void merge_products(Graph& graph);
+
 /// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
 void fold_products(Graph& graph);
 

@@ -46,10 +46,12 @@ struct Step {
   std::vector<int> waits;
   int signal = kNoEvent;
 
-  std::string_view name;
+  // For messages and profiles.
+  const Primitive* primitive = nullptr;
+  Attributes attributes;
   const NodeData* node = nullptr;
   TensorType output;
-  int64_t id_limit = 0;  ///< For the message about a fault.
+  double flops = 0;
 };
 
 /// Consecutive kernels of one device, with the same addresses in every run: what the device can record and replay.
@@ -78,12 +80,16 @@ struct Plan {
 
 struct CompileOptions {
   bool optimize = true;
+  uint32_t disabled_passes = 0;  ///< What `pass_set` returns.
   bool results_on_host = false;
   int threads = 1;
   bool tf32 = false;
 
   bool operator==(const CompileOptions&) const = default;
 };
+
+/// The optional passes of these names, as bits. Throws at an unknown name.
+uint32_t pass_set(const std::vector<std::string>& names);
 
 /// Runs the passes over `graph`, which it changes.
 Plan compile(Graph& graph, const CompileOptions& options);

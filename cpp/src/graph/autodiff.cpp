@@ -16,9 +16,9 @@ class Backpropagation {
     entries_.resize(graph.order.size() - first_);
     for (const Value target : targets) entry(target).active = true;
     for (size_t i = 0; i < entries_.size(); ++i) {
-      Instruction& instruction = *graph.order[first_ + i];
+      const Instruction& instruction = *graph.order[first_ + i];
       entries_[i].propagates = instruction.primitive->gradient != no_gradient &&
-                               is_floating(instruction.types.front().dtype) &&
+                               std::ranges::any_of(instruction.types, is_floating, &TensorType::dtype) &&
                                std::ranges::any_of(instruction.inputs, [&](Value input) { return active(input); });
       entries_[i].active |= entries_[i].propagates;
     }
@@ -27,51 +27,79 @@ class Backpropagation {
   void add(Value value, Value gradient) {
     if (!gradient || !active(value)) return;
     Entry& to = entry(value);
-    require(!to.propagates || value.producer->primitive->gradient != nullptr, ErrorKind::Value,
-            "{} has no second derivative", *value.producer->origin.node);
+    const Primitive& primitive = *value.producer->primitive;
+    require(!to.propagates || primitive.gradient != nullptr || primitive.decompose != nullptr, ErrorKind::Value,
+            "{} cannot be differentiated", *value.producer->origin.node);
+    to.outputs.resize(value.producer->types.size());
+    Terms& terms = to.outputs[static_cast<size_t>(value.output)];
     // Whole terms are added at once, so that none has to be kept for long.
-    if (gradient.producer->primitive->kind == PrimitiveKind::Partial) to.partial_terms.push_back(gradient);
-    else to.whole = to.whole ? sum_({to.whole, gradient}) : gradient;
+    if (gradient.producer->primitive->kind == PrimitiveKind::Partial) terms.partial.push_back(gradient);
+    else terms.whole = terms.whole ? sum_({terms.whole, gradient}) : gradient;
   }
 
-  void run() {
+  void run() {  // NOLINT(misc-no-recursion): as deep as decompositions nest, whatever the graph
     for (size_t i = entries_.size(); i-- > 0;) {
       Instruction& instruction = *graph_.order[first_ + i];
-      Entry& current = entries_[i];
       graph_.origin = instruction.origin;
-      if (!current.partial_terms.empty()) {
-        const Value partial = sum_(current.partial_terms);
-        current.whole = current.whole ? sum_({current.whole, partial}) : partial;
+      Values gradients;
+      for (Terms& terms : entries_[i].outputs) {
+        if (!terms.partial.empty()) {
+          const Value partial = sum_(terms.partial);
+          terms.whole = terms.whole ? sum_({terms.whole, partial}) : partial;
+        }
+        gradients.push_back(terms.whole);
       }
-      if (current.whole && current.propagates) propagate(instruction, current.whole);
+      if (!gradients.empty() && entries_[i].propagates) propagate(instruction, std::move(gradients));
     }
   }
 
   Value gradient_of(Value target) {
-    const Value gradient = entry(target).whole;
+    const std::vector<Terms>& outputs = entry(target).outputs;
+    const Value gradient = outputs.empty() ? Value{} : outputs[static_cast<size_t>(target.output)].whole;
     return gradient ? gradient : fill_like(target, 0);
   }
 
  private:
-  struct Entry {
-    bool active = false;      // it is a target, or depends on one
-    bool propagates = false;  // one of its inputs is active
+  struct Terms {
     Value whole;
-    Values partial_terms;
+    Values partial;
+  };
+
+  struct Entry {
+    bool active = false;         // it is a target, or depends on one
+    bool propagates = false;     // one of its inputs is active
+    std::vector<Terms> outputs;  // empty until a gradient arrives
   };
 
   Entry& entry(Value value) { return entries_[value.producer->index - first_]; }
   bool active(Value value) { return value.producer->index >= first_ && entry(value).active; }
 
-  void propagate(Instruction& instruction, Value gradient) {
-    // A row-sparse gradient turns dense when it flows on.
-    if (!instruction.is(kIdentity)) {
+  void propagate(Instruction& instruction, Values gradients) {  // NOLINT(misc-no-recursion)
+    for (size_t i = 0; i < gradients.size() && !instruction.is(kIdentity); ++i) {
+      Value& gradient = gradients[i];
+      if (!gradient) continue;
+      // A row-sparse gradient turns dense when it flows on.
       if (gradient.producer->primitive->row_sparse) gradient = identity(gradient);
-      gradient = cast(gradient, instruction.output().dtype());
+      gradient = cast(gradient, instruction.types[i].dtype);
     }
-    const Values gradients =
-        instruction.primitive->gradient({instruction.inputs, instruction.attributes, instruction.output(), gradient});
-    for (size_t i = 0; i < gradients.size(); ++i) add(instruction.inputs[i], gradients[i]);
+    if (!gradients.front()) gradients.front() = fill_like(instruction.output(), 0);
+    const Primitive::GradientRule rule = instruction.primitive->gradient;
+    const Values results =
+        rule != nullptr
+            ? rule({instruction.inputs, instruction.attributes, instruction.output(), gradients.front(), gradients})
+            : through_decomposition(instruction, gradients);
+    for (size_t i = 0; i < results.size(); ++i) add(instruction.inputs[i], results[i]);
+  }
+
+  Values through_decomposition(const Instruction& instruction, const Values& gradients) {  // NOLINT(misc-no-recursion)
+    Values inputs;
+    for (const Value input : instruction.inputs) inputs.push_back(identity(input));
+    const Values outputs = instruction.primitive->decompose(inputs, instruction.attributes);
+    Backpropagation inner(graph_, inputs, sum_);
+    for (size_t i = 0; i < outputs.size(); ++i) inner.add(outputs[i], gradients[i]);
+    inner.run();
+    for (Value& input : inputs) input = inner.entry(input).outputs.empty() ? Value{} : inner.gradient_of(input);
+    return inputs;
   }
 
   Graph& graph_;

@@ -11,7 +11,7 @@ const Primitive kIdentity{"identity", PrimitiveKind::View, [](const Backward& op
 const Primitive kStopGradient{"stop_gradient", PrimitiveKind::View, no_gradient};
 const Primitive kCopy{"copy", PrimitiveKind::Kernel,
                       [](const Backward& op) { return Values{cast(op.gradient, op[0].dtype())}; }};
-const Primitive kResult{"result", PrimitiveKind::Result};
+const Primitive kResult{.name = "result", .kind = PrimitiveKind::Result, .effect = true};
 
 Value feed(Graph& graph, int64_t slot, const TensorType& type) {
   return graph.emit(kFeed, {}, {type}, {{"slot", slot}});

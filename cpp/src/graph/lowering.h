@@ -4,6 +4,7 @@
 #include <span>
 
 #include "graph/operator.h"
+#include "hetu/graph/precision.h"
 
 namespace hetu {
 
@@ -22,6 +23,7 @@ struct LoweringContext {
   Device default_device;
   std::span<const FeedType> feeds;  ///< For the fed nodes, in the order of their lowering.
   std::function<int64_t(const NodeData&)> number_of;
+  Precision precision;
 
   size_t feeds_taken = 0;
   Value random_step;  ///< Set by the first random node.

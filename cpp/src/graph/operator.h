@@ -9,6 +9,7 @@
 namespace hetu {
 
 class Lowering;
+struct Scope;
 
 /// A set of input positions. The last bit stands for all later positions too.
 struct InputSet {
@@ -33,6 +34,8 @@ struct OperatorTraits {
   bool random = false;          ///< The executor gives it a number that keys its random values.
   bool optimizes = false;       ///< It has no value, and puts a run that holds it in training mode.
   bool differentiates = false;  ///< Its last inputs, as many as the attribute "targets" says, get gradients.
+  bool assigns = false;         ///< It writes state even in inference mode.
+  bool decides = false;         ///< It ends a branch or a loop, whose nodes may be its inputs.
 };
 
 struct Operator {
@@ -88,7 +91,8 @@ struct NodeData {
   std::string given_name;
   std::vector<StateSpec> states;
   std::shared_ptr<const Payload> payload;
-  std::vector<TensorType> types;  ///< Of each output; empty while unknown.
+  std::shared_ptr<const Scope> scope;  ///< The branch or loop body that it was made in, if any.
+  std::vector<TensorType> types;       ///< Of each output; empty while unknown.
 };
 
 /// Completes a node. If its inputs' types are known it is checked at once.

@@ -45,8 +45,9 @@ using Values = std::vector<Value>;
 struct Backward {
   const Values& inputs;
   const Attributes& attributes;
-  Value output;    ///< The first output. No gradient flows from the others.
-  Value gradient;  ///< With respect to `output`.
+  Value output;             ///< The first output.
+  Value gradient;           ///< With respect to `output`.
+  const Values& gradients;  ///< With respect to each output; after the first, none where nothing arrived.
 
   Value operator[](size_t index) const { return inputs[index]; }
 };
@@ -59,6 +60,7 @@ enum class PrimitiveKind : uint8_t {
   Partial,      ///< A kernel whose result is mostly zero: several such gradients are best summed at once.
   Transfer,     ///< Copies between devices.
   Result,       ///< Hands its input to the caller.
+  Control,      ///< Branches, loops and calls of the host, which the runtime carries out.
 };
 
 /// The type rule of a primitive is the function that emits it, and stands beside this definition.
@@ -68,9 +70,22 @@ struct Primitive {
 
   std::string_view name;
   PrimitiveKind kind = PrimitiveKind::Kernel;
-  GradientRule gradient = nullptr;  ///< Null if differentiating it is an error.
+  GradientRule gradient = nullptr;  ///< With neither this nor `decompose`, differentiating it is an error.
   bool row_sparse = false;          ///< Its inputs are the indices and values of an IndexedSlices.
+  bool effect = false;              ///< It runs even if nothing reads it, in its order, and is never merged.
+
+  /// Its outputs from simpler primitives, which are differentiated in its place if it has no rule.
+  Values (*decompose)(const Values& inputs, const Attributes& attributes) = nullptr;
+
+  /// Set if its kernel may record a fault: the error for the detail that was recorded.
+  Error (*explain_fault)(const Attributes& attributes, int64_t detail) = nullptr;
+
+  /// Set for products: the multiplications and additions of the direct method.
+  double (*flops)(const Instruction& instruction) = nullptr;
 };
+
+/// The detail of a fault that a NaN caused.
+inline constexpr int64_t kFaultyNumber = INT64_MIN;
 
 /// The rule of a primitive that is constant wherever it is smooth.
 Values no_gradient(const Backward&);
@@ -91,9 +106,10 @@ struct Instruction {
   Origin origin;
   Values targets;  ///< Empty, or for each output the state that it overwrites, if any.
   std::shared_ptr<const Program> program;
+  std::shared_ptr<Graph> body;  ///< Of a loop.
 
   bool is(const Primitive& other) const { return primitive == &other; }
-  bool has_effect() const { return !targets.empty() || primitive->kind == PrimitiveKind::Result; }
+  bool has_effect() const { return !targets.empty() || primitive->effect; }
   Value output(int number = 0) { return {this, number}; }
 };
 

@@ -25,6 +25,10 @@ Value filter_gradient(Value x, Value gradient, const Shape& shape, const Attribu
   return emit(kConvFilterGradient, {x, gradient}, shape, attributes);
 }
 
+double flops(const Shape& y, const Shape& filter) {
+  return 2 * static_cast<double>(y.elements()) * static_cast<double>(filter.slice(1).elements());
+}
+
 const Operator kConvOp{"conv2d", [](Lowering& op) { return conv(op[0], op[1], op.node.attributes); }};
 
 const Operator kDataGradientOp{"conv2d_gradient_of_data", [](Lowering& op) {
@@ -61,20 +65,35 @@ const Operator kFilterGradientOp{"conv2d_gradient_of_filter", [](Lowering& op) {
 }  // namespace
 
 // The three are the same bilinear form, solved for each of its tensors, so they differentiate into one another.
-const Primitive kConv{"conv", PrimitiveKind::Kernel, [](const Backward& op) {
+const Primitive kConv{
+    .name = "conv",
+    .gradient =
+        [](const Backward& op) {
   return Values{data_gradient(op.gradient, op[1], op[0].shape(), op.attributes),
                 filter_gradient(op[0], op.gradient, op[1].shape(), op.attributes)};
-}};
+},
+    .flops = [](const Instruction& op) { return flops(op.types[0].shape, op.inputs[1].shape()); },
+};
 
-const Primitive kConvDataGradient{"conv_data_gradient", PrimitiveKind::Kernel, [](const Backward& op) {
+const Primitive kConvDataGradient{
+    .name = "conv_data_gradient",
+    .gradient =
+        [](const Backward& op) {
   return Values{conv(op.gradient, op[1], op.attributes),
                 filter_gradient(op.gradient, op[0], op[1].shape(), op.attributes)};
-}};
+},
+    .flops = [](const Instruction& op) { return flops(op.inputs[0].shape(), op.inputs[1].shape()); },
+};
 
-const Primitive kConvFilterGradient{"conv_filter_gradient", PrimitiveKind::Kernel, [](const Backward& op) {
+const Primitive kConvFilterGradient{
+    .name = "conv_filter_gradient",
+    .gradient =
+        [](const Backward& op) {
   return Values{data_gradient(op[1], op.gradient, op[0].shape(), op.attributes),
                 conv(op[0], op.gradient, op.attributes)};
-}};
+},
+    .flops = [](const Instruction& op) { return flops(op.inputs[1].shape(), op.types[0].shape); },
+};
 
 Node conv2d_op(const Node& x, const Node& filter, const ConvOptions& options, const Site& site) {
   return apply(kConvOp, {x, filter}, Window::attributes(kConvOp, options, site), site);

@@ -18,6 +18,8 @@ Value executor_state(const Lowering& op, StateKey key, DType dtype) {
   return state;
 }
 
+}  // namespace
+
 Value random_uniform(const Lowering& op, const Shape& shape) {
   Value& step = op.context.random_step;
   if (!step) {
@@ -27,6 +29,8 @@ Value random_uniform(const Lowering& op, const Shape& shape) {
   return op.graph.emit(kRandomUniform, {executor_state(op, kSeedKey, DType::Int64), step}, {{DType::Float32, shape}},
                        {{"number", op.context.number_of(op.node)}});
 }
+
+namespace {
 
 /// The mask is its second output.
 Value dropout(Lowering& op, const Shape& mask_shape) {

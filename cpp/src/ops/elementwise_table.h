@@ -26,6 +26,19 @@
   ROW(Select,  3, choose(a != constant(0), b, c),                                                                     \
       Value{}, select(a, g, fill_like(g, 0)), select(a, fill_like(g, 0), g))                                          \
   ROW(Maximum, 2, choose(a < b, b, choose(b != b, b, a)),   gate(a - b, g), gate(b - a, g))                           \
+  ROW(Exp,     1, exp(a),                              g * z)                                                         \
+  ROW(Sin,     1, sin(a),                              g * cos(a))                                                    \
+  ROW(Cos,     1, cos(a),                              -(g * sin(a)))                                                 \
+  ROW(Erf,     1, erf(a),                              g * exp(-(a * a)) * 1.1283791670955126)                        \
+  ROW(Abs,     1, abs(a),                              gate(a, g) - gate(-a, g))                                      \
+  ROW(Floor,   1, floor(a),                            Value{})                                                       \
+  /* to the nearest integer, and a tie to the even one */                                                             \
+  ROW(Round,   1, rint(a),                             Value{})                                                       \
+  ROW(Equal,   2, choose(a == b, constant(1), constant(0)), Value{})                                                  \
+  ROW(LessEqual, 2, choose(a <= b, constant(1), constant(0)), Value{})                                                \
+  ROW(Minimum, 2, choose(b < a, b, choose(b != b, b, a)),   gate(b - a, g), gate(a - b, g))                           \
+  /* the remainder with the sign of a */                                                                              \
+  ROW(Fmod,    2, fmod(a, b),                          g, -(g * round((a - z) / b)))                                  \
   ROW(Pow,     2, pow(a, b),                                                                                          \
       select(b, g * b * pow(a, b - 1), fill_like(g, 0)), select(a, g * z * log(a), fill_like(g, 0)))                  \
   /* binary cross-entropy of the probability a, or of the logit a, for the label b */                                 \

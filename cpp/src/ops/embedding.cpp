@@ -24,6 +24,18 @@ Value checked_ids(Value ids, const Shape& table) {
                           {{"rows", std::min(table[0], exact_ids(ids.dtype()))}, {"table_rows", table[0]}});
 }
 
+Error explain_bad_id(const Attributes& attributes, int64_t id) {
+  const int64_t rows = attributes.integer("table_rows");
+  if (id >= 0 && id < rows) {
+    return {
+        ErrorKind::Index,
+        message("the id {} is a float too large to be exact, and may stand for another row. Give the ids as integers",
+                id)};
+  }
+  return {ErrorKind::Index, message("the id {} is out of range. The table has {} rows, so ids run from 0 to {}",
+                                    id == kFaultyNumber ? "nan" : std::to_string(id), rows, rows - 1)};
+}
+
 Value scatter_rows(Value ids, Value rows, const Shape& table) {
   const Shape expected = ids.shape().followed_by(table.slice(1));
   require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
@@ -56,7 +68,7 @@ const Operator kOneHotOp{"one_hot", {.exact = kAllInputs, .no_gradient = kAllInp
 
 }  // namespace
 
-const Primitive kCheckIds{"check_ids", PrimitiveKind::Kernel, no_gradient};
+const Primitive kCheckIds{.name = "check_ids", .gradient = no_gradient, .explain_fault = explain_bad_id};
 const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
 const Primitive kMergeRows{"merge_rows"};
 const Primitive kAssignRows{"assign_rows"};

@@ -15,9 +15,20 @@ Value elementwise(Elementwise function, Values operands);
 inline Value sqrt(Value x) { return elementwise(Elementwise::Sqrt, {x}); }
 inline Value rsqrt(Value x) { return elementwise(Elementwise::Rsqrt, {x}); }
 inline Value log(Value x) { return elementwise(Elementwise::Log, {x}); }
+inline Value exp(Value x) { return elementwise(Elementwise::Exp, {x}); }
+inline Value sin(Value x) { return elementwise(Elementwise::Sin, {x}); }
+inline Value cos(Value x) { return elementwise(Elementwise::Cos, {x}); }
+inline Value erf(Value x) { return elementwise(Elementwise::Erf, {x}); }
+inline Value abs(Value x) { return elementwise(Elementwise::Abs, {x}); }
+inline Value floor(Value x) { return elementwise(Elementwise::Floor, {x}); }
+inline Value round(Value x) { return elementwise(Elementwise::Round, {x}); }
+inline Value tanh(Value x) { return elementwise(Elementwise::Tanh, {x}); }
 inline Value sigmoid(Value x) { return elementwise(Elementwise::Sigmoid, {x}); }
 inline Value pow(Value a, Value b) { return elementwise(Elementwise::Pow, {a, b}); }
 inline Value maximum(Value a, Value b) { return elementwise(Elementwise::Maximum, {a, b}); }
+inline Value minimum(Value a, Value b) { return elementwise(Elementwise::Minimum, {a, b}); }
+inline Value equal(Value a, Value b) { return elementwise(Elementwise::Equal, {a, b}); }
+inline Value less_equal(Value a, Value b) { return elementwise(Elementwise::LessEqual, {a, b}); }
 inline Value less(Value a, Value b) { return elementwise(Elementwise::Less, {a, b}); }
 inline Value gate(Value sign, Value x) { return elementwise(Elementwise::Gate, {sign, x}); }
 inline Value select(Value condition, Value a, Value b) { return elementwise(Elementwise::Select, {condition, a, b}); }
@@ -66,6 +77,11 @@ Value join_embeds(const Values& embeds);
 // reduction.cpp
 extern const Primitive kSum;  ///< Over the axes where the output's extent is 1.
 
+extern const Primitive kMax;  ///< Likewise. NaN wins, and the largest of nothing is -inf.
+
+/// The maximum over the axes where `shape` is 1.
+Value max_to(Value x, const Shape& shape);
+
 /// Undoes a broadcast from `shape`.
 Value sum_to(Value x, const Shape& shape);
 
@@ -110,6 +126,9 @@ extern const Primitive kLayerNormGradient;
 
 // dropout.cpp
 extern const Primitive kRandomUniform;  ///< (i64 seed, f64 step) to f32 in [0, 1); "number" keys the sequence.
+
+/// For a node whose operator is `random`. Each run draws anew.
+Value random_uniform(const Lowering& op, const Shape& shape);
 
 /// `x / keep_prob` where `mask` is set, and zero elsewhere.
 Value masked(Value x, Value mask, double keep_prob);

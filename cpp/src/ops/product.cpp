@@ -11,6 +11,15 @@ Value product_for(Value operand, Value a, Value b) {
   return is_swap(operand) ? swap_axes(matmul(swap_axes(b), swap_axes(a))) : matmul(a, b);
 }
 
+Values matmul_gradient(const Backward& op) {
+  return {product_for(op[0], op.gradient, swap_axes(op[1])), product_for(op[1], swap_axes(op[0]), op.gradient)};
+}
+
+double matmul_flops(const Instruction& product) {
+  return 2 * static_cast<double>(product.types[0].shape.elements()) *
+         static_cast<double>(product.inputs[0].shape().back());
+}
+
 Value csr_matmul(Value sparse, Value dense, bool transposed) {
   const int64_t inner = sparse.shape()[transposed ? 0 : 1];
   require_shape(inner == dense.shape()[0], "cannot multiply {}{} by {}. The inner sizes, {} and {}, must be equal",
@@ -78,9 +87,7 @@ const Operator kCsrmmOp{"csrmm", kSparseFirst, [](Lowering& op) {
 
 }  // namespace
 
-const Primitive kMatmul{"matmul", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{product_for(op[0], op.gradient, swap_axes(op[1])), product_for(op[1], swap_axes(op[0]), op.gradient)};
-}};
+const Primitive kMatmul{.name = "matmul", .gradient = matmul_gradient, .flops = matmul_flops};
 
 const Primitive kCsrMatmul{"csr_matmul", PrimitiveKind::Kernel, [](const Backward& op) {
   return Values{{}, csr_matmul(op[0], op.gradient, !op.attributes.flag("transposed"))};

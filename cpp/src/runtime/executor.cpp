@@ -19,7 +19,11 @@ using Access = StateLock::Access;
 class Executor::Engine {
  public:
   Engine(const Groups& groups, const ExecutorOptions& options)
-      : shared_store(store_for(options)), store(*shared_store), optimize_(options.optimize), tf32_(options.tf32) {
+      : shared_store(store_for(options)),
+        store(*shared_store),
+        compile_options_{
+            .optimize = options.optimize, .disabled_passes = pass_set(options.disabled_passes), .tf32 = options.tf32},
+        precision_(options.precision) {
     const StateLock::Hold hold(store.lock, Access::Read);
     // All groups at once, so that numbers follow creation order whatever the groups are called.
     std::vector<Node> roots;
@@ -27,7 +31,8 @@ class Executor::Engine {
     const std::vector<Node> order = topological_order(roots);
     store.adopt(order);
     store.keep(order);
-    for (const auto& [name, nodes] : groups) groups_[name] = std::make_shared<FetchList>(name, nodes, store);
+    for (const auto& [name, nodes] : groups)
+      groups_[name] = std::make_shared<FetchList>(name, nodes, store, precision_);
   }
 
   const std::shared_ptr<FetchList>& group(std::string_view name) const {
@@ -43,13 +48,15 @@ class Executor::Engine {
   auto with_plan(std::string_view name, const std::vector<Feed>& feeds, const RunOptions& options, const Use& use) {
     const std::shared_ptr<FetchList> list = options.fetches.empty() ? group(name) : one_off(name, options.fetches);
     const bool training = options.training.value_or(list->optimizes());
-    const bool writes = training || list->optimizes() || list->has_loaders();
+    const bool writes = training || list->writes_state();
     const StateLock::Hold hold(store.lock, writes ? Access::Write : Access::Read);
     const Lease lease(*this);
     RunContext& context = lease.context.front();
     list->bind(feeds, context.feeds);
-    const auto plan =
-        list->plan_for(context.feeds, training, {optimize_, options.results_on_host, num_threads(), tf32_});
+    CompileOptions compile_options = compile_options_;
+    compile_options.results_on_host = options.results_on_host;
+    compile_options.threads = num_threads();
+    const auto plan = list->plan_for(context.feeds, training, compile_options);
     return use(*list, context, *plan);
   }
 
@@ -98,7 +105,7 @@ class Executor::Engine {
       return list->group() == name && list->fetches() == fetches;
     });
     if (found != one_offs_.end()) one_offs_.splice(one_offs_.begin(), one_offs_, found);
-    else one_offs_.push_front(std::make_shared<FetchList>(known_name, fetches, store));
+    else one_offs_.push_front(std::make_shared<FetchList>(known_name, fetches, store, precision_));
     if (one_offs_.size() > kMaxOneOffLists) {
       evicted = std::move(one_offs_.back());
       one_offs_.pop_back();
@@ -106,8 +113,8 @@ class Executor::Engine {
     return one_offs_.front();
   }
 
-  bool optimize_;
-  bool tf32_;
+  CompileOptions compile_options_;
+  Precision precision_;
   std::map<std::string, std::shared_ptr<FetchList>, std::less<>> groups_;
   std::mutex mutex_;
   std::list<std::shared_ptr<FetchList>> one_offs_;  // the most recently used first
@@ -134,7 +141,7 @@ Explanation Executor::explain(std::string_view group, const std::vector<Feed>& f
     Explanation explanation{.flops = plan.flops};
     for (const Step& step : plan.steps) {
       explanation.steps.push_back(
-          message("{} {} on {}, for {}", step.name, step.output, plan.lanes[step.lane].device, *step.node));
+          message("{} {} on {}, for {}", step.primitive->name, step.output, plan.lanes[step.lane].device, *step.node));
     }
     for (const Region& region : plan.regions) {
       if (region.storage == Storage::Arena) explanation.arena_bytes += region.type.bytes();

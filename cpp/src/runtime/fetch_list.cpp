@@ -23,8 +23,12 @@ void bind_tensor(const Tensor& tensor, size_t slot, BoundFeeds& bound) {
 
 }  // namespace
 
-FetchList::FetchList(std::string group, std::vector<Node> fetches, VariableStore& store)
-    : group_(std::move(group)), fetches_(std::move(fetches)), store_(store), order_(topological_order(fetches_)) {
+FetchList::FetchList(std::string group, std::vector<Node> fetches, VariableStore& store, const Precision& precision)
+    : group_(std::move(group)),
+      fetches_(std::move(fetches)),
+      store_(store),
+      precision_(precision),
+      order_(topological_order(fetches_)) {
   for (const Node& node : order_) {
     const NodeData& data = node.data();
     optimizes_ |= data.op.traits.optimizes;
@@ -132,7 +136,8 @@ std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, 
                           .training = training,
                           .default_device = store_.default_device(),
                           .feeds = bound.types,
-                          .number_of = [this](const NodeData& node) { return store_.random_number(node); }};
+                          .number_of = [this](const NodeData& node) { return store_.random_number(node); },
+                          .precision = precision_};
   auto cached = std::make_shared<CachedPlan>(CachedPlan{next_serial++, bound.types, training, options});
   cached->forms = specialise(context, order_, fetches_);
   cached->plan = compile(graph, options);

@@ -33,12 +33,16 @@ struct CachedPlan {
 /// The nodes that a run evaluates, what they need to be fed, and their plans.
 class FetchList {
  public:
-  FetchList(std::string group, std::vector<Node> fetches, VariableStore& store);
+  FetchList(std::string group, std::vector<Node> fetches, VariableStore& store, const Precision& precision);
 
   const std::string& group() const { return group_; }
   const std::vector<Node>& fetches() const { return fetches_; }
   bool optimizes() const { return optimizes_; }
   bool has_loaders() const { return batch_num_.has_value(); }
+
+  /// Whether even a run in inference mode does.
+  bool writes_state() const { return optimizes_ || has_loaders() || precision_.numerics != Numerics::Float; }
+
   std::optional<int64_t> batch_num() const { return batch_num_; }
 
   /// Checks the feeds, and finds the next batches and the learning rates. Changes no state.
@@ -63,6 +67,7 @@ class FetchList {
   std::string group_;
   std::vector<Node> fetches_;
   VariableStore& store_;
+  Precision precision_;
   std::vector<Node> order_;
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;

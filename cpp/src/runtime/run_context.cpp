@@ -177,11 +177,7 @@ void RunContext::check_fault(const Plan& plan, Device device) {
   fault_tensor(fault).copy_from(state_of(device).fault);
   if (fault.step == Fault::kNone) return;
   const Step& step = plan.steps[static_cast<size_t>(fault.step)];
-  require(fault.id < 0 || fault.id >= step.id_limit, ErrorKind::Index,
-          "{}: the id {} is a float too large to be exact, and may stand for another row. Give the ids as integers",
-          *step.node, fault.id);
-  fail(ErrorKind::Index, "{}: the id {} is out of range. The table has {} rows, so ids run from 0 to {}", *step.node,
-       fault.id == Fault::kNotANumber ? "nan" : std::to_string(fault.id), step.id_limit, step.id_limit - 1);
+  throw step.primitive->explain_fault(step.attributes, fault.id).about(step.node->str());
 }
 
 void RunContext::synchronize() {

@@ -4,11 +4,16 @@ from .._node import Op as Op
 from .._variable import PlaceholderOp as PlaceholderOp
 from .._variable import Variable as Variable
 from .._variable import placeholder_op as placeholder_op
+from .attention import *
+from .control import *
+from .custom import *
 from .dropout import *
 from .elementwise import *
 from .embedding import *
 from .executor import *
+from .experts import *
 from .image import *
+from .indexing import *
 from .loss import *
 from .normalization import *
 from .product import *

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import PathLike, checked_path, instance, seed_bits, text, whole
+from .._arguments import PathLike, checked_path, instance, listed, seed_bits, text, whole
 from .._array import NDArray, tensor_of
 from .._device import to_context, to_device
 from .._gradients import gradients
 from .._node import Ctx, Op, find_topo_sort, handle_of, handles_of, nodes_of
+from .._precision import precision_of
 from .._sparse import IndexedSlices, csr_of
 from .._tensors import Array, as_result
 from .._variable import PlaceholderOp
@@ -62,6 +63,7 @@ class HetuConfig:
     else `cpu(0)`. `seed` keys initial values, dropout and shuffling. `optimize=False` skips every optional pass.
     `tf32=True` lets a GPU round the operands of float32 products and convolutions to 10 bits, for its tensor cores.
     `placeholder_to_arr_map` holds the live NDArray of each variable. The options for servers have no effect.
+    `disabled_passes` names single optional passes to skip.
     """
 
     def __init__(
@@ -82,6 +84,10 @@ class HetuConfig:
         *,
         optimize: bool = True,
         tf32: bool = False,
+        amp: str | None = None,
+        numerics: str | None = None,
+        check_nan: bool = False,
+        disabled_passes: Sequence[str] = (),
     ) -> None:
         if comm_mode is not None:
             raise HetuValueError(f"comm_mode is {comm_mode!r}, but this Hetu trains in one process: leave it None")
@@ -95,6 +101,8 @@ class HetuConfig:
         self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
         self.comm_mode = self.ps_comm = self.rank = self.local_rank = None
         self.optimize, self.tf32 = bool(optimize), bool(tf32)
+        self.precision = precision_of(amp, numerics, check_nan)
+        self.disabled_passes = [text(name, "a pass's name") for name in listed(disabled_passes, "disabled_passes")]
 
         group = group_for(ctx)
         device = None if group is None else _local_device(group, "the Executor")
@@ -140,7 +148,12 @@ class Executor:
         self.param_nodes = [variable for variable in variables if variable.trainable]
         handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
         self._executor = _core.Executor(
-            handles, optimize=self.config.optimize, share_state_with=self.config._state, tf32=self.config.tf32
+            handles,
+            optimize=self.config.optimize,
+            share_state_with=self.config._state,
+            tf32=self.config.tf32,
+            precision=self.config.precision,
+            disabled_passes=self.config.disabled_passes,
         )
         self.config._expose(variables)
         self._graph_loaders: dict[str, list[GNNDataLoaderOp]] = {}

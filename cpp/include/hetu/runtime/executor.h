@@ -6,6 +6,7 @@
 
 #include "hetu/core/sparse.h"
 #include "hetu/graph/node.h"
+#include "hetu/graph/precision.h"
 
 namespace hetu {
 
@@ -21,6 +22,11 @@ struct ExecutorOptions {
 
   /// Lets a GPU round the operands of float32 products and convolutions to 10 bits, for its tensor cores.
   bool tf32 = false;
+
+  Precision precision;
+
+  /// Optional passes to skip, by the names in docs/architecture.md.
+  std::vector<std::string> disabled_passes;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.

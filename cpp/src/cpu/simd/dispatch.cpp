@@ -6,7 +6,7 @@
 
 namespace hetu::simd {
 
-Level chosen_level() {
+int level_number() {
   const char* variable = std::getenv("HETU_SIMD");
   const std::string_view cap = variable != nullptr && *variable != '\0' ? variable : "avx512";
   require(cap == "baseline" || cap == "avx2" || cap == "avx512", ErrorKind::Value,
@@ -14,10 +14,15 @@ Level chosen_level() {
 #ifdef __x86_64__
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
-  if (has_avx512 && cap == "avx512") return {"avx512", avx512::float_routines};
-  if (has_avx2 && cap != "baseline") return {"avx2", avx2::float_routines};
+  if (has_avx512 && cap == "avx512") return 2;
+  if (has_avx2 && cap != "baseline") return 1;
 #endif
-  return {"baseline", baseline::float_routines};
+  return 0;
+}
+
+std::string_view level_name() {
+  constexpr std::string_view kNames[] = {"baseline", "avx2", "avx512"};
+  return kNames[level_number()];
 }
 
 }  // namespace hetu::simd

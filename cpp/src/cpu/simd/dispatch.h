@@ -7,17 +7,11 @@
 
 namespace hetu::simd {
 
-struct Level {
-  std::string_view name;
-  const Routines<float>& (*routines)();
-};
-
-/// The best level that the processor has, up to the one that `HETU_SIMD` names.
-Level chosen_level();
+std::string_view level_name();
 
 template <class T>
 const Routines<T>& routines() {
-  if constexpr (std::is_same_v<T, float>) return chosen_level().routines();
+  if constexpr (std::is_same_v<T, float>) return float_routines();
   else return baseline::double_routines();
 }
 

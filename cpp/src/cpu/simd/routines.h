@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cpu/simd/level.h"
 #include "ops/elementwise_table.h"
 
 namespace hetu::simd {
@@ -94,17 +95,10 @@ struct Routines {
   void (*csr_transposed_product)(T* out, const Csr& a, const T* b, int64_t width, Span rows);
 };
 
+HETU_SIMD_TABLE(Routines<float>, float_routines)
+
 namespace baseline {
-const Routines<float>& float_routines();
 const Routines<double>& double_routines();
-}  // namespace baseline
-
-namespace avx2 {
-const Routines<float>& float_routines();
-}
-
-namespace avx512 {
-const Routines<float>& float_routines();
 }
 
 }  // namespace hetu::simd

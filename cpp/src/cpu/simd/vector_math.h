@@ -22,6 +22,16 @@ V abs(V x) {
   }
 HETU_BY_LANE(Floats, float, log, __builtin_logf)
 HETU_BY_LANE(Floats, float, log1p, __builtin_log1pf)
+HETU_BY_LANE(Floats, float, sin, __builtin_sinf)
+HETU_BY_LANE(Doubles, double, sin, __builtin_sin)
+HETU_BY_LANE(Floats, float, cos, __builtin_cosf)
+HETU_BY_LANE(Doubles, double, cos, __builtin_cos)
+HETU_BY_LANE(Floats, float, erf, __builtin_erff)
+HETU_BY_LANE(Doubles, double, erf, __builtin_erf)
+HETU_BY_LANE(Floats, float, floor, __builtin_floorf)
+HETU_BY_LANE(Doubles, double, floor, __builtin_floor)
+HETU_BY_LANE(Floats, float, rint, __builtin_rintf)
+HETU_BY_LANE(Doubles, double, rint, __builtin_rint)
 HETU_BY_LANE(Doubles, double, log, __builtin_log)
 HETU_BY_LANE(Doubles, double, log1p, __builtin_log1p)
 HETU_BY_LANE(Doubles, double, sqrt, __builtin_sqrt)
@@ -43,6 +53,12 @@ inline Floats pow(Floats a, Floats b) {
 
 inline Doubles pow(Doubles a, Doubles b) {
   for (int lane = 0; lane < kLanes<double>; ++lane) a[lane] = __builtin_pow(a[lane], b[lane]);
+  return a;
+}
+
+template <class V>
+V fmod(V a, V b) {
+  for (unsigned lane = 0; lane < sizeof a / sizeof a[0]; ++lane) a[lane] = __builtin_fmod(a[lane], b[lane]);
   return a;
 }
 

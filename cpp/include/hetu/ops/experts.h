@@ -1,0 +1,3 @@
+#pragma once
+
+#include "hetu/graph/node.h"

@@ -1,0 +1,16 @@
+#include "cpu/kernels.h"
+#include "ops/primitives.h"
+
+namespace hetu::cpu_kernels {
+
+KernelList products_kernels() {
+  using enum Layout;
+  return {
+      {&kMatmul, prepare_matmul, {Matrix, Matrix, Any}},
+      {&kFused, prepare_fused, {Any}, {Any}},
+      {&kEmbed, prepare_embed, {Any}, {Any}},
+      {&kConcat, prepare_concat, {Any}, {Any}},
+  };
+}
+
+}  // namespace hetu::cpu_kernels

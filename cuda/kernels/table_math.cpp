@@ -1,0 +1,16 @@
+#include "kernels/kernels.h"
+#include "ops/primitives.h"
+
+namespace hetu::gpu_kernels {
+
+KernelList math_kernels([[maybe_unused]] const Libraries& libraries) {
+  using enum Layout;
+  return {
+      {&kSum, prepare_sum, {Compact}},
+      {&kLayerNorm, prepare_layer_norm},
+      {&kLayerNormGradient, prepare_layer_norm_gradient},
+      {&kRandomUniform, prepare_random_uniform},
+  };
+}
+
+}  // namespace hetu::gpu_kernels

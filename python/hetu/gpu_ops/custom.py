@@ -1,0 +1,3 @@
+"""Custom."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Experts."""
+
+__all__: list[str] = []
