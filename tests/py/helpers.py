@@ -41,7 +41,8 @@ def assert_close(actual, expected, tolerance=None):
     actual, expected = np.asarray(actual), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=(tolerance or TOLERANCE[actual.dtype.name]) * scale)
+    tolerance = tolerance or (TOLERANCE[actual.dtype.name] if actual.dtype.kind == "f" else 0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
 def assert_equal(actual, expected):

@@ -1,5 +1,7 @@
 """Every check that a row of the operator table inherits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -52,10 +54,14 @@ def finite_differences(sample, position, upstream, rng):
     return directions, [np.sum((moved(STEP * d) - moved(-STEP * d)) * upstream) / (2 * STEP) for d in directions]
 
 
+def draw_upstream(sample, rng):
+    # Its mean is not 0, so that a long sum of it is not small by cancellation.
+    return np.asarray(rng.normal(0.5, 1, sample.expected.shape), np.float32)
+
+
 def check_gradients(sample, ctx):
     rng = np.random.default_rng(0)
-    # Its mean is not 0, so that a long sum of it is not small by cancellation.
-    upstream = np.asarray(rng.normal(0.5, 1, sample.expected.shape), np.float32)
+    upstream = draw_upstream(sample, rng)
     probes = [finite_differences(sample, position, upstream, rng) for position in sample.differentiable]
     for optimize in (False, True):
         singles, doubles = (compute_gradients(sample, ctx, dtype, optimize, upstream) for dtype in DTYPES)
@@ -88,6 +94,34 @@ def test_value_at_a_lower_simd_level(sample, level, cpu, monkeypatch):
 @pytest.mark.parametrize("sample", DIFFERENTIABLE_SAMPLES, ids=str)
 def test_gradients(sample, ctx):
     check_gradients(sample, ctx)
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch is not installed")
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.torch], ids=str)
+def test_agrees_with_pytorch(case, torch, ctx, rng):
+    samples = [Sample(case, call) for call in case.calls if all(0 not in tensor.shape for tensor in call.inputs)]
+    assert samples
+    for sample in samples:
+        tensors = [
+            torch.tensor(array, requires_grad=i in sample.differentiable) for i, array in enumerate(sample.arrays)
+        ]
+        theirs = sample.call.apply(partial(case.torch, torch), tensors)
+        nodes, feeds = sample.leaves(ctx, np.float64)
+        (ours,) = evaluate([sample.build(nodes)], ctx, feeds, case.training)
+        # Where PyTorch gives rank 0, the classic operators give shape (1,).
+        assert_close(np.atleast_1d(ours), np.atleast_1d(theirs.detach().double().numpy()))
+        if sample.differentiable:
+            upstream = draw_upstream(sample, rng)
+            wanted = [tensors[position] for position in sample.differentiable]
+            expected = torch.autograd.grad((theirs * torch.tensor(upstream)).sum(), wanted, materialize_grads=True)
+            for gradient, other in zip(
+                compute_gradients(sample, ctx, np.float64, True, upstream), expected, strict=True
+            ):
+                assert_close(gradient, other.numpy())
 
 
 @pytest.mark.parametrize("sample", CONVOLUTION_SAMPLES, ids=str)

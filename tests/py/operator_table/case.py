@@ -41,6 +41,8 @@ class Case:
     error: type | tuple = ValueError
     training: bool = False
     float32_tolerance: float | None = None
+    dtype: type | None = None  # of the result, if it does not follow the inputs'
+    torch: Callable | None = None  # takes the module `torch`, then the same arguments, with float64 tensors
 
     @property
     def name(self):
@@ -85,6 +87,8 @@ class Sample:
         return self.reference(self.arrays)
 
     def result_dtype(self, dtype):
+        if self.case.dtype:
+            return self.case.dtype
         return dtype if any(tensor.follows_dtype for tensor in self.call.inputs) else np.float32
 
     def tolerance(self, dtype):
