@@ -131,6 +131,8 @@ void bind_operators(nb::module_& module) {
 
   HETU_BIND(reduce_sum_op);
   HETU_BIND(reduce_mean_op);
+  HETU_BIND(reduce_max_op);
+  HETU_BIND(reduce_min_op);
   HETU_BIND(reducesumaxiszero_op);
   HETU_BIND(conv2d_reducesum_op);
 

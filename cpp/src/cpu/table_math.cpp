@@ -1,4 +1,4 @@
-#include "cpu/kernels.h"
+#include "cpu/reduction.h"
 #include "ops/primitives.h"
 
 namespace hetu::cpu_kernels {
@@ -6,9 +6,8 @@ namespace hetu::cpu_kernels {
 KernelList math_kernels() {
   using enum Layout;
   return {
-      {&kSum, prepare_sum, {Compact}},
-      {&kLayerNorm, prepare_layer_norm},
-      {&kLayerNormGradient, prepare_layer_norm_gradient},
+      {&kSum, prepare_sum, {Compact}},           {&kMax, prepare_max, {Compact}},
+      {&kLayerNorm, prepare_layer_norm},         {&kLayerNormGradient, prepare_layer_norm_gradient},
       {&kRandomUniform, prepare_random_uniform},
   };
 }

@@ -1,4 +1,4 @@
-"""Sums and means. Negative axes count from the end, and a result with no axis left has shape (1,)."""
+"""Reductions. Negative axes count from the end, and a result with no axis left has shape (1,)."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,14 @@ from .. import _core
 from .._arguments import Integers, integers, listed
 from .._node import Ctx, Op, build
 
-__all__ = ["conv2d_reducesum_op", "reduce_mean_op", "reduce_sum_op", "reducesumaxiszero_op"]
+__all__ = [
+    "conv2d_reducesum_op",
+    "reduce_max_op",
+    "reduce_mean_op",
+    "reduce_min_op",
+    "reduce_sum_op",
+    "reducesumaxiszero_op",
+]
 
 
 def _keep(keepdims: bool | Sequence[bool]) -> _core.KeepDims:
@@ -23,6 +30,16 @@ def reduce_sum_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = Fa
 def reduce_mean_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = False, ctx: Ctx = None) -> Op:
     """The mean over `axes`. `keepdims` is one flag, or one for each of them."""
     return build(_core.reduce_mean_op, ctx, [node], integers(axes, "axes"), _keep(keepdims))
+
+
+def reduce_max_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = False, ctx: Ctx = None) -> Op:
+    """The largest over `axes`, or NaN if there is one; -inf of nothing. Each tied winner gets the whole gradient."""
+    return build(_core.reduce_max_op, ctx, [node], integers(axes, "axes"), _keep(keepdims))
+
+
+def reduce_min_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = False, ctx: Ctx = None) -> Op:
+    """The smallest over `axes`, or NaN if there is one; inf of nothing. Each tied winner gets the whole gradient."""
+    return build(_core.reduce_min_op, ctx, [node], integers(axes, "axes"), _keep(keepdims))
 
 
 def reducesumaxiszero_op(node: Op, ctx: Ctx = None) -> Op:

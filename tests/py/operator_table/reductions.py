@@ -1,9 +1,11 @@
 """Reductions, and the broadcasts that are their gradients."""
 
+from functools import partial
+
 import numpy as np
 
 from .case import Call, Case
-from .inputs import LARGE, no_gradient, normal, positive
+from .inputs import LARGE, distinct, no_gradient, normal, positive
 
 
 def reduction(function):
@@ -11,10 +13,24 @@ def reduction(function):
         axes = np.atleast_1d(axes)
         dropped = axes[~np.broadcast_to(keepdims, axes.shape)]
         # NumPy sums a leading axis naively, and the rounding would drown a finite difference.
-        reduced = function(x, tuple(axes), dtype=np.longdouble, keepdims=True)
+        reduced = function(x.astype(np.longdouble), tuple(axes), keepdims=True)
         return np.atleast_1d(reduced.squeeze(tuple(dropped)))
 
     return reference
+
+
+def torch_reduction(name):
+    def function(torch, x, axes, keepdims=False):
+        axes = np.atleast_1d(axes)
+        for axis in axes.tolist():
+            x = getattr(torch, name)(x, axis, keepdim=True)
+        return x.squeeze(axes[~np.broadcast_to(keepdims, axes.shape)].tolist())
+
+    return function
+
+
+def drawn_by(values, calls):
+    return [Call(values(*call.inputs[0].shape), *call.arguments[1:]) for call in calls]
 
 
 def broadcast_shape(x, shape, add_axes=()):
@@ -65,8 +81,29 @@ CASES = [
         reduction(np.sum),
         [*REDUCTIONS, Call(normal(0, 3), 0), Call(normal(3, 0), [0, 1])],
         BAD_REDUCTIONS,
+        torch=torch_reduction("sum"),
     ),
-    Case("reduce_mean_op(node, axes, keepdims)", reduction(np.mean), REDUCTIONS, BAD_REDUCTIONS),
+    Case(
+        "reduce_mean_op(node, axes, keepdims)",
+        reduction(np.mean),
+        REDUCTIONS,
+        BAD_REDUCTIONS,
+        torch=torch_reduction("mean"),
+    ),
+    Case(
+        "reduce_max_op(node, axes, keepdims)",
+        reduction(partial(np.max, initial=-np.inf)),
+        drawn_by(distinct, REDUCTIONS),
+        BAD_REDUCTIONS,
+        torch=torch_reduction("amax"),
+    ),
+    Case(
+        "reduce_min_op(node, axes, keepdims)",
+        reduction(partial(np.min, initial=np.inf)),
+        drawn_by(distinct, REDUCTIONS[:14]),
+        BAD_REDUCTIONS,
+        torch=torch_reduction("amin"),
+    ),
     Case(
         "reducesumaxiszero_op(node)",
         lambda x: np.atleast_1d(x.sum(0)),

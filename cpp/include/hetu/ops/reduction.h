@@ -1,4 +1,4 @@
-// Sums and means. Negative axes count from the end, and a result with no axis left has shape [1].
+// Reductions. Negative axes count from the end, and a result with no axis left has shape [1].
 #pragma once
 
 #include "hetu/graph/node.h"
@@ -16,6 +16,10 @@ struct KeepDims {
 
 Node reduce_sum_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 Node reduce_mean_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
+
+/// NaN wins, and the largest of nothing is -inf. Each of several equal winners gets the whole gradient.
+Node reduce_max_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
+Node reduce_min_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 
 /// Sums over every axis but the channels, axis 1.
 Node conv2d_reducesum_op(const Node& x, const Site& site = {});
