@@ -85,7 +85,8 @@ Prepared scatter(const KernelSpec& spec) {
     for_each(*launch.stream, sorted.count * sorted.width, [=] __device__(int64_t i) {
       const int64_t place = i / sorted.width;
       const int64_t column = i % sorted.width;
-      if (sorted.is_head(place)) table[sorted.ids[place] * sorted.width + column] = sorted.total(place, column);
+      const int64_t id = sorted.ids[place];
+      if (id >= 0 && sorted.is_head(place)) table[id * sorted.width + column] = sorted.total(place, column);
     });
   };
   return make_kernel(body, sums.layout.bytes);

@@ -1,5 +1,6 @@
 // Kernels that pick rows by id.
 #include "core/elements.h"
+#include "kernels/indexing_kernels.h"
 #include "kernels/launch.cuh"
 
 namespace hetu::gpu_kernels {
@@ -17,6 +18,15 @@ struct ReadId {
 
   const void* ids;
   int64_t position;
+};
+
+struct IdRange {
+  __device__ bool skips(int64_t id) const { return ignores && id == ignored; }
+  __device__ bool allows(int64_t id) const { return skips(id) || static_cast<uint64_t>(id) < limit; }
+
+  uint64_t limit;
+  bool ignores;
+  int64_t ignored;
 };
 
 /// Copies between rows of a table and consecutive rows. An id of -1 reads zeros, and writes nothing.
@@ -60,7 +70,8 @@ int64_t row_bytes(const View& table) {
 Prepared prepare_check_ids(const KernelSpec& spec) {
   const int64_t count = spec.inputs[0].elements();
   const DType dtype = spec.inputs[0].dtype();
-  const auto limit = static_cast<uint64_t>(spec.attributes.integer("rows"));
+  const IdRange range{static_cast<uint64_t>(spec.attributes.integer("rows")), spec.attributes.flag("ignores"),
+                      spec.attributes.integer("ignored")};
   return make_kernel([=](const Launch& launch) {
     const void* given = launch.arguments[0];
     auto* checked = launch.get<int64_t>(1);
@@ -68,14 +79,28 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
     const auto step = static_cast<unsigned long long>(launch.step);
     for_each(*launch.stream, count, [=] __device__(int64_t i) {
       const int64_t id = with_element(dtype, ReadId{given, i});
-      const bool valid = static_cast<uint64_t>(id) < limit;
-      checked[i] = valid ? id : 0;
+      const bool valid = range.allows(id);
+      checked[i] = range.skips(id) ? -1 : (valid ? id : 0);
       constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
       if (valid || atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) != kNone) return;
       // Any thread may get here, but the first bad id is the one to report.
       int64_t first = 0;
-      while (static_cast<uint64_t>(with_element(dtype, ReadId{given, first})) < limit) ++first;
+      while (range.allows(with_element(dtype, ReadId{given, first}))) ++first;
       fault->id = with_element(dtype, ReadId{given, first});
+    });
+  });
+}
+
+Prepared prepare_element_ids(const KernelSpec& spec) {
+  const int64_t count = spec.inputs[0].elements();
+  const int64_t inner = spec.inputs[0].shape()[2];
+  const int64_t block = spec.inputs[0].shape()[1] * inner;
+  const int64_t extent = spec.attributes.integer("extent");
+  return make_kernel([=](const Launch& launch) {
+    const auto* indices = launch.get<int64_t>(0);
+    auto* places = launch.get<int64_t>(1);
+    for_each(*launch.stream, count, [=] __device__(int64_t i) {
+      places[i] = indices[i] < 0 ? -1 : (i / block * extent + indices[i]) * inner + i % inner;
     });
   });
 }

@@ -6,7 +6,7 @@
 namespace hetu::gpu_kernels {
 namespace {
 
-// No id is negative, and only unsigned keys may be sorted by their low bits alone.
+// Only unsigned keys may be sorted by their low bits alone. Those of -1, which is no row, come after every id.
 void sort_pairs(const IdSort& sort, void* workspace, size_t& bytes, const int64_t* ids, const int64_t* positions,
                 int64_t* sorted_ids, int64_t* sorted_positions, cudaStream_t stream) {
   hetu::cuda::check(cub::DeviceRadixSort::SortPairs(workspace, bytes, reinterpret_cast<const uint64_t*>(ids),

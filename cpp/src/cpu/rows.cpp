@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "core/convert.h"
-#include "cpu/kernels.h"
+#include "cpu/indexing_kernels.h"
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -64,13 +64,33 @@ void sum_rows(const simd::Routines<T>& routines, T* out, Range own, const int64_
 Prepared prepare_check_ids(const KernelSpec& spec) {
   const int64_t count = spec.inputs[0].elements();
   const auto limit = static_cast<uint64_t>(spec.attributes.integer("rows"));
+  const bool ignores = spec.attributes.flag("ignores");
+  const int64_t ignored = spec.attributes.integer("ignored");
   return make_kernel([=, convert = converter(DType::Int64, spec.inputs[0].dtype())](const Launch& launch) {
     const std::span ids(launch.get<int64_t>(1), static_cast<size_t>(count));
     convert(ids.data(), 1, launch.arguments[0], 1, count);
     for (int64_t& id : ids) {
-      if (static_cast<uint64_t>(id) < limit) continue;
-      if (launch.fault->step == Fault::kNone) *launch.fault = {launch.step, id};
-      id = 0;
+      if (ignores && id == ignored) {
+        id = kNoRow;
+      } else if (static_cast<uint64_t>(id) >= limit) {
+        if (launch.fault->step == Fault::kNone) *launch.fault = {launch.step, id};
+        id = 0;
+      }
+    }
+  });
+}
+
+Prepared prepare_element_ids(const KernelSpec& spec) {
+  return make_kernel(
+      [lines = spec.inputs[0].shape(), extent = spec.attributes.integer("extent")](const Launch& launch) {
+    const auto* index = launch.get<int64_t>(0);
+    auto* place = launch.get<int64_t>(1);
+    for (int64_t outer = 0; outer < lines[0]; ++outer) {
+      for (int64_t j = 0; j < lines[1]; ++j) {
+        for (int64_t inner = 0; inner < lines[2]; ++inner, ++index) {
+          *place++ = *index == kNoRow ? kNoRow : (outer * extent + *index) * lines[2] + inner;
+        }
+      }
     }
   });
 }

@@ -1,48 +1,14 @@
 #include "hetu/ops/embedding.h"
 
-#include <algorithm>
-
-#include "ops/primitives.h"
+#include "ops/along_axis.h"
 
 namespace hetu {
 namespace {
 
-/// From here on a float may be the rounding of another id.
-int64_t exact_ids(DType dtype) {
-  switch (dtype) {
-    case DType::Float32: return int64_t{1} << 24;
-    case DType::Float16: return int64_t{1} << 11;
-    case DType::BFloat16: return int64_t{1} << 8;
-    default: return INT64_MAX;
-  }
-}
-
 Value checked_ids(Value ids, const Shape& table) {
   require_shape(!table.empty(), "a table needs an axis of rows");
   require(table[0] > 0 || ids.shape().elements() == 0, ErrorKind::Index, "no id is in range: the table has 0 rows");
-  return ids.graph().emit(kCheckIds, {ids}, {{DType::Int64, ids.shape()}},
-                          {{"rows", std::min(table[0], exact_ids(ids.dtype()))}, {"table_rows", table[0]}});
-}
-
-Error explain_bad_id(const Attributes& attributes, int64_t id) {
-  const int64_t rows = attributes.integer("table_rows");
-  if (id >= 0 && id < rows) {
-    return {
-        ErrorKind::Index,
-        message("the id {} is a float too large to be exact, and may stand for another row. Give the ids as integers",
-                id)};
-  }
-  return {ErrorKind::Index, message("the id {} is out of range. The table has {} rows, so ids run from 0 to {}",
-                                    id == kFaultyNumber ? "nan" : std::to_string(id), rows, rows - 1)};
-}
-
-Value scatter_rows(Value ids, Value rows, const Shape& table) {
-  const Shape expected = ids.shape().followed_by(table.slice(1));
-  require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
-                expected, rows);
-  // Rows are added, which half-width types cannot be.
-  const DType dtype = arithmetic_dtype(rows.dtype());
-  return ids.graph().emit(kScatterRows, {ids, cast(rows, dtype)}, {{dtype, table}});
+  return check_range(kCheckIds, ids, table[0], {});
 }
 
 Value flat_ids(Value scattered) { return reshape(scattered.operand(0), {scattered.operand(0).shape().elements()}); }
@@ -68,7 +34,6 @@ const Operator kOneHotOp{"one_hot", {.exact = kAllInputs, .no_gradient = kAllInp
 
 }  // namespace
 
-const Primitive kCheckIds{.name = "check_ids", .gradient = no_gradient, .explain_fault = explain_bad_id};
 const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
 const Primitive kMergeRows{"merge_rows"};
 const Primitive kAssignRows{"assign_rows"};
@@ -85,6 +50,15 @@ const Primitive kScatterRows{
 
 Value gather_rows(Value table, Value ids) {
   return emit(kGatherRows, {table, ids}, ids.shape().followed_by(table.shape().slice(1)));
+}
+
+Value scatter_rows(Value ids, Value rows, const Shape& table) {
+  const Shape expected = ids.shape().followed_by(table.slice(1));
+  require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
+                expected, rows);
+  // Rows are added, which half-width types cannot be.
+  const DType dtype = arithmetic_dtype(rows.dtype());
+  return ids.graph().emit(kScatterRows, {ids, cast(rows, dtype)}, {{dtype, table}});
 }
 
 void assign_rows(Value state, Value ids, Value rows) {

@@ -1,0 +1,31 @@
+// Picking elements along an axis by index, and adding them back. Both are made of the row primitives.
+#pragma once
+
+#include "ops/primitives.h"
+
+namespace hetu {
+
+/// As `kCheckIds`, with an error that speaks of an axis. Both turn the id "ignored" into -1 if "ignores" is set.
+extern const Primitive kCheckIndices;
+
+/// Indices [outer, count, inner] to their places in a row-major tensor [outer, "extent", inner]. -1 stays.
+extern const Primitive kElementIds;
+
+/// `indices` of any dtype as int64. One outside 0 to `extent` - 1 refuses the run, unless it is `ignored`: that
+/// becomes -1, which gathers zero and scatters nothing.
+Value checked_indices(Value indices, int64_t extent, std::optional<int64_t> ignored = {});
+
+/// result[i, j, k] = x[i, indices[i, j, k], k] for axis 1. The indices are checked already, have the rank of `x`, and
+/// are no larger than it on the other axes. Any dtype.
+Value gather_along(Value x, int axis, Value indices);
+
+/// The adjoint: zeros of `shape`, plus each of `values` where its index points, summed in a fixed order.
+Value scatter_along(const Shape& shape, int axis, Value indices, Value values);
+
+/// Emits `kScatterRows`.
+Value scatter_rows(Value ids, Value rows, const Shape& table);
+
+/// The check that `primitive`, which is `kCheckIds` or `kCheckIndices`, makes.
+Value check_range(const Primitive& primitive, Value ids, int64_t extent, std::optional<int64_t> ignored);
+
+}  // namespace hetu
