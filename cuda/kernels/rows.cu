@@ -91,6 +91,14 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
   });
 }
 
+Prepared prepare_iota(const KernelSpec& spec) {
+  const int64_t count = spec.outputs[0].elements();
+  return make_kernel([=](const Launch& launch) {
+    auto* out = launch.get<int64_t>(0);
+    for_each(*launch.stream, count, [=] __device__(int64_t i) { out[i] = i; });
+  });
+}
+
 Prepared prepare_element_ids(const KernelSpec& spec) {
   const int64_t count = spec.inputs[0].elements();
   const int64_t inner = spec.inputs[0].shape()[2];

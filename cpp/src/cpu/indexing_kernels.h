@@ -6,5 +6,6 @@
 namespace hetu::cpu_kernels {
 
 Prepared prepare_element_ids(const KernelSpec& spec);
+Prepared prepare_iota(const KernelSpec& spec);
 
 }  // namespace hetu::cpu_kernels

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "core/convert.h"
 #include "cpu/indexing_kernels.h"
@@ -77,6 +78,12 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
         id = 0;
       }
     }
+  });
+}
+
+Prepared prepare_iota(const KernelSpec& spec) {
+  return make_kernel([count = spec.outputs[0].elements()](const Launch& launch) {
+    std::iota(launch.get<int64_t>(0), launch.get<int64_t>(0) + count, int64_t{0});
   });
 }
 

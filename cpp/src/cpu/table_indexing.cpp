@@ -5,9 +5,11 @@ namespace hetu::cpu_kernels {
 
 KernelList indexing_kernels() {
   return {
-      {&kCsrMatmul, prepare_csr_matmul},     {&kCheckIds, prepare_check_ids},     {&kGatherRows, prepare_gather_rows},
-      {&kScatterRows, prepare_scatter_rows}, {&kMergeRows, prepare_merge_rows},   {&kAssignRows, prepare_assign_rows},
-      {&kOneHot, prepare_one_hot},           {&kCheckIndices, prepare_check_ids}, {&kElementIds, prepare_element_ids},
+      {&kCsrMatmul, prepare_csr_matmul},   {&kCheckIds, prepare_check_ids},
+      {&kGatherRows, prepare_gather_rows}, {&kScatterRows, prepare_scatter_rows},
+      {&kMergeRows, prepare_merge_rows},   {&kAssignRows, prepare_assign_rows},
+      {&kOneHot, prepare_one_hot},         {&kCheckIndices, prepare_check_ids},
+      {&kElementIds, prepare_element_ids}, {&kIota, prepare_iota},
   };
 }
 

@@ -61,6 +61,11 @@ Shape as_table(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 
 const Primitive kCheckIds{.name = "check_ids", .gradient = no_gradient, .explain_fault = explain_bad_id};
 const Primitive kCheckIndices{.name = "check_indices", .gradient = no_gradient, .explain_fault = explain_bad_index};
 const Primitive kElementIds{"element_ids", PrimitiveKind::Kernel, no_gradient};
+const Primitive kIota{"iota", PrimitiveKind::Kernel, no_gradient};
+
+Value iota(Graph& graph, int64_t count, DType dtype) {
+  return cast(graph.emit(kIota, {}, {{DType::Int64, {count}}}), dtype);
+}
 
 Value check_range(const Primitive& primitive, Value ids, int64_t extent, std::optional<int64_t> ignored) {
   return ids.graph().emit(primitive, {ids}, {{DType::Int64, ids.shape()}},

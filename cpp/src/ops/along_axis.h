@@ -11,6 +11,11 @@ extern const Primitive kCheckIndices;
 /// Indices [outer, count, inner] to their places in a row-major tensor [outer, "extent", inner]. -1 stays.
 extern const Primitive kElementIds;
 
+extern const Primitive kIota;  ///< No input, to int64.
+
+/// 0, 1, ..., `count` - 1.
+Value iota(Graph& graph, int64_t count, DType dtype = DType::Int64);
+
 /// `indices` of any dtype as int64. One outside 0 to `extent` - 1 refuses the run, unless it is `ignored`: that
 /// becomes -1, which gathers zero and scatters nothing.
 Value checked_indices(Value indices, int64_t extent, std::optional<int64_t> ignored = {});
