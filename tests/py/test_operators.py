@@ -16,6 +16,13 @@ DIFFERENTIABLE_SAMPLES = [sample for sample in SAMPLES if sample.differentiable]
 CONVOLUTION_SAMPLES = [sample for sample in SAMPLES if sample.case in convolution.CASES]
 REJECTED_SAMPLES = [Sample(case, call) for case in CASES for call in case.rejects]
 
+# These hold a graph together, and have test files of their own.
+STRUCTURAL_OPERATORS = {
+    *("placeholder", "variable", "dataloader", "gradients", "output", "link"),
+    *("optimizer", "parameter_group", "scheduled_parameter_group", "gradient_sums", "gradient_norm"),
+    *("condition", "branch_result", "cond", "while_loop", "loop_variable", "loop_body", "host_function"),
+}
+
 STEP = 1e-6
 FINITE_DIFFERENCE_TOLERANCE = 1e-7
 MOST_ELEMENTS_PROBED_ONE_BY_ONE = 64
@@ -177,5 +184,4 @@ def test_every_registered_operator_has_a_row(ctx):
         node = pending.pop()
         reached.add(node.operator_name)
         pending.extend(node.inputs)
-    structural = {"placeholder", "variable", "dataloader", "gradients", "output", "optimizer", "link"}
-    assert set(ht._core.operator_names()) - structural - reached == set()
+    assert set(ht._core.operator_names()) - STRUCTURAL_OPERATORS - reached == set()

@@ -1,6 +1,7 @@
 #include "hetu/ops/dropout.h"
 
 #include "ops/primitives.h"
+#include "ops/random_step.h"
 
 namespace hetu {
 
@@ -20,12 +21,17 @@ Value executor_state(const Lowering& op, StateKey key, DType dtype) {
 
 }  // namespace
 
-Value random_uniform(const Lowering& op, const Shape& shape) {
+Value random_step(const Lowering& op) {
   Value& step = op.context.random_step;
   if (!step) {
     step = executor_state(op, kRandomStepKey, DType::Float64);
     assign(step, step + 1);
   }
+  return step;
+}
+
+Value random_uniform(const Lowering& op, const Shape& shape) {
+  const Value step = random_step(op);
   return op.graph.emit(kRandomUniform, {executor_state(op, kSeedKey, DType::Int64), step}, {{DType::Float32, shape}},
                        {{"number", op.context.number_of(op.node)}});
 }
