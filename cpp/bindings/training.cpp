@@ -1,4 +1,5 @@
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
 
 #include "bindings.h"
@@ -9,6 +10,8 @@
 
 namespace hetu::python {
 namespace {
+
+using nb::arg;
 
 /// A schedule that the user wrote in Python.
 class CallbackScheduler final : public Scheduler {
@@ -49,6 +52,9 @@ void bind_schedules(nb::module_& module) {
   nb::class_<ExponentialScheduler, Scheduler>(module, "ExponentialScheduler")
       .def(nb::init<double, double, double>())
       .def("step", &ExponentialScheduler::step);
+  nb::class_<CosineScheduler, Scheduler>(module, "CosineScheduler")
+      .def(nb::init<double, int64_t, int64_t, double>())
+      .def("step", &CosineScheduler::step);
   nb::class_<PlateauOptions>(module, "PlateauOptions")
       .def(nb::init<bool, double, int64_t, double, bool, int64_t, double>());
   nb::class_<ReduceOnPlateauScheduler, Scheduler>(module, "ReduceOnPlateauScheduler")
@@ -58,20 +64,52 @@ void bind_schedules(nb::module_& module) {
 
 void bind_optimizers(nb::module_& module) {
   using Schedule = std::shared_ptr<Scheduler>;
+  using Nodes = std::vector<Node>;
+  using Number = std::optional<double>;
+  nb::class_<LearningRate>(module, "LearningRate").def(nb::init<Schedule>());
+  nb::class_<ParameterGroup>(module, "ParameterGroup")
+      .def(nb::init<Nodes, std::optional<LearningRate>, double, Number, Number>(), arg(), arg().none(), arg(),
+           arg().none(), arg().none());
+  nb::class_<StepOptions>(module, "StepOptions")
+      .def(nb::init<Number, int64_t, std::vector<ParameterGroup>>(), arg().none(), arg(), arg());
   nb::class_<Optimizer>(module, "Optimizer")
-      .def("apply_gradients", &Optimizer::apply_gradients)
+      .def("apply_gradients", nb::overload_cast<const Nodes&, const Nodes&, const StepOptions&, const Site&>(
+                                  &Optimizer::apply_gradients, nb::const_))
+      .def("hyperparameters", &Optimizer::hyperparameters)
       .def("set_schedule",
            [](Optimizer& optimizer, const Schedule& schedule) { optimizer.set_learning_rate(schedule); });
   nb::class_<SGDOptimizer, Optimizer>(module, "SGDOptimizer").def(nb::init<double, double>());
   nb::class_<MomentumOptimizer, Optimizer>(module, "MomentumOptimizer").def(nb::init<double, double, bool, double>());
   nb::class_<AdaGradOptimizer, Optimizer>(module, "AdaGradOptimizer").def(nb::init<double, double, double, double>());
   nb::class_<AdamOptimizer, Optimizer>(module, "AdamOptimizer").def(nb::init<double, double, double, double, double>());
+  nb::class_<RowWiseAdaGradOptimizer, Optimizer>(module, "RowWiseAdaGradOptimizer")
+      .def(nb::init<double, double, double, double>());
+  nb::class_<AdamWOptimizer, Optimizer>(module, "AdamWOptimizer")
+      .def(nb::init<double, double, double, double, double, double>());
+  HETU_BIND(gradient_norm);
+  HETU_BIND(variables_to_train);
+}
+
+void bind_precision(nb::module_& module) {
+  nb::enum_<Numerics>(module, "Numerics").value("FLOAT", Numerics::Float).value("FLEX16", Numerics::Flex16);
+  nb::class_<LossScaling>(module, "LossScaling")
+      .def(nb::init<>())
+      .def(nb::init<std::optional<bool>, std::optional<double>, int64_t, int64_t, double, double>(), arg().none(),
+           arg().none(), arg(), arg(), arg(), arg());
+  nb::class_<Precision>(module, "Precision")
+      .def(nb::init<>())
+      .def_rw("amp", &Precision::amp)
+      .def_rw("numerics", &Precision::numerics)
+      .def_rw("check_nan", &Precision::check_nan)
+      .def_rw("loss_scaling", &Precision::loss_scaling)
+      .def_rw("black_list", &Precision::black_list)
+      .def("validate", &Precision::validate);
 }
 
 }  // namespace
 
 void bind_training(nb::module_& module) {
-  nb::class_<Precision>(module, "Precision").def(nb::init<>());
+  bind_precision(module);
   bind_initializers(module);
   bind_schedules(module);
   bind_optimizers(module);

@@ -86,6 +86,24 @@ class ExponentialScheduler(Scheduler[_core.ExponentialScheduler]):
         return self.handle.step()
 
 
+class CosineScheduler(Scheduler[_core.CosineScheduler]):
+    """Rises in `warmup_steps` equal steps to `learning_rate`, then falls along half a cosine wave to `ending`.
+
+    Call `total_steps` of `step`, from 0, gives `ending`. Each call leaves `get` at the next one's rate.
+    """
+
+    def __init__(self, learning_rate: Number, total_steps: int, warmup_steps: int = 0, ending: Number = 0) -> None:
+        self.handle = _core.CosineScheduler(
+            number(learning_rate, "learning_rate"),
+            integer(total_steps, "total_steps"),
+            integer(warmup_steps, "warmup_steps"),
+            number(ending, "ending"),
+        )
+
+    def step(self) -> float:
+        return self.handle.step()
+
+
 class ReduceOnPlateauScheduler(Scheduler[_core.ReduceOnPlateauScheduler]):
     """Applies `factor` after patience + 1 bad values in a row, and does not judge the next `cooldown` values.
 

@@ -2,17 +2,19 @@
 
 `learning_rate` is a number or a schedule. A dense gradient first becomes g + l2reg * p. An embedding's gradient gets
 no l2reg, its repeated rows are summed, and but for momentum only those rows move.
+An optimizer has its arguments as attributes, such as `momentum`; of those only `learning_rate` can be changed.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 from . import _core
-from ._arguments import Number, instance, is_number, number, refuse
+from ._arguments import Number, instance, integer, is_number, listed, number, refuse
 from ._gradients import gradients
 from ._node import Op, find_topo_sort, handles_of, nodes_of, site_for
 from ._variable import PlaceholderOp
-from .errors import HetuValueError
 from .lr_scheduler import FixedScheduler, Scheduler
 
 
@@ -25,11 +27,53 @@ class Schedule(Protocol):
 LearningRate: TypeAlias = Number | Schedule
 
 
+def _schedule_for(rate: LearningRate) -> tuple[Schedule, _core.Scheduler]:
+    """The schedule, and what the runtime reads it through."""
+    schedule: Any = FixedScheduler(number(rate, "learning_rate")) if is_number(rate) else rate
+    if not callable(getattr(schedule, "get", None)) or isinstance(schedule, dict):
+        refuse(rate, "learning_rate", "a number or a schedule")
+    if getattr(type(schedule), "get", None) is Scheduler.get:
+        return schedule, schedule.handle
+    return schedule, _core.CallbackScheduler(lambda: number(schedule.get(), "the schedule's rate"))
+
+
+def _optional_number(value: Number | None, name: str) -> float | None:
+    return None if value is None else number(value, name)
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """Settings that replace an optimizer's for some of the variables that it trains.
+
+    `lr_scale` multiplies the rate, the group's own or the optimizer's. `weight_decay` is AdamW's, with any optimizer.
+    """
+
+    params: Sequence[Op]
+    learning_rate: LearningRate | None = None
+    lr_scale: Number = 1
+    weight_decay: Number | None = None
+    l2reg: Number | None = None
+
+
+def _group_handle(item: object) -> _core.ParameterGroup:
+    group = instance(item, ParameterGroup, "each item of groups")
+    return _core.ParameterGroup(
+        handles_of(nodes_of(group.params, "a group's params")),
+        None if group.learning_rate is None else _core.LearningRate(_schedule_for(group.learning_rate)[1]),
+        number(group.lr_scale, "lr_scale"),
+        _optional_number(group.weight_decay, "weight_decay"),
+        _optional_number(group.l2reg, "l2reg"),
+    )
+
+
 class Optimizer:
     """The base of the optimizers. `params` are the variables of the latest `minimize`, and `lr_sched` the schedule."""
 
+    l2reg: float
+
     def __init__(self, handle: _core.Optimizer, learning_rate: LearningRate) -> None:
         self.handle = handle
+        vars(self).update(handle.hyperparameters())
         self.params: list[Op] | None = None
         self.learning_rate = learning_rate
 
@@ -40,13 +84,8 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        schedule: Any = FixedScheduler(number(rate, "learning_rate")) if is_number(rate) else rate
-        if not callable(getattr(schedule, "get", None)) or isinstance(schedule, dict):
-            refuse(rate, "learning_rate", "a number or a schedule")
-        if getattr(type(schedule), "get", None) is Scheduler.get:
-            self.handle.set_schedule(schedule.handle)
-        else:
-            self.handle.set_schedule(_core.CallbackScheduler(lambda: number(schedule.get(), "the schedule's rate")))
+        schedule, handle = _schedule_for(rate)
+        self.handle.set_schedule(handle)
         self.lr_sched: Schedule = schedule
 
     @staticmethod
@@ -55,32 +94,60 @@ class Optimizer:
         nodes = find_topo_sort(nodes_of(loss, "loss"))
         return [node for node in nodes if isinstance(node, PlaceholderOp) and node.trainable]
 
-    def minimize(self, loss: Op, var_list: Sequence[Op] | None = None) -> "OptimizerOp":
-        """The node that trains `var_list`; by default, every trainable variable that a gradient of `loss` reaches."""
+    def minimize(
+        self,
+        loss: Op,
+        var_list: Sequence[Op] | None = None,
+        clip_norm: Number | None = None,
+        accumulate: int = 1,
+        groups: Sequence[ParameterGroup] = (),
+    ) -> "OptimizerOp":
+        """The node that trains `var_list`; by default, every trainable variable that a gradient of `loss` reaches.
+
+        Gradients whose global norm is above `clip_norm` are all scaled down to it. Every `accumulate` runs make one
+        step, by the mean of their gradients. `groups` give some of the variables rates or decay of their own.
+        """
         params = [] if var_list is None else nodes_of(var_list, "var_list")
         if not params:
-            candidates = self.get_var_list(loss)
-            reached = _core.reached_by_gradient(handles_of(nodes_of(loss, "loss")), handles_of(candidates))
-            ids = {handle.id for handle in reached}
-            params = [variable for variable in candidates if variable.id in ids]
-        if not params:
-            raise HetuValueError(f"no gradient of {loss!r} reaches a trainable variable")
+            by_id = {variable.id: variable for variable in self.get_var_list(loss)}
+            chosen = _core.variables_to_train(handles_of(nodes_of(loss, "loss")), site_for(None)[0])
+            params = [by_id[handle.id] for handle in chosen]
         grads = gradients(loss, params)
         self.params = params
-        return OptimizerOp(grads, self)
+        return OptimizerOp(grads, self, clip_norm, accumulate, groups)
 
 
 class OptimizerOp(Op):
-    """The node that moves each of `optimizer.params` against its entry of `grads`. Its value is None."""
+    """The node that moves each of `optimizer.params` against its entry of `grads`. Its value is None.
 
-    def __init__(self, grads: Sequence[Op], optimizer: Optimizer) -> None:
+    The other arguments are those of `minimize`.
+    """
+
+    def __init__(
+        self,
+        grads: Sequence[Op],
+        optimizer: Optimizer,
+        clip_norm: Number | None = None,
+        accumulate: int = 1,
+        groups: Sequence[ParameterGroup] = (),
+    ) -> None:
         self.optimizer = instance(optimizer, Optimizer, "optimizer")
         self.params = nodes_of(optimizer.params, "optimizer.params")
         inputs = nodes_of(grads, "grads")
-        site, group = site_for(None)
-        super().__init__(
-            optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), site), inputs, group
+        options = _core.StepOptions(
+            _optional_number(clip_norm, "clip_norm"),
+            integer(accumulate, "accumulate"),
+            [_group_handle(item) for item in listed(groups, "groups")],
         )
+        site, group = site_for(None)
+        handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)
+        super().__init__(handle, inputs, group)
+
+    @cached_property
+    def grad_norm(self) -> Op:
+        """The node of the gradients' global norm before clipping; with `accumulate`, of their mean so far."""
+        site, group = site_for(self.raw_ctx)
+        return Op(_core.gradient_norm(self.handle, site), self.inputs, group)
 
 
 class SGDOptimizer(Optimizer):
@@ -93,15 +160,22 @@ class SGDOptimizer(Optimizer):
 class MomentumOptimizer(Optimizer):
     """v = momentum * v - lr * g; p += v. With `nesterov`, v = momentum * (v - lr * g); p += v - lr * g."""
 
+    momentum: float
+
     def __init__(
         self, learning_rate: LearningRate = 0.01, momentum: Number = 0.9, nesterov: bool = False, l2reg: Number = 0
     ) -> None:
         handle = _core.MomentumOptimizer(0, number(momentum, "momentum"), bool(nesterov), number(l2reg, "l2reg"))
         super().__init__(handle, learning_rate)
+        self.nesterov = bool(nesterov)
 
 
 class AdaGradOptimizer(Optimizer):
     """a += g ** 2; p -= lr * g / (sqrt(a) + eps)."""
+
+    initial_accumulator_value: float
+    eps: float
+    _native: type[_core.AdaGradOptimizer | _core.RowWiseAdaGradOptimizer] = _core.AdaGradOptimizer
 
     def __init__(
         self,
@@ -111,11 +185,21 @@ class AdaGradOptimizer(Optimizer):
         l2reg: Number = 0,
     ) -> None:
         initial = number(initial_accumulator_value, "initial_accumulator_value")
-        super().__init__(_core.AdaGradOptimizer(0, initial, number(eps, "eps"), number(l2reg, "l2reg")), learning_rate)
+        super().__init__(self._native(0, initial, number(eps, "eps"), number(l2reg, "l2reg")), learning_rate)
+
+
+class RowWiseAdaGradOptimizer(AdaGradOptimizer):
+    """AdaGrad with one accumulator for each row: a += mean(g ** 2) over the row. It suits large embedding tables."""
+
+    _native = _core.RowWiseAdaGradOptimizer
 
 
 class AdamOptimizer(Optimizer):
     """p -= lr * m / (sqrt(v) + epsilon), for the bias-corrected moving averages m of g and v of g ** 2."""
+
+    beta1: float
+    beta2: float
+    epsilon: float
 
     def __init__(
         self,
@@ -129,3 +213,25 @@ class AdamOptimizer(Optimizer):
         super().__init__(
             _core.AdamOptimizer(0, *betas, number(epsilon, "epsilon"), number(l2reg, "l2reg")), learning_rate
         )
+
+
+class AdamWOptimizer(Optimizer):
+    """p *= 1 - lr * weight_decay, then Adam's step. Of an embedding, only the rows that move decay."""
+
+    beta1: float
+    beta2: float
+    epsilon: float
+    weight_decay: float
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.01,
+        beta1: Number = 0.9,
+        beta2: Number = 0.999,
+        epsilon: Number = 1e-7,
+        weight_decay: Number = 0.01,
+        l2reg: Number = 0,
+    ) -> None:
+        betas = number(beta1, "beta1"), number(beta2, "beta2")
+        decay = number(weight_decay, "weight_decay"), number(l2reg, "l2reg")
+        super().__init__(_core.AdamWOptimizer(0, *betas, number(epsilon, "epsilon"), *decay), learning_rate)

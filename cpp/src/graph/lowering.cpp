@@ -13,7 +13,7 @@ Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<con
     inputs_.push_back(input);
     if (traits.sparse.contains(i)) {
       require(input.type().csr, ErrorKind::Type, "input {} is {}, but must be fed a sparse matrix", i, input);
-    } else {
+    } else if (!traits.decides) {
       require(!input.type().csr, ErrorKind::Type, "input {} is {}; only csrmv_op and csrmm_op take a sparse matrix", i,
               input);
     }

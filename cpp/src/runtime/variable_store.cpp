@@ -62,6 +62,7 @@ void VariableStore::keep(const std::vector<Node>& nodes) {
   std::set<int64_t> ids;
   for (const Node& node : nodes) {
     if (!node.data().states.empty()) ids.insert(node.id());
+    if (node.data().op.traits.optimizes) scheduled_.emplace(node.id(), node);
   }
   // Variables come first, since other states are named after them.
   std::vector<Entry*> variables;
@@ -76,8 +77,7 @@ void VariableStore::keep(const std::vector<Node>& nodes) {
 
 bool VariableStore::keeps(const Node& node) const {
   const std::scoped_lock guard(mutex_);
-  const auto found = entries_.find({node.id(), 0});
-  return found != entries_.end() && !found->second.record.name.empty();
+  return scheduled_.contains(node.id());
 }
 
 Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const {
@@ -152,10 +152,9 @@ std::vector<VariableStore::Record> VariableStore::records() const {
 std::map<std::string, std::shared_ptr<Scheduler>> VariableStore::schedules() const {
   const std::scoped_lock guard(mutex_);
   std::map<std::string, std::shared_ptr<Scheduler>> schedules;
-  for (const auto& [key, entry] : entries_) {
-    if (key.slot != 0 || !entry.owner.defined() || !entry.owner.data().op.traits.optimizes) continue;
+  for (const auto& [id, node] : scheduled_) {
     schedules[message("{}schedule.{}", kInternalPrefix, schedules.size())] =
-        static_cast<const OptimizerSettings&>(*entry.owner.data().payload).schedule();
+        static_cast<const OptimizerSettings&>(*node.data().payload).schedule();
   }
   return schedules;
 }

@@ -31,6 +31,8 @@ class VariableStore {
 
   /// Names the states of adopted `nodes`, which makes them part of the model: only those are saved and loaded.
   void keep(const std::vector<Node>& nodes);
+
+  /// Whether it keeps the state of a training node.
   bool keeps(const Node& node) const;
 
   /// The place of a random node among those that the store has met, in creation order.
@@ -45,7 +47,7 @@ class VariableStore {
   /// Those that it keeps.
   std::vector<Record> records() const;
 
-  /// The schedule of each training node, by a stable name.
+  /// The schedule of each training node, and of each group of parameters that has one, by a stable name.
   std::map<std::string, std::shared_ptr<Scheduler>> schedules() const;
 
   /// The count of batches that the loaders of `group` have yielded. The reference stays valid.
@@ -72,6 +74,7 @@ class VariableStore {
   mutable std::mutex mutex_;
   std::map<StateKey, Entry> entries_;
   std::set<std::string> names_;
+  std::map<int64_t, Node> scheduled_;
   std::unordered_map<int64_t, int64_t> random_numbers_;
   uint64_t variable_count_ = 0;
   std::map<std::string, int64_t> batches_consumed_;

@@ -121,7 +121,7 @@ Node update(const UpdateRule& dense_rule, const UpdateRule& sparse_rule, const A
 }
 
 void step_with_decayed_velocity(Update& u) {
-  const Attributes no_decay{{"momentum", 1.0}, {"nesterov", false}};
+  const Attributes no_decay{{"momentum", 1.0}, {"nesterov", 0.0}};
   Update plain{no_decay, u.rate, u.count, u.gradient, u.parameter, u.slots};
   momentum_rule().apply(plain);
   u.parameter = plain.parameter;
@@ -179,8 +179,8 @@ Node sgd_update(const Step& step, const Site& site) { return update(sgd_rule(), 
 
 Node momentum_update(const Step& step, double momentum, bool nesterov, const Site& site) {
   static const UpdateRule decayed{"momentum", {"velocity"}, true, step_with_decayed_velocity};
-  return update(momentum_rule(), nesterov ? momentum_rule() : decayed, {{"momentum", momentum}, {"nesterov", nesterov}},
-                step, {}, site);
+  return update(momentum_rule(), nesterov ? momentum_rule() : decayed,
+                {{"momentum", momentum}, {"nesterov", nesterov ? 1.0 : 0.0}}, step, {}, site);
 }
 
 Node adagrad_update(const Step& step, double eps, const Site& site) {
@@ -189,7 +189,7 @@ Node adagrad_update(const Step& step, double eps, const Site& site) {
 
 Node adam_update(const Step& step, const Node& beta1_power, const Node& beta2_power, double beta1, double beta2,
                  double eps, const Site& site) {
-  return update(adam_rule(), adam_rule(), {{"beta1", beta1}, {"beta2", beta2}, {"eps", eps}}, step,
+  return update(adam_rule(), adam_rule(), {{"beta1", beta1}, {"beta2", beta2}, {"epsilon", eps}}, step,
                 {beta1_power, beta2_power}, site);
 }
 

@@ -1,40 +1,105 @@
 #include "hetu/train/optimizers.h"
 
 #include <cmath>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "hetu/ops/gradients.h"
+#include "ops/precision.h"
 #include "ops/primitives.h"
+#include "train/step_gradients.h"
 #include "train/update_rules.h"
 
 namespace hetu {
 namespace {
 
-// A training node's inputs are the gradients, then the variables. Its states are the count of its steps, then each
-// variable's slots.
-void update_variable(const Lowering& op, size_t index, Value rate, Value count) {
-  const UpdateRule& rule = static_cast<const OptimizerSettings&>(*op.node.payload).rule;
-  const size_t input = op.inputs().size() / 2 + index;
-  const NodeData& variable = op.node.inputs[input].data();
-  const Value gradient = op[index];
-  require_shape(gradient.shape() == op[input].shape(), "the gradient {} does not fit {}, which is {}", gradient,
-                variable, op[input]);
+using Hyperparameters = std::map<std::string_view, double>;
 
-  const DType dtype = arithmetic_dtype(op[input].dtype());
-  Values states{op.state(variable, 0, op[input].type())};
-  for (size_t slot = 0; slot < rule.slots.size(); ++slot) {
-    states.push_back(op.state(op.node, 1 + index * rule.slots.size() + slot, {dtype, gradient.shape()}));
+// A group's inputs are its variables. Its value is its own rate, or else the factor on the optimizer's.
+const Operator kGroupOp{"parameter_group", {.exact = kAllInputs}, [](Lowering& op) {
+  return fill(op.graph, {DType::Float64, {}}, op.number("lr_scale"));
+}};
+
+const Operator kScheduledGroupOp{"scheduled_parameter_group",
+                                 {.exact = kAllInputs, .fed = true, .optimizes = true},
+                                 [](Lowering& op) { return op.take_feed() * op.number("lr_scale"); }};
+
+/// A training node's inputs are the gradients, the variables, the sums if it accumulates, and the groups. Its states
+/// are the count of its steps, then each variable's slots.
+class StepLowering {
+ public:
+  explicit StepLowering(const Lowering& op)
+      : op_(op),
+        rule_(*static_cast<const OptimizerSettings&>(*op.node.payload).rule),
+        variables_(static_cast<size_t>(op.integer("variables"))),
+        runs_(op.integer("accumulate")),
+        rate_(op.take_feed()),
+        gradients_(op, variables_, runs_ > 1 ? std::optional(2 * variables_) : std::nullopt) {
+    for (size_t input = 2 * variables_ + (runs_ > 1 ? 1 : 0); input < op.inputs().size(); ++input) {
+      for (const Node& variable : op.node.inputs[input].inputs()) group_inputs_[variable.id()] = input;
+    }
   }
-  op.graph.origin.device = states.front().producer->origin.device;
-  emit_update(rule, {op.node.attributes, rate, count, gradient}, states, op.number("l2reg"));
-}
+
+  void emit_step() {
+    if (op_.context.precision.scales_loss()) applies_ = emit(kGradientsFit, {gradients_.checksum()}, {});
+    if (runs_ > 1) applies_ = gradients_.accumulate(runs_, applies_);
+    if (const double limit = op_.number("clip_norm"); std::isfinite(limit)) {
+      factor_ = fill_like(rate_, limit) / maximum(gradients_.norm(), fill_like(rate_, limit));
+    }
+    const Value steps = op_.state(op_.node, 0, {DType::Float64, {}});
+    count_ = steps + 1;
+    assign(steps, chosen(applies_, count_, steps));
+    for (size_t index = 0; index < variables_; ++index) update_variable(index);
+  }
+
+ private:
+  Values states_of(size_t index) const {
+    const size_t input = variables_ + index;
+    const NodeData& variable = op_.node.inputs[input].data();
+    require_shape(op_[index].shape() == op_[input].shape(), "the gradient {} does not fit {}, which is {}", op_[index],
+                  variable, op_[input]);
+    Values states{op_.state(variable, 0, op_[input].type())};
+    for (size_t number = 0; number < rule_.slots.size(); ++number) {
+      const size_t slot = 1 + index * rule_.slots.size() + number;
+      states.push_back(op_.state(op_.node, slot, op_.node.states[slot].type.value_or(TensorType{})));
+    }
+    return states;
+  }
+
+  void update_variable(size_t index) const {
+    const Values states = states_of(index);
+    op_.graph.origin.device = states.front().producer->origin.device;
+    Update update{op_.node.attributes, rate_, count_, gradients_[index]};
+    update.factor = factor_;
+    update.applies = applies_;
+    const NodeData* settings = &op_.node;
+    if (const auto group = group_inputs_.find(op_.node.inputs[variables_ + index].id()); group != group_inputs_.end()) {
+      settings = &op_.node.inputs[group->second].data();
+      update.rate = &settings->op == &kGroupOp ? rate_ * op_[group->second] : op_[group->second];
+    }
+    Decay decay{settings->attributes.number("l2reg"), settings->attributes.number("weight_decay")};
+    // A sum of row-sparse gradients is held dense, but acts as they would.
+    if (const Value rows = gradients_.rows_seen(index)) {
+      decay.l2reg = 0;
+      if (!rule_.moves_all_rows) update.applies = rows * cast(applies_, rows.dtype());
+    }
+    emit_update(rule_, std::move(update), states, decay);
+  }
+
+  const Lowering& op_;
+  const UpdateRule& rule_;
+  size_t variables_;
+  int64_t runs_;
+  Value rate_;
+  StepGradients gradients_;
+  std::unordered_map<int64_t, size_t> group_inputs_;  // by the variable's id
+  Value count_;
+  Value factor_;
+  Value applies_;
+};
 
 const Operator kOptimizerOp{"optimizer", {.exact = kAllInputs, .fed = true, .optimizes = true}, [](Lowering& op) {
-  const Value rate = op.take_feed();
-  const Value steps = op.state(op.node, 0, {DType::Float64, {}});
-  const Value count = steps + 1;
-  assign(steps, count);
-  for (size_t index = 0; index < op.inputs().size() / 2; ++index) update_variable(op, index, rate, count);
+  StepLowering(op).emit_step();
   return Value{};
 }};
 
@@ -44,17 +109,75 @@ double checked(std::string_view name, double value, double limit = INFINITY) {
   return value;
 }
 
-std::shared_ptr<OptimizerSettings> settings(const UpdateRule& rule, Attributes hyper, double slot_fill = 0) {
-  return std::make_shared<OptimizerSettings>(rule, std::move(hyper), slot_fill);
+std::shared_ptr<OptimizerSettings> settings(const UpdateRule& rule, Hyperparameters hyper) {
+  for (const auto& [name, value] : hyper) checked(name, value, name.starts_with("beta") ? 1 : INFINITY);
+  auto settings = std::make_shared<OptimizerSettings>();
+  settings->rule = &rule;
+  settings->hyper = std::move(hyper);
+  return settings;
+}
+
+double number_or_zero(const Hyperparameters& hyper, std::string_view name) {
+  return hyper.contains(name) ? hyper.at(name) : 0;
+}
+
+Attributes attributes_for(const Hyperparameters& hyper, const StepOptions& options, const Site& site) {
+  const double limit = options.clip_norm.value_or(INFINITY);
+  require_argument(limit > 0, kOptimizerOp, site, "clip_norm is {}, but must be above 0", limit);
+  require_argument(options.accumulate > 0, kOptimizerOp, site, "accumulate is {}, but must be at least 1",
+                   options.accumulate);
+  Attributes attributes{{"clip_norm", limit}, {"accumulate", options.accumulate}};
+  for (const auto& [name, value] : hyper) attributes = attributes.with({name, value});
+  return hyper.contains("weight_decay") ? attributes : attributes.with({"weight_decay", 0.0});
+}
+
+/// Takes the group's variables out of `ungrouped`.
+Node group_node(const ParameterGroup& group, const NodeData& training, std::unordered_set<int64_t>& ungrouped) {
+  const Site& site = training.site;
+  for (const Node& variable : group.variables) {
+    require_argument(ungrouped.erase(variable.id()) == 1, kOptimizerOp, site,
+                     "{} is in a group, so it must be among the variables to train, and in no other group",
+                     variable.data());
+  }
+  const auto entry = [&](std::string_view name, std::optional<double> given) {
+    const double value = given ? *given : training.attributes.number(name);
+    require_argument(value >= 0 && std::isfinite(value), kOptimizerOp, site,
+                     "a group's {} is {}, but must be finite and not negative", name, value);
+    return Attributes::Entry(name, value);
+  };
+  const Attributes attributes{entry("lr_scale", group.lr_scale), entry("weight_decay", group.weight_decay),
+                              entry("l2reg", group.l2reg)};
+  if (!group.learning_rate) return apply(kGroupOp, group.variables, attributes, site);
+  require_argument(group.learning_rate->schedule != nullptr, kOptimizerOp, site, "a group's schedule is null");
+  auto node = std::make_shared<NodeData>(kScheduledGroupOp, group.variables, attributes, site);
+  auto rate = std::make_shared<OptimizerSettings>();
+  rate->set_schedule(group.learning_rate->schedule);
+  node->payload = std::move(rate);
+  return finish(std::move(node));
+}
+
+void add_slots(NodeData& training, const OptimizerSettings& settings, const NodeData& variable) {
+  const UpdateRule& rule = *settings.rule;
+  const TensorType& type = variable.types.front();
+  for (const std::string_view slot : rule.slots) {
+    training.states.push_back(
+        {.type = TensorType{arithmetic_dtype(type.dtype), rule.row_wise ? column_shape(type.shape) : type.shape},
+         .variable = &variable,
+         .suffix = message(".{}.{}", rule.name, slot),
+         .device = variable.site.device,
+         .fill = number_or_zero(settings.hyper, "initial_accumulator_value")});
+  }
 }
 
 }  // namespace
 
 Optimizer::Optimizer(std::shared_ptr<OptimizerSettings> settings, const LearningRate& rate, double l2reg)
     : settings_(std::move(settings)) {
-  settings_->hyper = settings_->hyper.with({"l2reg", checked("l2reg", l2reg)});
+  settings_->hyper["l2reg"] = checked("l2reg", l2reg);
   set_learning_rate(rate);
 }
+
+const Hyperparameters& Optimizer::hyperparameters() const { return settings_->hyper; }
 
 double Optimizer::learning_rate() const { return settings_->schedule()->get(); }
 
@@ -64,56 +187,84 @@ void Optimizer::set_learning_rate(const LearningRate& rate) {
 }
 
 Node Optimizer::minimize(const Node& loss, const std::vector<Node>& variables, const Site& site) const {
-  const std::vector<Node> chosen =
-      variables.empty() ? reached_by_gradient({loss}, trainable_variables({loss})) : variables;
-  require_argument(!chosen.empty(), kOptimizerOp, site, "no gradient of {} reaches a trainable variable", loss.data());
-  return apply_gradients(gradients(loss, chosen, site), chosen, site);
+  return minimize(loss, variables, StepOptions{}, site);
+}
+
+Node Optimizer::minimize(const Node& loss, const std::vector<Node>& variables, const StepOptions& options,
+                         const Site& site) const {
+  const std::vector<Node> trained = variables.empty() ? variables_to_train({loss}, site) : variables;
+  return apply_gradients(gradients(loss, trained, site), trained, options, site);
 }
 
 Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
                                 const Site& site) const {
+  return apply_gradients(gradients, variables, StepOptions{}, site);
+}
+
+Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
+                                const StepOptions& options, const Site& site) const {
   require_argument(gradients.size() == variables.size() && !variables.empty(), kOptimizerOp, site,
                    "got {} gradients for {} variables; give at least one variable, and a gradient for each",
                    gradients.size(), variables.size());
   std::vector<Node> inputs = gradients;
   inputs.insert(inputs.end(), variables.begin(), variables.end());
-  auto node = std::make_shared<NodeData>(kOptimizerOp, std::move(inputs), settings_->hyper, site);
+  const Attributes attributes = attributes_for(settings_->hyper, options, site).with({"variables", variables.size()});
+  auto node = std::make_shared<NodeData>(kOptimizerOp, std::move(inputs), attributes, site);
   node->payload = settings_;
   node->states.push_back({.type = TensorType{DType::Float64, {}}, .suffix = ".steps", .device = site.device});
 
-  std::unordered_set<int64_t> seen;
+  std::unordered_set<int64_t> ids;
   for (const Node& variable : variables) {
     const NodeData& data = variable.data();
     require_argument(variable.trainable(), kOptimizerOp, site, "{} is no trainable variable", data);
-    require_argument(seen.insert(data.id).second, kOptimizerOp, site, "{} is listed twice", data);
-    const TensorType type{arithmetic_dtype(data.types.front().dtype), data.types.front().shape};
-    for (const std::string_view slot : settings_->rule.slots) {
-      node->states.push_back({.type = type,
-                              .variable = &data,
-                              .suffix = message(".{}.{}", settings_->rule.name, slot),
-                              .device = data.site.device,
-                              .fill = settings_->slot_fill});
-    }
+    require_argument(ids.insert(data.id).second, kOptimizerOp, site, "{} is listed twice", data);
+    add_slots(*node, *settings_, data);
   }
+  if (options.accumulate > 1) node->inputs.push_back(gradient_sums(variables, site));
+  // They join only now, since a new node refuses an input that has a schedule.
+  for (const ParameterGroup& group : options.groups) node->inputs.push_back(group_node(group, *node, ids));
   return finish(std::move(node));
 }
 
 SGDOptimizer::SGDOptimizer(const LearningRate& rate, double l2reg) : Optimizer(settings(sgd_rule(), {}), rate, l2reg) {}
 
 MomentumOptimizer::MomentumOptimizer(const LearningRate& rate, double momentum, bool nesterov, double l2reg)
-    : Optimizer(settings(momentum_rule(), {{"momentum", checked("momentum", momentum)}, {"nesterov", nesterov}}), rate,
-                l2reg) {}
+    : Optimizer(settings(momentum_rule(), {{"momentum", momentum}, {"nesterov", nesterov ? 1 : 0}}), rate, l2reg) {}
 
 AdaGradOptimizer::AdaGradOptimizer(const LearningRate& rate, double initial_accumulator_value, double eps, double l2reg)
-    : Optimizer(settings(adagrad_rule(), {{"eps", checked("eps", eps)}},
-                         checked("initial_accumulator_value", initial_accumulator_value)),
+    : Optimizer(settings(adagrad_rule(), {{"initial_accumulator_value", initial_accumulator_value}, {"eps", eps}}),
                 rate, l2reg) {}
 
+RowWiseAdaGradOptimizer::RowWiseAdaGradOptimizer(const LearningRate& rate, double initial_accumulator_value, double eps,
+                                                 double l2reg)
+    : Optimizer(
+          settings(row_wise_adagrad_rule(), {{"initial_accumulator_value", initial_accumulator_value}, {"eps", eps}}),
+          rate, l2reg) {}
+
 AdamOptimizer::AdamOptimizer(const LearningRate& rate, double beta1, double beta2, double epsilon, double l2reg)
-    : Optimizer(settings(adam_rule(), {{"beta1", checked("beta1", beta1, 1)},
-                                       {"beta2", checked("beta2", beta2, 1)},
-                                       {"eps", checked("epsilon", epsilon)}}),
+    : Optimizer(settings(adam_rule(), {{"beta1", beta1}, {"beta2", beta2}, {"epsilon", epsilon}}), rate, l2reg) {}
+
+AdamWOptimizer::AdamWOptimizer(const LearningRate& rate, double beta1, double beta2, double epsilon,
+                               double weight_decay, double l2reg)
+    : Optimizer(settings(adam_rule(),
+                         {{"beta1", beta1}, {"beta2", beta2}, {"epsilon", epsilon}, {"weight_decay", weight_decay}}),
                 rate, l2reg) {}
+
+Node gradient_norm(const Node& training, const Site& site) {
+  const NodeData& data = training.data();
+  require_argument(&data.op == &kOptimizerOp, kOptimizerOp, site, "{} is no training node", data);
+  const int64_t count = data.attributes.integer("variables");
+  const Node sums = data.attributes.integer("accumulate") > 1 ? data.inputs[static_cast<size_t>(2 * count)] : Node();
+  return step_norm({data.inputs.begin(), data.inputs.begin() + count}, sums, site);
+}
+
+std::vector<Node> variables_to_train(const std::vector<Node>& losses, const Site& site) {
+  require_argument(!losses.empty(), kOptimizerOp, site, "there is no loss");
+  std::vector<Node> variables = reached_by_gradient(losses, trainable_variables(losses));
+  require_argument(!variables.empty(), kOptimizerOp, site, "no gradient of {} reaches a trainable variable",
+                   losses.front().data());
+  return variables;
+}
 
 std::vector<Node> trainable_variables(const std::vector<Node>& outputs) {
   std::vector<Node> nodes = topological_order(outputs);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "hetu/core/error.h"
 
@@ -65,6 +66,36 @@ ExponentialScheduler::ExponentialScheduler(double learning_rate, double gamma, d
 double ExponentialScheduler::step() {
   const double rate = get();
   decay(gamma_, ending_);
+  return rate;
+}
+
+CosineScheduler::CosineScheduler(double learning_rate, int64_t total_steps, int64_t warmup_steps, double ending)
+    : Scheduler(learning_rate),
+      peak_(learning_rate),
+      total_steps_(static_cast<double>(total_steps)),
+      warmup_steps_(not_negative("warmup_steps", static_cast<double>(warmup_steps))),
+      ending_(not_negative("ending", ending)) {
+  require(total_steps > warmup_steps, ErrorKind::Value, "total_steps is {}, but must be above warmup_steps, {}",
+          total_steps, warmup_steps);
+  require(ending <= learning_rate, ErrorKind::Value, "ending is {}, but must be at most the learning rate, {}", ending,
+          learning_rate);
+  best_ = 1;
+  set(planned_rate());
+}
+
+double CosineScheduler::planned_rate() const {
+  if (calls_ < warmup_steps_) return peak_ * (calls_ + 1) / warmup_steps_;
+  const double progress = std::min((calls_ - warmup_steps_) / (total_steps_ - warmup_steps_), 1.0);
+  return ending_ + (peak_ - ending_) * (1 + std::cos(std::numbers::pi * progress)) / 2;
+}
+
+// A rate that was set scales the rest of the curve. `best_` holds that factor, so that it is saved.
+double CosineScheduler::step() {
+  const double rate = get();
+  const double planned = planned_rate();
+  if (planned > 0 && rate != best_ * planned) best_ = rate / planned;
+  ++calls_;
+  if (planned > 0) set(best_ * planned_rate());
   return rate;
 }
 

@@ -1,5 +1,7 @@
 #include "train/update_rules.h"
 
+#include <algorithm>
+
 #include "ops/primitives.h"
 
 namespace hetu {
@@ -14,7 +16,7 @@ void momentum(Update& u) {
   const double mu = u.hyper.number("momentum");
   const Value descent = u.gradient * scalar(u, u.rate);
   Value& velocity = u.slots[0];
-  if (u.hyper.flag("nesterov")) {
+  if (u.hyper.number("nesterov") != 0) {
     velocity = (velocity - descent) * mu;
     u.parameter = u.parameter + (velocity - descent);
   } else {
@@ -23,10 +25,17 @@ void momentum(Update& u) {
   }
 }
 
-void adagrad(Update& u) {
+void descend_by_root(Update& u, Value square) {
   Value& squares = u.slots[0];
-  squares = squares + u.gradient * u.gradient;
+  squares = squares + square;
   u.parameter = u.parameter - u.gradient * scalar(u, u.rate) / (sqrt(squares) + u.hyper.number("eps"));
+}
+
+void adagrad(Update& u) { descend_by_root(u, u.gradient * u.gradient); }
+
+void row_wise_adagrad(Update& u) {
+  const auto width = static_cast<double>(std::max<int64_t>(u.gradient.shape().slice(1).elements(), 1));
+  descend_by_root(u, sum_to(u.gradient * u.gradient, u.slots[0].shape()) / width);
 }
 
 void adam(Update& u) {
@@ -42,7 +51,7 @@ void adam(Update& u) {
   };
   const Value root = sqrt(correction(1, beta2));
   const Value step = scalar(u, u.rate * root / correction(0, beta1));
-  u.parameter = u.parameter - mean * step / (sqrt(squares) + scalar(u, root * u.hyper.number("eps")));
+  u.parameter = u.parameter - mean * step / (sqrt(squares) + scalar(u, root * u.hyper.number("epsilon")));
 }
 
 }  // namespace
@@ -62,25 +71,45 @@ const UpdateRule& adagrad_rule() {
   return rule;
 }
 
+const UpdateRule& row_wise_adagrad_rule() {
+  static const UpdateRule rule{"row_wise_adagrad", {"accumulator"}, false, row_wise_adagrad, true};
+  return rule;
+}
+
 const UpdateRule& adam_rule() {
   static const UpdateRule rule{"adam", {"m", "v"}, false, adam};
   return rule;
 }
 
-void emit_update(const UpdateRule& rule, Update update, const Values& states, double l2reg) {
+Shape column_shape(const Shape& shape) {
+  Shape column = Shape::filled(shape.rank(), 1);
+  if (!shape.empty()) column[0] = shape[0];
+  return column;
+}
+
+Value chosen(Value condition, Value a, Value b) { return condition ? select(cast(condition, a.dtype()), a, b) : a; }
+
+void emit_update(const UpdateRule& rule, Update update, const Values& states, const Decay& decay) {
   const DType dtype = arithmetic_dtype(states[0].dtype());
   const bool sparse = update.gradient.made_by(kScatterRows);
   const Value ids = sparse && !rule.moves_all_rows ? merge_rows(update.gradient) : Value{};
-  const auto read = [&](Value state) { return cast(ids ? gather_rows(state, ids) : state, dtype); };
-  const auto write = [&](Value state, Value value) { ids ? assign_rows(state, ids, value) : assign(state, value); };
-
   update.gradient = cast(ids ? ids.sibling(1) : update.gradient, dtype);
-  update.parameter = read(states[0]);
-  for (const Value slot : std::span(states).subspan(1)) update.slots.push_back(read(slot));
-  if (!sparse && l2reg != 0) update.gradient = update.gradient + update.parameter * l2reg;
+  Values old;
+  for (const Value state : states) old.push_back(cast(ids ? gather_rows(state, ids) : state, dtype));
+  update.parameter = old[0];
+  update.slots.assign(old.begin() + 1, old.end());
+
+  if (update.factor) update.gradient = update.gradient * scalar(update, update.factor);
+  if (!sparse && decay.l2reg != 0) update.gradient = update.gradient + update.parameter * decay.l2reg;
+  if (decay.weight_decay != 0) {
+    update.parameter = update.parameter * scalar(update, 1 - update.rate * decay.weight_decay);
+  }
   rule.apply(update);
-  write(states[0], update.parameter);
-  for (size_t slot = 0; slot < update.slots.size(); ++slot) write(states[slot + 1], update.slots[slot]);
+
+  for (size_t i = 0; i < states.size(); ++i) {
+    const Value value = chosen(update.applies, i == 0 ? update.parameter : update.slots[i - 1], old[i]);
+    ids ? assign_rows(states[i], ids, value) : assign(states[i], value);
+  }
 }
 
 }  // namespace hetu

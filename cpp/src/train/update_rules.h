@@ -1,6 +1,7 @@
 // The optimizers' formulas, written once as graph: for dense tensors and gathered rows, on any device.
 #pragma once
 
+#include <map>
 #include <mutex>
 
 #include "graph/operator.h"
@@ -17,6 +18,13 @@ struct Update {
   Value parameter;
   Values slots;
   Values powers;  ///< f64 scalars in place of `count`: Adam's betas, raised to it already.
+  Value factor;   ///< If set, an f64 scalar that multiplies the gradient.
+  Value applies;  ///< If set, a scalar or a column. Where it is 0, the states keep their values.
+};
+
+struct Decay {
+  double l2reg = 0;         ///< This share of the parameter joins a dense gradient.
+  double weight_decay = 0;  ///< This share of the parameter, times the rate, is taken off before the rule applies.
 };
 
 struct UpdateRule {
@@ -24,21 +32,26 @@ struct UpdateRule {
   std::vector<std::string_view> slots;  ///< The tensors that it keeps beside each variable.
   bool moves_all_rows = false;          ///< Even those that a row-sparse gradient leaves out.
   void (*apply)(Update&) = nullptr;
+  bool row_wise = false;  ///< Its slots have one element for each row.
 };
 
 const UpdateRule& sgd_rule();
-const UpdateRule& momentum_rule();  ///< "momentum", "nesterov"
-const UpdateRule& adagrad_rule();   ///< "eps"
-const UpdateRule& adam_rule();      ///< "beta1", "beta2", "eps"
+const UpdateRule& momentum_rule();          ///< "momentum", "nesterov"
+const UpdateRule& adagrad_rule();           ///< "eps"
+const UpdateRule& row_wise_adagrad_rule();  ///< "eps"
+const UpdateRule& adam_rule();              ///< "beta1", "beta2", "epsilon"
+
+/// One element for each row of `shape`, with the same rank.
+Shape column_shape(const Shape& shape);
+
+/// `a` where `condition`, of any dtype, is not 0 or is none; otherwise `b`.
+Value chosen(Value condition, Value a, Value b);
 
 /// Assigns the next values of `states`, which are the parameter and its slots. `update` has all but those two.
-void emit_update(const UpdateRule& rule, Update update, const Values& states, double l2reg = 0);
+void emit_update(const UpdateRule& rule, Update update, const Values& states, const Decay& decay = {});
 
-/// What an optimizer shares with its nodes.
+/// What an optimizer shares with its nodes. That of a group of parameters has only a schedule.
 struct OptimizerSettings : Payload {
-  OptimizerSettings(const UpdateRule& rule, Attributes hyper, double slot_fill = 0)
-      : rule(rule), hyper(std::move(hyper)), slot_fill(slot_fill) {}
-
   std::shared_ptr<Scheduler> schedule() const {
     const std::scoped_lock lock(mutex_);
     return schedule_;
@@ -49,9 +62,8 @@ struct OptimizerSettings : Payload {
     schedule_.swap(schedule);
   }
 
-  const UpdateRule& rule;
-  Attributes hyper;
-  double slot_fill;
+  const UpdateRule* rule = nullptr;
+  std::map<std::string_view, double> hyper;
 
  private:
   mutable std::mutex mutex_;

@@ -2,6 +2,8 @@
 // summed, and but for momentum only its rows move.
 #pragma once
 
+#include <map>
+
 #include "hetu/graph/node.h"
 #include "hetu/train/schedules.h"
 
@@ -16,17 +18,43 @@ struct LearningRate {
   std::shared_ptr<Scheduler> schedule;
 };
 
+/// Settings that replace an optimizer's for some of the variables that it trains.
+struct ParameterGroup {
+  std::vector<Node> variables;
+  std::optional<LearningRate> learning_rate;
+  double lr_scale = 1;                 ///< Multiplies the rate, the group's own or the optimizer's.
+  std::optional<double> weight_decay;  ///< As AdamW's, with any optimizer.
+  std::optional<double> l2reg;
+};
+
+struct StepOptions {
+  /// Gradients whose global norm is larger are all scaled down to it.
+  std::optional<double> clip_norm;
+
+  /// The runs that make one step. The last of them updates, by the mean of their gradients.
+  int64_t accumulate = 1;
+
+  std::vector<ParameterGroup> groups;
+};
+
 struct OptimizerSettings;
 
 /// Makes training nodes. Copies share their learning rate, and so do the nodes, which may outlive them.
 class Optimizer {
  public:
-  /// The node that moves `variables` against the gradient of `loss`; by default, all trainable ones that it reaches.
+  /// The node that moves `variables`, by default `variables_to_train`, against the gradient of `loss`.
   Node minimize(const Node& loss, const std::vector<Node>& variables = {}, const Site& site = {}) const;
+  Node minimize(const Node& loss, const std::vector<Node>& variables, const StepOptions& options,
+                const Site& site = {}) const;
 
   /// The node that moves each of `variables` against its entry of `gradients`.
   Node apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
                        const Site& site = {}) const;
+  Node apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
+                       const StepOptions& options, const Site& site = {}) const;
+
+  /// The constructor's arguments but the rate, by their names.
+  const std::map<std::string_view, double>& hyperparameters() const;
 
   double learning_rate() const;
   void set_learning_rate(const LearningRate& rate);
@@ -55,11 +83,32 @@ class AdaGradOptimizer : public Optimizer {
                             double l2reg = 0);
 };
 
+/// AdaGrad with one accumulator for each row, which grows by the mean of the row's squares.
+class RowWiseAdaGradOptimizer : public Optimizer {
+ public:
+  explicit RowWiseAdaGradOptimizer(const LearningRate& rate = 0.01, double initial_accumulator_value = 0,
+                                   double eps = 1e-7, double l2reg = 0);
+};
+
 class AdamOptimizer : public Optimizer {
  public:
   explicit AdamOptimizer(const LearningRate& rate = 0.01, double beta1 = 0.9, double beta2 = 0.999,
                          double epsilon = 1e-7, double l2reg = 0);
 };
+
+/// Adam that first multiplies what it moves by 1 - rate * weight_decay.
+class AdamWOptimizer : public Optimizer {
+ public:
+  explicit AdamWOptimizer(const LearningRate& rate = 0.01, double beta1 = 0.9, double beta2 = 0.999,
+                          double epsilon = 1e-7, double weight_decay = 0.01, double l2reg = 0);
+};
+
+/// The global norm of the gradients that a training node follows, before any clipping, in the shape (1,).
+/// If it accumulates, that is the norm of their mean over the step's runs so far.
+Node gradient_norm(const Node& training, const Site& site = {});
+
+/// Those of the `trainable_variables` that a gradient of `losses` reaches. Throws if there are none.
+std::vector<Node> variables_to_train(const std::vector<Node>& losses, const Site& site = {});
 
 /// The trainable variables that `outputs` depend on, depth first.
 std::vector<Node> trainable_variables(const std::vector<Node>& outputs);

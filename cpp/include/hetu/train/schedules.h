@@ -77,6 +77,22 @@ class ExponentialScheduler : public Scheduler {
   double ending_;
 };
 
+/// Rises in `warmup_steps` equal steps to `learning_rate`, then falls along half a cosine wave to `ending`, which call
+/// `total_steps` gives. Each call leaves `get` at the next one's rate.
+class CosineScheduler : public Scheduler {
+ public:
+  CosineScheduler(double learning_rate, int64_t total_steps, int64_t warmup_steps = 0, double ending = 0);
+  double step();
+
+ private:
+  double planned_rate() const;
+
+  double peak_;
+  double total_steps_;
+  double warmup_steps_;
+  double ending_;
+};
+
 struct PlateauOptions {
   bool maximize = false;
   double factor = 0.1;

@@ -1,0 +1,110 @@
+#include "train/step_gradients.h"
+
+#include <algorithm>
+
+#include "ops/along_axis.h"
+#include "train/update_rules.h"
+
+namespace hetu {
+namespace {
+
+// Its states, and its outputs, are the count of runs so far, then for each variable its sum and its rows seen.
+const Operator kSumsOp{"gradient_sums", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+  Values states;
+  for (const StateSpec& spec : op.node.states) {
+    states.push_back(op.state(op.node, states.size(), spec.type.value_or(TensorType{})));
+  }
+  op.more_outputs.assign(states.begin() + 1, states.end());
+  return states.front();
+}};
+
+const Operator kNormOp{"gradient_norm", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+  const auto count = static_cast<size_t>(op.integer("variables"));
+  const StepGradients gradients(op, count, count < op.inputs().size() ? std::optional(count) : std::nullopt);
+  const bool exact = std::ranges::count(std::span(op.inputs()).first(count), DType::Float64, &Value::dtype) > 0;
+  return reshape(cast(gradients.norm(), exact ? DType::Float64 : DType::Float32), {1});
+}};
+
+Value arithmetic(Value x) { return cast(x, arithmetic_dtype(x.dtype())); }
+Value total(Value x) { return cast(reshape(sum_to(x, Shape::filled(x.rank(), 1)), {}), DType::Float64); }
+
+Value sum_of_squares(Value gradient) {
+  if (!gradient.made_by(kScatterRows)) return total(arithmetic(gradient) * arithmetic(gradient));
+  // Repeated rows add up before they are squared.
+  const Value ids = merge_rows(gradient);
+  const Value rows = ids.sibling(1);
+  const Value squares = reshape(sum_to(rows * rows, column_shape(rows.shape())), ids.shape());
+  return total(gate(cast(ids, rows.dtype()) + 1, squares));
+}
+
+template <class Term>
+Value sum_over(const Values& gradients, const Term& term) {
+  Value sum;
+  for (const Value gradient : gradients) sum = sum ? sum + term(gradient) : term(gradient);
+  return sum;
+}
+
+}  // namespace
+
+Node gradient_sums(const std::vector<Node>& variables, const Site& site) {
+  auto node = std::make_shared<NodeData>(kSumsOp, variables, Attributes{}, site);
+  node->states.push_back({.type = TensorType{DType::Float64, {}}, .suffix = ".runs", .device = site.device});
+  for (const Node& variable : variables) {
+    const NodeData& data = variable.data();
+    const TensorType sum{arithmetic_dtype(data.types.front().dtype), data.types.front().shape};
+    const TensorType rows{sum.dtype, column_shape(sum.shape)};
+    node->states.push_back({.type = sum, .variable = &data, .suffix = ".gradient.sum", .device = data.site.device});
+    node->states.push_back({.type = rows, .variable = &data, .suffix = ".gradient.rows", .device = data.site.device});
+  }
+  return finish(std::move(node));
+}
+
+Node step_norm(std::vector<Node> gradients, const Node& sums, const Site& site) {
+  const Attributes attributes{{"variables", gradients.size()}};
+  if (sums.defined()) gradients.push_back(sums);
+  return apply(kNormOp, std::move(gradients), attributes, site);
+}
+
+StepGradients::StepGradients(const Lowering& op, size_t count, std::optional<size_t> sums) : rows_seen_(count) {
+  for (size_t i = 0; i < count; ++i) gradients_.push_back(op.outputs_of(i).front());
+  means_ = gradients_;
+  if (!sums) return;
+  states_ = op.outputs_of(*sums);
+  const Value runs = states_[0] + 1;
+  for (size_t i = 0; i < count; ++i) {
+    const Value sum = states_[1 + 2 * i];
+    const Value rows = states_[2 + 2 * i];
+    require_shape(gradients_[i].shape() == sum.shape(), "the gradient {} does not fit its variable, {}", gradients_[i],
+                  sum);
+    sums_.push_back(sum + cast(gradients_[i], sum.dtype()));
+    means_[i] = sums_[i] / cast(runs, sum.dtype());
+    if (!gradients_[i].made_by(kScatterRows)) continue;
+    const Value ids = gradients_[i].operand(0);
+    const Value ones = fill(op.graph, {rows.dtype(), ids.shape().followed_by(rows.shape().slice(1))}, 1);
+    rows_seen_[i] = rows + scatter_rows(ids, ones, rows.shape());
+  }
+}
+
+Value StepGradients::norm() const { return sqrt(sum_over(means_, sum_of_squares)); }
+
+Value StepGradients::checksum() const {
+  return sum_over(gradients_, [](Value gradient) {
+    return total(arithmetic(gradient.made_by(kScatterRows) ? gradient.operand(1) : gradient));
+  });
+}
+
+Value StepGradients::accumulate(int64_t runs, Value counts) const {
+  const Value so_far = states_[0] + 1;
+  const Value last = less_equal(fill_like(so_far, static_cast<double>(runs)), so_far);
+  const auto keep = [&](Value state, Value sum) {
+    assign(state, chosen(counts, chosen(last, fill_like(sum, 0), sum), state));
+  };
+  keep(states_[0], so_far);
+  for (size_t i = 0; i < sums_.size(); ++i) {
+    keep(states_[1 + 2 * i], sums_[i]);
+    if (rows_seen_[i]) keep(states_[2 + 2 * i], rows_seen_[i]);
+  }
+  return counts ? counts * last : last;
+}
+
+}  // namespace hetu
