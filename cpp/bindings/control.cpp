@@ -1,7 +1,72 @@
+#include "hetu/ops/control.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+
 #include "bindings.h"
+#include "hetu/ops/custom.h"
+#include "hetu/train/dataloader.h"
 
 namespace hetu::python {
+namespace {
 
-void bind_control(nb::module_& /*module*/) {}
+using Types = std::vector<std::pair<Shape, DType>>;
+using Tensors = std::vector<Tensor>;
+using Given = OperatorDefinition::Tensors;
+
+// Python may keep what it is given, if only in a traceback.
+Tensors copies_of(std::initializer_list<Given> lists) {
+  Tensors copies;
+  for (const Given list : lists) {
+    for (const Tensor& tensor : list) copies.push_back(tensor.copy_to(cpu()));
+  }
+  return copies;
+}
+
+/// Takes the copies and the shapes of the results. None stands for zeros.
+using Function = std::function<std::vector<std::optional<Tensor>>(const Tensors&, const std::vector<Shape>&)>;
+
+void call(const Function& function, std::initializer_list<Given> arguments, Given targets) {
+  std::vector<Shape> shapes;
+  for (const Tensor& target : targets) shapes.push_back(target.shape());
+  const std::vector<std::optional<Tensor>> results = function(copies_of(arguments), shapes);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (results.at(i)) targets[i].copy_from(*results[i]);
+  }
+}
+
+std::vector<Node> custom(const std::vector<Node>& inputs, const std::string& name, size_t outputs,
+                         const std::function<Types(const Types&)>& infer, const Function& forward,
+                         const std::optional<Function>& backward, const Site& site) {
+  OperatorDefinition definition{.name = name, .outputs = outputs};
+  definition.infer = [infer](const std::vector<TensorType>& given) {
+    Types types;
+    for (const TensorType& type : given) types.emplace_back(type.shape, type.dtype);
+    std::vector<TensorType> inferred;
+    for (const auto& [shape, dtype] : infer(types)) inferred.push_back({dtype, shape});
+    return inferred;
+  };
+  definition.forward = [forward](Given in, Given out) { call(forward, {in}, out); };
+  if (backward) {
+    definition.backward = [backward](Given in, Given out, Given gradients, Given results) {
+      call(*backward, {in, out, gradients}, results);
+    };
+  }
+  return register_operator(std::move(definition))(inputs, site);
+}
+
+}  // namespace
+
+void bind_control(nb::module_& module) {
+  using nb::arg;
+  HETU_BIND(cond);
+  HETU_BIND(while_loop);
+  HETU_BIND(assign_op);
+  HETU_BIND(fill_op);
+  HETU_BIND(system_init_op);
+  HETU_BIND(system_shutdown_op);
+  HETU_BIND(upcoming_batch);
+  module.def("custom", custom, arg(), arg(), arg(), arg(), arg(), arg().none(), arg());
+}
 
 }  // namespace hetu::python

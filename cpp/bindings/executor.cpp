@@ -47,18 +47,34 @@ void bind_executor(nb::module_& module) {
       .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
       .def("__str__", &Explanation::str);
 
+  nb::class_<Profile::Row>(module, "ProfileRow", "One step of one plan, summed over its calls.")
+      .def_ro("step", &Profile::Row::step)
+      .def_ro("node", &Profile::Row::node)
+      .def_ro("stream", &Profile::Row::stream)
+      .def_ro("calls", &Profile::Row::calls)
+      .def_ro("seconds", &Profile::Row::seconds)
+      .def_ro("flops", &Profile::Row::flops)
+      .def_ro("bytes", &Profile::Row::bytes);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init<>())
+      .def("stop", &Profile::stop)
+      .def("rows", &Profile::rows)
+      .def("table", &Profile::str)
+      .def("save", &Profile::save, WithoutGil());
+
   nb::class_<Executor>(module, "Executor")
-      .def("__init__",
-           [](Executor* self, const Executor::Groups& groups, std::optional<Device> device,
-              std::optional<uint64_t> seed, bool optimize, const Executor* share_state_with, bool tf32,
-              const std::optional<Precision>& precision, const std::vector<std::string>& disabled_passes) {
+      .def(
+          "__init__",
+          [](Executor* self, const Executor::Groups& groups, std::optional<Device> device, std::optional<uint64_t> seed,
+             bool optimize, const Executor* share_state_with, bool tf32, const std::optional<Precision>& precision,
+             const std::vector<std::string>& disabled_passes, std::optional<size_t> memory_limit) {
     const nb::gil_scoped_release released;
-    new (self) Executor(
-        groups, {device, seed, optimize, share_state_with, tf32, precision.value_or(Precision{}), disabled_passes});
+    new (self) Executor(groups, {device, seed, optimize, share_state_with, tf32, precision.value_or(Precision{}),
+                                 disabled_passes, memory_limit});
   },
-           arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
-           arg("share_state_with") = nb::none(), arg("tf32") = false, arg("precision") = nb::none(),
-           arg("disabled_passes") = std::vector<std::string>{})
+          arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
+          arg("share_state_with") = nb::none(), arg("tf32") = false, arg("precision") = nb::none(),
+          arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none())
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {

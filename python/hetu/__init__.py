@@ -6,6 +6,7 @@ from . import gpu_links as gpu_links
 from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
 from . import stream as stream
+from ._profile import profile as profile
 from ._settings import cuda_available as cuda_available
 from ._settings import get_num_threads as get_num_threads
 from ._settings import set_num_threads as set_num_threads

@@ -50,6 +50,8 @@ def to_dtype(dtype: Any) -> _core.DType:
 
 def to_tensor(value: Any, name: str) -> _core.Tensor:
     """A tensor to read `value` through: its own memory where possible, and otherwise a copy."""
+    if isinstance(value, bytes | bytearray):
+        value = np.frombuffer(value, np.uint8)
     tensor = _core.Tensor.borrow(value) if hasattr(value, "__dlpack__") else None
     if tensor is not None:
         return tensor

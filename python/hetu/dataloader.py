@@ -1,6 +1,7 @@
 """Nodes that yield a batch in each run."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, SupportsInt
 
@@ -10,12 +11,15 @@ from ._array import HOST, tensor_of
 from ._node import Ctx, Op, site_for
 from .errors import HetuTypeError, HetuValueError
 
+_string_loaders = itertools.count()
+
 
 class Dataloader:
     """Cuts a copy of `raw_data`, or of `func(raw_data)`, into batches of rows, over and over.
 
     It serves the Executor's group of the same `name`. `drop_last=False` keeps a short last batch. With `shuffle` each
     epoch has an order of its own, which is the same for all loaders of equal length, so inputs keep their labels.
+    A list of byte strings serves the JPEG operators; its batches hold a key for each string.
     """
 
     def __init__(
@@ -29,9 +33,12 @@ class Dataloader:
     ) -> None:
         self.name, self.drop_last, self.shuffle = text(name, "a loader's name"), bool(drop_last), bool(shuffle)
         rows = whole(batch_size, "batch_size")
-        data = tensor_of(
-            raw_data if func is None else function(func, "func")(raw_data), f'the data of the loader "{name}"'
-        )
+        given = raw_data if func is None else function(func, "func")(raw_data)
+        self.strings: list[bytes] = []
+        if isinstance(given, list | tuple) and given and all(isinstance(item, bytes | bytearray) for item in given):
+            self.strings, self.number = [bytes(item) for item in given], next(_string_loaders)
+            given = [(self.number, row) for row in range(len(given))]
+        data = tensor_of(given, f'the data of the loader "{name}"')
         options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle)
         self.handle = _core.Dataloader(data.copy_to(_core.cpu(0)), rows, options)
 
@@ -70,6 +77,17 @@ class DataloaderOp(Op):
         site, group = site_for(None)
         super().__init__(_core.dataloader_op([loader.handle for loader in loaders], site), [], group)
         self.dataloaders = {loader.name: loader for loader in loaders}
+        self._strings = {loader.number: loader.strings for loader in loaders if loader.strings}
+        if 0 < len(self._strings) < len(loaders):
+            raise HetuValueError("either all loaders of a dataloader_op hold byte strings, or none does")
+
+    @property
+    def holds_bytes(self) -> bool:
+        return bool(self._strings)
+
+    def bytes_of(self, key: Any) -> bytes:
+        """The string that one row of a batch stands for."""
+        return self._strings[int(key[0])][int(key[1])]
 
 
 def dataloader_op(dataloaders: Sequence[Any]) -> DataloaderOp:

@@ -31,6 +31,7 @@
 #include "hetu/ops/variable.h"
 #include "hetu/runtime/build_info.h"
 #include "hetu/runtime/executor.h"
+#include "hetu/runtime/profile.h"
 #include "hetu/train/dataloader.h"
 #include "hetu/train/initializers.h"
 #include "hetu/train/link_nodes.h"

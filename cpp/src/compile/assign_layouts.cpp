@@ -57,13 +57,15 @@ class LayoutAssignment {
  public:
   explicit LayoutAssignment(const Graph& graph) : views_(graph.capacity()) {}
 
-  void add(const Instruction& instruction) {
+  void add(Instruction& instruction) {
+    schedule.guards.add(instruction);
     std::vector<View>& views = views_[instruction.index];
     switch (instruction.primitive->kind) {
       case PrimitiveKind::Source: views = {source(instruction)}; break;
       case PrimitiveKind::View: views = {derived_view(instruction)}; break;
       case PrimitiveKind::Transfer: views = {transfer(instruction)}; break;
       case PrimitiveKind::Result: hand_over(instruction); break;
+      case PrimitiveKind::Control: views = control(instruction); break;
       default: views = compute(instruction); break;
     }
   }
@@ -134,9 +136,41 @@ class LayoutAssignment {
     const View from = view_of(instruction.inputs[0], Layout::RowMajor, instruction);
     const View to = new_buffer(instruction, 0, dense_strides(from.shape()));
     const Device target = instruction.origin.device;
-    const Lane lane =
-        target.is_cpu() ? Lane{schedule.region_of(from).device, LaneRole::Download} : Lane{target, LaneRole::Upload};
-    if (to.elements() > 0) schedule.tasks.push_back({&kTransfer, &instruction, lane, {from}, {to}});
+    const Device origin = schedule.region_of(from).device;
+    Lane lane{target, origin.is_cpu() ? LaneRole::Upload : LaneRole::Communication};
+    if (target.is_cpu()) lane = {origin, LaneRole::Download};
+    if (to.elements() > 0) {
+      schedule.tasks.push_back({&kTransfer, &instruction, lane, {from}, {to}, schedule.guards.of(instruction)});
+    }
+    return to;
+  }
+
+  std::vector<View> control(const Instruction& instruction) {
+    if (instruction.is(kSwitch)) return {view_of(instruction.inputs[0], Layout::Any, instruction)};
+    if (instruction.is(kMerge)) return {merge(instruction)};
+    Task task{instruction.primitive, &instruction, {cpu()}, {}, {}, schedule.guards.of(instruction)};
+    for (const Value input : data_inputs(instruction))
+      task.inputs.push_back(view_of(input, Layout::RowMajor, instruction));
+    for (size_t i = 0; i < instruction.types.size(); ++i) {
+      task.outputs.push_back(new_buffer(instruction, i, dense_strides(instruction.types[i].shape)));
+    }
+    schedule.tasks.push_back(task);
+    return std::move(task.outputs);
+  }
+
+  // Each side copies its value into the same buffer.
+  View merge(const Instruction& instruction) {
+    const std::vector sides{view_of(instruction.inputs[0], Layout::Any, instruction),
+                            view_of(instruction.inputs[1], Layout::Any, instruction)};
+    const View to = new_buffer(instruction, 0, strides_like(sides[0].shape(), sides));
+    for (size_t i = 0; i < 2 && to.elements() > 0; ++i) {
+      schedule.tasks.push_back({&kCopy,
+                                &instruction,
+                                {instruction.origin.device},
+                                {sides[i]},
+                                {to},
+                                schedule.guards.of_side(instruction.inputs[2], i == 0)});
+    }
     return to;
   }
 
@@ -157,7 +191,7 @@ class LayoutAssignment {
   std::vector<View> compute(const Instruction& instruction) {
     const Primitive& primitive = *instruction.primitive;
     const Backend& backend = backend_for(instruction.origin.device);
-    Task task{&primitive, &instruction, {instruction.origin.device}};
+    Task task{&primitive, &instruction, {instruction.origin.device}, {}, {}, schedule.guards.of(instruction)};
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       task.inputs.push_back(view_of(instruction.inputs[i], backend.input_layout(primitive, i), instruction));
     }
@@ -184,7 +218,7 @@ class LayoutAssignment {
     if (has_layout(view, layout) && !misaligned) return view;
     if (layout != Layout::ChannelsLast) layout = Layout::RowMajor;
     const auto [entry, added] = copies_.try_emplace({value.producer->index, value.output, layout});
-    if (added) entry->second = schedule.copy(view, layout, reader);
+    if (added) entry->second = schedule.copy(view, layout, reader, schedule.guards.of(value));
     return entry->second;
   }
 
@@ -201,16 +235,16 @@ View Schedule::allocate(const TensorType& type, const Shape& strides, Device dev
   return {type, strides, static_cast<int>(buffers.size() - 1)};
 }
 
-View Schedule::copy(const View& from, Layout layout, const Instruction& purpose) {
+View Schedule::copy(const View& from, Layout layout, const Instruction& purpose, int guard) {
   const Device device = region_of(from).device;
   const View to = allocate(from.type, strides_for(from.shape(), layout), device, purpose.origin.node);
-  if (to.elements() > 0) tasks.push_back({&kCopy, &purpose, {device}, {from}, {to}});
+  if (to.elements() > 0) tasks.push_back({&kCopy, &purpose, {device}, {from}, {to}, guard});
   return to;
 }
 
 Schedule assign_layouts(const Graph& graph) {
   LayoutAssignment assignment(graph);
-  for (const Instruction* instruction : graph.order) assignment.add(*instruction);
+  for (Instruction* instruction : graph.order) assignment.add(*instruction);
   return std::move(assignment.schedule);
 }
 

@@ -15,7 +15,7 @@ bool is_plain_update(const Schedule& schedule, const Task& task) {
 }
 
 bool can_join(const Task& batch, const Task& task) {
-  if (batch.lane != task.lane || batch.outputs[0].dtype() != task.outputs[0].dtype() ||
+  if (batch.lane != task.lane || batch.guard != task.guard || batch.outputs[0].dtype() != task.outputs[0].dtype() ||
       *batch.source->program != *task.source->program) {
     return false;
   }

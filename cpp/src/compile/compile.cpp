@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include "compile/passes.h"
 #include "graph/operator.h"
@@ -7,9 +8,9 @@ namespace hetu {
 namespace {
 
 // Every optional pass, in the order in which they run.
-constexpr std::array<std::string_view, 10> kOptionalPasses{
-    "simplify",      "recognise_attention", "fuse_images",   "fuse_rows",    "merge_products",
-    "fold_products", "fuse_elementwise",    "batch_updates", "reuse_inputs", "share_memory"};
+constexpr auto kOptionalPasses = std::to_array<std::string_view>(
+    {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "merge_products", "fold_products",
+     "fuse_elementwise", "hoist_invariants", "batch_updates", "reuse_inputs", "share_memory"});
 
 uint32_t bit_of(std::string_view pass) {
   const auto* found = std::ranges::find(kOptionalPasses, pass);
@@ -17,42 +18,6 @@ uint32_t bit_of(std::string_view pass) {
   std::string names;
   for (const std::string_view name : kOptionalPasses) names += message("{}{}", names.empty() ? "" : ", ", name);
   fail(ErrorKind::Value, "there is no optional pass \"{}\". They are {}", pass, names);
-}
-
-std::unique_ptr<Kernel> prepare_kernel(const Task& task, const CompileOptions& options) {
-  const Instruction& source = *task.source;
-  try {
-    return backend_for(task.lane.device)
-        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, options.threads,
-                  options.tf32});
-  } catch (const Error& error) {
-    throw error.about(source.origin.node->str());
-  }
-}
-
-void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options) {
-  plan.steps.reserve(schedule.tasks.size());
-  for (Task& task : schedule.tasks) {
-    const NodeData* node = task.source->origin.node;
-    const Device device = task.lane.device;
-    Step step{.primitive = task.primitive, .node = node, .output = task.outputs[0].type};
-    if (task.primitive == &kTransfer) step.bytes = step.output.bytes();
-    else step.kernel = prepare_kernel(task, options);
-    if (step.kernel && step.kernel->workspace_bytes > 0) {
-      const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};
-      task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, node).buffer;
-    }
-    if (task.primitive->explain_fault != nullptr) {
-      step.attributes = task.source->attributes;
-      if (!device.is_cpu() && std::ranges::count(plan.faulting_devices, device) == 0) {
-        plan.faulting_devices.push_back(device);
-      }
-    }
-    if (task.primitive->flops != nullptr) step.flops = task.primitive->flops(*task.source);
-    plan.flops += step.flops;
-    plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
-    plan.steps.push_back(std::move(step));
-  }
 }
 
 }  // namespace
@@ -63,8 +28,18 @@ uint32_t pass_set(const std::vector<std::string>& names) {
   return set;
 }
 
+size_t Plan::arena_bytes() const {  // NOLINT(misc-no-recursion): as deep as loops nest
+  size_t bytes = 0;
+  for (const Region& region : regions) {
+    if (region.storage == Storage::Arena || region.storage == Storage::Derived) bytes += region.type.bytes();
+  }
+  for (const Step& step : steps) bytes += step.body ? step.body->arena_bytes() : 0;
+  return bytes;
+}
+
 Plan compile(Graph& graph, const CompileOptions& options) {
-  Plan plan;
+  static std::atomic<uint64_t> next_serial{0};
+  Plan plan{.serial = next_serial++};
   for (Instruction* instruction : graph.order) {
     if (!instruction->is(kResult)) continue;
     ++plan.result_count;
@@ -81,6 +56,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   };
   remove_dead(graph);
   run("simplify", simplify);
+  separate_effects(graph);
   insert_transfers(graph);
   remove_dead(graph);
   run("recognise_attention", recognise_attention);
@@ -94,9 +70,9 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   Schedule schedule = assign_layouts(graph);
   hoist_feeds(schedule);
   order_commit(schedule);
+  if (wanted("hoist_invariants")) hoist_invariants(schedule);
   if (wanted("batch_updates")) batch_updates(schedule);
   if (wanted("reuse_inputs")) reuse_inputs(schedule);
-  plan.first_commit = schedule.first_commit;
   prepare_steps(schedule, plan, options);
   assign_streams(schedule, plan);
   place_in_memory(schedule, plan, wanted("share_memory"));

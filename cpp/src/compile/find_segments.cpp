@@ -19,19 +19,21 @@ bool is_fixed(const Plan& plan, const Step& step) {
     const Storage storage = plan.regions[address.region].storage;
     return storage == Storage::Feed || storage == Storage::Result;
   };
-  return step.kernel && !plan.lanes[step.lane].device.is_cpu() && std::ranges::none_of(step.arguments, moves);
+  return step.kernel && step.guard == Guards::kNone && !plan.lanes[step.lane].device.is_cpu() &&
+         std::ranges::none_of(step.arguments, moves);
 }
 
 }  // namespace
 
 void hoist_feeds(Schedule& schedule) {
   std::ranges::stable_partition(schedule.tasks, [&](const Task& task) {
-    return !task.lane.device.is_cpu() && task.inputs.size() == 1 && reads_feed(schedule, task);
+    return !task.lane.device.is_cpu() && task.guard == Guards::kNone && task.inputs.size() == 1 &&
+           reads_feed(schedule, task);
   });
 }
 
 void find_segments(Plan& plan) {
-  for (size_t begin = 0; begin < plan.steps.size();) {
+  for (size_t begin = plan.first_step; begin < plan.steps.size();) {
     size_t end = begin;
     while (end < plan.steps.size() && is_fixed(plan, plan.steps[end]) &&
            plan.steps[end].lane == plan.steps[begin].lane && (end == begin || end != plan.first_commit)) {

@@ -17,9 +17,7 @@ class Transfers {
     if (from == to) return value;
     require(!value.type().csr, ErrorKind::Device, "{}: its sparse input is on {}, but must be on {} too",
             *value.graph().origin.node, from, to);
-    if (value.made_by(kFill)) return copy_of(value, to);
-    // Two devices meet by way of the host.
-    return copy_of(from.is_cpu() || to.is_cpu() ? value : copy_of(value, cpu()), to);
+    return copy_of(value, to);
   }
 
  private:
@@ -41,7 +39,11 @@ class Transfers {
 void insert_transfers(Graph& graph) {
   Transfers transfers;
   rewrite(graph, [&](Instruction& instruction) {
-    for (Value& input : instruction.inputs) input = transfers.bring(input, instruction.origin.device);
+    // A switch is where its input is, whatever the passes have made of that.
+    if (instruction.is(kSwitch)) instruction.origin.device = instruction.inputs[0].producer->origin.device;
+    for (Value& input : std::span(instruction.inputs).first(data_inputs(instruction).size())) {
+      input = transfers.bring(input, instruction.origin.device);
+    }
     return Value{};
   });
 }

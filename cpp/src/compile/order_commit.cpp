@@ -7,9 +7,9 @@
 namespace hetu {
 
 void order_commit(Schedule& schedule) {
-  std::vector<bool> written(schedule.buffers.size());
+  std::vector<std::vector<int>> writes(schedule.buffers.size());  // the guard of each
   const auto is_state = [&](const View& view) { return schedule.region_of(view).storage == Storage::State; };
-  const auto is_written = [&](const View& view) { return written[static_cast<size_t>(view.buffer)]; };
+  const auto is_written = [&](const View& view) { return !writes[static_cast<size_t>(view.buffer)].empty(); };
 
   std::vector<Task> commit;
   for (Task& task : std::exchange(schedule.tasks, {})) {
@@ -20,10 +20,11 @@ void order_commit(Schedule& schedule) {
       continue;
     }
     for (const View& output : task.outputs) {
-      require(!is_written(output), ErrorKind::Value,
-              "{}: {} is updated twice in one run. Put the two updates in separate groups", *task.source->origin.node,
-              *schedule.region_of(output).node);
-      written[static_cast<size_t>(output.buffer)] = true;
+      std::vector<int>& guards = writes[static_cast<size_t>(output.buffer)];
+      require(std::ranges::all_of(guards, [&](int other) { return schedule.guards.exclude(task.guard, other); }),
+              ErrorKind::Value, "{}: {} is updated twice in one run. Put the two updates in separate groups",
+              *task.source->origin.node, *schedule.region_of(output).node);
+      guards.push_back(task.guard);
     }
     commit.push_back(std::move(task));
   }

@@ -19,6 +19,10 @@ void remove_dead(Graph& graph);
 /// Optional. Folds constants, drops what changes nothing, and merges equal instructions.
 void simplify(Graph& graph);
 
+/// Leaves no edge into a branch but through a switch, so that later passes cannot join work across its border, and
+/// chains the calls of the host so that they keep their order.
+void separate_effects(Graph& graph);
+
 extern const Primitive kTransfer;
 
 /// Copies each input to the device that reads it.
@@ -54,6 +58,7 @@ struct Task {
   Lane lane;
   std::vector<View> inputs;
   std::vector<View> outputs;
+  int guard = Guards::kNone;
   int workspace = -1;
 };
 
@@ -62,13 +67,15 @@ struct Schedule {
   View allocate(const TensorType& type, const Shape& strides, Device device, const NodeData* node);
 
   /// Appends the task that copies `from` into a new buffer in `layout`, and returns that.
-  View copy(const View& from, Layout layout, const Instruction& purpose);
+  View copy(const View& from, Layout layout, const Instruction& purpose, int guard = Guards::kNone);
 
   Region& region_of(const View& view) { return buffers[static_cast<size_t>(view.buffer)].region; }
   const Region& region_of(const View& view) const { return buffers[static_cast<size_t>(view.buffer)].region; }
 
   std::vector<Buffer> buffers;
   std::vector<Task> tasks;
+  Guards guards;
+  size_t first_step = 0;
   size_t first_commit = 0;
 };
 
@@ -81,11 +88,17 @@ void hoist_feeds(Schedule& schedule);
 /// Moves the tasks that write state to the end, and keeps them from seeing one another's writes.
 void order_commit(Schedule& schedule);
 
+/// Optional. Moves to the start, and into derived regions, the rearranging of weights that the plan does not write.
+void hoist_invariants(Schedule& schedule);
+
 /// Optional. Joins updates that run one program into one task, on the devices that want that.
 void batch_updates(Schedule& schedule);
 
 /// Optional. Lets a task write over an input that it is the last to read.
 void reuse_inputs(Schedule& schedule);
+
+/// Fills in the plan's steps with their kernels, and gives each task the workspace that it needs.
+void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options);
 
 /// Fills in the plan's lanes, and the events between its steps, from what each task reads and writes.
 void assign_streams(const Schedule& schedule, Plan& plan);

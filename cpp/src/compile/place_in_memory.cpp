@@ -118,7 +118,7 @@ class Placement {
 
   void finish(const DeviceMemory& memory) {
     plan_.regions[memory.arena_region].type = {DType::UInt8, {static_cast<int64_t>(memory.arena.size())}};
-    plan_.regions[memory.arena_region + 1].constants =
+    plan_.regions[memory.arena_region + 1].tensor =
         Tensor::from(memory.constants, {std::ssize(memory.constants)}).to(memory.device);
   }
 

@@ -2,21 +2,28 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "graph/basic_primitives.h"
+#include "graph/control_primitives.h"
 #include "hetu/core/tensor.h"
 
 namespace hetu {
 
-enum class Storage : uint8_t { Arena, Constant, Feed, State, Result };
+enum class Storage : uint8_t {
+  Arena,
+  Constant,
+  Feed,
+  State,
+  Result,
+  Derived,  ///< Computed from state that the plan does not write, and kept until that changes.
+};
 
 /// Memory whose address a run supplies.
 struct Region {
   Storage storage = Storage::Arena;
   Device device;
-  TensorType type;   ///< Bytes, for an arena or constants.
-  int64_t slot = 0;  ///< Of a feed or a result.
-  StateKey key;      ///< Of a state.
-  Tensor constants;
+  TensorType type;                 ///< Bytes, for an arena or constants.
+  int64_t slot = 0;                ///< Of a feed or a result.
+  StateKey key;                    ///< Of a state.
+  Tensor tensor;                   ///< The constants; or the state, once the runtime has bound it.
   const NodeData* node = nullptr;  ///< To name if it cannot be allocated; for an arena, that of the largest buffer.
 };
 
@@ -25,7 +32,7 @@ struct Address {
   int64_t offset = 0;
 };
 
-enum class LaneRole : uint8_t { Compute, Upload, Download };
+enum class LaneRole : uint8_t { Compute, Upload, Download, Communication };
 
 /// A stream of the run. The CPU's compute lane is the calling thread.
 struct Lane {
@@ -35,11 +42,23 @@ struct Lane {
   bool operator==(const Lane&) const = default;
 };
 
+struct Plan;
+
 struct Step {
   static constexpr int kNoEvent = -1;
 
-  std::unique_ptr<Kernel> kernel;  ///< Null for a transfer of `bytes` from the first argument to the second.
-  size_t bytes = 0;
+  enum class Action : uint8_t {
+    Launch,
+    Transfer,  ///< Of `bytes`, from the first argument to the second.
+    Decide,    ///< Opens the guard `opens` if the first argument is true, and otherwise the next one.
+    Loop,      ///< Runs `body`, as `kLoop` says.
+  };
+
+  Action action = Action::Launch;
+  std::unique_ptr<Kernel> kernel;
+  std::unique_ptr<Plan> body;
+  int opens = 0;
+  int guard = Guards::kNone;  ///< It is skipped unless the run has opened this one.
   std::vector<Address> arguments;
   Address workspace;
   size_t lane = 0;
@@ -52,6 +71,7 @@ struct Step {
   const NodeData* node = nullptr;
   TensorType output;
   double flops = 0;
+  size_t bytes = 0;  ///< Read and written; of a transfer, only read.
 };
 
 /// Consecutive kernels of one device, with the same addresses in every run: what the device can record and replay.
@@ -61,11 +81,15 @@ struct Segment {
 };
 
 struct Plan {
+  uint64_t serial = 0;  ///< Unique in the process.
   std::vector<Region> regions;
   std::vector<Lane> lanes;
   std::vector<size_t> event_lanes;  ///< The lane that records each event.
   std::vector<Step> steps;
   std::vector<Segment> segments;
+
+  /// The steps before this one write the derived regions.
+  size_t first_step = 0;
 
   /// Steps from here on cannot fail, and only they write state.
   size_t first_commit = 0;
@@ -74,8 +98,12 @@ struct Plan {
   std::vector<Device> faulting_devices;
 
   size_t result_count = 0;
+  int guard_count = 0;
   size_t max_arguments = 0;
   double flops = 0;  ///< Of the dense products and convolutions.
+
+  /// The memory of its intermediate values, on all devices.
+  size_t arena_bytes() const;
 };
 
 struct CompileOptions {
@@ -84,6 +112,7 @@ struct CompileOptions {
   bool results_on_host = false;
   int threads = 1;
   bool tf32 = false;
+  std::optional<size_t> memory_limit;
 
   bool operator==(const CompileOptions&) const = default;
 };

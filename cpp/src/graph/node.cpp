@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/lowering.h"
+#include "graph/scope.h"
 
 namespace hetu {
 namespace {
@@ -82,6 +83,7 @@ std::string NodeData::name() const { return given_name.empty() ? op_type() + std
 std::string NodeData::str() const { return message("{} \"{}\" ({})", op.name, name(), site); }
 
 Node finish(std::shared_ptr<NodeData> node) {
+  enter_open_scope(*node);
   node->types = infer_types(*node);
   return Node(std::move(node));
 }

@@ -1,6 +1,8 @@
 // From the user's graph and the feeds' types to typed primitives.
 #pragma once
 
+#include <unordered_map>
+
 #include "graph/lowering.h"
 
 namespace hetu {
@@ -16,5 +18,11 @@ struct FetchForm {
 /// Lowers `order`, the topological order of `fetches`, into the context's graph.
 std::vector<FetchForm> specialise(LoweringContext& context, const std::vector<Node>& order,
                                   const std::vector<Node>& fetches);
+
+using LoweredNodes = std::unordered_map<const NodeData*, Values>;
+
+/// Lowers the nodes of `order` that belong to `loop`, given in `lowered` its variables and what it captures.
+void specialise_body(LoweringContext& context, const Scope& loop, const std::vector<Node>& order,
+                     LoweredNodes& lowered);
 
 }  // namespace hetu

@@ -5,6 +5,7 @@
 #include "hetu/core/settings.h"
 #include "ops/variable.h"
 #include "runtime/persistence.h"
+#include "runtime/recorder.h"
 #include "runtime/run_context.h"
 
 namespace hetu {
@@ -21,8 +22,10 @@ class Executor::Engine {
   Engine(const Groups& groups, const ExecutorOptions& options)
       : shared_store(store_for(options)),
         store(*shared_store),
-        compile_options_{
-            .optimize = options.optimize, .disabled_passes = pass_set(options.disabled_passes), .tf32 = options.tf32},
+        compile_options_{.optimize = options.optimize,
+                         .disabled_passes = pass_set(options.disabled_passes),
+                         .tf32 = options.tf32,
+                         .memory_limit = options.memory_limit},
         precision_(options.precision) {
     const StateLock::Hold hold(store.lock, Access::Read);
     // All groups at once, so that numbers follow creation order whatever the groups are called.
@@ -32,7 +35,8 @@ class Executor::Engine {
     store.adopt(order);
     store.keep(order);
     for (const auto& [name, nodes] : groups)
-      groups_[name] = std::make_shared<FetchList>(name, nodes, store, precision_);
+      groups_[name] = std::make_shared<FetchList>(name, nodes, groups.size() == 1 ? order : topological_order(nodes),
+                                                  store, precision_);
   }
 
   const std::shared_ptr<FetchList>& group(std::string_view name) const {
@@ -49,7 +53,7 @@ class Executor::Engine {
     const std::shared_ptr<FetchList> list = options.fetches.empty() ? group(name) : one_off(name, options.fetches);
     const bool training = options.training.value_or(list->optimizes());
     const bool writes = training || list->writes_state();
-    const StateLock::Hold hold(store.lock, writes ? Access::Write : Access::Read);
+    const StateLock::Hold hold(store.lock, writes ? Access::Exclusive : Access::Read);
     const Lease lease(*this);
     RunContext& context = lease.context.front();
     list->bind(feeds, context.feeds);
@@ -101,23 +105,22 @@ class Executor::Engine {
     // Freed after the lock: a node may own a callback that waits for another language's lock to be dropped.
     std::shared_ptr<FetchList> evicted;
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(one_offs_, [&](const std::shared_ptr<FetchList>& list) {
+    const auto same = [&](const std::shared_ptr<FetchList>& list) {
       return list->group() == name && list->fetches() == fetches;
-    });
-    if (found != one_offs_.end()) one_offs_.splice(one_offs_.begin(), one_offs_, found);
-    else one_offs_.push_front(std::make_shared<FetchList>(known_name, fetches, store, precision_));
-    if (one_offs_.size() > kMaxOneOffLists) {
-      evicted = std::move(one_offs_.back());
-      one_offs_.pop_back();
-    }
-    return one_offs_.front();
+    };
+    const auto make = [&] {
+      std::vector<Node> order = topological_order(fetches);
+      store.adopt(order);
+      return std::make_shared<FetchList>(known_name, fetches, std::move(order), store, precision_);
+    };
+    return one_offs_.find_or_add(same, make, &evicted);
   }
 
   CompileOptions compile_options_;
   Precision precision_;
   std::map<std::string, std::shared_ptr<FetchList>, std::less<>> groups_;
   std::mutex mutex_;
-  std::list<std::shared_ptr<FetchList>> one_offs_;  // the most recently used first
+  RecentlyUsed<std::shared_ptr<FetchList>> one_offs_{kMaxOneOffLists};
   std::list<RunContext> idle_contexts_;
 };
 
@@ -129,7 +132,7 @@ Executor::~Executor() = default;
 
 std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
-    std::vector<Result> results = context.replay(plan, options.poll);
+    std::vector<Result> results = context.replay(plan, engine_->store.lock, options.poll);
     list.consume_batches();
     return results;
   });
@@ -138,14 +141,8 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
 Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
     const Plan& plan = cached.plan;
-    Explanation explanation{.flops = plan.flops};
-    for (const Step& step : plan.steps) {
-      explanation.steps.push_back(
-          message("{} {} on {}, for {}", step.primitive->name, step.output, plan.lanes[step.lane].device, *step.node));
-    }
-    for (const Region& region : plan.regions) {
-      if (region.storage == Storage::Arena) explanation.arena_bytes += region.type.bytes();
-    }
+    Explanation explanation{.arena_bytes = plan.arena_bytes(), .flops = plan.flops};
+    for (size_t step = 0; step < plan.steps.size(); ++step) explanation.steps.push_back(describe_step(plan, step));
     return explanation;
   });
 }
@@ -167,6 +164,7 @@ uint64_t Executor::seed() const {
 Tensor Executor::live_value(const Node& variable) const {
   Tensor tensor = is_variable(variable.data()) ? engine_->store.find({variable.id(), 0}) : Tensor();
   require(tensor.defined(), ErrorKind::Value, "{} is no variable of this executor", variable.data());
+  engine_->store.lock.note_exposure();
   return tensor;
 }
 

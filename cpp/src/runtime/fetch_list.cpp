@@ -9,10 +9,6 @@
 namespace hetu {
 namespace {
 
-constexpr size_t kMaxCachedPlans = 64;
-
-std::atomic<uint64_t> next_serial{0};
-
 // Stands for the address of an empty tensor, so that null can mean "not fed".
 char no_elements = 0;
 
@@ -21,24 +17,34 @@ void bind_tensor(const Tensor& tensor, size_t slot, BoundFeeds& bound) {
   bound.addresses[slot] = tensor.data() != nullptr ? tensor.data() : &no_elements;
 }
 
+void bind_states(Plan& plan, VariableStore& store) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  for (Region& region : plan.regions) {
+    if (region.storage == Storage::State) region.tensor = store.tensor(region.key, region.type);
+  }
+  for (const Step& step : plan.steps) {
+    if (step.body) bind_states(*step.body, store);
+  }
+}
+
 }  // namespace
 
-FetchList::FetchList(std::string group, std::vector<Node> fetches, VariableStore& store, const Precision& precision)
+FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
+                     const Precision& precision)
     : group_(std::move(group)),
       fetches_(std::move(fetches)),
       store_(store),
       precision_(precision),
-      order_(topological_order(fetches_)) {
+      order_(std::move(order)) {
   for (const Node& node : order_) {
     const NodeData& data = node.data();
     optimizes_ |= data.op.traits.optimizes;
+    assigns_ |= data.op.traits.assigns;
     if (!data.op.traits.fed) continue;
     const auto* loaders = dynamic_cast<const Loaders*>(data.payload.get());
     std::unique_ptr<BatchSource> batches = loaders != nullptr ? open_loader(data, *loaders) : nullptr;
     slot_of_[&data] = slots_.size();
     slots_.push_back({&data, std::move(batches)});
   }
-  store.adopt(order_);
   if (has_loaders()) batches_consumed_ = &store.batches_consumed(group_);
 }
 
@@ -76,7 +82,8 @@ void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound) {
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     const NodeData& node = *slots_[slot].node;
     if (slots_[slot].batches) {
-      bind_tensor(slots_[slot].batches->batch(*batches_consumed_, store_.seed()), slot, bound);
+      bind_tensor(slots_[slot].batches->batch(*batches_consumed_ + node.attributes.integer("ahead"), store_.seed()),
+                  slot, bound);
     } else if (node.op.traits.optimizes) {
       double& rate = bound.rates[slot];
       rate = static_cast<const OptimizerSettings&>(*node.payload).schedule()->get();
@@ -120,13 +127,10 @@ void FetchList::consume_batches() {
 std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, bool training,
                                                       const CompileOptions& options) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(plans_, [&](const std::shared_ptr<const CachedPlan>& cached) {
+  const auto fits = [&](const std::shared_ptr<const CachedPlan>& cached) {
     return cached->training == training && cached->options == options && cached->feed_types == bound.types;
-  });
-  if (found != plans_.end()) plans_.splice(plans_.begin(), plans_, found);
-  else plans_.push_front(make_plan(bound, training, options));
-  if (plans_.size() > kMaxCachedPlans) plans_.pop_back();
-  return plans_.front();
+  };
+  return plans_.find_or_add(fits, [&] { return make_plan(bound, training, options); });
 }
 
 std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, bool training,
@@ -138,12 +142,10 @@ std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, 
                           .feeds = bound.types,
                           .number_of = [this](const NodeData& node) { return store_.random_number(node); },
                           .precision = precision_};
-  auto cached = std::make_shared<CachedPlan>(CachedPlan{next_serial++, bound.types, training, options});
+  auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
   cached->forms = specialise(context, order_, fetches_);
   cached->plan = compile(graph, options);
-  for (const Region& region : cached->plan.regions) {
-    cached->states.push_back(region.storage == Storage::State ? store_.tensor(region.key, region.type) : Tensor());
-  }
+  bind_states(cached->plan, store_);
   return cached;
 }
 

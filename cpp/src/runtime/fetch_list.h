@@ -1,8 +1,7 @@
 #pragma once
 
-#include <list>
-
 #include "compile/plan.h"
+#include "core/recently_used.h"
 #include "graph/specialise.h"
 #include "hetu/runtime/executor.h"
 #include "runtime/variable_store.h"
@@ -18,22 +17,24 @@ struct BoundFeeds {
   std::vector<CsrMatrix> matrices;
 };
 
-/// A plan, with what it was made for and the state that it works on.
+/// A plan, with what it was made for.
 struct CachedPlan {
-  uint64_t serial = 0;  ///< Unique in the process.
   std::vector<FeedType> feed_types;
   bool training = false;
   CompileOptions options;
 
   Plan plan;
   std::vector<FetchForm> forms;
-  std::vector<Tensor> states;  ///< By region; undefined for other kinds.
 };
+
+inline constexpr size_t kMaxCachedPlans = 64;
 
 /// The nodes that a run evaluates, what they need to be fed, and their plans.
 class FetchList {
  public:
-  FetchList(std::string group, std::vector<Node> fetches, VariableStore& store, const Precision& precision);
+  /// `order` is the topological order of `fetches`, which the store has adopted.
+  FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
+            const Precision& precision);
 
   const std::string& group() const { return group_; }
   const std::vector<Node>& fetches() const { return fetches_; }
@@ -41,7 +42,9 @@ class FetchList {
   bool has_loaders() const { return batch_num_.has_value(); }
 
   /// Whether even a run in inference mode does.
-  bool writes_state() const { return optimizes_ || has_loaders() || precision_.numerics != Numerics::Float; }
+  bool writes_state() const {
+    return optimizes_ || assigns_ || has_loaders() || precision_.numerics != Numerics::Float;
+  }
 
   std::optional<int64_t> batch_num() const { return batch_num_; }
 
@@ -72,11 +75,12 @@ class FetchList {
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;
   bool optimizes_ = false;
+  bool assigns_ = false;
   std::optional<int64_t> batch_num_;
   int64_t* batches_consumed_ = nullptr;
 
   std::mutex mutex_;
-  std::list<std::shared_ptr<const CachedPlan>> plans_;  // the most recently used first
+  RecentlyUsed<std::shared_ptr<const CachedPlan>> plans_{kMaxCachedPlans};
 };
 
 }  // namespace hetu

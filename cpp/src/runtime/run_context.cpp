@@ -1,13 +1,15 @@
 #include "runtime/run_context.h"
 
 #include <algorithm>
-#include <chrono>
 
+// NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
 namespace hetu {
 namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(100);
-constexpr size_t kMaxRecordedPlans = 64;
+
+// Each of these may hold a packed copy of all the weights.
+constexpr size_t kMaxPlansWithDerivedRegions = 4;
 
 Tensor fault_tensor(Fault& fault) { return Tensor::wrap(&fault, {2}, DType::Int64); }
 
@@ -21,23 +23,28 @@ Tensor allocate(const Region& region) {
 
 }  // namespace
 
-std::vector<Result> RunContext::replay(const CachedPlan& cached, void (*poll)()) {
+std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& state, void (*poll)()) {
+  Run run{state, poll, Clock::now() + kPollInterval, Profile::Recorder::active()};
   std::vector<Result> results;
   try {
-    bind_regions(cached);
-    bind_lanes(cached.plan);
+    bind(cached.plan, run);
     // Nothing may fail once state is written, so the list is made first.
     results = collect(cached);
-    run_steps(cached.plan, recordings_for(cached), poll);
+    run_steps(cached.plan);
   } catch (...) {
-    synchronize();
-    Fault none;
-    for (const DeviceState& state : devices_) state.fault.copy_from(fault_tensor(none));
-    results_.clear();
+    abandon();
     throw;
   }
   results_.clear();
   return results;
+}
+
+void RunContext::abandon() {
+  if (loop_context_) loop_context_->abandon();
+  synchronize();
+  Fault none;
+  for (const DeviceState& state : devices_) state.fault.copy_from(fault_tensor(none));
+  results_.clear();
 }
 
 RunContext::DeviceState& RunContext::state_of(Device device) {
@@ -47,8 +54,28 @@ RunContext::DeviceState& RunContext::state_of(Device device) {
   return devices_.emplace_back(DeviceState{.device = device, .fault = fault_tensor(none).copy_to(device)});
 }
 
-void RunContext::bind_regions(const CachedPlan& cached) {
-  const Plan& plan = cached.plan;
+void RunContext::bind(const Plan& plan, Run& run) {
+  run_ = &run;
+  kept_ = &kept_by_plan_.find_or_add([&](const Kept& kept) { return kept.plan_serial == plan.serial; },
+                                     [&] { return Kept{plan.serial}; });
+  open_guards_.assign(static_cast<size_t>(plan.guard_count), false);
+  intervals_.assign(run.recorder ? plan.steps.size() : 0, {});
+  bind_regions(plan);
+  bind_lanes(plan);
+}
+
+void* RunContext::derived_region(const Region& region, size_t number) {
+  if (kept_->derived.empty()) {
+    size_t holders = 1;
+    kept_by_plan_.items.remove_if(
+        [&](const Kept& kept) { return !kept.derived.empty() && ++holders > kMaxPlansWithDerivedRegions; });
+  }
+  if (number == kept_->derived.size()) kept_->derived.push_back(allocate(region));
+  return kept_->derived[number].data();
+}
+
+void RunContext::bind_regions(const Plan& plan) {
+  size_t derived = 0;
   bases_.resize(plan.regions.size());
   results_.resize(plan.result_count);
   arguments_.resize(plan.max_arguments);
@@ -57,14 +84,15 @@ void RunContext::bind_regions(const CachedPlan& cached) {
     const auto slot = static_cast<size_t>(region.slot);
     void* base = nullptr;
     switch (region.storage) {
-      case Storage::Constant: base = region.constants.data(); break;
+      case Storage::Constant:
+      case Storage::State: base = region.tensor.data(); break;
       case Storage::Feed: base = feeds.addresses[slot]; break;
-      case Storage::State: base = cached.states[i].data(); break;
+      case Storage::Derived: base = derived_region(region, derived++); break;
       case Storage::Result: base = (results_[slot] = allocate(region)).data(); break;
       case Storage::Arena: {
         Tensor& arena = state_of(region.device).arena;
         if (!arena.defined() || arena.shape()[0] < region.type.shape[0]) {
-          recordings_.clear();
+          for (Kept& kept : kept_by_plan_.items) kept.recordings.clear();
           arena = {};
           arena = allocate(region);
         }
@@ -96,49 +124,46 @@ void RunContext::bind_lanes(const Plan& plan) {
   }
 }
 
-RunContext::Recordings* RunContext::recordings_for(const CachedPlan& cached) {
-  if (cached.plan.segments.empty()) return nullptr;
-  const auto found = std::ranges::find(recordings_, cached.serial, &Recordings::plan_serial);
-  if (found != recordings_.end()) recordings_.splice(recordings_.begin(), recordings_, found);
-  else recordings_.push_front({cached.serial});
-  if (recordings_.size() > kMaxRecordedPlans) recordings_.pop_back();
-  return &recordings_.front();
+void RunContext::run_steps(const Plan& plan) {
+  next_segment_ = 0;
+  const bool derived_are_current = kept_->derived_version && kept_->derived_version == run_->state.version();
+  kept_->derived_version.reset();
+  size_t position = derived_are_current ? plan.first_step : 0;
+  while (position < plan.first_commit) {
+    position = advance(plan, position);
+    if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
+    poll_if_due();
+  }
+  await_faults(plan);
+  if (position < plan.steps.size()) run_->state.note_change();
+  while (position < plan.steps.size()) position = advance(plan, position);
+  synchronize();
+  kept_->warm = true;
+  kept_->derived_version = run_->state.version();
+  if (run_->recorder) run_->recorder->add(plan, intervals_);
 }
 
-void RunContext::run_steps(const Plan& plan, Recordings* recordings, void (*poll)()) {
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point next_poll = Clock::now() + kPollInterval;
-  next_segment_ = 0;
-  size_t position = 0;
-  while (position < plan.first_commit) {
-    position = advance(plan, recordings, position);
-    if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
-    if (poll != nullptr && Clock::now() >= next_poll) {
-      poll();
-      next_poll = Clock::now() + kPollInterval;
-    }
-  }
-  if (!plan.faulting_devices.empty()) synchronize();
-  for (const Device device : plan.faulting_devices) check_fault(plan, device);
-  while (position < plan.steps.size()) position = advance(plan, recordings, position);
-  synchronize();
-  if (recordings != nullptr) recordings->warm = true;
+void RunContext::poll_if_due() {
+  if (run_->poll == nullptr || Clock::now() < run_->next_poll) return;
+  run_->poll();
+  run_->next_poll = Clock::now() + kPollInterval;
 }
 
 /// Queues one step, or the whole segment that starts with it, and returns the position after that.
-size_t RunContext::advance(const Plan& plan, Recordings* recordings, size_t position) {
+size_t RunContext::advance(const Plan& plan, size_t position) {
   Segment steps{position, position + 1};
   const Recording* recording = nullptr;
   const auto launch_all = [&] {
     for (size_t i = steps.begin; i < steps.end; ++i) launch(plan, i);
   };
   const size_t lane = plan.steps[position].lane;
-  if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position && recordings->warm) {
+  if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position && kept_->warm &&
+      !run_->recorder) {
     steps = plan.segments[next_segment_];
-    if (recordings->by_segment.size() == next_segment_) {
-      recordings->by_segment.push_back(driver_for(plan.lanes[lane].device).record(*streams_[lane], launch_all));
+    if (kept_->recordings.size() == next_segment_) {
+      kept_->recordings.push_back(driver_for(plan.lanes[lane].device).record(*streams_[lane], launch_all));
     }
-    recording = recordings->by_segment[next_segment_++].get();
+    recording = kept_->recordings[next_segment_++].get();
   }
   for (size_t i = steps.begin; i < steps.end; ++i) await_inputs(plan, plan.steps[i]);
   recording != nullptr ? recording->replay(*streams_[lane]) : launch_all();
@@ -161,15 +186,64 @@ void RunContext::await_inputs(const Plan& plan, const Step& step) {
 
 void RunContext::launch(const Plan& plan, size_t position) {
   const Step& step = plan.steps[position];
+  if (step.guard != Guards::kNone && !open_guards_[static_cast<size_t>(step.guard)]) return;
   Stream* stream = streams_[step.lane];
   const auto pointer = [&](const Address& address) -> void* { return bases_[address.region] + address.offset; };
   std::ranges::transform(step.arguments, arguments_.begin(), pointer);
-  if (step.kernel) {
-    step.kernel->launch({std::span(arguments_).first(step.arguments.size()), pointer(step.workspace),
-                         faults_[step.lane], static_cast<int64_t>(position), stream});
-  } else {
-    stream->copy(arguments_[1], arguments_[0], step.bytes);
+  // A loop's time is that of its body's steps.
+  const bool timed = run_->recorder && step.action != Step::Action::Loop;
+  if (timed) note_time(step.lane, intervals_[position].begin);
+  switch (step.action) {
+    case Step::Action::Launch:
+      step.kernel->launch({std::span(arguments_).first(step.arguments.size()), pointer(step.workspace),
+                           faults_[step.lane], static_cast<int64_t>(position), stream});
+      break;
+    case Step::Action::Transfer: stream->copy(arguments_[1], arguments_[0], step.bytes); break;
+    case Step::Action::Decide:
+      // A device that met a bad id has computed on, so the decision may be nonsense, and a loop endless.
+      await_faults(plan);
+      open_guards_[static_cast<size_t>(step.opens) + (*static_cast<const bool*>(arguments_[0]) ? 0 : 1)] = true;
+      break;
+    case Step::Action::Loop:
+      await_faults(plan);
+      run_loop(step);
+      break;
   }
+  if (timed) note_time(step.lane, intervals_[position].end);
+}
+
+void RunContext::note_time(size_t lane, Clock::time_point& time) {
+  const auto note = [](void* target) { *static_cast<Clock::time_point*>(target) = Clock::now(); };
+  streams_[lane] != nullptr ? streams_[lane]->call(note, &time) : note(&time);
+}
+
+void RunContext::run_loop(const Step& step) {
+  if (!loop_context_) loop_context_ = std::make_unique<RunContext>();
+  RunContext& inner = *loop_context_;
+  const size_t variables = step.body->result_count - 1;
+  const std::span<void* const> arguments = std::span(arguments_).first(step.arguments.size());
+  double pass = 0;
+  std::vector<void*>& addresses = inner.feeds.addresses;
+  addresses.assign(arguments.begin(), arguments.end() - static_cast<int64_t>(variables));
+  addresses.push_back(&pass);
+  std::vector<Tensor> current;
+  do {
+    inner.bind(*step.body, *run_);
+    inner.run_steps(*step.body);
+    current.swap(inner.results_);
+    for (size_t i = 0; i < variables; ++i) addresses[i] = current[i].data();
+    ++pass;
+  } while (current.back().values<bool>()[0]);
+  inner.results_.clear();
+  for (size_t i = 0; i < variables; ++i) {
+    const Tensor& last = current[i];
+    Tensor::wrap(arguments.last(variables)[i], last.shape(), last.dtype(), last.device()).copy_from(last);
+  }
+}
+
+void RunContext::await_faults(const Plan& plan) {
+  if (!plan.faulting_devices.empty()) synchronize();
+  for (const Device device : plan.faulting_devices) check_fault(plan, device);
 }
 
 void RunContext::check_fault(const Plan& plan, Device device) {
@@ -203,3 +277,4 @@ std::vector<Result> RunContext::collect(const CachedPlan& cached) {
 }
 
 }  // namespace hetu
+// NOLINTEND(misc-no-recursion)

@@ -4,6 +4,7 @@
 
 #include "core/driver.h"
 #include "runtime/fetch_list.h"
+#include "runtime/recorder.h"
 
 namespace hetu {
 
@@ -11,7 +12,7 @@ namespace hetu {
 /// largest need, after which a run allocates only its results.
 class RunContext {
  public:
-  std::vector<Result> replay(const CachedPlan& cached, void (*poll)());
+  std::vector<Result> replay(const CachedPlan& cached, StateLock& state, void (*poll)());
 
   BoundFeeds feeds;
 
@@ -20,32 +21,55 @@ class RunContext {
     Device device;
     Tensor arena;
     Tensor fault;
-    std::array<std::unique_ptr<Stream>, 3> streams;  // by role
+    std::array<std::unique_ptr<Stream>, 4> streams;  // by role
     std::vector<std::unique_ptr<Event>> events;
     size_t events_in_use = 0;
   };
 
-  /// A plan's first run warms its kernels up, and its second records them.
-  struct Recordings {
+  /// What a plan leaves for its next run. The first warms its kernels up, and the second records them.
+  struct Kept {
     uint64_t plan_serial = 0;
     bool warm = false;
-    std::vector<std::unique_ptr<Recording>> by_segment;
+    std::vector<std::unique_ptr<Recording>> recordings;  // by segment
+    std::vector<Tensor> derived;
+    std::optional<uint64_t> derived_version;
+  };
+
+  /// What a run shares with the bodies of its loops.
+  struct Run {
+    StateLock& state;
+    void (*poll)();
+    Clock::time_point next_poll;
+    std::shared_ptr<Profile::Recorder> recorder;
   };
 
   DeviceState& state_of(Device device);
-  void bind_regions(const CachedPlan& cached);
+  void bind(const Plan& plan, Run& run);
+  void bind_regions(const Plan& plan);
   void bind_lanes(const Plan& plan);
-  Recordings* recordings_for(const CachedPlan& cached);
-  void run_steps(const Plan& plan, Recordings* recordings, void (*poll)());
-  size_t advance(const Plan& plan, Recordings* recordings, size_t position);
+  void* derived_region(const Region& region, size_t number);
+  void run_steps(const Plan& plan);
+  size_t advance(const Plan& plan, size_t position);
   void await_inputs(const Plan& plan, const Step& step);
   void launch(const Plan& plan, size_t position);
+  void run_loop(const Step& step);
+  void note_time(size_t lane, Clock::time_point& time);
+  void poll_if_due();
+  void await_faults(const Plan& plan);
   void check_fault(const Plan& plan, Device device);
   void synchronize();
+  void abandon();
   std::vector<Result> collect(const CachedPlan& cached);
 
   std::deque<DeviceState> devices_;
-  std::list<Recordings> recordings_;  // the most recently used first
+  RecentlyUsed<Kept> kept_by_plan_{kMaxCachedPlans};
+  std::unique_ptr<RunContext> loop_context_;
+
+  // Of the run in progress.
+  Run* run_ = nullptr;
+  Kept* kept_ = nullptr;
+  std::vector<bool> open_guards_;
+  std::vector<Interval> intervals_;
   size_t next_segment_ = 0;
   std::vector<char*> bases_;
   std::vector<void*> arguments_;

@@ -17,14 +17,15 @@ StateLock::Hold::Hold(StateLock& lock, Access access) : lock_(lock), access_(acc
   if (!nested_) {
     lock.check_after_fork();
     const std::scoped_lock turn(lock.turnstile_);
-    access == Access::Write ? lock.mutex_.lock() : lock.mutex_.lock_shared();
+    access == Access::Read ? lock.mutex_.lock_shared() : lock.mutex_.lock();
+    if (access == Access::Write) lock.note_change();
   }
   innermost = this;
 }
 
 StateLock::Hold::~Hold() {
   innermost = outer_;
-  if (!nested_) access_ == Access::Write ? lock_.mutex_.unlock() : lock_.mutex_.unlock_shared();
+  if (!nested_) access_ == Access::Read ? lock_.mutex_.unlock_shared() : lock_.mutex_.unlock();
 }
 
 void StateLock::check_after_fork() {

@@ -9,6 +9,12 @@ namespace {
 
 const Operator kDataloaderOp{"dataloader", {.fed = true}, [](Lowering& op) { return op.take_feed(); }};
 
+Node loader_node(std::shared_ptr<const Payload> loaders, int64_t ahead, const Site& site) {
+  auto node = std::make_shared<NodeData>(kDataloaderOp, std::vector<Node>{}, Attributes{{"ahead", ahead}}, site);
+  node->payload = std::move(loaders);
+  return finish(std::move(node));
+}
+
 }  // namespace
 
 Dataloader::Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions options) : options_(std::move(options)) {
@@ -35,9 +41,12 @@ Node dataloader_op(const std::vector<Dataloader>& loaders, const Site& site) {
   }
   auto payload = std::make_shared<Loaders>();
   payload->list = loaders;
-  auto node = std::make_shared<NodeData>(kDataloaderOp, std::vector<Node>{}, Attributes{}, site);
-  node->payload = std::move(payload);
-  return finish(std::move(node));
+  return loader_node(std::move(payload), 0, site);
+}
+
+Node upcoming_batch(const Node& loader, const Site& site) {
+  require_argument(&loader.data().op == &kDataloaderOp, kDataloaderOp, site, "{} is no dataloader_op", loader.data());
+  return loader_node(loader.data().payload, loader.data().attributes.integer("ahead") + 1, site);
 }
 
 }  // namespace hetu

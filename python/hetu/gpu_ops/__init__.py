@@ -14,6 +14,7 @@ from .executor import *
 from .experts import *
 from .image import *
 from .indexing import *
+from .jpeg import *
 from .loss import *
 from .normalization import *
 from .product import *

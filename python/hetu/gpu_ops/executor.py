@@ -62,8 +62,8 @@ class HetuConfig:
     `ctx` is the device of the nodes that name none: by default the enclosing context's, else `gpu(0)` if there is one,
     else `cpu(0)`. `seed` keys initial values, dropout and shuffling. `optimize=False` skips every optional pass.
     `tf32=True` lets a GPU round the operands of float32 products and convolutions to 10 bits, for its tensor cores.
-    `placeholder_to_arr_map` holds the live NDArray of each variable. The options for servers have no effect.
-    `disabled_passes` names single optional passes to skip.
+    `disabled_passes` names single optional passes to skip. `memory_limit` bounds the bytes of a run's intermediate
+    values, which are computed again where that is needed to fit. The options for servers have no effect.
     """
 
     def __init__(
@@ -86,6 +86,7 @@ class HetuConfig:
         tf32: bool = False,
         amp: str | None = None,
         numerics: str | None = None,
+        memory_limit: int | None = None,
         check_nan: bool = False,
         disabled_passes: Sequence[str] = (),
     ) -> None:
@@ -101,6 +102,9 @@ class HetuConfig:
         self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
         self.comm_mode = self.ps_comm = self.rank = self.local_rank = None
         self.optimize, self.tf32 = bool(optimize), bool(tf32)
+        self.memory_limit = None if memory_limit is None else whole(memory_limit, "memory_limit")
+        if self.memory_limit is not None and self.memory_limit < 0:
+            raise HetuValueError(f"memory_limit is {memory_limit}, but is a count of bytes and cannot be negative")
         self.precision = precision_of(amp, numerics, check_nan)
         self.disabled_passes = [text(name, "a pass's name") for name in listed(disabled_passes, "disabled_passes")]
 
@@ -109,17 +113,26 @@ class HetuConfig:
         variables = _variables(_reachable(self.eval_node_list))
         self._state = _core.Executor({"": handles_of(variables)}, device, None if seed is None else seed_bits(seed))
         self.context = to_context(self._state.device)
-        self.placeholder_to_arr_map: dict[Op, NDArray] = {}
-        self._expose(variables)
+        self._arrays: dict[Op, NDArray] = {}
+        self._unexposed = variables
 
     @property
     def seed(self) -> int:
         """The seed in use, which a checkpoint restores."""
         return self._state.seed()
 
-    def _expose(self, variables: Iterable[PlaceholderOp]) -> None:
-        for variable in variables:
-            self.placeholder_to_arr_map.setdefault(variable, NDArray(self._state.live_value(variable.handle)))
+    @property
+    def placeholder_to_arr_map(self) -> dict[Op, NDArray]:
+        """The live NDArray of each variable. Once they can be written so, inference packs its weights in every run."""
+        for variable in self._unexposed:
+            self._arrays.setdefault(variable, NDArray(self._state.live_value(variable.handle)))
+        self._unexposed = []
+        return self._arrays
+
+    def _add(self, variables: Iterable[PlaceholderOp]) -> None:
+        self._unexposed = list(dict.fromkeys([*self._unexposed, *variables]))
+        if self._arrays:
+            _ = self.placeholder_to_arr_map  # whoever holds the map sees the new variables
 
 
 class Executor:
@@ -154,8 +167,9 @@ class Executor:
             tf32=self.config.tf32,
             precision=self.config.precision,
             disabled_passes=self.config.disabled_passes,
+            memory_limit=self.config.memory_limit,
         )
-        self.config._expose(variables)
+        self.config._add(variables)
         self._graph_loaders: dict[str, list[GNNDataLoaderOp]] = {}
         if _graph_loaders(self.topo_order):
             self._graph_loaders = {

@@ -22,7 +22,7 @@ class Stream {
   /// Queues `function(context)`, which runs on the host and must not throw.
   virtual void call(void (*function)(void*), void* context) = 0;
 
-  /// Queues a copy between any two of host memory and this stream's device.
+  /// Queues a copy between any two of host memory and this stream's device, or to that from another of its kind.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
 
   virtual void record(Event& event) = 0;

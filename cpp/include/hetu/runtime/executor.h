@@ -7,6 +7,7 @@
 #include "hetu/core/sparse.h"
 #include "hetu/graph/node.h"
 #include "hetu/graph/precision.h"
+#include "hetu/runtime/profile.h"
 
 namespace hetu {
 
@@ -27,6 +28,9 @@ struct ExecutorOptions {
 
   /// Optional passes to skip, by the names in docs/architecture.md.
   std::vector<std::string> disabled_passes;
+
+  /// Bounds a plan's arena, in bytes. Values are computed again where that is needed to fit.
+  std::optional<size_t> memory_limit;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.
@@ -95,7 +99,7 @@ class Executor {
   Device device() const;
   uint64_t seed() const;
 
-  /// The very memory of a variable, which runs read and update.
+  /// The very memory of a variable, which runs read and update. From then on, packed weights are not kept between runs.
   Tensor live_value(const Node& variable) const;
 
   /// Host copies of the variables and running statistics. Equal names get the suffixes ".0", ".1", and so on.

@@ -41,4 +41,7 @@ class Dataloader {
 /// A node that yields, in each run, the next batch of the loader that is named like the run's group.
 Node dataloader_op(const std::vector<Dataloader>& loaders, const Site& site = {});
 
+/// A node that yields what `loader` will in the next run, so that work on it can start early.
+Node upcoming_batch(const Node& loader, const Site& site = {});
+
 }  // namespace hetu

@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include "backend/kernel_support.h"
+#include "compile/passes.h"
+
+namespace hetu {
+namespace {
+
+Prepared prepare_host_call(const Task& task) {
+  const NodeData& node = *task.source->origin.node;
+  const auto& function = static_cast<const HostFunction&>(*node.payload);
+  const HostFunction::Call& call = task.primitive == &kHostCall ? function.forward : function.backward;
+  std::vector<TensorType> types;
+  for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+    for (const View& view : *views) types.push_back(view.type);
+  }
+  return make_kernel([&node, &call, types, inputs = task.inputs.size()](const Launch& launch) {
+    std::vector<Tensor> tensors;
+    for (size_t i = 0; i < types.size(); ++i) {
+      tensors.push_back(Tensor::wrap(launch.arguments[i], types[i].shape, types[i].dtype));
+    }
+    try {
+      call(std::span(tensors).first(inputs), std::span(tensors).subspan(inputs));
+    } catch (const Error& error) {
+      throw error.about(node.str());
+    }
+  });
+}
+
+Prepared prepare_kernel(const Task& task, const CompileOptions& options) {
+  if (task.primitive->kind == PrimitiveKind::Control) return prepare_host_call(task);
+  const Instruction& source = *task.source;
+  try {
+    return backend_for(task.lane.device)
+        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, options.threads,
+                  options.tf32});
+  } catch (const Error& error) {
+    throw error.about(source.origin.node->str());
+  }
+}
+
+size_t distinct_bytes(const View& view) {
+  size_t bytes = size_of(view.dtype());
+  for (int axis = 0; axis < view.shape().rank(); ++axis) {
+    bytes *=
+        static_cast<size_t>(view.strides[axis] == 0 ? std::min<int64_t>(view.shape()[axis], 1) : view.shape()[axis]);
+  }
+  return bytes;
+}
+
+/// An estimate of the memory that a task touches. Of a table that it has ids for, that is as much as of the rows.
+size_t traffic_of(const Task& task, const Schedule& schedule) {
+  const bool has_ids = std::ranges::any_of(task.inputs, [](const View& view) { return view.dtype() == DType::Int64; });
+  size_t bytes = 0;
+  size_t largest = 0;
+  size_t tables = 0;
+  for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+    for (const View& view : *views) {
+      const bool is_table = has_ids && schedule.region_of(view).storage == Storage::State && view.elements() > 1;
+      const size_t size = is_table || view.type.csr ? 0 : distinct_bytes(view);
+      tables += is_table ? 1 : 0;
+      bytes += size;
+      largest = std::max(largest, size);
+    }
+  }
+  return bytes + tables * largest;
+}
+
+Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& options) {
+  const Primitive& primitive = *task.primitive;
+  Step step{.guard = task.guard,
+            .primitive = &primitive,
+            .node = task.source->origin.node,
+            .output = task.outputs[0].type,
+            .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0,
+            .bytes = traffic_of(task, schedule)};
+  if (primitive.explain_fault != nullptr) step.attributes = task.source->attributes;
+  if (&primitive == &kTransfer) {
+    step.action = Step::Action::Transfer;
+    step.bytes = step.output.bytes();
+  } else if (&primitive == &kDecide) {
+    step.action = Step::Action::Decide;
+    step.opens = schedule.guards.of_decision(*task.source);
+  } else if (&primitive == &kLoop) {
+    CompileOptions for_body = options;
+    for_body.results_on_host = false;
+    for_body.memory_limit.reset();
+    step.action = Step::Action::Loop;
+    step.body = std::make_unique<Plan>(compile(*task.source->body, for_body));
+  } else {
+    step.kernel = prepare_kernel(task, options);
+  }
+  return step;
+}
+
+}  // namespace
+
+void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options) {
+  plan.first_step = schedule.first_step;
+  plan.first_commit = schedule.first_commit;
+  plan.guard_count = schedule.guards.count();
+  plan.steps.reserve(schedule.tasks.size());
+  for (Task& task : schedule.tasks) {
+    const Step& step = plan.steps.emplace_back(step_for(task, schedule, options));
+    const Device device = task.lane.device;
+    if (step.kernel && step.kernel->workspace_bytes > 0) {
+      const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};
+      task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, step.node).buffer;
+    }
+    const bool faults = step.primitive->explain_fault != nullptr && !device.is_cpu();
+    if (faults && std::ranges::count(plan.faulting_devices, device) == 0) plan.faulting_devices.push_back(device);
+    plan.flops += step.flops;
+    plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
+  }
+}
+
+}  // namespace hetu

@@ -1,0 +1,35 @@
+#include "graph/scope.h"
+
+namespace hetu {
+namespace {
+
+thread_local std::shared_ptr<const Scope> open_scope;
+
+}  // namespace
+
+bool encloses(const Scope* outer, const Scope* inner) {
+  while (inner != outer && inner != nullptr) inner = inner->parent.get();
+  return inner == outer;
+}
+
+OpenScope::OpenScope(Node decision, bool side)
+    : scope_(std::make_shared<Scope>(Scope{open_scope, std::move(decision), side})) {
+  open_scope = scope_;
+}
+
+OpenScope::~OpenScope() { open_scope = scope_->parent; }
+
+void require_visible(const NodeData& node, const Scope* scope) {
+  require(encloses(node.scope.get(), scope), ErrorKind::Value,
+          "{} was made inside a branch or a loop, and has a value only there. Return it from that function", node);
+}
+
+void enter_open_scope(NodeData& node) {
+  // Variables and feeds exist whichever way a run goes.
+  const bool is_leaf = node.op.traits.fed || (node.inputs.empty() && !node.states.empty());
+  if (!is_leaf) node.scope = open_scope;
+  if (node.op.traits.decides) return;
+  for (const Node& input : node.inputs) require_visible(input.data(), node.scope.get());
+}
+
+}  // namespace hetu

@@ -1,0 +1,39 @@
+// The branches and loop bodies of the user's graph.
+#pragma once
+
+#include "graph/operator.h"
+
+namespace hetu {
+
+struct Scope {
+  std::shared_ptr<const Scope> parent;
+  Node decision;     ///< Undefined for a loop.
+  bool side = true;  ///< What the decision must be for the branch to run.
+
+  bool is_loop() const { return !decision.defined(); }
+};
+
+/// Whether `inner` is `outer` or lies within it. Null is the whole graph.
+bool encloses(const Scope* outer, const Scope* inner);
+
+/// While it lives, the nodes that this thread makes belong to a new scope.
+class OpenScope {
+ public:
+  explicit OpenScope(Node decision = {}, bool side = true);
+  OpenScope(const OpenScope&) = delete;
+  OpenScope& operator=(const OpenScope&) = delete;
+  ~OpenScope();
+
+  const Scope* get() const { return scope_.get(); }
+
+ private:
+  std::shared_ptr<const Scope> scope_;
+};
+
+/// Puts a new node in the open scope, and checks that it may read its inputs from there.
+void enter_open_scope(NodeData& node);
+
+/// Throws unless a reader in `scope` may use `node`.
+void require_visible(const NodeData& node, const Scope* scope);
+
+}  // namespace hetu

@@ -1,0 +1,163 @@
+"""Python functions as nodes, and the JPEG operators."""
+
+import io
+import threading
+import traceback
+
+import numpy as np
+import pytest
+
+import hetu as ht
+from helpers import assert_close, assert_equal, assert_same_state, evaluate, refused, run, total
+from hetu.gpu_ops import jpeg
+
+
+def test_several_outputs_with_shapes_that_follow_the_feed(ctx):
+    x, ids = ht.Variable("x"), ht.Variable("ids")
+
+    def backward(x, ids, sums, picked, for_sums, for_picked):
+        gradient = np.repeat(for_sums[:, None], x.shape[1], 1)
+        np.add.at(gradient, ids, for_picked)
+        return gradient, None
+
+    sums, picked = ht.custom_op(
+        lambda x, ids: (x.sum(1), x[ids]), [x, ids], backward, shape=lambda x, ids: [x[:1], ids + x[1:]], outputs=2
+    )
+    executor = ht.Executor([sums, picked, *ht.gradients(picked * 2, [x])], ctx=ctx)
+    for rows in (2, 3):
+        data = np.arange(rows * 2.0).reshape(rows, 2)
+        results = run(executor, {x: data, ids: [1, 1]})
+        for result, expected in zip(results, [data.sum(1), data[[1, 1]], (data // 2 == 1) * 4], strict=True):
+            assert_close(result, expected)
+
+
+@pytest.mark.parametrize("failing", ["forward", "backward"])
+def test_an_exception_keeps_its_traceback_and_changes_nothing(failing, ctx):
+    broken = [True]
+
+    def may_fail(stage, value):
+        if broken and stage == failing:
+            raise KeyError("my own")
+        return value
+
+    w = ht.Variable("w", value=[1.0, 2.0])
+    y = ht.custom_op(lambda x: may_fail("forward", x), w, lambda x, y, g: may_fail("backward", g))
+    executor = ht.Executor([ht.optim.SGDOptimizer(1).minimize(total(y))], ctx=ctx)
+    with pytest.raises(KeyError, match="my own") as caught:
+        executor.run()
+    assert traceback.extract_tb(caught.tb)[-1].name == "may_fail"
+    assert_same_state(executor.state_dict(), {"w": [1, 2]})
+    broken.clear()
+    executor.run()
+    assert_same_state(executor.state_dict(), {"w": [0, 1]})
+
+
+def test_calls_are_never_merged_or_dropped_and_keep_their_order(ctx):
+    calls, x = [], ht.Variable("x")
+    shared = x * 2
+
+    def call(label, source):
+        return ht.custom_op(lambda value: calls.append(label) or value, source)
+
+    nodes = [call("a", shared), call("b", x), ht.zeroslike_op(call("c", x)), call("d", shared + 1)]
+    evaluate(nodes, ctx, {x: [1.0]})
+    assert calls == list("abcd")
+
+
+def test_a_function_may_keep_and_change_what_it_is_given(ctx):
+    kept, x = [], ht.Variable("x")
+
+    def forward(value):
+        kept.append(value)
+        value += 1
+        return value
+
+    executor = ht.Executor([ht.custom_op(forward, x) + x], ctx=ctx)
+    feeds = [np.array([1], np.float32), np.array([5], np.float32)]
+    assert [run(executor, {x: feed})[0].item() for feed in feeds] == [3, 11]
+    assert_equal([feeds, kept], [[[1], [5]], [[2], [6]]])
+
+
+def test_bad_functions_are_refused(ctx):
+    x = ht.Variable("x", value=[1.0, 2.0])
+    with refused(ValueError, "(1,)", "(2,)"):
+        evaluate([ht.custom_op(lambda x: x[:1], x)], ctx)
+    with refused(TypeError, "the result of"):
+        evaluate([ht.custom_op(lambda x: None, x)], ctx)
+    with refused(ValueError, "no backward function"):
+        evaluate(ht.gradients(ht.custom_op(np.sin, x), [x]), ctx)
+    with refused(TypeError, "forward"):
+        ht.custom_op(3, x)
+    with refused(ValueError, "at least one input"):
+        ht.custom_op(np.sin, [])
+
+
+def test_a_function_cannot_train_its_own_executor(ctx):
+    w = ht.Variable("w", value=[1.0])
+    groups = {"call": [ht.custom_op(lambda x: executor.run("change"), w)], "change": [ht.fill_op(w, 0)]}
+    executor = ht.Executor(groups, ctx=ctx)
+    with refused(ValueError, "within one of its own runs"):
+        executor.run("call")
+
+
+@pytest.fixture
+def grey():
+    """Makes the JPEG of a flat image, which survives the compression exactly."""
+    image = pytest.importorskip("PIL.Image", reason="Pillow is not installed")
+
+    def encode(level, height=8, width=8, file_format="JPEG"):
+        file = io.BytesIO()
+        image.new("L", (width, height), level).save(file, file_format, quality=100)
+        return file.getvalue()
+
+    return encode
+
+
+def test_bytes_and_padded_rows_can_be_fed(grey, ctx):
+    image = ht.Variable("image")
+    executor = ht.Executor([ht.decode_and_resize_jpeg_op(image, [2, 3])], ctx=ctx)
+    assert_equal(run(executor, {image: grey(7)})[0], np.full((2, 3, 3), 7))
+    rows = [np.frombuffer(data.ljust(2000, b"\0"), np.uint8) for data in (grey(10, 30, 9), grey(20))]
+    assert_equal(run(executor, {image: rows})[0][:, 0, 0, 0], [10, 20])
+
+
+def test_bad_images_are_refused(grey, ctx):
+    image, crop = ht.Variable("image"), ht.Variable("crop")
+    executor = ht.Executor([ht.decode_and_crop_and_resize_jpeg_op(image, crop, 4)], ctx=ctx)
+    for data, words in [
+        (grey(1, 99, 99)[:-40], "truncated"),
+        (grey(1, file_format="PNG"), "no JPEG"),
+        (b"", "no JPEG"),
+    ]:
+        with refused(ValueError, words):
+            run(executor, {image: data, crop: [0, 0, 2, 2]})
+    with refused(ValueError, "[6, 0, 3, 2]", "8 high"):
+        run(executor, {image: grey(1), crop: [6, 0, 3, 2]})
+    assert run(executor, {image: grey(1), crop: [5, 0, 3, 2]})[0].shape == (4, 4, 3)
+
+
+def test_a_loader_of_jpegs_keeps_its_labels_and_decodes_ahead(grey, ctx, monkeypatch):
+    levels, decoded, decode = list(range(0, 100, 10)), threading.Semaphore(0), jpeg._decode
+    monkeypatch.setattr(jpeg, "_decode", lambda data: (decode(data), decoded.release())[0])
+
+    def loader(data):
+        return ht.dataloader_op([ht.Dataloader(data, 4, shuffle=True, drop_last=False)])
+
+    images = ht.decode_and_resize_jpeg_op(loader([grey(level, 5 + level) for level in levels]), (3, 3))
+    executor = ht.Executor([images, loader(levels)], ctx=ctx)
+    seen = []
+    for step in range(6):
+        pixels, labels = run(executor)
+        assert_equal(pixels[:, 1, 1, 1], labels)
+        seen += labels.tolist()
+        if step == 0:
+            assert all(decoded.acquire(timeout=60) for _ in range(8))
+    assert sorted(seen) == sorted(levels * 2)
+
+
+def test_a_corrupt_jpeg_fails_its_own_batch_and_names_its_row(grey, ctx):
+    images = ht.decode_and_resize_jpeg_op(ht.dataloader_op([[[grey(1), grey(2), grey(3), b"oops"], 2]]), 2)
+    executor = ht.Executor([images], ctx=ctx)
+    assert_equal(run(executor)[0][:, 0, 0, 0], [1, 2])
+    with refused(ValueError, "row 3"):
+        run(executor)
