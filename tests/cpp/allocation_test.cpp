@@ -111,13 +111,23 @@ TEST_P(AllocationTest, InferenceWithLargeResultsAndFetchesOfItsOwn) {
   expect_only_results([&] { executor.run("default", feeds, options); }, 3);
 }
 
-TEST_P(AllocationTest, PortableConvolutionAndPooling) {
-  const ScopedEnvironment portable("HETU_ONEDNN", "0");
+TEST_P(AllocationTest, ConvolutionsOfOneGroupBatchNormAndPooling) {
   const Node x = placeholder("x");
-  Node y = max_pool2d_op(relu_op(conv2d_op(x, init::he_normal({8, 3, 3, 3}), {.padding = 1})), {});
-  y = avg_pool2d_op(conv2d_op(y, init::he_normal({8, 8, 3, 3})), {});
+  Node y = max_pool2d_op(relu_op(conv2d_op(x, init::he_normal({16, 3, 3, 3}), {.padding = 1})), {});
+  y = conv2d_op(y, init::he_normal({16, 16, 3, 3}), {.padding = 1});
+  y = relu_op(batch_normalization_op(y, init::ones({16}), init::zeros({16})));
+  y = avg_pool2d_op(conv2d_op(y, init::he_normal({8, 16, 3, 3}), {.stride = 2}), {});
   expect_only_the_loss(mean_square(array_reshape_op(y, {8, -1})), MomentumOptimizer(),
                        {{x, random_tensor({8, 3, 16, 16}, 1)}});
+}
+
+TEST_P(AllocationTest, PortableConvolution) {
+  const ScopedEnvironment portable("HETU_ONEDNN", "0");
+  const Node x = placeholder("x");
+  Node y = conv2d_op(x, init::he_normal({8, 2, 3, 3}), {.padding = 1, .groups = 2});
+  y = conv2d_op(y, init::he_normal({8, 4, 3, 3}), {.groups = 2});
+  expect_only_the_loss(mean_square(array_reshape_op(y, {8, -1})), MomentumOptimizer(),
+                       {{x, random_tensor({8, 4, 16, 16}, 1)}});
 }
 
 bool has_onednn() {
@@ -138,7 +148,7 @@ TEST_P(AllocationTest, OneDnnAddsLittleToAConvolutionWhateverTheBatch) {
                                   conv2d_gradient_of_filter_op(x, gradient, same)}) {
     const auto per_call = [&](int64_t batch, const char* use_onednn) {
       const ScopedEnvironment setting("HETU_ONEDNN", use_onednn);
-      Executor executor({convolution});
+      Executor executor({convolution}, {.disabled_passes = {"fuse_images"}});
       const Tensor images = random_tensor({batch, 16, 12, 12}, 1);
       const std::vector<Feed> feeds{{x, images}, {gradient, images}};
       const Allocations made = steady_allocations([&] { executor.run("default", feeds); });

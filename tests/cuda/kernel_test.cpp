@@ -8,6 +8,7 @@
 
 #include "hetu/hetu.h"
 #include "kernels/kernels.h"
+#include "ops/fused_images.h"
 
 namespace hetu {
 namespace {
@@ -74,8 +75,11 @@ class KernelTest : public testing::TestWithParam<DType> {
 
 TEST(KernelTableTest, EveryPrimitiveHasAGpuKernel) {
   const std::vector<TableBackend::Entry> gpu_table = gpu_kernels::kernel_table({});
+  // Passes emit these only for instructions on the CPU.
+  const std::array cpu_only{&kPackFilter, &kTiledConv, &kTiledFilterGradient, &kBatchStatistics, &kNormalise};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
-    EXPECT_EQ(std::ranges::count(gpu_table, entry.primitive, &TableBackend::Entry::primitive), 1)
+    EXPECT_EQ(std::ranges::count(gpu_table, entry.primitive, &TableBackend::Entry::primitive),
+              1 - std::ranges::count(cpu_only, entry.primitive))
         << entry.primitive->name;
   }
 }

@@ -1,7 +1,276 @@
+#include <algorithm>
+#include <set>
+
+#include "compile/convolution_cost.h"
 #include "compile/passes.h"
+#include "ops/fused_images.h"
+#include "ops/primitives.h"
 
 namespace hetu {
+namespace {
 
-void fuse_images(Graph& /*graph*/) {}
+bool is(const Instruction& instruction, Elementwise function) { return instruction.is(primitive_of(function)); }
+
+/// A rewrite that knows how often each first output is read, and can replace one without its siblings.
+class Rewriter {
+ public:
+  explicit Rewriter(Graph& graph) : graph_(graph), uses_(graph.capacity()), redirections_(graph.capacity()) {
+    for (const Instruction* instruction : graph.order) {
+      for (const Value input : instruction->inputs) uses_[input.producer->index] += input.output == 0 ? 1 : 0;
+    }
+  }
+
+  int uses(Value value) const { return uses_[value.producer->index]; }
+
+  /// Those who come to read `from`, a first output, read `to` instead.
+  void redirect(Value from, Value to) {
+    redirections_.resize(graph_.capacity());
+    redirections_[from.producer->index] = to;
+  }
+
+  void run(const std::function<Value(Instruction&)>& visit) {
+    rewrite(graph_, [&](Instruction& instruction) {
+      for (Value& input : instruction.inputs) input = redirected(input);
+      const Value replacement = visit(instruction);
+      uses_.resize(graph_.capacity());
+      redirections_.resize(graph_.capacity());
+      if (replacement) uses_[redirected(replacement).producer->index] = uses_[instruction.index];
+      return replacement;
+    });
+    remove_dead(graph_);
+  }
+
+ private:
+  Value redirected(Value value) const {
+    const Value other = redirections_[value.producer->index];
+    return other && value.output == 0 ? other : value;
+  }
+
+  Graph& graph_;
+  std::vector<int> uses_;
+  Values redirections_;
+};
+
+/// A ReLU commutes with the max pooling that follows it, and then it and its gradient work on fewer pixels. The places
+/// of the maxima change only where the gradient is gated.
+void pool_before_relu(Graph& graph) {
+  Rewriter rewriter(graph);
+  const std::vector<int> all_uses = count_uses(graph);
+  std::vector<int> gates(graph.capacity());
+  std::vector<Instruction*> pool_of_gate(graph.capacity());
+  for (const Instruction* gate : graph.order) {
+    if (!is(*gate, Elementwise::Gate)) continue;
+    const Value gradient = gate->inputs[1];
+    if (!gradient.made_by(kMaxPoolGradient) || rewriter.uses(gradient) != 1) continue;
+    Instruction* pool = gradient.operand(1).producer;
+    if (!pool->is(kMaxPool) || pool->inputs[0] != gate->inputs[0]) continue;
+    pool_of_gate[gate->index] = pool;
+    ++gates[pool->index];
+  }
+  Values activations(graph.capacity());
+  rewriter.run([&](Instruction& instruction) -> Value {
+    if (const Instruction* pool = pool_of_gate[instruction.index]; pool != nullptr && activations[pool->index]) {
+      const Value gradient = instruction.inputs[1];
+      return emit(kMaxPoolGradient, {gate(activations[pool->index], gradient.operand(0)), gradient.operand(1)},
+                  gradient.shape(), gradient.producer->attributes);
+    }
+    // Without a gradient, the ReLU is better left to the kernel before it.
+    const int count = gates[instruction.index];
+    if (count == 0) return {};
+    const Value relu = instruction.inputs[0];
+    const int place_uses = all_uses[instruction.index] - rewriter.uses(instruction.output());
+    if (!is(*relu.producer, Elementwise::Relu) || rewriter.uses(relu) != count + 1 || place_uses != count) return {};
+    const Value pooled = graph.emit(kMaxPool, {relu.operand(0)}, instruction.types, instruction.attributes);
+    activations[instruction.index] = elementwise(Elementwise::Relu, {pooled});
+    rewriter.redirect(pooled, activations[instruction.index]);
+    return pooled;
+  });
+}
+
+/// A `kTiledConv` taken apart.
+struct FusedConvolution {
+  static FusedConvolution of(Value result) {
+    const Instruction& conv = *result.producer;
+    const Value packed = conv.inputs[1];
+    size_t next = 2;
+    const auto optional = [&](std::string_view name) {
+      return conv.attributes.flag(name) ? conv.inputs[next++] : Value{};
+    };
+    return {.images = conv.inputs[0],
+            .filter = packed.operand(0),
+            .method = packed.producer->attributes,
+            .shape = result.shape(),
+            .bias = optional("bias"),
+            .addend = optional("addend"),
+            .relu = conv.attributes.flag("relu"),
+            .gate = optional("gate")};
+  }
+
+  Value emit() const {
+    Values inputs{images, hetu::emit(kPackFilter, {filter}, TiledConvolution(method).packed_shape(), method)};
+    Attributes attributes = method.with({"relu", relu});
+    for (const auto& [name, value] : {std::pair("bias", bias), std::pair("addend", addend), std::pair("gate", gate)}) {
+      attributes = attributes.with({name, static_cast<bool>(value)});
+      if (value) inputs.push_back(value);
+    }
+    return hetu::emit(kTiledConv, std::move(inputs), shape, attributes);
+  }
+
+  Value images;
+  Value filter;
+  Attributes method;
+  Shape shape;
+  Value bias;
+  Value addend;
+  bool relu = false;
+  Value gate;
+};
+
+/// Whether it has elements of its own. A kernel that takes whole images would need a copy of any other value.
+bool is_whole(Value value) { return !value.made_by(kBroadcast) && !value.made_by(kFill); }
+
+/// The values, shaped (1, channels, 1, 1), that `images` repeats; or none.
+Value per_channel(Value images) {
+  const bool repeats = images.made_by(kBroadcast) && images.operand(0).shape() == Shape{1, images.shape()[1], 1, 1};
+  return repeats ? images.operand(0) : Value{};
+}
+
+bool is_float32_on_cpu(const Instruction& instruction) {
+  const auto fits = [](const TensorType& type) { return type.dtype == DType::Float32 && type.shape.elements() > 0; };
+  return instruction.origin.device.is_cpu() && fits(instruction.types[0]) &&
+         std::ranges::all_of(instruction.inputs, fits, &Value::type);
+}
+
+/// Gives convolutions and batch norms the CPU's own primitives, which then take in the elementwise work after them.
+class ImageFusion {
+ public:
+  explicit ImageFusion(Graph& graph) : graph_(graph), rewriter_(graph) {
+    for (const Instruction* instruction : graph.order) {
+      for (const Value target : instruction->targets) {
+        if (target && target.made_by(kState)) written_.insert(key_of(*target.producer));
+      }
+    }
+  }
+
+  void run() {
+    rewriter_.run([&](Instruction& instruction) {
+      const Value fused = fuse(instruction);
+      steady_.resize(graph_.capacity());
+      steady_[instruction.index] = stays_the_same(instruction);
+      return fused;
+    });
+  }
+
+ private:
+  Value fuse(Instruction& instruction) {
+    if (instruction.is(kConv) || instruction.is(kConvDataGradient) || instruction.is(kConvFilterGradient)) {
+      return is_float32_on_cpu(instruction) ? tile(instruction) : Value{};
+    }
+    if (instruction.is(kBatchNorm)) return is_float32_on_cpu(instruction) ? split_batch_norm(instruction) : Value{};
+    if (instruction.primitive->kind != PrimitiveKind::Elementwise) return {};
+    // The later operand first, so that the earlier one's operands need not wait.
+    for (size_t side = instruction.inputs.size(); side-- > 0;) {
+      const Value operand = instruction.inputs[side];
+      if (rewriter_.uses(operand) != 1) continue;
+      graph_.origin = operand.producer->origin;
+      if (operand.made_by(kTiledConv)) {
+        FusedConvolution conv = FusedConvolution::of(operand);
+        if (absorb(conv, instruction, side)) return conv.emit();
+      } else if (operand.made_by(kNormalise)) {
+        if (const Value fused = extend_normalise(*operand.producer, instruction, side)) return fused;
+      }
+    }
+    return {};
+  }
+
+  Value tile(Instruction& conv) const {
+    // A data gradient has a phase for each pixel of a stride.
+    constexpr int64_t kMaxPhases = 1024;
+    const bool of_filter = conv.is(kConvFilterGradient);
+    const Value filter = of_filter ? conv.output() : conv.inputs[1];
+    const Shape& images = (of_filter ? conv.inputs[1] : conv.output()).shape();
+    const Window window(conv.attributes, filter.shape().slice(2));
+    if (window.groups != 1 || window.stride.elements() > kMaxPhases) return {};
+    const int64_t tile = cheapest_tile(window, images, conv.inputs[0].shape()[1], of_filter || !is_steady(filter));
+    const Attributes method =
+        TiledConvolution::attributes(conv.attributes, filter.shape(), tile, conv.is(kConvDataGradient));
+    if (of_filter) return emit(kTiledFilterGradient, conv.inputs, filter.shape(), method);
+    return FusedConvolution{conv.inputs[0], filter, method, images}.emit();
+  }
+
+  /// Makes `conv` also do `next`, whose operand `side` it is, if it can.
+  bool absorb(FusedConvolution& conv, const Instruction& next, size_t side) const {
+    if (conv.gate) return false;
+    const Value other = next.inputs[side == 0 ? next.inputs.size() - 1 : 0];
+    if (is(next, Elementwise::Gate) && side == 1 && is_whole(other)) {
+      conv.gate = other;
+      return true;
+    }
+    if (conv.relu) return false;
+    const Value channels = per_channel(other);
+    if (is(next, Elementwise::Relu)) {
+      conv.relu = true;
+    } else if (is(next, Elementwise::Add) && channels) {
+      conv.bias = conv.bias ? conv.bias + channels : channels;
+    } else if (is(next, Elementwise::Sub) && channels && side == 0) {
+      conv.bias = conv.bias ? conv.bias - channels : -channels;
+    } else if (is(next, Elementwise::Add) && is_whole(other) && !conv.addend) {
+      conv.addend = other;
+    } else if (is(next, Elementwise::Mul) && channels && !conv.addend && is_steady(other)) {
+      // With the rest, this folds a batch norm that is not training into the weights.
+      conv.filter = conv.filter * (conv.method.flag("transposed") ? channels : transpose(channels, {1, 0, 2, 3}));
+      if (conv.bias) conv.bias = conv.bias * channels;
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  Value split_batch_norm(const Instruction& norm) {
+    std::vector<TensorType> types = norm.types;
+    types[0].shape = {3, norm.inputs[0].shape()[1]};
+    const Value factors = graph_.emit(kBatchStatistics, norm.inputs, types, norm.attributes);
+    rewriter_.redirect(factors, emit(kNormalise, {norm.inputs[0], factors}, norm.types[0].shape, {{"relu", false}}));
+    return factors;
+  }
+
+  static Value extend_normalise(const Instruction& norm, const Instruction& next, size_t side) {
+    if (norm.attributes.flag("relu")) return {};
+    Values inputs = norm.inputs;
+    if (is(next, Elementwise::Add) && inputs.size() == 2 && is_whole(next.inputs[1 - side])) {
+      inputs.push_back(next.inputs[1 - side]);
+    } else if (!is(next, Elementwise::Relu)) {
+      return {};
+    }
+    return emit(kNormalise, std::move(inputs), norm.types[0].shape, {{"relu", is(next, Elementwise::Relu)}});
+  }
+
+  /// Whether it comes from constants and from state that this graph does not write.
+  bool is_steady(Value value) const { return steady_[value.producer->index]; }
+
+  bool stays_the_same(const Instruction& instruction) const {
+    if (instruction.is(kState)) return !written_.contains(key_of(instruction));
+    if (instruction.inputs.empty()) return instruction.is(kFill);
+    return instruction.primitive->kind != PrimitiveKind::Control &&
+           std::ranges::all_of(instruction.inputs, [&](Value input) { return is_steady(input); });
+  }
+
+  Graph& graph_;
+  Rewriter rewriter_;
+  std::set<StateKey> written_;
+  std::vector<bool> steady_;
+};
+
+}  // namespace
+
+void fuse_images(Graph& graph) {
+  const auto is_of_images = [](const Instruction* i) {
+    return i->is(kConv) || i->is(kConvDataGradient) || i->is(kConvFilterGradient) || i->is(kBatchNorm) ||
+           i->is(kMaxPool);
+  };
+  if (std::ranges::none_of(graph.order, is_of_images)) return;
+  pool_before_relu(graph);
+  ImageFusion(graph).run();
+}
 
 }  // namespace hetu

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "compile/passes.h"
+#include "ops/fused_images.h"
 #include "ops/primitives.h"
 
 namespace hetu {
@@ -11,7 +12,11 @@ namespace {
 bool tolerates(const Task& task, const View& input) {
   const auto same_buffer = [&](const View& other) { return other.buffer == input.buffer; };
   if (task.primitive == &kMatmul) return !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
-  return task.primitive == &kFused && std::ranges::all_of(task.inputs, [&](const View& other) {
+  bool in_order = task.primitive == &kFused;
+  if (task.primitive == &kTiledConv) in_order = !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
+  if (task.primitive == &kNormalise) in_order = !same_buffer(task.inputs[1]);
+  if (task.primitive == &kBatchNormGradient) in_order = task.lane.device.is_cpu() && same_buffer(task.inputs[0]);
+  return in_order && std::ranges::all_of(task.inputs, [&](const View& other) {
     return !same_buffer(other) || other.coincides_with(input);
   });
 }

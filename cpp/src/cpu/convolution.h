@@ -13,4 +13,8 @@ Prepared prepare_onednn_convolution(const Convolution& problem);
 
 std::string describe_onednn();
 
+Prepared prepare_pack_filter(const KernelSpec& spec);
+Prepared prepare_tiled_convolution(const KernelSpec& spec);
+Prepared prepare_tiled_filter_gradient(const KernelSpec& spec);
+
 }  // namespace hetu::cpu_kernels
