@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <queue>
 
@@ -51,11 +52,18 @@ std::vector<size_t> components_of(const Graph& graph, bool merge) {
     return index;
   };
   const std::vector<int> depths = depths_of(graph);
+  std::map<std::tuple<size_t, int, int>, size_t> first_readers;  // by value and depth
   for (const Instruction* consumer : graph.order) {
     for (const Value input : consumer->inputs) {
       const size_t producer = input.producer->index;
-      if (fuses(*input.producer, *consumer) && depths[producer] == depths[consumer->index]) {
+      const int depth = depths[consumer->index];
+      if (fuses(*input.producer, *consumer) && depths[producer] == depth) {
         parents[root(consumer->index)] = root(producer);
+      } else if (is_elementwise(*consumer) && !input.made_by(kFill) && !input.made_by(kBroadcast)) {
+        // Readers of one tensor share the pass over it.
+        const size_t sibling =
+            first_readers.try_emplace({producer, input.output, depth}, consumer->index).first->second;
+        parents[root(consumer->index)] = root(sibling);
       }
     }
   }

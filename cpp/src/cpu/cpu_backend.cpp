@@ -21,6 +21,8 @@ class CpuBackend final : public TableBackend {
  public:
   CpuBackend() : TableBackend(kernel_table()) {}
 
+  bool batches_updates() const override { return true; }
+
   std::vector<std::pair<std::string, std::string>> describe() const override {
     return {{"SIMD", std::string(simd::level_name())}, {"BLAS", describe_blas()}, {"oneDNN", describe_onednn()}};
   }

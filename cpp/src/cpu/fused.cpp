@@ -1,4 +1,7 @@
-// Runs an elementwise program tile by tile, so that its intermediate values never leave the first-level cache.
+// Runs an elementwise program on one set of tensors, or on each of a batch. Rows are read and written where they lie,
+// unless they are narrow or not contiguous: those pass through tiles in the first-level cache.
+#include <utility>
+
 #include "cpu/kernels.h"
 #include "cpu/loop_nest.h"
 #include "cpu/tile_program.h"
@@ -6,11 +9,15 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-LoopNest loops_for(const KernelSpec& spec) {
-  std::vector<Shape> strides;
-  for (const View& input : spec.inputs) strides.push_back(input.strides);
-  strides.push_back(spec.outputs[0].strides);
-  return {spec.outputs[0].shape(), memory_order(spec.outputs[0]), strides};
+constexpr int64_t kTile = 1024;
+
+/// Whether an input lies in an output's memory in any member of the batch.
+bool overlaps(const KernelSpec& spec, size_t input, size_t output) {
+  for (; output < spec.outputs.size(); output += spec.program->outputs.size()) {
+    if (spec.inputs[input].buffer == spec.outputs[output].buffer) return true;
+    input += static_cast<size_t>(spec.program->inputs);
+  }
+  return false;
 }
 
 template <class T>
@@ -18,75 +25,150 @@ class FusedKernel final : public Kernel {
  public:
   explicit FusedKernel(const KernelSpec& spec)
       : routines_(simd::routines<T>()),
-        loops_(loops_for(spec)),
-        program_(spec),
-        parts_(
-            parts_for(spec.outputs[0].elements() * (std::ssize(program_.operations) + 1), 2 * kGrain, spec.threads)) {
+        inputs_(static_cast<size_t>(spec.program->inputs)),
+        program_(*spec.program, [&](size_t input, size_t output) { return overlaps(spec, input, output); }) {
+    const int64_t cost = std::ssize(spec.program->operations) + 2;
+    int64_t elements = 0;
+    int64_t tiles = 0;
+    for (size_t number = 0; number < spec.outputs.size() / spec.program->outputs.size(); ++number) {
+      const Member& member = members_.emplace_back(member_of(spec, number));
+      elements += member.elements();
+      tiles = std::max(tiles, std::ranges::count(member.arguments, Access::Tile, &Argument::access));
+    }
+    parts_ = parts_for(elements * cost, 4 * kGrain, spec.threads);
+    // A small member goes whole to the part that has least so far.
+    std::vector<int64_t> loads(static_cast<size_t>(parts_));
+    for (Member& member : members_) {
+      if (members_.size() == 1 || member.elements() >= kTile * parts_) continue;
+      member.owner = static_cast<int>(std::ranges::min_element(loads) - loads.begin());
+      loads[static_cast<size_t>(*member.owner)] += member.elements() + program_.block();
+    }
     WorkspaceLayout layout;
-    scratch_ = layout.add<T>(program_.scratch_size, parts_);
+    frames_ = layout.add<char>(program_.scratch_bytes(), parts_);
+    tiles_ = layout.add<T>(tiles * kTile, parts_);
     workspace_bytes = layout.bytes;
   }
 
   void launch(const Launch& launch) const override {
-    parallel_parts(parts_, [&](int part) { run(launch, part); });
+    parallel_parts(parts_, [&](int part) {
+      Frame frame(program_, frames_.in(launch, part));
+      for (const Member& member : members_) {
+        if (!member.owner) run(launch, member, member.loops.share(part, parts_), frame, tiles_.in(launch, part));
+        else if (member.owner == part) run(launch, member, member.loops.share(0, 1), frame, tiles_.in(launch, part));
+      }
+    });
   }
 
  private:
-  using Place = TileProgram::Place;
-  using Move = TileProgram::Move;
-  static constexpr int64_t kTile = TileProgram::kTile;
-  static constexpr int64_t kSplat = TileProgram::kSplat;
+  using Frame = typename TileProgram<T>::Frame;
 
-  void run(const Launch& launch, int part) const {
-    T* scratch = scratch_.in(launch, part);
-    T* next = scratch;
-    for (const double constant : program_.constants) next = std::fill_n(next, kSplat, static_cast<T>(constant));
-    for (const Move& move : program_.splats)
-      std::fill_n(scratch + move.place.index, kSplat, *launch.get<T>(move.argument));
+  enum class Access : uint8_t { Uniform, InPlace, Tile };
 
-    // A tile is whole rows or a piece of one row, so it is contiguous in the outputs.
-    const auto [rows, columns] = loops_.share(part, parts_);
-    const int64_t rows_per_tile = columns.size() == loops_.width() ? std::max<int64_t>(kTile / loops_.width(), 1) : 1;
-    for (int64_t row = rows.begin; row < rows.end; row += rows_per_tile) {
-      for (int64_t column = columns.begin; column < columns.end; column += kTile) {
-        run_tile(launch, scratch, {row, std::min(row + rows_per_tile, rows.end)},
-                 {column, std::min(column + kTile, columns.end)});
-      }
+  struct Argument {
+    size_t number;  ///< In the launch.
+    Access access = Access::Tile;
+  };
+
+  struct Member {
+    LoopNest loops;
+    std::vector<Argument> arguments;
+    bool joins_rows = false;  ///< Whether several rows run as one.
+    bool has_tiles = false;
+    std::optional<int> owner;
+
+    int64_t elements() const { return loops.rows() * loops.width(); }
+  };
+
+  Member member_of(const KernelSpec& spec, size_t number) const {
+    const size_t outputs = spec.program->outputs.size();
+    std::vector<Argument> arguments;
+    std::vector<Shape> strides;
+    for (size_t i = number * inputs_; i < (number + 1) * inputs_; ++i) {
+      arguments.push_back({i});
+      strides.push_back(spec.inputs[i].strides);
     }
+    for (size_t i = number * outputs; i < (number + 1) * outputs; ++i) {
+      arguments.push_back({spec.inputs.size() + i});
+      strides.push_back(spec.outputs[i].strides);
+    }
+    const View& first = spec.outputs[number * outputs];
+    const Shape order = memory_order(first);
+    const View compact{first.type, compact_strides(first.shape(), order)};
+    Member member{{first.shape(), order, strides}, std::move(arguments)};
+    const int64_t width = member.loops.width();
+    member.joins_rows = member.loops.rows() > 1 && width % program_.block() != 0 && width < 4 * program_.block();
+    for (size_t i = 0; i < strides.size(); ++i) {
+      const Reading reading = reading_of({first.type, strides[i]}, compact);
+      const bool has_rows = !member.joins_rows && member.loops.strides(i).column == 1;
+      if (reading == Reading::Uniform && i < inputs_) member.arguments[i].access = Access::Uniform;
+      else if (reading != Reading::Strided || has_rows) member.arguments[i].access = Access::InPlace;
+      else member.has_tiles = true;
+    }
+    return member;
   }
 
-  void run_tile(const Launch& launch, T* scratch, Range rows, Range columns) const {
-    const int64_t first = rows.begin * loops_.width() + columns.begin;
-    const int64_t count = rows.size() * columns.size();
-    const auto address = [&](const Place& place) {
-      return place.kind == Place::Kind::Argument ? launch.get<T>(static_cast<size_t>(place.index)) + first
-                                                 : scratch + place.index;
+  void run(const Launch& launch, const Member& member, LoopNest::Share share, Frame& frame, T* tiles) const {
+    const auto [rows, columns] = share;
+    if (columns.size() == 0) return;
+    for (size_t i = 0; i < inputs_; ++i) {
+      if (member.arguments[i].access == Access::Uniform)
+        frame.bind_uniform(i, *launch.get<T>(member.arguments[i].number));
+    }
+    const bool joined = member.joins_rows && columns.size() == member.loops.width();
+    const int64_t width = member.has_tiles ? std::min(kTile, columns.size()) : columns.size();
+    const int64_t height = member.has_tiles ? kTile / width : rows.size();
+    const auto run_rows = [&](int64_t top, int64_t count) {
+      for (int64_t row = top; row < top + count; row += height) {
+        for (int64_t column = columns.begin; column < columns.end; column += width) {
+          run_tile(launch, member,
+                   {{row, std::min(row + height, top + count)}, {column, std::min(column + width, columns.end)}},
+                   joined, frame, tiles);
+        }
+      }
     };
-    for (const Move& move : program_.gathers) {
-      const simd::Strides2d strides = loops_.strides(move.argument);
-      const T* from = launch.get<T>(move.argument) + columns.begin * strides.column;
-      loops_.for_runs(rows, [&](int64_t row, int64_t run) {
-        routines_.copy_block(address(move.place) + (row - rows.begin) * columns.size(), {columns.size(), 1},
-                             from + loops_.offset_of_row(move.argument, row), strides, {run, columns.size()});
+    if (joined) run_rows(rows.begin, rows.size());
+    else member.loops.for_runs(rows, run_rows);
+  }
+
+  void run_tile(const Launch& launch, const Member& member, LoopNest::Share box, bool joined, Frame& frame,
+                T* tiles) const {
+    const LoopNest& loops = member.loops;
+    const int64_t width = box.columns.size();
+    const auto address = [&](size_t i, int64_t row) {
+      return launch.get<T>(member.arguments[i].number) + loops.offset_of_row(i, row) +
+             box.columns.begin * loops.strides(i).column;
+    };
+    const auto copy = [&](size_t i, T* tile) {
+      loops.for_runs(box.rows, [&](int64_t row, int64_t count) {
+        T* part = tile + (row - box.rows.begin) * width;
+        if (i < inputs_) routines_.copy_block(part, {width, 1}, address(i, row), loops.strides(i), {count, width});
+        else routines_.copy_block(address(i, row), loops.strides(i), part, {width, 1}, {count, width});
       });
-    }
-    const auto source = [&](const Place& place) {
-      return simd::Source<T>{address(place), place.kind == Place::Kind::Splat ? 0 : ~int64_t{0}};
     };
-    for (const TileProgram::Operation& operation : program_.operations) {
-      const auto& [a, b, c] = operation.operands;
-      const std::array sources{source(a), source(b), source(c)};
-      routines_.elementwise[static_cast<size_t>(operation.function)](address(operation.result), sources.data(), count);
+    T* tile = tiles;
+    T* first_output = tiles;
+    for (size_t i = 0; i < member.arguments.size(); ++i) {
+      if (i == inputs_) first_output = tile;
+      if (member.arguments[i].access == Access::InPlace)
+        frame.bind(i, address(i, box.rows.begin), loops.strides(i).row);
+      if (member.arguments[i].access != Access::Tile) continue;
+      if (i < inputs_) copy(i, tile);
+      frame.bind(i, tile, width);
+      tile += kTile;
     }
-    for (const Move& move : program_.stores)
-      std::copy_n(address(move.place), count, launch.get<T>(move.argument) + first);
+    frame.run(joined ? simd::Rows{1, box.rows.size() * width} : simd::Rows{box.rows.size(), width});
+    for (size_t i = inputs_; i < member.arguments.size(); ++i) {
+      if (member.arguments[i].access == Access::Tile) copy(i, std::exchange(first_output, first_output + kTile));
+    }
   }
 
   const simd::Routines<T>& routines_;
-  LoopNest loops_;
-  TileProgram program_;
-  int parts_;
-  WorkspaceLayout::Array<T> scratch_;
+  size_t inputs_;  // of one member
+  TileProgram<T> program_;
+  std::vector<Member> members_;
+  int parts_ = 1;
+  WorkspaceLayout::Array<char> frames_;
+  WorkspaceLayout::Array<T> tiles_;
 };
 
 }  // namespace

@@ -2,117 +2,173 @@
 
 #include <algorithm>
 
+#include "cpu/simd/dispatch.h"
+
 namespace hetu::cpu_kernels {
 namespace {
 
-using Place = TileProgram::Place;
+constexpr int32_t kNone = simd::Code::kNone;
 
-class Allocation {
- public:
-  Allocation(TileProgram& tiles, const KernelSpec& spec)
-      : tiles_(tiles), spec_(spec), program_(*spec.program), end_(program_.operations.size()) {
-    last_use_.resize(static_cast<size_t>(program_.first_operation()) + end_);
-    for (size_t i = 0; i < end_; ++i) {
-      for (const int operand : program_.operations[i].operands) {
-        if (operand >= 0) last_use_[static_cast<size_t>(operand)] = i;
-      }
-    }
-    for (const int output : program_.outputs) last_use_[static_cast<size_t>(output)] = end_;
-  }
-
-  void place_inputs() {
-    tiles_.constants = program_.constants;
-    tiles_.scratch_size = std::ssize(program_.constants) * TileProgram::kSplat;
-    for (size_t input = 0; input < spec_.inputs.size(); ++input) {
-      const Reading reading = reading_of(spec_.inputs[input], spec_.outputs[0]);
-      // An input that is also an output is set aside, before any other output could overwrite it.
-      const bool passes_through = last_use_[input] == end_;
-      if (reading == Reading::Contiguous && !passes_through) {
-        places_.push_back({Place::Kind::Argument, static_cast<int64_t>(input)});
-      } else if (reading == Reading::Uniform && !passes_through) {
-        places_.push_back(take(Place::Kind::Splat));
-        tiles_.splats.push_back({input, places_.back()});
-      } else {
-        places_.push_back(take(Place::Kind::Register));
-        tiles_.gathers.push_back({input, places_.back()});
-      }
-    }
-    for (int64_t i = 0; i < std::ssize(program_.constants); ++i) {
-      places_.push_back({Place::Kind::Splat, i * TileProgram::kSplat});
-    }
-  }
-
-  void place_operations() {
-    const std::vector<int>& outputs = program_.outputs;
-    std::vector<bool> written(outputs.size());
-    for (size_t i = 0; i < end_; ++i) {
-      TileProgram::Operation operation{program_.operations[i].function, {}, read_operands(i)};
-      const auto output = static_cast<size_t>(std::ranges::find(outputs, std::ssize(places_)) - outputs.begin());
-      if (output < outputs.size() && !would_clobber(output, i)) {
-        written[output] = true;
-        operation.result = {Place::Kind::Argument, static_cast<int64_t>(spec_.inputs.size() + output)};
-      } else {
-        operation.result = take(Place::Kind::Register);
-      }
-      places_.push_back(operation.result);
-      tiles_.operations.push_back(operation);
-    }
-    for (size_t output = 0; output < outputs.size(); ++output) {
-      if (written[output]) continue;
-      tiles_.stores.push_back({spec_.inputs.size() + output, places_[static_cast<size_t>(outputs[output])]});
-    }
-  }
-
- private:
-  Place take(Place::Kind kind) {
-    if (kind == Place::Kind::Register && !free_registers_.empty()) {
-      const Place place = free_registers_.back();
-      free_registers_.pop_back();
-      return place;
-    }
-    const Place place{kind, tiles_.scratch_size};
-    tiles_.scratch_size += kind == Place::Kind::Register ? TileProgram::kTile : TileProgram::kSplat;
-    return place;
-  }
-
-  /// Also frees the registers that this operation is the last to read, so that its result can take one.
-  std::array<Place, 3> read_operands(size_t operation) {
-    const std::array<int, 3>& operands = program_.operations[operation].operands;
-    std::array<Place, 3> places;
-    for (size_t k = 0; k < operands.size() && operands[k] >= 0; ++k) {
-      const auto value = static_cast<size_t>(operands[k]);
-      places[k] = places_[value];
-      const bool first_mention = std::ranges::find(operands, operands[k]) == &operands[k];
-      if (first_mention && last_use_[value] == operation && places[k].kind == Place::Kind::Register) {
-        free_registers_.push_back(places[k]);
-      }
-    }
-    return places;
-  }
-
-  /// Whether writing `output` at `operation` would destroy an input that is read later.
-  bool would_clobber(size_t output, size_t operation) const {
-    for (size_t input = 0; input < spec_.inputs.size(); ++input) {
-      if (spec_.inputs[input].buffer == spec_.outputs[output].buffer && last_use_[input] > operation) return true;
-    }
-    return false;
-  }
-
-  TileProgram& tiles_;
-  const KernelSpec& spec_;
-  const Program& program_;
-  size_t end_;
-  std::vector<size_t> last_use_;  // by value
-  std::vector<Place> places_;     // by value
-  std::vector<Place> free_registers_;
-};
+template <class T>
+const simd::ProgramRoutines<T>& program_routines() {
+  if constexpr (std::is_same_v<T, float>) return simd::float_program_routines();
+  else return simd::baseline::double_program_routines();
+}
 
 }  // namespace
 
-TileProgram::TileProgram(const KernelSpec& spec) {
-  Allocation allocation(*this, spec);
-  allocation.place_inputs();
-  allocation.place_operations();
+/// Gives each value an operand, and keeps a result out of it if only the next operation reads it.
+template <class T>
+class TileProgram<T>::Translation {
+ public:
+  Translation(TileProgram& target, const Program& program)
+      : target_(target), program_(program), end_(program.operations.size()) {
+    last_use_.resize(static_cast<size_t>(program.first_operation()) + end_);
+    for (size_t i = 0; i < end_; ++i) {
+      for (const int operand : program.operations[i].operands) {
+        if (operand >= 0) last_use_[static_cast<size_t>(operand)] = i;
+      }
+    }
+    for (const int output : program.outputs) last_use_[static_cast<size_t>(output)] = end_;
+    first_temporary_ = target.operand_count_ = target.arguments_ + static_cast<int32_t>(program.constants.size());
+  }
+
+  void run(const std::function<bool(size_t, size_t)>& overlaps) {
+    for (int32_t input = 0; input < program_.inputs; ++input) {
+      // An input that is also an output is set aside, before any other output could overwrite it.
+      const bool passes_through = last_use_[static_cast<size_t>(input)] == end_;
+      places_.push_back(passes_through ? copy(input, temporary()) : input);
+    }
+    for (int32_t constant = target_.arguments_; constant < first_temporary_; ++constant) places_.push_back(constant);
+
+    const std::vector<int>& outputs = program_.outputs;
+    std::vector<bool> written(outputs.size());
+    for (size_t i = 0; i < end_; ++i) {
+      const auto output = static_cast<size_t>(std::ranges::find(outputs, std::ssize(places_)) - outputs.begin());
+      bool writes = output < outputs.size();
+      for (size_t input = 0; writes && input < static_cast<size_t>(program_.inputs); ++input) {
+        writes = last_use_[input] <= i || !overlaps(input, output);
+      }
+      if (writes) written[output] = true;
+      translate(i, writes ? argument_of(output) : kNone);
+    }
+    for (size_t output = 0; output < outputs.size(); ++output) {
+      if (!written[output]) copy(places_[static_cast<size_t>(outputs[output])], argument_of(output));
+    }
+    target_.code_.push_back({target_.routines_.stop});
+  }
+
+ private:
+  int32_t argument_of(size_t output) const { return program_.inputs + static_cast<int32_t>(output); }
+
+  int32_t temporary() {
+    if (free_.empty()) return target_.operand_count_++;
+    const int32_t operand = free_.back();
+    free_.pop_back();
+    return operand;
+  }
+
+  int32_t copy(int32_t from, int32_t to) {
+    target_.code_.push_back({.handler = target_.routines_.copy, .load = from, .store = to});
+    target_.steps_.push_back({std::nullopt, {from, from, from}, to});
+    return to;
+  }
+
+  void translate(size_t index, int32_t output) {
+    const auto& [function, values] = program_.operations[index];
+    std::array<int32_t, 3> inputs{};
+    for (size_t k = 0; k < values.size(); ++k)
+      inputs[k] = values[k] >= 0 ? places_[static_cast<size_t>(values[k])] : inputs[0];
+    for (const int& value : values) {
+      if (value < 0 || last_use_[static_cast<size_t>(value)] != index || &*std::ranges::find(values, value) != &value)
+        continue;
+      if (places_[static_cast<size_t>(value)] >= first_temporary_) free_.push_back(places_[static_cast<size_t>(value)]);
+    }
+
+    const int previous = index > 0 ? static_cast<int>(places_.size()) - 1 : -2;
+    const bool second =
+        values[0] != previous && values[1] == previous && target_.routines_.handler(function, true) != nullptr;
+    const bool chained = values[0] == previous || second;
+    if (chained && last_use_.at(places_.size() - 1) == index && std::ranges::count(values, previous) == 1) {
+      target_.code_.back().store = kNone;
+    }
+    places_.push_back(output != kNone ? output : temporary());
+    target_.code_.push_back({.handler = target_.routines_.handler(function, second),
+                             .load = chained ? kNone : inputs[0],
+                             .others = {inputs[second ? 0 : 1], inputs[2]},
+                             .store = places_.back()});
+    target_.steps_.push_back({function, inputs, places_.back()});
+  }
+
+  TileProgram& target_;
+  const Program& program_;
+  size_t end_;
+  int32_t first_temporary_;
+  std::vector<size_t> last_use_;  // by value
+  std::vector<int32_t> places_;   // by value
+  std::vector<int32_t> free_;
+};
+
+template <class T>
+TileProgram<T>::TileProgram(const Program& program, const std::function<bool(size_t, size_t)>& overlaps)
+    : routines_(program_routines<T>()),
+      loops_(simd::routines<T>()),
+      arguments_(program.inputs + static_cast<int32_t>(program.outputs.size())),
+      constants_(program.constants) {
+  Translation(*this, program).run(overlaps);
 }
+
+template <class T>
+int64_t TileProgram<T>::scratch_bytes() const {
+  return operand_count_ * (block() * int64_t{sizeof(T)} + int64_t{sizeof(simd::Operand<T>) + sizeof(int64_t)});
+}
+
+template <class T>
+TileProgram<T>::Frame::Frame(const TileProgram& program, void* scratch)
+    : program_(program),
+      blocks_(static_cast<T*>(scratch)),
+      operands_(reinterpret_cast<simd::Operand<T>*>(blocks_ + program.operand_count_ * program.block())),
+      row_strides_(reinterpret_cast<int64_t*>(operands_ + program.operand_count_)) {
+  for (int32_t i = program.arguments_; i < program.operand_count_; ++i)
+    operands_[i] = {blocks_ + i * program.block(), 0};
+  T* next = blocks_ + program.arguments_ * program.block();
+  for (const double constant : program.constants_) next = std::fill_n(next, program.block(), static_cast<T>(constant));
+}
+
+template <class T>
+void TileProgram<T>::Frame::bind(size_t argument, const T* data, int64_t row_stride) {
+  operands_[argument] = {const_cast<T*>(data), ~int64_t{0}};
+  row_strides_[argument] = row_stride;
+}
+
+template <class T>
+void TileProgram<T>::Frame::bind_uniform(size_t input, T value) {
+  operands_[input] = {blocks_ + static_cast<int64_t>(input) * program_.block(), 0};
+  row_strides_[input] = 0;
+  std::fill_n(operands_[input].data, program_.block(), value);
+}
+
+template <class T>
+void TileProgram<T>::Frame::run(simd::Rows rows) {
+  const int64_t whole = rows.width & -program_.block();
+  for (int64_t row = 0; row < rows.count; ++row) {
+    program_.routines_.run(program_.code_.data(), operands_, whole);
+    if (whole < rows.width) run_rest(whole, rows.width - whole);
+    for (int32_t i = 0; i < program_.arguments_; ++i) operands_[i].data += row_strides_[i];
+  }
+}
+
+template <class T>
+void TileProgram<T>::Frame::run_rest(int64_t first, int64_t count) {
+  const auto at = [&](int32_t operand) { return operands_[operand].data + (first & operands_[operand].mask); };
+  for (const auto& [function, inputs, result] : program_.steps_) {
+    const simd::Source<T> sources[] = {{at(inputs[0]), -1}, {at(inputs[1]), -1}, {at(inputs[2]), -1}};
+    if (function) program_.loops_.elementwise[static_cast<size_t>(*function)](at(result), sources, count);
+    else std::copy_n(sources[0].data, count, at(result));
+  }
+}
+
+template class TileProgram<float>;
+template class TileProgram<double>;
 
 }  // namespace hetu::cpu_kernels

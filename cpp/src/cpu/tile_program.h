@@ -1,46 +1,65 @@
 #pragma once
 
-#include "backend/backend.h"
-#include "cpu/simd/routines.h"
+#include <functional>
+#include <optional>
+
+#include "backend/program.h"
+#include "cpu/simd/program_routines.h"
 
 namespace hetu::cpu_kernels {
 
-/// An elementwise program with a place for each of its values during one tile of elements.
-struct TileProgram {
-  static constexpr int64_t kTile = 512;
-  static constexpr int64_t kSplat = simd::kMaxVectorBytes / sizeof(float);
+/// An elementwise program, translated to run on rows in memory. Its arguments are its inputs, then its outputs.
+template <class T>
+class TileProgram {
+ public:
+  /// `overlaps(input, output)` says whether the two may be the same memory.
+  TileProgram(const Program& program, const std::function<bool(size_t, size_t)>& overlaps);
 
-  struct Place {
-    enum class Kind : uint8_t {
-      Argument,  ///< In the tensor itself.
-      Register,  ///< `kTile` elements of scratch memory.
-      Splat,     ///< `kSplat` equal elements of scratch memory.
-    };
+  /// Rows are fastest if their width is a multiple of this, or much larger.
+  int64_t block() const { return routines_.block; }
 
-    Kind kind = Kind::Register;
-    int64_t index = 0;  ///< Of the argument, or of the first element in the scratch memory.
+  /// What each thread's `Frame` needs, aligned as a buffer is.
+  int64_t scratch_bytes() const;
+
+  /// One thread's state. Every argument must be bound before it runs.
+  class Frame {
+   public:
+    Frame(const TileProgram& program, void* scratch);
+
+    /// The argument is contiguous rows, `row_stride` apart. Running moves it on past them.
+    void bind(size_t argument, const T* data, int64_t row_stride = 0);
+
+    /// The input is one number everywhere.
+    void bind_uniform(size_t input, T value);
+
+    void run(simd::Rows rows);
+
+   private:
+    void run_rest(int64_t first, int64_t count);
+
+    const TileProgram& program_;
+    T* blocks_;  // one for each operand
+    simd::Operand<T>* operands_;
+    int64_t* row_strides_;
   };
 
-  struct Operation {
-    Elementwise function;
-    Place result;
-    std::array<Place, 3> operands;
+ private:
+  /// The same as a `Code`, for the elements past the last whole block.
+  struct Step {
+    std::optional<Elementwise> function;  ///< None for a copy.
+    std::array<int32_t, 3> inputs;
+    int32_t result;
   };
 
-  /// A copy between an argument and another place.
-  struct Move {
-    size_t argument;
-    Place place;
-  };
+  class Translation;
 
-  explicit TileProgram(const KernelSpec& spec);
-
-  std::vector<double> constants;  ///< The first splats.
-  std::vector<Move> splats;       ///< Once for each launch.
-  std::vector<Move> gathers;      ///< These three for each tile.
-  std::vector<Operation> operations;
-  std::vector<Move> stores;
-  int64_t scratch_size = 0;
+  const simd::ProgramRoutines<T>& routines_;
+  const simd::Routines<T>& loops_;
+  int32_t arguments_;
+  int32_t operand_count_ = 0;  // the arguments, the constants, and then temporaries
+  std::vector<double> constants_;
+  std::vector<simd::Code> code_;
+  std::vector<Step> steps_;
 };
 
 }  // namespace hetu::cpu_kernels

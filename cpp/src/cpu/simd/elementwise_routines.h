@@ -6,27 +6,32 @@
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 
-template <class T, int Arity, class Formula>
-[[gnu::always_inline]] inline void map(T* out, const Source<T>* sources, int64_t count, const Formula& formula) {
+namespace formulas {
+
+#define HETU_FORMULA(name, arity, formula, ...)                                                           \
+  struct name {                                                                                           \
+    static constexpr int kArity = arity;                                                                  \
+    template <class T, class V>                                                                           \
+    static V apply(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {                                     \
+      [[maybe_unused]] const auto constant = [](double number) { return splat(static_cast<T>(number)); }; \
+      return formula;                                                                                     \
+    }                                                                                                     \
+  };
+HETU_ELEMENTWISE_TABLE(HETU_FORMULA)
+#undef HETU_FORMULA
+
+}  // namespace formulas
+
+template <class T, class Formula>
+void map(T* out, const Source<T>* sources, int64_t count) {
   const Source<T> a = sources[0];
-  const Source<T> b = sources[Arity > 1 ? 1 : 0];
-  const Source<T> c = sources[Arity > 2 ? 2 : 0];
+  const Source<T> b = sources[Formula::kArity > 1 ? 1 : 0];
+  const Source<T> c = sources[Formula::kArity > 2 ? 2 : 0];
   for_vectors<T>(count, [&](int64_t i, auto lanes) {
     const auto read = [&](const Source<T>& source) { return load(source.data + (i & source.mask), lanes); };
-    store(out + i, formula(read(a), read(b), read(c)), lanes);
+    store(out + i, Formula::template apply<T>(read(a), read(b), read(c)), lanes);
   });
 }
-
-#define HETU_LOOP(name, arity, formula, ...)                                                                         \
-  template <class T>                                                                                                 \
-  void map_##name(T* out, const Source<T>* sources, int64_t count) {                                                 \
-    map<T, arity>(out, sources, count, [](Vector<T> a, [[maybe_unused]] Vector<T> b, [[maybe_unused]] Vector<T> c) { \
-      [[maybe_unused]] const auto constant = [](double number) { return splat(static_cast<T>(number)); };            \
-      return formula;                                                                                                \
-    });                                                                                                              \
-  }
-HETU_ELEMENTWISE_TABLE(HETU_LOOP)
-#undef HETU_LOOP
 
 // In squares, so that a transposition uses all of each cache line that it touches.
 template <class T>

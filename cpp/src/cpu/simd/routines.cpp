@@ -7,7 +7,7 @@
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
 
-#define HETU_LOOP_NAME(name, ...) map_##name<T>,
+#define HETU_LOOP_NAME(name, ...) map<T, formulas::name>,
 
 template <class T>
 constexpr Routines<T> kRoutines{
