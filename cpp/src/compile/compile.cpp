@@ -9,7 +9,7 @@ namespace {
 
 // Every optional pass, in the order in which they run.
 constexpr auto kOptionalPasses = std::to_array<std::string_view>(
-    {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "merge_products", "fold_products",
+    {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "merge_products", "fold_products", "pack_weights",
      "fuse_elementwise", "hoist_invariants", "batch_updates", "reuse_inputs", "share_memory"});
 
 uint32_t bit_of(std::string_view pass) {
@@ -64,6 +64,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   run("fuse_rows", fuse_rows);
   run("merge_products", merge_products);
   run("fold_products", fold_products);
+  run("pack_weights", pack_weights);
   fuse_elementwise(graph, wanted("fuse_elementwise"));
   remove_dead(graph);
 

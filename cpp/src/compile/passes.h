@@ -43,6 +43,9 @@ void merge_products(Graph& graph);
 /// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
 void fold_products(Graph& graph);
 
+/// Optional. Packs a matrix for the CPU's products once, where many read it or it does not change from run to run.
+void pack_weights(Graph& graph);
+
 /// Turns elementwise instructions into programs: connected groups if `merge`, otherwise each alone.
 void fuse_elementwise(Graph& graph, bool merge);
 

@@ -1,0 +1,139 @@
+"""Matrix products at sizes that reach every edge of their kernel, and what the passes make of them."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import hetu as ht
+from helpers import assert_close, assert_equal, evaluate, in_new_process, run
+
+# (rows, inner, columns): every count of rows in a tile, vectors, short and long sums, and several blocks each way.
+SIZES = [
+    *((rows, 19, 37) for rows in range(1, 14)),
+    *((9, 5, columns) for columns in [1, 2, 8, 15, 16, 24, 33, 64, 130]),
+    (1, 1, 1),
+    (7, 0, 20),
+    (1, 0, 20),
+    (40, 1, 70),
+    (1, 2500, 70),
+    (1, 30, 4200),
+    (4200, 30, 1),
+    (70, 2500, 1),
+    (4, 300, 160),
+    (23, 700, 290),
+    (150, 130, 600),
+    (10, 9000, 11),
+]
+
+
+def steps_of(nodes, ctx, feeds=None, **options):
+    """The kind and shape of each step, such as `matmul f32[2,3]`."""
+    explanation = ht.Executor(nodes, ctx=ctx, **options).explain(feed_dict=feeds or {})
+    return re.findall(r"^\s+(\w+ \w+\[[\d,]*\])", str(explanation), re.MULTILINE)
+
+
+def count(steps, kind):
+    return sum(step.startswith(kind) for step in steps)
+
+
+def weight(rng, *shape):
+    return ht.Variable("weight", value=rng.uniform(-1, 1, shape).astype(np.float32))
+
+
+def check_products(threads, device):
+    ht.set_num_threads(threads)
+    rng, ctx = np.random.default_rng(threads), getattr(ht, device)(0)
+    for (rows, inner, columns), *flips in itertools.product(SIZES, [False, True], [False, True]):
+        shapes = [(rows, inner), (inner, columns), (columns,), (rows, columns), (rows, columns)]
+        a, b, bias, residual, sign = arrays = [rng.uniform(-1, 1, shape).astype(np.float32) for shape in shapes]
+        exact = a.astype(np.float64) @ b
+        arrays[:2] = [x.T.copy() if flip else x for x, flip in zip([a, b], flips, strict=True)]
+        nodes = [ht.Variable("x") for _ in arrays]
+        product = ht.matmul_op(*nodes[:2], *flips)
+        fixed = ht.matmul_op(nodes[0], ht.Variable("b", value=arrays[1]), *flips)
+        column_sums = ht.reduce_sum_op(nodes[1], [int(flips[1])])
+        # Its operands are transposed, or repeat along a row.
+        strided = product + ht.transpose_op(ht.Variable("t", value=residual.T.copy())) + nodes[4][:, :1]
+        executor = ht.Executor(
+            {
+                "plain": [product],
+                "finished": [ht.relu_op(product + nodes[2] + nodes[3]), column_sums],
+                "gated": [ht.relu_gradient_op(nodes[4], fixed + ht.tanh_op(nodes[3]))],
+                "strided": [strided],
+            },
+            ctx=ctx,
+        )
+        expected = {
+            "plain": [exact],
+            "finished": [np.maximum(exact + bias + residual, 0), b.sum(0, np.float64)],
+            "gated": [np.where(sign > 0, exact + np.tanh(residual), 0)],
+            "strided": [exact + residual + sign[:, :1]],
+        }
+        for name, values in expected.items():
+            for actual, value in zip(run(executor, dict(zip(nodes, arrays, strict=True)), name), values, strict=True):
+                assert_close(actual, value)
+    return True
+
+
+@pytest.mark.parametrize(("threads", "level"), [(1, None), (2, "avx2"), (3, "baseline"), (6, None)])
+def test_products_agree_with_numpy(threads, level, cpu):
+    assert in_new_process(check_products, threads, "cpu", environment={"HETU_SIMD": level})
+
+
+def test_nan_reaches_only_its_row_and_column(ctx, rng):
+    a, b = rng.uniform(1, 2, (13, 40)).astype(np.float32), rng.uniform(1, 2, (40, 21)).astype(np.float32)
+    a[12, 39] = b[0, 20] = np.nan
+    (result,) = evaluate([ht.relu_op(ht.matmul_op(ht.Variable("a", value=a), ht.Variable("b", value=b)))], ctx)
+    assert_equal(np.isnan(result), np.isnan(a @ b))
+
+
+def assert_passes_change_nothing(nodes, ctx, feeds=None):
+    for actual, expected in zip(evaluate(nodes, ctx, feeds), evaluate(nodes, ctx, feeds, optimize=False), strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("batch", [(14,), (2, 7)])
+def test_a_residual_block_and_its_gradients_are_only_products(batch, cpu, rng):
+    x, seed = weight(rng, *batch, 20), weight(rng, *batch, 20)
+    weights = [weight(rng, 20, 35), weight(rng, 35), weight(rng, 35, 20), weight(rng, 20)]
+    y = x + (ht.relu_op(x @ weights[0] + weights[1]) @ weights[2] + weights[3])
+    nodes = [y, *ht.gradients(y, [x, *weights], insert_grad=seed)]
+    steps = steps_of(nodes, cpu, disabled_passes=["pack_weights"])
+    assert len(steps) == count(steps, "matmul") == 6, steps
+    assert_passes_change_nothing(nodes, cpu)
+
+
+def test_a_sum_stays_apart_from_a_product_that_needs_it(ctx, rng):
+    x = ht.tanh_op(weight(rng, 9, 9))
+    nodes = [ht.matmul_op(weight(rng, 9, 9) * ht.reduce_sum_op(x, [0]), x)]
+    assert count(steps_of(nodes, ctx), "sum") == 1
+    assert_passes_change_nothing(nodes, ctx)
+
+
+def recurrent_loss(rng, length, inputs=3, hidden=40):
+    x, h = ht.Variable("x"), None
+    weights = [weight(rng, inputs, hidden), weight(rng, hidden, hidden), weight(rng, hidden)]
+    for t in range(length):
+        gates = x[:, t] @ weights[0] + weights[2]
+        h = ht.tanh_op(gates if h is None else gates + h @ weights[1] * 1) * 0.2
+    return ht.reduce_sum_op(h, [0, 1]), weights, {x: rng.uniform(-1, 1, (50, length, inputs)).astype(np.float32)}
+
+
+def test_a_weight_that_every_time_step_reads_is_packed_once_each_way(cpu, rng):
+    loss, weights, feeds = recurrent_loss(rng, 12)
+    nodes = [loss, ht.optim.SGDOptimizer().minimize(loss)]
+    # Two weights forward, and one of them backward.
+    assert 2 <= count(steps_of(nodes, cpu, feeds), "pack_matrix") <= 3
+    assert count(steps_of(nodes, cpu, feeds, disabled_passes=["pack_weights"]), "pack_matrix") == 0
+    assert_passes_change_nothing([loss, *ht.gradients(loss, weights)], cpu, feeds)
+
+
+def test_the_gradient_of_a_shared_weight_grows_as_its_terms_arrive(ctx, rng):
+    loss, weights, feeds = recurrent_loss(rng, 12)
+    steps = steps_of(ht.gradients(loss, weights), ctx, feeds)
+    letters = {"elementwise f32[50,40]": "e", "matmul f32[3,40]": "w"}
+    kinds = "".join(letters.get(step, "") for step in steps)
+    assert kinds.count("w") == 12
+    assert "www" not in kinds
