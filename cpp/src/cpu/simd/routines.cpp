@@ -32,7 +32,8 @@ constexpr Routines<T> kRoutines{
 
 }  // namespace
 
-const Routines<float>& float_routines() { return kRoutines<float>; }
+// Exported for the tests.
+[[gnu::visibility("default")]] const Routines<float>& float_routines() { return kRoutines<float>; }
 
 #ifdef HETU_SIMD_DOUBLES
 const Routines<double>& double_routines() { return kRoutines<double>; }
