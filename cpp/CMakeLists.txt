@@ -42,7 +42,7 @@ function(hetu_add_simd_level level)
   hetu_enable_warnings(hetu_${level})
   target_include_directories(hetu_${level} PRIVATE src)
   target_compile_definitions(hetu_${level} PRIVATE HETU_SIMD_LEVEL=${level})
-  target_compile_options(hetu_${level} PRIVATE -fno-math-errno -ffp-contract=fast -fvisibility=hidden ${ARGN})
+  target_compile_options(hetu_${level} PRIVATE -fno-math-errno -ffp-contract=fast -fvisibility-inlines-hidden -fno-semantic-interposition ${ARGN})
   target_sources(hetu PRIVATE $<TARGET_OBJECTS:hetu_${level}>)
 endfunction()
 

@@ -85,11 +85,12 @@ TEST_P(DeviceTest, AnEmbeddingOnTheHostFeedsTheDevice) {
   EXPECT_GT(LaggingDevices::take_traffic(0).downloads, 0);
 }
 
-TEST_P(DeviceTest, TwoDevicesMeetByWayOfTheHost) {
+TEST_P(DeviceTest, TwoDevicesCopyFromEachOther) {
   expect_training_as_on_cpu(Classifier(gpu(1), gpu(0), gpu(1)), cpu());
   for (const int index : {0, 1}) {
     const Traffic traffic = LaggingDevices::take_traffic(index);
-    EXPECT_GT(std::min({traffic.uploads, traffic.kernels, traffic.downloads}), 0) << "gpu " << index;
+    EXPECT_GT(std::min(traffic.uploads, traffic.kernels), 0) << "gpu " << index;
+    EXPECT_TRUE(index == 0 || traffic.downloads == 0) << "the rows and their gradients went by way of the host";
   }
 }
 

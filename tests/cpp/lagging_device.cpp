@@ -88,6 +88,9 @@ class AddressSpace {
   std::map<char*, size_t, std::less<>> blocks_;
 };
 
+struct DeviceState;
+DeviceState& state_of(int index);
+
 struct DeviceState {
   AddressSpace memory;
   Lag lag;
@@ -100,6 +103,8 @@ struct DeviceState {
     void* target = memory.content(to, extent_of(bytes));
     const void* source = memory.content(from, extent_of(bytes));
     ASSERT_TRUE(target != nullptr || source != nullptr) << "neither side of a copy is in the device's memory";
+    for (int peer = 0; source == nullptr && peer < kDevices; ++peer)
+      source = state_of(peer).memory.content(from, extent_of(bytes));
     std::memmove(target != nullptr ? target : to, source != nullptr ? source : from, bytes);
   }
 };

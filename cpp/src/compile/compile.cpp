@@ -10,7 +10,11 @@ namespace {
 // Every optional pass, in the order in which they run.
 constexpr auto kOptionalPasses = std::to_array<std::string_view>(
     {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "merge_products", "fold_products", "pack_weights",
-     "fuse_elementwise", "hoist_invariants", "batch_updates", "reuse_inputs", "share_memory"});
+     "fuse_elementwise", "hoist_invariants", "batch_updates", "reuse_inputs", "share_memory", "recompute"});
+
+// Under a memory limit, each budget is a sixteenth below the one before, down to this share of the usual arena.
+constexpr size_t kBudgetSteps = 16;
+constexpr size_t kLeastBudgetShare = 40;
 
 uint32_t bit_of(std::string_view pass) {
   const auto* found = std::ranges::find(kOptionalPasses, pass);
@@ -38,11 +42,10 @@ size_t Plan::arena_bytes() const {  // NOLINT(misc-no-recursion): as deep as loo
 }
 
 Plan compile(Graph& graph, const CompileOptions& options) {
-  static std::atomic<uint64_t> next_serial{0};
-  Plan plan{.serial = next_serial++};
+  size_t result_count = 0;
   for (Instruction* instruction : graph.order) {
     if (!instruction->is(kResult)) continue;
-    ++plan.result_count;
+    ++result_count;
     if (options.results_on_host) instruction->origin.device = cpu();
   }
 
@@ -71,13 +74,34 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   Schedule schedule = assign_layouts(graph);
   hoist_feeds(schedule);
   order_commit(schedule);
-  if (wanted("hoist_invariants")) hoist_invariants(schedule);
-  if (wanted("batch_updates")) batch_updates(schedule);
-  if (wanted("reuse_inputs")) reuse_inputs(schedule);
-  prepare_steps(schedule, plan, options);
-  assign_streams(schedule, plan);
-  place_in_memory(schedule, plan, wanted("share_memory"));
-  find_segments(plan);
+  const auto finish = [&](Schedule ordered, bool hoists) {
+    static std::atomic<uint64_t> next_serial{0};
+    Plan plan{.serial = next_serial++, .result_count = result_count};
+    if (hoists) hoist_invariants(ordered);
+    if (wanted("batch_updates")) batch_updates(ordered);
+    if (wanted("reuse_inputs")) reuse_inputs(ordered);
+    prepare_steps(ordered, plan, options);
+    assign_streams(ordered, plan);
+    place_in_memory(ordered, plan, wanted("share_memory"));
+    find_segments(plan);
+    return plan;
+  };
+  if (!options.memory_limit) return finish(std::move(schedule), wanted("hoist_invariants"));
+
+  // The budgets that are tried do not depend on the limit, so the limit that the error names is sure to do.
+  Plan plan = finish(schedule, wanted("hoist_invariants"));
+  const size_t usual = plan.arena_bytes();
+  size_t least = usual;
+  for (size_t budget = usual; least > *options.memory_limit; budget -= budget / kBudgetSteps + 1) {
+    const bool tries = budget > usual / kLeastBudgetShare && wanted("recompute") && wanted("share_memory");
+    std::optional<Schedule> leaner = tries ? recompute(schedule, budget) : std::nullopt;
+    require(
+        leaner.has_value(), ErrorKind::Memory,
+        "the run does not fit in a memory_limit of {} bytes. The smallest that would do is {}; without one it takes {}",
+        *options.memory_limit, least, usual);
+    plan = finish(std::move(*leaner), false);
+    least = std::min(least, plan.arena_bytes());
+  }
   return plan;
 }
 

@@ -91,6 +91,10 @@ void hoist_feeds(Schedule& schedule);
 /// Moves the tasks that write state to the end, and keeps them from seeing one another's writes.
 void order_commit(Schedule& schedule);
 
+/// Optional. Repeats tasks so that about `budget` bytes are live at once, or as few as it can. None if that would take
+/// too many tasks.
+std::optional<Schedule> recompute(const Schedule& schedule, size_t budget);
+
 /// Optional. Moves to the start, and into derived regions, the rearranging of weights that the plan does not write.
 void hoist_invariants(Schedule& schedule);
 
