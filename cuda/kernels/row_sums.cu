@@ -103,7 +103,8 @@ Prepared merge(const KernelSpec& spec) {
     for_each(*launch.stream, sorted.count,
              [=] __device__(int64_t place) { distinct[place] = sorted.is_head(place) ? sorted.ids[place] : -1; });
     for_each(*launch.stream, sorted.count * sorted.width, [=] __device__(int64_t i) {
-      merged[i] = sorted.is_head(i / sorted.width) ? sorted.total(i / sorted.width, i % sorted.width) : 0;
+      const int64_t place = i / sorted.width;
+      merged[i] = sorted.ids[place] >= 0 && sorted.is_head(place) ? sorted.total(place, i % sorted.width) : 0;
     });
   };
   return make_kernel(body, sums.layout.bytes);

@@ -2,6 +2,7 @@
 #include "core/elements.h"
 #include "kernels/indexing_kernels.h"
 #include "kernels/launch.cuh"
+#include "ops/embedding.h"
 
 namespace hetu::gpu_kernels {
 namespace {
@@ -28,6 +29,13 @@ struct IdRange {
   bool ignores;
   int64_t ignored;
 };
+
+/// Whether this thread is the first of its run to record a fault, and so must fill in the detail.
+__device__ bool claim(Fault* fault, int64_t step) {
+  constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
+  return atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, static_cast<unsigned long long>(step)) ==
+         kNone;
+}
 
 /// Copies between rows of a table and consecutive rows. An id of -1 reads zeros, and writes nothing.
 struct RowCopy {
@@ -76,13 +84,12 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
     const void* given = launch.arguments[0];
     auto* checked = launch.get<int64_t>(1);
     Fault* fault = launch.fault;
-    const auto step = static_cast<unsigned long long>(launch.step);
+    const int64_t step = launch.step;
     for_each(*launch.stream, count, [=] __device__(int64_t i) {
       const int64_t id = with_element(dtype, ReadId{given, i});
       const bool valid = range.allows(id);
       checked[i] = range.skips(id) ? -1 : (valid ? id : 0);
-      constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
-      if (valid || atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) != kNone) return;
+      if (valid || !claim(fault, step)) return;
       // Any thread may get here, but the first bad id is the one to report.
       int64_t first = 0;
       while (range.allows(with_element(dtype, ReadId{given, first}))) ++first;
@@ -110,6 +117,57 @@ Prepared prepare_element_ids(const KernelSpec& spec) {
     for_each(*launch.stream, count, [=] __device__(int64_t i) {
       places[i] = indices[i] < 0 ? -1 : (i / block * extent + indices[i]) * inner + i % inner;
     });
+  });
+}
+
+// Whatever the offsets, each id lands in a bag that exists or in none, so later kernels stay within their tensors.
+Prepared prepare_assign_bags(const KernelSpec& spec) {
+  const int64_t capacity = spec.inputs[0].elements();
+  const int64_t given = spec.inputs[1].elements();
+  const int64_t count = spec.outputs[2].elements();
+  return make_kernel([=](const Launch& launch) {
+    const auto* ids = launch.get<int64_t>(0);
+    const auto* offsets = launch.get<int64_t>(1);
+    const auto* padding = launch.get<int64_t>(2);
+    auto* kept = launch.get<int64_t>(3);
+    auto* bag_of = launch.get<int64_t>(4);
+    auto* sizes = launch.get<int64_t>(5);
+    Fault* fault = launch.fault;
+    const int64_t step = launch.step;
+    for_each(*launch.stream, count + 1, [=] __device__(int64_t bag) {
+      const BagOffsets bags{offsets, given, count, capacity - *padding};
+      if (!bags.in_order(bag) && claim(fault, step)) {
+        int64_t first = 0;
+        while (bags.in_order(first)) ++first;
+        fault->id = first;
+      }
+      if (bag == count) return;
+      int64_t rows = 0;
+      for (int64_t i = bags.start(bag); i >= 0 && i < bags.start(bag + 1) && i < bags.ids; ++i)
+        rows += ids[i] < 0 ? 0 : 1;
+      sizes[bag] = rows;
+    });
+    for_each(*launch.stream, capacity, [=] __device__(int64_t i) {
+      kept[i] = i < capacity - *padding ? ids[i] : -1;
+      int64_t started = 0;  // how many bags start at or before this id
+      for (int64_t end = count; started < end;) {
+        const int64_t middle = (started + end) / 2;
+        if (offsets[middle] <= i) started = middle + 1;
+        else end = middle;
+      }
+      bag_of[i] = kept[i] < 0 ? -1 : started - 1;
+    });
+  });
+}
+
+Prepared prepare_hash_ids(const KernelSpec& spec) {
+  const int64_t count = spec.inputs[0].elements();
+  const int64_t seed = spec.attributes.integer("seed");
+  const int64_t buckets = spec.attributes.integer("buckets");
+  return make_kernel([=](const Launch& launch) {
+    const auto* ids = launch.get<int64_t>(0);
+    auto* out = launch.get<int64_t>(1);
+    for_each(*launch.stream, count, [=] __device__(int64_t i) { out[i] = hash_id(ids[i], seed, buckets); });
   });
 }
 

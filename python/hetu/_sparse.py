@@ -56,7 +56,10 @@ def csr_of(value: Any, name: str) -> _core.CsrMatrix | None:
 
 
 class IndexedSlices:
-    """The rows `values` at `indices` of an array of `dense_shape` that is otherwise zero. Repeated indices add."""
+    """The rows `values` at `indices` of an array of `dense_shape` that is otherwise zero. Repeated indices add.
+
+    The index -1 marks padding, whose row counts for nothing. `deduplicate` drops it.
+    """
 
     def __init__(
         self, indices: NDArray | None = None, values: NDArray | None = None, dense_shape: tuple[int, ...] | None = None

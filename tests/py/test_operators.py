@@ -18,7 +18,7 @@ REJECTED_SAMPLES = [Sample(case, call) for case in CASES for call in case.reject
 
 # These hold a graph together, and have test files of their own.
 STRUCTURAL_OPERATORS = {
-    *("placeholder", "variable", "dataloader", "gradients", "output", "link"),
+    *("placeholder", "variable", "dataloader", "gradients", "output", "link", "bag_padding"),
     *("optimizer", "parameter_group", "scheduled_parameter_group", "gradient_sums", "gradient_norm"),
     *("condition", "branch_result", "cond", "while_loop", "loop_variable", "loop_body", "host_function"),
 }

@@ -33,9 +33,11 @@ struct Merged {
   std::vector<double> rows;
 };
 
+/// Leaves out the key -1, which is padding.
 Merged sum_repeats(std::span<const int64_t> keys, std::span<const double> rows, size_t width) {
   Merged merged;
   for (const size_t position : sorted_positions(keys)) {
+    if (keys[position] == -1) continue;
     if (merged.keys.empty() || merged.keys.back() != keys[position]) {
       merged.keys.push_back(keys[position]);
       merged.rows.resize(merged.rows.size() + width);

@@ -2,15 +2,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 
-#include "core/convert.h"
 #include "cpu/indexing_kernels.h"
 
 namespace hetu::cpu_kernels {
 namespace {
-
-constexpr int64_t kNoRow = -1;
 
 // How many rows ahead to ask the memory for: those of a large table are in no cache.
 constexpr int64_t kLookAhead = 8;
@@ -37,6 +33,8 @@ int64_t number_ids(const int64_t* ids, int64_t count, std::span<int64_t> table, 
   const int shift = 64 - std::countr_zero(table.size());
   int64_t found = 0;
   for (int64_t i = 0; i < count; ++i) {
+    numbers[i] = kNoRow;
+    if (ids[i] == kNoRow) continue;
     size_t place = (static_cast<uint64_t>(ids[i]) * 0x9E3779B97F4A7C15U) >> shift;
     while (table[place] != kNoRow && distinct[table[place]] != ids[i]) place = (place + 1) & (table.size() - 1);
     if (table[place] == kNoRow) {
@@ -61,46 +59,6 @@ void sum_rows(const simd::Routines<T>& routines, T* out, Range own, const int64_
 }
 
 }  // namespace
-
-Prepared prepare_check_ids(const KernelSpec& spec) {
-  const int64_t count = spec.inputs[0].elements();
-  const auto limit = static_cast<uint64_t>(spec.attributes.integer("rows"));
-  const bool ignores = spec.attributes.flag("ignores");
-  const int64_t ignored = spec.attributes.integer("ignored");
-  return make_kernel([=, convert = converter(DType::Int64, spec.inputs[0].dtype())](const Launch& launch) {
-    const std::span ids(launch.get<int64_t>(1), static_cast<size_t>(count));
-    convert(ids.data(), 1, launch.arguments[0], 1, count);
-    for (int64_t& id : ids) {
-      if (ignores && id == ignored) {
-        id = kNoRow;
-      } else if (static_cast<uint64_t>(id) >= limit) {
-        if (launch.fault->step == Fault::kNone) *launch.fault = {launch.step, id};
-        id = 0;
-      }
-    }
-  });
-}
-
-Prepared prepare_iota(const KernelSpec& spec) {
-  return make_kernel([count = spec.outputs[0].elements()](const Launch& launch) {
-    std::iota(launch.get<int64_t>(0), launch.get<int64_t>(0) + count, int64_t{0});
-  });
-}
-
-Prepared prepare_element_ids(const KernelSpec& spec) {
-  return make_kernel(
-      [lines = spec.inputs[0].shape(), extent = spec.attributes.integer("extent")](const Launch& launch) {
-    const auto* index = launch.get<int64_t>(0);
-    auto* place = launch.get<int64_t>(1);
-    for (int64_t outer = 0; outer < lines[0]; ++outer) {
-      for (int64_t j = 0; j < lines[1]; ++j) {
-        for (int64_t inner = 0; inner < lines[2]; ++inner, ++index) {
-          *place++ = *index == kNoRow ? kNoRow : (outer * extent + *index) * lines[2] + inner;
-        }
-      }
-    }
-  });
-}
 
 Prepared prepare_gather_rows(const KernelSpec& spec) {
   const int64_t bytes = row_bytes(spec.inputs[0]);
@@ -161,22 +119,6 @@ Prepared prepare_merge_rows(const KernelSpec& spec) {
       });
     };
     return make_kernel(body, layout.bytes);
-  });
-}
-
-Prepared prepare_one_hot(const KernelSpec& spec) {
-  const int64_t classes = spec.outputs[0].shape().back();
-  const int64_t count = spec.inputs[0].elements();
-  const int parts = parts_for(spec.outputs[0].elements(), kGrain, spec.threads);
-  return make_kernel([=](const Launch& launch) {
-    parallel_for(count, parts, [&](Range range) {
-      auto* out = launch.get<float>(1);
-      std::fill(out + range.begin * classes, out + range.end * classes, 0.0F);
-      for (int64_t i = range.begin; i < range.end; ++i) {
-        const int64_t id = launch.get<int64_t>(0)[i];
-        if (id >= 0 && id < classes) out[i * classes + id] = 1;
-      }
-    });
   });
 }
 

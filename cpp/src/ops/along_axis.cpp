@@ -10,6 +10,7 @@ namespace {
 /// From here on a float may be the rounding of another id.
 int64_t exact_ids(DType dtype) {
   switch (dtype) {
+    case DType::Float64: return int64_t{1} << 53;
     case DType::Float32: return int64_t{1} << 24;
     case DType::Float16: return int64_t{1} << 11;
     case DType::BFloat16: return int64_t{1} << 8;
@@ -37,6 +38,12 @@ Error explain_bad_index(const Attributes& attributes, int64_t index) {
                        attributes.integer("extent"), index);
 }
 
+Error explain_unnatural(const Attributes& /*attributes*/, int64_t number) {
+  if (number >= 0) return {ErrorKind::Index, message("{} is a float too large to be exact. Give integers", number)};
+  return {ErrorKind::Index, message("got {}, where a number from 0 up is needed",
+                                    number == kFaultyNumber ? "nan" : std::to_string(number))};
+}
+
 /// The part of a tensor of `shape` that `indices` along `axis` can reach.
 Box reach_of(const Shape& shape, int axis, Value indices) {
   require_shape(indices.rank() == shape.rank(), "the indices {} need as many axes as the shape {}", indices, shape);
@@ -49,8 +56,7 @@ Box reach_of(const Shape& shape, int axis, Value indices) {
 
 Value element_ids(Value indices, int axis, int64_t extent) {
   const Shape& shape = indices.shape();
-  const Shape lines{shape.slice(0, axis).elements(), shape[axis], shape.slice(axis + 1).elements()};
-  return emit(kElementIds, {reshape(indices, lines)}, {shape.elements()}, {{"extent", extent}});
+  return emit(kElementIds, {reshape(indices, lines_along(shape, axis))}, {shape.elements()}, {{"extent", extent}});
 }
 
 /// One element to a row. It is never `shape` itself, so the reshape keeps the gradient from counting as row-sparse.
@@ -60,6 +66,7 @@ Shape as_table(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 
 
 const Primitive kCheckIds{.name = "check_ids", .gradient = no_gradient, .explain_fault = explain_bad_id};
 const Primitive kCheckIndices{.name = "check_indices", .gradient = no_gradient, .explain_fault = explain_bad_index};
+const Primitive kCheckNaturals{.name = "check_naturals", .gradient = no_gradient, .explain_fault = explain_unnatural};
 const Primitive kElementIds{"element_ids", PrimitiveKind::Kernel, no_gradient};
 const Primitive kIota{"iota", PrimitiveKind::Kernel, no_gradient};
 
@@ -78,6 +85,12 @@ Value check_range(const Primitive& primitive, Value ids, int64_t extent, std::op
 Value checked_indices(Value indices, int64_t extent, std::optional<int64_t> ignored) {
   require(extent > 0 || indices.shape().elements() == 0, ErrorKind::Index, "no index is in range: the axis is empty");
   return check_range(kCheckIndices, indices, extent, ignored);
+}
+
+Value checked_naturals(Value x) { return check_range(kCheckNaturals, x, INT64_MAX, {}); }
+
+Shape lines_along(const Shape& shape, int axis) {
+  return {shape.slice(0, axis).elements(), shape[axis], shape.slice(axis + 1).elements()};
 }
 
 Value gather_along(Value x, int axis, Value indices) {

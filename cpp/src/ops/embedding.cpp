@@ -1,14 +1,61 @@
 #include "hetu/ops/embedding.h"
 
 #include "ops/along_axis.h"
+#include "ops/embedding.h"
 
 namespace hetu {
 namespace {
 
-Value checked_ids(Value ids, const Shape& table) {
+Value checked_ids(Value ids, const Shape& table, std::optional<int64_t> padding = {}) {
   require_shape(!table.empty(), "a table needs an axis of rows");
   require(table[0] > 0 || ids.shape().elements() == 0, ErrorKind::Index, "no id is in range: the table has 0 rows");
-  return check_range(kCheckIds, ids, table[0], {});
+  if (padding) {
+    require(*padding >= -table[0] && *padding < table[0], ErrorKind::Index,
+            "the padding id {} is out of range. The table has {} rows", *padding, table[0]);
+    if (*padding < 0) *padding += table[0];
+  }
+  return check_range(kCheckIds, ids, table[0], padding);
+}
+
+Attributes padding_attributes(std::optional<int64_t> padding) {
+  return {{"padded", padding.has_value()}, {"padding", padding.value_or(0)}};
+}
+
+/// The ids of a node whose inputs start with a table and ids.
+Value checked_ids(const Lowering& op) {
+  return checked_ids(op[1], op[0].shape(), op.flag("padded") ? std::optional(op.integer("padding")) : std::nullopt);
+}
+
+Error explain_bad_offset(const Attributes& /*attributes*/, int64_t position) {
+  return {ErrorKind::Index,
+          message("the offsets are wrong at position {}. They must start at 0, never fall, and never pass the count of "
+                  "ids. With include_last_offset they must end with that count",
+                  position)};
+}
+
+/// The rows of the bags, which are `shape`. The weights, if any, are the input `weights`.
+Value bag_rows(const Lowering& op, const Shape& shape, Value offsets, Value padding, size_t weights) {
+  const TensorType list{DType::Int64, {op[1].shape().elements()}};
+  const Value ids =
+      op.graph.emit(kAssignBags, {reshape(checked_ids(op), list.shape), cast(offsets, DType::Int64), padding},
+                    {list, list, {DType::Int64, {shape.elements()}}});
+  const Shape row = op[0].shape().slice(1);
+  const auto for_each_row = [&](Value factors, DType dtype) {
+    return reshape(cast(factors, dtype), Shape{factors.shape().elements()}.followed_by(Shape::filled(row.rank(), 1)));
+  };
+  // Only the rows that are read are widened, so that the table's gradient stays row-sparse.
+  Value rows = cast(gather_rows(op[0], ids), arithmetic_dtype(op[0].dtype()));
+  if (op.inputs().size() > weights) {
+    require_shape(op[weights].shape() == op[1].shape(), "the weights {} must have the shape of the ids {}", op[weights],
+                  op[1]);
+    rows = rows * for_each_row(op[weights], rows.dtype());
+  }
+  Value sums = identity(scatter_rows(ids.sibling(1), rows, Shape{shape.elements()}.followed_by(row)));
+  if (op.flag("mean")) {
+    const Value counts = for_each_row(ids.sibling(2), sums.dtype());
+    sums = sums / maximum(counts, fill_like(counts, 1));
+  }
+  return cast(reshape(sums, shape.followed_by(row)), is_half(op[0].dtype()) ? op[0].dtype() : sums.dtype());
 }
 
 Value flat_ids(Value scattered) { return reshape(scattered.operand(0), {scattered.operand(0).shape().elements()}); }
@@ -19,7 +66,30 @@ Value flat_rows(Value scattered) {
 }
 
 const Operator kLookupOp{"embedding_lookup", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
-  return gather_rows(op[0], checked_ids(op[1], op[0].shape()));
+  return gather_rows(op[0], checked_ids(op));
+}};
+
+const Operator kBagOp{"embedding_bag", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
+  require_shape(op[1].rank() >= 2, "without offsets, the ids {} need a last axis for each bag's ids, and one before it",
+                op[1]);
+  const Shape bags = op[1].shape().slice(0, op[1].rank() - 1);
+  const Value offsets = iota(op.graph, bags.elements(), DType::Float64) * static_cast<double>(op[1].shape().back());
+  return bag_rows(op, bags, offsets, fill(op.graph, {DType::Int64, {}}, 0), 2);
+}};
+
+const Operator kPaddingOp{"bag_padding", {.fed = true}, [](Lowering& op) { return op.take_feed(); }};
+
+const Operator kRaggedBagOp{"ragged_embedding_bag", {.exact = kAllInputs, .no_gradient = only(1, 2)}, [](Lowering& op) {
+  require_shape(op[1].rank() == 1, "with offsets, the ids {} must be a vector", op[1]);
+  const int64_t bags = op[2].shape().elements() - op.integer("last_offset");
+  require_shape(op[2].rank() == 1 && bags >= 0, "the offsets {} must be a vector{}", op[2],
+                op.flag("last_offset") ? " that ends with the count of ids" : "");
+  return bag_rows(op, {bags}, op[2], op[kBagPadding], kBagWeights);
+}};
+
+const Operator kHashOp{"hash_ids", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+  const Value ids = is_floating(op[0].dtype()) ? checked_naturals(op[0]) : cast(op[0], DType::Int64);
+  return emit(kHashIds, {ids}, ids.shape(), op.node.attributes);
 }};
 
 const Operator kLookupGradientOp{
@@ -34,6 +104,8 @@ const Operator kOneHotOp{"one_hot", {.exact = kAllInputs, .no_gradient = kAllInp
 
 }  // namespace
 
+const Primitive kAssignBags{.name = "assign_bags", .gradient = no_gradient, .explain_fault = explain_bad_offset};
+const Primitive kHashIds{"hash_ids", PrimitiveKind::Kernel, no_gradient};
 const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
 const Primitive kMergeRows{"merge_rows"};
 const Primitive kAssignRows{"assign_rows"};
@@ -83,8 +155,34 @@ Value join_scatters(const Values& scatters) {
   return scatter_rows(concat(ids, 0), concat(rows, 0), scatters.front().shape());
 }
 
+bool is_ragged_bag(const NodeData& node) { return &node.op == &kRaggedBagOp; }
+bool is_hash(const NodeData& node) { return &node.op == &kHashOp; }
+
 Node embedding_lookup_op(const Node& table, const Node& ids, const Site& site) {
-  return apply(kLookupOp, {table, ids}, {}, site);
+  return apply(kLookupOp, {table, ids}, padding_attributes({}), site);
+}
+
+Node padded_lookup_op(const Node& table, const Node& ids, int64_t padding_id, const Site& site) {
+  return apply(kLookupOp, {table, ids}, padding_attributes(padding_id), site);
+}
+
+Node embedding_bag_op(const Node& table, const Node& ids, const Node& offsets, const BagOptions& options,
+                      const Site& site) {
+  const bool mean = options.mode == BagMode::Mean;
+  require_argument(!mean || !options.weights.defined(), kBagOp, site, "only a sum takes weights, and a mean does not");
+  require_argument(offsets.defined() || !options.include_last_offset, kBagOp, site,
+                   "include_last_offset needs offsets");
+  std::vector inputs{table, ids};
+  if (offsets.defined()) inputs.insert(inputs.end(), {offsets, apply(kPaddingOp, {}, {}, site)});
+  if (options.weights.defined()) inputs.push_back(options.weights);
+  const Attributes attributes =
+      padding_attributes(options.padding_id).with({"mean", mean}).with({"last_offset", options.include_last_offset});
+  return apply(offsets.defined() ? kRaggedBagOp : kBagOp, std::move(inputs), attributes, site);
+}
+
+Node hash_ids_op(const Node& ids, int64_t buckets, uint64_t seed, const Site& site) {
+  require_argument(buckets > 0, kHashOp, site, "there are {} buckets, but must be at least one", buckets);
+  return apply(kHashOp, {ids}, {{"buckets", buckets}, {"seed", seed}}, site);
 }
 
 Node embedding_lookup_gradient_op(const Node& gradient, const Node& ids, const Shape& table_shape, const Site& site) {

@@ -148,8 +148,11 @@ Value lower_index(Lowering& op) {
 }
 
 const Operator kConcatOp{"concat", kExact, [](Lowering& op) {
-  const DType dtype = common_dtype(op[0].dtype(), op[1].dtype());
-  return concat({cast(op[0], dtype), cast(op[1], dtype)}, axis_of(op[0], op.integer("axis")));
+  DType dtype = op[0].dtype();
+  for (const Value part : op.inputs()) dtype = common_dtype(dtype, part.dtype());
+  Values parts;
+  for (const Value part : op.inputs()) parts.push_back(cast(part, dtype));
+  return concat(parts, axis_of(op[0], op.integer("axis")));
 }};
 
 const Operator kConcatGradientOp{"concat_gradient", kShapedBySecond, [](Lowering& op) {
@@ -196,7 +199,12 @@ const Operator kIndexOp{"index", kExact, lower_index};
 }  // namespace
 
 Node concat_op(const Node& a, const Node& b, int64_t axis, const Site& site) {
-  return apply(kConcatOp, {a, b}, {{"axis", axis}}, site);
+  return concatenate_op({a, b}, axis, site);
+}
+
+Node concatenate_op(const std::vector<Node>& parts, int64_t axis, const Site& site) {
+  require_argument(!parts.empty(), kConcatOp, site, "there is nothing to join: give at least one node");
+  return apply(kConcatOp, parts, {{"axis", axis}}, site);
 }
 
 Node concat_gradient_op(const Node& gradient, const Node& input, int64_t axis, int64_t index, const Site& site) {

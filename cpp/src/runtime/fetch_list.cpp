@@ -45,6 +45,7 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     slot_of_[&data] = slots_.size();
     slots_.push_back({&data, std::move(batches)});
   }
+  ragged_.find(order_, fetches_, slot_of_);
   if (has_loaders()) batches_consumed_ = &store.batches_consumed(group_);
 }
 
@@ -79,6 +80,7 @@ void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound) {
       throw error.about(feed.placeholder.data().str());
     }
   }
+  ragged_.pad(bound.types, bound.addresses, bound.padded);
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     const NodeData& node = *slots_[slot].node;
     if (slots_[slot].batches) {

@@ -4,6 +4,7 @@
 #include "core/recently_used.h"
 #include "graph/specialise.h"
 #include "hetu/runtime/executor.h"
+#include "runtime/ragged_feeds.h"
 #include "runtime/variable_store.h"
 #include "train/batch_source.h"
 
@@ -15,6 +16,7 @@ struct BoundFeeds {
   std::vector<void*> addresses;
   std::vector<double> rates;
   std::vector<CsrMatrix> matrices;
+  PaddedFeeds padded;
 };
 
 /// A plan, with what it was made for.
@@ -74,6 +76,7 @@ class FetchList {
   std::vector<Node> order_;
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;
+  RaggedFeeds ragged_;
   bool optimizes_ = false;
   bool assigns_ = false;
   std::optional<int64_t> batch_num_;

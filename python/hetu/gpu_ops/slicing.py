@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from .. import _core
 from .._arguments import Integers, Number, choice, integer, integers, listed, number
-from .._node import Ctx, Op, build
+from .._node import Ctx, Op, build, handles_of, nodes_of, site_for
 from ..errors import HetuValueError
 
 __all__ = [
     "concat_gradient_op",
     "concat_op",
+    "concatenate_op",
     "pad_gradient_op",
     "pad_op",
     "slice_gradient_op",
@@ -22,6 +23,13 @@ __all__ = [
 def concat_op(node_A: Op, node_B: Op, axis: int = 0, ctx: Ctx = None) -> Op:
     """A, then B, along `axis`."""
     return build(_core.concat_op, ctx, [node_A, node_B], integer(axis, "axis"))
+
+
+def concatenate_op(node_list: Sequence[Op], axis: int = 0, ctx: Ctx = None) -> Op:
+    """The nodes, one after another along `axis`."""
+    parts = nodes_of(node_list, "node_list")
+    site, group = site_for(ctx)
+    return Op(_core.concatenate_op(handles_of(parts), integer(axis, "axis"), site), parts, group)
 
 
 def concat_gradient_op(grad_node: Op, input_node: Op, axis: int, idx: int, ctx: Ctx = None) -> Op:

@@ -126,6 +126,19 @@ CASES = [
         ],
     ),
     Case(
+        "concatenate_op(node_list, axis)",
+        lambda *arguments: np.concatenate(arguments[:-1], arguments[-1]),
+        [
+            Call(normal(2, 3), normal(1, 3), normal(4, 3), 0),
+            Call(normal(2, 3), 1),
+            Call(normal(2, 1, 4), normal(2, 0, 4), normal(2, 5, 4), normal(2, 2, 4), -2),
+            Call(normal(*LARGE), normal(LARGE[0], 1), normal(LARGE[0], 37), 1),
+        ],
+        rejects=[Call(0), Call(normal(2, 3), normal(2, 3), normal(2, 4), 0), Call(normal(2, 3), 2)],
+        build=lambda *arguments: ht.concatenate_op(arguments[:-1], arguments[-1]),
+        torch=lambda torch, *arguments: torch.cat(arguments[:-1], arguments[-1]),
+    ),
+    Case(
         "concat_gradient_op(grad_node, input_node, axis, idx)",
         concat_gradient,
         [

@@ -12,6 +12,29 @@ Node embedding_lookup_op(const Node& table, const Node& ids, const Site& site = 
 Node embedding_lookup_gradient_op(const Node& gradient, const Node& ids, const Shape& table_shape,
                                   const Site& site = {});
 
+/// A lookup in which `padding_id` reads zeros, and its row is never updated. A negative one counts from the end.
+Node padded_lookup_op(const Node& table, const Node& ids, int64_t padding_id, const Site& site = {});
+
+enum class BagMode : uint8_t { Sum, Mean };
+
+struct BagOptions {
+  BagMode mode = BagMode::Sum;
+  Node weights;                       ///< If defined, a factor for each id. Only for sums.
+  std::optional<int64_t> padding_id;  ///< Left out of its bag, and of a mean's count.
+  bool include_last_offset = false;   ///< The offsets end with the count of ids, as those of a CSR matrix do.
+};
+
+/// The sum or mean of the rows of each bag; zeros for an empty one. `ids` is a vector, and `offsets` has the position
+/// in it where each bag starts. With undefined offsets, the bags are the last axis of `ids`.
+///
+/// The table's gradient is row-sparse. Ids and weights that are fed may differ in length from run to run without a
+/// new plan, if nothing reads them but bags and `hash_ids_op`.
+Node embedding_bag_op(const Node& table, const Node& ids, const Node& offsets = {}, const BagOptions& options = {},
+                      const Site& site = {});
+
+/// Spreads any integers evenly over the int64 ids below `buckets`, alike on every device and in every release.
+Node hash_ids_op(const Node& ids, int64_t buckets, uint64_t seed = 0, const Site& site = {});
+
 /// Appends an axis of `classes`. An id out of range gives zeros.
 Node one_hot_op(const Node& ids, int64_t classes, const Site& site = {});
 

@@ -6,6 +6,7 @@
 namespace hetu {
 
 Node concat_op(const Node& a, const Node& b, int64_t axis = 0, const Site& site = {});
+Node concatenate_op(const std::vector<Node>& parts, int64_t axis = 0, const Site& site = {});
 
 /// The leading (`index` 0) or trailing (1) part of `gradient` that is shaped as `input`.
 Node concat_gradient_op(const Node& gradient, const Node& input, int64_t axis, int64_t index, const Site& site = {});

@@ -1,0 +1,151 @@
+#include "hetu/ops/experts.h"
+
+#include <utility>
+
+#include "ops/along_axis.h"
+#include "ops/ordering.h"
+
+namespace hetu {
+namespace {
+
+Value argsort(Value x, int axis, bool descending, int64_t count) {
+  Shape swapped = axes_in_order(x.rank());
+  std::swap(swapped[axis], swapped[x.rank() - 1]);
+  const Value keys = cast(transpose(x, swapped), is_floating(x.dtype()) ? DType::Float64 : DType::Int64);
+  const Shape lines = keys.shape().slice(0, x.rank() - 1);
+  const Value order = x.graph().emit(kArgsort, {reshape(keys, {lines.elements(), keys.shape().back()})},
+                                     {{DType::Int64, {lines.elements(), count}}}, {{"descending", descending}});
+  return transpose(reshape(order, lines.followed_by({count})), swapped);
+}
+
+Value cumsum(Value lines, bool reverse) { return emit(kCumsum, {lines}, lines.shape(), {{"reverse", reverse}}); }
+
+Value one_for_each_token(Value x, int64_t tokens, std::string_view what) {
+  require_shape(x.shape().elements() == tokens, "the {} {} must hold one number for each of the {} tokens", what, x,
+                tokens);
+  return reshape(x, {tokens});
+}
+
+/// For one choice: each token's row among those of all experts, or no row if it is dropped. The node's inputs are a
+/// tensor, then the indices of each choice, then their locations.
+Value expert_rows(const Lowering& op, size_t choice, int64_t tokens) {
+  const auto choices = static_cast<size_t>(op.integer("choices"));
+  const auto capacity = static_cast<double>(op.integer("capacity"));
+  const Value indices = one_for_each_token(op[1 + choice], tokens, "indices");
+  const Value locations = one_for_each_token(op[1 + choices + choice], tokens, "locations");
+  const Value expert = cast(checked_indices(indices, op.integer("experts")), DType::Float64);
+  const Value place = cast(checked_naturals(locations), DType::Float64);
+  const Value fits = less(place, fill_like(place, capacity));
+  return cast(select(fits, expert * capacity + place, fill_like(place, -1)), DType::Int64);
+}
+
+Value lower_layout_transform(Lowering& op) {
+  require_shape(op[0].rank() == 2, "the tokens {} must be the rows of a matrix", op[0]);
+  const Shape& shape = op[0].shape();
+  Values rows;
+  for (size_t choice = 0; std::cmp_less(choice, op.integer("choices")); ++choice) {
+    rows.push_back(reshape(expert_rows(op, choice, shape[0]), {1, shape[0]}));
+  }
+  const Value copies = broadcast(op[0], Shape{op.integer("choices")}.followed_by(shape));
+  return identity(scatter_rows(concat(rows, 0), copies, {op.integer("experts") * op.integer("capacity"), shape[1]}));
+}
+
+Value lower_reverse_layout_transform(Lowering& op) {
+  const auto choices = static_cast<size_t>(op.integer("choices"));
+  const Shape queues{op.integer("experts"), op.integer("capacity")};
+  require_shape(op[0].rank() >= 2 && op[0].shape().slice(0, op[0].rank() - 1).elements() == queues.elements(),
+                "{} must have a row for each of the {} places of {} experts", op[0], queues[1], queues[0]);
+  const int64_t width = op[0].shape().back();
+  const int64_t tokens = op[1].shape().elements();
+  // By way of three axes, so that a gradient for the outputs never counts as row-sparse.
+  const Value outputs = reshape(reshape(op[0], queues.followed_by({width})), {queues.elements(), width});
+  Value sum;
+  for (size_t choice = 0; choice < choices; ++choice) {
+    const Value gate = cast(one_for_each_token(op[1 + 2 * choices + choice], tokens, "gates"), outputs.dtype());
+    const Value term = gather_rows(outputs, expert_rows(op, choice, tokens)) * reshape(gate, {tokens, 1});
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+constexpr OperatorTraits kOrders{.exact = kAllInputs, .no_gradient = kAllInputs};
+constexpr InputSet kAfterFirst{~1U};
+
+const Operator kArgsortOp{"argsort", kOrders, [](Lowering& op) {
+  const int axis = axis_of(op[0], op.integer("axis"));
+  return argsort(op[0], axis, op.flag("descending"), op[0].shape()[axis]);
+}};
+
+const Operator kTopkIdxOp{"topk_idx", kOrders, [](Lowering& op) {
+  const int axis = axis_of(op[0], -1);
+  require_shape(op.integer("k") <= op[0].shape()[axis], "k is {}, but the last axis of {} has only {} elements",
+                op.integer("k"), op[0], op[0].shape()[axis]);
+  return argsort(op[0], axis, true, op.integer("k"));
+}};
+
+const Operator kTopkValOp{"topk_val", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
+  const int axis = axis_of(op[0], -1);
+  require_shape(op[1].rank() == op[0].rank() && op[1].shape().slice(0, axis) == op[0].shape().slice(0, axis),
+                "the indices {} may differ in shape from {} only along the last axis", op[1], op[0]);
+  return gather_along(op[0], axis, checked_indices(op[1], op[0].shape()[axis]));
+}};
+
+const Operator kCumsumOp{"cumsum_with_bias", [](Lowering& op) {
+  const Value lines = reshape(op[0], lines_along(op[0].shape(), axis_of(op[0], op.integer("axis"))));
+  return reshape(cumsum(lines, false), op[0].shape()) + op.number("bias");
+}};
+
+const Operator kLayoutOp{
+    "layout_transform", {.exact = kAfterFirst, .no_gradient = kAfterFirst}, lower_layout_transform};
+const Operator kReverseLayoutOp{"reverse_layout_transform", {.exact = kAfterFirst}, lower_reverse_layout_transform};
+
+Node apply_layout(const Operator& op, const Node& x, std::initializer_list<std::vector<Node>> lists, int64_t capacity,
+                  int64_t experts, const Site& site) {
+  require_argument(capacity >= 0 && experts > 0 && capacity < (int64_t{1} << 53) / experts, op, site,
+                   "there cannot be {} experts with a capacity of {}", experts, capacity);
+  const size_t choices = lists.begin()->size();
+  std::vector inputs{x};
+  for (const std::vector<Node>& list : lists) {
+    require_argument(choices > 0 && list.size() == choices, op, site,
+                     "got lists of {} and {} nodes; each needs one for every choice of expert, and at least one",
+                     choices, list.size());
+    inputs.insert(inputs.end(), list.begin(), list.end());
+  }
+  return apply(op, std::move(inputs), {{"choices", choices}, {"capacity", capacity}, {"experts", experts}}, site);
+}
+
+}  // namespace
+
+const Primitive kArgsort{"argsort", PrimitiveKind::Kernel, no_gradient};
+const Primitive kCumsum{"cumsum", PrimitiveKind::Kernel,
+                        [](const Backward& op) { return Values{cumsum(op.gradient, !op.attributes.flag("reverse"))}; }};
+
+Node argsort_op(const Node& x, int64_t axis, bool descending, const Site& site) {
+  return apply(kArgsortOp, {x}, {{"axis", axis}, {"descending", descending}}, site);
+}
+
+Node topk_idx_op(const Node& x, int64_t k, const Site& site) {
+  require_argument(k >= 0, kTopkIdxOp, site, "k is {}, but must not be negative", k);
+  return apply(kTopkIdxOp, {x}, {{"k", k}}, site);
+}
+
+Node topk_val_op(const Node& x, const Node& indices, const Site& site) {
+  return apply(kTopkValOp, {x, indices}, {}, site);
+}
+
+Node cumsum_with_bias_op(const Node& x, double bias, int64_t axis, const Site& site) {
+  return apply(kCumsumOp, {x}, {{"bias", bias}, {"axis", axis}}, site);
+}
+
+Node layout_transform_op(const Node& tokens, const std::vector<Node>& indices, const std::vector<Node>& locations,
+                         int64_t capacity, int64_t experts, const Site& site) {
+  return apply_layout(kLayoutOp, tokens, {indices, locations}, capacity, experts, site);
+}
+
+Node reverse_layout_transform_op(const Node& outputs, const std::vector<Node>& indices,
+                                 const std::vector<Node>& locations, const std::vector<Node>& gates, int64_t capacity,
+                                 int64_t experts, const Site& site) {
+  return apply_layout(kReverseLayoutOp, outputs, {indices, locations, gates}, capacity, experts, site);
+}
+
+}  // namespace hetu
