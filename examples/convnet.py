@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,14 @@ import hetu as ht
 SIDE = 28
 CLASSES = 10
 BATCH_SIZE = 64
+
+# The Executor's options for each.
+PRECISIONS: dict[str, dict[str, Any]] = {
+    "float32": {},
+    "bf16": {"amp": "bf16"},
+    "fp16": {"amp": "fp16"},
+    "flex16": {"numerics": "flex16"},
+}
 
 
 class Dataset(NamedTuple):
@@ -51,14 +59,14 @@ def batches(train: NDArray[np.uint8], test: NDArray[np.uint8]) -> ht.Op:
     )
 
 
-def train_and_test(train: Dataset, test: Dataset, epochs: int, seed: int) -> None:
+def train_and_test(train: Dataset, test: Dataset, epochs: int, seed: int, precision: str = "float32") -> None:
     """Trains, and only then looks at the test set. Prints the speed and the accuracy."""
     logits = classify(batches(train.images, test.images))
     labels = ht.one_hot_op(batches(train.labels, test.labels), CLASSES)
     loss = ht.reduce_mean_op(ht.softmaxcrossentropy_op(logits, labels), [0])
     schedule = ht.lr.ExponentialScheduler(0.002, gamma=0.1 ** (1 / epochs))
     update = ht.optim.AdamOptimizer(schedule).minimize(loss)
-    executor = ht.Executor({"train": [loss, update], "test": [logits]}, seed=seed)
+    executor = ht.Executor({"train": [loss, update], "test": [logits]}, seed=seed, **PRECISIONS[precision])
 
     steps = executor.get_batch_num("train")
     assert steps is not None
@@ -91,4 +99,5 @@ def argument_parser(description: str, epochs: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--epochs", type=positive, default=epochs, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="of the initial weights, dropout and shuffling")
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="default: %(default)s")
     return parser

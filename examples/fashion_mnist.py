@@ -44,7 +44,7 @@ def main() -> None:
     parser = argument_parser(__doc__, epochs=5)
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="the idx files' folder; default: %(default)s")
     args = parser.parse_args()
-    train_and_test(read_part(args.data, "train"), read_part(args.data, "t10k"), args.epochs, args.seed)
+    train_and_test(read_part(args.data, "train"), read_part(args.data, "t10k"), args.epochs, args.seed, args.precision)
 
 
 if __name__ == "__main__":

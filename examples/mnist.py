@@ -37,7 +37,7 @@ def main() -> None:
         train, test = read_and_split(path)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         sys.exit(f"Cannot read digits from {path}: {error}")
-    train_and_test(train, test, args.epochs, args.seed)
+    train_and_test(train, test, args.epochs, args.seed, args.precision)
 
 
 if __name__ == "__main__":

@@ -83,6 +83,7 @@ void bind_executor(nb::module_& module) {
       .def("batch_num", &Executor::batch_num)
       .def_prop_ro("device", &Executor::device, nb::rv_policy::copy)
       .def("seed", &Executor::seed, WithoutGil())
+      .def("loss_scale", &Executor::loss_scale, WithoutGil())
       .def("live_value", &Executor::live_value, WithoutGil())
       .def("state_dict", &Executor::state_dict, WithoutGil())
       .def("load_state_dict", &Executor::load_state_dict, WithoutGil())

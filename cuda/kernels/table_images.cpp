@@ -1,3 +1,4 @@
+#include "kernels/half_width.h"
 #include "kernels/kernels.h"
 #include "ops/primitives.h"
 
@@ -5,7 +6,7 @@ namespace hetu::gpu_kernels {
 
 KernelList images_kernels([[maybe_unused]] const Libraries& libraries) {
   using enum Layout;
-  const auto convolution = either(libraries.convolution, prepare_direct_convolution);
+  const auto convolution = either_in_any_width(libraries.convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
   return {
       {&kConv, convolution, images, images},

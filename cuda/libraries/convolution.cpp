@@ -36,12 +36,14 @@ bool is_inexact(cudnnConvolutionBwdFilterAlgo_t algorithm) {
 
 class CudnnConvolution final : public Kernel {
  public:
-  CudnnConvolution(const Convolution& problem, bool tf32) : p_(problem), tf32_(tf32), x_(p_.x.shape), y_(p_.y.shape) {
+  /// Tensors of half width are summed in float32.
+  CudnnConvolution(const Convolution& problem, DType dtype, bool tf32)
+      : p_(problem), half_(is_half(dtype)), tf32_(tf32), x_(p_.x.shape, dtype), y_(p_.y.shape, dtype) {
     const Shape& filter = p_.filter.shape;
     const Window& w = p_.window;
     check(cudnnCreateFilterDescriptor(filter_.out()), "describe a filter");
-    check(cudnnSetFilter4dDescriptor(filter_, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, narrow(filter[0]), narrow(filter[1]),
-                                     narrow(filter[2]), narrow(filter[3])),
+    check(cudnnSetFilter4dDescriptor(filter_, cudnn_type(dtype), CUDNN_TENSOR_NHWC, narrow(filter[0]),
+                                     narrow(filter[1]), narrow(filter[2]), narrow(filter[3])),
           "describe a filter");
     check(cudnnCreateConvolutionDescriptor(convolution_.out()), "describe a convolution");
     check(cudnnSetConvolution2dDescriptor(convolution_, narrow(w.padding[0]), narrow(w.padding[1]), narrow(w.stride[0]),
@@ -108,20 +110,22 @@ class CudnnConvolution final : public Kernel {
   std::optional<Algorithm> first_usable(Rank rank, Size size, cudnnHandle_t handle, const First& first,
                                         const Second& second, const Last& last) const {
     // cuDNN's default allows TF32.
-    const cudnnMathType_t allowed = tf32_ ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+    const cudnnMathType_t allowed = half_ ? CUDNN_TENSOR_OP_MATH : tf32_ ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
     set_math(allowed);
     std::array<Ranked, 16> ranking{};
     int count = 0;
     const cudnnStatus_t status =
         rank(handle, first, second, convolution_, last, static_cast<int>(ranking.size()), &count, ranking.data());
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return std::nullopt;
+    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED ||
+        (half_ && CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_BAD_PARAM))
+      return std::nullopt;
     check(status, "rank its algorithms");
     for (const Ranked& candidate : std::span(ranking).first(static_cast<size_t>(count))) {
       // Conversion would round to half width.
       if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION)
         continue;
-      if (!tf32_ && is_inexact(candidate.algo)) continue;
-      Algorithm algorithm{candidate.algo, tf32_ ? candidate.mathType : allowed};
+      if ((half_ || !tf32_) && is_inexact(candidate.algo)) continue;
+      Algorithm algorithm{candidate.algo, half_ || tf32_ ? candidate.mathType : allowed};
       set_math(algorithm.math);
       const bool usable = size(handle, first, second, convolution_, last, candidate.algo, &algorithm.workspace_bytes) ==
                           CUDNN_STATUS_SUCCESS;
@@ -131,6 +135,7 @@ class CudnnConvolution final : public Kernel {
   }
 
   Convolution p_;
+  bool half_;
   bool tf32_;
   Images x_;
   Images y_;
@@ -139,7 +144,7 @@ class CudnnConvolution final : public Kernel {
   int algorithm_ = 0;
 };
 
-std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Convolution& p, bool tf32) {
+std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Convolution& p, DType dtype, bool tf32) {
   struct Chooser {
     std::unique_ptr<CudaStream> stream;
     std::map<std::string, std::optional<Algorithm>> chosen;
@@ -148,8 +153,9 @@ std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Con
   static auto* const by_device = new std::map<int, Chooser>;
   const std::scoped_lock lock(mutex);
   Chooser& chooser = (*by_device)[current_device()];
-  const std::string key = message("{} {} {} {} {} {} {}", static_cast<int>(p.unknown), p.x.shape, p.filter.shape,
-                                  p.window.padding, p.window.stride, p.window.dilation, static_cast<int>(tf32));
+  const std::string key =
+      message("{} {} {} {} {} {} {} {}", name_of(dtype), static_cast<int>(p.unknown), p.x.shape, p.filter.shape,
+              p.window.padding, p.window.stride, p.window.dilation, static_cast<int>(tf32));
   if (const auto found = chooser.chosen.find(key); found != chooser.chosen.end()) return found->second;
   if (!chooser.stream) chooser.stream = std::make_unique<CudaStream>(current_device());
   const std::optional<Algorithm> algorithm = kernel.search(chooser.stream->companion<Cudnn>().handle);
@@ -160,10 +166,11 @@ std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Con
 }  // namespace
 
 Prepared prepare_convolution(const KernelSpec& spec) {
-  if (!suits_cudnn(spec)) return nullptr;
+  const DType dtype = spec.outputs[0].dtype();
+  if (dtype == DType::Float64 || !suits_cudnn(spec, dtype)) return nullptr;
   const Convolution problem(spec);
-  auto kernel = std::make_unique<CudnnConvolution>(problem, spec.tf32);
-  const std::optional<Algorithm> algorithm = algorithm_for(*kernel, problem, spec.tf32);
+  auto kernel = std::make_unique<CudnnConvolution>(problem, dtype, spec.tf32);
+  const std::optional<Algorithm> algorithm = algorithm_for(*kernel, problem, dtype, spec.tf32);
   if (!algorithm) return nullptr;
   kernel->use(*algorithm);
   return kernel;

@@ -1,4 +1,4 @@
-// What the kernels that use cuDNN share. They are all float32, on channels-last tensors.
+// What the kernels that use cuDNN share. They work on channels-last tensors, in float32 unless they say otherwise.
 #pragma once
 
 #include <cudnn.h>
@@ -29,10 +29,15 @@ inline cudnnHandle_t cudnn_for(const Launch& launch) {
   return CudaStream::of(*launch.stream).companion<Cudnn>().handle;
 }
 
-/// Whether all operands are float32, and neither empty nor past cuDNN's 32-bit sizes.
-inline bool suits_cudnn(const KernelSpec& spec) {
-  const auto suits = [](const View& view) {
-    return view.dtype() == DType::Float32 && view.elements() > 0 && view.elements() < INT32_MAX;
+inline cudnnDataType_t cudnn_type(DType dtype) {
+  if (!is_half(dtype)) return CUDNN_DATA_FLOAT;
+  return dtype == DType::Float16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+}
+
+/// Whether all operands are of `dtype`, and neither empty nor past cuDNN's 32-bit sizes.
+inline bool suits_cudnn(const KernelSpec& spec, DType dtype = DType::Float32) {
+  const auto suits = [dtype](const View& view) {
+    return view.dtype() == dtype && view.elements() > 0 && view.elements() < INT32_MAX;
   };
   return std::ranges::all_of(spec.inputs, suits) && std::ranges::all_of(spec.outputs, suits);
 }
@@ -44,9 +49,9 @@ inline constexpr int64_t kMostImages = 65535;
 inline int narrow(int64_t size) { return static_cast<int>(size); }
 
 struct Images : Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> {
-  explicit Images(const Shape& shape) {
+  explicit Images(const Shape& shape, DType dtype = DType::Float32) {
     check(cudnnCreateTensorDescriptor(out()), "describe a tensor");
-    check(cudnnSetTensor4dDescriptor(*this, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, narrow(shape[0]), narrow(shape[1]),
+    check(cudnnSetTensor4dDescriptor(*this, CUDNN_TENSOR_NHWC, cudnn_type(dtype), narrow(shape[0]), narrow(shape[1]),
                                      narrow(shape[2]), narrow(shape[3])),
           "describe a tensor");
   }

@@ -8,7 +8,7 @@
 #include "driver/cuda_stream.h"
 #include "hetu/core/tensor.h"
 #include "kernels/gemm_arguments.h"
-#include "kernels/kernels.h"
+#include "kernels/half_width.h"
 #include "kernels/platform.h"
 #include "libraries/libraries.h"
 
@@ -42,6 +42,11 @@ void set(Setter setter, Descriptor* descriptor, Attribute attribute, const T& va
   check(setter(descriptor, attribute, static_cast<const void*>(&value), sizeof(T)), "set an attribute");
 }
 
+cudaDataType_t type_of(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::Float16 ? CUDA_R_16F : CUDA_R_16BF;
+  return dtype == DType::Float64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
 /// The descriptors live in this object, so that a launch can copy one without allocating.
 class Product {
  public:
@@ -49,9 +54,12 @@ class Product {
   Product(const GemmArguments& gemm, DType dtype, bool tf32, bool reads_c, uint32_t epilogue)
       : gemm_(gemm), dtype_(dtype), reads_c_(reads_c), epilogue_(epilogue), handle_(current_handle()) {
     const bool is_double = dtype == DType::Float64;
-    const cudaDataType_t type = is_double ? CUDA_R_64F : CUDA_R_32F;
-    const cublasComputeType_t single = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    check(cublasLtMatmulDescInit(&operation_, is_double ? CUBLAS_COMPUTE_64F : single, type), "describe a product");
+    const cudaDataType_t type = type_of(dtype);
+    // Matrices of half width are summed in float32, which is then the type of the scalars too.
+    const cublasComputeType_t single = tf32 && !is_half(dtype) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    check(cublasLtMatmulDescInit(&operation_, is_double ? CUBLAS_COMPUTE_64F : single,
+                                 is_double ? CUDA_R_64F : CUDA_R_32F),
+          "describe a product");
     const auto flag = [](const GemmArguments::Matrix& m) -> int32_t {
       return m.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     };
@@ -79,6 +87,9 @@ class Product {
       set(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, value);
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+    // The other schemes would round partial sums to the output's type.
+    if (is_half(dtype_))
+      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, gemm_.a.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, gemm_.b.alignment);
     // Some versions take the bias to be aligned as D is.
@@ -143,7 +154,8 @@ class Product {
   cublasLtMatmulHeuristicResult_t chosen_{};
 };
 
-/// With the fullest epilogue that there is a kernel for. Empty if there is nothing to multiply.
+/// With the fullest epilogue that there is a kernel for. Empty if there is nothing to multiply, or no
+/// kernel in half width.
 std::optional<Product> choose_product(const KernelSpec& spec, const GemmArguments& gemm) {
   if (gemm.inner == 0) return std::nullopt;
   const int64_t largest = std::max({gemm.inner, gemm.d.rows, gemm.d.columns, gemm.a.leading, gemm.b.leading});
@@ -157,6 +169,7 @@ std::optional<Product> choose_product(const KernelSpec& spec, const GemmArgument
                     epilogue != 0 ? epilogue : uint32_t{CUBLASLT_EPILOGUE_DEFAULT});
     if (product.choose_algorithm()) return product;
   }
+  if (is_half(spec.outputs[0].dtype())) return std::nullopt;
   fail(ErrorKind::Device, "cuBLASLt has no kernel for {} times {}", spec.inputs[0].type, spec.inputs[1].type);
 }
 
@@ -166,6 +179,7 @@ Prepared prepare_matmul(const KernelSpec& spec) {
   const GemmArguments gemm(spec);
   const std::optional<Product> product = choose_product(spec, gemm);
   const TensorType type = spec.outputs[0].type;
+  if (is_half(type.dtype) && !product) return gpu_kernels::in_float32(prepare_matmul)(spec);
   std::optional<gpu_kernels::StridedCopy> copy;
   const bool takes_addend = product && (gemm.addend == Addend::Matrix || product->has_bias());
   if (gemm.addend != Addend::None && !takes_addend) copy.emplace(spec.outputs[0], spec.inputs[2]);

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "kernels/gemm_arguments.h"
-#include "kernels/kernels.h"
+#include "kernels/half_width.h"
 
 #ifdef HETU_BLAS_IS_PREFIXED
 #define cblas_sgemm scipy_cblas_sgemm
@@ -56,6 +56,7 @@ void multiply(const Launch& launch, const GemmArguments& g, Gemm gemm) {
 }  // namespace
 
 Prepared prepare_host_gemm(const KernelSpec& spec) {
+  if (is_half(spec.outputs[0].dtype())) return gpu_kernels::in_float32(prepare_host_gemm)(spec);
   const GemmArguments gemm(spec);
   std::optional<gpu_kernels::StridedCopy> copy;
   if (gemm.addend == GemmArguments::Addend::Copied) copy.emplace(spec.outputs[0], spec.inputs[2]);

@@ -17,7 +17,7 @@ SCHEDULES = {
 class TrainingJob:
     """Shuffled loaders, convolution, batch norm, dropout, an embedding, optimizer state and a schedule."""
 
-    def __init__(self, ctx, seed=1, optimizer="AdamOptimizer", schedule="step", classes=3):
+    def __init__(self, ctx, seed=1, optimizer="AdamOptimizer", schedule="step", classes=3, **options):
         rng = np.random.default_rng(0)
         images, ids, labels = (
             ht.dataloader_op([ht.Dataloader(data, BATCH, "train", shuffle=True), ht.Dataloader(data, BATCH, "test")])
@@ -36,7 +36,7 @@ class TrainingJob:
 
         self.schedule = SCHEDULES[schedule]()
         train = getattr(ht.optim, optimizer)(self.schedule).minimize(loss)
-        self.executor = ht.Executor({"train": [loss, train], "test": [loss]}, ctx=ctx, seed=seed)
+        self.executor = ht.Executor({"train": [loss, train], "test": [loss]}, ctx=ctx, seed=seed, **options)
 
     def train(self, steps):
         """The training loss, test loss and learning rate of each step."""

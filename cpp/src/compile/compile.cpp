@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "compile/passes.h"
+#include "compile/precision.h"
 #include "graph/operator.h"
 
 namespace hetu {
@@ -70,6 +71,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   run("pack_weights", pack_weights);
   fuse_elementwise(graph, wanted("fuse_elementwise"));
   remove_dead(graph);
+  if (options.amp) store_in_half(graph, *options.amp);
 
   Schedule schedule = assign_layouts(graph);
   hoist_feeds(schedule);

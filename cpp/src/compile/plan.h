@@ -113,6 +113,7 @@ struct CompileOptions {
   int threads = 1;
   bool tf32 = false;
   std::optional<size_t> memory_limit;
+  std::optional<DType> amp;
 
   bool operator==(const CompileOptions&) const = default;
 };

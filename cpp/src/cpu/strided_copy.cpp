@@ -24,6 +24,13 @@ Shape loop_order(const View& to, const View& from) {
   return order;
 }
 
+simd::HalfRoutines::Convert half_converter(DType to, DType from) {
+  const simd::HalfRoutines& routines = simd::half_routines();
+  if (from == DType::Float32 && is_half(to)) return to == DType::Float16 ? routines.to_float16 : routines.to_bfloat16;
+  if (to != DType::Float32 || !is_half(from)) return nullptr;
+  return from == DType::Float16 ? routines.from_float16 : routines.from_bfloat16;
+}
+
 }  // namespace
 
 StridedCopy::StridedCopy(const View& to, const View& from)
@@ -32,6 +39,8 @@ StridedCopy::StridedCopy(const View& to, const View& from)
       from_size_(static_cast<int64_t>(size_of(from.dtype()))),
       convert_(converter(to.dtype(), from.dtype())) {
   if (to.dtype() == from.dtype() && to_size_ == sizeof(float)) words_ = &simd::routines<float>();
+  if (loops_.strides(0).column == 1 && loops_.strides(1).column == 1)
+    halves_ = half_converter(to.dtype(), from.dtype());
 }
 
 void StridedCopy::run(void* to, const void* from, int part, int parts) const {
@@ -50,8 +59,10 @@ void StridedCopy::run(void* to, const void* from, int part, int parts) const {
       return;
     }
     for (int64_t row = 0; row < count; ++row) {
-      convert_(out + row * to_strides.row * to_size_, to_strides.column, in + row * from_strides.row * from_size_,
-               from_strides.column, width);
+      char* to_row = out + row * to_strides.row * to_size_;
+      const char* from_row = in + row * from_strides.row * from_size_;
+      if (halves_ != nullptr) halves_(to_row, from_row, width);
+      else convert_(to_row, to_strides.column, from_row, from_strides.column, width);
     }
   });
 }

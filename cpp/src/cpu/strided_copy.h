@@ -3,6 +3,7 @@
 #include "backend/view.h"
 #include "core/convert.h"
 #include "cpu/loop_nest.h"
+#include "cpu/simd/half_routines.h"
 
 namespace hetu::cpu_kernels {
 
@@ -23,6 +24,7 @@ class StridedCopy {
   int64_t from_size_;
   Converter convert_;
   const simd::Routines<float>* words_ = nullptr;  // set if the copy just moves 4-byte elements
+  simd::HalfRoutines::Convert halves_ = nullptr;  // set if it narrows or widens rows without gaps
 };
 
 }  // namespace hetu::cpu_kernels

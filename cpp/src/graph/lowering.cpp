@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "graph/full_width.h"
+
 namespace hetu {
+namespace {
+
+bool is_black_listed(const NodeData& node, const Precision& precision) {
+  return precision.amp && std::ranges::any_of(precision.black_list, [&](const std::string& name) {
+    return name == node.op.name || name == node.name();
+  });
+}
+
+}  // namespace
 
 Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs)
     : context(context), graph(context.graph), node(node), input_outputs_(inputs) {
@@ -23,11 +34,12 @@ Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<con
   }
   if (common && is_half(*common)) half_ = common;
   const DType arithmetic = arithmetic_dtype(common.value_or(DType::Float32));
+  const bool black = is_black_listed(node, context.precision);
   for (size_t i = 0; i < inputs_.size(); ++i) {
     Value& input = inputs_[i];
     if (input.type().csr) continue;
     if (traits.no_gradient.contains(i)) input = stop_gradient(input);
-    if (!traits.exact.contains(i)) input = cast(input, arithmetic);
+    if (!traits.exact.contains(i)) input = black ? full_width(cast(input, arithmetic)) : cast(input, arithmetic);
   }
 }
 

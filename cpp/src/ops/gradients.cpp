@@ -4,7 +4,11 @@
 #include <unordered_set>
 
 #include "graph/autodiff.h"
+#include "graph/full_width.h"
+#include "graph/outputs.h"
 #include "hetu/ops/elementwise.h"
+#include "ops/along_axis.h"
+#include "ops/precision.h"
 #include "ops/primitives.h"
 
 namespace hetu {
@@ -31,24 +35,44 @@ Value checked_seed(Value output, Value seed) {
   return seed.made_by(kEmbed) ? cast(identity(seed), output.dtype()) : cast(seed, output.dtype());
 }
 
+/// The loss scale, if it applies. Gradients of anything but weights, as in a penalty, are part of the forward pass.
+Value loss_scale_for(const Lowering& op, std::span<const Node> targets) {
+  if (!op.context.precision.scales_loss() || std::ranges::none_of(targets, &Node::trainable)) return {};
+  return read_executor_scalar(op.graph, kLossScaleKey, op.context.default_device);
+}
+
+Value scaled(Value seed, Value scale) {
+  const DType dtype = arithmetic_dtype(seed.dtype());
+  return scale ? cast(cast(seed, dtype) * cast(scale, dtype), seed.dtype()) : seed;
+}
+
+/// Without its scale a gradient may be too small for half width.
+Value unscaled(Value gradient, Value scale) {
+  const bool sparse = gradient.made_by(kScatterRows);
+  const DType dtype = arithmetic_dtype(gradient.dtype());
+  Value values = full_width(cast(sparse ? gradient.operand(1) : gradient, dtype));
+  if (scale) values = values / cast(scale, dtype);
+  return sparse ? scatter_rows(gradient.operand(0), values, gradient.shape()) : cast(values, gradient.dtype());
+}
+
 // The inputs are the outputs, a seed for each, and the targets. The gradients follow a first output that is unused.
 const Operator kGradientsOp{"gradients", {.exact = kAllInputs, .differentiates = true}, [](Lowering& op) {
   const auto target_count = static_cast<size_t>(op.integer("targets"));
   const size_t output_count = (op.inputs().size() - target_count) / 2;
+  const Value scale = loss_scale_for(op, std::span(op.node.inputs).last(target_count));
   Values outputs;
   Values seeds;
   Values targets;
   for (size_t i = 0; i < output_count; ++i) {
     outputs.push_back(as_float(op[i]));
-    seeds.push_back(checked_seed(outputs.back(), op[output_count + i]));
+    seeds.push_back(scaled(checked_seed(outputs.back(), op[output_count + i]), scale));
   }
   for (const Value target : std::span(op.inputs()).last(target_count)) targets.push_back(as_float(target));
   op.more_outputs = backpropagate(outputs, seeds, targets, sum_terms);
+  if (op.context.precision.amp) {
+    for (Value& gradient : op.more_outputs) gradient = unscaled(gradient, scale);
+  }
   return fill(op.graph, {DType::Float32, {1}}, 0);
-}};
-
-const Operator kOutputOp{"output", {.exact = kAllInputs}, [](Lowering& op) {
-  return op.outputs_of(0)[static_cast<size_t>(op.integer("output"))];
 }};
 
 std::unordered_set<const NodeData*> on_gradient_paths(const std::vector<Node>& outputs) {
@@ -98,7 +122,7 @@ std::vector<Node> gradients(const std::vector<Node>& outputs, const std::vector<
   inputs.insert(inputs.end(), targets.begin(), targets.end());
   const Node all = apply(kGradientsOp, std::move(inputs), {{"targets", targets.size()}}, site);
   std::vector<Node> result;
-  for (size_t i = 1; i <= targets.size(); ++i) result.push_back(apply(kOutputOp, {all}, {{"output", i}}, site));
+  for (size_t i = 1; i <= targets.size(); ++i) result.push_back(output_of(all, i, site));
   return result;
 }
 

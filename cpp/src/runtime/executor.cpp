@@ -25,15 +25,17 @@ class Executor::Engine {
         compile_options_{.optimize = options.optimize,
                          .disabled_passes = pass_set(options.disabled_passes),
                          .tf32 = options.tf32,
-                         .memory_limit = options.memory_limit},
+                         .memory_limit = options.memory_limit,
+                         .amp = options.precision.amp},
         precision_(options.precision) {
+    precision_.validate();
     const StateLock::Hold hold(store.lock, Access::Read);
     // All groups at once, so that numbers follow creation order whatever the groups are called.
     std::vector<Node> roots;
     for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
     const std::vector<Node> order = topological_order(roots);
     store.adopt(order);
-    store.keep(order);
+    store.keep(order, precision_);
     for (const auto& [name, nodes] : groups)
       groups_[name] = std::make_shared<FetchList>(name, nodes, groups.size() == 1 ? order : topological_order(nodes),
                                                   store, precision_);
@@ -159,6 +161,11 @@ Device Executor::device() const { return engine_->store.default_device(); }
 uint64_t Executor::seed() const {
   const StateLock::Hold hold(engine_->store.lock, Access::Read);
   return engine_->store.seed();
+}
+
+double Executor::loss_scale() const {
+  const StateLock::Hold hold(engine_->store.lock, Access::Read);
+  return engine_->store.loss_scale();
 }
 
 Tensor Executor::live_value(const Node& variable) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compile/precision.h"
 #include "ops/variable.h"
 #include "train/update_rules.h"
 
@@ -146,6 +147,7 @@ std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, 
                           .precision = precision_};
   auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
   cached->forms = specialise(context, order_, fetches_);
+  apply_precision(context);
   cached->plan = compile(graph, options);
   bind_states(cached->plan, store_);
   return cached;

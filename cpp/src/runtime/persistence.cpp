@@ -4,6 +4,7 @@
 #include <list>
 
 #include "hetu/train/schedules.h"
+#include "ops/autoflex.h"
 #include "runtime/npy.h"
 #include "runtime/safetensors.h"
 
@@ -35,6 +36,7 @@ class Restoration {
   /// Adds the entry of `values` that is named like `record`, and removes it there.
   void take(const Record& record, StateDict& values, bool required) {
     if (const auto entry = values.extract(record.name)) add(record, entry.mapped());
+    else if (record.fallback) add(record, Tensor::full({}, *record.fallback, record.tensor.dtype()));
     else
       require(!required || !record.tensor.defined(), ErrorKind::Value, "{}: \"{}\" is missing", source_, record.name);
   }
@@ -46,6 +48,8 @@ class Restoration {
   }
 
   void apply() const {
+    // Scales that were predicted for other weights would clip these.
+    store_.forget_flex_scales();
     for (const auto& [key, value] : values_) store_.tensor(key, value.type()).copy_from(value);
   }
 
@@ -63,6 +67,22 @@ Tensor take_internal(StateDict& tensors, const std::string& name, const TensorTy
   if (!entry) return {};
   file.expect(entry.mapped().type() == type, "it is damaged: \"{}\" is not {}", name, type);
   return entry.mapped();
+}
+
+/// Autoflex's states are numbered by the graph. If it had nodes that this one lacks, none of them is used.
+void take_flex_states(const VariableStore& store, StateDict& tensors, Restoration& restoration, const InputFile& file) {
+  std::vector<Record> states;
+  bool all_known = true;
+  for (const auto& [name, tensor] : tensors) {
+    if (!name.starts_with(kFlexPrefix)) continue;
+    const std::optional<StateKey> key = store.flex_key_named(name);
+    all_known &= key.has_value();
+    states.push_back({.key = key.value_or(StateKey{}), .name = name});
+  }
+  for (const Record& state : states) {
+    const Tensor saved = take_internal(tensors, state.name, {DType::Float64, {Autoflex::kElements}}, file);
+    if (all_known) restoration.add(state, saved);
+  }
 }
 
 StateDict read_checkpoint(InputFile& file) {
@@ -176,7 +196,10 @@ void load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
 
   const StateLock::Hold hold(store.lock, Access::Write);
   Restoration restoration(store, message("cannot load {}", path.string()));
-  for (const Record& record : store.records()) restoration.take(record, tensors, true);
+  for (const Record& record : store.records()) {
+    if (record.key.slot >= 0) restoration.take(record, tensors, true);
+  }
+  take_flex_states(store, tensors, restoration, file);
   std::vector<std::pair<std::shared_ptr<Scheduler>, Scheduler::State>> schedules;
   for (const auto& [name, schedule] : store.schedules()) {
     Scheduler::State state{};
@@ -192,12 +215,15 @@ void load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
     positions[group] = saved.defined() ? saved.values<int64_t>().front() : 0;
     file.expect(positions[group] >= 0, "it is damaged: a loader's position is negative");
   }
-  // An executor that does not train has no use for an optimizer's state.
+  // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
   const std::string unused = schedules.empty() ? std::string(kInternalPrefix) : position_name("");
-  std::erase_if(tensors, [&](const auto& item) { return item.first.starts_with(unused); });
+  std::erase_if(tensors, [&](const auto& item) {
+    return item.first.starts_with(unused) || item.first.starts_with(kLossScalePrefix);
+  });
   restoration.refuse_unexpected(tensors);
 
   restoration.apply();
+  store.refresh_seed();
   for (const auto& [schedule, state] : schedules) schedule->restore(state);
   for (const auto& [group, position] : positions) store.batches_consumed(group) = position;
 }

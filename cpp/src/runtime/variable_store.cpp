@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 
+#include "core/convert.h"
+#include "hetu/core/settings.h"
+#include "ops/precision.h"
 #include "ops/variable.h"
 #include "train/update_rules.h"
 
@@ -11,18 +15,34 @@ namespace {
 
 const StateSpec& spec_of(const Node& owner, StateKey key) { return owner.data().states[static_cast<size_t>(key.slot)]; }
 
+/// A host tensor with the elements of `source`, or all equal to its only one. Threads share the work, most of which
+/// is the faults of fresh pages.
+Tensor spread(const Tensor& source, const TensorType& type) {
+  constexpr int64_t kGrain = int64_t{1} << 20;
+  const Tensor tensor = Tensor::empty(type.shape, type.dtype);
+  const int64_t stride = source.elements() == 1 ? 0 : 1;
+  const auto at = [](const Tensor& of, int64_t element) {
+    return static_cast<char*>(of.data()) + static_cast<size_t>(element) * size_of(of.dtype());
+  };
+  parallel_for(tensor.elements(), parts_for(tensor.elements(), kGrain, num_threads()), [&](Range range) {
+    converter(type.dtype, source.dtype())(at(tensor, range.begin), 1, at(source, range.begin * stride), stride,
+                                          range.size());
+  });
+  return tensor;
+}
+
 }  // namespace
 
 VariableStore::VariableStore(Device default_device, uint64_t seed)
-    : default_device_(default_device),
-      seed_(Tensor::from(std::vector{std::bit_cast<int64_t>(seed)}, {}).to(default_device)),
-      names_{"__metadata__"} {
-  const auto add = [&](StateKey key, std::string_view name, const Tensor& tensor) {
-    entries_[key].record = {key, message("{}{}", kInternalPrefix, name), "", StateSpec::Role::Internal, tensor};
-    names_.insert(entries_[key].record.name);
-  };
-  add(kSeedKey, "seed", seed_);
-  add(kRandomStepKey, "random_step", Tensor::full({}, 0, DType::Float64, default_device));
+    : default_device_(default_device), seed_(seed), names_{"__metadata__"} {
+  add_scalar(kSeedKey, "hetu/seed", Tensor::from(std::vector{std::bit_cast<int64_t>(seed)}, {}));
+  add_scalar(kRandomStepKey, "hetu/random_step", Tensor::full({}, 0, DType::Float64));
+}
+
+void VariableStore::add_scalar(StateKey key, std::string_view name, const Tensor& tensor,
+                               std::optional<double> fallback) {
+  entries_[key].record = {key, std::string(name), "", StateSpec::Role::Internal, tensor.to(default_device_), fallback};
+  names_.emplace(name);
 }
 
 void VariableStore::adopt(const std::vector<Node>& nodes) {
@@ -57,8 +77,9 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
   for (const Entry& entry : made) entries_[entry.record.key] = entry;
 }
 
-void VariableStore::keep(const std::vector<Node>& nodes) {
+void VariableStore::keep(const std::vector<Node>& nodes, const Precision& precision) {
   const std::scoped_lock guard(mutex_);
+  keep_precision_state(nodes, precision);
   std::set<int64_t> ids;
   for (const Node& node : nodes) {
     if (!node.data().states.empty()) ids.insert(node.id());
@@ -68,11 +89,34 @@ void VariableStore::keep(const std::vector<Node>& nodes) {
   std::vector<Entry*> variables;
   std::vector<Entry*> others;
   for (auto& [key, entry] : entries_) {
-    if (!ids.contains(key.node) || !entry.record.name.empty()) continue;
+    if (!ids.contains(key.node) || key.slot < 0 || !entry.record.name.empty()) continue;
     (is_variable(entry.owner.data()) ? variables : others).push_back(&entry);
   }
   name_entries(variables);
   name_entries(others);
+}
+
+void VariableStore::keep_precision_state(const std::vector<Node>& nodes, const Precision& precision) {
+  if (precision.scales_loss() && !entries_.contains(kLossScaleKey)) {
+    const auto add = [&](StateKey key, std::string_view suffix, double value) {
+      // A scale that does not adapt is an option, which no checkpoint overrides.
+      const std::string name = precision.adapts_loss_scale() ? message("{}{}", kLossScalePrefix, suffix) : "";
+      add_scalar(key, name, Tensor::full({}, value, DType::Float64), value);
+    };
+    add(kLossScaleKey, "", precision.initial_loss_scale());
+    add(kGoodStepsKey, ".good_steps", 0);
+    add(kBadStepsKey, ".bad_steps", 0);
+  }
+  if (precision.numerics != Numerics::Flex16) return;
+  std::vector<Node> sorted = nodes;
+  std::ranges::sort(sorted, {}, &Node::id);
+  for (const Node& node : sorted) {
+    if (flex_stems_.contains(node.id())) continue;
+    const std::string stem =
+        message("{}{}.{}", kFlexPrefix, node.operator_name(), flex_counts_[node.operator_name()]++);
+    flex_stems_[node.id()] = stem;
+    flex_nodes_[stem] = node.id();
+  }
 }
 
 bool VariableStore::keeps(const Node& node) const {
@@ -82,9 +126,12 @@ bool VariableStore::keeps(const Node& node) const {
 
 Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const {
   const Device device = spec.device.value_or(default_device_);
-  if (spec.value.defined()) return spec.value.to(type.dtype).copy_to(device);
+  if (spec.value.defined()) {
+    return resolve_device(device).is_cpu() && spec.value.device().is_cpu() ? spread(spec.value, type)
+                                                                           : spec.value.to(type.dtype).copy_to(device);
+  }
   if (spec.draw) return spec.draw(seed(), number).to(type.dtype).to(device);
-  return Tensor::full(type.shape, spec.fill, type.dtype, device);
+  return spread(Tensor::full({}, spec.fill, type.dtype), type).to(device);
 }
 
 std::string VariableStore::wanted_name(const Entry& entry) const {
@@ -123,6 +170,13 @@ int64_t VariableStore::random_number(const NodeData& node) const {
 
 Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
   const std::scoped_lock guard(mutex_);
+  if (key.slot < 0 && !entries_.contains(key)) {
+    // Only a plan knows which tensors a node makes.
+    const auto stem = flex_stems_.find(key.node);
+    const std::string name = stem == flex_stems_.end() ? "" : message("{}.{}", stem->second, flex_site(key));
+    const Tensor zeros = Tensor::full(type.shape, 0, type.dtype, default_device_);
+    entries_[key].record = {key, name, "", StateSpec::Role::Internal, zeros};
+  }
   Entry& entry = entries_.at(key);
   Tensor& tensor = entry.record.tensor;
   if (!tensor.defined()) tensor = initial_value(spec_of(entry.owner, key), type, 0);
@@ -172,10 +226,30 @@ std::vector<std::string> VariableStore::loader_groups() const {
   return groups;
 }
 
-uint64_t VariableStore::seed() const {
-  int64_t seed = 0;
-  Tensor::wrap(&seed, {}, DType::Int64).copy_from(seed_);
-  return std::bit_cast<uint64_t>(seed);
+std::optional<StateKey> VariableStore::flex_key_named(std::string_view name) const {
+  const std::scoped_lock guard(mutex_);
+  const size_t dot = name.rfind('.');
+  const auto node = flex_nodes_.find(name.substr(0, dot));
+  const std::string number(name.substr(dot + 1));
+  uint32_t site = 0;
+  std::from_chars(number.data(), number.data() + number.size(), site);
+  if (node == flex_nodes_.end() || std::to_string(site) != number) return std::nullopt;
+  return flex_key(node->second, site);
 }
+
+void VariableStore::forget_flex_scales() {
+  const std::scoped_lock guard(mutex_);
+  for (const auto& [key, entry] : entries_) {
+    const Tensor& state = entry.record.tensor;
+    if (key.slot < 0) state.copy_from(Tensor::full(state.shape(), 0, state.dtype()));
+  }
+}
+
+double VariableStore::loss_scale() const {
+  const Tensor scale = find(kLossScaleKey);
+  return scale.defined() ? scale.item() : 1;
+}
+
+void VariableStore::refresh_seed() { Tensor::wrap(&seed_, {}, DType::Int64).copy_from(find(kSeedKey)); }
 
 }  // namespace hetu

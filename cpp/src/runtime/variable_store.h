@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "graph/operator.h"
+#include "hetu/graph/precision.h"
 #include "runtime/state_lock.h"
 
 namespace hetu {
@@ -21,7 +22,8 @@ class VariableStore {
     std::string name;
     std::string stem;  ///< The name without any suffix that tells it from its namesakes.
     StateSpec::Role role = StateSpec::Role::Internal;
-    Tensor tensor;  ///< Undefined while its type is unknown.
+    Tensor tensor;                   ///< Undefined while its type is unknown.
+    std::optional<double> fallback;  ///< What it starts from if a checkpoint lacks it.
   };
 
   VariableStore(Device default_device, uint64_t seed);
@@ -30,7 +32,8 @@ class VariableStore {
   void adopt(const std::vector<Node>& nodes);
 
   /// Names the states of adopted `nodes`, which makes them part of the model: only those are saved and loaded.
-  void keep(const std::vector<Node>& nodes);
+  /// So is the state that running them in `precision` needs.
+  void keep(const std::vector<Node>& nodes, const Precision& precision);
 
   /// Whether it keeps the state of a training node.
   bool keeps(const Node& node) const;
@@ -54,7 +57,20 @@ class VariableStore {
   int64_t& batches_consumed(const std::string& group);
   std::vector<std::string> loader_groups() const;
 
-  uint64_t seed() const;
+  /// The Autoflex state that has this name, or would have once a run needs it.
+  std::optional<StateKey> flex_key_named(std::string_view name) const;
+
+  /// Makes Autoflex measure each tensor anew at its next use.
+  void forget_flex_scales();
+
+  /// 1 if no executor of this store scales its loss.
+  double loss_scale() const;
+
+  uint64_t seed() const { return seed_; }
+
+  /// Call it when the seed's tensor has been written.
+  void refresh_seed();
+
   Device default_device() const { return default_device_; }
 
   mutable StateLock lock;
@@ -66,15 +82,20 @@ class VariableStore {
   };
 
   Tensor initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const;
+  void add_scalar(StateKey key, std::string_view name, const Tensor& tensor, std::optional<double> fallback = {});
+  void keep_precision_state(const std::vector<Node>& nodes, const Precision& precision);
   void name_entries(const std::vector<Entry*>& entries);
   std::string wanted_name(const Entry& entry) const;
 
   Device default_device_;
-  Tensor seed_;
+  uint64_t seed_;  // as its tensor has it, which may be on a GPU
   mutable std::mutex mutex_;
   std::map<StateKey, Entry> entries_;
   std::set<std::string> names_;
   std::map<int64_t, Node> scheduled_;
+  std::map<int64_t, std::string> flex_stems_;               // by node
+  std::map<std::string, int64_t, std::less<>> flex_nodes_;  // by stem
+  std::map<std::string_view, int64_t> flex_counts_;         // by operator
   std::unordered_map<int64_t, int64_t> random_numbers_;
   uint64_t variable_count_ = 0;
   std::map<std::string, int64_t> batches_consumed_;
@@ -82,5 +103,7 @@ class VariableStore {
 
 /// Marks the names of what is neither a variable nor a statistic.
 inline constexpr std::string_view kInternalPrefix = "hetu/";
+inline constexpr std::string_view kLossScalePrefix = "hetu/loss_scale";
+inline constexpr std::string_view kFlexPrefix = "hetu/flex.";
 
 }  // namespace hetu

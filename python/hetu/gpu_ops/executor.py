@@ -9,7 +9,7 @@ from .._array import NDArray, tensor_of
 from .._device import to_context, to_device
 from .._gradients import gradients
 from .._node import Ctx, Op, find_topo_sort, handle_of, handles_of, nodes_of
-from .._precision import precision_of
+from .._precision import MixedPrecision, precision_of
 from .._sparse import IndexedSlices, csr_of
 from .._tensors import Array, as_result
 from .._variable import PlaceholderOp
@@ -18,7 +18,7 @@ from ..dataloader import GNNDataLoaderOp
 from ..errors import DeviceError, HetuValueError
 from ..optimizer import OptimizerOp
 
-__all__ = ["Executor", "HetuConfig", "find_topo_sort", "gradients"]
+__all__ = ["Executor", "HetuConfig", "MixedPrecision", "find_topo_sort", "gradients"]
 
 _Feeds = list[tuple[_core.Node, _core.Tensor | _core.CsrMatrix]]
 
@@ -62,6 +62,8 @@ class HetuConfig:
     `ctx` is the device of the nodes that name none: by default the enclosing context's, else `gpu(0)` if there is one,
     else `cpu(0)`. `seed` keys initial values, dropout and shuffling. `optimize=False` skips every optional pass.
     `tf32=True` lets a GPU round the operands of float32 products and convolutions to 10 bits, for its tensor cores.
+    `amp` is 'bf16', 'fp16' or a `MixedPrecision`. `numerics='flex16'` simulates Flexpoint. `check_nan` refuses a run
+    in which a node makes a NaN, and names the first.
     `disabled_passes` names single optional passes to skip. `memory_limit` bounds the bytes of a run's intermediate
     values, which are computed again where that is needed to fit. The options for servers have no effect.
     """
@@ -84,7 +86,7 @@ class HetuConfig:
         *,
         optimize: bool = True,
         tf32: bool = False,
-        amp: str | None = None,
+        amp: str | MixedPrecision | None = None,
         numerics: str | None = None,
         memory_limit: int | None = None,
         check_nan: bool = False,
@@ -222,6 +224,10 @@ class Executor:
         if len(self.eval_node_dict) != 1:
             raise HetuValueError(f"there are {len(self.eval_node_dict)} groups: use get_batch_num(name)")
         return self.get_batch_num(*self.eval_node_dict)
+
+    def get_loss_scaling(self) -> float:
+        """What the next backward pass starts from: 1 unless `amp` scales the loss."""
+        return self._executor.loss_scale()
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the variables and running statistics, by name. Equal names get the suffixes .0, .1, and so on."""

@@ -99,6 +99,9 @@ class Executor {
   Device device() const;
   uint64_t seed() const;
 
+  /// What the next backward pass starts from: 1 unless `Precision` scales the loss.
+  double loss_scale() const;
+
   /// The very memory of a variable, which runs read and update. From then on, packed weights are not kept between runs.
   Tensor live_value(const Node& variable) const;
 

@@ -1,0 +1,248 @@
+// Mixed precision. Products, convolutions and attention are the white list: their operands and results are rounded to
+// half width. The black list gives float32. All else follows its inputs, but is narrowed only if it has to outlast a
+// product, as what the backward pass reads does. All readers of a value see the same numbers.
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "compile/passes.h"
+#include "compile/precision.h"
+#include "graph/full_width.h"
+#include "ops/primitives.h"
+
+namespace hetu {
+namespace {
+
+enum class Width : uint8_t {
+  Full,
+  Half,   ///< It may be stored in half width, and so may what follows from it.
+  Mask,   ///< Zeros and ones: it may be, but that says nothing of what follows.
+  Large,  ///< Within a program: it may be out of half width's range, and so may what follows.
+};
+
+// How the names of primitives begin, which takes in their gradients and their fused forms.
+constexpr std::array<std::string_view, 9> kBlackList{"sum",           "cumsum",     "softmax",          "log_softmax",
+                                                     "cross_entropy", "layer_norm", "batch_statistics", "merge_rows",
+                                                     "scatter_rows"};
+
+bool is_named(const Instruction& instruction, std::string_view start) {
+  return instruction.primitive->name.starts_with(start);
+}
+
+bool is_black(const Instruction& instruction) {
+  return instruction.is(kFullWidth) || instruction.primitive->kind == PrimitiveKind::Control ||
+         std::ranges::any_of(kBlackList, [&](std::string_view start) { return is_named(instruction, start); });
+}
+
+bool is_float32(const TensorType& type) { return type.dtype == DType::Float32 && !type.csr; }
+bool is_view(const Instruction& instruction) {
+  return instruction.primitive->kind == PrimitiveKind::View && !instruction.is(kFullWidth);
+}
+
+/// It lays a product's operand out anew, perhaps transformed, so its input is what has to be rounded.
+bool packs(const Instruction& instruction) { return is_named(instruction, "pack_"); }
+
+/// The inputs that a product multiplies.
+std::span<const Value> factors_of(const Instruction& product) {
+  return std::span(product.inputs).first(packs(product) ? 1 : is_named(product, "attention") ? 3 : 2);
+}
+
+bool is_white(const Instruction& instruction) {
+  if (instruction.primitive->flops == nullptr && !packs(instruction)) return false;
+  return instruction.targets.empty() && std::ranges::all_of(factors_of(instruction), [](Value factor) {
+    while (is_view(*factor.producer) || packs(*factor.producer)) factor = factor.operand(0);
+    return is_float32(factor.type()) && !factor.made_by(kFullWidth);
+  });
+}
+
+Width width_of(const Program::Operation& operation, const std::vector<Width>& widths) {
+  using enum Elementwise;
+  const auto any = [&](Width width, size_t first = 0) {
+    return std::ranges::any_of(std::span(operation.operands).subspan(first), [&](int operand) {
+      return operand >= 0 && widths[static_cast<size_t>(operand)] == width;
+    });
+  };
+  const Elementwise function = operation.function;
+  if (function == Less || function == LessEqual || function == Equal) return Width::Mask;
+  const size_t first = function == Select || function == Gate ? 1 : 0;
+  if (!any(Width::Half, first) && !any(Width::Large, first)) return Width::Full;
+  if (function == Tanh || function == Sigmoid || function == Erf) return Width::Half;
+  const bool squares = function == Mul && operation.operands[0] == operation.operands[1];
+  const bool black = function == Exp || function == Log || function == Pow || function == Bce || function == BceLogit;
+  return black || squares || any(Width::Large, first) ? Width::Large : Width::Half;
+}
+
+class HalfStorage {
+ public:
+  HalfStorage(Graph& graph, DType half) : graph_(graph), half_(half), white_(graph.capacity()) {
+    int products = 0;
+    std::vector<int> products_so_far;
+    for (const Instruction* instruction : graph.order) {
+      white_[instruction->index] = is_white(*instruction);
+      products_so_far.push_back(products += white_[instruction->index] ? 1 : 0);
+      if (!white_[instruction->index]) continue;
+      for (const Value factor : factors_of(*instruction)) ++entry(stored_value(factor)).products;
+    }
+    for (size_t place = graph.order.size(); place-- > 0;) {
+      Instruction& reader = *graph.order[place];
+      if (reader.is(kResult)) continue;
+      const int time = is_view(reader) ? entry(reader.output()).last_read : products_so_far[place];
+      for (const Value input : reader.inputs) entry(input).last_read = std::max(entry(input).last_read, time);
+    }
+  }
+
+  void run() {
+    for (Instruction* instruction : std::exchange(graph_.order, {})) {
+      graph_.origin = instruction->origin;
+      if (is_view(*instruction)) add_view(*instruction);
+      else if (white_[instruction->index]) add_product(*instruction);
+      else add_other(*instruction);
+    }
+  }
+
+ private:
+  struct Entry {
+    Width width = Width::Full;
+    int last_read = 0;  // times count the products so far
+    int products = 0;   // that multiply it or its views
+    Value rounded;      // a float32 copy with the numbers of `narrow`, for a weight that many do
+    Value narrow;       // its copy in half width
+    bool only_narrow = false;
+    Value wide;  // a float32 copy of `narrow`, which serves until the next product
+    int widened_at = -1;
+  };
+
+  Entry& entry(Value value) {
+    entries_.resize(graph_.capacity());
+    std::vector<Entry>& outputs = entries_[value.producer->index];
+    outputs.resize(value.producer->types.size());
+    return outputs[static_cast<size_t>(value.output)];
+  }
+
+  static Value converted(Value value, DType dtype) {
+    const Value copy = cast(value, dtype);
+    if (copy != value) copy.producer->origin.device = value.producer->origin.device;
+    return copy;
+  }
+
+  void store_narrow(Value value) {
+    Entry& stored = entry(value);
+    stored.narrow = converted(value, half_);
+    stored.only_narrow = true;
+  }
+
+  Value widened(Value value) {
+    Entry& stored = entry(value);
+    if (!stored.only_narrow) return value;
+    if (std::exchange(stored.widened_at, time_) != time_) stored.wide = converted(stored.narrow, DType::Float32);
+    return stored.wide;
+  }
+
+  Value rounded_copy(Value value, DType dtype) {
+    Entry& stored = entry(value);
+    if (stored.rounded && dtype != half_) return stored.rounded;
+    const Value narrow = stored.narrow ? stored.narrow : converted(value, half_);
+    const Value copy = converted(narrow, dtype);
+    // A weight or feed stays in memory anyway, and a CPU would have to widen a kept copy for each product.
+    const Value base = stored_value(value);
+    if (base.producer->primitive->kind != PrimitiveKind::Source || dtype == half_) stored.narrow = narrow;
+    else if (entry(base).products > 2) stored.rounded = copy;
+    return copy;
+  }
+
+  /// `value` rounded to half width, in that or in float32. One copy serves a tensor and its transpose, and so the
+  /// forward and the backward pass.
+  Value rounded(Value value, DType dtype) {
+    std::vector<const Instruction*> views;
+    for (; !entry(value).narrow && is_view(*value.producer) && !value.made_by(kSlice); value = value.operand(0)) {
+      views.push_back(value.producer);
+    }
+    value = rounded_copy(value, dtype);
+    for (size_t i = views.size(); i-- > 0;) {
+      value = emit(*views[i]->primitive, {value}, views[i]->types[0].shape, views[i]->attributes);
+    }
+    return value;
+  }
+
+  void add_view(Instruction& view) {
+    const Entry& input = entry(view.inputs[0]);
+    Entry& output = entry(view.output());
+    output.width = input.width;
+    // Widening a broadcast would write every repeat.
+    if (input.only_narrow && !view.is(kBroadcast)) {
+      view.inputs[0] = input.narrow;
+      view.types[0].dtype = half_;
+      store_narrow(view.output());
+    } else {
+      view.inputs[0] = widened(view.inputs[0]);
+    }
+    graph_.order.push_back(&view);
+  }
+
+  /// A GPU's libraries take half width. A CPU computes in float32, from copies that last no longer than that.
+  void add_product(Instruction& product) {
+    const bool native = !product.origin.device.is_cpu();
+    const size_t factors = factors_of(product).size();
+    for (size_t i = 0; i < product.inputs.size(); ++i) {
+      Value& input = product.inputs[i];
+      const bool narrow_already = entry(input).only_narrow;
+      const bool statistics = input.output > 0 && input.producer->primitive->name == "attention";
+      if (native && !statistics && (narrow_already || is_float32(input.type()))) input = rounded(input, half_);
+      else if (i >= factors || narrow_already || packs(*input.producer)) input = widened(input);
+      else input = rounded(input, DType::Float32);
+    }
+    ++time_;
+    graph_.order.push_back(&product);
+    const size_t results = packs(product) ? 0 : is_named(product, "attention_gradient") ? product.types.size() : 1;
+    for (size_t i = 0; i < results; ++i) {
+      if (native) product.types[i].dtype = half_;
+      entry(product.output(static_cast<int>(i))).width = Width::Half;
+      store_narrow(product.output(static_cast<int>(i)));
+    }
+  }
+
+  /// Of a kernel's outputs only the first follows: the others are statistics or places.
+  std::vector<Width> output_widths(const Instruction& instruction) {
+    std::vector<Width> widths;
+    for (const Value input : instruction.inputs) widths.push_back(entry(input).width);
+    if (!instruction.is(kFused)) {
+      const bool follows =
+          !instruction.types.empty() && !is_black(instruction) && std::ranges::count(widths, Width::Half) > 0;
+      return follows ? std::vector{Width::Half} : std::vector<Width>{};
+    }
+    const Program& program = *instruction.program;
+    widths.resize(static_cast<size_t>(program.first_operation()));
+    for (const Program::Operation& operation : program.operations) widths.push_back(width_of(operation, widths));
+    std::vector<Width> outputs;
+    outputs.reserve(program.outputs.size());
+    for (const int output : program.outputs) outputs.push_back(widths[static_cast<size_t>(output)]);
+    return outputs;
+  }
+
+  void add_other(Instruction& instruction) {
+    const std::vector<Width> widths = output_widths(instruction);
+    for (Value& input : instruction.inputs) input = widened(input);
+    graph_.order.push_back(&instruction);
+    for (size_t i = 0; i < widths.size() && instruction.targets.empty(); ++i) {
+      const Value output = instruction.output(static_cast<int>(i));
+      if (!is_float32(output.type()) || widths[i] == Width::Full || widths[i] == Width::Large) continue;
+      entry(output).width = widths[i];
+      if (entry(output).last_read > time_) store_narrow(output);
+    }
+  }
+
+  Graph& graph_;
+  DType half_;
+  std::vector<bool> white_;
+  std::deque<std::vector<Entry>> entries_;  // by instruction and output; growing it moves none
+  int time_ = 0;
+};
+
+}  // namespace
+
+void store_in_half(Graph& graph, DType half) {
+  HalfStorage(graph, half).run();
+  remove_dead(graph);
+}
+
+}  // namespace hetu

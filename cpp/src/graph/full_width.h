@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/typed_graph.h"
+
+namespace hetu {
+
+/// Changes nothing, but under mixed precision what is computed from it stays in float32, products too.
+extern const Primitive kFullWidth;
+
+Value full_width(Value x);
+
+}  // namespace hetu

@@ -1,0 +1,91 @@
+#include "kernels/half_width.h"
+
+#include <algorithm>
+
+namespace hetu::gpu_kernels {
+namespace {
+
+constexpr size_t kMostArguments = 16;
+
+class WidenedKernel final : public Kernel {
+ public:
+  WidenedKernel(const KernelSpec& spec, std::vector<View> views, const PrepareKernel& prepare)
+      : inputs_(spec.inputs.size()) {
+    require(views.size() <= kMostArguments, ErrorKind::Type, "{} cannot take half width", spec.primitive.name);
+    WorkspaceLayout layout;
+    for (size_t i = 0; i < views.size(); ++i) {
+      if (is_half(views[i].dtype())) widen(views[i], i, layout);
+    }
+    const std::span<const View> all(views);
+    inner_ = prepare({spec.primitive, spec.attributes, spec.program, all.first(inputs_), all.subspan(inputs_),
+                      spec.threads, spec.tf32});
+    inner_workspace_ = layout.add<char>(static_cast<int64_t>(inner_->workspace_bytes));
+    workspace_bytes = layout.bytes;
+  }
+
+  void launch(const Launch& launch) const override {
+    std::array<void*, kMostArguments> arguments{};
+    std::ranges::copy(launch.arguments, arguments.begin());
+    for (const Operand& operand : operands_) {
+      void* wide = arguments[operand.argument] = operand.memory.in(launch) + operand.offset;
+      if (operand.argument < inputs_) operand.copy.run(*launch.stream, wide, launch.arguments[operand.argument]);
+    }
+    inner_->launch({std::span(arguments).first(launch.arguments.size()), inner_workspace_.in(launch), launch.fault,
+                    launch.step, launch.stream});
+    for (const Operand& operand : operands_) {
+      if (operand.argument < inputs_) continue;
+      operand.copy.run(*launch.stream, launch.arguments[operand.argument], arguments[operand.argument]);
+    }
+  }
+
+ private:
+  struct Operand {
+    size_t argument;
+    WorkspaceLayout::Array<float> memory;
+    int64_t offset;
+    StridedCopy copy;
+  };
+
+  void widen(View& view, size_t argument, WorkspaceLayout& layout) {
+    View narrow = view;
+    int64_t span = 1;
+    view.type.dtype = DType::Float32;
+    view.buffer = -1 - static_cast<int>(argument);
+    view.offset = 0;
+    if (view.elements() == 0) return;
+    for (int axis = 0; axis < view.shape().rank(); ++axis) {
+      const int64_t reach = (view.shape()[axis] - 1) * view.strides[axis];
+      span += std::abs(reach);
+      view.offset += std::max<int64_t>(-reach, 0);
+      if (reach == 0) narrow.type.shape[axis] = 1;
+    }
+    const View wide{{DType::Float32, narrow.shape()}, view.strides};
+    operands_.push_back({argument, layout.add<float>(span), view.offset,
+                         argument < inputs_ ? StridedCopy(wide, narrow) : StridedCopy(narrow, wide)});
+  }
+
+  size_t inputs_;
+  std::vector<Operand> operands_;
+  Prepared inner_;
+  WorkspaceLayout::Array<char> inner_workspace_;
+};
+
+}  // namespace
+
+PrepareKernel in_float32(PrepareKernel prepare) {
+  return [prepare = std::move(prepare)](const KernelSpec& spec) -> Prepared {
+    std::vector<View> views(spec.inputs.begin(), spec.inputs.end());
+    views.insert(views.end(), spec.outputs.begin(), spec.outputs.end());
+    if (std::ranges::none_of(views, is_half, &View::dtype)) return prepare(spec);
+    return std::make_unique<WidenedKernel>(spec, std::move(views), prepare);
+  };
+}
+
+PrepareKernel either_in_any_width(Libraries::Prepare library, Libraries::Prepare own) {
+  return [library, widened = in_float32(either(library, own))](const KernelSpec& spec) {
+    Prepared kernel = library != nullptr && is_half(spec.outputs[0].dtype()) ? library(spec) : nullptr;
+    return kernel ? std::move(kernel) : widened(spec);
+  };
+}
+
+}  // namespace hetu::gpu_kernels
