@@ -15,8 +15,8 @@ constexpr int kOldestCapability = 8;
 class CudaBackend final : public TableBackend {
  public:
   explicit CudaBackend(int device)
-      : TableBackend(gpu_kernels::kernel_table(
-            {prepare_matmul, prepare_csr_matmul, prepare_convolution, prepare_average_pool, prepare_batch_norm})),
+      : TableBackend(gpu_kernels::kernel_table({prepare_matmul, prepare_csr_matmul, prepare_convolution,
+                                                prepare_average_pool, prepare_batch_norm, prepare_attention})),
         device_(device) {}
 
   Prepared prepare(const KernelSpec& spec) const override {

@@ -12,6 +12,7 @@ Prepared prepare_average_pool(const KernelSpec& spec);
 
 /// Forward or backward.
 Prepared prepare_batch_norm(const KernelSpec& spec);
+Prepared prepare_attention(const KernelSpec& spec);
 
 size_t cublas_version();
 size_t cudnn_version();

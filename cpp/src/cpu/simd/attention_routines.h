@@ -1,0 +1,50 @@
+// Attention for some queries of one head, on one thread.
+#pragma once
+
+#include "cpu/simd/routines.h"
+
+namespace hetu::simd {
+
+/// Work is best cut at multiples of this many queries.
+inline constexpr int64_t kQueryStep = 32;
+
+template <class T>
+struct HeadMatrix {
+  T* data;
+  int64_t row;
+  int64_t column;
+};
+
+/// The operands of `ops/attention.h`, whose data is null where there is none such, and sizes as in `AttentionProblem`.
+template <class T>
+struct AttentionHead {
+  int64_t queries, keys, width, value_width, reach;
+  T scale;
+  HeadMatrix<T> q, k, v, mask, out, statistics, gradient, dq, dmask;
+
+  /// Sums that the gradients of k and v are added to. Their rows are contiguous and padded to the widest vector.
+  HeadMatrix<T> dk, dv;
+
+  /// Null without dropout. Writes the factor of each weight of a tile to `to[key * stride + query]`.
+  void (*draw)(const void* context, T* to, int64_t stride, Span queries, Span keys);
+  const void* draw_context;
+};
+
+template <class T>
+struct AttentionRoutines {
+  /// In elements, for a head of these sizes.
+  int64_t (*scratch_size)(const AttentionHead<T>& head);
+
+  void (*forward)(const AttentionHead<T>& head, Span queries, T* scratch);
+
+  /// Adds to `dmask` if there is one. Otherwise it writes `dq` and adds to `dk` and `dv`, and `keys` must be all.
+  void (*backward)(const AttentionHead<T>& head, Span queries, Span keys, T* scratch);
+};
+
+HETU_SIMD_TABLE(AttentionRoutines<float>, float_attention)
+
+namespace baseline {
+const AttentionRoutines<double>& double_attention();
+}
+
+}  // namespace hetu::simd

@@ -1,0 +1,192 @@
+#include "hetu/ops/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/parallel.h"
+#include "ops/along_axis.h"
+#include "ops/attention.h"
+#include "ops/box.h"
+
+namespace hetu {
+namespace {
+
+constexpr size_t kMask = 3;
+
+Shape scores_shape(Value q, Value k) { return q.shape().slice(0, 3).followed_by({k.shape()[2]}); }
+Shape output_shape(Value q, Value v) { return q.shape().slice(0, 3).followed_by({v.shape()[3]}); }
+
+Attributes attributes_of(Value mask, double scale, bool causal = false, double keep_prob = 1, int64_t number = 0) {
+  return {{"masked", static_cast<bool>(mask)},
+          {"scale", scale},
+          {"causal", causal},
+          {"keep_prob", keep_prob},
+          {"number", number}};
+}
+
+Value hide_future(Value scores) {
+  const int64_t queries = scores.shape()[2];
+  const int64_t keys = scores.shape()[3];
+  const Value last_seen = iota(scores.graph(), queries, DType::Float64) + static_cast<double>(keys - queries);
+  const Value hidden = less(reshape(last_seen, {queries, 1}), iota(scores.graph(), keys, DType::Float64));
+  return select(cast(hidden, scores.dtype()), fill_like(scores, -HUGE_VAL), scores);
+}
+
+Value drop_weights(Value weights, const Values& random_inputs, const Attributes& attributes) {
+  Shape padded = weights.shape();
+  padded[3] = 4 * ceil_div(padded[3], 4);
+  const Value rows = weights.graph().emit(kRandomUniform, random_inputs, {{DType::Float32, padded}},
+                                          {{"number", attributes.integer("number")}});
+  const Value draws = slice_axis(rows, 3, 0, weights.shape()[3]);
+  const double keep_prob = attributes.number("keep_prob");
+  return masked(weights, less(draws, fill_like(draws, keep_prob)), keep_prob);
+}
+
+/// The output of a `kAttention`, by way of the whole matrix of scores.
+Value written_out(const Values& inputs, const Attributes& attributes) {
+  const auto wide = [&](size_t input) { return cast(inputs[input], arithmetic_dtype(inputs[0].dtype())); };
+  const Value q = wide(0);
+  const Value k = wide(1);
+  const Value v = wide(2);
+  // The heads that share their keys are one head with more queries.
+  const int64_t rows = q.shape()[1] / std::max<int64_t>(k.shape()[1], 1) * q.shape()[2];
+  const auto grouped = [&](Value x) { return reshape(x, k.shape().slice(0, 2).followed_by({rows, x.shape()[3]})); };
+  Value scores = reshape(matmul(grouped(q), swap_axes(k)), scores_shape(q, k)) * attributes.number("scale");
+  const bool has_mask = attributes.flag("masked");
+  if (has_mask) scores = scores + wide(kMask);
+  if (attributes.flag("causal")) scores = hide_future(scores);
+  Value weights = emit(kSoftmax, {scores}, scores.shape());
+  if (attributes.number("keep_prob") < 1) {
+    weights = drop_weights(weights, {inputs.begin() + (has_mask ? 4 : 3), inputs.end()}, attributes);
+  }
+  return cast(reshape(matmul(grouped(weights), v), output_shape(q, v)), inputs[0].dtype());
+}
+
+/// Decomposes a gradient. The forward's outputs are computed anew, so second derivatives need not pass through them.
+template <size_t... Wanted>
+Values gradients_written_out(const Values& inputs, const Attributes& attributes) {
+  const Values forward(inputs.begin(), inputs.end() - 3);
+  return differentiate(written_out(forward, attributes), inputs.back(), {forward[Wanted]...});
+}
+
+Value emit_attention(Values inputs, Attributes attributes) {
+  const Value q = inputs[0];
+  const TensorType output{q.dtype(), output_shape(q, inputs[2])};
+  const TensorType statistics{arithmetic_dtype(q.dtype()), q.shape().slice(0, 3).followed_by({2})};
+  return q.graph().emit(kAttention, std::move(inputs), {output, statistics}, std::move(attributes));
+}
+
+Value emit_gradient(const Primitive& primitive, Value output, Value gradient, std::vector<TensorType> types) {
+  Values inputs = output.producer->inputs;
+  inputs.insert(inputs.end(), {output, output.sibling(1), gradient});
+  return output.graph().emit(primitive, std::move(inputs), std::move(types), output.producer->attributes);
+}
+
+Values gradients_of_attention(const Backward& op) {
+  const Value dq = attention_gradient(op.output, op.gradient);
+  Values gradients{dq, dq.sibling(1), dq.sibling(2)};
+  if (op.attributes.flag("masked")) {
+    // Adding one number to all of a query's scores changes nothing.
+    const Value mask = op[kMask];
+    gradients.push_back(mask.shape()[3] == 1
+                            ? fill_like(mask, 0)
+                            : emit_gradient(kAttentionMaskGradient, op.output, op.gradient, {mask.type()}));
+  }
+  return gradients;
+}
+
+/// For so many products across the width of q and of v, without the scores that are hidden.
+template <int OfKeys, int OfValues>
+double attention_flops(const Instruction& instruction) {
+  const Shape& q = instruction.inputs[0].shape();
+  const Shape& v = instruction.inputs[2].shape();
+  const auto queries = static_cast<double>(q[2]);
+  const auto keys = static_cast<double>(v[2]);
+  const double seeing = std::min(queries, keys);
+  const double scores = instruction.attributes.flag("causal") ? seeing * (keys - (seeing - 1) / 2) : queries * keys;
+  return 2 * scores * static_cast<double>(q[0] * q[1]) * static_cast<double>(OfKeys * q[3] + OfValues * v[3]);
+}
+
+void require_operands(Value q, Value k, Value v) {
+  require_shape(q.rank() == 4 && k.rank() == 4 && v.rank() == 4,
+                "the queries {}, keys {} and values {} must each be (batch, heads, length, width)", q, k, v);
+  require_shape(k.shape().slice(0, 3) == v.shape().slice(0, 3),
+                "the keys {} and values {} must have the same batch, heads and length", k, v);
+  require_shape(q.shape()[0] == k.shape()[0] && q.shape()[3] == k.shape()[3],
+                "the queries {} and keys {} must have the same batch and width", q, k);
+  const int64_t heads = q.shape()[1];
+  require_shape(k.shape()[1] == 0 ? heads == 0 : heads % k.shape()[1] == 0,
+                "the {} heads of the queries {} must be a multiple of the {} heads of the keys {}", heads, q,
+                k.shape()[1], k);
+}
+
+Value checked_mask(const Lowering& op, Value mask) {
+  require(op.outputs_of(kMask).front().dtype() != DType::Bool, ErrorKind::Type,
+          "the mask is added to the scores, so it cannot be of bools. Give 0 to show a key and -inf to hide it");
+  const Shape scores = scores_shape(op[0], op[1]);
+  const auto fits = [](int64_t from, int64_t to) { return from == to || from == 1; };
+  require_shape(
+      mask.rank() <= 4 && std::equal(mask.shape().begin(), mask.shape().end(), scores.end() - mask.rank(), fits),
+      "the mask {} must broadcast to (batch, heads, queries, keys), which is {}", mask, scores);
+  return reshape(mask, Shape::filled(4 - mask.rank(), 1).followed_by(mask.shape()));
+}
+
+/// A GPU computes on the operands as they came if all are of one half width.
+Values operands_of(const Lowering& op) {
+  Values given;
+  for (size_t i = 0; i < op.inputs().size(); ++i) given.push_back(op.outputs_of(i).front());
+  const DType dtype = given[0].dtype();
+  const bool half = is_half(dtype) && std::ranges::all_of(given, [&](Value x) { return x.dtype() == dtype; });
+  return half && !op.graph.origin.device.is_cpu() ? given : op.inputs();
+}
+
+Value lower_attention(Lowering& op) {
+  require_operands(op[0], op[1], op[2]);
+  Values inputs = operands_of(op);
+  const Value mask = inputs.size() > kMask ? inputs[kMask] = checked_mask(op, inputs[kMask]) : Value{};
+  const bool empty = std::ranges::any_of(inputs, [](Value input) { return input.shape().elements() == 0; });
+  const double keep_prob = op.context.training ? op.number("keep_prob") : 1;
+  int64_t number = 0;
+  if (keep_prob < 1) {
+    const Instruction& draws = *random_uniform(op, {}).producer;
+    inputs.insert(inputs.end(), draws.inputs.begin(), draws.inputs.end());
+    number = draws.attributes.integer("number");
+  }
+  const auto width = static_cast<double>(std::max<int64_t>(op[0].shape()[3], 1));
+  const double scale = op.flag("scaled") ? op.number("scale") : 1 / std::sqrt(width);
+  const Attributes attributes = attributes_of(mask, scale, op.flag("causal"), keep_prob, number);
+  return empty ? written_out(inputs, attributes) : emit_attention(std::move(inputs), attributes);
+}
+
+const Operator kAttentionOp{"attention", {.random = true}, lower_attention};
+
+}  // namespace
+
+const Primitive kAttention{.name = "attention", .gradient = gradients_of_attention, .flops = attention_flops<1, 1>};
+
+const Primitive kAttentionGradient{
+    .name = "attention_gradient", .decompose = gradients_written_out<0, 1, 2>, .flops = attention_flops<3, 2>};
+
+const Primitive kAttentionMaskGradient{
+    .name = "attention_mask_gradient", .decompose = gradients_written_out<kMask>, .flops = attention_flops<1, 1>};
+
+Value attention(Value q, Value k, Value v, Value mask, double scale) {
+  return emit_attention(mask ? Values{q, k, v, mask} : Values{q, k, v}, attributes_of(mask, scale));
+}
+
+Value attention_gradient(Value output, Value gradient) {
+  return emit_gradient(kAttentionGradient, output, gradient,
+                       {output.operand(0).type(), output.operand(1).type(), output.operand(2).type()});
+}
+
+Node attention_op(const Node& q, const Node& k, const Node& v, const Node& mask, bool causal,
+                  std::optional<double> scale, double keep_prob, const Site& site) {
+  require_argument(keep_prob > 0 && keep_prob <= 1, kAttentionOp, site,
+                   "keep_prob is {}, but must be above 0 and at most 1", keep_prob);
+  const double factor = scale.value_or(1);
+  require_argument(std::isfinite(factor), kAttentionOp, site, "the scale is {}, but must be finite", factor);
+  return apply(kAttentionOp, mask.defined() ? std::vector{q, k, v, mask} : std::vector{q, k, v},
+               {{"causal", causal}, {"scaled", scale.has_value()}, {"scale", factor}, {"keep_prob", keep_prob}}, site);
+}
+
+}  // namespace hetu

@@ -1,0 +1,76 @@
+#include <cmath>
+
+#include "hetu/ops/attention.h"
+#include "ops/along_axis.h"
+#include "ops/box.h"
+
+namespace hetu {
+namespace {
+
+// Angles are float64, since float32 would be off by a hundredth of a radian at position 100,000.
+
+/// The position of each vector of `x`: (length), or (batch, 1, ..., length).
+Value positions_of(const Lowering& op) {
+  const Value x = op[0];
+  const int64_t length = x.shape()[x.rank() - 2];
+  const int64_t batch = x.rank() > 2 ? x.shape()[0] : 1;
+  const auto by_sample = [&](Value given, int64_t columns) {
+    Shape shape = Shape::filled(x.rank() - 1, 1);
+    shape[0] = given.shape().elements() == columns ? 1 : batch;
+    shape[x.rank() - 2] = columns;
+    return reshape(cast(given, DType::Float64), shape);
+  };
+  const bool placed = op.flag("placed");
+  Value positions = placed ? op[1] : iota(op.graph, length, DType::Float64);
+  const Shape& shape = positions.shape();
+  require_shape(shape == Shape{length} || shape == Shape{1, length} || shape == Shape{batch, length},
+                "the positions {} must be (length) or (batch, length) for {}", positions, x);
+  positions = by_sample(positions, length);
+  if (op.inputs().size() == (placed ? 2 : 1)) return positions + op.number("offset");
+  const Value offset = op.inputs().back();
+  require_shape(offset.shape().elements() == 1 || offset.shape() == Shape{batch},
+                "the offset {} must be one number, or one for each sample of {}", offset, x);
+  return positions + by_sample(offset, 1);
+}
+
+Value lower_rotary(Lowering& op) {
+  const Value x = op[0];
+  require_shape(x.rank() >= 2 && x.shape().back() % 2 == 0, "{} must be (..., length, width) with an even width", x);
+  const int64_t pairs = x.shape().back() / 2;
+  const bool interleaved = op.flag("interleaved");
+  const Value positions = positions_of(op);
+  const double decay = -std::log(op.number("base")) / static_cast<double>(std::max<int64_t>(pairs, 1));
+  const Value angles =
+      reshape(positions, positions.shape().followed_by({1})) * exp(iota(op.graph, pairs, DType::Float64) * decay);
+
+  // With the two of a pair on an axis of their own, swapping them is a view, and the result keeps the layout of x.
+  const auto split = [&](Value y, int64_t two) {
+    return reshape(y,
+                   y.shape().slice(0, y.rank() - 1).followed_by(interleaved ? Shape{pairs, two} : Shape{two, pairs}));
+  };
+  const int axis = x.rank() - (interleaved ? 0 : 1);
+  const Value cosine = split(cast(cos(angles), x.dtype()), 1);
+  const Value sine = split(cast(sin(angles), x.dtype()), 1);
+  const Value paired = split(x, 2);
+  return reshape(paired * cosine + slice_axis(paired, axis, 1, 2, -1) * concat({-sine, sine}, axis), x.shape());
+}
+
+const Operator kRotaryOp{"rotary", {.exact = only(1, 2), .no_gradient = only(1, 2)}, lower_rotary};
+
+}  // namespace
+
+Node rotary_op(const Node& x, const Node& positions, const Operand& offset, double base, bool interleaved,
+               const Site& site) {
+  require_argument(base > 0 && std::isfinite(base), kRotaryOp, site, "the base is {}, but must be positive", base);
+  std::vector inputs{x};
+  if (positions.defined()) inputs.push_back(positions);
+  if (!offset.number) inputs.push_back(offset.node);
+  return apply(kRotaryOp, std::move(inputs),
+               {{"placed", positions.defined()},
+                {"offset", offset.number.value_or(0)},
+                {"base", base},
+                {"interleaved", interleaved}},
+               site);
+}
+
+}  // namespace hetu
