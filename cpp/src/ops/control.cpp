@@ -8,22 +8,18 @@
 #include "graph/scope.h"
 #include "graph/specialise.h"
 #include "ops/primitives.h"
+#include "ops/random_step.h"
 #include "ops/variable.h"
 
 namespace hetu {
 namespace {
-
-/// Mixed precision chooses each value's width, so there any two floats pass for one type.
-Value matched(const Lowering& op, Value x) {
-  return op.context.precision.amp && is_half(x.dtype()) ? cast(x, DType::Float32) : x;
-}
 
 const Operator kDecisionOp{"condition", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
   require_shape(op[0].shape().elements() == 1, "the condition is {}, but must have one element", op[0]);
   return decide(op[0]);
 }};
 
-const Operator kBranchResultOp{"branch_result", {.exact = kAllInputs}, [](Lowering& op) { return matched(op, op[0]); }};
+const Operator kBranchResultOp{"branch_result", {.exact = kAllInputs}, [](Lowering& op) { return op[0]; }};
 
 const Operator kCondOp{"cond", {.exact = kAllInputs, .decides = true}, [](Lowering& op) {
   require(op[1].type() == op[2].type(), op[1].shape() == op[2].shape() ? ErrorKind::Type : ErrorKind::Shape,
@@ -75,7 +71,7 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   };
   LoweredNodes lowered;
   const size_t count = body.variables.size();
-  for (size_t i = 0; i < count; ++i) lowered[&body.variables[i].data()] = {pass_in(matched(op, op[i]))};
+  for (size_t i = 0; i < count; ++i) lowered[&body.variables[i].data()] = {pass_in(op[i])};
   for (size_t i = 0; i < body.captures.size(); ++i) {
     for (const Value output : op.outputs_of(count + i)) lowered[&body.captures[i].data()].push_back(pass_in(output));
   }
@@ -84,9 +80,7 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
     return traits.random && (context.training || traits.assigns) && !lowered.contains(&node.data());
   };
   if (std::ranges::any_of(body.order, draws)) {
-    // A draw of the loop's own moves the run's step on.
-    random_uniform(op, {});
-    const Value step = pass_in(op.context.random_step);
+    const Value step = pass_in(random_step(op));
     const Value pass = feed(*graph, std::ssize(inputs), step.type());
     pass.producer->origin.device = cpu();
     context.random_step = step + pass * kStepsPerPass;
@@ -121,11 +115,11 @@ Value lower_loop(Lowering& op) {
   return first;
 }
 
-const Operator kLoopOp{"while_loop", {.exact = kAllInputs, .random = true, .decides = true}, lower_loop};
+const Operator kLoopOp{"while_loop", {.exact = kAllInputs, .decides = true}, lower_loop};
 const Operator kLoopVariableOp{"loop_variable", {.exact = kAllInputs}, [](Lowering& op) { return op[0]; }};
 
 const Operator kLoopNextOp{"loop_body", {.exact = kAllInputs}, [](Lowering& op) {
-  const Value next = matched(op, op[1]);
+  const Value next = op[1];
   require(op[0].type() == next.type(), op[0].shape() == next.shape() ? ErrorKind::Type : ErrorKind::Shape,
           "it turns variable {} from {} into {}, but must keep its type", op.integer("variable"), op[0], next);
   return next;

@@ -16,18 +16,13 @@ struct Definition : HostFunction {
 
 const Operator kCustomOp{"custom", {.exact = kAllInputs}, [](Lowering& op) {
   const OperatorDefinition& given = static_cast<const Definition&>(*op.node.payload).given;
-  Values inputs;
   std::vector<TensorType> types;
-  for (const Value input : op.inputs()) {
-    // The function is written for the types that it would see without mixed precision.
-    inputs.push_back(op.context.precision.amp && is_half(input.dtype()) ? cast(input, DType::Float32) : input);
-    types.push_back(inputs.back().type());
-  }
+  for (const Value input : op.inputs()) types.push_back(input.type());
   types = given.infer ? given.infer(types) : std::vector{types.front()};
   require(types.size() == given.outputs, ErrorKind::Value, "it has {} outputs, but got {} types for them",
           given.outputs, types.size());
   for (const TensorType& type : types) require(!type.csr, ErrorKind::Type, "its output cannot be {}", type);
-  const Values outputs = call_host(op.graph, inputs, std::move(types));
+  const Values outputs = call_host(op.graph, op.inputs(), std::move(types));
   op.more_outputs.assign(outputs.begin() + 1, outputs.end());
   return outputs.front();
 }};

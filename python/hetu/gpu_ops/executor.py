@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, listed, seed_bits, text, whole
 from .._array import NDArray, tensor_of
@@ -45,6 +47,22 @@ def _variables(nodes: Iterable[Op]) -> list[PlaceholderOp]:
 
 def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
     return [node for node in nodes if isinstance(node, GNNDataLoaderOp)]
+
+
+def _feeds(feed_dict: Mapping[Any, Any] | None, loaders: Iterable[GNNDataLoaderOp]) -> _Feeds:
+    if type(feed_dict) is not dict:
+        feed_dict = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
+    if loaders:
+        feed_dict = {**{loader: loader.current() for loader in loaders}, **feed_dict}
+    feeds: _Feeds = []
+    for node, value in feed_dict.items():
+        handle = handle_of(node, "each key of feed_dict")
+        fed: _core.Tensor | _core.CsrMatrix | None = _core.Tensor.borrow(value) if type(value) is np.ndarray else None
+        if fed is None:
+            name = f'the feed for "{handle.name}" ({handle.site})'
+            fed = csr_of(value, name) or tensor_of(value, name)
+        feeds.append((handle, fed))
+    return feeds
 
 
 def _value_of(fetched: _core.Tensor | _core.IndexedSlices | None, as_numpy: bool) -> Any:
@@ -172,7 +190,7 @@ class Executor:
             memory_limit=self.config.memory_limit,
         )
         self.config._add(variables)
-        self._graph_loaders: dict[str, list[GNNDataLoaderOp]] = {}
+        self._graph_loaders: dict[str, Sequence[GNNDataLoaderOp]] = {}
         if _graph_loaders(self.topo_order):
             self._graph_loaders = {
                 name: _graph_loaders(_reachable(nodes)) for name, nodes in self.eval_node_dict.items()
@@ -192,27 +210,19 @@ class Executor:
         None. No later run changes them. A feed is any array, list or DLPack tensor, or a sparse matrix.
         Dropout and batch norm are in training mode if an optimizer is among the nodes, unless `training` overrides.
         """
-        name = text(name, "the group's name")
-        fetches = [] if eval_node_list is None else nodes_of(eval_node_list, "eval_node_list")
-        loaders = _graph_loaders(_reachable(fetches)) if fetches else self._graph_loaders.get(name, ())
+        if type(name) is not str or name not in self.eval_node_dict:
+            name = text(name, "the group's name")
+        fetches, loaders = [], self._graph_loaders.get(name, ())
+        if eval_node_list is not None and (nodes := nodes_of(eval_node_list, "eval_node_list")):
+            fetches, loaders = handles_of(nodes), _graph_loaders(_reachable(nodes))
         as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
-        fetched = self._executor.run(name, self._feeds(feed_dict, loaders), handles_of(fetches), mode, as_numpy)
+        fetched = self._executor.run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
         return [_value_of(item, as_numpy) for item in fetched]
 
     def explain(self, name: str = "default", feed_dict: Mapping[Any, Any] | None = None) -> _core.Explanation:
         """The plan that `run` would follow, without running it: printable, with `steps`, `arena_bytes` and `flops`."""
         name = text(name, "the group's name")
-        return self._executor.explain(name, self._feeds(feed_dict, self._graph_loaders.get(name, ())))
-
-    @staticmethod
-    def _feeds(feed_dict: Mapping[Any, Any] | None, loaders: Iterable[GNNDataLoaderOp]) -> _Feeds:
-        given = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
-        feeds: _Feeds = []
-        for node, value in [*((loader, loader.current()) for loader in loaders), *given.items()]:
-            handle = handle_of(node, "each key of feed_dict")
-            name = f'the feed for "{handle.name}" ({handle.site})'
-            feeds.append((handle, csr_of(value, name) or tensor_of(value, name)))
-        return feeds
+        return self._executor.explain(name, _feeds(feed_dict, self._graph_loaders.get(name, ())))
 
     def get_batch_num(self, name: str = "default") -> int | None:
         """The batches in an epoch of the group's loaders; None if it has none."""

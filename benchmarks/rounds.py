@@ -1,0 +1,25 @@
+"""Timing in turns, so that a noisy machine slows all contenders alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+
+def take_turns(contenders: Sequence[Callable[[], object]], rounds: int = 7, seconds: float = 0.15) -> list[list[float]]:
+    """For each contender, the median seconds of a call in each round."""
+    medians: list[list[float]] = [[] for _ in contenders]
+    for _ in range(rounds):
+        for contender, results in zip(contenders, medians, strict=True):
+            time.sleep(0.1)  # lets the last one's threads stop spinning
+            contender()
+            times: list[float] = []
+            end = time.perf_counter() + seconds
+            while (start := time.perf_counter()) < end or len(times) < 2:
+                contender()
+                times.append(time.perf_counter() - start)
+            results.append(statistics.median(times))
+    return medians
+
+
+def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
