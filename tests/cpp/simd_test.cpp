@@ -126,9 +126,15 @@ class SimdTest : public testing::TestWithParam<const char*> {
   }
 
   static void expect_accuracy(Elementwise function, double (*exact)(double), double ulps) {
-    const std::vector<float> x = whole_range();
+    std::vector<float> x = whole_range();
+    x.insert(x.end(), {kInfinity, -kInfinity, kNan, 0.5F, 1, 1.5F, -2.5F, 0x1p23F - 0.5F});
     const std::vector<float> y = apply(function, x);
-    for (size_t i = 0; i < x.size(); ++i) ASSERT_LE(ulps_off(y[i], exact(x[i])), ulps) << "at " << x[i];
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double expected = exact(x[i]);
+      if (std::isnan(expected)) ASSERT_TRUE(std::isnan(y[i])) << "at " << x[i];
+      else if (std::isinf(expected)) ASSERT_EQ(y[i], expected) << "at " << x[i];
+      else ASSERT_LE(ulps_off(y[i], expected), ulps) << "at " << x[i];
+    }
   }
 
   static std::vector<float> softmax(const std::vector<float>& row) {
@@ -150,6 +156,37 @@ TEST_P(SimdTest, SigmoidIsWithinThreeUlp) {
 
 TEST_P(SimdTest, TanhIsWithinThreeUlp) {
   expect_accuracy(Elementwise::Tanh, [](double x) { return std::tanh(x); }, 3);
+}
+
+TEST_P(SimdTest, LogIsWithinTwoUlp) {
+  expect_accuracy(Elementwise::Log, [](double x) { return std::log(x); }, 2);
+}
+
+TEST_P(SimdTest, ErfIsWithinFourUlp) {
+  expect_accuracy(Elementwise::Erf, [](double x) { return std::erf(x); }, 4);
+  EXPECT_EQ(apply(Elementwise::Erf, {-4, 4, kInfinity}), (std::vector<float>{-1, 1, 1}));
+}
+
+TEST_P(SimdTest, SineAndCosineAreWithinThreeUlp) {
+  expect_accuracy(Elementwise::Sin, [](double x) { return std::sin(x); }, 3);
+  expect_accuracy(Elementwise::Cos, [](double x) { return std::cos(x); }, 3);
+}
+
+TEST_P(SimdTest, RoundingIsExact) {
+  expect_accuracy(Elementwise::Floor, [](double x) { return std::floor(x); }, 0);
+  expect_accuracy(Elementwise::Round, [](double x) { return std::rint(x); }, 0);
+}
+
+TEST_P(SimdTest, CrossEntropyOfALogitIsWithinFourUlp) {
+  std::vector<float> logits = whole_range();
+  const std::vector<float> labels(logits.size(), 1);
+  std::vector<float> losses(logits.size());
+  const std::array<simd::Source<float>, 2> sources{{{logits.data(), -1}, {labels.data(), -1}}};
+  routines().elementwise[static_cast<int>(Elementwise::BceLogit)](losses.data(), sources.data(), std::ssize(logits));
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const double x = logits[i];
+    ASSERT_LE(ulps_off(losses[i], std::log1p(std::exp(-std::abs(x))) + std::max(-x, 0.0)), 4) << "at " << x;
+  }
 }
 
 TEST_P(SimdTest, InfinitiesSaturateAndNanPropagates) {

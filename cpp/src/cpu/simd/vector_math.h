@@ -20,17 +20,10 @@ V abs(V x) {
     for (int lane = 0; lane < kLanes<Element>; ++lane) x[lane] = (function)(x[lane]); \
     return x;                                                                         \
   }
-HETU_BY_LANE(Floats, float, log, __builtin_logf)
-HETU_BY_LANE(Floats, float, log1p, __builtin_log1pf)
-HETU_BY_LANE(Floats, float, sin, __builtin_sinf)
 HETU_BY_LANE(Doubles, double, sin, __builtin_sin)
-HETU_BY_LANE(Floats, float, cos, __builtin_cosf)
 HETU_BY_LANE(Doubles, double, cos, __builtin_cos)
-HETU_BY_LANE(Floats, float, erf, __builtin_erff)
 HETU_BY_LANE(Doubles, double, erf, __builtin_erf)
-HETU_BY_LANE(Floats, float, floor, __builtin_floorf)
 HETU_BY_LANE(Doubles, double, floor, __builtin_floor)
-HETU_BY_LANE(Floats, float, rint, __builtin_rintf)
 HETU_BY_LANE(Doubles, double, rint, __builtin_rint)
 HETU_BY_LANE(Doubles, double, log, __builtin_log)
 HETU_BY_LANE(Doubles, double, log1p, __builtin_log1p)
@@ -62,19 +55,52 @@ V fmod(V a, V b) {
   return a;
 }
 
+inline Ints bits_of(Floats x) { return __builtin_bit_cast(Ints, x); }
+inline Floats from_bits(Ints bits) { return __builtin_bit_cast(Floats, bits); }
+
+inline Floats with_sign_of(Floats sign, Floats size) {
+  return from_bits((bits_of(size) & INT32_MAX) | (bits_of(sign) & INT32_MIN));
+}
+
+/// The coefficients start with the constant one.
+template <class... Floating>
+Floats polynomial(Floats x, float constant, Floating... higher) {
+  if constexpr (sizeof...(higher) == 0) return splat(constant);
+  else return polynomial(x, higher...) * x + constant;
+}
+
+/// Adding this rounds a number below 2^22 to an integer, which the low bits then hold.
+inline constexpr float kRounder = 0x1.8p23F;
+
+/// ln 2 in two parts, the first so short that its product with any exponent is exact.
+inline constexpr float kLn2High = 0x1.62e4p-1F;
+inline constexpr float kLn2Low = 1.42860682e-6F;
+
+inline Floats rint(Floats x) {
+  // From 2^23 on, floats have no fraction.
+  const Floats size = abs(x);
+  return choose(size < 0x1p23F, with_sign_of(x, size + 0x1p23F - 0x1p23F), x);
+}
+
+inline Floats floor(Floats x) {
+  const Floats nearest = rint(x);
+  return choose(nearest > x, nearest - 1.0F, nearest);
+}
+
 /// e^x as 2^n (1 + excess), for x from -87 to 89.
 struct Exponential {
   explicit Exponential(Floats x) {
-    // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold.
-    constexpr float kRounder = 0x1.8p23F;
     const Floats rounded = x * 1.44269504F + kRounder;
     const Floats n = rounded - kRounder;
-    // ln 2 in two parts, the first so short that its product with n is exact.
-    const Floats r = x - n * 0x1.62e4p-1F - n * 1.42860682e-6F;
-    const Floats tail =
-        ((((r * (1.0F / 5040) + 1.0F / 720) * r + 1.0F / 120) * r + 1.0F / 24) * r + 1.0F / 6) * r + 0.5F;
-    excess = r * r * tail + r;
-    half_power = __builtin_bit_cast(Floats, ((__builtin_bit_cast(Ints, rounded) + 126) & 0xff) << 23);
+    const Floats r = x - n * kLn2High - n * kLn2Low;
+    excess = r * r * polynomial(r, 0.5F, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040) + r;
+    half_power = from_bits(((bits_of(rounded) + 126) & 0xff) << 23);
+  }
+
+  /// e^x - 1, without the cancellation near zero.
+  Floats minus_one() const {
+    const Floats power = half_power + half_power;
+    return power * excess + (power - 1.0F);
   }
 
   Floats excess;
@@ -90,12 +116,71 @@ inline Floats exp(Floats x) {
 
 inline Floats tanh(Floats x) {
   const Floats size = abs(x);
-  const Exponential e(choose(size > 10.0F, splat(20.0F), size + size));
-  const Floats power = e.half_power + e.half_power;
-  const Floats exp_minus_one = power * e.excess + (power - 1.0F);
+  const Floats exp_minus_one = Exponential(choose(size > 10.0F, splat(20.0F), size + size)).minus_one();
   const Floats result = exp_minus_one / (exp_minus_one + 2.0F);
   return choose(x < 0.0F, -result, result);
 }
+
+/// As 1 - exp(-|x| p(|x|)), which rises smoothly to exactly 1. The polynomial minimises the result's relative error.
+inline Floats erf(Floats x) {
+  const Floats unbounded = with_sign_of(Floats{}, x);
+  const Floats size = choose(unbounded > 4.0F, splat(4.0F), unbounded);
+  const Floats rate = polynomial(size, -1.12837923F, -0.636615157F, -0.102829233F, 0.0193799343F, -3.09283612e-4F,
+                                 -1.16134074e-3F, 3.43439606e-4F, -3.48032518e-5F);
+  return with_sign_of(x, Exponential(size * rate).minus_one());
+}
+
+inline Floats log(Floats x) {
+  constexpr float kInfinity = __builtin_inff();
+  // x = 2^n (1 + f), with 1 + f from 1 / sqrt(2), whose bits these are, to sqrt(2).
+  constexpr int32_t kLowest = 0x3f3504f3;
+  const Ints denormal = x < 0x1p-126F;
+  const Ints offset = (bits_of(choose(denormal, x * 0x1p23F, x)) & INT32_MAX) - kLowest;
+  const Floats n = __builtin_convertvector((offset >> 23) - (denormal & 23), Floats);
+  const Floats f = from_bits((offset & 0x7fffff) + kLowest) - 1.0F;
+  // ln(1 + f) = 2 artanh(s), and 2s = f - s f keeps the leading term exact.
+  const Floats s = f / (f + 2.0F);
+  const Floats square = s * s;
+  const Floats tail = s * (square * polynomial(square, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9) - f);
+  const Floats result = n * kLn2High + (f + (tail + n * kLn2Low));
+  const Floats unless_positive = choose(x == 0.0F, splat(-kInfinity), splat(__builtin_nanf("")));
+  return choose(x > 0.0F, choose(x < kInfinity, result, x), unless_positive);
+}
+
+inline Floats log1p(Floats x) {
+  const Floats sum = x + 1.0F;
+  // What rounding the sum lost, times the logarithm's slope. It is NaN where the logarithm is not finite.
+  const Floats lost = (x - (sum - 1.0F)) / sum;
+  return log(sum) + choose(abs(lost) < 1.0F, lost, Floats{});
+}
+
+/// sin(x + QuarterTurns * pi / 2).
+template <int QuarterTurns>
+Floats shifted_sine(Floats x) {
+  const Floats rounded = x * 0.636619772F + kRounder;
+  // In double precision, since x - n pi / 2 cancels. The first part of pi / 2 has an exact product with n.
+  using Wide [[gnu::vector_size(2 * kVectorBytes)]] = double;
+  const Wide n = __builtin_convertvector(rounded - kRounder, Wide);
+  const Floats r = __builtin_convertvector(
+      __builtin_convertvector(x, Wide) - n * 0x1.921fb544p0 - n * 0x1.0b4611a626331p-34, Floats);
+  const Floats square = r * r;
+  const Floats sine = r * polynomial(square, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+  const Floats cosine = polynomial(square, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800);
+  const Ints quadrant = (bits_of(rounded) & 3) + QuarterTurns;
+  const Floats size = choose((quadrant & 1) != 0, cosine, sine);
+  Floats result = choose((quadrant & 2) != 0, -size, size);
+
+  const Ints too_large = abs(x) > 65536.0F;
+  const auto either = [](Floats a, Floats b) { return from_bits(bits_of(a) | bits_of(b)); };
+  if (fold_lanes<float>(choose(too_large, splat(1.0F), Floats{}), either) == 0) return result;
+  for (int lane = 0; lane < kLanes<float>; ++lane) {
+    if (too_large[lane] != 0) result[lane] = QuarterTurns == 0 ? __builtin_sinf(x[lane]) : __builtin_cosf(x[lane]);
+  }
+  return result;
+}
+
+inline Floats sin(Floats x) { return shifted_sine<0>(x); }
+inline Floats cos(Floats x) { return shifted_sine<1>(x); }
 
 template <class V>
 V sigmoid(V x) {
