@@ -1,6 +1,9 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 
 #include "bindings.h"
+#include "hetu/ops/comparison.h"
+#include "hetu/ops/creation.h"
 #include "hetu/ops/dropout.h"
 #include "hetu/ops/elementwise.h"
 #include "hetu/ops/embedding.h"
@@ -20,10 +23,17 @@ namespace {
 
 using NodeOrNumber = std::variant<Node, double>;
 
+Operand operand(const NodeOrNumber& given) {
+  return std::visit([](const auto& value) { return Operand(value); }, given);
+}
+
+std::optional<Operand> operand(const std::optional<NodeOrNumber>& given) {
+  return given ? std::optional(operand(*given)) : std::nullopt;
+}
+
 template <Node (*Constructor)(const Operand&, const Operand&, const Site&)>
 Node binary(const NodeOrNumber& a, const NodeOrNumber& b, const Site& site) {
-  const auto operand = [](const auto& value) { return Operand(value); };
-  return Constructor(std::visit(operand, a), std::visit(operand, b), site);
+  return Constructor(operand(a), operand(b), site);
 }
 
 Size2d size_of(const Shape& pair) { return {pair[0], pair[1]}; }
@@ -69,6 +79,11 @@ void bind_options(nb::module_& module) {
       .value("REFLECT", PadMode::Reflect)
       .value("SYMMETRIC", PadMode::Symmetric);
 
+  nb::enum_<Interpolation>(module, "Interpolation")
+      .value("NEAREST", Interpolation::Nearest)
+      .value("BILINEAR", Interpolation::Bilinear)
+      .value("BILINEAR_CORNERS", Interpolation::BilinearCorners);
+
   nb::enum_<Index::Kind>(module, "IndexKind")
       .value("POSITION", Index::Kind::Position)
       .value("RANGE", Index::Kind::Range)
@@ -100,6 +115,10 @@ void bind_operators(nb::module_& module) {
   module.def("mul_op", binary<mul_op>);
   module.def("div_op", binary<div_op>);
   module.def("pow_elementwise_op", binary<pow_elementwise_op>);
+  module.def("floor_div_op", binary<floor_div_op>);
+  module.def("mod_op", binary<mod_op>);
+  module.def("max_op", binary<max_op>);
+  module.def("min_op", binary<min_op>);
   HETU_BIND(opposite_op);
   HETU_BIND(sqrt_op);
   HETU_BIND(rsqrt_op);
@@ -112,6 +131,48 @@ void bind_operators(nb::module_& module) {
   HETU_BIND(oneslike_op);
   HETU_BIND(zeroslike_op);
   HETU_BIND(where_op);
+  HETU_BIND(abs_op);
+  HETU_BIND(sign_op);
+  HETU_BIND(exp_op);
+  HETU_BIND(sin_op);
+  HETU_BIND(cos_op);
+  HETU_BIND(erf_op);
+  HETU_BIND(floor_op);
+  HETU_BIND(round_op);
+  HETU_BIND(square_op);
+  HETU_BIND(reciprocal_op);
+  HETU_BIND(silu_op);
+  HETU_BIND(fast_gelu_op);
+  HETU_BIND(log_op);
+  HETU_BIND(gelu_op);
+  HETU_BIND(gelu_gradient_op);
+  HETU_BIND(fast_gelu_gradient_op);
+  HETU_BIND(cast_op);
+  HETU_BIND(stop_gradient_op);
+  HETU_BIND(sum_op);
+  module.def("clamp_op",
+             [](const Node& x, const std::optional<NodeOrNumber>& low, const std::optional<NodeOrNumber>& high,
+                const Site& site) { return clamp_op(x, operand(low), operand(high), site); },
+             nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+
+  module.def("equal_op", binary<equal_op>);
+  module.def("not_equal_op", binary<not_equal_op>);
+  module.def("greater_op", binary<greater_op>);
+  module.def("greater_equal_op", binary<greater_equal_op>);
+  module.def("less_op", binary<less_op>);
+  module.def("less_equal_op", binary<less_equal_op>);
+  module.def("bool_op",
+             [](const Node& x, const std::optional<NodeOrNumber>& other, int64_t condition, const Site& site) {
+    return bool_op(x, operand(other), condition, site);
+  }, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+
+  HETU_BIND(full_op);
+  HETU_BIND(full_like_op);
+  HETU_BIND(uniform_sample_op);
+  HETU_BIND(normal_sample_op);
+  module.def("tensor_size_op", tensor_size_op, nb::arg(), nb::arg().none(), nb::arg());
+  module.def("get_seed", get_seed, nb::arg().none());
+  module.attr("DEFAULT_GRAPH_SEED") = kDefaultGraphSeed;
 
   HETU_BIND(array_reshape_op);
   HETU_BIND(array_reshape_gradient_op);
@@ -133,12 +194,22 @@ void bind_operators(nb::module_& module) {
   HETU_BIND(reduce_mean_op);
   HETU_BIND(reduce_max_op);
   HETU_BIND(reduce_min_op);
+  HETU_BIND(reduce_mul_op);
+  HETU_BIND(norm_op);
+  HETU_BIND(argmax_op);
+  HETU_BIND(argmin_op);
   HETU_BIND(reducesumaxiszero_op);
   HETU_BIND(conv2d_reducesum_op);
 
   HETU_BIND(matmul_op);
   HETU_BIND(batch_matmul_op);
+  HETU_BIND(linear_op);
+  HETU_BIND(addmm_op);
+  HETU_BIND(baddbmm_op);
   HETU_BIND(dot_op);
+  module.def("tensordot_op", nb::overload_cast<const Node&, const Node&, int64_t, const Site&>(tensordot_op));
+  module.def("tensordot_op",
+             nb::overload_cast<const Node&, const Node&, const Shape&, const Shape&, const Site&>(tensordot_op));
   HETU_BIND(matrix_dot_op);
   HETU_BIND(csrmv_op);
   HETU_BIND(csrmm_op);
@@ -148,12 +219,21 @@ void bind_operators(nb::module_& module) {
   HETU_BIND(one_hot_op);
 
   HETU_BIND(conv2d_op);
+  HETU_BIND(conv2d_add_bias_op);
+  module.def("conv2d_transpose_op",
+             [](const Node& x, const Node& filter, const ConvOptions& options, const Shape& extra, const Site& site) {
+    return conv2d_transpose_op(x, filter, options, size_of(extra), site);
+  });
   HETU_BIND(conv2d_gradient_of_data_op);
   HETU_BIND(conv2d_gradient_of_filter_op);
   HETU_BIND(max_pool2d_op);
   HETU_BIND(avg_pool2d_op);
   HETU_BIND(max_pool2d_gradient_op);
   HETU_BIND(avg_pool2d_gradient_op);
+  HETU_BIND(resize_by_op);
+  module.def("resize_op", [](const Node& x, const Shape& size, Interpolation mode, const Site& site) {
+    return resize_op(x, size_of(size), mode, site);
+  });
 
   HETU_BIND(batch_normalization_op);
   HETU_BIND(batch_normalization_gradient_op);
@@ -162,10 +242,18 @@ void bind_operators(nb::module_& module) {
   HETU_BIND(batch_normalization_gradient_of_bias_op);
   HETU_BIND(layer_normalization_op);
   HETU_BIND(instance_normalization2d_op);
+  HETU_BIND(group_normalization_op);
+  HETU_BIND(rms_normalization_op);
 
   HETU_BIND(softmax_op);
   HETU_BIND(softmaxcrossentropy_op);
   HETU_BIND(binarycrossentropy_op);
+  HETU_BIND(binarycrossentropywithlogits_op);
+  HETU_BIND(log_softmax_op);
+  HETU_BIND(crossentropy_op);
+  HETU_BIND(softmaxcrossentropy_sparse_op);
+  HETU_BIND(crossentropy_sparse_op);
+  HETU_BIND(nll_loss_op);
 
   HETU_BIND(datah2d_op);
   HETU_BIND(datad2h_op);

@@ -1,5 +1,5 @@
+#include "kernels/arithmetic.h"
 #include "kernels/reduce.cuh"
-#include "kernels/reduction.h"
 
 namespace hetu::gpu_kernels {
 namespace {

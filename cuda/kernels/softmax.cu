@@ -1,4 +1,5 @@
 // Softmax and its cross-entropy, a warp or a block for each row.
+#include "kernels/arithmetic.h"
 #include "kernels/reduce.cuh"
 
 namespace hetu::gpu_kernels {
@@ -27,6 +28,8 @@ struct Exponentials {
 
   /// What makes them sum to 1, or 0 if they are all zero.
   __device__ T factor() const { return static_cast<T>(total == 0 ? 0 : 1 / total); }
+
+  __device__ T log_total() const { return static_cast<T>(total == 0 ? 0 : std::log(total)); }
 
   const T* x;
   T shift = 0;
@@ -64,7 +67,7 @@ void cross_entropy(const Launch& launch, Rows rows) {
   for_each_row(*launch.stream, rows.count, rows.width, [=] __device__(int64_t row) {
     const int64_t first = row * rows.width;
     const Exponentials<T> powers(x + first, rows.width);
-    const auto log_total = static_cast<T>(powers.total == 0 ? 0 : std::log(powers.total));
+    const T log_total = powers.log_total();
     const double sum = sum_of_row(rows.width, [&](int64_t i) {
       const T label = labels[first + i];
       return label == 0 ? label : label * (log_total - (x[first + i] - powers.shift));
@@ -88,6 +91,24 @@ void cross_entropy_gradient(const Launch& launch, Rows rows) {
   });
 }
 
+template <class T>
+void softmax_terms(const Launch& launch, Rows rows) {
+  // With the classes as a second input comes a third output.
+  const bool picks = launch.arguments.size() > 3;
+  const T* x = launch.get<T>(0);
+  const int64_t* classes = picks ? launch.get<int64_t>(1) : nullptr;
+  T* log_totals = launch.get<T>(picks ? 2 : 1);
+  T* shifts = launch.get<T>(picks ? 3 : 2);
+  T* picked = picks ? launch.get<T>(4) : nullptr;
+  for_each_row(*launch.stream, rows.count, rows.width, [=] __device__(int64_t row) {
+    const Exponentials<T> powers(x + row * rows.width, rows.width);
+    if (threadIdx.x != 0) return;
+    log_totals[row] = powers.log_total();
+    shifts[row] = powers.shift;
+    if (picks) picked[row] = classes[row] < 0 ? 0 : powers.x[classes[row]] - powers.shift;
+  });
+}
+
 using RowKernel = void (*)(const Launch&, Rows);
 
 Prepared over_rows(const View& logits, RowKernel for_floats, RowKernel for_doubles) {
@@ -101,6 +122,10 @@ Prepared prepare_softmax(const KernelSpec& spec) { return over_rows(spec.inputs[
 
 Prepared prepare_softmax_gradient(const KernelSpec& spec) {
   return over_rows(spec.inputs[0], softmax_gradient<float>, softmax_gradient<double>);
+}
+
+Prepared prepare_softmax_terms(const KernelSpec& spec) {
+  return over_rows(spec.inputs[0], softmax_terms<float>, softmax_terms<double>);
 }
 
 Prepared prepare_cross_entropy(const KernelSpec& spec) {

@@ -7,8 +7,10 @@ from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
 from . import stream as stream
 from ._profile import profile as profile
+from ._settings import DEFAULT_GRAPH_SEED as DEFAULT_GRAPH_SEED
 from ._settings import cuda_available as cuda_available
 from ._settings import get_num_threads as get_num_threads
+from ._settings import get_seed as get_seed
 from ._settings import set_num_threads as set_num_threads
 from ._settings import set_random_seed as set_random_seed
 from .context import DeviceGroup as DeviceGroup

@@ -8,6 +8,7 @@ from ._arguments import Number, integer, is_number, listed, number, refuse, text
 from ._caller import user_line
 from ._device import DLContext, to_device
 from .context import DeviceGroup, Placement, group_for
+from .errors import HetuValueError
 
 Ctx: TypeAlias = "Placement | None"
 Operand: TypeAlias = "Op | Number"
@@ -16,7 +17,7 @@ Operand: TypeAlias = "Op | Number"
 class Op:
     """One value of a graph. Nodes never change, and are equal only to themselves.
 
-    They have the operators `+ - * / @ **`, unary minus, and NumPy's basic indexing.
+    They have the operators `+ - * / // % @ **`, unary minus, `abs`, and NumPy's basic indexing.
     """
 
     # NumPy then leaves `scalar * node` to us; and indexing must not make a node an endless sequence.
@@ -91,6 +92,18 @@ class Op:
     def __rtruediv__(self, other: Number) -> "Op":
         return build_binary(_core.div_op, None, other, self)
 
+    def __floordiv__(self, other: Operand) -> "Op":
+        return build_binary(_core.floor_div_op, None, self, other)
+
+    def __rfloordiv__(self, other: Number) -> "Op":
+        return build_binary(_core.floor_div_op, None, other, self)
+
+    def __mod__(self, other: Operand) -> "Op":
+        return build_binary(_core.mod_op, None, self, other)
+
+    def __rmod__(self, other: Number) -> "Op":
+        return build_binary(_core.mod_op, None, other, self)
+
     def __pow__(self, other: Operand) -> "Op":
         return build_binary(_core.pow_elementwise_op, None, self, other)
 
@@ -105,6 +118,9 @@ class Op:
 
     def __neg__(self) -> "Op":
         return build(_core.opposite_op, None, [self])
+
+    def __abs__(self) -> "Op":
+        return build(_core.abs_op, None, [self])
 
     def __getitem__(self, index: Any) -> "Op":
         entries = index if isinstance(index, tuple) else (index,)
@@ -138,6 +154,15 @@ def nodes_of(nodes: object, name: str) -> list[Op]:
     for item in items:
         handle_of(item, f"each item of {name}")
     return items
+
+
+def node_or_number(node: Op | None, node_name: str, value: Number | None, name: str) -> _core.Node | float | None:
+    """An operand that either of two arguments may give."""
+    if node is None:
+        return None if value is None else number(value, name)
+    if value is not None:
+        raise HetuValueError(f"both {node_name} and {name} are given; give one")
+    return handle_of(node, node_name)
 
 
 def handles_of(nodes: Iterable[Op]) -> list[_core.Node]:

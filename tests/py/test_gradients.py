@@ -127,6 +127,47 @@ def test_second_derivative(build, ctx, optimize, rng):
     assert_close(hessian_times_v, (ahead - behind) / (2 * step), 1e-7)
 
 
+def critic(images, dtype=np.float32):
+    """A score for each 2x8x8 image, through every layer whose gradient is a primitive of its own."""
+    rng = np.random.default_rng(1)
+
+    def weights(*shape):
+        return ht.Variable("weights", value=rng.normal(0, 0.5, shape), dtype=dtype)
+
+    x = ht.batch_normalization_op(ht.conv2d_op(images, weights(4, 2, 3, 3), 1), 1 + weights(4), weights(4))
+    x = ht.max_pool2d_op(ht.leaky_relu_op(x, 0.2), 3, 3, 1, 2)
+    x = ht.avg_pool2d_op(
+        ht.silu_op(ht.instance_normalization2d_op(ht.conv2d_op(x, weights(4, 4, 3, 3), 1))), 2, 2, 0, 2
+    )
+    x = ht.layer_normalization_op(ht.array_reshape_op(x, (-1, 16)), 1 + weights(16), weights(16))
+    return (x + ht.softmax_op(x)) @ weights(16)
+
+
+def gradient_penalty(images, dtype=np.float32):
+    (slopes,) = ht.gradients(critic(images, dtype), [images])
+    return ht.reduce_mean_op((ht.norm_op(slopes, [1, 2, 3], keepdims=False) - 1) ** 2, 0)
+
+
+def test_gradient_penalty_has_the_right_gradient(ctx, optimize, rng):
+    images = ht.Variable("images", dtype=np.float64)
+    penalty = gradient_penalty(images, np.float64)
+    executor = ht.Executor([penalty, *ht.gradients(penalty, [images])], ctx=ctx, optimize=optimize)
+    (start, direction), step = rng.normal(size=(2, 3, 2, 8, 8)), 1e-6
+    (behind, _), (_, gradient), (ahead, _) = (
+        run(executor, {images: start + offset * direction}, training=True) for offset in (-step, 0, step)
+    )
+    assert_close([np.sum(gradient * direction)], (ahead - behind) / (2 * step), 1e-7)
+
+
+def test_gradient_penalty_trains(ctx, rng):
+    images = ht.Variable("images")
+    penalty = gradient_penalty(images)
+    executor = ht.Executor([penalty, ht.optim.AdamOptimizer(0.02).minimize(penalty)], ctx=ctx)
+    feeds = {images: rng.normal(size=(4, 2, 8, 8)).astype(np.float32)}
+    penalties = [float(run(executor, feeds)[0]) for _ in range(60)]
+    assert penalties[-1] < 0.02 * penalties[0]
+
+
 def test_embedding_gradient_is_row_sparse_and_unmerged(ctx, optimize, rng):
     table, ids, upstream = ht.init.zeros((5, 3)), ht.Variable("ids"), ht.Variable("upstream")
     feeds = {ids: np.array([[4, 1], [1, 0]]), upstream: rng.integers(9, size=(2, 2, 3)).astype(np.float32)}

@@ -6,13 +6,18 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from helpers import assert_close, evaluate, refused
+from helpers import assert_close, evaluate, refused, run, total
 from operator_table import CASES, convolution
 from operator_table.case import Sample
 
 DTYPES = [np.float32, np.float64]
 SAMPLES = [Sample(case, call) for case in CASES for call in case.calls]
 DIFFERENTIABLE_SAMPLES = [sample for sample in SAMPLES if sample.differentiable]
+TWICE_DIFFERENTIABLE_SAMPLES = [
+    sample
+    for sample in DIFFERENTIABLE_SAMPLES
+    if sample.case.twice_differentiable and sample.call is sample.case.calls[0]
+]
 CONVOLUTION_SAMPLES = [sample for sample in SAMPLES if sample.case in convolution.CASES]
 REJECTED_SAMPLES = [Sample(case, call) for case in CASES for call in case.rejects]
 
@@ -20,6 +25,7 @@ REJECTED_SAMPLES = [Sample(case, call) for case in CASES for call in case.reject
 STRUCTURAL_OPERATORS = {
     *("placeholder", "variable", "dataloader", "gradients", "output", "link", "bag_padding"),
     *("optimizer", "parameter_group", "scheduled_parameter_group", "gradient_sums", "gradient_norm"),
+    "bag_padding",
     *("condition", "branch_result", "cond", "while_loop", "loop_variable", "loop_body", "host_function"),
 }
 
@@ -103,6 +109,33 @@ def test_gradients(sample, ctx):
     check_gradients(sample, ctx)
 
 
+@pytest.mark.parametrize("sample", TWICE_DIFFERENTIABLE_SAMPLES, ids=str)
+def test_second_derivatives(sample, ctx, optimize, rng):
+    """Moves the inputs and the starting gradient along a line, and differentiates a mix of the gradients along it."""
+
+    def random_like(array):
+        return ht.Variable("random", value=rng.normal(size=array.shape), trainable=False, dtype=np.float64)
+
+    distance = ht.Variable("distance", dtype=np.float64)
+    nodes, feeds = sample.leaves(ctx, np.float64)
+    for position in sample.differentiable:
+        nodes[position] += distance[0] * random_like(sample.arrays[position])
+    output = sample.build(nodes)
+    # Squared, so that the starting gradient moves too.
+    loss = total(output * output * random_like(np.atleast_1d(sample.expected)))
+    gradients = ht.gradients(loss, [nodes[position] for position in sample.differentiable])
+    mix = sum(
+        total(gradient * random_like(sample.arrays[position]))
+        for gradient, position in zip(gradients, sample.differentiable, strict=True)
+    )
+    executor = ht.Executor([mix, *ht.gradients(mix, [distance])], ctx=ctx, optimize=optimize)
+    (behind, _), (_, slope), (ahead, _) = (
+        run(executor, feeds | {distance: np.array([offset])}, training=sample.case.training)
+        for offset in (-STEP, 0, STEP)
+    )
+    assert_close(slope, (ahead - behind) / (2 * STEP), FINITE_DIFFERENCE_TOLERANCE)
+
+
 @pytest.fixture(scope="module")
 def torch():
     return pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -165,7 +198,9 @@ def test_classic_signature_ends_with_ctx(case, by_keyword, ctx, monkeypatch):
     assert [node.ctx for node in made] == [ctx]
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.parameters and not case.build], ids=str)
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.parameters and case.calls[0].inputs and not case.build], ids=str
+)
 def test_string_for_a_tensor_is_a_type_error(case):
     call = case.calls[0]
     with refused(TypeError):

@@ -3,10 +3,12 @@
 #include <atomic>
 #include <random>
 
+#include "core/seed.h"
+
 namespace hetu {
 namespace {
 
-std::atomic<uint64_t> chosen_seed{0};
+std::atomic<uint64_t> last_seed{0};
 std::atomic<bool> seed_is_chosen{false};
 
 }  // namespace
@@ -14,12 +16,14 @@ std::atomic<bool> seed_is_chosen{false};
 std::string_view version() { return HETU_VERSION; }
 
 void set_random_seed(uint64_t seed) {
-  chosen_seed = seed;
+  last_seed = seed;
   seed_is_chosen = true;
 }
 
+std::optional<uint64_t> chosen_seed() { return seed_is_chosen ? std::optional(last_seed.load()) : std::nullopt; }
+
 uint64_t default_seed() {
-  if (seed_is_chosen) return chosen_seed;
+  if (seed_is_chosen) return last_seed;
   std::random_device entropy;
   return (uint64_t{entropy()} << 32) | entropy();
 }

@@ -1,4 +1,6 @@
-#include "cpu/reduction.h"
+#include "cpu/arithmetic.h"
+#include "ops/integer.h"
+#include "ops/loss.h"
 #include "ops/primitives.h"
 
 namespace hetu::cpu_kernels {
@@ -7,6 +9,7 @@ KernelList math_kernels() {
   using enum Layout;
   return {
       {&kSum, prepare_sum, {Compact}},           {&kMax, prepare_max, {Compact}},
+      {&kSoftmaxTerms, prepare_softmax_terms},   {&kIntegerArithmetic, prepare_integer_arithmetic},
       {&kLayerNorm, prepare_layer_norm},         {&kLayerNormGradient, prepare_layer_norm_gradient},
       {&kRandomUniform, prepare_random_uniform},
   };

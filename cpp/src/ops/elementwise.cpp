@@ -1,8 +1,11 @@
 #include "hetu/ops/elementwise.h"
 
 #include <array>
+#include <cmath>
+#include <numbers>
 
-#include "ops/primitives.h"
+#include "ops/integer.h"
+#include "ops/operands.h"
 
 namespace hetu {
 namespace {
@@ -29,15 +32,52 @@ Value lower_unary(Lowering& op) {
 
 template <Elementwise Function>
 Value lower_binary(Lowering& op) {
-  if (op.inputs().size() == 2) return elementwise(Function, op.inputs());
-  const Value constant = fill_like(op[0], op.number("constant"));
-  return elementwise(Function, op.flag("constant_first") ? Values{constant, op[0]} : Values{op[0], constant});
+  return elementwise(Function, binary_operands(op, op.inputs()));
 }
 
-Node apply_binary(const Operator& op, const Operand& a, const Operand& b, const Site& site) {
-  if (a.number) return apply(op, {b.node}, {{"constant", *a.number}, {"constant_first", true}}, site);
-  if (b.number) return apply(op, {a.node}, {{"constant", *b.number}, {"constant_first", false}}, site);
-  return apply(op, {a.node, b.node}, {}, site);
+/// From the exact remainder, as NumPy does it: floor(a / b) would be wrong where the division rounds up to an integer.
+Value floored_division(IntegerFunction function, Value a, Value b) {
+  const Value remainder = elementwise(Elementwise::Fmod, {a, b});
+  const Value zero = fill_like(remainder, 0);
+  const Value rounded_up = select(less(b, zero), less(zero, remainder), less(remainder, zero));
+  if (function == IntegerFunction::Modulo) return select(rounded_up, remainder + b, remainder);
+  return stop_gradient(select(b, round((a - remainder) / b) - rounded_up, a / b));
+}
+
+template <IntegerFunction Function>
+Value lower_division(Lowering& op) {
+  if (const Values integers = integer_operands(op); !integers.empty()) {
+    const bool narrow = op.inputs().front().dtype() == DType::Int32 && op.inputs().back().dtype() == DType::Int32 &&
+                        (op.inputs().size() == 2 || std::fabs(op.number("constant")) <= INT32_MAX);
+    return cast(integer_arithmetic(Function, integers[0], integers[1]), narrow ? DType::Int32 : DType::Int64);
+  }
+  const Values operands = floating_operands(op, DType::Float64);
+  return cast(floored_division(Function, operands[0], operands[1]), floating_dtype(op.inputs()));
+}
+
+// Unlike `maximum` and `minimum`, these give x the gradient of a tie.
+Value at_least(Value x, Value low) { return select(less_equal(low, x), x, maximum(x, low)); }
+Value at_most(Value x, Value high) { return select(less_equal(x, high), x, minimum(x, high)); }
+
+// The bounds that are nodes follow x among the inputs. The others are attributes, and infinite if absent.
+Value lower_clamp(Lowering& op) {
+  Value x = op[0];
+  if (op.flag("low_is_node")) x = at_least(x, op[1]);
+  else if (op.number("low") > -HUGE_VAL) x = at_least(x, fill_like(x, op.number("low")));
+  if (op.flag("high_is_node")) x = at_most(x, op.inputs().back());
+  else if (op.number("high") < HUGE_VAL) x = at_most(x, fill_like(x, op.number("high")));
+  return x;
+}
+
+Value silu(Value x) { return x * sigmoid(x); }
+Value fast_gelu(Value x) { return x * sigmoid(x * 1.702); }
+
+Value gelu(Value x, bool approximate) {
+  using std::numbers::sqrt2;
+  if (!approximate) return x * (erf(x * (1 / sqrt2)) * 0.5 + 0.5);
+  // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel in the negative tail.
+  constexpr double kSlope = 2 * sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid(x * (x * x * (kSlope * 0.044715) + kSlope));
 }
 
 Value relu(Value x) { return elementwise(Elementwise::Relu, {x}); }
@@ -51,6 +91,17 @@ const Operator kPowOp{"pow", [](Lowering& op) {
   const bool squares = op.inputs().size() == 1 && !op.flag("constant_first") && op.number("constant") == 2;
   return squares ? op[0] * op[0] : lower_binary<Elementwise::Pow>(op);
 }};
+const Operator kFloorDivOp{"floor_div", {.exact = kAllInputs}, lower_division<IntegerFunction::FloorDivide>};
+const Operator kModOp{"mod", {.exact = kAllInputs}, lower_division<IntegerFunction::Modulo>};
+const Operator kMaximumOp{"maximum", lower_binary<Elementwise::Maximum>};
+const Operator kMinimumOp{"minimum", lower_binary<Elementwise::Minimum>};
+const Operator kClampOp{"clamp", lower_clamp};
+
+const Operator kSumOp{"sum", [](Lowering& op) {
+  Value sum = op[0];
+  for (const Value term : std::span(op.inputs()).subspan(1)) sum = sum + term;
+  return sum;
+}};
 
 const Operator kOppositeOp{"opposite", lower_unary<Elementwise::Neg>};
 const Operator kSqrtOp{"sqrt", lower_unary<Elementwise::Sqrt>};
@@ -58,6 +109,32 @@ const Operator kRsqrtOp{"rsqrt", lower_unary<Elementwise::Rsqrt>};
 const Operator kSigmoidOp{"sigmoid", lower_unary<Elementwise::Sigmoid>};
 const Operator kTanhOp{"tanh", lower_unary<Elementwise::Tanh>};
 const Operator kReluOp{"relu", lower_unary<Elementwise::Relu>};
+const Operator kAbsOp{"abs", lower_unary<Elementwise::Abs>};
+const Operator kExpOp{"exp", lower_unary<Elementwise::Exp>};
+const Operator kSinOp{"sin", lower_unary<Elementwise::Sin>};
+const Operator kCosOp{"cos", lower_unary<Elementwise::Cos>};
+const Operator kErfOp{"erf", lower_unary<Elementwise::Erf>};
+const Operator kFloorOp{"floor", lower_unary<Elementwise::Floor>};
+const Operator kRoundOp{"round", lower_unary<Elementwise::Round>};
+const Operator kSquareOp{"square", [](Lowering& op) { return op[0] * op[0]; }};
+const Operator kReciprocalOp{"reciprocal", [](Lowering& op) { return fill_like(op[0], 1) / op[0]; }};
+const Operator kLogOp{"log", [](Lowering& op) { return log(at_least(op[0], fill_like(op[0], op.number("eps")))); }};
+
+const Operator kSignOp{"sign", {.no_gradient = only(0)}, [](Lowering& op) {
+  const Value zero = fill_like(op[0], 0);
+  return select(less(zero, abs(op[0])), less(zero, op[0]) - less(op[0], zero), op[0]);
+}};
+
+const Operator kSiluOp{"silu", [](Lowering& op) { return silu(op[0]); }};
+const Operator kGeluOp{"gelu", [](Lowering& op) { return gelu(op[0], op.flag("approximate")); }};
+const Operator kFastGeluOp{"fast_gelu", [](Lowering& op) { return fast_gelu(op[0]); }};
+
+const Operator kGeluGradientOp{"gelu_gradient", [](Lowering& op) {
+  return vector_jacobian_product(op[0], op[1], [&](Value x) { return gelu(x, op.flag("approximate")); });
+}};
+
+const Operator kFastGeluGradientOp{"fast_gelu_gradient",
+                                   [](Lowering& op) { return vector_jacobian_product(op[0], op[1], fast_gelu); }};
 
 const Operator kReluGradientOp{"relu_gradient",
                                [](Lowering& op) { return vector_jacobian_product(op[0], op[1], relu); }};
@@ -76,6 +153,12 @@ const Operator kWhereOp{"where", {.exact = only(0), .no_gradient = only(0)}, [](
   const Value condition = op[0].dtype() == op[1].dtype() ? op[0] : cast(cast(op[0], DType::Bool), op[1].dtype());
   return select(condition, op[1], op[2]);
 }};
+
+const Operator kCastOp{
+    "cast", {.exact = kAllInputs}, [](Lowering& op) { return cast(op[0], static_cast<DType>(op.integer("dtype"))); }};
+
+const Operator kStopGradientOp{
+    "stop_gradient", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) { return op[0]; }};
 
 }  // namespace
 
@@ -100,6 +183,32 @@ Node pow_elementwise_op(const Operand& a, const Operand& b, const Site& site) {
   return apply_binary(kPowOp, a, b, site);
 }
 
+Node floor_div_op(const Operand& a, const Operand& b, const Site& site) {
+  return apply_binary(kFloorDivOp, a, b, site);
+}
+Node mod_op(const Operand& a, const Operand& b, const Site& site) { return apply_binary(kModOp, a, b, site); }
+Node max_op(const Operand& a, const Operand& b, const Site& site) { return apply_binary(kMaximumOp, a, b, site); }
+Node min_op(const Operand& a, const Operand& b, const Site& site) { return apply_binary(kMinimumOp, a, b, site); }
+
+Node sum_op(const std::vector<Node>& terms, const Site& site) {
+  require_argument(!terms.empty(), kSumOp, site, "there is nothing to add");
+  return apply(kSumOp, terms, {}, site);
+}
+
+Node clamp_op(const Node& x, const std::optional<Operand>& low, const std::optional<Operand>& high, const Site& site) {
+  require_argument(low || high, kClampOp, site, "there is no bound. Give a lower one, an upper one, or both");
+  const double least = low ? low->number.value_or(-HUGE_VAL) : -HUGE_VAL;
+  const double most = high ? high->number.value_or(HUGE_VAL) : HUGE_VAL;
+  require_argument(least <= most, kClampOp, site, "no number lies from {} to {}", least, most);
+  const bool low_is_node = low && !low->number;
+  const bool high_is_node = high && !high->number;
+  std::vector<Node> inputs{x};
+  if (low_is_node) inputs.push_back(low->node);
+  if (high_is_node) inputs.push_back(high->node);
+  return apply(kClampOp, std::move(inputs),
+               {{"low", least}, {"high", most}, {"low_is_node", low_is_node}, {"high_is_node", high_is_node}}, site);
+}
+
 Node opposite_op(const Node& x, const Site& site) { return apply(kOppositeOp, {x}, {}, site); }
 Node sqrt_op(const Node& x, const Site& site) { return apply(kSqrtOp, {x}, {}, site); }
 Node rsqrt_op(const Node& x, const Site& site) { return apply(kRsqrtOp, {x}, {}, site); }
@@ -108,6 +217,40 @@ Node tanh_op(const Node& x, const Site& site) { return apply(kTanhOp, {x}, {}, s
 Node relu_op(const Node& x, const Site& site) { return apply(kReluOp, {x}, {}, site); }
 Node oneslike_op(const Node& x, const Site& site) { return apply(kOnesLikeOp, {x}, {}, site); }
 Node zeroslike_op(const Node& x, const Site& site) { return apply(kZerosLikeOp, {x}, {}, site); }
+Node abs_op(const Node& x, const Site& site) { return apply(kAbsOp, {x}, {}, site); }
+Node sign_op(const Node& x, const Site& site) { return apply(kSignOp, {x}, {}, site); }
+Node exp_op(const Node& x, const Site& site) { return apply(kExpOp, {x}, {}, site); }
+Node sin_op(const Node& x, const Site& site) { return apply(kSinOp, {x}, {}, site); }
+Node cos_op(const Node& x, const Site& site) { return apply(kCosOp, {x}, {}, site); }
+Node erf_op(const Node& x, const Site& site) { return apply(kErfOp, {x}, {}, site); }
+Node floor_op(const Node& x, const Site& site) { return apply(kFloorOp, {x}, {}, site); }
+Node round_op(const Node& x, const Site& site) { return apply(kRoundOp, {x}, {}, site); }
+Node square_op(const Node& x, const Site& site) { return apply(kSquareOp, {x}, {}, site); }
+Node reciprocal_op(const Node& x, const Site& site) { return apply(kReciprocalOp, {x}, {}, site); }
+Node silu_op(const Node& x, const Site& site) { return apply(kSiluOp, {x}, {}, site); }
+Node fast_gelu_op(const Node& x, const Site& site) { return apply(kFastGeluOp, {x}, {}, site); }
+Node stop_gradient_op(const Node& x, const Site& site) { return apply(kStopGradientOp, {x}, {}, site); }
+
+Node log_op(const Node& x, double eps, const Site& site) {
+  require_argument(eps >= 0, kLogOp, site, "eps is {}, but cannot be negative", eps);
+  return apply(kLogOp, {x}, {{"eps", eps}}, site);
+}
+
+Node cast_op(const Node& x, DType dtype, const Site& site) {
+  return apply(kCastOp, {x}, {{"dtype", static_cast<int>(dtype)}}, site);
+}
+
+Node gelu_op(const Node& x, bool approximate, const Site& site) {
+  return apply(kGeluOp, {x}, {{"approximate", approximate}}, site);
+}
+
+Node gelu_gradient_op(const Node& x, const Node& gradient, bool approximate, const Site& site) {
+  return apply(kGeluGradientOp, {x, gradient}, {{"approximate", approximate}}, site);
+}
+
+Node fast_gelu_gradient_op(const Node& x, const Node& gradient, const Site& site) {
+  return apply(kFastGeluGradientOp, {x, gradient}, {}, site);
+}
 
 Node relu_gradient_op(const Node& x, const Node& gradient, const Site& site) {
   return apply(kReluGradientOp, {x, gradient}, {}, site);

@@ -1,6 +1,8 @@
 #include "hetu/ops/loss.h"
 
-#include "ops/primitives.h"
+#include "ops/along_axis.h"
+#include "ops/loss.h"
+#include "ops/reduction.h"
 
 namespace hetu {
 
@@ -12,14 +14,61 @@ const Primitive kCrossEntropy{"cross_entropy", PrimitiveKind::Kernel, [](const B
   return Values{emit(kCrossEntropyGradient, {op.gradient, op[0], op[1]}, op[0].shape())};
 }};
 
-const Primitive kSoftmaxGradient{"softmax_gradient"};
-const Primitive kCrossEntropyGradient{"cross_entropy_gradient"};
-
 namespace {
+
+Value sum_of_rows(Value x) { return sum_to(x, collapsed(x, -1)); }
+Value without_last_axis(Value x) { return reshape(x, x.shape().slice(0, x.rank() - 1)); }
+
+Values decomposed_softmax_gradient(const Values& inputs, const Attributes& /*attributes*/) {
+  return {(inputs[0] - sum_of_rows(inputs[0] * inputs[1])) * inputs[1]};
+}
+
+Values decomposed_cross_entropy_gradient(const Values& inputs, const Attributes& /*attributes*/) {
+  const Value probabilities = emit(kSoftmax, {inputs[1]}, inputs[1].shape());
+  return {(probabilities * sum_of_rows(inputs[2]) - inputs[2]) * reshape(inputs[0], collapsed(inputs[1], -1))};
+}
+
+// Elementwise throughout, so it becomes one pass over the logits, and the one-hot matrix never reaches memory.
+Values softmax_terms_gradient(const Backward& op) {
+  const Value x = op[0];
+  const Value dx = exp(x - stop_gradient(op.output.sibling(1)) - op.output) * op.gradient;
+  if (op.inputs.size() == 1 || !op.gradients[2]) return {dx};
+  const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
+  const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(op[1], exact));
+  return {dx + cast(is_class, x.dtype()) * op.gradients[2]};
+}
+
+Value softmax_terms(const Values& inputs) {
+  const TensorType term{inputs[0].dtype(), collapsed(inputs[0], -1)};
+  return inputs[0].graph().emit(kSoftmaxTerms, inputs, std::vector(inputs.size() + 1, term));
+}
+
+void require_samples(Value predictions) {
+  require_shape(predictions.rank() >= 2, "{} needs an axis of samples before the classes", predictions);
+}
+
+/// The class of each sample, with extent 1 where `predictions` has the classes; -1 where it is `ignored`.
+Value checked_classes(Value predictions, Value labels, std::optional<int64_t> ignored) {
+  require_samples(predictions);
+  const Shape shape = collapsed(predictions, -1);
+  require_shape(labels.shape() == shape || labels.shape() == shape.slice(0, shape.rank() - 1),
+                "the labels {} must hold one class for each row of {}", labels, predictions);
+  return reshape(checked_indices(labels, predictions.shape().back(), ignored), shape);
+}
+
+/// `x` for the samples that count, and `otherwise` for those that are ignored.
+Value unless_ignored(Value classes, Value x, double otherwise) {
+  return select(cast(classes, x.dtype()) + 1, x, fill_like(x, otherwise));
+}
 
 void require_labels(Value predictions, Value labels) {
   require_shape(predictions.shape() == labels.shape(), "the predictions {} and the labels {} must have one shape",
                 predictions, labels);
+}
+
+Value binary_cross_entropy(Elementwise form, Value predictions, Value labels) {
+  require_labels(predictions, labels);
+  return elementwise(form, {predictions, labels});
 }
 
 /// The argument of the sigmoid that made `probabilities`, if one did.
@@ -37,28 +86,90 @@ const Operator kSoftmaxOp{"softmax", [](Lowering& op) {
   return emit(kSoftmax, {op[0]}, op[0].shape());
 }};
 
-const Operator kCrossEntropyOp{"softmaxcrossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
+const Operator kLogSoftmaxOp{"log_softmax", [](Lowering& op) {
+  const Value log_total = softmax_terms({op[0]});
+  return op[0] - stop_gradient(log_total.sibling(1)) - log_total;
+}};
+
+const Operator kSoftmaxCrossEntropyOp{"softmaxcrossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
   require_labels(op[0], op[1]);
-  require_shape(op[0].rank() >= 2, "the logits {} need an axis of samples before the classes", op[0]);
+  require_samples(op[0]);
   return emit(kCrossEntropy, op.inputs(), op[0].shape().slice(0, op[0].rank() - 1));
 }};
 
 const Operator kBinaryCrossEntropyOp{"binarycrossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
-  require_labels(op[0], op[1]);
   const Value logit = logit_of(op[0]);
-  return logit ? elementwise(Elementwise::BceLogit, {logit, op[1]}) : elementwise(Elementwise::Bce, op.inputs());
+  return binary_cross_entropy(logit ? Elementwise::BceLogit : Elementwise::Bce, logit ? logit : op[0], op[1]);
+}};
+
+const Operator kBinaryLogitsOp{"binarycrossentropywithlogits", {.no_gradient = only(1)}, [](Lowering& op) {
+  return binary_cross_entropy(Elementwise::BceLogit, op[0], op[1]);
+}};
+
+const Operator kCrossEntropyOp{"crossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
+  require_labels(op[0], op[1]);
+  require_samples(op[0]);
+  // A class with neither probability nor weight adds nothing.
+  const Value probabilities = select(op[0] + op[1], op[0], fill_like(op[0], 1));
+  return without_last_axis(-sum_of_rows(op[1] * log(probabilities)));
+}};
+
+constexpr OperatorTraits kTakesClasses{.exact = only(1), .no_gradient = only(1)};
+
+const Operator kSparseSoftmaxCrossEntropyOp{"softmaxcrossentropy_sparse", kTakesClasses, [](Lowering& op) {
+  const Value classes = checked_classes(op[0], op[1], op.integer("ignored"));
+  const Value log_total = softmax_terms({op[0], classes});
+  return without_last_axis(unless_ignored(classes, log_total - log_total.sibling(2), 0));
+}};
+
+const Operator kSparseCrossEntropyOp{"crossentropy_sparse", kTakesClasses, [](Lowering& op) {
+  const Value classes = checked_classes(op[0], op[1], op.integer("ignored"));
+  return without_last_axis(0 - log(unless_ignored(classes, gather_along(op[0], op[0].rank() - 1, classes), 1)));
+}};
+
+const Operator kNllLossOp{"nll_loss", kTakesClasses, [](Lowering& op) {
+  const Value classes = checked_classes(op[0], op[1], std::nullopt);
+  require_shape(op[0].shape().back() == op.integer("classes"), "{} must have {} classes along its last axis", op[0],
+                op.integer("classes"));
+  const Value picked = gather_along(op[0], op[0].rank() - 1, classes);
+  return -mean_to(reshape(picked, {picked.shape().elements()}), {1});
 }};
 
 }  // namespace
 
+const Primitive kSoftmaxGradient{.name = "softmax_gradient", .decompose = decomposed_softmax_gradient};
+const Primitive kCrossEntropyGradient{.name = "cross_entropy_gradient", .decompose = decomposed_cross_entropy_gradient};
+const Primitive kSoftmaxTerms{"softmax_terms", PrimitiveKind::Kernel, softmax_terms_gradient};
+
 Node softmax_op(const Node& x, const Site& site) { return apply(kSoftmaxOp, {x}, {}, site); }
+Node log_softmax_op(const Node& x, const Site& site) { return apply(kLogSoftmaxOp, {x}, {}, site); }
 
 Node softmaxcrossentropy_op(const Node& logits, const Node& labels, const Site& site) {
-  return apply(kCrossEntropyOp, {logits, labels}, {}, site);
+  return apply(kSoftmaxCrossEntropyOp, {logits, labels}, {}, site);
 }
 
 Node binarycrossentropy_op(const Node& probabilities, const Node& labels, const Site& site) {
   return apply(kBinaryCrossEntropyOp, {probabilities, labels}, {}, site);
+}
+
+Node binarycrossentropywithlogits_op(const Node& logits, const Node& labels, const Site& site) {
+  return apply(kBinaryLogitsOp, {logits, labels}, {}, site);
+}
+
+Node crossentropy_op(const Node& probabilities, const Node& labels, const Site& site) {
+  return apply(kCrossEntropyOp, {probabilities, labels}, {}, site);
+}
+
+Node softmaxcrossentropy_sparse_op(const Node& logits, const Node& classes, int64_t ignored, const Site& site) {
+  return apply(kSparseSoftmaxCrossEntropyOp, {logits, classes}, {{"ignored", ignored}}, site);
+}
+
+Node crossentropy_sparse_op(const Node& probabilities, const Node& classes, int64_t ignored, const Site& site) {
+  return apply(kSparseCrossEntropyOp, {probabilities, classes}, {{"ignored", ignored}}, site);
+}
+
+Node nll_loss_op(const Node& log_probabilities, const Node& classes, int64_t class_count, const Site& site) {
+  return apply(kNllLossOp, {log_probabilities, classes}, {{"classes", class_count}}, site);
 }
 
 }  // namespace hetu

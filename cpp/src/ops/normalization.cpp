@@ -1,6 +1,6 @@
 #include "hetu/ops/normalization.h"
 
-#include "ops/primitives.h"
+#include "ops/reduction.h"
 #include "ops/window.h"
 
 namespace hetu {
@@ -13,6 +13,29 @@ Values norm_gradient(const Primitive& primitive, const Backward& op) {
   return {dx, dx.sibling(1), dx.sibling(2)};
 }
 
+/// What a gradient primitive computes, given the shapes in which the statistics and the scale broadcast over x. The
+/// statistics are found again, since the forward primitive passes no gradient through its own.
+Values decomposed_gradient(const Values& inputs, const Shape& statistics, const Shape& parameters, double eps) {
+  const Value g = inputs[0];
+  const Value centred = inputs[1] - mean_to(inputs[1], statistics);
+  const Value inverse_deviation = rsqrt(mean_to(centred * centred, statistics) + eps);
+  const Value unit = centred * inverse_deviation;
+  const Value scaled = g * reshape(inputs[2], parameters);
+  const Value dx =
+      (scaled - mean_to(scaled, statistics) - unit * mean_to(scaled * unit, statistics)) * inverse_deviation;
+  const auto per_parameter = [&](Value terms) { return reshape(sum_to(terms, parameters), inputs[2].shape()); };
+  return {dx, per_parameter(g * unit), per_parameter(g)};
+}
+
+Values decomposed_batch_norm_gradient(const Values& inputs, const Attributes& attributes) {
+  const Shape channels = along_channels(inputs[2], inputs[1]).shape();
+  return decomposed_gradient(inputs, channels, channels, attributes.number("eps"));
+}
+
+Values decomposed_layer_norm_gradient(const Values& inputs, const Attributes& attributes) {
+  return decomposed_gradient(inputs, collapsed(inputs[1], 1), collapsed(inputs[1], 0), attributes.number("eps"));
+}
+
 Value norm(const Primitive& primitive, Value x, Value scale, Value bias, int64_t statistics, double eps) {
   const TensorType statistic{x.dtype(), {statistics}};
   return x.graph().emit(primitive, {x, scale, bias}, {x.type(), statistic, statistic}, {{"eps", eps}});
@@ -20,6 +43,12 @@ Value norm(const Primitive& primitive, Value x, Value scale, Value bias, int64_t
 
 Value layer_norm(Value x, int64_t rows, int64_t width, Value scale, Value bias, double eps) {
   return reshape(norm(kLayerNorm, reshape(x, {rows, width}), scale, bias, rows, eps), x.shape());
+}
+
+/// Normalises runs of `width` elements, with no scale or bias.
+Value standardise(Value x, int64_t rows, int64_t width, double eps) {
+  const TensorType run{x.dtype(), {width}};
+  return layer_norm(x, rows, width, fill(x.graph(), run, 1), fill(x.graph(), run, 0), eps);
 }
 
 Value per_channel(Value parameter, Value x) {
@@ -92,9 +121,24 @@ const Operator kLayerNormOp{"layer_normalization", [](Lowering& op) {
 
 const Operator kInstanceNormOp{"instance_normalization2d", [](Lowering& op) {
   require_images(op[0]);
-  const TensorType plane{op[0].dtype(), {op[0].shape().slice(2).elements()}};
-  return layer_norm(op[0], op[0].shape().slice(0, 2).elements(), plane.shape[0], fill(op.graph, plane, 1),
-                    fill(op.graph, plane, 0), op.number("eps"));
+  return standardise(op[0], op[0].shape().slice(0, 2).elements(), op[0].shape().slice(2).elements(), op.number("eps"));
+}};
+
+const Operator kGroupNormOp{"group_normalization", [](Lowering& op) {
+  const Value x = op[0];
+  const Value scale = along_channels(op[1], x);
+  const Value bias = along_channels(op[2], x);
+  const int64_t groups = op.integer("groups");
+  require_shape(x.shape()[1] % groups == 0, "the channels (axis 1) of {} do not make {} equal groups", x, groups);
+  const int64_t rows = Shape{x.shape()[0], groups}.elements();
+  return standardise(x, rows, x.shape().slice(1).elements() / groups, op.number("eps")) * scale + bias;
+}};
+
+const Operator kRmsNormOp{"rms_normalization", [](Lowering& op) {
+  const Value x = op[0];
+  const int64_t width = x.shape()[axis_of(x, -1)];
+  require_shape(op[1].shape().elements() == width, "the scale {} must match the last axis of {}", op[1], x);
+  return x * rsqrt(mean_to(x * x, collapsed(x, -1)) + op.number("eps")) * reshape(op[1], {width});
 }};
 
 Attributes checked_eps(const Operator& op, double eps, const Site& site) {
@@ -114,8 +158,8 @@ const Primitive kBatchNorm{"batch_norm", PrimitiveKind::Kernel,
                            [](const Backward& op) { return norm_gradient(kBatchNormGradient, op); }};
 const Primitive kLayerNorm{"layer_norm", PrimitiveKind::Kernel,
                            [](const Backward& op) { return norm_gradient(kLayerNormGradient, op); }};
-const Primitive kBatchNormGradient{"batch_norm_gradient"};
-const Primitive kLayerNormGradient{"layer_norm_gradient"};
+const Primitive kBatchNormGradient{.name = "batch_norm_gradient", .decompose = decomposed_batch_norm_gradient};
+const Primitive kLayerNormGradient{.name = "layer_norm_gradient", .decompose = decomposed_layer_norm_gradient};
 
 Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, double momentum, double eps,
                             const Site& site) {
@@ -159,6 +203,16 @@ Node layer_normalization_op(const Node& x, const Node& scale, const Node& bias, 
 
 Node instance_normalization2d_op(const Node& x, double eps, const Site& site) {
   return apply(kInstanceNormOp, {x}, checked_eps(kInstanceNormOp, eps, site), site);
+}
+
+Node group_normalization_op(const Node& x, const Node& scale, const Node& bias, int64_t groups, double eps,
+                            const Site& site) {
+  require_argument(groups >= 1, kGroupNormOp, site, "there cannot be {} groups", groups);
+  return apply(kGroupNormOp, {x, scale, bias}, checked_eps(kGroupNormOp, eps, site).with({"groups", groups}), site);
+}
+
+Node rms_normalization_op(const Node& x, const Node& scale, double eps, const Site& site) {
+  return apply(kRmsNormOp, {x, scale}, checked_eps(kRmsNormOp, eps, site), site);
 }
 
 }  // namespace hetu

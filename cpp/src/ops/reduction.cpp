@@ -1,6 +1,10 @@
 #include "hetu/ops/reduction.h"
 
-#include "ops/primitives.h"
+#include <cmath>
+
+#include "ops/along_axis.h"
+#include "ops/box.h"
+#include "ops/reduction.h"
 
 namespace hetu {
 
@@ -14,7 +18,8 @@ const Primitive kMax{"max", PrimitiveKind::Kernel, [](const Backward& op) {
 namespace {
 
 /// Applies `reduce_to(x, shape)` over the axes that the node names.
-Value reduce(const Lowering& op, Value (*reduce_to)(Value, const Shape&)) {
+template <class ReduceTo>
+Value reduce(const Lowering& op, const ReduceTo& reduce_to) {
   const Value x = op[0];
   const Shape& axes = op.list("axes");
   constexpr int64_t kUntouched = -1;
@@ -33,28 +38,77 @@ Value reduce(const Lowering& op, Value (*reduce_to)(Value, const Shape&)) {
   return at_least_1d(reshape(reduce_to(x, reduced), shape));
 }
 
-Value mean_to(Value x, const Shape& shape) {
-  double count = 1;
-  for (int axis = 0; axis < x.rank(); ++axis) count *= shape[axis] == 1 ? static_cast<double>(x.shape()[axis]) : 1;
-  return sum_to(x, shape) / count;
-}
-
 Value min_to(Value x, const Shape& shape) { return -max_to(-x, shape); }
 
-Node apply_reduction(const Operator& op, const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site) {
+// A tree of products. Its derivatives divide by nothing, so they are exact with zeros.
+Value product_to(Value x, const Shape& shape) {
+  if (x.shape().elements() == 0) return fill(x.graph(), {x.dtype(), shape}, 1);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    Value leftovers;
+    while (x.shape()[axis] > shape[axis]) {
+      const int64_t half = x.shape()[axis] / 2;
+      if (x.shape()[axis] % 2 != 0) {
+        const Value last = slice_axis(x, axis, 2 * half, 1);
+        leftovers = leftovers ? leftovers * last : last;
+      }
+      x = slice_axis(x, axis, 0, half) * slice_axis(x, axis, half, half);
+    }
+    if (leftovers) x = x * leftovers;
+  }
+  return x;
+}
+
+Value norm_to(Value x, const Shape& shape, double p) {
+  if (p == 1 || x.shape().elements() == 0) return sum_to(abs(x), shape);
+  if (std::isinf(p)) return max_to(abs(x), shape);
+  const Value total = sum_to(p == 2 ? x * x : pow(abs(x), fill_like(x, p)), shape);
+  // The root is kept away from zero, where its slope is infinite and the gradient would be NaN.
+  const Value safe = select(total, total, fill_like(total, 1));
+  return select(total, p == 2 ? sqrt(safe) : pow(safe, fill_like(safe, 1 / p)), fill_like(total, 0));
+}
+
+Value first_largest(Value x, const Shape& shape, int axis) {
+  const int64_t extent = x.shape()[axis];
+  require_shape(extent > 0 && extent <= INT32_MAX, "axis {} of {} must have from 1 to {} elements", axis, x, INT32_MAX);
+  if (extent > 1 << 24) x = cast(x, DType::Float64);
+  const Value wins = select(equal(x, x), equal(x, max_to(x, shape)), fill_like(x, 1));
+  const Value places =
+      reshape(iota(x.graph(), extent, x.dtype()), Shape{extent}.followed_by(Shape::filled(x.rank() - axis - 1, 1)));
+  return cast(min_to(select(wins, places, fill_like(x, HUGE_VAL)), shape), DType::Int32);
+}
+
+template <bool Smallest>
+Value lower_arg_reduction(Lowering& op) {
+  return reduce(op, [&](Value x, const Shape& shape) {
+    x = cast(x, is_floating(x.dtype()) ? arithmetic_dtype(x.dtype()) : DType::Float64);
+    return first_largest(Smallest ? -x : x, shape, axis_of(x, op.list("axes")[0]));
+  });
+}
+
+Node apply_reduction(const Operator& op, const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site,
+                     const Attributes& more = {}) {
   Shape keep = Shape::filled(axes.rank(), keepdims.all ? 1 : 0);
   if (keepdims.each) {
     require_argument(std::ssize(*keepdims.each) == axes.rank(), op, site,
                      "keepdims has {} flags, but needs one for each of the axes {}", keepdims.each->size(), axes);
     std::copy(keepdims.each->begin(), keepdims.each->end(), keep.begin());
   }
-  return apply(op, {x}, {{"axes", axes}, {"keep", keep}}, site);
+  return apply(op, {x}, more.with({"axes", axes}).with({"keep", keep}), site);
 }
 
 const Operator kReduceSumOp{"reduce_sum", [](Lowering& op) { return reduce(op, sum_to); }};
 const Operator kReduceMeanOp{"reduce_mean", [](Lowering& op) { return reduce(op, mean_to); }};
 const Operator kReduceMaxOp{"reduce_max", [](Lowering& op) { return reduce(op, max_to); }};
 const Operator kReduceMinOp{"reduce_min", [](Lowering& op) { return reduce(op, min_to); }};
+const Operator kReduceMulOp{"reduce_mul", [](Lowering& op) { return reduce(op, product_to); }};
+
+const Operator kNormOp{"norm", [](Lowering& op) {
+  return reduce(op, [&](Value x, const Shape& shape) { return norm_to(x, shape, op.number("p")); });
+}};
+
+constexpr OperatorTraits kFindsPlaces{.exact = kAllInputs, .no_gradient = kAllInputs};
+const Operator kArgmaxOp{"argmax", kFindsPlaces, lower_arg_reduction<false>};
+const Operator kArgminOp{"argmin", kFindsPlaces, lower_arg_reduction<true>};
 
 const Operator kChannelSumOp{"conv2d_reducesum", [](Lowering& op) {
   Shape shape = Shape::filled(op[0].rank(), 1);
@@ -76,6 +130,18 @@ Value max_to(Value x, const Shape& shape) {
   return cast(emit(kMax, {cast(x, arithmetic_dtype(x.dtype()))}, shape), x.dtype());
 }
 
+Value mean_to(Value x, const Shape& shape) {
+  double count = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) count *= shape[axis] == 1 ? static_cast<double>(x.shape()[axis]) : 1;
+  return sum_to(x, shape) / count;
+}
+
+Shape collapsed(Value x, int64_t axis) {
+  Shape shape = x.shape();
+  shape[axis_of(x, axis)] = 1;
+  return shape;
+}
+
 Node reduce_sum_op(const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site) {
   return apply_reduction(kReduceSumOp, x, axes, keepdims, site);
 }
@@ -90,6 +156,22 @@ Node reduce_max_op(const Node& x, const Shape& axes, const KeepDims& keepdims, c
 
 Node reduce_min_op(const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site) {
   return apply_reduction(kReduceMinOp, x, axes, keepdims, site);
+}
+
+Node reduce_mul_op(const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site) {
+  return apply_reduction(kReduceMulOp, x, axes, keepdims, site);
+}
+
+Node norm_op(const Node& x, const Shape& axes, double p, const KeepDims& keepdims, const Site& site) {
+  require_argument(p > 0, kNormOp, site, "p is {}, but must be positive", p);
+  return apply_reduction(kNormOp, x, axes, keepdims, site, {{"p", p}});
+}
+
+Node argmax_op(const Node& x, int64_t axis, const Site& site) {
+  return apply_reduction(kArgmaxOp, x, {axis}, false, site);
+}
+Node argmin_op(const Node& x, int64_t axis, const Site& site) {
+  return apply_reduction(kArgminOp, x, {axis}, false, site);
 }
 
 Node conv2d_reducesum_op(const Node& x, const Site& site) { return apply(kChannelSumOp, {x}, {}, site); }

@@ -5,7 +5,9 @@ from .._variable import PlaceholderOp as PlaceholderOp
 from .._variable import Variable as Variable
 from .._variable import placeholder_op as placeholder_op
 from .attention import *
+from .comparison import *
 from .control import *
+from .creation import *
 from .custom import *
 from .dropout import *
 from .elementwise import *

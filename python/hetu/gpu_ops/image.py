@@ -1,17 +1,26 @@
-"""Convolution and pooling of (batch, channels, height, width). Padding, stride and dilation are a number or a pair."""
+"""Convolution, pooling and resizing of (batch, channels, height, width).
+
+Padding, stride, dilation and size are a number or a pair.
+"""
+
+from collections.abc import Sequence
 
 from .. import _core
-from .._arguments import Integers, integer, pair
+from .._arguments import Integers, Number, choice, integer, is_number, listed, number, pair, refuse
 from .._node import Ctx, Op, build
+from ..errors import HetuValueError
 
 __all__ = [
     "avg_pool2d_gradient_op",
     "avg_pool2d_op",
+    "conv2d_add_bias_op",
     "conv2d_gradient_of_data_op",
     "conv2d_gradient_of_filter_op",
     "conv2d_op",
+    "conv2d_transpose_op",
     "max_pool2d_gradient_op",
     "max_pool2d_op",
+    "resize_op",
 ]
 
 
@@ -37,6 +46,40 @@ def conv2d_op(
 ) -> Op:
     """Cross-correlates the images A with the filters B, of shape (outputs, channels / groups, height, width)."""
     return build(_core.conv2d_op, ctx, [node_A, node_B], _conv(padding, stride, dilation, groups))
+
+
+def conv2d_add_bias_op(
+    a: Op,
+    b: Op,
+    bias: Op,
+    padding: Integers = 0,
+    stride: Integers = 1,
+    ctx: Ctx = None,
+    *,
+    dilation: Integers = 1,
+    groups: int = 1,
+) -> Op:
+    """`conv2d_op`, plus one bias for each output channel."""
+    return build(_core.conv2d_add_bias_op, ctx, [a, b, bias], _conv(padding, stride, dilation, groups))
+
+
+def conv2d_transpose_op(
+    x: Op,
+    filters: Op,
+    padding: Integers = 0,
+    stride: Integers = 1,
+    output_padding: Integers = 0,
+    ctx: Ctx = None,
+    *,
+    dilation: Integers = 1,
+    groups: int = 1,
+) -> Op:
+    """The adjoint of `conv2d_op`, with filters of shape (channels, outputs / groups, height, width).
+
+    `output_padding`, which is less than the stride, adds rows and columns at the end.
+    """
+    options = _conv(padding, stride, dilation, groups)
+    return build(_core.conv2d_transpose_op, ctx, [x, filters], options, pair(output_padding, "output_padding"))
 
 
 def conv2d_gradient_of_data_op(
@@ -106,3 +149,30 @@ def avg_pool2d_gradient_op(
     """The gradient of `avg_pool2d_op` for its input."""
     options = _pool(kernel_H, kernel_W, padding, stride)
     return build(_core.avg_pool2d_gradient_op, ctx, [node_out, node_out_gradient, node_in], options)
+
+
+def resize_op(
+    x: Op,
+    size: Integers | None = None,
+    scale_factor: Number | Sequence[Number] | None = None,
+    mode: str = "bilinear",
+    align_corners: bool = False,
+    ctx: Ctx = None,
+) -> Op:
+    """Resizes to `size`, or to the input's size times `scale_factor`, rounded down.
+
+    With "bilinear" the images' edges coincide, or with `align_corners` the centres of their corner pixels. With
+    "nearest", which keeps every dtype exact, output pixel i is input pixel i * input // output.
+    """
+    name = choice(mode, "mode", ["BILINEAR", "NEAREST"])
+    if align_corners and name == "NEAREST":
+        raise HetuValueError("align_corners applies to the bilinear mode only")
+    interpolation = _core.Interpolation["BILINEAR_CORNERS" if align_corners else name]
+    if (size is None) == (scale_factor is None):
+        raise HetuValueError("resize_op needs either a size or a scale_factor")
+    if size is not None:
+        return build(_core.resize_op, ctx, [x], pair(size, "size"), interpolation)
+    factors = [scale_factor] * 2 if is_number(scale_factor) else listed(scale_factor, "scale_factor")
+    if len(factors) != 2:
+        refuse(scale_factor, "scale_factor", "one number or a pair")
+    return build(_core.resize_by_op, ctx, [x], *(number(factor, "scale_factor") for factor in factors), interpolation)

@@ -1,7 +1,7 @@
 """Normalisation. `eps` is added to the biased variance, under the root."""
 
 from .. import _core
-from .._arguments import Number, number
+from .._arguments import Number, integer, number
 from .._node import Ctx, Op, build
 
 __all__ = [
@@ -10,8 +10,10 @@ __all__ = [
     "batch_normalization_gradient_of_scale_op",
     "batch_normalization_gradient_op",
     "batch_normalization_op",
+    "group_normalization_op",
     "instance_normalization2d_op",
     "layer_normalization_op",
+    "rms_normalization_op",
 ]
 
 
@@ -58,3 +60,14 @@ def layer_normalization_op(node_in: Op, ln_scale: Op, ln_bias: Op, eps: Number =
 def instance_normalization2d_op(node_in: Op, eps: Number = 0.01, ctx: Ctx = None) -> Op:
     """Normalises over the height and width of each image and channel."""
     return build(_core.instance_normalization2d_op, ctx, [node_in], number(eps, "eps"))
+
+
+def group_normalization_op(x: Op, scale: Op, bias: Op, num_groups: int, eps: Number = 1e-5, ctx: Ctx = None) -> Op:
+    """Normalises each sample's groups of channels (axis 1) with all later axes. Scale and bias are per channel."""
+    arguments = integer(num_groups, "num_groups"), number(eps, "eps")
+    return build(_core.group_normalization_op, ctx, [x, scale, bias], *arguments)
+
+
+def rms_normalization_op(x: Op, scale: Op, eps: Number = 1e-6, ctx: Ctx = None) -> Op:
+    """x / sqrt(mean(x ** 2) + eps) * scale, over the last axis."""
+    return build(_core.rms_normalization_op, ctx, [x, scale], number(eps, "eps"))

@@ -2,8 +2,10 @@
 
 from . import (
     attention,
+    comparisons,
     control,
     convolution,
+    creation,
     elementwise,
     embeddings,
     experts,
@@ -13,17 +15,21 @@ from . import (
     pooling,
     products,
     reductions,
+    resizing,
     shapes,
 )
 
 FAMILIES = [
     elementwise,
+    comparisons,
+    creation,
     products,
     reductions,
     shapes,
     indexing,
     convolution,
     pooling,
+    resizing,
     normalization,
     losses,
     embeddings,

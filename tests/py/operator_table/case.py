@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Case:
     error: type | tuple = ValueError
     training: bool = False
     float32_tolerance: float | None = None
+    twice_differentiable: bool = True
     dtype: type | None = None  # of the result, if it does not follow the inputs'
     torch: Callable | None = None  # takes the module `torch`, then the same arguments, with float64 tensors
 
@@ -58,6 +60,11 @@ class Case:
 
     def __str__(self):
         return self.name + ("-training" if self.training else "")
+
+
+def in_torch(name):
+    """A row's `torch`, where PyTorch has a function that takes the same arguments."""
+    return lambda torch, *arguments: attrgetter(name)(torch)(*arguments)
 
 
 class Sample:

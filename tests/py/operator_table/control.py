@@ -87,6 +87,7 @@ CASES = [
     Case(
         "custom_op",
         np.multiply,
+        twice_differentiable=False,
         build=custom_product,
         calls=[Call(normal(*s), normal(*s)) for s in [(3, 4), (0, 2), LARGE]],
         rejects=[Call(normal(3), normal(2, 3))],

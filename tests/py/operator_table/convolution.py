@@ -1,4 +1,4 @@
-"""Convolution and its two gradients."""
+"""Convolution, its transpose and its two gradients."""
 
 import numpy as np
 
@@ -24,9 +24,9 @@ def conv2d(x, w, padding=0, stride=1, dilation=1, groups=1):
     return y.reshape(len(x), len(w), *windows.output)
 
 
-def data_gradient(w, g, padding=0, stride=1, dilation=1, groups=1):
+def data_gradient(w, g, padding=0, stride=1, output_padding=0, dilation=1, groups=1):
     reach = (np.array(w.shape[2:]) - 1) * dilation + 1
-    image = (np.array(g.shape[2:]) - 1) * stride + reach - 2 * np.array(padding)
+    image = (np.array(g.shape[2:]) - 1) * stride + reach - 2 * np.array(padding) + output_padding
     windows = Windows(image, w.shape[2:], padding, stride, dilation)
     spread = np.einsum("ngohw,goct->ngchwt", grouped(g, 1, groups), grouped_taps(w, groups), optimize=True)
     return windows.scatter(spread).reshape(len(g), w.shape[1] * groups, *image)
@@ -38,6 +38,14 @@ def filter_gradient(x, g, padding=0, stride=1, dilation=1, groups=1):
     patches = Windows(x.shape[2:], kernel, padding, stride, dilation).gather(grouped(x, 1, groups))
     dw = np.einsum("ngchwt,ngohw->goct", patches, grouped(g, 1, groups), optimize=True)
     return dw.reshape(g.shape[1], x.shape[1] // groups, *kernel)
+
+
+def torch_conv2d(torch, x, w, bias, padding=0, stride=1, **keywords):
+    return torch.nn.functional.conv2d(x, w, bias, stride, padding, **keywords)
+
+
+def torch_transpose(torch, x, w, padding=0, stride=1, output_padding=0, **keywords):
+    return torch.nn.functional.conv_transpose2d(x, w, None, stride, padding, output_padding, **keywords)
 
 
 # Image, filter, (padding, stride), keywords. No stride leaves a remainder, so any two shapes give the third.
@@ -89,6 +97,7 @@ CASES = [
             Call(normal(2, 4, 5, 5), normal(3, 2, 3, 3), groups=2),
         ],
         float32_tolerance=TOLERANCE,
+        torch=lambda torch, x, w, *rest, **keywords: torch_conv2d(torch, x, w, None, *rest, **keywords),
     ),
     Case(
         "conv2d_gradient_of_data_op(node_A, node_B, padding, stride)",
@@ -109,5 +118,33 @@ CASES = [
         ],
         rejects=[Call(normal(2, 3, 5, 5), normal(3, 4, 3, 3)), Call(normal(2, 3, 5, 5), normal(2, 4, 7, 7))],
         float32_tolerance=TOLERANCE,
+    ),
+    Case(
+        "conv2d_add_bias_op(a, b, bias, padding, stride)",
+        lambda x, w, bias, *rest, **keywords: conv2d(x, w, *rest, **keywords) + bias[:, None, None],
+        [Call(normal(*x), normal(*w), normal(w[0]), *rest, **keywords) for x, w, rest, keywords in EXACT[1:11:3]],
+        rejects=[Call(normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(3))],
+        float32_tolerance=TOLERANCE,
+        torch=torch_conv2d,
+    ),
+    Case(
+        "conv2d_transpose_op(x, filters, padding, stride, output_padding)",
+        lambda x, w, *rest, **keywords: data_gradient(w, x, *rest, **keywords),
+        [
+            Call(normal(2, 4, 3, 2), normal(4, 3, 3, 3), 1, (2, 3), (1, 2)),
+            Call(normal(3, 16, 7, 7), normal(16, 24, 4, 4), 1, 2),
+            *(
+                Call(normal(*output_shape(x, w, rest, keywords)), normal(*w), *rest, **keywords)
+                for x, w, rest, keywords in [EXACT[0], *EXACT[6:11]]
+            ),
+        ],
+        rejects=[
+            Call(normal(2, 3, 3, 3), normal(4, 3, 3, 3)),
+            Call(normal(2, 4, 3, 3), normal(4, 3, 3, 3), 4),
+            Call(normal(2, 4, 3, 3), normal(4, 3, 3, 3), 0, 2, 2),
+            Call(normal(2, 4, 3, 3), normal(4, 3, 3, 3), groups=3),
+        ],
+        float32_tolerance=TOLERANCE,
+        torch=torch_transpose,
     ),
 ]

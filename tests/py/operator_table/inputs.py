@@ -45,6 +45,13 @@ def distinct(*shape):
     return Input(shape, lambda rng: rng.permutation(np.linspace(-2, 2, math.prod(shape))).reshape(shape))
 
 
+def between_integers(*shape):
+    """Away from the steps of rounding, whether down or to the nearest."""
+    return Input(
+        shape, lambda rng: rng.integers(-4, 4, shape) + rng.uniform(0.1, 0.4, shape) + rng.choice([0, 0.5], shape)
+    )
+
+
 def mask(*shape):
     return Input(shape, lambda rng: rng.choice([0, 0, 1, -2, 0.5], shape), differentiable=False)
 

@@ -59,6 +59,11 @@ def joined_batch_norm_gradients(*arguments):
     return ht.concat_op(ht.concat_op(dx, dscale), dbias)
 
 
+def group_norm(x, scale, bias, groups, eps=1e-5):
+    unit = standardize(x.reshape(len(x), groups, np.prod(x.shape[1:]) // groups), -1, eps).reshape(x.shape)
+    return unit * per_channel(scale, x) + per_channel(bias, x)
+
+
 def affine(*shape):
     # Variables, because an executor sizes and names the running statistics after the scale.
     return variable(nonzero(*shape)), variable(normal(*shape))
@@ -149,6 +154,7 @@ CASES = [
         ],
         rejects=[Call(normal(3, 5), normal(3), normal(5)), Call(normal(3, 5), normal(5), normal(3))],
         float32_tolerance=TOLERANCE,
+        torch=lambda torch, x, scale, bias, eps=0.01: torch.layer_norm(x, scale.shape, scale, bias, eps),
     ),
     Case(
         "instance_normalization2d_op(node_in, eps)",
@@ -156,6 +162,42 @@ CASES = [
         [Call(normal(2, 2, 3, 4), 1e-5), *(Call(normal(*shape)) for shape in [*IMAGES, (2, 3, 1, 1), EMPTY_IMAGE])],
         rejects=[Call(normal(3, 5))],
         float32_tolerance=TOLERANCE,
+    ),
+    Case(
+        "group_normalization_op(x, scale, bias, num_groups, eps)",
+        group_norm,
+        [
+            Call(normal(2, 6, 2, 3), nonzero(6), normal(6), 2, 0.1),
+            *(
+                Call(normal(*shape), nonzero(shape[1]), normal(shape[1]), groups)
+                for shape, groups in [
+                    ((3, 8), 2),
+                    ((2, 3, 5), 3),
+                    ((2, 3, 5), 1),
+                    (EMPTY_IMAGE, 3),
+                    ((9, 20, 21, 23), 4),
+                ]
+            ),
+        ],
+        rejects=[
+            Call(normal(2, 6, 3), normal(6), normal(6), 4),
+            Call(normal(2, 6, 3), normal(6), normal(6), 0),
+            Call(normal(2, 6, 3), normal(2), normal(6), 2),
+            Call(normal(6), normal(6), normal(6), 2),
+        ],
+        float32_tolerance=TOLERANCE,
+        torch=lambda torch, x, scale, bias, groups, eps=1e-5: torch.group_norm(x, groups, scale, bias, eps),
+    ),
+    Case(
+        "rms_normalization_op(x, scale, eps)",
+        lambda x, scale, eps=1e-6: x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * scale,
+        [
+            Call(normal(3, 7), nonzero(7), 0.1),
+            *(Call(nonzero(*shape), nonzero(shape[-1])) for shape in [(37,), (2, 3, 4), (3, 1), (0, 5), LARGE]),
+        ],
+        rejects=[Call(normal(3, 5), normal(3)), Call(normal(3, 5), normal(5), -1)],
+        float32_tolerance=TOLERANCE,
+        torch=lambda torch, x, scale, eps=1e-6: torch.rms_norm(x, scale.shape, scale, eps),
     ),
     *dropout_cases("dropout", [(3, 5), (1,), (0, 3), LARGE], training=True),
     *dropout_cases("dropout", [(3, 5), (1,), (0, 3), LARGE], training=False),

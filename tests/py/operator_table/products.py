@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 
-from .case import Call, Case
+from .case import Call, Case, in_torch
 from .inputs import LARGE, normal, sparse
 
 FLAGS = list(itertools.product([False, True], repeat=2))
@@ -24,6 +24,30 @@ def every_transposition(m, k, n, batch=(), left=normal):
 
 def pairs(*shapes):
     return [Call(normal(*a), normal(*b)) for a, b in shapes]
+
+
+def added_product(name, *batch):
+    def call(added, m, k, n, *factors):
+        return Call(normal(*added), normal(*batch, m, k), normal(*batch, k, n), *factors)
+
+    return Case(
+        f"{name}_op(a, b, c, alpha, beta)",
+        lambda a, b, c, alpha=1, beta=1: beta * a + alpha * (b @ c),
+        [
+            call((*batch, 2, 4), 2, 3, 4, 0.5, -2),
+            call((4,), 2, 3, 4),
+            call((2, 1), 2, 3, 4, 1, 0),
+            call((2, 4), 2, 0, 4),
+            call((4,), 0, 3, 4),
+            call((67, 131), 67, 33, 131),
+        ],
+        rejects=[call((3,), 2, 3, 4), call((2, 4), 1, 3, 4), Call(normal(4), normal(2, 2, 3), normal(3, 4))],
+        torch=lambda torch, a, b, c, alpha=1, beta=1: getattr(torch, name)(a, b, c, alpha=alpha, beta=beta),
+    )
+
+
+def linear(a, b, bias, *flags):
+    return product(a, b, *flags) + bias
 
 
 CASES = [
@@ -97,5 +121,46 @@ CASES = [
         ],
         rejects=pairs(((2, 3), (4, 5)), ((3,), (4,)), ((2, 2, 3), (3, 3, 4))),
         build=operator.matmul,
+    ),
+    Case(
+        "linear_op(a, b, bias, trans_A, trans_B)",
+        linear,
+        [
+            *(Call(*call.inputs, normal(4), *call.arguments[2:]) for call in every_transposition(2, 3, 4)),
+            *(Call(normal(*a), normal(3, 4), normal(4)) for a in [(3,), (5, 2, 3), (0, 3), (2, 0, 3)]),
+            Call(normal(5, 2, 3), normal(3, 4), normal(2, 1)),
+            Call(normal(7, 67, 33), normal(131, 33), normal(131), False, True),
+        ],
+        rejects=[
+            Call(normal(2, 3), normal(4, 4), normal(4)),
+            Call(normal(2, 3), normal(3, 4), normal(3)),
+            Call(normal(2, 3), normal(3, 1), normal(4)),
+            Call(normal(2, 3), normal(3), normal(1)),
+            Call(normal(3), normal(3, 4), normal(4), True),
+        ],
+        torch=lambda torch, *arguments: linear(*arguments),
+    ),
+    added_product("addmm"),
+    added_product("baddbmm", 3),
+    Case(
+        "tensordot_op(a, b, axes)",
+        lambda a, b, axes=2: np.atleast_1d(np.tensordot(a, b, axes)),
+        [
+            Call(normal(2, 3, 4), normal(4, 5, 2), ([0, -1], [2, 0])),
+            Call(normal(2, 3, 4), normal(3, 4, 5)),
+            Call(normal(2, 3), normal(2, 3), 2),
+            Call(normal(2, 3), normal(4), 0),
+            Call(normal(2, 0), normal(0, 3), 1),
+            Call(normal(0, 3), normal(3, 2), (1, 0)),
+            Call(normal(19, 23, 7), normal(31, 23), ([1], [1])),
+        ],
+        rejects=[
+            Call(normal(2, 3), normal(3, 2), 2),
+            Call(normal(2, 3), normal(3, 2), 3),
+            Call(normal(2, 3), normal(3, 2), -1),
+            Call(normal(3, 3), normal(3, 3), ([0, 1], [0])),
+            Call(normal(3, 3), normal(3, 3), ([0, -2], [0, 1])),
+        ],
+        torch=in_torch("tensordot"),
     ),
 ]

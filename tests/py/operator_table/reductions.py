@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from .case import Call, Case
-from .inputs import LARGE, distinct, no_gradient, normal, positive
+from .case import Call, Case, in_torch
+from .inputs import LARGE, Input, distinct, ids, mask, no_gradient, nonzero, normal, positive, uniform
 
 
 def reduction(function):
@@ -31,6 +31,32 @@ def torch_reduction(name):
 
 def drawn_by(values, calls):
     return [Call(values(*call.inputs[0].shape), *call.arguments[1:]) for call in calls]
+
+
+def with_zeros(*shape):
+    return Input(shape, lambda rng: rng.uniform(0.5, 2, shape) * (rng.random(shape) < 0.7))
+
+
+def norm(x, axis, p=2, keepdims=True):
+    if p == np.inf:
+        return reduction(partial(np.max, initial=0))(abs(x), axis, keepdims)
+    return reduction(np.sum)(abs(x) ** p, axis, keepdims) ** (1 / p)
+
+
+def arg_reduction(name):
+    return Case(
+        f"{name}_op(x, dim)",
+        lambda x, dim=0: np.atleast_1d(getattr(np, name)(x, dim)),
+        [
+            *(Call(mask(*shape), dim) for shape in [(3, 5), (2, 7, 3), (7,), (1, 1), LARGE] for dim in (0, -1)),
+            Call(no_gradient(distinct(3, 37, 5)), 1),
+            Call(ids(2**40, 2**40 + 9, 5, 3), 0),
+            Call(mask(0, 3), 1),
+        ],
+        rejects=[Call(mask(3, 5), 2), Call(mask(0, 3), 0)],
+        dtype=np.int32,
+        torch=in_torch(name),
+    )
 
 
 def broadcast_shape(x, shape, add_axes=()):
@@ -104,6 +130,32 @@ CASES = [
         BAD_REDUCTIONS,
         torch=torch_reduction("amin"),
     ),
+    Case(
+        "reduce_mul_op(node, axes, keepdims)",
+        reduction(np.prod),
+        [
+            *drawn_by(nonzero, REDUCTIONS[:14]),
+            *(Call(with_zeros(9, 5), axis) for axis in (0, 1)),
+            Call(normal(0, 3), 0),
+            Call(uniform(0.99, 1.01, *LARGE), 1),
+        ],
+        BAD_REDUCTIONS,
+        torch=torch_reduction("prod"),
+    ),
+    Case(
+        "norm_op(x, axis, p, keepdims)",
+        norm,
+        [
+            *(Call(nonzero(3, 5), 1, p) for p in (2, 1, 3, 0.5, np.inf)),
+            *(Call(normal(0, 3), axis, p) for axis in (0, 1) for p in (2, np.inf)),
+            Call(normal(2, 3, 4), [0, -1], 2, False),
+            Call(normal(*LARGE), 0),
+        ],
+        [Call(normal(3, 5), 2), Call(normal(3, 5), 0, 0), Call(normal(3, 5), 0, np.nan)],
+        torch=lambda torch, x, axis, p=2, keepdims=True: torch.linalg.vector_norm(x, p, axis, keepdims),
+    ),
+    arg_reduction("argmax"),
+    arg_reduction("argmin"),
     Case(
         "reducesumaxiszero_op(node)",
         lambda x: np.atleast_1d(x.sum(0)),

@@ -1,4 +1,4 @@
-// Convolution and pooling, on images of shape [batch, channels, height, width].
+// Convolution, pooling and resizing, on images of shape [batch, channels, height, width].
 #pragma once
 
 #include "hetu/graph/node.h"
@@ -24,6 +24,15 @@ struct ConvOptions {
 /// Cross-correlation with filters of shape [outputs, channels / groups, height, width].
 Node conv2d_op(const Node& x, const Node& filter, const ConvOptions& options = {}, const Site& site = {});
 
+/// The same, plus one bias for each output channel.
+Node conv2d_add_bias_op(const Node& x, const Node& filter, const Node& bias, const ConvOptions& options = {},
+                        const Site& site = {});
+
+/// The adjoint of `conv2d_op`, with filters of shape [channels, outputs / groups, height, width]. `output_padding`,
+/// which is less than the stride, adds rows and columns at the end.
+Node conv2d_transpose_op(const Node& x, const Node& filter, const ConvOptions& options = {}, Size2d output_padding = 0,
+                         const Site& site = {});
+
 /// These take the stride to have left no remainder.
 Node conv2d_gradient_of_data_op(const Node& filter, const Node& gradient, const ConvOptions& options = {},
                                 const Site& site = {});
@@ -47,5 +56,17 @@ Node max_pool2d_gradient_op(const Node& y, const Node& gradient, const Node& x, 
                             const Site& site = {});
 Node avg_pool2d_gradient_op(const Node& y, const Node& gradient, const Node& x, const PoolOptions& options,
                             const Site& site = {});
+
+enum class Interpolation : uint8_t {
+  Nearest,         ///< Output pixel i is input pixel floor(i * input / output). It keeps every dtype exact.
+  Bilinear,        ///< The images' outer edges coincide.
+  BilinearCorners  ///< The centres of their corner pixels coincide.
+};
+
+Node resize_op(const Node& x, Size2d size, Interpolation mode = Interpolation::Bilinear, const Site& site = {});
+
+/// To the input's size times the factors, rounded down.
+Node resize_by_op(const Node& x, double vertical, double horizontal, Interpolation mode = Interpolation::Bilinear,
+                  const Site& site = {});
 
 }  // namespace hetu

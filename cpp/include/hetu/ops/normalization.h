@@ -24,4 +24,11 @@ Node layer_normalization_op(const Node& x, const Node& scale, const Node& bias, 
 /// Over the height and width of each image and channel.
 Node instance_normalization2d_op(const Node& x, double eps = 0.01, const Site& site = {});
 
+/// Over each sample's groups of consecutive channels, axis 1, and all later axes. Scale and bias are per channel.
+Node group_normalization_op(const Node& x, const Node& scale, const Node& bias, int64_t groups, double eps = 1e-5,
+                            const Site& site = {});
+
+/// x / sqrt(mean(x^2) + eps) * scale, over the last axis.
+Node rms_normalization_op(const Node& x, const Node& scale, double eps = 1e-6, const Site& site = {});
+
 }  // namespace hetu

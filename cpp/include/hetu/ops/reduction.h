@@ -21,6 +21,16 @@ Node reduce_mean_op(const Node& x, const Shape& axes, const KeepDims& keepdims =
 Node reduce_max_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 Node reduce_min_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 
+/// The product. Its gradient is exact with zeros.
+Node reduce_mul_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
+
+/// The p-norm, for any positive `p` up to infinity. The gradient of a norm of zero is zero.
+Node norm_op(const Node& x, const Shape& axes, double p = 2, const KeepDims& keepdims = true, const Site& site = {});
+
+/// The int32 place of the first NaN, or else of the first of the winners.
+Node argmax_op(const Node& x, int64_t axis = 0, const Site& site = {});
+Node argmin_op(const Node& x, int64_t axis = 0, const Site& site = {});
+
 /// Sums over every axis but the channels, axis 1.
 Node conv2d_reducesum_op(const Node& x, const Site& site = {});
 

@@ -1,6 +1,6 @@
 #include "cpu/simd/maximum_routines.h"
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/vector_math.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -30,7 +30,13 @@ void maximum_of_columns(T* maxima, const T* x, int64_t row_stride, Rows rows) {
 }
 
 template <class T>
-constexpr MaximumRoutines<T> kRoutines{maximum_of_run<T>, maximum_of_columns<T>};
+T log_total(const T* x, int64_t count, T shift) {
+  const double total = sum_of<T>(count, [&](int64_t i, auto lanes) { return exp(load(x + i, lanes) - shift); });
+  return static_cast<T>(total == 0 ? 0 : __builtin_log(total));
+}
+
+template <class T>
+constexpr MaximumRoutines<T> kRoutines{maximum_of_run<T>, maximum_of_columns<T>, log_total<T>};
 
 }  // namespace
 

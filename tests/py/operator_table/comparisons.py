@@ -1,0 +1,52 @@
+"""Comparisons. Their exactness for large integers is tested in test_arithmetic.py."""
+
+import operator
+
+import numpy as np
+
+from .case import Call, Case, in_torch
+from .elementwise import FEW_PAIRS
+from .inputs import ids, mask
+
+CALLS = [
+    *(Call(mask(*a), mask(*b)) for a, b in FEW_PAIRS),
+    Call(ids(-2, 3, 3, 1), ids(-2, 3, 5, dtype=np.int32)),
+    Call(ids(-2, 3, 3, 5), mask(5)),
+    Call(mask(3, 5), 0.5),
+    Call(ids(-2, 3, 3, 5), 1),
+    Call(ids(-2, 3, 3, 5), 0.5),
+]
+REJECTS = [Call(mask(2, 3), mask(3, 2)), Call(ids(0, 3, 2, 3), ids(0, 3, 3, 2))]
+CONDITIONS = [operator.eq, operator.lt, operator.gt, operator.le, operator.ge]
+
+
+def comparison(name, short_name):
+    return Case(f"{name}_op(a, b)", getattr(np, name), CALLS, REJECTS, torch=in_torch(short_name))
+
+
+def bool_reference(x, other=None, value=None, condition=0):
+    if other is None and value is None:
+        return x > 0
+    return CONDITIONS[condition](x, value if other is None else other)
+
+
+CASES = [
+    comparison("equal", "eq"),
+    comparison("not_equal", "ne"),
+    comparison("greater", "gt"),
+    comparison("greater_equal", "ge"),
+    comparison("less", "lt"),
+    comparison("less_equal", "le"),
+    Case(
+        "bool_op(node, input, val, cond)",
+        bool_reference,
+        [
+            Call(mask(3, 5)),
+            Call(mask(0, 5)),
+            *(Call(mask(5), mask(7, 1), None, condition) for condition in range(5)),
+            *(Call(mask(37), None, 0.5, condition) for condition in range(5)),
+        ],
+        rejects=[Call(mask(3), None, 1, 5), Call(mask(3), mask(3), 1), Call(mask(3), mask(2))],
+        torch=lambda torch, *arguments: bool_reference(*arguments),
+    ),
+]
