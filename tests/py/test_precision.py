@@ -112,9 +112,19 @@ def test_gradients_are_near_those_in_float32(ctx, optimize, mode, tolerance):
         assert_close(result, expected, tolerance)
 
 
+def test_attention_is_on_the_white_list(ctx, amp, rng):
+    q, k, v = (ht.Variable(name, value=rng.normal(size=(1, 2, 5, 8))) for name in "qkv")
+    mask = ht.Variable("mask", value=rng.normal(size=(5, 5)))
+    y = ht.attention_op(q, k, v, mask, causal=True)
+    nodes = [y, *ht.gradients(ht.tanh_op(y), [q, k, v, mask])]
+    for result, expected in zip(evaluate(nodes, ctx, amp=amp), evaluate(nodes, ctx), strict=True):
+        assert_equal(result, rounded(result, amp))
+        assert_close(result, expected, 4 * EPSILON[amp])
+
+
 def test_activations_take_less_memory(ctx, amp):
     y = x = ht.Variable("x")
-    for _ in range(16):
+    for _ in range(12):
         y = ht.relu_op(y @ ht.init.he_normal((32, 32)) + ht.init.zeros((32,)))
     train = ht.optim.SGDOptimizer().minimize(total(y))
     half, full = (
@@ -122,6 +132,34 @@ def test_activations_take_less_memory(ctx, amp):
         for mode in (amp, None)
     )
     assert half < 0.7 * full
+
+
+def test_large_operands_are_widened_in_slices(cpu, optimize, rng):
+    """Small integers are exact in half width, so the slices must give just what float32 does. Sizes leave remainders."""
+
+    def integers(*shape, share):
+        return ht.Variable("w", value=rng.choice([-1.0, 0, 1], shape, p=[share / 2, 1 - share, share / 2]))
+
+    y = ht.conv2d_op(integers(37, 3, 13, 13, share=0.2), integers(9, 3, 2, 2, share=0.2), padding=1)
+    y = ht.max_pool2d_op(ht.relu_op(y + integers(9, 1, 1, share=0.5)), 3, 3, 1, 1)
+    y = ht.array_reshape_op(y, (37, 42, 42)) @ integers(37, 42, 42, share=0.03)
+    y = ht.relu_op(ht.array_reshape_op(y, (-1, 42)) @ integers(42, 41, share=0.03) + integers(41, share=0.5))
+    y = ht.relu_op(ht.transpose_op(y) - 1) @ integers(37 * 42, 3, share=0.05)
+    loss = total(y * integers(41, 3, share=0.5))
+    nodes = [y, *ht.gradients(loss, ht.optim.Optimizer.get_var_list(loss))]
+    for result, expected in zip(evaluate(nodes, cpu, amp="fp16", optimize=optimize), evaluate(nodes, cpu), strict=True):
+        assert 0 < np.abs(expected).max() <= 2048
+        assert_equal(result, expected)
+
+
+def test_updates_read_gradients_of_half_width(ctx, rng):
+    weights = [ht.Variable(f"w{i}", value=rng.normal(size=shape)) for i, shape in enumerate([(3, 201), (201, 203)])]
+    loss = total(ht.tanh_op(ht.init.ones((2, 3), trainable=False) @ weights[0]) @ weights[1])
+    executor = ht.Executor([ht.optim.SGDOptimizer(0.5).minimize(loss)], ctx=ctx, amp="bf16")
+    before = executor.state_dict()
+    run(executor)
+    for weight, gradient in zip(weights, evaluate(ht.gradients(loss, weights), ctx, amp="bf16"), strict=True):
+        assert_close(executor.state_dict()[weight.name], before[weight.name] - gradient / 2)
 
 
 @pytest.mark.parametrize("mode", ["bf16", "fp16", "flex16"])

@@ -5,9 +5,13 @@
 #include <deque>
 #include <utility>
 
+#include "backend/slicing.h"
 #include "compile/passes.h"
 #include "compile/precision.h"
 #include "graph/full_width.h"
+#include "ops/attention.h"
+#include "ops/cpu_product.h"
+#include "ops/fused_images.h"
 #include "ops/primitives.h"
 
 namespace hetu {
@@ -30,17 +34,15 @@ bool is_named(const Instruction& instruction, std::string_view start) {
 }
 
 bool is_black(const Instruction& instruction) {
-  return instruction.is(kFullWidth) || instruction.primitive->kind == PrimitiveKind::Control ||
+  return instruction.primitive->kind == PrimitiveKind::Control ||
          std::ranges::any_of(kBlackList, [&](std::string_view start) { return is_named(instruction, start); });
 }
 
 bool is_float32(const TensorType& type) { return type.dtype == DType::Float32 && !type.csr; }
-bool is_view(const Instruction& instruction) {
-  return instruction.primitive->kind == PrimitiveKind::View && !instruction.is(kFullWidth);
-}
+bool is_view(const Instruction& instruction) { return instruction.primitive->kind == PrimitiveKind::View; }
 
 /// It lays a product's operand out anew, perhaps transformed, so its input is what has to be rounded.
-bool packs(const Instruction& instruction) { return is_named(instruction, "pack_"); }
+bool packs(const Instruction& instruction) { return instruction.is(kPackMatrix) || instruction.is(kPackFilter); }
 
 /// The inputs that a product multiplies.
 std::span<const Value> factors_of(const Instruction& product) {
@@ -50,7 +52,8 @@ std::span<const Value> factors_of(const Instruction& product) {
 bool is_white(const Instruction& instruction) {
   if (instruction.primitive->flops == nullptr && !packs(instruction)) return false;
   return instruction.targets.empty() && std::ranges::all_of(factors_of(instruction), [](Value factor) {
-    while (is_view(*factor.producer) || packs(*factor.producer)) factor = factor.operand(0);
+    while ((is_view(*factor.producer) && !factor.made_by(kFullWidth)) || packs(*factor.producer))
+      factor = factor.operand(0);
     return is_float32(factor.type()) && !factor.made_by(kFullWidth);
   });
 }
@@ -105,7 +108,6 @@ class HalfStorage {
     Width width = Width::Full;
     int last_read = 0;  // times count the products so far
     int products = 0;   // that multiply it or its views
-    Value rounded;      // a float32 copy with the numbers of `narrow`, for a weight that many do
     Value narrow;       // its copy in half width
     bool only_narrow = false;
     Value wide;  // a float32 copy of `narrow`, which serves until the next product
@@ -138,36 +140,30 @@ class HalfStorage {
     return stored.wide;
   }
 
-  Value rounded_copy(Value value, DType dtype) {
-    Entry& stored = entry(value);
-    if (stored.rounded && dtype != half_) return stored.rounded;
-    const Value narrow = stored.narrow ? stored.narrow : converted(value, half_);
-    const Value copy = converted(narrow, dtype);
-    // A weight or feed stays in memory anyway, and a CPU would have to widen a kept copy for each product.
-    const Value base = stored_value(value);
-    if (base.producer->primitive->kind != PrimitiveKind::Source || dtype == half_) stored.narrow = narrow;
-    else if (entry(base).products > 2) stored.rounded = copy;
-    return copy;
-  }
-
-  /// `value` rounded to half width, in that or in float32. One copy serves a tensor and its transpose, and so the
-  /// forward and the backward pass.
-  Value rounded(Value value, DType dtype) {
+  /// One copy serves a tensor and its transpose, and so the forward and the backward pass.
+  Value narrowed(Value value) {
     std::vector<const Instruction*> views;
     for (; !entry(value).narrow && is_view(*value.producer) && !value.made_by(kSlice); value = value.operand(0)) {
       views.push_back(value.producer);
     }
-    value = rounded_copy(value, dtype);
+    Entry& stored = entry(value);
+    Value narrow = stored.narrow ? stored.narrow : converted(value, half_);
+    // A weight or a feed stays in memory anyway, so a CPU keeps its copy only for many products.
+    const Value base = stored_value(value);
+    const bool given = base.producer->primitive->kind == PrimitiveKind::Source && base.producer->origin.device.is_cpu();
+    if (!given || entry(base).products > 2) stored.narrow = narrow;
     for (size_t i = views.size(); i-- > 0;) {
-      value = emit(*views[i]->primitive, {value}, views[i]->types[0].shape, views[i]->attributes);
+      narrow = emit(*views[i]->primitive, {narrow}, views[i]->types[0].shape, views[i]->attributes);
     }
-    return value;
+    return narrow;
   }
+
+  Value as_stored(Value value) { return entry(value).only_narrow ? entry(value).narrow : value; }
 
   void add_view(Instruction& view) {
     const Entry& input = entry(view.inputs[0]);
     Entry& output = entry(view.output());
-    output.width = input.width;
+    output.width = view.is(kFullWidth) ? Width::Full : input.width;
     // Widening a broadcast would write every repeat.
     if (input.only_narrow && !view.is(kBroadcast)) {
       view.inputs[0] = input.narrow;
@@ -179,23 +175,20 @@ class HalfStorage {
     graph_.order.push_back(&view);
   }
 
-  /// A GPU's libraries take half width. A CPU computes in float32, from copies that last no longer than that.
+  /// A GPU's libraries want one dtype throughout, but for attention's statistics. A CPU takes any mixture.
   void add_product(Instruction& product) {
-    const bool native = !product.origin.device.is_cpu();
-    const size_t factors = factors_of(product).size();
+    const size_t rounded = product.origin.device.is_cpu() ? factors_of(product).size() : product.inputs.size();
     for (size_t i = 0; i < product.inputs.size(); ++i) {
       Value& input = product.inputs[i];
-      const bool narrow_already = entry(input).only_narrow;
-      const bool statistics = input.output > 0 && input.producer->primitive->name == "attention";
-      if (native && !statistics && (narrow_already || is_float32(input.type()))) input = rounded(input, half_);
-      else if (i >= factors || narrow_already || packs(*input.producer)) input = widened(input);
-      else input = rounded(input, DType::Float32);
+      const bool statistics = input.output > 0 && input.made_by(kAttention);
+      const bool rounds = i < rounded && is_float32(input.type()) && !statistics && !packs(*input.producer);
+      input = rounds ? narrowed(input) : as_stored(input);
     }
     ++time_;
     graph_.order.push_back(&product);
-    const size_t results = packs(product) ? 0 : is_named(product, "attention_gradient") ? product.types.size() : 1;
+    const size_t results = packs(product) ? 0 : product.is(kAttentionGradient) ? product.types.size() : 1;
     for (size_t i = 0; i < results; ++i) {
-      if (native) product.types[i].dtype = half_;
+      product.types[i].dtype = half_;
       entry(product.output(static_cast<int>(i))).width = Width::Half;
       store_narrow(product.output(static_cast<int>(i)));
     }
@@ -221,13 +214,16 @@ class HalfStorage {
 
   void add_other(Instruction& instruction) {
     const std::vector<Width> widths = output_widths(instruction);
-    for (Value& input : instruction.inputs) input = widened(input);
+    const bool takes_half = instruction.origin.device.is_cpu() && cpu_widens_operands(*instruction.primitive);
+    for (Value& input : instruction.inputs) input = takes_half ? as_stored(input) : widened(input);
     graph_.order.push_back(&instruction);
     for (size_t i = 0; i < widths.size() && instruction.targets.empty(); ++i) {
       const Value output = instruction.output(static_cast<int>(i));
       if (!is_float32(output.type()) || widths[i] == Width::Full || widths[i] == Width::Large) continue;
       entry(output).width = widths[i];
-      if (entry(output).last_read > time_) store_narrow(output);
+      if (entry(output).last_read <= time_) continue;
+      if (takes_half) instruction.types[i].dtype = half_;
+      store_narrow(output);
     }
   }
 

@@ -1,5 +1,6 @@
 #include "cpu/blas.h"
 #include "cpu/convolution.h"
+#include "cpu/half_width.h"
 #include "cpu/kernels.h"
 #include "ops/primitives.h"
 
@@ -20,6 +21,10 @@ std::vector<TableBackend::Entry> kernel_table() {
 class CpuBackend final : public TableBackend {
  public:
   CpuBackend() : TableBackend(kernel_table()) {}
+
+  Prepared prepare(const KernelSpec& spec) const override {
+    return needs_widening(spec) ? prepare_widened(spec) : TableBackend::prepare(spec);
+  }
 
   bool batches_updates() const override { return true; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/full_width.h"
 #include "ops/along_axis.h"
 #include "train/update_rules.h"
 
@@ -35,6 +36,13 @@ Value sum_of_squares(Value gradient) {
   const Value rows = ids.sibling(1);
   const Value squares = reshape(sum_to(rows * rows, column_shape(rows.shape())), ids.shape());
   return total(gate(cast(ids, rows.dtype()) + 1, squares));
+}
+
+/// What was divided by the loss scale is finite just as the quotient is, which then need not be stored.
+Value before_unscaling(Value gradient) {
+  const bool unscales = gradient.made_by(primitive_of(Elementwise::Div)) && gradient.operand(0).made_by(kFullWidth) &&
+                        gradient.producer->origin.node->op.traits.differentiates;
+  return unscales ? gradient.operand(0) : gradient;
 }
 
 template <class Term>
@@ -89,7 +97,7 @@ Value StepGradients::norm() const { return sqrt(sum_over(means_, sum_of_squares)
 
 Value StepGradients::checksum() const {
   return sum_over(gradients_, [](Value gradient) {
-    return total(arithmetic(gradient.made_by(kScatterRows) ? gradient.operand(1) : gradient));
+    return total(arithmetic(before_unscaling(gradient.made_by(kScatterRows) ? gradient.operand(1) : gradient)));
   });
 }
 

@@ -1,0 +1,22 @@
+// How the work of a primitive can be cut up. Under mixed precision a CPU takes operands of half width, and computes in
+// float32 on one slice of them at a time.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace hetu {
+
+/// Whether the CPU does that for this primitive, whose operands may then mix float32 and half width.
+bool cpu_widens_operands(const Primitive& primitive);
+
+struct Slicing {
+  static constexpr int kWhole = -1;
+
+  /// For a use of such a primitive, but not for a batch of programs.
+  explicit Slicing(const KernelSpec& spec);
+
+  std::vector<int> axes;  ///< Of each input, then of each output.
+  bool sums = false;      ///< Whether the outputs, all whole, are the sums of those of the slices.
+};
+
+}  // namespace hetu
