@@ -9,8 +9,8 @@ namespace {
 
 constexpr double kCopyCost = 3;       // of moving an element into or out of a direct product
 constexpr double kTransformCost = 7;  // of an element of a transformed tile
-constexpr double kWeightCost = 4;     // of reading an element of the packed filter, which is rarely in the cache
-constexpr double kPackingCost = 14;   // of making one
+constexpr double kWeightCost = 10;    // of reading an element of the packed filter, which is rarely in the cache
+constexpr double kPackingCost = 16;   // of making one
 
 // Winograd's method rounds more, so it has to be clearly faster.
 constexpr double kMargin = 0.85;

@@ -1,6 +1,7 @@
 // Float32 convolution of our own, direct or by Winograd's method. Each thread takes a block of tiles through all the
 // steps of simd/convolution_routines.h while it is in the cache.
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "cpu/convolution.h"
@@ -36,6 +37,7 @@ constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count,
 constexpr int64_t odd_lines(int64_t count) { return (ceil_div(count, kPanelColumns) | 1) * kPanelColumns; }
 
 simd::Interval interval(Range range) { return {range.begin, range.end}; }
+int64_t size_of(simd::Interval range) { return range.end - range.begin; }
 
 const simd::ConvolutionMethod& method_of(const TiledConvolution& p) {
   const simd::ConvolutionRoutines& routines = simd::convolution_routines();
@@ -93,6 +95,24 @@ struct Phase {
   }
 };
 
+/// The lines of `images` that `tiles` read, or write. None where the tiles are only a piece of a line: the processor
+/// foresees such long runs by itself.
+simd::Lookahead::Run lines_of(const float* images, bool read, const Phase& phase, simd::Interval tiles) {
+  const simd::Sweep& y = phase.tiling.y;
+  const simd::Sweep& x = phase.tiling.x;
+  if (images == nullptr || size_of(tiles) < std::max<int64_t>(x.tiles, 1) || (read && phase.depth == 0)) return {};
+  const simd::Progression tops = read ? y.input : y.output;
+  const int64_t height = read ? y.input_extent : y.output_extent;
+  const int64_t width = read ? x.input_extent * phase.tiling.channels : x.output_extent * phase.tiling.outputs;
+  const auto line = [&](int64_t tile, int64_t down) {
+    const int64_t row = tile / x.tiles;
+    return row / y.tiles * height + std::clamp<int64_t>(tops.first + row % y.tiles * tops.step + down, 0, height);
+  };
+  const int64_t first = line(tiles.begin, 0);
+  const int64_t reach = tops.step + (read ? (y.taps - 1) * y.tap_distance : 0);
+  return {images + first * width, (line(tiles.end - 1, reach) - first) * width};
+}
+
 std::vector<Phase> phases_of(const TiledConvolution& p, const Shape& input, const Shape& output) {
   const int64_t taps = p.filter[2] * p.filter[3];
   const int64_t filter = p.filter[1] * taps;
@@ -128,40 +148,43 @@ class Split {
       least = cost;
       tile_parts = static_cast<int>(std::min<int64_t>(parts / across, tiles));
       output_parts = static_cast<int>(ceil_div(outputs_, columns));
-      most_tiles = rows;
+      block_tiles = rows;
       most_outputs = columns;
     }
   }
 
   int parts() const { return tile_parts * output_parts; }
 
-  int64_t block_size(Blocking blocking, int64_t tile_elements) const {
+  /// Cuts each part's tiles into blocks.
+  void cut(Blocking blocking, int64_t tile_elements) {
     const int64_t fitting = blocking.elements / tile_elements / kRegisterRows * kRegisterRows;
-    return std::min(std::max(fitting, blocking.least_tiles), most_tiles);
+    blocks = ceil_div(block_tiles, std::max(fitting, blocking.least_tiles));
+    if (blocks > 1) block_tiles = round_up(ceil_div(block_tiles, blocks), kRegisterRows);
   }
 
-  /// Calls `visit(block)` for a part's tiles, in nearly equal blocks of at most `most`.
-  template <class Visit>
-  void for_blocks(int part, int64_t tiles, int64_t most, const Visit& visit) const {
+  /// One of a part's nearly equal blocks, which may be empty.
+  simd::TileBlock block(int part, int64_t tiles, int64_t number) const {
     const Range ours = share_of(tiles, part / output_parts, tile_parts);
-    const Range outputs = share_of(outputs_, part % output_parts, output_parts, kPanelColumns);
-    if (ours.size() == 0) return;
-    const int64_t size = std::min(most, round_up(ceil_div(ours.size(), ceil_div(ours.size(), most)), kRegisterRows));
-    for (int64_t first = ours.begin; first < ours.end; first += size) {
-      visit(simd::TileBlock{{first, std::min(first + size, ours.end)}, interval(outputs)});
-    }
+    const int64_t first = std::min(ours.begin + number * block_tiles, ours.end);
+    return {{first, std::min(first + block_tiles, ours.end)},
+            interval(share_of(outputs_, part % output_parts, output_parts, kPanelColumns))};
   }
 
   int tile_parts = 1;
   int output_parts = 1;
-  int64_t most_tiles = 0;
+  int64_t blocks = 1;  ///< Of each part.
+  int64_t block_tiles = 0;
   int64_t most_outputs = 0;
 
  private:
   int64_t outputs_;
 };
 
-int64_t size_of(simd::Interval range) { return range.end - range.begin; }
+/// Of a left operand, with the room that gathering needs.
+int64_t row_length(const TiledConvolution& p, int64_t depth) {
+  const bool overruns = p.tile == 1 && p.channels() % kPanelColumns != 0;
+  return round_up(depth + (overruns ? kPanelColumns - 1 : 0), kPanelColumns);
+}
 
 /// Whether the image is its own matrix of windows.
 bool is_pointwise(const simd::Tiling& tiling) {
@@ -178,7 +201,7 @@ class TiledConvolutionKernel final : public Kernel {
         phases_(phases_of(p, spec.inputs[0].shape(), spec.outputs[0].shape())),
         split_(p, phases_[0].tiles, kReadingCost, spec.threads),
         points_(p.points()),
-        row_(round_up(std::ranges::max(phases_, {}, &Phase::depth).depth, kPanelColumns)),
+        row_(row_length(p, std::ranges::max(phases_, {}, &Phase::depth).depth)),
         relu_(spec.attributes.flag("relu")),
         output_(spec.inputs.size()) {
     size_t next = 2;
@@ -186,11 +209,12 @@ class TiledConvolutionKernel final : public Kernel {
     addend_ = spec.attributes.flag("addend") ? next++ : 0;
     gate_ = spec.attributes.flag("gate") ? next : 0;
     const int64_t width = std::max(row_, split_.most_outputs);
-    block_ = split_.block_size(p.tile == 1 ? kDirectBlocks : kWinogradBlocks, points_ * width);
-    slot_ = odd_lines(block_ * width + kPanelColumns);
+    split_.cut(p.tile == 1 ? kDirectBlocks : kWinogradBlocks, points_ * width);
+    slot_ = odd_lines(split_.block_tiles * width);
     WorkspaceLayout layout;
     slots_ = layout.add<float>((points_ + 1) * slot_, split_.parts());
     zeros_ = layout.add<float>(p.channels());
+    taken_ = layout.add<int64_t>(1, split_.parts());
     workspace_bytes = layout.bytes;
   }
 
@@ -198,24 +222,41 @@ class TiledConvolutionKernel final : public Kernel {
     const auto optional = [&](size_t argument) { return argument == 0 ? nullptr : launch.get<float>(argument); };
     const simd::Epilogue epilogue{optional(bias_), optional(addend_), relu_, optional(gate_)};
     std::fill_n(zeros_.in(launch), phases_[0].tiling.channels, 0);
-    parallel_parts(split_.parts(), [&](int part) {
-      for (const Phase& phase : phases_) run(launch, epilogue, phase, part);
+    const int parts = split_.parts();
+    for (int part = 0; part < parts; ++part) *taken_.in(launch, part) = 0;
+    // No result depends on who computes a block, so a thread that is done helps the others.
+    parallel_parts(parts, [&](int ours) {
+      for (int i = 0; i < parts; ++i) {
+        const int part = (ours + i) % parts;
+        const std::atomic_ref<int64_t> taken(*taken_.in(launch, part));
+        for (int64_t number = 0; (number = taken.fetch_add(1, std::memory_order_relaxed)) < split_.blocks;) {
+          for (const Phase& phase : phases_) run(launch, slots_.in(launch, ours), epilogue, phase, part, number);
+        }
+      }
     });
   }
 
  private:
-  void run(const Launch& launch, const simd::Epilogue& epilogue, const Phase& phase, int part) const {
+  void run(const Launch& launch, float* slots, const simd::Epilogue& epilogue, const Phase& phase, int part,
+           int64_t number) const {
+    const simd::TileBlock block = split_.block(part, phase.tiles, number);
+    if (size_of(block.tiles) == 0) return;
+    auto* images = launch.get<float>(0);
+    auto* output = launch.get<float>(output_);
+    const auto written = [&](const float* tensor) {
+      return lines_of(split_.output_parts == 1 ? tensor : nullptr, false, phase, block.tiles);
+    };
+    const simd::Lookahead ahead{{written(epilogue.gate), written(epilogue.addend == output ? nullptr : epilogue.addend),
+                                 written(output),
+                                 lines_of(images, true, phase, split_.block(part, phase.tiles, number + 1).tiles)}};
     // Each point's product takes the slot that the point before has just been read from, which halves the footprint.
-    const simd::Panels products{slots_.in(launch, part), slot_, block_ * kPanelColumns};
-    const bool pointwise = is_pointwise(phase.tiling);
-    split_.for_blocks(part, phase.tiles, block_, [&](simd::TileBlock block) {
-      simd::Matrices inputs{products.data + slot_, slot_, row_};
-      if (pointwise) inputs = {launch.get<float>(0) + block.tiles.begin * phase.depth, 0, phase.depth};
-      else method_.gather(inputs, launch.get<float>(0), zeros_.in(launch), phase.tiling, block.tiles);
-      multiply_(products, inputs, phase.filter(launch.get<float>(1), block.outputs.begin),
-                {points_, size_of(block.tiles), size_of(block.outputs), phase.depth, false, false});
-      method_.scatter(launch.get<float>(output_), products, epilogue, phase.tiling, block);
-    });
+    const simd::Panels products{slots, slot_, split_.block_tiles * kPanelColumns};
+    simd::Matrices inputs{slots + slot_, slot_, row_};
+    if (is_pointwise(phase.tiling)) inputs = {images + block.tiles.begin * phase.depth, 0, phase.depth};
+    else method_.gather(inputs, images, zeros_.in(launch), phase.tiling, block.tiles);
+    multiply_(products, inputs, phase.filter(launch.get<float>(1), block.outputs.begin),
+              {points_, size_of(block.tiles), size_of(block.outputs), phase.depth, false, false}, ahead);
+    method_.scatter(output, products, epilogue, phase.tiling, block);
   }
 
   decltype(simd::ConvolutionRoutines::multiply) multiply_;
@@ -229,9 +270,9 @@ class TiledConvolutionKernel final : public Kernel {
   size_t bias_;
   size_t addend_;
   size_t gate_;
-  int64_t block_;
   int64_t slot_;
   WorkspaceLayout::Array<float> slots_;
+  WorkspaceLayout::Array<int64_t> taken_;  // how many of each part's blocks
   WorkspaceLayout::Array<float> zeros_;
 };
 
@@ -249,11 +290,10 @@ class FilterGradientKernel final : public Kernel {
         split_(p, phase_.tiles, kSummingCost, spec.threads),
         unpacking_parts_(filter_parts(p, spec.threads)),
         points_(p.points()),
-        row_(phase_.depth < 64 ? round_up(phase_.depth, kPanelColumns) : odd_lines(phase_.depth)),
-        block_(split_.block_size(p.tile == 1 ? kDirectGradientBlocks : kWinogradGradientBlocks,
-                                 points_ * (row_ + split_.most_outputs))),
-        input_slot_(odd_lines(block_ * row_ + kPanelColumns)),
-        gradient_slot_(odd_lines(block_ * split_.most_outputs)) {
+        row_(phase_.depth < 64 ? row_length(p, phase_.depth) : odd_lines(row_length(p, phase_.depth))) {
+    split_.cut(p.tile == 1 ? kDirectGradientBlocks : kWinogradGradientBlocks, points_ * (row_ + split_.most_outputs));
+    input_slot_ = odd_lines(split_.block_tiles * row_);
+    gradient_slot_ = odd_lines(split_.block_tiles * split_.most_outputs);
     WorkspaceLayout layout;
     inputs_ = layout.add<float>(points_ * input_slot_, split_.parts());
     gradients_ = layout.add<float>(points_ * gradient_slot_, split_.parts());
@@ -274,15 +314,24 @@ class FilterGradientKernel final : public Kernel {
  private:
   void sum(const Launch& launch, int part) const {
     const simd::Matrices inputs{inputs_.in(launch, part), input_slot_, row_};
-    const simd::Panels gradients{gradients_.in(launch, part), gradient_slot_, block_ * kPanelColumns};
-    bool begun = false;
-    split_.for_blocks(part, phase_.tiles, block_, [&](simd::TileBlock block) {
+    simd::Panels gradients{gradients_.in(launch, part), gradient_slot_, split_.block_tiles * kPanelColumns};
+    // The direct method can read whole panels where they lie, unless long rows crowd them into few sets of the cache.
+    const int64_t outputs = phase_.tiling.outputs;
+    const bool in_place = points_ == 1 && outputs % kPanelColumns == 0 && outputs <= 4 * kPanelColumns;
+    for (int64_t number = 0; number < split_.blocks; ++number) {
+      const simd::TileBlock block = split_.block(part, phase_.tiles, number);
+      if (size_of(block.tiles) == 0) break;
+      const simd::Interval next = split_.block(part, phase_.tiles, number + 1).tiles;
       method_.gather(inputs, launch.get<float>(0), zeros_.in(launch), phase_.tiling, block.tiles);
-      method_.gather_gradient(gradients, launch.get<float>(1), phase_.tiling, block);
-      multiply_(phase_.filter(sums_.in(launch, part / split_.output_parts), block.outputs.begin), inputs, gradients,
-                {points_, phase_.depth, size_of(block.outputs), size_of(block.tiles), true, begun});
-      begun = true;
-    });
+      if (in_place)
+        gradients = {launch.get<float>(1) + block.tiles.begin * outputs + block.outputs.begin, 0, kPanelColumns,
+                     outputs};
+      else method_.gather_gradient(gradients, launch.get<float>(1), phase_.tiling, block);
+      multiply_(
+          phase_.filter(sums_.in(launch, part / split_.output_parts), block.outputs.begin), inputs, gradients,
+          {points_, phase_.depth, size_of(block.outputs), size_of(block.tiles), true, number > 0},
+          {{lines_of(launch.get<float>(0), true, phase_, next), lines_of(launch.get<float>(1), false, phase_, next)}});
+    }
   }
 
   decltype(simd::ConvolutionRoutines::multiply) multiply_;
@@ -292,7 +341,6 @@ class FilterGradientKernel final : public Kernel {
   int unpacking_parts_;
   int64_t points_;
   int64_t row_;
-  int64_t block_;
   int64_t input_slot_;
   int64_t gradient_slot_;
   WorkspaceLayout::Array<float> inputs_;

@@ -1,112 +1,33 @@
 #include "cpu/simd/convolution_routines.h"
 
-#include "cpu/simd/register_tile.h"
+#include "cpu/simd/point_products.h"
 #include "cpu/simd/winograd.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
 
-constexpr int64_t kWidth = kLanes<float>;
-
 [[gnu::always_inline]] inline int64_t at(Progression places, int64_t i) { return places.first + i * places.step; }
 
-/// Where a column starts in the first row of the first point.
-[[gnu::always_inline]] inline float* column_of(Panels panels, int64_t column) {
-  const auto number = static_cast<uint64_t>(column);
-  return panels.data + static_cast<int64_t>(number / kPanelColumns) * panels.panel + number % kPanelColumns;
-}
-
-/// A strip of a product: some columns of all rows, over a part of the depth.
-struct Strip {
-  Panels product;
-  const float* left;
-  int64_t left_row;
-  int64_t left_step;
-  Panels right;
-  int64_t depth;
-  bool accumulate;
-};
-
-template <int Rows, int Vectors>
-[[gnu::always_inline]] inline void multiply_tile(const Strip& s, int64_t top) {
-  RegisterTile<Rows, Vectors> tile;
-  const float* left = s.left + top * s.left_row;
-  if constexpr (Vectors * kWidth <= kPanelColumns) {
-    tile.accumulate(left, s.left_row, s.left_step, s.right.data, kPanelColumns, s.depth);
-  } else {
-    for (int64_t k = 0; k < s.depth; ++k, left += s.left_step) {
-      tile.for_each([&](int64_t row, int64_t column, Floats& sum) {
-        sum += splat(left[row * s.left_row]) * load(column_of(s.right, column) + k * kPanelColumns);
-      });
-    }
-  }
-  const Panels product{s.product.data + top * kPanelColumns, 0, s.product.panel};
-  const auto place = [&](int64_t row, int64_t column) { return column_of(product, column) + row * kPanelColumns; };
-  if (s.accumulate) tile.for_each([&](int64_t row, int64_t column, Floats& sum) { sum += load(place(row, column)); });
-  tile.for_each([&](int64_t row, int64_t column, Floats& sum) { store(place(row, column), sum); });
-}
-
-template <int Vectors, int Rows = kTileRows - 1>
-[[gnu::noinline]] void multiply_last_rows(const Strip& strip, int64_t top, int64_t rows) {
-  if (rows == Rows) multiply_tile<Rows, Vectors>(strip, top);
-  else if constexpr (Rows > 1) multiply_last_rows<Vectors, Rows - 1>(strip, top, rows);
-}
-
-template <int Vectors = kTileVectors>
-[[gnu::noinline]] void multiply_strip(const Strip& strip, int64_t rows, int64_t columns) {
-  if constexpr (Vectors > 1) {
-    if (columns <= (Vectors - 1) * kWidth) return multiply_strip<Vectors - 1>(strip, rows, columns);
-  }
-  // A tile of one or two rows would wait for its own sums, so the last two tiles share their rows.
-  const bool shares = rows > kTileRows && (rows % kTileRows == 1 || rows % kTileRows == 2);
-  const Strip s = strip;
-  int64_t top = 0;
-  for (; top + kTileRows * (shares ? 2 : 1) <= rows; top += kTileRows) multiply_tile<kTileRows, Vectors>(s, top);
-  if (shares) {
-    multiply_last_rows<Vectors>(strip, top, 4);
-    top += 4;
-  }
-  if (top < rows) multiply_last_rows<Vectors>(strip, top, rows - top);
-}
-
-void multiply(Panels products, Matrices left, Panels right, const PointProducts& size) {
-  // So much of a strip's right operand stays in the first cache. Short sums also round less.
-  constexpr int64_t kMaxDepth = 128;
-  const int64_t pieces = larger((size.depth + kMaxDepth - 1) / kMaxDepth, 1);
-  const int64_t depth = (size.depth + pieces - 1) / pieces;
-  const int64_t left_row = size.transposed ? 1 : left.row;
-  const int64_t left_step = size.transposed ? left.row : 1;
-  for (int64_t point = 0; point < size.points; ++point) {
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      const int64_t first = piece * depth;
-      for (int64_t column = 0; column < size.columns; column += kTileColumns) {
-        multiply_strip({{column_of(products, column) + point * products.point, 0, products.panel},
-                        left.data + point * left.point + first * left_step,
-                        left_row,
-                        left_step,
-                        {column_of(right, column) + point * right.point + first * kPanelColumns, 0, right.panel},
-                        smaller(depth, size.depth - first),
-                        size.accumulate || piece > 0},
-                       size.rows, size.columns - column);
-      }
-    }
+/// Calls `visit(number among tiles, image, row, columns)` for each run of tiles within one row.
+template <class Visit>
+[[gnu::always_inline]] inline void for_rows_of_tiles(const Tiling& t, Interval tiles, const Visit& visit) {
+  int64_t x = tiles.begin % t.x.tiles;
+  int64_t y = tiles.begin / t.x.tiles % t.y.tiles;
+  int64_t image = tiles.begin / t.x.tiles / t.y.tiles;
+  for (int64_t tile = tiles.begin; tile < tiles.end; tile += t.x.tiles - x, x = 0) {
+    visit(tile - tiles.begin, image, y, Interval{x, smaller(t.x.tiles, x + tiles.end - tile)});
+    if (++y < t.y.tiles) continue;
+    y = 0;
+    ++image;
   }
 }
 
 /// Calls `visit(number among tiles, image, row, column)`.
 template <class Visit>
 [[gnu::always_inline]] inline void for_tiles(const Tiling& t, Interval tiles, const Visit& visit) {
-  int64_t x = tiles.begin % t.x.tiles;
-  int64_t y = tiles.begin / t.x.tiles % t.y.tiles;
-  int64_t image = tiles.begin / t.x.tiles / t.y.tiles;
-  for (int64_t tile = 0; tile < tiles.end - tiles.begin; ++tile) {
-    visit(tile, image, y, x);
-    if (++x < t.x.tiles) continue;
-    x = 0;
-    if (++y < t.y.tiles) continue;
-    y = 0;
-    ++image;
-  }
+  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
+    for (int64_t x = xs.begin; x < xs.end; ++x, ++tile) visit(tile, image, y, x);
+  });
 }
 
 [[gnu::always_inline]] inline bool is_input(const Sweep& sweep, int64_t pixel) {
@@ -122,33 +43,48 @@ template <class Visit>
   for (int64_t i = 0; i < count; i += kWidth) store(to + i, Floats{});
 }
 
+/// The taps of one window that lie on a line of the image, of which some may be in the padding.
+[[gnu::always_inline]] inline void gather_run(float* to, const float* line, int64_t left, const Tiling& t) {
+  if (t.x.tap_distance == 1) {
+    const int64_t begin = smaller(larger(-left, 0), t.x.taps);
+    const int64_t end = larger(smaller(t.x.input_extent - left, t.x.taps), begin);
+    clear_run(to, begin * t.channels);
+    copy_run(to + begin * t.channels, line + larger(left, 0) * t.channels, (end - begin) * t.channels);
+    clear_run(to + end * t.channels, (t.x.taps - end) * t.channels);
+    return;
+  }
+  for (int64_t j = 0; j < t.x.taps; ++j, to += t.channels, left += t.x.tap_distance) {
+    if (is_input(t.x, left)) copy_run(to, line + left * t.channels, t.channels);
+    else clear_run(to, t.channels);
+  }
+}
+
 void gather_windows(Matrices to, const float* input, const float* /*zeros*/, const Tiling& tiling, Interval tiles) {
   const Tiling t = tiling;
-  const int64_t line = t.x.input_extent * t.channels;
   const int64_t run = t.x.taps * t.channels;
-  for_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
-    const int64_t top = at(t.y.input, y);
-    const int64_t left = at(t.x.input, x);
-    const int64_t origin = (image * t.y.input_extent + top) * line + left * t.channels;
-    // Without gaps between the taps, the part of a run that lies within the image is contiguous.
-    const int64_t begin = smaller(larger(-left * t.channels, 0), run);
-    const int64_t end = larger(smaller(line - left * t.channels, run), begin);
-    float* row = to.data + tile * to.row;
-    for (int64_t i = 0; i < t.y.taps; ++i, row += run) {
-      const int64_t from = origin + i * t.y.tap_distance * line;
-      if (!is_input(t.y, top + i * t.y.tap_distance)) {
-        clear_run(row, run);
-      } else if (t.x.tap_distance == 1) {
-        clear_run(row, begin);
-        copy_run(row + begin, input + (from + begin), end - begin);
-        clear_run(row + end, run - end);
-      } else {
-        for (int64_t j = 0; j < t.x.taps; ++j) {
-          const int64_t shift = j * t.x.tap_distance;
-          if (!is_input(t.x, left + shift)) clear_run(row + j * t.channels, t.channels);
-          else copy_run(row + j * t.channels, input + (from + shift * t.channels), t.channels);
-        }
+  // The windows that are one run of a line. A first layer's runs are so short that their loop must check nothing.
+  const int64_t last_left = t.x.input_extent - t.x.taps - t.x.input.first;
+  const Interval inner{(larger(-t.x.input.first, 0) + t.x.input.step - 1) / t.x.input.step,
+                       t.x.tap_distance == 1 && last_left >= 0 ? last_left / t.x.input.step + 1 : 0};
+  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
+    for (int64_t i = 0; i < t.y.taps; ++i) {
+      const int64_t row = at(t.y.input, y) + i * t.y.tap_distance;
+      float* out = to.data + tile * to.row + i * run;
+      int64_t x = xs.begin;
+      const auto until = [&](int64_t end, const auto& gather) {
+        for (end = smaller(end, xs.end); x < end; ++x, out += to.row) gather(at(t.x.input, x));
+      };
+      if (!is_input(t.y, row)) {
+        until(xs.end, [&](int64_t) { clear_run(out, run); });
+        continue;
       }
+      const float* line = input + (image * t.y.input_extent + row) * t.x.input_extent * t.channels;
+      const auto at_edge = [&](int64_t left) { gather_run(out, line, left, t); };
+      until(inner.begin, at_edge);
+      if (run < kWidth)
+        until(inner.end, [&](int64_t left) { store(out, load(line + left * t.channels, FirstLanes{run})); });
+      else until(inner.end, [&](int64_t left) { copy_run(out, line + left * t.channels, run); });
+      until(xs.end, at_edge);
     }
   });
 }
@@ -282,12 +218,19 @@ class Taps {
   int64_t last_;
 };
 
+// Outputs and points are too many streams for the processor to foresee.
+constexpr int64_t kChannelsAhead = 4;
+
 /// Calls `visit(taps, their place in the panels)`, in the order of the panels. With `Fill` the last panel is whole.
 template <bool Fill, class Visit>
-[[gnu::always_inline]] inline void for_taps(Panels panels, const Tiling& t, Interval channels, const Visit& visit) {
+[[gnu::always_inline]] inline void for_taps(const float* filter, Panels panels, const Tiling& t, Interval channels,
+                                            const Visit& visit) {
   for (int64_t left = 0; left < t.outputs; left += kPanelColumns) {
     for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
       for (int64_t output = left; output < left + kPanelColumns && (Fill || output < t.outputs); output += kWidth) {
+        const float* ahead = filter + (channel + kChannelsAhead) * t.channel_stride + output * t.output_stride;
+#pragma GCC unroll 16
+        for (int lane = 0; lane < kWidth; ++lane) __builtin_prefetch(ahead + lane * t.output_stride);
         visit(Taps(t, channel, output), column_of(panels, output) + channel * kPanelColumns);
       }
     }
@@ -295,14 +238,17 @@ template <bool Fill, class Visit>
 }
 
 [[gnu::always_inline]] inline Floats sum_of_copies(const float* first, int copies, int64_t distance) {
-  Floats sum = load(first);
-  for (int copy = 1; copy < copies; ++copy) sum += load(first + copy * distance);
+  Floats sum{};
+  for (int copy = 0; copy < copies; ++copy, first += distance) {
+    sum += load(first);
+    __builtin_prefetch(first + kChannelsAhead * kPanelColumns);
+  }
   return sum;
 }
 
 void pack_windows(Panels to, const float* filter, const Tiling& tiling, Interval channels) {
   const Tiling t = tiling;
-  for_taps<true>(to, t, channels, [&](const Taps& taps, float* row) {
+  for_taps<true>(filter, to, t, channels, [&](const Taps& taps, float* row) {
     for (int64_t i = 0; i < t.y.taps; ++i) {
       for (int64_t j = 0; j < t.x.taps; ++j, row += t.channels * kPanelColumns) store(row, taps.read(filter, i, j));
     }
@@ -311,7 +257,7 @@ void pack_windows(Panels to, const float* filter, const Tiling& tiling, Interval
 
 void unpack_windows(float* filter, Panels from, int copies, int64_t distance, const Tiling& tiling, Interval channels) {
   const Tiling t = tiling;
-  for_taps<false>(from, t, channels, [&](const Taps& taps, const float* row) {
+  for_taps<false>(filter, from, t, channels, [&](const Taps& taps, const float* row) {
     for (int64_t i = 0; i < t.y.taps; ++i) {
       for (int64_t j = 0; j < t.x.taps; ++j, row += t.channels * kPanelColumns) {
         taps.write(filter, i, j, sum_of_copies(row, copies, distance));
@@ -338,9 +284,12 @@ constexpr Weights<Size> kWeights;
 template <int Size, int Kernel>
 void pack_tiles(Panels to, const float* filter, const Tiling& tiling, Interval channels) {
   const Tiling t = tiling;
-  for_taps<true>(to, t, channels, [&](const Taps& taps, float* points) {
+  for_taps<true>(filter, to, t, channels, [&](const Taps& taps, float* points) {
     const auto write = [&](int i, Line<Size> line) {
-      for (int j = 0; j < Size; ++j) line[j] *= kWeights<Size>.of[i][j];
+      for (int j = 0; j < Size; ++j) {
+        line[j] *= kWeights<Size>.of[i][j];
+        __builtin_prefetch(points + (i * Size + j) * to.point + kChannelsAhead * kPanelColumns, 1);
+      }
       store_points(points, to.point, i, line);
     };
     transform_square<Kernel, Size>([&](int i, int j) { return taps.read(filter, i, j); },
@@ -351,7 +300,7 @@ void pack_tiles(Panels to, const float* filter, const Tiling& tiling, Interval c
 template <int Size, int Kernel>
 void unpack_tiles(float* filter, Panels from, int copies, int64_t distance, const Tiling& tiling, Interval channels) {
   const Tiling t = tiling;
-  for_taps<false>(from, t, channels, [&](const Taps& taps, const float* points) {
+  for_taps<false>(filter, from, t, channels, [&](const Taps& taps, const float* points) {
     const auto read = [&](int i, int j) {
       return sum_of_copies(points + (i * Size + j) * from.point, copies, distance) * kWeights<Size>.of[i][j];
     };

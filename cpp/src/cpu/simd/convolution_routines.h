@@ -43,7 +43,7 @@ struct Tiling {
   int64_t output_stride;
 };
 
-/// Left operands: a row-major matrix for each point. A row may be overrun by up to a vector.
+/// Left operands: a row-major matrix for each point. Gathering writes whole vectors, so a row needs room for that.
 struct Matrices {
   float* data;
   int64_t point;
@@ -57,6 +57,7 @@ struct Panels {
   float* data;
   int64_t point;
   int64_t panel;
+  int64_t row = kPanelColumns;  ///< Only `multiply` takes another, for images that serve as they are.
 };
 
 struct PointProducts {
@@ -66,6 +67,17 @@ struct PointProducts {
   int64_t depth;
   bool transposed;  ///< Whether the left matrices are.
   bool accumulate;
+};
+
+/// Memory that the next steps will touch. A product waits for nothing, so it fetches that into the cache meanwhile.
+struct Lookahead {
+  struct Run {
+    const float* first;
+    int64_t count;
+  };
+
+  static constexpr int kRuns = 4;
+  Run runs[kRuns];
 };
 
 /// What happens to each output, in this order. Pointers may be null, and the images may be the output itself.
@@ -95,7 +107,7 @@ struct ConvolutionMethod {
 
 struct ConvolutionRoutines {
   /// A point's product may overwrite the left matrices of the points before it.
-  void (*multiply)(Panels products, Matrices left, Panels right, const PointProducts& size);
+  void (*multiply)(Panels products, Matrices left, Panels right, const PointProducts& size, Lookahead ahead);
 
   ConvolutionMethod direct;
   ConvolutionMethod tile2_kernel3;

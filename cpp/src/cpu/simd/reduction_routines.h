@@ -12,6 +12,21 @@ struct Terms {
   Vector<T> second;
 };
 
+template <class T, bool Both, int Count, class TermsAt>
+[[gnu::always_inline]] inline void add_rows(T* firsts, T* seconds, int64_t row, int64_t left, int64_t width,
+                                            const TermsAt terms) {
+  for_vectors<T>(width, [&](int64_t i, auto lanes) {
+    Terms<T> sum = terms(row, left + i, lanes);
+#pragma GCC unroll 4
+    for (int next = 1; next < Count; ++next) {
+      const Terms<T> more = terms(row + next, left + i, lanes);
+      sum = {sum.first + more.first, sum.second + more.second};
+    }
+    store(firsts + i, load(firsts + i) + sum.first);
+    if (Both) store(seconds + i, load(seconds + i) + sum.second);
+  });
+}
+
 /// Adds the column sums of `terms(row, column, lanes)` to `sums`: of the first terms, and if `Both`, after those the
 /// sums of the second. Short runs of rows are summed as T, and those as double.
 template <class T, bool Both, class TermsAt>
@@ -23,18 +38,13 @@ template <class T, bool Both, class TermsAt>
     const int64_t bottom = smaller(top + kRun, rows.count);
     for (int64_t left = 0; left < rows.width; left += kColumns) {
       const int64_t width = smaller(kColumns, rows.width - left);
-      for (int64_t row = top; row < bottom; row += 4) {
-        const int64_t end = smaller(row + 4, bottom);
-        for_vectors<T>(width, [&](int64_t i, auto lanes) {
-          Terms<T> sum = terms(row, left + i, lanes);
-          for (int64_t next = row + 1; next < end; ++next) {
-            const Terms<T> more = terms(next, left + i, lanes);
-            sum = {sum.first + more.first, sum.second + more.second};
-          }
-          store(&partial[0][i], row == top ? sum.first : load(&partial[0][i]) + sum.first);
-          if (Both) store(&partial[1][i], row == top ? sum.second : load(&partial[1][i]) + sum.second);
-        });
+      for (int64_t i = 0; i < width; i += kLanes<T>) {
+        store(&partial[0][i], Vector<T>{});
+        if (Both) store(&partial[1][i], Vector<T>{});
       }
+      int64_t row = top;
+      for (; row + 4 <= bottom; row += 4) add_rows<T, Both, 4>(partial[0], partial[1], row, left, width, terms);
+      for (; row < bottom; ++row) add_rows<T, Both, 1>(partial[0], partial[1], row, left, width, terms);
       for (int64_t i = 0; i < width; ++i) sums[left + i] += partial[0][i];
       for (int64_t i = 0; Both && i < width; ++i) sums[rows.width + left + i] += partial[1][i];
     }
@@ -55,11 +65,15 @@ void sum_columns(double* sums, const T* x, int64_t row_stride, Rows rows) {
 
 template <class T>
 void column_moments(double* sums, const T* x, const T* center, const T* weights, Rows rows) {
-  add_column_sums<T, true>(sums, rows, [&](int64_t row, int64_t i, auto lanes) {
-    const Vector<T> distance = load(x + row * rows.width + i, lanes) - load(center + i, lanes);
-    const Vector<T> weight = weights != nullptr ? load(weights + row * rows.width + i, lanes) : distance;
-    return Terms<T>{weight, weight * distance};
-  });
+  const auto add = [&](const auto& weight_at) {
+    add_column_sums<T, true>(sums, rows, [=](int64_t row, int64_t i, auto lanes) {
+      const Vector<T> distance = load(x + row * rows.width + i, lanes) - load(center + i, lanes);
+      const Vector<T> weight = weight_at(row * rows.width + i, lanes, distance);
+      return Terms<T>{weight, weight * distance};
+    });
+  };
+  if (weights == nullptr) add([](int64_t, auto, Vector<T> distance) { return distance; });
+  else add([=](int64_t place, auto lanes, Vector<T>) { return load(weights + place, lanes); });
 }
 
 template <class T>
