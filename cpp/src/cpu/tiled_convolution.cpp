@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <numeric>
+#include <utility>
 
 #include "cpu/convolution.h"
 #include "cpu/simd/convolution_routines.h"
@@ -135,7 +136,8 @@ std::vector<Phase> phases_of(const TiledConvolution& p, const Shape& input, cons
 class Split {
  public:
   /// Costs count multiplications of the product. `weight_cost` is that of one element of the packed filter.
-  Split(const TiledConvolution& p, int64_t tiles, int64_t weight_cost, int threads) : outputs_(p.outputs()) {
+  Split(const TiledConvolution& p, int64_t tiles, int64_t weight_cost, int threads)
+      : outputs_(p.outputs()), weights_(p.packed_shape().elements()) {
     constexpr int64_t kGatherCost = 8;
     constexpr int64_t kLeastWork = 1 << 16;
     const int parts = parts_for(tiles * outputs_, ceil_div(kLeastWork, p.points() * p.depth()), threads);
@@ -157,8 +159,11 @@ class Split {
 
   /// Cuts each part's tiles into blocks.
   void cut(Blocking blocking, int64_t tile_elements) {
+    constexpr int64_t kCachedWeights = 1 << 19;
     const int64_t fitting = blocking.elements / tile_elements / kRegisterRows * kRegisterRows;
-    blocks = ceil_div(block_tiles, std::max(fitting, blocking.least_tiles));
+    // A filter that is far larger than a block comes from main memory, and is worth going through less often.
+    const int64_t least = blocking.least_tiles * std::clamp<int64_t>(weights_ / kCachedWeights, 1, 4);
+    blocks = ceil_div(block_tiles, std::max(fitting, least));
     if (blocks > 1) block_tiles = round_up(ceil_div(block_tiles, blocks), kRegisterRows);
   }
 
@@ -178,6 +183,7 @@ class Split {
 
  private:
   int64_t outputs_;
+  int64_t weights_;
 };
 
 /// Of a left operand, with the room that gathering needs.
@@ -222,11 +228,12 @@ class TiledConvolutionKernel final : public Kernel {
     const auto optional = [&](size_t argument) { return argument == 0 ? nullptr : launch.get<float>(argument); };
     const simd::Epilogue epilogue{optional(bias_), optional(addend_), relu_, optional(gate_)};
     std::fill_n(zeros_.in(launch), phases_[0].tiling.channels, 0);
+    constexpr int kHelpedParts = 3;
     const int parts = split_.parts();
     for (int part = 0; part < parts; ++part) *taken_.in(launch, part) = 0;
-    // No result depends on who computes a block, so a thread that is done helps the others.
+    // No result depends on who computes a block, so a thread that is done helps its neighbours.
     parallel_parts(parts, [&](int ours) {
-      for (int i = 0; i < parts; ++i) {
+      for (int i = 0; i < std::min(parts, 1 + kHelpedParts); ++i) {
         const int part = (ours + i) % parts;
         const std::atomic_ref<int64_t> taken(*taken_.in(launch, part));
         for (int64_t number = 0; (number = taken.fetch_add(1, std::memory_order_relaxed)) < split_.blocks;) {
@@ -313,6 +320,8 @@ class FilterGradientKernel final : public Kernel {
 
  private:
   void sum(const Launch& launch, int part) const {
+    const auto* x = launch.get<float>(0);
+    auto* g = launch.get<float>(1);
     const simd::Matrices inputs{inputs_.in(launch, part), input_slot_, row_};
     simd::Panels gradients{gradients_.in(launch, part), gradient_slot_, split_.block_tiles * kPanelColumns};
     // The direct method can read whole panels where they lie, unless long rows crowd them into few sets of the cache.
@@ -322,15 +331,20 @@ class FilterGradientKernel final : public Kernel {
       const simd::TileBlock block = split_.block(part, phase_.tiles, number);
       if (size_of(block.tiles) == 0) break;
       const simd::Interval next = split_.block(part, phase_.tiles, number + 1).tiles;
-      method_.gather(inputs, launch.get<float>(0), zeros_.in(launch), phase_.tiling, block.tiles);
-      if (in_place)
-        gradients = {launch.get<float>(1) + block.tiles.begin * outputs + block.outputs.begin, 0, kPanelColumns,
-                     outputs};
-      else method_.gather_gradient(gradients, launch.get<float>(1), phase_.tiling, block);
-      multiply_(
-          phase_.filter(sums_.in(launch, part / split_.output_parts), block.outputs.begin), inputs, gradients,
-          {points_, phase_.depth, size_of(block.outputs), size_of(block.tiles), true, number > 0},
-          {{lines_of(launch.get<float>(0), true, phase_, next), lines_of(launch.get<float>(1), false, phase_, next)}});
+      method_.gather(inputs, x, zeros_.in(launch), phase_.tiling, block.tiles);
+      if (in_place) gradients = {g + block.tiles.begin * outputs + block.outputs.begin, 0, kPanelColumns, outputs};
+      else method_.gather_gradient(gradients, g, phase_.tiling, block);
+      // A band of the left operand is read once for each panel, so it has to fit in the cache.
+      constexpr int64_t kBand = 288;
+      simd::Lookahead ahead{{lines_of(x, true, phase_, next), lines_of(g, false, phase_, next)}};
+      for (int64_t top = 0; top < phase_.depth; top += kBand) {
+        simd::Panels sums = phase_.filter(sums_.in(launch, part / split_.output_parts), block.outputs.begin);
+        sums.data += top * kPanelColumns;
+        const int64_t rows = std::min(kBand, phase_.depth - top);
+        multiply_(sums, {inputs.data + top, inputs.point, inputs.row}, gradients,
+                  {points_, rows, size_of(block.outputs), size_of(block.tiles), true, number > 0},
+                  std::exchange(ahead, {}));
+      }
     }
   }
 
