@@ -2,6 +2,7 @@
 
 #include "backend/kernel_support.h"
 #include "compile/passes.h"
+#include "core/team.h"
 
 namespace hetu {
 namespace {
@@ -93,6 +94,19 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
   return step;
 }
 
+/// Whether some steps are large enough for threads, and none needs those for itself or waits for something else.
+bool gains_from_team(const Schedule& schedule, const Plan& plan) {
+  constexpr size_t kLeastBytes = 65536;
+  const auto is_plain = [](const Task& task) {
+    return task.lane == Lane{cpu()} && task.primitive->kind != PrimitiveKind::Control;
+  };
+  const auto has_threads = [](const Step& step) {
+    return dynamic_cast<const StartsOwnThreads*>(step.kernel.get()) != nullptr;
+  };
+  return std::ranges::all_of(schedule.tasks, is_plain) && std::ranges::none_of(plan.steps, has_threads) &&
+         std::ranges::count_if(plan.steps, [](const Step& step) { return step.bytes >= kLeastBytes; }) > 1;
+}
+
 }  // namespace
 
 void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options) {
@@ -112,6 +126,7 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
     plan.flops += step.flops;
     plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
   }
+  plan.holds_team = gains_from_team(schedule, plan);
 }
 
 }  // namespace hetu

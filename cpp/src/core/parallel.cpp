@@ -44,10 +44,4 @@ int parts_for(int64_t work, int64_t grain, int threads) {
   return static_cast<int>(std::clamp<int64_t>(work / grain, 1, threads));
 }
 
-void run_parts(int parts, void (*body)(const void* context, int part), const void* context) {
-  // Always the whole team: libgomp ends and restarts threads whenever a team's size changes.
-#pragma omp parallel num_threads(num_threads())
-  for (int part = omp_get_thread_num(); part < parts; part += omp_get_num_threads()) body(context, part);
-}
-
 }  // namespace hetu

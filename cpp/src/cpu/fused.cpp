@@ -2,6 +2,7 @@
 // unless they are narrow or not contiguous: those pass through tiles in the first-level cache.
 #include <utility>
 
+#include "core/team.h"
 #include "cpu/kernels.h"
 #include "cpu/loop_nest.h"
 #include "cpu/tile_program.h"
@@ -10,6 +11,7 @@ namespace hetu::cpu_kernels {
 namespace {
 
 constexpr int64_t kTile = 1024;
+constexpr int kMostItems = 16;
 
 /// Whether an input lies in an output's memory in any member of the batch.
 bool overlaps(const KernelSpec& spec, size_t input, size_t output) {
@@ -36,13 +38,8 @@ class FusedKernel final : public Kernel {
       tiles = std::max(tiles, std::ranges::count(member.arguments, Access::Tile, &Argument::access));
     }
     parts_ = parts_for(elements * cost, 4 * kGrain, spec.threads);
-    // A small member goes whole to the part that has least so far.
-    std::vector<int64_t> loads(static_cast<size_t>(parts_));
-    for (Member& member : members_) {
-      if (members_.size() == 1 || member.elements() >= kTile * parts_) continue;
-      member.owner = static_cast<int>(std::ranges::min_element(loads) - loads.begin());
-      loads[static_cast<size_t>(*member.owner)] += member.elements() + program_.block();
-    }
+    items_.resize(static_cast<size_t>(parts_));
+    for (const Member& member : members_) share_out(member, cost);
     WorkspaceLayout layout;
     frames_ = layout.add<char>(program_.scratch_bytes(), parts_);
     tiles_ = layout.add<T>(tiles * kTile, parts_);
@@ -50,12 +47,14 @@ class FusedKernel final : public Kernel {
   }
 
   void launch(const Launch& launch) const override {
-    parallel_parts(parts_, [&](int part) {
-      Frame frame(program_, frames_.in(launch, part));
-      for (const Member& member : members_) {
-        if (!member.owner) run(launch, member, member.loops.share(part, parts_), frame, tiles_.in(launch, part));
-        else if (member.owner == part) run(launch, member, member.loops.share(0, 1), frame, tiles_.in(launch, part));
-      }
+    parallel_parts(parts_, [&](int owner) {
+      const std::vector<Item>& items = items_[static_cast<size_t>(owner)];
+      const auto run_item = [&](int64_t item, int part) {
+        Frame frame(program_, frames_.in(launch, part));
+        const auto& [member, share] = items[static_cast<size_t>(item)];
+        run(launch, *member, share, frame, tiles_.in(launch, part));
+      };
+      offer_items(std::ssize(items), run_item);
     });
   }
 
@@ -74,10 +73,33 @@ class FusedKernel final : public Kernel {
     std::vector<Argument> arguments;
     bool joins_rows = false;  ///< Whether several rows run as one.
     bool has_tiles = false;
-    std::optional<int> owner;
 
     int64_t elements() const { return loops.rows() * loops.width(); }
   };
+
+  struct Item {
+    const Member* member;
+    LoopNest::Share share;
+  };
+
+  /// Each part has its own rows, as in the kernels before and after, in a few items. Small members take turns.
+  void share_out(const Member& member, int64_t cost) {
+    const int parts = members_.size() == 1 || member.elements() >= kTile * parts_ ? parts_ : 1;
+    const int each = parts_ == 1 ? 1 : parts_for(member.elements() * cost / parts, 4 * kGrain, kMostItems);
+    for (int part = 0; part < parts; ++part) {
+      const auto [rows, columns] = member.loops.share(part, parts);
+      std::vector<Item>& items = items_[static_cast<size_t>(parts == 1 ? (&member - members_.data()) % parts_ : part)];
+      for (int item = 0; item < each; ++item) {
+        const auto cut = [&](Range range, int64_t step) {
+          const Range share = share_of(range.size(), item, each, step);
+          return Range{range.begin + share.begin, range.begin + share.end};
+        };
+        const bool cuts_rows = rows.size() >= each;
+        items.push_back(
+            {&member, {cuts_rows ? cut(rows, 1) : rows, cuts_rows ? columns : cut(columns, program_.block())}});
+      }
+    }
+  }
 
   Member member_of(const KernelSpec& spec, size_t number) const {
     const size_t outputs = spec.program->outputs.size();
@@ -109,7 +131,7 @@ class FusedKernel final : public Kernel {
 
   void run(const Launch& launch, const Member& member, LoopNest::Share share, Frame& frame, T* tiles) const {
     const auto [rows, columns] = share;
-    if (columns.size() == 0) return;
+    if (rows.size() == 0 || columns.size() == 0) return;
     for (size_t i = 0; i < inputs_; ++i) {
       if (member.arguments[i].access == Access::Uniform)
         frame.bind_uniform(i, *launch.get<T>(member.arguments[i].number));
@@ -167,6 +189,7 @@ class FusedKernel final : public Kernel {
   TileProgram<T> program_;
   std::vector<Member> members_;
   int parts_ = 1;
+  std::vector<std::vector<Item>> items_;  // by part
   WorkspaceLayout::Array<char> frames_;
   WorkspaceLayout::Array<T> tiles_;
 };

@@ -34,7 +34,13 @@ class FloatMatmul final : public Kernel {
         size_(shares_.size),
         adding_parts_(parts_for(size_.rows * size_.columns * (shares_.inner_parts() - 1), kGrain, spec.threads)) {
     WorkspaceLayout layout;
-    const simd::Gemm whole{.rows = size_.rows, .columns = size_.columns, .inner = size_.inner, .packed = packed_};
+    double any_sums = 0;
+    const simd::Gemm whole{.rows = size_.rows,
+                           .columns = size_.columns,
+                           .inner = size_.inner,
+                           .b = strided(nullptr, shares_.b_form),
+                           .packed = packed_,
+                           .b_sums = sums_b_ ? &any_sums : nullptr};
     scratch_ = layout.add<float>(routines_.scratch_size(whole), shares_.parts());
     partial_ = layout.add<float>(size_.rows * size_.columns, shares_.inner_parts() - 1);
     sums_ = layout.add<double>(sums_b_ ? size_.columns : 0, shares_.inner_parts());

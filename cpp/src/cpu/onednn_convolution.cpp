@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "core/team.h"
 #include "cpu/convolution.h"
 
 namespace hetu::cpu_kernels {
@@ -89,7 +90,7 @@ bool is_strided_pointwise_filter_gradient(const Convolution& p) {
   return p.unknown == Unknown::Filter && p.window.kernel == Shape{1, 1} && p.window.stride != Shape{1, 1};
 }
 
-class OneDnnConvolution final : public Kernel {
+class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
  public:
   OneDnnConvolution(const Convolution& problem, const dnnl::primitive_desc& chosen)
       : p_(problem),

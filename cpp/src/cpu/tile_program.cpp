@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "core/parallel.h"
 #include "cpu/simd/dispatch.h"
 
 namespace hetu::cpu_kernels {
 namespace {
 
 constexpr int32_t kNone = simd::Code::kNone;
+constexpr int64_t kLookahead = 256;  // elements
 
 template <class T>
 const simd::ProgramRoutines<T>& program_routines() {
@@ -120,7 +122,8 @@ TileProgram<T>::TileProgram(const Program& program, const std::function<bool(siz
 
 template <class T>
 int64_t TileProgram<T>::scratch_bytes() const {
-  return operand_count_ * (block() * int64_t{sizeof(T)} + int64_t{sizeof(simd::Operand<T>) + sizeof(int64_t)});
+  return operand_count_ *
+         (block() * int64_t{sizeof(T)} + int64_t{sizeof(simd::Operand<T>) + sizeof(int64_t) + sizeof(simd::Prefetch)});
 }
 
 template <class T>
@@ -128,7 +131,8 @@ TileProgram<T>::Frame::Frame(const TileProgram& program, void* scratch)
     : program_(program),
       blocks_(static_cast<T*>(scratch)),
       operands_(reinterpret_cast<simd::Operand<T>*>(blocks_ + program.operand_count_ * program.block())),
-      row_strides_(reinterpret_cast<int64_t*>(operands_ + program.operand_count_)) {
+      row_strides_(reinterpret_cast<int64_t*>(operands_ + program.operand_count_)),
+      streams_(reinterpret_cast<simd::Prefetch*>(row_strides_ + program.operand_count_)) {
   for (int32_t i = program.arguments_; i < program.operand_count_; ++i)
     operands_[i] = {blocks_ + i * program.block(), 0};
   T* next = blocks_ + program.arguments_ * program.block();
@@ -151,11 +155,28 @@ void TileProgram<T>::Frame::bind_uniform(size_t input, T value) {
 template <class T>
 void TileProgram<T>::Frame::run(simd::Rows rows) {
   const int64_t whole = rows.width & -program_.block();
+  const int64_t streams = rows.count * rows.width >= 4 * kLookahead ? find_streams(rows) : 0;
   for (int64_t row = 0; row < rows.count; ++row) {
-    program_.routines_.run(program_.code_.data(), operands_, whole);
+    program_.routines_.run(program_.code_.data(), operands_, whole, streams_, streams);
     if (whole < rows.width) run_rest(whole, rows.width - whole);
     for (int32_t i = 0; i < program_.arguments_; ++i) operands_[i].data += row_strides_[i];
   }
+}
+
+// The processor follows only a few streams, and none across pages.
+template <class T>
+int64_t TileProgram<T>::Frame::find_streams(simd::Rows rows) {
+  const int64_t rows_ahead = rows.width <= 2 * kLookahead ? ceil_div(kLookahead, rows.width) : 0;
+  int64_t count = 0;
+  for (int32_t i = 0; i < program_.arguments_; ++i) {
+    const auto is_same = [&](const simd::Prefetch& other) {
+      return operands_[other.operand].data == operands_[i].data;
+    };
+    const bool repeats = operands_[i].mask == 0 || (rows.count > 1 && row_strides_[i] == 0);
+    if (repeats || std::any_of(streams_, streams_ + count, is_same)) continue;
+    streams_[count++] = {i, rows_ahead > 0 ? rows_ahead * row_strides_[i] : kLookahead};
+  }
+  return count;
 }
 
 template <class T>

@@ -35,12 +35,14 @@ class TileProgram {
     void run(simd::Rows rows);
 
    private:
+    int64_t find_streams(simd::Rows rows);
     void run_rest(int64_t first, int64_t count);
 
     const TileProgram& program_;
     T* blocks_;  // one for each operand
     simd::Operand<T>* operands_;
     int64_t* row_strides_;
+    simd::Prefetch* streams_;
   };
 
  private:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/team.h"
+
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
 namespace hetu {
 namespace {
@@ -30,7 +32,8 @@ std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& stat
     bind(cached.plan, run);
     // Nothing may fail once state is written, so the list is made first.
     results = collect(cached);
-    run_steps(cached.plan);
+    if (cached.plan.holds_team) with_team([&] { run_steps(cached.plan); });
+    else run_steps(cached.plan);
   } catch (...) {
     abandon();
     throw;

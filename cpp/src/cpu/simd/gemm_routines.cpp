@@ -2,6 +2,7 @@
 // the second. An operand that needs packing is packed by the first tile that reads it, behind that tile's arithmetic.
 #include "cpu/simd/gemm_routines.h"
 
+#include "core/team.h"
 #include "cpu/simd/register_tile.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
@@ -12,7 +13,8 @@ constexpr int64_t kLine = 16;           // floats in a cache line
 constexpr int64_t kMaxDepth = 256;      // of a block of `b`
 constexpr int64_t kBlockSize = 65536;   // floats in such a block: half of a small second-level cache
 constexpr int64_t kVectorBlock = 2048;  // the side of a block of the matrix that multiplies a vector
-constexpr int64_t kStripSize = kMaxDepth * kTileRows;
+constexpr int64_t kSmallSize = 4096;
+constexpr int64_t kItemSize = 65536;  // the multiplications that another thread may take at a time
 
 // A tile of fewer rows waits for its own sums.
 constexpr int kBusyRows = 4;
@@ -60,8 +62,9 @@ Floats read(const Strided& matrix, int64_t row, int64_t column, Lanes lanes) {
   return vector;
 }
 
-[[gnu::noinline]] void finish(float* c, int64_t c_row, Strided sums, const Epilogue& epilogue, int64_t rows,
+[[gnu::noinline]] void finish(float* c, int64_t c_row, Strided sums, const Epilogue& given, int64_t rows,
                               int64_t columns) {
+  const Epilogue epilogue = given;  // which no store can change
   for (int64_t row = 0; row < rows; ++row) {
     for_vectors<float>(columns, [&](int64_t column, auto lanes) {
       Floats sum = load(sums.data + row * sums.row + column, lanes);
@@ -242,15 +245,20 @@ void multiply_last_tile(const Strip& strip, const Strided& a, int64_t first) {
 /// The first strip of a block, which packs it.
 template <int Rows>
 void multiply_and_pack(const Strip& strip) {
+  Strided a = strip.a;
+  if (a.column != 1 && strip.columns > kTileColumns) {
+    for (int64_t k = 0; k < strip.depth; ++k)
+      __builtin_memcpy(strip.packed_a + k * Rows, at(a, 0, k), Rows * sizeof(float));
+    a = {strip.packed_a, 1, Rows};
+  }
   for (int64_t first = 0; first < strip.columns; first += kTileColumns) {
     float* panel = strip.packed_b + first * strip.depth;
     const int64_t columns = smaller(strip.columns - first, kTileColumns);
     if (Rows >= kBusyRows && columns == kTileColumns && strip.source.column == 1) {
-      multiply_tiles<Rows, kTileVectors, Rows >= kBusyRows ? Packing::B : Packing::None>(strip, strip.a, first,
-                                                                                         first + 1);
+      multiply_tiles<Rows, kTileVectors, Rows >= kBusyRows ? Packing::B : Packing::None>(strip, a, first, first + 1);
     } else {
       pack(panel, from(strip.source, 0, first), strip.depth, columns);
-      multiply_last_tile<Rows>(strip, strip.a, first);
+      multiply_last_tile<Rows>(strip, a, first);
     }
     if (strip.b_sums != nullptr) add_panel_sums(strip.b_sums + first, panel, strip.depth, columns);
   }
@@ -295,35 +303,62 @@ bool is_contiguous(const Epilogue& epilogue) {
   return is(epilogue.addends[0]) && is(epilogue.addends[1]) && is(epilogue.gate);
 }
 
+/// Whether `b` is read where it lies: it fits the first-level cache as it is, or one strip reads it once.
+bool reads_in_place(const Gemm& gemm) {
+  if (gemm.packed) return true;
+  const bool is_small = gemm.inner * gemm.b.row <= kSmallSize;
+  return (is_small || gemm.rows <= kTileRows) && gemm.b.column == 1 && gemm.columns % kTileColumns == 0 &&
+         gemm.b_sums == nullptr;
+}
+
+/// Moves `block`, which starts at the first row, over the rows from `top` to `bottom`.
+void multiply_rows(const Strip& block, int64_t top, int64_t bottom) {
+  alignas(kVectorBytes) float packed_a[kMaxDepth * kTileRows];
+  Strip strip = block;
+  strip.packed_a = packed_a;
+  for (int64_t rows = 0; top < bottom; top += rows) {
+    rows = strip_rows(bottom - top);
+    strip.a = from(block.a, top, 0);
+    strip.c = block.c + top * block.c_row;
+    strip.epilogue = from(block.epilogue, top, 0);
+    multiply_strip(strip, rows);
+  }
+}
+
 void multiply_matrices(const Gemm& gemm, float* scratch) {
-  // One strip reads `b` only once, so it stays where it is, and is read in a few streams that the processor follows.
-  const bool in_place = !gemm.packed && gemm.rows <= kTileRows && gemm.b.column == 1 &&
-                        gemm.columns % kTileColumns == 0 && gemm.b_sums == nullptr;
-  const int64_t depth = even_size(gemm.inner, in_place && gemm.columns > 4 * kTileColumns ? 32 : kMaxDepth, 4);
+  const bool in_place = reads_in_place(gemm);
+  // Wide rows that are read once come in few streams at a time, which the processor can follow.
+  const bool streams =
+      in_place && !gemm.packed && gemm.inner * gemm.b.row > kSmallSize && gemm.columns > 4 * kTileColumns;
+  const int64_t depth = even_size(gemm.inner, streams ? 32 : kMaxDepth, 4);
   const int64_t width = even_size(gemm.columns, kBlockSize / rounded_up(depth, 64) / 64 * 64, kTileColumns);
   for (int64_t left = 0; left < gemm.columns; left += width) {
     for (int64_t k = 0; k == 0 || k < gemm.inner; k += depth) {
-      const Epilogue epilogue = epilogue_of_block(gemm, k, depth);
-      Strip strip{.columns = smaller(width, gemm.columns - left),
+      const Epilogue epilogue = from(epilogue_of_block(gemm, k, depth), 0, left);
+      Strip block{.columns = smaller(width, gemm.columns - left),
                   .depth = smaller(depth, gemm.inner - k),
-                  .packed_a = scratch,
+                  .a = from(gemm.a, 0, k),
                   .b = from(gemm.b, k, left),
-                  .packed_b = scratch + kStripSize,
+                  .packed_b = scratch,
                   .b_sums = gemm.b_sums != nullptr ? gemm.b_sums + left : nullptr,
+                  .c = gemm.c + left,
                   .c_row = gemm.c_row,
+                  .epilogue = epilogue,
                   .contiguous = is_contiguous(epilogue)};
-      if (!gemm.packed && !in_place) {
-        strip.source = strip.b;
-        strip.b = {strip.packed_b, kTileColumns, strip.depth};
+      const int64_t top = in_place ? 0 : strip_rows(gemm.rows);
+      if (!in_place) {
+        block.source = block.b;
+        block.b = {scratch, kTileColumns, block.depth};
+        multiply_rows(block, 0, top);
+        block.source = {};
       }
-      for (int64_t top = 0, rows = 0; top < gemm.rows; top += rows) {
-        rows = strip_rows(gemm.rows - top);
-        strip.a = from(gemm.a, top, k);
-        strip.c = gemm.c + top * gemm.c_row + left;
-        strip.epilogue = from(epilogue, top, left);
-        multiply_strip(strip, rows);
-        strip.source = {};
-      }
+      if (top == gemm.rows) continue;
+      const int64_t height =
+          kTileRows * parts_of(kItemSize, kTileRows * rounded_up(block.columns, kTileColumns) * (block.depth + 8));
+      const int64_t items = larger(parts_of(gemm.rows - top - (kBusyRows - 1), height), 1);
+      offer_items(items, [&](int64_t item, int /*part*/) {
+        multiply_rows(block, top + item * height, item + 1 == items ? gemm.rows : top + (item + 1) * height);
+      });
     }
   }
 }
@@ -393,10 +428,10 @@ void multiply(const Gemm& gemm, float* scratch) {
 }
 
 int64_t scratch_size(const Gemm& gemm) {
-  const int64_t block = smaller(gemm.inner, kMaxDepth) * rounded_up(gemm.columns, kTileColumns);
+  const int64_t block = smaller(smaller(gemm.inner, kMaxDepth) * rounded_up(gemm.columns, kTileColumns), kBlockSize);
   const int64_t vectors =
       smaller(larger(gemm.rows, gemm.columns), kVectorBlock) + kLine + smaller(gemm.inner, kVectorBlock);
-  return larger(vectors, kStripSize + (gemm.packed ? 0 : smaller(block, kBlockSize)));
+  return larger(vectors, reads_in_place(gemm) ? 0 : block);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Float32 matrix products on one thread, finished while their tiles are in registers.
+// Float32 matrix products, finished while their tiles are in registers. Idle threads may help with one.
 #pragma once
 
 #include <cstdint>

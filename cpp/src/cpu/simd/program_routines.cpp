@@ -68,9 +68,13 @@ Code::Handler handler(Elementwise function, bool second) {
 }
 
 template <class T>
-void run(const Code* code, const Operand<T>* operands, int64_t count) {
+void run(const Code* code, const Operand<T>* operands, int64_t count, const Prefetch* streams, int64_t stream_count) {
   const Vector<T> zero{};
   for (int64_t i = 0; i < count; i += kBlockVectors * kLanes<T>) {
+    for (const Prefetch* stream = streams; stream < streams + stream_count; ++stream) {
+      const auto* block = reinterpret_cast<const char*>(operands[stream->operand].data + stream->ahead + i);
+      for (int byte = 0; byte < kBlockVectors * kVectorBytes; byte += 64) __builtin_prefetch(block + byte);
+    }
     reinterpret_cast<Handler<T>>(code->handler)(code, operands, i, zero, zero, zero, zero, zero, zero, zero, zero);
   }
 }

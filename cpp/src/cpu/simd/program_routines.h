@@ -12,6 +12,12 @@ struct Operand {
   int64_t mask;
 };
 
+/// An operand to prefetch, this many elements ahead.
+struct Prefetch {
+  int64_t operand;
+  int64_t ahead;
+};
+
 /// Optionally loads the accumulator, applies a function to it, and optionally stores it. Numbers name operands.
 struct Code {
   static constexpr int32_t kNone = -1;
@@ -35,7 +41,8 @@ struct ProgramRoutines {
   Code::Handler stop;  ///< Ends a program.
 
   /// Runs a program on each block of `count` elements, which fill whole blocks.
-  void (*run)(const Code* code, const Operand<T>* operands, int64_t count);
+  void (*run)(const Code* code, const Operand<T>* operands, int64_t count, const Prefetch* streams,
+              int64_t stream_count);
 };
 
 HETU_SIMD_TABLE(ProgramRoutines<float>, float_program_routines)
