@@ -236,6 +236,33 @@ class RandomGraph:
             node = x.node @ self.weight(inner, width, limit=limit)
         return Value(node + self.weight(width) if self.coin() else node, (*x.shape[:-1], width), x.bound + 1)
 
+    def grow_recurrence(self, x):
+        """A gated cell over a few time steps: sums of products, shared weights, and slices that tile a tensor."""
+        if len(x.shape) != 2 or x.shape[1] == BATCH:
+            return None
+        inputs, width = x.shape[1], self.random.choice([2, 5, 48])
+        forward = self.weight(inputs, 2 * width, limit=inputs**-0.5)
+        recurrent, bias = self.weight(width, 2 * width, limit=width**-0.5), self.weight(2 * width)
+        state = None
+        for _ in range(self.random.randint(2, 6)):
+            gates = ht.tanh_op(x.node) @ forward + bias
+            gates = gates if state is None else gates + state @ recurrent
+            state = ht.sigmoid_op(gates[:, :width]) * ht.tanh_op(gates[:, width:])
+        return Value(state, (x.shape[0], width), 1)
+
+    def grow_residual_block(self, x):
+        width, hidden = x.shape[-1], self.random.choice([2, 19, 70])
+        if width == BATCH or len(x.shape) < 2:
+            return None
+        # Each bias outweighs its product, so rounding cannot move a value across the kink.
+        bias = self.weight(hidden) + self.constant(self.rng.choice([-4, 4], hidden))
+        inner = ht.relu_op(ht.tanh_op(x.node) @ self.weight(width, hidden, limit=1 / width) + bias)
+        if self.coin():
+            inner = ht.concat_op(inner, ht.sigmoid_op(x.node), len(x.shape) - 1)
+            hidden += width
+        node = x.node + (inner @ self.weight(hidden, width, limit=0.5 / hidden) + self.weight(width))
+        return Value(node, x.shape, x.bound + 2)
+
     def grow_gram_matrix(self, x):
         if len(x.shape) < 2 or BATCH in x.shape[-2:] or x.shape[-2] > 20:
             return None

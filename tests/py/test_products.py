@@ -112,20 +112,19 @@ def test_a_sum_stays_apart_from_a_product_that_needs_it(ctx, rng):
     assert_passes_change_nothing(nodes, ctx)
 
 
-def recurrent_loss(rng, length, inputs=3, hidden=40):
+def recurrent_loss(rng, length, inputs=3, hidden=80):
     x, h = ht.Variable("x"), None
     weights = [weight(rng, inputs, hidden), weight(rng, hidden, hidden), weight(rng, hidden)]
     for t in range(length):
         gates = x[:, t] @ weights[0] + weights[2]
-        h = ht.tanh_op(gates if h is None else gates + h @ weights[1] * 1) * 0.2
+        h = ht.tanh_op(gates if h is None else gates + h @ weights[1]) * 0.1
     return ht.reduce_sum_op(h, [0, 1]), weights, {x: rng.uniform(-1, 1, (50, length, inputs)).astype(np.float32)}
 
 
 def test_a_weight_that_every_time_step_reads_is_packed_once_each_way(cpu, rng):
     loss, weights, feeds = recurrent_loss(rng, 12)
     nodes = [loss, ht.optim.SGDOptimizer().minimize(loss)]
-    # Two weights forward, and one of them backward.
-    assert 2 <= count(steps_of(nodes, cpu, feeds), "pack_matrix") <= 3
+    assert count(steps_of(nodes, cpu, feeds), "pack_matrix") == 2
     assert count(steps_of(nodes, cpu, feeds, disabled_passes=["pack_weights"]), "pack_matrix") == 0
     assert_passes_change_nothing([loss, *ht.gradients(loss, weights)], cpu, feeds)
 
@@ -133,7 +132,61 @@ def test_a_weight_that_every_time_step_reads_is_packed_once_each_way(cpu, rng):
 def test_the_gradient_of_a_shared_weight_grows_as_its_terms_arrive(ctx, rng):
     loss, weights, feeds = recurrent_loss(rng, 12)
     steps = steps_of(ht.gradients(loss, weights), ctx, feeds)
-    letters = {"elementwise f32[50,40]": "e", "matmul f32[3,40]": "w"}
+    letters = {"elementwise f32[50,80]": "e", "matmul f32[3,80]": "w"}
     kinds = "".join(letters.get(step, "") for step in steps)
     assert kinds.count("w") == 12
     assert "www" not in kinds
+
+
+def test_the_input_and_the_state_of_a_cell_meet_in_one_product(cpu, rng):
+    loss, weights, feeds = recurrent_loss(rng, 12, hidden=80)
+    gates = [step for step in steps_of([loss], cpu, feeds) if step.startswith("matmul")]
+    # Copying both costs more here than writing the gates twice.
+    assert len(gates) == 23
+
+    x, h = ht.Variable("x"), weight(rng, 50, 30)
+    weights = [weight(rng, 7, 120), weight(rng, 30, 120), weight(rng, 120)]
+    for t in range(6):
+        gates = x[:, t] @ weights[0] + weights[2] + h @ weights[1]
+        i, f, g, o = (ht.tanh_op(gates[:, 30 * k : 30 * k + 30] * 0.3) for k in range(4))
+        h = i * f + g * o
+    feeds = {x: rng.uniform(-1, 1, (50, 6, 7)).astype(np.float32)}
+    assert count(steps_of([h], cpu, feeds), "matmul") == 6
+    assert count(steps_of([h], cpu, feeds, disabled_passes=["merge_products"]), "matmul") == 12
+    assert_passes_change_nothing([h, *ht.gradients(h, weights)], cpu, feeds)
+
+
+def test_a_thin_product_reads_the_pieces_of_a_concatenation(cpu, rng):
+    pieces, w = [weight(rng, 130, 150), weight(rng, 130, 41)], weight(rng, 191, 2)
+    y = ht.tanh_op(ht.matmul_op(ht.concat_op(ht.softmax_op(pieces[0]), ht.relu_op(pieces[1]), 1), w))
+    nodes = [y, *ht.gradients(y, [*pieces, w])]
+    assert not [step for step in steps_of(nodes, cpu) if "[130,191]" in step]
+    assert count(steps_of(nodes, cpu, disabled_passes=["split_products"]), "matmul f32[130,191]") == 1
+    assert_passes_change_nothing(nodes, cpu)
+
+
+def test_packed_weights_follow_their_variable(cpu, rng):
+    x, w = ht.Variable("x"), weight(rng, 70, 90)
+    y, feeds = ht.matmul_op(x, w), {x: rng.uniform(-1, 1, (5, 70)).astype(np.float32)}
+    assert count(steps_of([y], cpu, feeds), "pack_matrix") == 1
+    train = ht.optim.SGDOptimizer(0.1).minimize(ht.reduce_sum_op(y * y, [0, 1]))
+    executor = ht.Executor({"train": [train], "infer": [y]}, ctx=cpu)
+    for _ in range(2):
+        for _ in range(2):
+            assert_close(run(executor, feeds, "infer")[0], feeds[x] @ executor.state_dict()["weight"])
+        run(executor, feeds, "train")
+
+
+def repeats_exactly(threads):
+    ht.set_num_threads(threads)
+    rng = np.random.default_rng(0)
+    a, b = weight(rng, 301, 523), weight(rng, 523, 203)
+    y = ht.tanh_op(ht.matmul_op(a, b) * 0.1)
+    executor = ht.Executor([y, *ht.gradients(y, [a, b])], ctx=ht.cpu(0))
+    first = run(executor)
+    return all(np.array_equal(x, y) for _ in range(30) for x, y in zip(run(executor), first, strict=True))
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_results_do_not_depend_on_which_thread_helps(threads, cpu):
+    assert in_new_process(repeats_exactly, threads, environment={"OMP_WAIT_POLICY": None})

@@ -5,7 +5,7 @@ import pytest
 
 import hetu as ht
 from helpers import assert_close, evaluate, in_new_process, run
-from test_products import count, steps_of, weight
+from test_products import assert_passes_change_nothing, count, steps_of, weight
 
 # Narrow rows pass through tiles, and the others are read in place: in whole blocks, or with a rest.
 SHAPES = [(1, 1), (1, 5000), (700, 3), (90, 64), (45, 100), (3, 5, 128), (2, 3, 300), (3, 2100), (2, 40001)]
@@ -57,3 +57,17 @@ def test_all_updates_are_one_step(ctx, rng):
     actual, expected = (executor.state_dict() for executor in executors)
     for name in expected:
         assert_close(actual[name], expected[name])
+
+
+@pytest.mark.parametrize("width", [3, 64, 300])
+def test_results_are_written_straight_into_a_concatenation(width, cpu, rng):
+    x = ht.Variable("x")
+    feeds = {x: rng.uniform(-1, 1, (70, width)).astype(np.float32)}
+    left, right = ht.tanh_op(x), ht.sigmoid_op(x)
+    # The pieces have other readers too, which follow them there.
+    nodes = [ht.softmax_op(ht.concat_op(left, right, 1)), ht.matmul_op(left, weight(rng, width, 5))]
+    assert count(steps_of(nodes, cpu, feeds), "concat") == 0
+    assert count(steps_of(nodes, cpu, feeds, disabled_passes=["concatenate_in_place"]), "concat") == 1
+    assert_passes_change_nothing(nodes, cpu, feeds)
+    # Softmax needs its rows without gaps, so that piece is copied.
+    assert_passes_change_nothing([*nodes, ht.softmax_op(right)], cpu, feeds)

@@ -10,8 +10,9 @@ namespace {
 
 // Every optional pass, in the order in which they run.
 constexpr auto kOptionalPasses = std::to_array<std::string_view>(
-    {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "merge_products", "fold_products", "pack_weights",
-     "fuse_elementwise", "hoist_invariants", "batch_updates", "reuse_inputs", "share_memory", "recompute"});
+    {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "split_products", "merge_products", "fold_products",
+     "pack_weights", "fuse_elementwise", "hoist_invariants", "batch_updates", "concatenate_in_place", "reuse_inputs",
+     "share_memory", "recompute"});
 
 // Under a memory limit, each budget is a sixteenth below the one before, down to this share of the usual arena.
 constexpr size_t kBudgetSteps = 16;
@@ -66,6 +67,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   run("recognise_attention", recognise_attention);
   run("fuse_images", fuse_images);
   run("fuse_rows", fuse_rows);
+  run("split_products", split_products);
   run("merge_products", merge_products);
   run("fold_products", fold_products);
   run("pack_weights", pack_weights);
@@ -81,6 +83,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
     Plan plan{.serial = next_serial++, .result_count = result_count};
     if (hoists) hoist_invariants(ordered);
     if (wanted("batch_updates")) batch_updates(ordered);
+    if (wanted("concatenate_in_place")) concatenate_in_place(ordered);
     if (wanted("reuse_inputs")) reuse_inputs(ordered);
     prepare_steps(ordered, plan, options);
     assign_streams(ordered, plan);

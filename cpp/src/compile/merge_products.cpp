@@ -1,5 +1,8 @@
 // Sums of matrix products: the gates of a recurrent cell, or the gradient of a weight that several steps use.
 #include <algorithm>
+#include <limits>
+#include <map>
+#include <ranges>
 
 #include "compile/ordering.h"
 #include "compile/passes.h"
@@ -58,15 +61,47 @@ class Merging {
     return terms;
   }
 
+  /// [a1 a2] times b1 above b2 writes the result once. That pays if copying the former is cheaper than another pass
+  /// over the result, and enough rows meet the latter.
+  Value join(const std::vector<Term>& terms) {
+    Values lefts;
+    Values rights;
+    int64_t inner = 0;
+    int readers = std::numeric_limits<int>::max();
+    for (const Term& term : terms) {
+      if (!term.is_product) continue;
+      lefts.push_back(term.value.operand(0));
+      rights.push_back(term.value.operand(1));
+      inner += lefts.back().shape().back();
+      const size_t right = rights.back().producer->index;
+      readers = std::min(readers, right < uses_.size() ? uses_[right] : 1);
+    }
+    const Shape& shape = terms.front().value.shape();
+    if (!graph_.origin.device.is_cpu() || shape.rank() != 2 || inner > shape[1] * (std::ssize(lefts) - 1) ||
+        shape[0] * readers < 4 * inner || std::ranges::any_of(lefts, is_swap)) {
+      return {};
+    }
+    std::vector<std::pair<size_t, int>> key;
+    for (const Value right : rights) key.emplace_back(right.producer->index, right.output);
+    Value& stacked = stacks_[key];
+    if (!stacked) stacked = concat(rights, 0);
+    return matmul(concat(lefts, 1), stacked);
+  }
+
   /// Adds each product as soon as its operands exist: they are still in cache then, and need not be kept.
   Value resum(const Instruction& sum) {
     std::vector<Term> terms = terms_of(sum);
     if (std::ranges::count_if(terms, &Term::is_product) < 2) return {};
     std::ranges::stable_sort(terms, {}, &Term::ready);
     const auto first = std::ranges::find_if(terms, &Term::is_product);
-    // The first product waits for the second, or its result would have to be kept instead.
-    const size_t start = std::find_if(first + 1, terms.end(), [](const Term& term) { return term.is_product; })->ready;
     std::rotate(terms.begin(), first, first + 1);
+    // The first product waits for the second, or its result would have to be kept instead.
+    size_t start = std::ranges::find_if(terms | std::views::drop(1), &Term::is_product)->ready;
+    if (const Value joined = join(terms)) {
+      start = std::ranges::find_if(terms | std::views::reverse, &Term::is_product)->ready;
+      std::erase_if(terms, [](const Term& term) { return term.is_product; });
+      terms.insert(terms.begin(), {joined, false, start});
+    }
     Value total;
     for (const Term& term : terms) {
       const size_t place = std::max(term.ready, start);
@@ -81,6 +116,7 @@ class Merging {
   std::vector<int> uses_;
   std::vector<size_t> places_;  // where each instruction shall stand
   std::vector<bool> inner_;     // whether it is an addition that only another addition reads
+  std::map<std::vector<std::pair<size_t, int>>, Value> stacks_;
 };
 
 }  // namespace

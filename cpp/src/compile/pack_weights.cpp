@@ -11,6 +11,9 @@ namespace {
 // With more rows, packing is too small a part of a product to be worth the memory.
 constexpr int64_t kMostRows = 512;
 
+// So small a matrix stays in the first-level cache however it lies.
+constexpr int64_t kSmallSize = 4096;
+
 // A product packs behind its arithmetic, so a step for that pays only if it serves a few.
 constexpr int kFewestReaders = 4;
 
@@ -19,7 +22,7 @@ bool gains_from_packing(const Instruction& instruction) {
   const Product product(instruction);
   const Shape& shape = product.type.shape;
   return product.has_cpu_forms() && !product.sums_b && shape.rank() == 2 && shape[0] > 1 && shape[0] <= kMostRows &&
-         shape[1] > 1 && product.b.shape()[0] > 0;
+         shape[1] > 1 && product.b.shape().elements() > kSmallSize;
 }
 
 }  // namespace

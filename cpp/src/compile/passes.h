@@ -37,7 +37,10 @@ void fuse_images(Graph& graph);
 /// Optional. Joins the steps of lookups and of row-sparse updates.
 void fuse_rows(Graph& graph);
 
-/// Optional. Turns matrix products that share an operand into one.
+/// Optional. Multiplies the pieces of a concatenation, or makes the slices of a product, one by one.
+void split_products(Graph& graph);
+
+/// Optional. Joins the terms of a sum of matrix products, or adds each as soon as its operands exist.
 void merge_products(Graph& graph);
 
 /// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
@@ -100,6 +103,9 @@ void hoist_invariants(Schedule& schedule);
 
 /// Optional. Joins updates that run one program into one task, on the devices that want that.
 void batch_updates(Schedule& schedule);
+
+/// Optional. Lets the CPU's elementwise programs write straight into a concatenation.
+void concatenate_in_place(Schedule& schedule);
 
 /// Optional. Lets a task write over an input that it is the last to read.
 void reuse_inputs(Schedule& schedule);

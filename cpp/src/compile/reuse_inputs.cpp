@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "compile/passes.h"
+#include "ops/cpu_product.h"
 #include "ops/fused_images.h"
 #include "ops/primitives.h"
 
@@ -13,6 +14,10 @@ bool tolerates(const Task& task, const View& input) {
   const auto same_buffer = [&](const View& other) { return other.buffer == input.buffer; };
   if (task.primitive == &kMatmul) return !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
   bool in_order = task.primitive == &kFused;
+  if (task.primitive == &kCpuMatmul) {
+    const bool is_gate = task.source->attributes.flag("gated") && same_buffer(task.inputs.back());
+    in_order = !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]) && !is_gate;
+  }
   if (task.primitive == &kTiledConv) in_order = !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
   if (task.primitive == &kNormalise) in_order = !same_buffer(task.inputs[1]);
   if (task.primitive == &kBatchNormGradient) in_order = task.lane.device.is_cpu() && same_buffer(task.inputs[0]);
@@ -25,7 +30,9 @@ bool tolerates(const Task& task, const View& input) {
 
 void reuse_inputs(Schedule& schedule) {
   std::vector<size_t> last_read(schedule.buffers.size());
+  std::vector<int> writers(schedule.buffers.size());
   for (size_t place = 0; place < schedule.tasks.size(); ++place) {
+    for (const View& output : schedule.tasks[place].outputs) ++writers[static_cast<size_t>(output.buffer)];
     for (const View& input : schedule.tasks[place].inputs) last_read[static_cast<size_t>(input.buffer)] = place;
   }
   std::vector<int> renamed(schedule.buffers.size());
@@ -35,7 +42,8 @@ void reuse_inputs(Schedule& schedule) {
     Task& task = schedule.tasks[place];
     for (View& input : task.inputs) input.buffer = renamed[static_cast<size_t>(input.buffer)];
     for (View& output : task.outputs) {
-      if (schedule.region_of(output).storage != Storage::Arena) continue;
+      if (schedule.region_of(output).storage != Storage::Arena || writers[static_cast<size_t>(output.buffer)] > 1)
+        continue;
       const auto donor = std::ranges::find_if(task.inputs, [&](const View& input) {
         const Region& region = schedule.region_of(input);
         View in_place = output;

@@ -5,14 +5,16 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-/// Copies each input into its box of the output.
+/// Copies each input into its box of the output, unless it is there already.
 class Pieces {
  public:
   explicit Pieces(const KernelSpec& spec) {
     int64_t elements = 0;
-    for (const View& box : boxes_of_inputs(spec)) {
-      copies_.emplace_back(box, spec.inputs[copies_.size()]);
-      offsets_.push_back(box.offset * static_cast<int64_t>(size_of(box.dtype())));
+    const std::vector<View> boxes = boxes_of_inputs(spec);
+    for (size_t i = 0; i < boxes.size(); ++i) {
+      const View& box = boxes[i];
+      if (box.coincides_with(spec.inputs[i])) continue;
+      pieces_.push_back({i, box.offset * static_cast<int64_t>(size_of(box.dtype())), {box, spec.inputs[i]}});
       elements += box.elements();
     }
     parts_ = parts_for(elements, kGrain, spec.threads);
@@ -20,15 +22,20 @@ class Pieces {
 
   void operator()(const Launch& launch) const {
     parallel_parts(parts_, [&](int part) {
-      for (size_t i = 0; i < copies_.size(); ++i) {
-        copies_[i].run(launch.get<char>(copies_.size()) + offsets_[i], launch.arguments[i], part, parts_);
+      for (const auto& [input, offset, copy] : pieces_) {
+        copy.run(static_cast<char*>(launch.arguments.back()) + offset, launch.arguments[input], part, parts_);
       }
     });
   }
 
  private:
-  std::vector<StridedCopy> copies_;
-  std::vector<int64_t> offsets_;
+  struct Piece {
+    size_t input;
+    int64_t offset;
+    StridedCopy copy;
+  };
+
+  std::vector<Piece> pieces_;
   int parts_ = 1;
 };
 
