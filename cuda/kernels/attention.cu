@@ -115,7 +115,7 @@ __device__ Tile<T> scores_at(const Operands<Stored>& x, Staging<T>& staging, Pla
   return scores;
 }
 
-/// What dropout multiplies each weight by. A thread's four keys take one block of draws.
+/// What dropout multiplies each weight by.
 template <class Stored, class T = typename Bounded<Stored>::T>
 __device__ Tile<T> dropout_at(const Operands<Stored>& x, Place place) {
   const AttentionProblem& p = x.p;
@@ -126,12 +126,16 @@ __device__ Tile<T> dropout_at(const Operands<Stored>& x, Place place) {
                                 static_cast<uint64_t>(*static_cast<const double*>(x.arguments[p.step.argument])));
 #pragma unroll
   for (int i = 0; i < kPatch; ++i) {
-    const int64_t row = place.head * p.queries + place.query + Tile<T>::row(i);
-    const PhiloxWords words =
-        sequence.block(static_cast<uint64_t>(row * ceil_div(p.keys, 4) + place.key / 4 + threadIdx.x));
+    const int64_t first =
+        (place.head * p.queries + place.query + Tile<T>::row(i)) * p.keys + place.key + Tile<T>::column(0);
+    PhiloxWords words{};
 #pragma unroll
     for (int j = 0; j < kPatch; ++j) {
-      const bool kept = unit_interval(words[static_cast<size_t>(j)]) < static_cast<float>(p.keep_prob);
+      const int64_t word = (first + j) % 4;
+      if (j == 0 || word == 0) words = sequence.block(static_cast<uint64_t>((first + j) / 4));
+      // An index that varies would move the words out of the registers.
+      const uint32_t draw = word < 2 ? (word == 0 ? words[0] : words[1]) : (word == 2 ? words[2] : words[3]);
+      const bool kept = unit_interval(draw) < static_cast<float>(p.keep_prob);
       factors.at[i][j] = kept ? static_cast<T>(1 / p.keep_prob) : 0;
     }
   }

@@ -170,12 +170,35 @@ class TestDropout:
         assert_all_close([dq, dk, dv, dmask], [slopes @ k, *by_key, slopes.sum((0, 1))])
         assert dv.shape == v.shape
 
+    @pytest.mark.parametrize("level", ["baseline", "avx2", "avx512"])
+    def test_drops_what_a_dropout_of_the_weights_would(self, level, cpu, monkeypatch):
+        feeds = self.feeds(21, 135)
+        expected = evaluate([ht.dropout_op(ht.attention_op(*feeds), 0.6)], cpu, feeds, training=True, seed=5)
+        # With another attention before it, this one has the number of that dropout.
+        first = ht.attention_op(*feeds)
+        monkeypatch.setenv("HETU_SIMD", level)
+        actual = evaluate([ht.attention_op(*feeds, keep_prob=0.6), first], cpu, feeds, training=True, seed=5)
+        assert_close(actual[0], expected[0])
+
     def test_draws_anew_in_each_step_and_not_at_all_in_inference(self, ctx):
         feeds = self.feeds(5, 9)
         executor = ht.Executor([ht.attention_op(*feeds, keep_prob=0.5)], ctx=ctx)
         first, second = (run(executor, feeds, training=True)[0] != 0 for _ in range(2))
         assert (first != second).any()
         assert_close(run(executor, feeds)[0], attention(*feeds.values()))
+
+    def test_second_derivatives_see_the_same_draws(self, ctx):
+        feeds = self.feeds(5, 7, np.float64)
+        q = next(iter(feeds))
+        out = ht.attention_op(*feeds, causal=True, keep_prob=0.6)
+        penalty = sum(total(gradient * gradient) for gradient in with_gradients(out, feeds)[1:])
+        direction = np.random.default_rng(1).normal(size=feeds[q].shape)
+
+        def at(node, step):
+            return evaluate([node], ctx, feeds | {q: feeds[q] + step * direction}, training=True, seed=3)[0]
+
+        slope = (at(penalty, 1e-6) - at(penalty, -1e-6)) / 2e-6
+        assert_close(np.sum(at(ht.gradients(penalty, [q])[0], 0) * direction), slope.item(), 1e-7)
 
 
 def test_small_gpt_learns_to_repeat_itself(cpu):

@@ -112,3 +112,21 @@ def test_is_left_alone(name, wanted, feeds, ctx):
 
 def test_gradient_of_the_mask_keeps_the_scores(feeds, ctx):
     assert "softmax_gradient" in steps_of(build(classic, feeds, ["q", "mask"]), feeds, ctx)
+
+
+def test_second_derivatives_keep_the_scores(feeds, ctx):
+    _, dq = build(classic, feeds, "q")
+    assert "softmax" in steps_of(ht.gradients(total(dq * dq), list(feeds)[:3]), feeds, ctx)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("dropout", "replaced"), [(ht.dropout_op, True), (ht.dropout2d_op, False)])
+def test_dropout_drops_the_same_weights(dropout, replaced, dtype, feeds, ctx):
+    q, k, v = (ht.Variable(node.name, value=array, dtype=dtype) for node, array in list(feeds.items())[:3])
+    out = ht.batch_matmul_op(dropout(ht.softmax_op(scores(q, k) * 0.4), 0.7), v)
+    nodes = [out, ht.optim.SGDOptimizer(0.1).minimize(total(out * out))]
+    fused, plain = (ht.Executor(nodes, ctx=ctx, seed=1, optimize=optimize) for optimize in (True, False))
+    assert any(step.startswith(("softmax", "random")) for step in fused.explain().steps) != replaced
+    assert_close(run(fused)[0], run(plain)[0])
+    for name, value in plain.state_dict().items():
+        assert_close(fused.state_dict()[name], value)

@@ -73,6 +73,23 @@ std::optional<std::pair<Value, double>> as_multiple(Value x) {
   return std::nullopt;
 }
 
+bool is_fill(Value x, double value) { return x.made_by(kFill) && x.producer->attributes.number("value") == value; }
+
+/// Whether `x` is a value where `condition` is set, and zero elsewhere.
+bool is_selection(Value x, Value condition) {
+  return x.made_by(primitive_of(Elementwise::Select)) && x.operand(0) == condition && is_fill(x.operand(2), 0);
+}
+
+bool is_quotient(Value x, double divisor) {
+  return x.made_by(primitive_of(Elementwise::Div)) && is_fill(x.operand(1), divisor);
+}
+
+struct Dropout {
+  Value draws;
+  Value kept;
+  double keep_prob = 1;
+};
+
 struct Mask {
   Factor term;
   double factor;
@@ -82,6 +99,7 @@ struct Match {
   Instruction* scores = nullptr;  ///< The product of q and k.
   double scale = 1;
   std::vector<Mask> masks;
+  Dropout dropout;
   std::optional<Product> output;
 
   // The backward pass, as far as there is one.
@@ -114,6 +132,16 @@ class Matcher {
     std::vector<Factor> others;
     if (!find_scores(softmax.inputs[0], match)) return std::nullopt;
     find_readers(softmax.output(), products, others);
+    if (products.empty() && !others.empty()) {
+      const auto first =
+          std::ranges::min_element(others, {}, [&](const Factor& use) { return places_[use.reader->index]; });
+      const Value weights = find_dropout(*first, match.dropout);
+      if (!weights) return std::nullopt;
+      others.erase(first);
+      const size_t before = others.size();
+      find_readers(weights, products, others);
+      if (others.size() > before) return std::nullopt;
+    }
     for (const Product& product : products) {
       std::optional<Product>& role = product.by_key ? match.gradients[2] : match.output;
       if (std::exchange(role, product)) return std::nullopt;
@@ -130,6 +158,11 @@ class Matcher {
  private:
   const std::vector<Factor>& readers_of(Value x) const { return readers_[x.producer->index]; }
   bool read_once(Value x) const { return readers_of(x).size() == 1; }
+
+  Value under_regrouping(Value x) const {
+    while (read_once(x) && regroups(x)) x = x.operand(0);
+    return x;
+  }
 
   /// Follows multiples, and nothing else, back to a product that nothing else needs.
   bool is_scaled_product(Value x) const {
@@ -172,6 +205,23 @@ class Matcher {
     }
   }
 
+  /// If `use` begins a dropout with a draw for each weight: its result.
+  Value find_dropout(const Factor& use, Dropout& dropout) const {
+    const Value scaled = use.reader->output();
+    if (use.swapped || !use.reader->is(primitive_of(Elementwise::Div)) || !read_once(scaled)) return {};
+    const Factor next = readers_of(scaled).front();
+    const Value kept = next.reader->inputs[0];
+    const Value test = kept.made_by(kCopy) ? kept.operand(0) : kept;
+    if (!is_selection(next.reader->output(), kept) || !test.made_by(primitive_of(Elementwise::Less)) ||
+        !test.operand(0).made_by(kRandomUniform) || !scaled.operand(1).made_by(kFill)) {
+      return {};
+    }
+    const double keep_prob = scaled.operand(1).producer->attributes.number("value");
+    dropout = {test.operand(0), kept, keep_prob};
+    const bool drops = keep_prob > 0 && keep_prob < 1 && is_fill(test.operand(1), static_cast<float>(keep_prob));
+    return drops ? next.reader->output() : Value{};
+  }
+
   static bool suits_kernels(const Match& match) {
     const auto suits = [](int64_t width) { return width > 0 && width <= kWidestHead; };
     const Instruction& batched = match.masks.empty() ? *match.scores : *match.masks[0].term.reader;
@@ -181,8 +231,13 @@ class Matcher {
   /// `use` must be the weights in the gradient of their softmax.
   bool find_score_gradients(const Factor& use, Match& match) const {
     if (!use.reader->is(kSoftmaxGradient) || use.input != 1 || use.swapped) return false;
-    Value slopes = use.reader->inputs[0];
-    while (read_once(slopes) && regroups(slopes)) slopes = slopes.operand(0);
+    Value slopes = under_regrouping(use.reader->inputs[0]);
+    if (match.dropout.draws) {
+      if (!read_once(slopes) || !is_quotient(slopes, match.dropout.keep_prob)) return false;
+      slopes = slopes.operand(0);
+      if (!read_once(slopes) || !is_selection(slopes, match.dropout.kept)) return false;
+      slopes = under_regrouping(slopes.operand(1));
+    }
     if (!read_once(slopes) || !is_product(slopes)) return false;
     const Factor gradient{slopes.producer, 0};
     if (Factor{slopes.producer, 1, true} != match.output->other || match.gradient.value_or(gradient) != gradient)
@@ -228,9 +283,10 @@ Value emit_forward(const Match& match) {
     mask = mask ? mask + term : term;
   }
   const Shape& like = (mask ? match.masks[0].term.reader : match.scores)->types[0].shape;
-  return attention(as_heads(match.q().value(), like), as_heads(match.k().value(), like),
-                   as_heads(match.output->other.value(), like), mask ? reshape(mask, of_rank_4(mask.shape())) : mask,
-                   match.scale);
+  if (mask) mask = reshape(mask, of_rank_4(mask.shape()));
+  return attention(
+      as_heads(match.q().value(), like), as_heads(match.k().value(), like), as_heads(match.output->other.value(), like),
+      {.mask = mask, .scale = match.scale, .keep_prob = match.dropout.keep_prob, .draws = match.dropout.draws});
 }
 
 Value replace(Instruction& instruction, Match& match) {

@@ -41,6 +41,9 @@ class RandomSequence {
     return philox(key_, {low(index), high(index), low(step_), high(step_)});
   }
 
+  constexpr uint64_t key() const { return key_; }
+  constexpr uint64_t step() const { return step_; }
+
  private:
   static constexpr uint32_t low(uint64_t value) { return static_cast<uint32_t>(value); }
   static constexpr uint32_t high(uint64_t value) { return static_cast<uint32_t>(value >> 32); }

@@ -33,34 +33,6 @@ std::vector<Range> even_shares(const AttentionProblem& problem, int parts) {
   return shares;
 }
 
-/// The dropout of one head.
-struct Draws {
-  template <class T>
-  static void draw(const void* context, T* to, int64_t stride, simd::Span queries, simd::Span keys) {
-    const Draws self = *static_cast<const Draws*>(context);
-    const auto threshold = static_cast<float>(self.keep_prob);
-    const auto factor = static_cast<T>(1 / self.keep_prob);
-    for (int64_t block = keys.begin / 4; 4 * block < keys.end; ++block) {
-      for (int64_t query = queries.begin; query < queries.end; ++query) {
-        const PhiloxWords words =
-            self.sequence.block(static_cast<uint64_t>((self.first_row + query) * self.blocks + block));
-#pragma GCC unroll 4
-        for (size_t i = 0; i < words.size(); ++i) {
-          const int64_t key = 4 * block + static_cast<int64_t>(i);
-          if (key < keys.begin || key >= keys.end) continue;
-          to[(key - keys.begin) * stride + query - queries.begin] =
-              factor * static_cast<T>(unit_interval(words[i]) < threshold);
-        }
-      }
-    }
-  }
-
-  RandomSequence sequence;
-  double keep_prob;
-  int64_t first_row;
-  int64_t blocks;  // of four draws, in each row
-};
-
 template <class T>
 const simd::AttentionRoutines<T>& attention_routines() {
   if constexpr (std::is_same_v<T, float>) return simd::float_attention();
@@ -133,13 +105,12 @@ class Attention final : public Kernel {
         *to = matrix(launch, *operand, index, p.heads);
       }
       const int64_t first = index * p.queries;
-      std::optional<Draws> draws;
+      head.dropout.keep_prob = p.keep_prob;
       if (p.seed) {
         const RandomSequence sequence(*launch.get<uint64_t>(static_cast<size_t>(p.seed.argument)), RandomUse::Node,
                                       p.number,
                                       static_cast<uint64_t>(*launch.get<double>(static_cast<size_t>(p.step.argument))));
-        head.draw = Draws::draw<T>;
-        head.draw_context = &draws.emplace(Draws{sequence, p.keep_prob, first, ceil_div(p.keys, 4)});
+        head.dropout = {p.keep_prob, sequence.key(), sequence.step(), first * p.keys};
       }
       body(head, simd::Span{std::max<int64_t>(queries.begin - first, 0), std::min(queries.end - first, p.queries)});
     }

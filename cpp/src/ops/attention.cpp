@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/parallel.h"
 #include "ops/along_axis.h"
 #include "ops/attention.h"
-#include "ops/box.h"
+#include "ops/primitives.h"
 
 namespace hetu {
 namespace {
@@ -15,14 +14,6 @@ constexpr size_t kMask = 3;
 
 Shape scores_shape(Value q, Value k) { return q.shape().slice(0, 3).followed_by({k.shape()[2]}); }
 Shape output_shape(Value q, Value v) { return q.shape().slice(0, 3).followed_by({v.shape()[3]}); }
-
-Attributes attributes_of(Value mask, double scale, bool causal = false, double keep_prob = 1, int64_t number = 0) {
-  return {{"masked", static_cast<bool>(mask)},
-          {"scale", scale},
-          {"causal", causal},
-          {"keep_prob", keep_prob},
-          {"number", number}};
-}
 
 Value hide_future(Value scores) {
   const int64_t queries = scores.shape()[2];
@@ -33,11 +24,8 @@ Value hide_future(Value scores) {
 }
 
 Value drop_weights(Value weights, const Values& random_inputs, const Attributes& attributes) {
-  Shape padded = weights.shape();
-  padded[3] = 4 * ceil_div(padded[3], 4);
-  const Value rows = weights.graph().emit(kRandomUniform, random_inputs, {{DType::Float32, padded}},
-                                          {{"number", attributes.integer("number")}});
-  const Value draws = slice_axis(rows, 3, 0, weights.shape()[3]);
+  const Value draws = weights.graph().emit(kRandomUniform, random_inputs, {{DType::Float32, weights.shape()}},
+                                           {{"number", attributes.integer("number")}});
   const double keep_prob = attributes.number("keep_prob");
   return masked(weights, less(draws, fill_like(draws, keep_prob)), keep_prob);
 }
@@ -67,13 +55,6 @@ template <size_t... Wanted>
 Values gradients_written_out(const Values& inputs, const Attributes& attributes) {
   const Values forward(inputs.begin(), inputs.end() - 3);
   return differentiate(written_out(forward, attributes), inputs.back(), {forward[Wanted]...});
-}
-
-Value emit_attention(Values inputs, Attributes attributes) {
-  const Value q = inputs[0];
-  const TensorType output{q.dtype(), output_shape(q, inputs[2])};
-  const TensorType statistics{arithmetic_dtype(q.dtype()), q.shape().slice(0, 3).followed_by({2})};
-  return q.graph().emit(kAttention, std::move(inputs), {output, statistics}, std::move(attributes));
 }
 
 Value emit_gradient(const Primitive& primitive, Value output, Value gradient, std::vector<TensorType> types) {
@@ -142,20 +123,15 @@ Values operands_of(const Lowering& op) {
 
 Value lower_attention(Lowering& op) {
   require_operands(op[0], op[1], op[2]);
-  Values inputs = operands_of(op);
-  const Value mask = inputs.size() > kMask ? inputs[kMask] = checked_mask(op, inputs[kMask]) : Value{};
-  const bool empty = std::ranges::any_of(inputs, [](Value input) { return input.shape().elements() == 0; });
-  const double keep_prob = op.context.training ? op.number("keep_prob") : 1;
-  int64_t number = 0;
-  if (keep_prob < 1) {
-    const Instruction& draws = *random_uniform(op, {}).producer;
-    inputs.insert(inputs.end(), draws.inputs.begin(), draws.inputs.end());
-    number = draws.attributes.integer("number");
-  }
+  const Values x = operands_of(op);
   const auto width = static_cast<double>(std::max<int64_t>(op[0].shape()[3], 1));
-  const double scale = op.flag("scaled") ? op.number("scale") : 1 / std::sqrt(width);
-  const Attributes attributes = attributes_of(mask, scale, op.flag("causal"), keep_prob, number);
-  return empty ? written_out(inputs, attributes) : emit_attention(std::move(inputs), attributes);
+  const double keep_prob = op.context.training ? op.number("keep_prob") : 1;
+  return attention(x[0], x[1], x[2],
+                   {.mask = x.size() > kMask ? checked_mask(op, x[kMask]) : Value{},
+                    .scale = op.flag("scaled") ? op.number("scale") : 1 / std::sqrt(width),
+                    .causal = op.flag("causal"),
+                    .keep_prob = keep_prob,
+                    .draws = keep_prob < 1 ? random_uniform(op, {}) : Value{}});
 }
 
 const Operator kAttentionOp{"attention", {.random = true}, lower_attention};
@@ -170,8 +146,19 @@ const Primitive kAttentionGradient{
 const Primitive kAttentionMaskGradient{
     .name = "attention_mask_gradient", .decompose = gradients_written_out<kMask>, .flops = attention_flops<1, 1>};
 
-Value attention(Value q, Value k, Value v, Value mask, double scale) {
-  return emit_attention(mask ? Values{q, k, v, mask} : Values{q, k, v}, attributes_of(mask, scale));
+Value attention(Value q, Value k, Value v, const AttentionOptions& options) {
+  const auto& [mask, scale, causal, keep_prob, draws] = options;
+  Values inputs = mask ? Values{q, k, v, mask} : Values{q, k, v};
+  const bool empty = std::ranges::any_of(inputs, [](Value input) { return input.shape().elements() == 0; });
+  if (draws) inputs.insert(inputs.end(), draws.producer->inputs.begin(), draws.producer->inputs.end());
+  const Attributes attributes{{"masked", static_cast<bool>(mask)},
+                              {"scale", scale},
+                              {"causal", causal},
+                              {"keep_prob", keep_prob},
+                              {"number", draws ? draws.producer->attributes.integer("number") : 0}};
+  if (empty) return written_out(inputs, attributes);
+  const TensorType statistics{arithmetic_dtype(q.dtype()), q.shape().slice(0, 3).followed_by({2})};
+  return q.graph().emit(kAttention, std::move(inputs), {{q.dtype(), output_shape(q, v)}, statistics}, attributes);
 }
 
 Value attention_gradient(Value output, Value gradient) {

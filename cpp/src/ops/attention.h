@@ -2,9 +2,8 @@
 // which on a GPU may be of half width.
 //
 // The inputs of each begin with q, k and v. Then comes the mask if "masked", of rank 4 and with extent 1 where it
-// repeats. Then, if "keep_prob" is below 1, come the inputs of the `kRandomUniform` of that "number" whose draws decide
-// which weights stay: a row of them for each query, padded to a multiple of 4. "scale" multiplies the products of q and
-// k. If "causal", query i sees the keys up to i + keys - queries.
+// repeats. Then, if "keep_prob" is below 1, come the inputs of the `kRandomUniform` of that "number" which has a draw
+// for each weight. "scale" multiplies the products of q and k. If "causal", query i sees keys up to i + keys - queries.
 #pragma once
 
 #include "graph/typed_graph.h"
@@ -20,8 +19,16 @@ extern const Primitive kAttention;
 extern const Primitive kAttentionGradient;  ///< To the gradients of q, k and v.
 extern const Primitive kAttentionMaskGradient;
 
-/// Without dropout. `mask` may be none.
-Value attention(Value q, Value k, Value v, Value mask, double scale);
+struct AttentionOptions {
+  Value mask;
+  double scale = 1;
+  bool causal = false;
+  double keep_prob = 1;
+  Value draws;  ///< With dropout, a `kRandomUniform` of any shape. It only names the sequence.
+};
+
+/// Unlike the primitive, it takes empty operands.
+Value attention(Value q, Value k, Value v, const AttentionOptions& options);
 
 /// The gradient of q, given that of the `output` of a `kAttention`. Those of k and v are its siblings.
 Value attention_gradient(Value output, Value gradient);

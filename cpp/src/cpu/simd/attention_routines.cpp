@@ -1,6 +1,7 @@
 // Each query has a lane, and a tile of scores has a row for each key. So a softmax never combines lanes, and the keys
 // and values enter the products one number at a time, in any layout and at any width.
 #include "cpu/simd/attention_blocks.h"
+#include "cpu/simd/philox_lanes.h"
 #include "cpu/simd/softmax_routines.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
@@ -52,11 +53,12 @@ template <class T>
 struct Scratch {
   explicit Scratch(const AttentionHead<T>& head)
       : stride(packed_stride<T>(larger(head.width, head.value_width))),
-        queries(smaller(kGroup, (head.queries + kPanel<T> - 1) / kPanel<T> * kPanel<T>)),
+        queries(head.keys <= kBlock ? kPanel<T>
+                                    : smaller(kGroup, (head.queries + kPanel<T> - 1) / kPanel<T> * kPanel<T>)),
         size(few_scores + (head.queries <= kFew<T> ? head.queries * whole_vectors<T>(head.keys) : 0)) {}
 
   int64_t stride;
-  int64_t queries;
+  int64_t queries;  // of a group. A lone block stays in the cache anyway, and then one panel does too
   int64_t scores = 0;
   int64_t slopes = scores + kBlock * kPanel<T>;
   int64_t dropout = slopes + kBlock * kPanel<T>;
@@ -80,7 +82,7 @@ class Tiles {
         scratch_(scratch),
         scores_(scratch + at_.scores),
         slopes_(scratch + at_.slopes),
-        dropout_(head.draw != nullptr ? scratch + at_.dropout : nullptr) {}
+        dropout_(head.dropout.keep_prob < 1 ? scratch + at_.dropout : nullptr) {}
 
   void forward(Span queries) {
     sweep<&Tiles::start_forward, &Tiles::add_outputs, &Tiles::finish_forward>(queries, {0, head_.keys});
@@ -100,8 +102,10 @@ class Tiles {
   template <auto Start, auto Step, auto Finish>
   void sweep(Span queries, Span keys) {
     Panel<T> panels[kGroup / kPanel<T>];
-    for (int64_t first = queries.begin; first < queries.end; first += kGroup) {
-      const int64_t end = smaller(first + kGroup, queries.end);
+    Block block{{-1, -1}, {}, {}};
+    const bool worth_packing = queries.end - queries.begin > 2 * kPanel<T>;
+    for (int64_t first = queries.begin; first < queries.end; first += at_.queries) {
+      const int64_t end = smaller(first + at_.queries, queries.end);
       int count = 0;
       for (int64_t query = first; query < end; query += kPanel<T>) {
         open(panels[count], query, smaller(kPanel<T>, end - query), query - first);
@@ -109,7 +113,7 @@ class Tiles {
       }
       const int64_t seen = smaller(keys.end, end - 1 + head_.reach);
       for (int64_t key = keys.begin; key < seen; key += kBlock) {
-        Block block = block_of({key, smaller(key + kBlock, seen)}, count > 2);
+        if (block.keys.begin != key) block = block_of({key, smaller(key + kBlock, keys.end)}, worth_packing);
         for (int i = 0; i < count; ++i) {
           block.keys.end = smaller(smaller(key + kBlock, seen), panels[i].first + panels[i].count - 1 + head_.reach);
           if (block.keys.end <= key) continue;
@@ -193,11 +197,31 @@ class Tiles {
       while (rows.begin < rows.end && weightless(rows.begin)) ++rows.begin;
     }
     if (dropout_ != nullptr && rows.begin < rows.end) {
-      head_.draw(head_.draw_context, dropout_ + rows.begin * kPanel<T>, kPanel<T>,
-                 {panel.first, panel.first + panel.count},
-                 {block.keys.begin + rows.begin, block.keys.begin + rows.end});
+      draw_dropout(panel, block.keys.begin + rows.begin, rows.end - rows.begin);
     }
     return rows;
+  }
+
+  /// Writes the factor of each weight of `count` keys.
+  [[gnu::noinline]] void draw_dropout(const Panel<T>& panel, int64_t key, int64_t count) const {
+    constexpr int64_t kAtOnce = 4 * kLanes<float>;
+    const auto [keep_prob, random_key, step, first] = head_.dropout;
+    const auto threshold = static_cast<float>(keep_prob);
+    const auto factor = static_cast<T>(1 / keep_prob);
+    float draws[kBlock + kAtOnce];
+    T factors[kLanes<T>][kBlock];
+    for (int64_t lane = 0; lane < panel.count; lane += kLanes<T>) {
+      const int64_t rows = smaller(kLanes<T>, panel.count - lane);
+      for (int64_t row = 0; row < rows; ++row) {
+        const int64_t begin = first + (panel.first + lane + row) * head_.keys + key;
+        for (int64_t i = 0; i < begin % 4 + count; i += kAtOnce) {
+          draw_blocks(draws + i, random_key, step, static_cast<uint64_t>((begin + i) / 4));
+        }
+        for (int64_t i = 0; i < count; ++i) factors[row][i] = draws[begin % 4 + i] < threshold ? factor : 0;
+      }
+      read_columns(factors[0], kBlock, rows, count,
+                   [to = dropout_ + lane](int64_t i, Vector<T> kept) { store(to + i * kPanel<T>, kept); });
+    }
   }
 
   // An infinite shift keeps the lanes without a query weightless.
@@ -225,14 +249,15 @@ class Tiles {
     });
     const Span rows = weighty_rows(panel, block);
     if (rows.begin == rows.end) return;
-    panel.for_each([&, scores = scores_, dropout = dropout_](int v, int64_t lane) {
-      const Vector<T> shift = panel.shift[v];
+    panel.for_each([&](int v, int64_t lane) {
+      T* const weights = scores_ + rows.begin * kPanel<T> + lane;
+      const T* const kept = dropout_ != nullptr ? dropout_ + lane : nullptr;
       Vector<T> total{};
-      for (int64_t i = rows.begin * kPanel<T> + lane; i < rows.end * kPanel<T>; i += kPanel<T>) {
-        const Vector<T> weight = shifted_exp(load(scores + i) - shift);
+      for_exponentials(weights, (rows.end - rows.begin) * kPanel<T>, kPanel<T>, panel.shift[v],
+                       [&](int64_t i, Vector<T> weight) {
         total += weight;
-        store(scores + i, dropout != nullptr ? weight * load(dropout + i) : weight);
-      }
+        store(weights + i, kept != nullptr ? weight * load(kept + i) : weight);
+      });
       panel.total[v] = panel.total[v] * decay[v] + total;
       if (!panel.started) return;
       T* const end = panel.sums + head_.value_width * kPanel<T>;
@@ -288,17 +313,17 @@ class Tiles {
     const HeadMatrix<T> slopes = tile(slopes_, rows.begin);  // the gradients of the weights, then of the scores
     multiply(slopes, from(block.v, rows.begin), tile(panel.gradient), {count, panel.columns(), head_.value_width},
              false);
-    panel.for_each(
-        [&, dropout = dropout_ == nullptr ? nullptr : dropout_ + rows.begin * kPanel<T>](int v, int64_t lane) {
-      const Vector<T> shift = panel.shift[v];
+    panel.for_each([&](int v, int64_t lane) {
+      const T* const dropout = dropout_ != nullptr ? dropout_ + lane : nullptr;
       const Vector<T> factor = inverse_of(panel.total[v]);
       const Vector<T> mean = panel.mean[v];
-      for (int64_t i = lane; i < count * kPanel<T>; i += kPanel<T>) {
-        const Vector<T> weight = shifted_exp(load(weights.data + i) - shift) * factor;
+      for_exponentials(weights.data + lane, count * kPanel<T>, kPanel<T>, panel.shift[v],
+                       [=](int64_t i, Vector<T> power) {
+        const Vector<T> weight = power * factor;
         const Vector<T> kept = dropout != nullptr ? load(dropout + i) : splat(T{1});
-        store(weights.data + i, weight * kept);
-        store(slopes.data + i, weight * (load(slopes.data + i) * kept - mean));
-      }
+        store(weights.data + lane + i, weight * kept);
+        store(slopes.data + lane + i, weight * (load(slopes.data + lane + i) * kept - mean));
+      });
     });
     const int64_t key = block.keys.begin + rows.begin;
     if (head_.dmask.data != nullptr) return add_to_mask(panel, slopes.data, key, count);
@@ -375,7 +400,7 @@ void attend_with_few(const AttentionHead<T>& head, T* scratch) {
     for (int64_t key = larger(query + head.reach, 0); key < head.keys; ++key) row[key] = kMinusInfinity<T>;
     const AlongRow<T> walk{head.keys};
     const Vector<T> shift = walk.shift(row);
-    const T total = store_exponentials(walk, row, row, shift)[0];
+    const T total = walk.exponentials(row, row, shift)[0];
     *from(head.statistics, query, 0).data = shift[0];
     *from(head.statistics, query, 1).data = total;
     factors[query] = inverse_of(total);
@@ -401,7 +426,7 @@ int64_t scratch_size(const AttentionHead<T>& head) {
 template <class T>
 void forward(const AttentionHead<T>& head, Span queries, T* scratch) {
   const bool all = queries.end - queries.begin == head.queries;
-  if (all && head.queries <= kFew<T> && head.draw == nullptr) attend_with_few(head, scratch);
+  if (all && head.queries <= kFew<T> && head.dropout.keep_prob == 1) attend_with_few(head, scratch);
   else Tiles<T>(head, scratch).forward(queries);
 }
 

@@ -25,9 +25,12 @@ struct AttentionHead {
   /// Sums that the gradients of k and v are added to. Their rows are contiguous and padded to the widest vector.
   HeadMatrix<T> dk, dv;
 
-  /// Null without dropout. Writes the factor of each weight of a tile to `to[key * stride + query]`.
-  void (*draw)(const void* context, T* to, int64_t stride, Span queries, Span keys);
-  const void* draw_context;
+  /// The key and step of a `RandomSequence`, and which of its draws is this head's first.
+  struct Dropout {
+    double keep_prob;
+    uint64_t key, step;
+    int64_t first;
+  } dropout;
 };
 
 template <class T>

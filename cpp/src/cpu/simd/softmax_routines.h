@@ -2,25 +2,13 @@
 #pragma once
 
 #include "cpu/simd/routines.h"
+#include "cpu/simd/shifted_exp.h"
 #include "cpu/simd/transposition.h"
-#include "cpu/simd/vector_math.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 
 template <class T>
 inline constexpr T kMinusInfinity = static_cast<T>(-__builtin_inf());
-
-/// The exponential of anything less is zero.
-template <class T>
-inline constexpr T kVanishing = sizeof(T) == sizeof(float) ? T{-86.9F} : T{-746};
-
-/// The exponential of what cannot overflow, since a maximum was subtracted.
-inline Floats shifted_exp(Floats x) {
-  const Exponential e(x);
-  return choose(x < kVanishing<float>, Floats{}, (e.excess * 2.0F + 2.0F) * e.half_power);
-}
-
-inline Doubles shifted_exp(Doubles x) { return exp(x); }
 
 /// Passes over a NaN in `a`, which the exponentials then spread.
 template <class V>
@@ -40,6 +28,17 @@ V inverse_of(V total) {
   return choose(total == 0, total, 1 / total);
 }
 
+/// Lane by lane, over whole vectors.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> sum_of_exponentials(T* out, const T* x, int64_t count, Vector<T> shift) {
+  Vector<T> sum{};
+  for_exponentials(x, count, kLanes<T>, shift, [&](int64_t i, Vector<T> power) {
+    sum += power;
+    if (out != nullptr) store(out + i, power);
+  });
+  return sum;
+}
+
 /// Walks along one row. Each lane of what it returns is the same.
 template <class T>
 struct AlongRow {
@@ -57,6 +56,24 @@ struct AlongRow {
     Vector<T> best = splat(kMinusInfinity<T>);
     each([&](int64_t i, auto lanes) { best = greater(within(load(x + i, lanes), lanes, kMinusInfinity<T>), best); });
     return shift_for<T>(splat(fold_lanes<T>(best, [](auto a, auto b) { return greater(a, b); })));
+  }
+
+  /// The sum of exp(x - shift). Stores the terms too, unless `out` is null.
+  [[gnu::always_inline]] Vector<T> exponentials(T* out, const T* x, Vector<T> shift) const {
+    constexpr int64_t kBlock = 32 * kLanes<T>;
+    const FirstLanes rest{width % kLanes<T>};
+    const int64_t whole = width - rest.count;
+    Vector<T> sum{};
+    if (rest.count > 0) {
+      sum = within(shifted_exp(load(x + whole, rest) - shift), rest, T{0});
+      if (out != nullptr) store(out + whole, sum, rest);
+    }
+    double total = 0;
+    for (int64_t first = 0; first < width; first += kBlock, sum = Vector<T>{}) {
+      sum += sum_of_exponentials(out != nullptr ? out + first : out, x + first, smaller(kBlock, whole - first), shift);
+      total += fold_lanes<T>(sum, [](auto a, auto b) { return a + b; });
+    }
+    return splat(static_cast<T>(total));
   }
 
   static Vector<T> logarithm(Vector<T> x) { return splat(static_cast<T>(__builtin_log(x[0]))); }
@@ -85,11 +102,16 @@ struct AcrossRows {
     return shift_for<T>(best);
   }
 
+  [[gnu::always_inline]] Vector<T> exponentials(T* out, const T* x, Vector<T> shift) const {
+    return sum_of_exponentials(out, x, width * kLanes<T>, shift);
+  }
+
   static Vector<T> logarithm(Vector<T> x) { return log(x); }
 
   int64_t width;
 };
 
+/// Transposing pays for rows up to this width, or a third of it where there are no exponentials to compute.
 inline constexpr int64_t kShortRow = 40;
 
 template <class T>
@@ -123,11 +145,11 @@ struct RowOperands {
 };
 
 /// Calls `body(walk, out, a, b, factor)` for all rows. It returns their results.
-template <class T, class Body>
+template <class T, int64_t ShortRow = kShortRow, class Body>
 [[gnu::always_inline]] inline void for_each_row(RowOperands<T> x, Rows rows, const Body& body) {
   const int64_t width = rows.width;
   const auto at = [=](auto* data, int64_t row) { return data != nullptr ? data + row * width : nullptr; };
-  if (width > kShortRow) {
+  if (width > ShortRow) {
     for (int64_t row = 0; row < rows.count; ++row) {
       const Vector<T> factor = splat(x.factors != nullptr ? x.factors[row] : 0);
       const Vector<T> result = body(AlongRow<T>{width}, at(x.out, row), at(x.a, row), at(x.b, row), factor);
@@ -135,7 +157,7 @@ template <class T, class Body>
     }
     return;
   }
-  alignas(kVectorBytes) T transposed[3][kShortRow * kLanes<T>];
+  alignas(kVectorBytes) T transposed[3][ShortRow * kLanes<T>];
   for_vectors<T>(rows.count, [&](int64_t row, auto lanes) {
     const Rows some{count_of<T>(lanes), width};
     to_lanes(transposed[1], at(x.a, row), some);
@@ -147,20 +169,10 @@ template <class T, class Body>
   });
 }
 
-/// Stores the shifted exponentials, and returns their sum.
-template <class Walk, class T>
-[[gnu::always_inline]] inline Vector<T> store_exponentials(Walk walk, T* out, const T* x, Vector<T> shift) {
-  return walk.sum([&](int64_t i, auto lanes) {
-    const Vector<T> power = shifted_exp(load(x + i, lanes) - shift);
-    store(out + i, power, lanes);
-    return power;
-  });
-}
-
 template <class T>
 void softmax(T* probabilities, const T* logits, Rows rows) {
   for_each_row<T>({probabilities, logits}, rows, [](auto walk, T* y, const T* x, const T* /*none*/, auto none) {
-    const Vector<T> factor = inverse_of(store_exponentials(walk, y, x, walk.shift(x)));
+    const Vector<T> factor = inverse_of(walk.exponentials(y, x, walk.shift(x)));
     walk.each([&](int64_t i, auto lanes) { store(y + i, load(y + i, lanes) * factor, lanes); });
     return none;
   });
@@ -168,7 +180,8 @@ void softmax(T* probabilities, const T* logits, Rows rows) {
 
 template <class T>
 void softmax_gradient(T* out, const T* gradient, const T* probabilities, Rows rows) {
-  for_each_row<T>({out, gradient, probabilities}, rows, [](auto walk, T* dx, const T* g, const T* y, auto none) {
+  for_each_row<T, kShortRow / 3>({out, gradient, probabilities}, rows,
+                                 [](auto walk, T* dx, const T* g, const T* y, auto none) {
     const Vector<T> mean = walk.sum([&](int64_t i, auto lanes) { return load(g + i, lanes) * load(y + i, lanes); });
     walk.each([&](int64_t i, auto lanes) { store(dx + i, (load(g + i, lanes) - mean) * load(y + i, lanes), lanes); });
     return none;
@@ -180,7 +193,7 @@ void cross_entropy(T* loss, const T* logits, const T* labels, Rows rows) {
   for_each_row<T>({nullptr, logits, labels, loss}, rows,
                   [](auto walk, T* /*none*/, const T* x, const T* y, auto /*none*/) {
     const Vector<T> shift = walk.shift(x);
-    const Vector<T> total = walk.sum([&](int64_t i, auto lanes) { return shifted_exp(load(x + i, lanes) - shift); });
+    const Vector<T> total = walk.exponentials(nullptr, x, shift);
     const Vector<T> log_total = choose(total == 0, total, walk.logarithm(total));
     const Vector<T> sum = walk.sum([&](int64_t i, auto lanes) {
       const Vector<T> label = load(y + i, lanes);
@@ -194,7 +207,7 @@ template <class T>
 void cross_entropy_gradient(T* out, const T* gradient, const T* logits, const T* labels, Rows rows) {
   for_each_row<T>({out, logits, labels, nullptr, gradient}, rows, [](auto walk, T* dx, const T* x, const T* y, auto g) {
     const Vector<T> weight = walk.sum([&](int64_t i, auto lanes) { return load(y + i, lanes); });
-    const Vector<T> factor = inverse_of(store_exponentials(walk, dx, x, walk.shift(x))) * weight;
+    const Vector<T> factor = inverse_of(walk.exponentials(dx, x, walk.shift(x))) * weight;
     walk.each(
         [&](int64_t i, auto lanes) { store(dx + i, (load(dx + i, lanes) * factor - load(y + i, lanes)) * g, lanes); });
     return g;
