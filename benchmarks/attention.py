@@ -1,10 +1,10 @@
 """Times attention, forward and backward, beside PyTorch's scaled_dot_product_attention, and shows its memory.
 
-The two take turns, and each figure is the best of all rounds.
+The two take turns, and each figure is the median of the rounds.
 """
 
 import argparse
-import time
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import hetu as ht
+from rounds import median_ratio, take_turns
 
 Step = Callable[[], list[np.ndarray]]
 
@@ -67,21 +68,10 @@ def torch_step(sizes: Sizes) -> Step:
     return step
 
 
-def best_times(steps: list[Step], seconds: float) -> list[float]:
-    best = [float("inf")] * len(steps)
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        for i, step in enumerate(steps):
-            start = time.perf_counter()
-            step()
-            best[i] = min(best[i], time.perf_counter() - start)
-    return best
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3, help="for each row")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--rounds", type=int, default=7)
+    rounds = parser.parse_args().rounds
 
     print("| Batch, heads, queries, keys, width | Causal | Backward | Hetu, ms | PyTorch, ms | Ratio |")
     print("|---|---|---|---|---|---|")
@@ -89,10 +79,10 @@ def main() -> None:
         steps = [hetu_step(sizes), torch_step(sizes)]
         for ours, theirs in zip(steps[0](), steps[1](), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5)
-        hetu_time, torch_time = best_times(steps, seconds)
+        hetu_times, torch_times = take_turns(steps, rounds)
         flags = " | ".join("yes" if flag else "no" for flag in (sizes.causal, sizes.backward))
-        times = f"{hetu_time * 1e3:.3g} | {torch_time * 1e3:.3g} | {torch_time / hetu_time:.2f}"
-        print(f"| {', '.join(map(str, sizes[:5]))} | {flags} | {times} |")
+        times = " | ".join(f"{statistics.median(each) * 1e3:.3g}" for each in (hetu_times, torch_times))
+        print(f"| {', '.join(map(str, sizes[:5]))} | {flags} | {times} | {median_ratio(torch_times, hetu_times):.2f} |")
 
     print("\n| Length (8 heads of width 64) | Arena, MiB | The scores alone would take, MiB |\n|---|---|---|")
     for length in (1024, 2048, 4096, 8192):
