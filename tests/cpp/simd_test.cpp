@@ -11,6 +11,7 @@
 #include <numeric>
 
 #include "cpu/simd/dispatch.h"
+#include "cpu/simd/row_routines.h"
 #include "support.h"
 
 namespace hetu::test {
@@ -58,7 +59,8 @@ class FencedArray {
 };
 
 /// Calls every routine on two rows of `width`, and returns all that the arrays then hold.
-Tensor results_at_a_fence(const simd::Routines<float>& routines, int64_t width) {
+Tensor results_at_a_fence(const simd::Routines<float>& routines, const simd::RowRoutines<float>& picked,
+                          int64_t width) {
   const simd::Rows rows{2, width};
   const int64_t count = 2 * width;
   std::deque<FencedArray> arrays;
@@ -103,9 +105,15 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, int64_t width) 
 
   const std::array<int32_t, 3> starts{0, 1, 3};
   const std::array<int32_t, 3> columns{1, 0, 1};
-  const simd::Csr matrix{starts.data(), columns.data(), array(3), false, 2};
-  routines.csr_product(array(count), matrix, x, width, {0, 2});
-  routines.csr_transposed_product(array(count), matrix, x, width, {0, 2});
+  const std::array<int64_t, 3> offsets{width, 0, width};
+  const std::array<int64_t, 2> ids{1, 0};
+  const simd::SparseRows matrix{starts.data(), columns.data(), array(3), false, 2};
+  picked.product(array(count), matrix, x, width, {0, 2}, true);
+  picked.transposed_product(array(count), matrix, x, width, {0, 2});
+  picked.sum_lists(array(count), {starts.data(), offsets.data()}, 3, x, width, {0, 2});
+  picked.scatter(array(count), {0, 2}, ids.data(), x, rows);
+  picked.gather(array(count), x, 4 * width, ids.data(), 2, 2);
+  picked.assign(array(count), x, 4 * width, ids.data(), 2, 2);
 
   for (const std::span<float> content : contents) sums.insert(sums.end(), content.begin(), content.end());
   return Tensor::from(sums, {std::ssize(sums)});
@@ -236,9 +244,10 @@ TEST_P(SimdTest, ALongSumDoesNotDrift) {
 
 TEST_P(SimdTest, OddTailsStayWithinTheirArraysAndEqualTheBaseline) {
   for (int64_t width = 1; width <= 145; width += width < 35 ? 1 : 11) {
-    const Tensor actual = results_at_a_fence(routines(), width);
+    const Tensor actual = results_at_a_fence(routines(), simd::row_routines<float>(), width);
     const ScopedEnvironment baseline("HETU_SIMD", "baseline");
-    ASSERT_TRUE(close(actual, results_at_a_fence(routines(), width), 1e-5)) << "width " << width;
+    ASSERT_TRUE(close(actual, results_at_a_fence(routines(), simd::row_routines<float>(), width), 1e-5))
+        << "width " << width;
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
+#include "cpu/simd/row_routines.h"
 
 namespace hetu::cpu_kernels {
 
@@ -13,5 +14,6 @@ Prepared prepare_assign_bags(const KernelSpec& spec);
 Prepared prepare_hash_ids(const KernelSpec& spec);
 Prepared prepare_argsort(const KernelSpec& spec);
 Prepared prepare_cumsum(const KernelSpec& spec);
+Prepared prepare_update_rows(const KernelSpec& spec);
 
 }  // namespace hetu::cpu_kernels

@@ -1,61 +1,15 @@
 // Kernels that pick rows by id.
-#include <algorithm>
-#include <bit>
-#include <cstring>
-
 #include "cpu/indexing_kernels.h"
 
 namespace hetu::cpu_kernels {
 namespace {
 
-// How many rows ahead to ask the memory for: those of a large table are in no cache.
-constexpr int64_t kLookAhead = 8;
-
 int64_t row_width(const View& table) { return table.shape().slice(1).elements(); }
 int64_t row_bytes(const View& table) { return row_width(table) * static_cast<int64_t>(size_of(table.dtype())); }
 
-/// Calls `visit(position, row)` for the ids in `range`; the row is null for no row.
-template <class Visit>
-void for_table_rows(char* table, int64_t bytes, const int64_t* ids, Range range, const Visit& visit) {
-  for (int64_t i = range.begin; i < range.end; ++i) {
-    if (i + kLookAhead < range.end && ids[i + kLookAhead] != kNoRow) {
-      const char* ahead = table + ids[i + kLookAhead] * bytes;
-      for (int64_t line = 0; line < std::min<int64_t>(bytes, 256); line += 64) __builtin_prefetch(ahead + line);
-    }
-    visit(i, ids[i] == kNoRow ? nullptr : table + ids[i] * bytes);
-  }
-}
-
-/// Numbers distinct ids in the order of their first appearance, through an open-addressed table of those numbers.
-/// Returns how many there are.
-int64_t number_ids(const int64_t* ids, int64_t count, std::span<int64_t> table, int64_t* distinct, int64_t* numbers) {
-  std::ranges::fill(table, kNoRow);
-  const int shift = 64 - std::countr_zero(table.size());
-  int64_t found = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    numbers[i] = kNoRow;
-    if (ids[i] == kNoRow) continue;
-    size_t place = (static_cast<uint64_t>(ids[i]) * 0x9E3779B97F4A7C15U) >> shift;
-    while (table[place] != kNoRow && distinct[table[place]] != ids[i]) place = (place + 1) & (table.size() - 1);
-    if (table[place] == kNoRow) {
-      table[place] = found;
-      distinct[found++] = ids[i];
-    }
-    numbers[i] = table[place];
-  }
-  return found;
-}
-
-/// out[ids[i]] += rows[i], onto zeros, for the rows `own` of `out`. Threads that own rows need no locks, and each sum
-/// keeps its order.
-template <class T>
-void sum_rows(const simd::Routines<T>& routines, T* out, Range own, const int64_t* ids, const T* rows,
-              simd::Rows size) {
-  std::fill(out + own.begin * size.width, out + own.end * size.width, T{0});
-  for (int64_t i = 0; i < size.count; ++i) {
-    if (ids[i] >= own.begin && ids[i] < own.end)
-      routines.add_to(out + ids[i] * size.width, rows + i * size.width, size.width);
-  }
+/// Finding a row costs about as much as moving 16 more elements.
+int parts_for_rows(int64_t count, const View& table, int threads) {
+  return parts_for(count * (row_width(table) + 16), 2 * kGrain, threads);
 }
 
 }  // namespace
@@ -63,14 +17,11 @@ void sum_rows(const simd::Routines<T>& routines, T* out, Range own, const int64_
 Prepared prepare_gather_rows(const KernelSpec& spec) {
   const int64_t bytes = row_bytes(spec.inputs[0]);
   const int64_t count = spec.inputs[1].elements();
-  const int parts = parts_for(spec.outputs[0].elements(), kGrain, spec.threads);
-  return make_kernel([=](const Launch& launch) {
+  const int parts = parts_for_rows(count, spec.inputs[0], spec.threads);
+  return make_kernel([=, gather = simd::row_routines<float>().gather](const Launch& launch) {
     parallel_for(count, parts, [&](Range range) {
-      for_table_rows(launch.get<char>(0), bytes, launch.get<int64_t>(1), range, [&](int64_t i, const char* row) {
-        char* to = launch.get<char>(2) + i * bytes;
-        row != nullptr ? std::memcpy(to, row, static_cast<size_t>(bytes))
-                       : std::memset(to, 0, static_cast<size_t>(bytes));
-      });
+      gather(launch.get<char>(2) + range.begin * bytes, launch.arguments[0], bytes,
+             launch.get<int64_t>(1) + range.begin, range.size(), range.size());
     });
   });
 }
@@ -78,47 +29,26 @@ Prepared prepare_gather_rows(const KernelSpec& spec) {
 Prepared prepare_assign_rows(const KernelSpec& spec) {
   const int64_t bytes = row_bytes(spec.outputs[0]);
   const int64_t count = spec.inputs[0].elements();
-  const int parts = parts_for(spec.inputs[1].elements(), kGrain, spec.threads);
-  return make_kernel([=](const Launch& launch) {
+  const int parts = parts_for_rows(count, spec.outputs[0], spec.threads);
+  return make_kernel([=, assign = simd::row_routines<float>().assign](const Launch& launch) {
     parallel_for(count, parts, [&](Range range) {
-      for_table_rows(launch.get<char>(2), bytes, launch.get<int64_t>(0), range, [&](int64_t i, char* row) {
-        if (row != nullptr) std::memcpy(row, launch.get<char>(1) + i * bytes, static_cast<size_t>(bytes));
-      });
+      assign(launch.arguments[2], launch.get<char>(1) + range.begin * bytes, bytes,
+             launch.get<int64_t>(0) + range.begin, range.size(), range.size());
     });
   });
 }
 
+// Threads that own rows of the result need no locks, and each sum keeps its order.
 Prepared prepare_scatter_rows(const KernelSpec& spec) {
   const simd::Rows size{spec.inputs[0].elements(), row_width(spec.outputs[0])};
   const int64_t table_rows = spec.outputs[0].shape()[0];
   const int parts = parts_for(spec.outputs[0].elements() + spec.inputs[1].elements(), kGrain, spec.threads);
   return for_dtype(spec, [&]<class T>(T) {
-    return make_kernel([=, &routines = simd::routines<T>()](const Launch& launch) {
+    return make_kernel([=, scatter = simd::row_routines<T>().scatter](const Launch& launch) {
       parallel_for(table_rows, parts, [&](Range own) {
-        sum_rows(routines, launch.get<T>(2), own, launch.get<int64_t>(0), launch.get<T>(1), size);
+        scatter(launch.get<T>(2), {own.begin, own.end}, launch.get<int64_t>(0), launch.get<T>(1), size);
       });
     });
-  });
-}
-
-Prepared prepare_merge_rows(const KernelSpec& spec) {
-  const simd::Rows size{spec.inputs[0].elements(), row_width(spec.outputs[1])};
-  const int parts = parts_for(spec.inputs[1].elements(), kGrain, spec.threads);
-  const size_t table_size = std::bit_ceil(static_cast<size_t>(2 * size.count));
-  WorkspaceLayout layout;
-  const auto table = layout.add<int64_t>(static_cast<int64_t>(table_size));
-  const auto numbers = layout.add<int64_t>(size.count);
-  return for_dtype(spec, [&]<class T>(T) {
-    const auto body = [=, &routines = simd::routines<T>()](const Launch& launch) {
-      auto* distinct = launch.get<int64_t>(2);
-      const int64_t found =
-          number_ids(launch.get<int64_t>(0), size.count, {table.in(launch), table_size}, distinct, numbers.in(launch));
-      std::fill(distinct + found, distinct + size.count, kNoRow);
-      parallel_for(size.count, parts, [&](Range own) {
-        sum_rows(routines, launch.get<T>(3), own, numbers.in(launch), launch.get<T>(1), size);
-      });
-    };
-    return make_kernel(body, layout.bytes);
   });
 }
 

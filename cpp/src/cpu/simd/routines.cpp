@@ -1,4 +1,3 @@
-#include "cpu/simd/csr_routines.h"
 #include "cpu/simd/elementwise_routines.h"
 #include "cpu/simd/pooling_routines.h"
 #include "cpu/simd/reduction_routines.h"
@@ -26,8 +25,6 @@ constexpr Routines<T> kRoutines{
     .cross_entropy_gradient = cross_entropy_gradient<T>,
     .pool = pool<T>,
     .pool_gradient = pool_gradient<T>,
-    .csr_product = csr_product<T>,
-    .csr_transposed_product = csr_transposed_product<T>,
 };
 
 }  // namespace
