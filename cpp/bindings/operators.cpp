@@ -58,7 +58,6 @@ void bind_node(nb::module_& module) {
   });
 
   HETU_BIND(operator_names);
-  HETU_BIND(reached_by_gradient);
   module.def("placeholder", placeholder, nb::arg(), nb::arg().none(), nb::arg());
   module.def("variable", variable, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   module.def("variable_like", variable_like, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());

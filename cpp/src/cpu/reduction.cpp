@@ -35,8 +35,8 @@ struct Maximising : simd::MaximumRoutines<T> {
 template <class Rule>
 class Reduction {
  public:
-  using T = typename Rule::Element;
-  using Total = typename Rule::Total;
+  using T = Rule::Element;
+  using Total = Rule::Total;
 
   Reduction(const KernelSpec& spec, const Rule& rule)
       : rule_(rule),
@@ -95,8 +95,8 @@ class Reduction {
 
 template <class Rule>
 Prepared prepare(const KernelSpec& spec, const Rule& rule) {
-  using T = typename Rule::Element;
-  using Total = typename Rule::Total;
+  using T = Rule::Element;
+  using Total = Rule::Total;
   const Reduction<Rule> reduction(spec, rule);
   const int parts = parts_for(spec.inputs[0].elements(), kGrain, spec.threads);
   const int64_t chunks = reduction.chunks();

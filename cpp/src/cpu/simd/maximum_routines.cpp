@@ -7,7 +7,7 @@ namespace {
 
 template <class V>
 V larger_or_nan(V a, V b) {
-  return b == b ? (a < b ? b : a) : b;
+  return choose(b != b, b, choose(a < b, b, a));  // NOLINT(misc-redundant-expression): it finds NaN
 }
 
 template <class T>
