@@ -1,0 +1,83 @@
+"""Writes docs/operators.md from the signatures and docstrings of the installed hetu."""
+
+import inspect
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import hetu as ht
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+INTRODUCTION = """\
+# Operators
+
+Every constructor of `hetu`, by family. `python scripts/list_operators.py` writes this page from the docstrings.
+
+`ctx` places a node on a device; without it the node runs on the Executor's. C++ declares its constructors in
+`hetu/ops`. Nodes also have the operators `+ - * / // % @ **`, unary minus, `abs`, and NumPy's basic indexing.
+Gradients can be differentiated again, except those of a `custom_op`."""
+
+# By module, in the page's order. A module that is not named here comes last.
+TITLES = {
+    "_variable": "Inputs",
+    "dataloader": "Loaders",
+    "creation": "Constants and samples",
+    "elementwise": "Elementwise",
+    "comparison": "Comparisons",
+    "reduction": "Reductions",
+    "product": "Products",
+    "shape": "Shapes",
+    "slicing": "Slices",
+    "indexing": "Indexing",
+    "embedding": "Embeddings",
+    "image": "Images",
+    "jpeg": "JPEG",
+    "normalization": "Normalisation",
+    "dropout": "Dropout",
+    "attention": "Attention",
+    "experts": "Experts",
+    "loss": "Losses",
+    "control": "Control flow",
+    "custom": "Host operators",
+    "transfer": "Transfers",
+}
+
+
+def families():
+    """The module, then the constructors' names, for each family."""
+    names = defaultdict(list)
+    for name, value in inspect.getmembers(ht, inspect.isfunction):
+        if name.endswith("_op") or value.__module__ == "hetu.gpu_ops.control":
+            names[inspect.getmodule(value)].append(name)
+    places = {key: place for place, key in enumerate(TITLES)}
+    return sorted(names.items(), key=lambda family: places.get(key_of(family[0]), len(places)))
+
+
+def key_of(module):
+    return module.__name__.rpartition(".")[2]
+
+
+def title_of(module):
+    return TITLES.get(key_of(module), key_of(module).capitalize())
+
+
+def entry(name):
+    function = getattr(ht, name)
+    signature = inspect.signature(function)
+    parameters = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    bare = signature.replace(parameters=parameters, return_annotation=signature.empty)
+    return f"- **`{name}{bare}`**<br>\n{textwrap.indent(inspect.getdoc(function), '  ')}"
+
+
+def page():
+    listed = families()
+    links = [f"[{title}](#{title.lower().replace(' ', '-')})" for title in (title_of(module) for module, _ in listed)]
+    blocks = [INTRODUCTION, " ·\n".join(links)]
+    for module, names in listed:
+        blocks += [f"## {title_of(module)}", inspect.getdoc(module), "\n".join(map(entry, names))]
+    return "\n\n".join(blocks) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
