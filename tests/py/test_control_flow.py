@@ -184,6 +184,11 @@ def test_a_loop_runs_as_often_as_its_data_says(options, rng):
         assert len(calls) == passes
 
 
+def test_numbers_start_variables(options):
+    count, power = ht.while_loop(lambda n, p: ht.less_op(p, 1000), lambda n, p: [n + 1, p * 2], [0, 1])
+    assert_equal(evaluate([count, power], **options), [[10], [1024]])
+
+
 def test_loops_and_branches_nest(options):
     flag, step = ht.Variable("flag"), ht.Variable("step")
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import Number, function, number
-from .._node import Ctx, Op, build, handle_of, handles_of, nodes_of, site_for
+from .._arguments import Number, function, is_number, listed, number
+from .._node import Ctx, Op, Operand, build, handle_of, handles_of, nodes_of, site_for
+from .creation import full_op
 
 __all__ = ["assign_op", "cond", "fill_op", "while_loop"]
 
@@ -39,14 +40,17 @@ def cond(pred: Op, true_fn: Callable[[], Any], false_fn: Callable[[], Any], ctx:
 
 
 def while_loop(
-    cond_fn: Callable[..., Op], body_fn: Callable[..., Any], loop_vars: Op | Sequence[Op], ctx: Ctx = None
+    cond_fn: Callable[..., Op], body_fn: Callable[..., Any], loop_vars: Op | Number | Sequence[Operand], ctx: Ctx = None
 ) -> Any:
     """Replaces the variables with `body_fn(*variables)` while `cond_fn(*variables)` is not zero, and gives the last.
 
-    Both are called once, now. Each variable keeps its shape and dtype. The loop has no gradient, and changes no state.
+    Both are called once, now. Each variable keeps its shape and dtype; a number starts a float32 of shape (1,). The
+    loop has no gradient, and changes no state.
     """
     site, group = site_for(ctx)
-    initial = nodes_of(loop_vars, "loop_vars")
+    is_single = isinstance(loop_vars, Op) or is_number(loop_vars)
+    given = [loop_vars] if is_single else listed(loop_vars, "loop_vars")
+    initial = nodes_of([full_op([1], item, ctx) if is_number(item) else item for item in given], "loop_vars")
     inputs = list(initial)
 
     def trace(part: Callable[..., Any], name: str, handles: Sequence[_core.Node]) -> Any:
@@ -62,7 +66,7 @@ def while_loop(
         return handles_of(nodes)
 
     results = [Op(handle, inputs, group) for handle in _core.while_loop(condition, body, handles_of(initial), site)]
-    return results[0] if isinstance(loop_vars, Op) else results
+    return results[0] if is_single else results
 
 
 def assign_op(var: Op, value: Op, ctx: Ctx = None) -> Op:
