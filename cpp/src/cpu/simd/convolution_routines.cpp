@@ -92,7 +92,7 @@ void gather_windows(Matrices to, const float* input, const float* /*zeros*/, con
 /// Stores a row of the grid of points.
 template <int Size>
 [[gnu::always_inline]] inline void store_points(float* to, int64_t point, int row, const Line<Size>& line) {
-  to += row * Size * point;
+  to += point * Size * row;
 #pragma GCC unroll 8
   for (int column = 0; column < Size; ++column) store(to + column * point, line[column]);
 }
