@@ -135,7 +135,7 @@ def test_activations_take_less_memory(ctx, amp):
 
 
 def test_large_operands_are_widened_in_slices(cpu, optimize, rng):
-    """Small integers are exact in half width, so the slices must give just what float32 does. Sizes leave remainders."""
+    """Small integers are exact in half width, so slices must give just what float32 does. Sizes leave remainders."""
 
     def integers(*shape, share):
         return ht.Variable("w", value=rng.choice([-1.0, 0, 1], shape, p=[share / 2, 1 - share, share / 2]))
