@@ -3,12 +3,14 @@
 import json
 import math
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hetu as ht
 from helpers import assert_close, assert_equal, assert_same_state, evaluate, here, in_new_process, refused, run, total
+from random_graph import RandomGraph
 from training_job import TrainingJob
 
 EPSILON = {"bf16": 2.0**-8, "fp16": 2.0**-11}
@@ -346,6 +348,40 @@ def test_checkpoints_pass_between_precisions(cpu, mode, tmp_path):
             job.executor.load_checkpoint(tmp_path / "state")
             assert_same_state(job.executor.state_dict(), saving.executor.state_dict())
         used.assert_continues_like(fresh)
+
+
+@pytest.mark.parametrize(("mode", "tolerance"), [("float32", 5e-6), ("bf16", 5e-6), ("flex16", 2.0**-10)])
+def test_a_checkpoint_of_the_first_release_goes_on_as_it_did(ctx, mode, tolerance):
+    """That release saved the file after two steps of this job with the seed 7, and took two more."""
+    weight = ht.Variable("weight", value=[1.0, -2.0, 3.0])
+    rows = ht.dataloader_op([ht.Dataloader(np.arange(18.0).reshape(6, 3), 2, shuffle=True)])
+    loss = ht.reduce_sum_op(ht.dropout_op(rows * weight * weight, 0.5), [0, 1])
+    schedule = ht.lr.ExponentialScheduler(0.1, 0.5)
+    executor = ht.Executor([ht.optim.AdamOptimizer(schedule).minimize(loss)], ctx=ctx, seed=0, **MODES[mode])
+    executor.load_checkpoint(Path(__file__).parent / "checkpoint_version_1.safetensors")
+    assert executor.config.seed == 7
+    for _ in range(2):
+        run(executor)
+        schedule.step()
+    assert_close(executor.state_dict()["weight"], [0.97434735, -1.9742812, 2.8361864], tolerance)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graphs_stay_near_float32(ctx, seed):
+    def results(**options):
+        graph = RandomGraph(seed)
+        executor = ht.Executor(graph.groups, ctx=ctx, seed=seed, **options)
+        fetched = run(executor, graph.feeds(5), "train")
+        return [result for result in fetched if result is not None] + list(executor.state_dict().values())
+
+    exact = results()
+    for options, tolerance in [
+        ({"check_nan": True}, 1e-4),
+        ({"amp": ht.MixedPrecision("fp16", 8)}, 1e-2),
+        ({"numerics": "flex16"}, 1e-2),
+    ]:
+        for result, expected in zip(results(**options), exact, strict=True):
+            assert_close(result, expected, tolerance)
 
 
 def test_check_nan_names_the_first_node_and_changes_nothing(ctx, optimize):

@@ -160,7 +160,8 @@ def test_a_checkpoint_holds_half_a_step_and_a_groups_schedule(ctx, tmp_path):
     assert_same_state(second_steps(range(3, 6)), first_steps(range(3, 6)))
 
 
-def test_optimizers_share_one_backward_pass(ctx):
+@pytest.mark.parametrize("options", [{}, {"amp": "fp16"}, {"numerics": "flex16"}], ids=str)
+def test_optimizers_share_one_backward_pass(ctx, options):
     x = ht.Variable("x")
     weights = [ht.init.random_normal((8, 8), name=f"w{layer}") for layer in range(4)]
     y = x
@@ -170,7 +171,7 @@ def test_optimizers_share_one_backward_pass(ctx):
 
     def flops(*lists):
         nodes = [optimizer(name).minimize(loss, part) for name, part in zip(OPTIMIZERS, lists, strict=False)]
-        return ht.Executor(nodes, ctx=ctx).explain(feed_dict={x: np.ones((5, 8))}).flops
+        return ht.Executor(nodes, ctx=ctx, **options).explain(feed_dict={x: np.ones((5, 8))}).flops
 
     assert flops(weights[::2], weights[1::2]) == flops(weights) == (4 + 4 + 3) * 2 * 5 * 8 * 8
 

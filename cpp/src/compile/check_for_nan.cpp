@@ -39,7 +39,8 @@ void check_for_nan(Graph& graph) {
     for (const NodeOutput& output : outputs[instruction->index]) {
       // A placeholder converts its feed.
       const bool fed = instruction->origin.node->op.traits.fed;
-      check(output.value, given || fed ? Making::Given : output.backward ? Making::Backward : Making::Forward);
+      const Making made = output.backward ? Making::Backward : Making::Forward;
+      check(output.value, given || fed ? Making::Given : made);
     }
   }
 }

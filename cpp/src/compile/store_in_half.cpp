@@ -25,9 +25,8 @@ enum class Width : uint8_t {
 };
 
 // How the names of primitives begin, which takes in their gradients and their fused forms.
-constexpr std::array<std::string_view, 9> kBlackList{"sum",           "cumsum",     "softmax",          "log_softmax",
-                                                     "cross_entropy", "layer_norm", "batch_statistics", "merge_rows",
-                                                     "scatter_rows"};
+constexpr std::array<std::string_view, 8> kBlackList{"sum",        "cumsum",           "softmax",    "cross_entropy",
+                                                     "layer_norm", "batch_statistics", "merge_rows", "scatter_rows"};
 
 bool is_named(const Instruction& instruction, std::string_view start) {
   return instruction.primitive->name.starts_with(start);
@@ -46,7 +45,8 @@ bool packs(const Instruction& instruction) { return instruction.is(kPackMatrix) 
 
 /// The inputs that a product multiplies.
 std::span<const Value> factors_of(const Instruction& product) {
-  return std::span(product.inputs).first(packs(product) ? 1 : is_named(product, "attention") ? 3 : 2);
+  if (packs(product)) return product.inputs;
+  return std::span(product.inputs).first(is_named(product, "attention") ? 3 : 2);
 }
 
 bool is_white(const Instruction& instruction) {
@@ -186,7 +186,8 @@ class HalfStorage {
     }
     ++time_;
     graph_.order.push_back(&product);
-    const size_t results = packs(product) ? 0 : product.is(kAttentionGradient) ? product.types.size() : 1;
+    if (packs(product)) return;
+    const size_t results = product.is(kAttentionGradient) ? product.types.size() : 1;
     for (size_t i = 0; i < results; ++i) {
       product.types[i].dtype = half_;
       entry(product.output(static_cast<int>(i))).width = Width::Half;

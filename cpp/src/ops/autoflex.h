@@ -20,7 +20,8 @@ struct Autoflex {
     mantissa = mantissa_of(peak, used);
     const bool overflowed = mantissa == kLargestMantissa;
     if (overflowed) ++overflows;
-    int count = overflowed || !(length > 0) ? 0 : length < kWindow ? static_cast<int>(length) : kWindow - 1;
+    int count = 0;
+    while (!overflowed && count < length && count < kWindow - 1) ++count;
     for (int i = count++; i > 0; --i) history[i] = history[i - 1];
     history[0] = (overflowed ? 2 : 1) * mantissa * used;
     length = count;
@@ -50,7 +51,9 @@ struct Autoflex {
         continue;
       }
       for (auto bits = static_cast<int>(reach); bits < 16384; bits *= 2) unit /= 2;
-      if (reach >= 32) return unit > 1 ? 1 : unit < kSmallestScale ? kSmallestScale : unit;
+      if (reach < 32) continue;
+      if (unit > 1) break;
+      return unit < kSmallestScale ? kSmallestScale : unit;
     }
     return 1;
   }

@@ -17,7 +17,8 @@ Halves to_float16(Words wide) {
   const Words denormal = bits_of(magnitude + 0.5F) & 0x7ffU;
   const Words normal = (size - (112U << 23) + 0xfffU + ((size >> 13) & 1U)) >> 13;
   const Words special = magnitude >= 65520.0F ? Words{} + 0x7c00U : Words{} + 0x7e00U;
-  const Words half = magnitude < 0x1p-14F ? denormal : magnitude < 65520.0F ? normal : special;
+  const Words larger = magnitude < 65520.0F ? normal : special;
+  const Words half = magnitude < 0x1p-14F ? denormal : larger;
   return __builtin_convertvector(((wide >> 16) & 0x8000U) | half, Halves);
 }
 
