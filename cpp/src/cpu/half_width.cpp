@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backend/slicing.h"
+#include "core/team.h"
 #include "cpu/kernels.h"
 #include "cpu/strided_copy.h"
 
@@ -20,7 +21,7 @@ KernelSpec with_operands(const KernelSpec& spec, std::span<const View> views, si
           views.subspan(inputs), spec.threads,    spec.tf32};
 }
 
-class WidenedKernel final : public Kernel {
+class WidenedKernel : public Kernel {
  public:
   explicit WidenedKernel(const KernelSpec& spec) : slicing_(spec), inputs_(spec.inputs.size()), threads_(spec.threads) {
     std::vector<View> views(spec.inputs.begin(), spec.inputs.end());
@@ -39,6 +40,13 @@ class WidenedKernel final : public Kernel {
 
   void launch(const Launch& launch) const override {
     for (int64_t number = 0; number < slices_; ++number) run_slice(launch, number);
+  }
+
+  bool starts_own_threads() const {
+    const auto starts = [](const Slice& slice) {
+      return dynamic_cast<const StartsOwnThreads*>(slice.kernel.get()) != nullptr;
+    };
+    return starts(last_) || (others_ && starts(*others_));
   }
 
  private:
@@ -155,6 +163,10 @@ class WidenedKernel final : public Kernel {
   WorkspaceLayout::Array<char> inner_workspace_;
 };
 
+struct ThreadedWidenedKernel final : WidenedKernel, StartsOwnThreads {
+  explicit ThreadedWidenedKernel(WidenedKernel kernel) : WidenedKernel(std::move(kernel)) {}
+};
+
 /// Runs the members of a batch of programs in turn.
 Prepared prepare_members(const KernelSpec& spec) {
   const auto inputs = static_cast<size_t>(spec.program->inputs);
@@ -193,7 +205,9 @@ bool needs_widening(const KernelSpec& spec) {
 
 Prepared prepare_widened(const KernelSpec& spec) {
   if (&spec.primitive == &kFused && spec.outputs.size() > spec.program->outputs.size()) return prepare_members(spec);
-  return std::make_unique<WidenedKernel>(spec);
+  WidenedKernel kernel(spec);
+  if (kernel.starts_own_threads()) return std::make_unique<ThreadedWidenedKernel>(std::move(kernel));
+  return std::make_unique<WidenedKernel>(std::move(kernel));
 }
 
 }  // namespace hetu::cpu_kernels
