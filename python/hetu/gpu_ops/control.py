@@ -49,7 +49,7 @@ def while_loop(
     """
     site, group = site_for(ctx)
     is_single = isinstance(loop_vars, Op) or is_number(loop_vars)
-    given = [loop_vars] if is_single else listed(loop_vars, "loop_vars")
+    given: list[Any] = [loop_vars] if is_single else listed(loop_vars, "loop_vars")
     initial = nodes_of([full_op([1], item, ctx) if is_number(item) else item for item in given], "loop_vars")
     inputs = list(initial)
 
