@@ -1,10 +1,10 @@
 // Float32 convolution of our own, direct or by Winograd's method. Each thread takes a block of tiles through all the
 // steps of simd/convolution_routines.h while it is in the cache.
 #include <algorithm>
-#include <atomic>
 #include <numeric>
 #include <utility>
 
+#include "core/team.h"
 #include "cpu/convolution.h"
 #include "cpu/simd/convolution_routines.h"
 #include "ops/fused_images.h"
@@ -220,7 +220,6 @@ class TiledConvolutionKernel final : public Kernel {
     WorkspaceLayout layout;
     slots_ = layout.add<float>((points_ + 1) * slot_, split_.parts());
     zeros_ = layout.add<float>(p.channels());
-    taken_ = layout.add<int64_t>(1, split_.parts());
     workspace_bytes = layout.bytes;
   }
 
@@ -228,18 +227,10 @@ class TiledConvolutionKernel final : public Kernel {
     const auto optional = [&](size_t argument) { return argument == 0 ? nullptr : launch.get<float>(argument); };
     const simd::Epilogue epilogue{optional(bias_), optional(addend_), relu_, optional(gate_)};
     std::fill_n(zeros_.in(launch), phases_[0].tiling.channels, 0);
-    constexpr int kHelpedParts = 3;
-    const int parts = split_.parts();
-    for (int part = 0; part < parts; ++part) *taken_.in(launch, part) = 0;
-    // No result depends on who computes a block, so a thread that is done helps its neighbours.
-    parallel_parts(parts, [&](int ours) {
-      for (int i = 0; i < std::min(parts, 1 + kHelpedParts); ++i) {
-        const int part = (ours + i) % parts;
-        const std::atomic_ref<int64_t> taken(*taken_.in(launch, part));
-        for (int64_t number = 0; (number = taken.fetch_add(1, std::memory_order_relaxed)) < split_.blocks;) {
-          for (const Phase& phase : phases_) run(launch, slots_.in(launch, ours), epilogue, phase, part, number);
-        }
-      }
+    parallel_parts(split_.parts(), [&](int part) {
+      offer_items(split_.blocks, [&](int64_t number, int worker) {
+        for (const Phase& phase : phases_) run(launch, slots_.in(launch, worker), epilogue, phase, part, number);
+      });
     });
   }
 
@@ -279,7 +270,6 @@ class TiledConvolutionKernel final : public Kernel {
   size_t gate_;
   int64_t slot_;
   WorkspaceLayout::Array<float> slots_;
-  WorkspaceLayout::Array<int64_t> taken_;  // how many of each part's blocks
   WorkspaceLayout::Array<float> zeros_;
 };
 
