@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from helpers import assert_close, run
+from helpers import assert_close, in_new_process, run
 
 SHAPES = 2 * int(os.environ.get("HETU_TEST_GRAPHS", "150"))
 
@@ -102,3 +102,12 @@ def test_a_bad_pixel_spoils_its_windows_and_at_most_their_tiles(bad, kernel, cpu
     assert spoilt[around(kernel // 2)].all()
     spoilt[around(4)] = False
     assert not spoilt.any()
+
+
+def compare_on_two_threads():
+    ht.set_num_threads(2)
+    compare_with_float64(ht.cpu(0), np.random.default_rng(0), (4, 21, 14, 14), (42, 21, 5, 5), (True, False), padding=2)
+
+
+def test_fewer_threads_than_were_asked_for(cpu):
+    in_new_process(compare_on_two_threads, environment={"OMP_THREAD_LIMIT": "1"})

@@ -90,6 +90,11 @@ bool is_strided_pointwise_filter_gradient(const Convolution& p) {
   return p.unknown == Unknown::Filter && p.window.kernel == Shape{1, 1} && p.window.stride != Shape{1, 1};
 }
 
+// Its filter gradient leaves out the share of any thread that OpenMP does not grant.
+bool may_lack_threads(const Convolution& p) {
+  return p.threads > 1 && (omp_get_dynamic() != 0 || omp_in_parallel() != 0 || omp_get_thread_limit() < p.threads);
+}
+
 class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
  public:
   OneDnnConvolution(const Convolution& problem, const dnnl::primitive_desc& chosen)
@@ -152,6 +157,7 @@ Prepared prepare_onednn_convolution(const Convolution& problem) {
   const int64_t largest =
       std::max({problem.x.shape.elements(), problem.y.shape.elements(), problem.filter.shape.elements()});
   if (switched_off() || largest >= kMaxElements || is_strided_pointwise_filter_gradient(problem)) return nullptr;
+  if (may_lack_threads(problem)) return nullptr;
   const ThreadCount threads(problem.threads);
   try {
     const dnnl::primitive_desc chosen = choose_primitive(problem);
