@@ -4,8 +4,6 @@
 #include <bit>
 #include <charconv>
 
-#include "core/convert.h"
-#include "hetu/core/settings.h"
 #include "ops/precision.h"
 #include "ops/variable.h"
 #include "train/update_rules.h"
@@ -14,22 +12,6 @@ namespace hetu {
 namespace {
 
 const StateSpec& spec_of(const Node& owner, StateKey key) { return owner.data().states[static_cast<size_t>(key.slot)]; }
-
-/// A host tensor with the elements of `source`, or all equal to its only one. Threads share the work, most of which
-/// is the faults of fresh pages.
-Tensor spread(const Tensor& source, const TensorType& type) {
-  constexpr int64_t kGrain = int64_t{1} << 20;
-  const Tensor tensor = Tensor::empty(type.shape, type.dtype);
-  const int64_t stride = source.elements() == 1 ? 0 : 1;
-  const auto at = [](const Tensor& of, int64_t element) {
-    return static_cast<char*>(of.data()) + static_cast<size_t>(element) * size_of(of.dtype());
-  };
-  parallel_for(tensor.elements(), parts_for(tensor.elements(), kGrain, num_threads()), [&](Range range) {
-    converter(type.dtype, source.dtype())(at(tensor, range.begin), 1, at(source, range.begin * stride), stride,
-                                          range.size());
-  });
-  return tensor;
-}
 
 }  // namespace
 
@@ -126,12 +108,9 @@ bool VariableStore::keeps(const Node& node) const {
 
 Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const {
   const Device device = spec.device.value_or(default_device_);
-  if (spec.value.defined()) {
-    return resolve_device(device).is_cpu() && spec.value.device().is_cpu() ? spread(spec.value, type)
-                                                                           : spec.value.to(type.dtype).copy_to(device);
-  }
+  if (spec.value.defined()) return spec.value.to(type.dtype).copy_to(device);
   if (spec.draw) return spec.draw(seed(), number).to(type.dtype).to(device);
-  return spread(Tensor::full({}, spec.fill, type.dtype), type).to(device);
+  return Tensor::full(type.shape, spec.fill, type.dtype, device);
 }
 
 std::string VariableStore::wanted_name(const Entry& entry) const {
