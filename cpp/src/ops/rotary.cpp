@@ -43,16 +43,19 @@ Value lower_rotary(Lowering& op) {
   const Value angles =
       reshape(positions, positions.shape().followed_by({1})) * exp(iota(op.graph, pairs, DType::Float64) * decay);
 
-  // With the two of a pair on an axis of their own, swapping them is a view, and the result keeps the layout of x.
+  // Each element is turned by a multiple of itself and one of its partner. On an axis of their own, two can swap.
+  const int axis = x.rank() - (interleaved ? 0 : 1);
   const auto split = [&](Value y, int64_t two) {
     return reshape(y,
                    y.shape().slice(0, y.rank() - 1).followed_by(interleaved ? Shape{pairs, two} : Shape{two, pairs}));
   };
-  const int axis = x.rank() - (interleaved ? 0 : 1);
-  const Value cosine = split(cast(cos(angles), x.dtype()), 1);
-  const Value sine = split(cast(sin(angles), x.dtype()), 1);
-  const Value paired = split(x, 2);
-  return reshape(paired * cosine + slice_axis(paired, axis, 1, 2, -1) * concat({-sine, sine}, axis), x.shape());
+  const auto joined = [&](Value first, Value second) {
+    return reshape(concat({split(first, 1), split(second, 1)}, axis), positions.shape().followed_by({2 * pairs}));
+  };
+  const Value cosine = cast(cos(angles), x.dtype());
+  const Value sine = cast(sin(angles), x.dtype());
+  const Value partners = reshape(slice_axis(split(x, 2), axis, 1, 2, -1), x.shape());
+  return x * joined(cosine, cosine) + partners * joined(-sine, sine);
 }
 
 const Operator kRotaryOp{"rotary", {.exact = only(1, 2), .no_gradient = only(1, 2)}, lower_rotary};
