@@ -204,17 +204,16 @@ class Tiles {
 
   /// Writes the factor of each weight of `count` keys.
   [[gnu::noinline]] void draw_dropout(const Panel<T>& panel, int64_t key, int64_t count) const {
-    constexpr int64_t kAtOnce = 4 * kLanes<float>;
     const auto [keep_prob, random_key, step, first] = head_.dropout;
     const auto threshold = static_cast<float>(keep_prob);
     const auto factor = static_cast<T>(1 / keep_prob);
-    float draws[kBlock + kAtOnce];
+    float draws[kBlock + kDrawsAtOnce];
     T factors[kLanes<T>][kBlock];
     for (int64_t lane = 0; lane < panel.count; lane += kLanes<T>) {
       const int64_t rows = smaller(kLanes<T>, panel.count - lane);
       for (int64_t row = 0; row < rows; ++row) {
         const int64_t begin = first + (panel.first + lane + row) * head_.keys + key;
-        for (int64_t i = 0; i < begin % 4 + count; i += kAtOnce) {
+        for (int64_t i = 0; i < begin % 4 + count; i += kDrawsAtOnce) {
           draw_blocks(draws + i, random_key, step, static_cast<uint64_t>((begin + i) / 4));
         }
         for (int64_t i = 0; i < count; ++i) factors[row][i] = draws[begin % 4 + i] < threshold ? factor : 0;

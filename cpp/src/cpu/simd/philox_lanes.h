@@ -35,6 +35,8 @@ Words upper_products(Words x, uint32_t factor, std::integer_sequence<int, Lane..
   return __builtin_shufflevector(even, odd, (Lane + Lane % 2 * kLanes<float>)...);
 }
 
+inline constexpr int64_t kDrawsAtOnce = 4 * kLanes<float>;
+
 /// Writes the draws in [0, 1) of a vector's count of blocks, from block `first` of a `RandomSequence` on.
 inline void draw_blocks(float* out, uint64_t key, uint64_t step, uint64_t first) {
   constexpr std::make_integer_sequence<int, kLanes<float>> kAll;
