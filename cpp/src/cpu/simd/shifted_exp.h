@@ -18,7 +18,9 @@ template <int Count>
   };
   // x = n ln 2 + r. Adding this leaves the bits of the exponent of 2^n at the end of a float.
   constexpr float kBiasedRounder = kRounder + 127;
-  Floats rounded[Count], r[Count], series[Count];
+  Floats rounded[Count];
+  Floats r[Count];
+  Floats series[Count];
   each([&](int i) { rounded[i] = x[i] * 1.44269504F + kBiasedRounder; });
   each([&](int i) { r[i] = x[i] - (rounded[i] - kBiasedRounder) * kLn2High; });
   each([&](int i) { r[i] -= (rounded[i] - kBiasedRounder) * kLn2Low; });
