@@ -1,5 +1,11 @@
 // Each handler ends by calling the next with the accumulator as its arguments, which compiles to a jump. Eight vectors
 // are as many as the calling conventions pass in registers.
+
+// Interleaves the eight long chains of a function such as exp, which the processor would overlap only in part.
+#ifndef __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "cpu/simd/program_routines.h"
 
 #include "cpu/simd/elementwise_routines.h"
