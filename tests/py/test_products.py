@@ -153,7 +153,11 @@ def test_the_input_and_the_state_of_a_cell_meet_in_one_product(cpu, rng):
     feeds = {x: rng.uniform(-1, 1, (50, 6, 7)).astype(np.float32)}
     assert count(steps_of([h], cpu, feeds), "matmul") == 6
     assert count(steps_of([h], cpu, feeds, disabled_passes=["merge_products"]), "matmul") == 12
-    assert_passes_change_nothing([h, *ht.gradients(h, weights)], cpu, feeds)
+    nodes = [h, *ht.gradients(h, weights)]
+    # So do the gradients of their weights.
+    assert count(steps_of(nodes, cpu, feeds), "matmul f32[37,120]") == 6
+    assert count(steps_of(nodes, cpu, feeds), "matmul f32[7,120]") == 0
+    assert_passes_change_nothing(nodes, cpu, feeds)
 
 
 def test_a_thin_product_reads_the_pieces_of_a_concatenation(cpu, rng):

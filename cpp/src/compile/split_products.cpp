@@ -5,6 +5,7 @@
 
 #include "compile/passes.h"
 #include "ops/box.h"
+#include "ops/cpu_product.h"
 
 namespace hetu {
 namespace {
@@ -15,9 +16,8 @@ constexpr int64_t kLeastRatio = 4;
 // Smaller copies cost less than the steps that would replace them.
 constexpr int64_t kLeastPieceSize = 8192;
 
-bool is_plain_product(const Instruction& instruction) {
-  return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu") &&
-         instruction.types[0].shape.rank() == 2 && instruction.origin.device.is_cpu();
+bool can_split(const Instruction& instruction) {
+  return is_plain_product(instruction) && instruction.types[0].shape.rank() == 2 && instruction.origin.device.is_cpu();
 }
 
 bool is_worth_splitting(const Shape& wide, int64_t pieces, int64_t thin) {
@@ -32,10 +32,10 @@ class Splitting {
       for (const Value input : instruction->inputs) readers[input.producer->index].push_back(instruction);
     }
     for (const Instruction* wide : graph.order) {
-      if (is_plain_product(*wide)) splits_[wide->index] = is_only_sliced(*wide, readers[wide->index]);
+      if (can_split(*wide)) splits_[wide->index] = is_only_sliced(*wide, readers[wide->index]);
       if (!wide->is(kConcat) || wide->types[0].shape.rank() != 2 || wide->attributes.integer("axis") != 1) continue;
       const auto is_thin_product = [&](const Instruction* reader) {
-        return is_plain_product(*reader) && joined(reader->inputs[0]).producer == wide &&
+        return can_split(*reader) && joined(reader->inputs[0]).producer == wide &&
                joined(reader->inputs[1]).producer != wide &&
                is_worth_splitting(wide->types[0].shape, std::ssize(wide->inputs), reader->types[0].shape[1]);
       };

@@ -16,7 +16,7 @@ constexpr int kMostItems = 16;
 /// Whether an input lies in an output's memory in any member of the batch.
 bool overlaps(const KernelSpec& spec, size_t input, size_t output) {
   for (; output < spec.outputs.size(); output += spec.program->outputs.size()) {
-    if (spec.inputs[input].buffer == spec.outputs[output].buffer) return true;
+    if (spec.inputs[input].coincides_with(spec.outputs[output])) return true;
     input += static_cast<size_t>(spec.program->inputs);
   }
   return false;

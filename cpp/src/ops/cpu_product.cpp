@@ -15,6 +15,10 @@ Value pack_matrix(Value b) {
   return emit(kPackMatrix, {b}, {ceil_div(b.shape()[1], kWidestPanel) * kWidestPanel, b.shape()[0]});
 }
 
+bool is_plain_product(const Instruction& instruction) {
+  return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu");
+}
+
 Product::Product(const Instruction& instruction)
     : origin(instruction.origin),
       type(instruction.types[0]),

@@ -14,6 +14,9 @@ extern const Primitive kPackMatrix;
 
 Value pack_matrix(Value b);
 
+/// Whether it is a `kMatmul` that no pass has added to.
+bool is_plain_product(const Instruction& instruction);
+
 /// The parts of a `kMatmul` or a `kCpuMatmul`.
 struct Product {
   explicit Product(const Instruction& instruction);

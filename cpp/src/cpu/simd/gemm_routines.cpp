@@ -162,29 +162,39 @@ struct Strip {
   bool contiguous;  ///< Whether the epilogue's rows are.
 };
 
-template <int Rows, int Vectors>
+/// In pieces of a power of two: AVX2's masked store is slow on AMD, and so is one lane at a time.
+[[gnu::always_inline]] inline void store_first(float* to, Floats vector, int64_t count) {
+  const auto* from = reinterpret_cast<const float*>(&vector);
+#pragma GCC unroll 5
+  for (int64_t piece = kWidth; piece > 0; piece /= 2) {
+    const int64_t done = count & -(2 * piece);
+    if ((count & piece) != 0) __builtin_memcpy(to + done, from + done, static_cast<uint64_t>(piece) * sizeof(float));
+  }
+}
+
+/// Of a `Partial` tile, the last vectors may reach past the strip's columns.
+template <bool Partial, int Rows, int Vectors>
 [[gnu::always_inline]] inline void store_tile(RegisterTile<Rows, Vectors>& tile, const Strip& strip, int64_t first) {
   const Epilogue& epilogue = strip.epilogue;
-  if (!strip.contiguous || first + Vectors * kWidth > strip.columns) {
-    alignas(kVectorBytes) float sums[Rows * kTileColumns];
-    tile.for_each([&](int64_t row, int64_t i, Floats& sum) { store(sums + row * kTileColumns + i, sum); });
-    finish(strip.c + first, strip.c_row, {sums, kTileColumns, 1}, from(epilogue, 0, first), Rows,
-           smaller(strip.columns - first, kTileColumns));
-    return;
-  }
+  const int64_t columns = smaller(strip.columns - first, kTileColumns);
+  const auto is_whole = [](int64_t i) { return !Partial || i < Vectors / 2 * kWidth; };
+  const auto lanes = [columns](int64_t i) { return FirstLanes{larger(smaller(columns - i, kWidth), 0)}; };
   const auto with = [&](const Strided& matrix, const auto& combine) __attribute__((always_inline)) {
     if (matrix.data == nullptr) return;
-    const float* line = matrix.data + first;
-    tile.for_each([&](int64_t row, int64_t i, Floats& sum) { sum = combine(load(line + row * matrix.row + i), sum); });
+    tile.for_each([&](int64_t row, int64_t i, Floats& sum) __attribute__((always_inline)) {
+      const float* vector = matrix.data + first + row * matrix.row + i;
+      sum = combine(is_whole(i) ? load(vector) : load(vector, lanes(i)), sum);
+    });
   };
   const auto add = [](Floats x, Floats y) { return x + y; };
   with(epilogue.addends[0], add);
   with(epilogue.addends[1], add);
   if (epilogue.relu) tile.for_each([](int64_t, int64_t, Floats& sum) { sum = rectified(sum); });
   with(epilogue.gate, [](Floats gate, Floats x) { return gated(gate, x); });
-  float* c = strip.c + first;
-  const int64_t c_row = strip.c_row;
-  tile.for_each([&](int64_t row, int64_t i, Floats& sum) { store(c + row * c_row + i, sum); });
+  tile.for_each([&, c = strip.c + first, c_row = strip.c_row](int64_t row, int64_t i, Floats& sum)
+                    __attribute__((always_inline)) {
+    is_whole(i) ? store(c + row * c_row + i, sum) : store_first(c + row * c_row + i, sum, lanes(i).count);
+  });
 }
 
 template <int Rows>
@@ -230,7 +240,16 @@ template <int Rows, int Vectors = kTileVectors, Packing Packs = Packing::None>
         for (int64_t i = 0; i < kTileColumns; i += kWidth) store(to + k * kTileColumns + i, load(b + i));
       }
     }
-    store_tile(tile, strip, first);
+    if (!strip.contiguous) {
+      alignas(kVectorBytes) float sums[Rows * kTileColumns];
+      tile.for_each([&](int64_t row, int64_t i, Floats& sum) { store(sums + row * kTileColumns + i, sum); });
+      finish(strip.c + first, strip.c_row, {sums, kTileColumns, 1}, from(strip.epilogue, 0, first), Rows,
+             smaller(strip.columns - first, kTileColumns));
+    } else if (Packs == Packing::None && first + Vectors * kWidth > strip.columns) {
+      store_tile<true>(tile, strip, first);
+    } else {
+      store_tile<false>(tile, strip, first);
+    }
   }
 }
 
