@@ -13,13 +13,17 @@ OPTIMIZERS = {
     "adamw": lambda: ht.optim.AdamWOptimizer(0.1, epsilon=0.1),
 }
 
+
+def beside_ones(rows):
+    flat = ht.array_reshape_op(rows, (61, -1))
+    return total(ht.tanh_op(ht.concat_op(flat, ht.oneslike_op(flat), 1)))
+
+
 # Each leaves the gradient of the rows in another layout.
 READERS = {
     "compact": lambda rows: total(ht.tanh_op(rows)),
     "uniform": total,
-    "columns": lambda rows: total(
-        ht.tanh_op(ht.concat_op(*[ht.array_reshape_op(r, (61, -1)) for r in (rows, ht.oneslike_op(rows))], 1))
-    ),
+    "columns": beside_ones,
     "reversed": lambda rows: total(ht.tanh_op(ht.transpose_op(rows)[::-1])),
 }
 
