@@ -16,6 +16,11 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
   return make_kernel([=, convert = converter(DType::Int64, spec.inputs[0].dtype())](const Launch& launch) {
     const std::span ids(launch.get<int64_t>(1), static_cast<size_t>(count));
     convert(ids.data(), 1, launch.arguments[0], 1, count);
+    // Nearly always all are in range. Then neither they nor their distances to the last row have a sign bit.
+    uint64_t signs = 0;
+#pragma omp simd reduction(| : signs)
+    for (size_t i = 0; i < ids.size(); ++i) signs |= static_cast<uint64_t>(ids[i]) | (limit - 1 - static_cast<uint64_t>(ids[i]));
+    if (!ignores && signs >> 63 == 0) return;
     for (int64_t& id : ids) {
       if (ignores && id == ignored) {
         id = kNoRow;
