@@ -85,6 +85,20 @@ def test_a_feed_that_something_else_reads_keeps_its_length(seen, model, ctx, rng
     assert_equal(got[1], expected)
 
 
+def test_bags_work_within_a_branch(model, ctx, rng):
+    flag = ht.Variable("flag")
+    chosen = ht.cond(
+        flag,
+        lambda: ht.embedding_bag_op(model.table, model.ids, model.offsets),
+        lambda: ht.embedding_bag_op(model.table, model.ids, model.offsets, "mean"),
+    )
+    executor = ht.Executor([chosen], ctx=ctx)
+    for taken, mode in [(1, "sum"), (0, "mean")]:
+        feeds = model.feeds(rng, 4, 9)
+        expected = bags(model.values, feeds[model.ids], feeds[model.offsets], mode)
+        assert_close(run(executor, feeds | {flag: [taken]})[0], expected)
+
+
 def test_the_gradient_of_bags_is_row_sparse(model, ctx):
     sums = ht.embedding_bag_op(model.table, model.ids, model.offsets, padding_idx=9)
     executor = ht.Executor(ht.gradients(total(sums), [model.table]), ctx=ctx)

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <mutex>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "cpu/indexing_kernels.h"
 #include "hetu/core/sparse.h"
@@ -70,31 +72,38 @@ struct Transposition {
   CsrMatrix result;
 };
 
-/// One kernel's memory of its matrix. Runs may use it at once.
+/// One kernel's memory of its matrix. Runs that use it at once take turns.
 class TransposeCache {
  public:
+  using Kept = std::shared_ptr<const Transposition>;
+
   /// Null if transposing is not worth its while.
-  std::shared_ptr<const Transposition> find(const CsrMatrix& matrix, int threads) {
-    // The layers of a model share their matrix, and so can share its transpose.
-    static std::atomic<std::weak_ptr<const Transposition>> latest;
+  Kept find(const CsrMatrix& matrix, int threads) {
     if (matrix.values.elements() <= 2 * matrix.columns) return nullptr;
-    const void* previous = address_.exchange(matrix.values.data());
-    std::shared_ptr<const Transposition> found = kept_.load();
-    if (found && found->is_of(matrix, threads)) return found;
-    found = latest.load().lock();
-    if (!found || !found->is_of(matrix, threads)) {
-      // A matrix that lies elsewhere than the last one may well be for this step only.
-      const bool returns = previous == nullptr || previous == matrix.values.data();
-      found = returns ? std::make_shared<const Transposition>(matrix) : nullptr;
-      if (found) latest = found;
-    }
-    kept_ = found;
-    return found;
+    const std::scoped_lock lock(mutex_);
+    const void* previous = std::exchange(address_, matrix.values.data());
+    if (kept_ && kept_->is_of(matrix, threads)) return kept_;
+    const Kept stale = std::exchange(kept_, latest());
+    if (kept_ && kept_ != stale && kept_->is_of(matrix, threads)) return kept_;
+    // A matrix that lies elsewhere than the last one may well be for this step only.
+    const bool returns = previous == nullptr || previous == address_;
+    kept_ = returns ? latest(std::make_shared<const Transposition>(matrix)) : nullptr;
+    return kept_;
   }
 
  private:
-  std::atomic<const void*> address_{nullptr};
-  std::atomic<std::shared_ptr<const Transposition>> kept_;
+  /// The last one that any kernel made, after noting `made`: the layers of a model mostly share their matrix.
+  static Kept latest(const Kept& made = nullptr) {
+    static std::mutex mutex;
+    static std::weak_ptr<const Transposition> last;
+    const std::scoped_lock lock(mutex);
+    if (made) last = made;
+    return last.lock();
+  }
+
+  std::mutex mutex_;
+  const void* address_ = nullptr;
+  Kept kept_;
 };
 
 /// Rows with about an equal share of the work: a graph's hubs may hold most of its entries.

@@ -19,7 +19,10 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
     // Nearly always all are in range. Then neither they nor their distances to the last row have a sign bit.
     uint64_t signs = 0;
 #pragma omp simd reduction(| : signs)
-    for (size_t i = 0; i < ids.size(); ++i) signs |= static_cast<uint64_t>(ids[i]) | (limit - 1 - static_cast<uint64_t>(ids[i]));
+    for (int64_t i = 0; i < count; ++i) {
+      const auto id = launch.get<uint64_t>(1)[i];
+      signs |= id | (limit - 1 - id);
+    }
     if (!ignores && signs >> 63 == 0) return;
     for (int64_t& id : ids) {
       if (ignores && id == ignored) {

@@ -45,6 +45,7 @@ struct Problem {
 template <int Vectors, class T, class Entries, class Lanes>
 void sum_strip(const Problem<T> problem, const Entries entries, int64_t first, int64_t last, Lanes lanes) {
   const auto column = [=](int v) { return v == Vectors - 1 ? last : first + v * kLanes<T>; };
+  constexpr int64_t kBytes = int64_t{Vectors} * kVectorBytes;
   T* out = problem.out;
   for (int64_t row = problem.rows.begin; row < problem.rows.end; ++row, out += problem.width) {
     Vector<T> sums[Vectors]{};
@@ -53,7 +54,9 @@ void sum_strip(const Problem<T> problem, const Entries entries, int64_t first, i
       const auto* next =
           reinterpret_cast<const char*>(entries.row(smaller(entry + kAhead, problem.entries - 1)) + first);
 #pragma GCC unroll 8
-      for (int64_t byte = 0; byte < Vectors * kVectorBytes; byte += kLine) __builtin_prefetch(next + byte);
+      for (int64_t byte = 0; byte < kBytes; byte += kLine) __builtin_prefetch(next + byte);
+      // A narrow row often ends in the next line.
+      if constexpr (kBytes <= kLine) __builtin_prefetch(next + (problem.width - first) * int64_t{sizeof(T)} - 1);
       const T* from = entries.row(entry);
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) sums[v] += entries.term(entry, load(from + column(v), lanes));
@@ -163,7 +166,7 @@ template <uint64_t Piece>
 
 /// A call costs more than copying a short row does.
 [[gnu::always_inline]] inline void copy_row(char* to, const char* from, int64_t bytes) {
-  if (bytes < 4 || bytes > 8 * kVectorBytes) __builtin_memcpy(to, from, static_cast<uint64_t>(bytes));
+  if (bytes < 4 || bytes > int64_t{8} * kVectorBytes) __builtin_memcpy(to, from, static_cast<uint64_t>(bytes));
   else if (bytes < kVectorBytes) copy_in_pieces<4>(to, from, bytes);
   else copy_in_pieces<kVectorBytes>(to, from, bytes);
 }
