@@ -219,6 +219,35 @@ def test_each_pass_and_each_run_draws_anew(options):
     assert np.mean(first != second) > 0.5
 
 
+def test_nested_loops_never_repeat_a_draw(options):
+    draws = []
+
+    def inner(m, _):
+        return [m - 1, ht.custom_op(lambda x: draws.append(float(x[0])) or x, ht.uniform_sample_op([1]))]
+
+    _, last = ht.while_loop(
+        lambda n, _: n, lambda n, x: [n - 1, ht.while_loop(lambda m, _: m, inner, [3, x])[1]], [3, 0]
+    )
+    executor = ht.Executor([last], seed=1, **options)
+    for _ in range(2):
+        executor.run()
+    assert len(draws) == len(set(draws)) == 18
+
+
+def test_branches_and_bodies_may_give_numbers(options):
+    p = ht.Variable("p")
+    _, flag = ht.while_loop(lambda n, _: n, lambda n, _: [n - 1, 5], [p, 0])
+    executor = ht.Executor([ht.cond(p, lambda: 1, lambda: 0.5), flag], **options)
+    assert_equal(run(executor, {p: [2.0]}), [[1], [5]])
+    assert_equal(run(executor, {p: [0.0]}), [[0.5], [0]])
+
+
+def test_minimize_in_a_branch_is_refused_with_advice():
+    w = ht.Variable("w", value=[1.0])
+    with pytest.raises(ValueError, match="minimize it outside"):
+        ht.cond(w, lambda: ht.optim.SGDOptimizer(1).minimize(w * w), lambda: w)
+
+
 def test_a_fault_in_a_loop_refuses_the_run(options):
     table, count = constant([1, 2, 5]), constant([0], "count")
     last = ht.while_loop(lambda i: i + 1, lambda i: ht.embedding_lookup_op(table, i), constant([0]))

@@ -31,6 +31,14 @@ def test_several_outputs_with_shapes_that_follow_the_feed(ctx):
             assert_close(result, expected)
 
 
+@pytest.mark.parametrize("wrap", [lambda g: g, lambda g: (g,), lambda g: [g], np.ndarray.tolist])
+@pytest.mark.parametrize("shape", [(1,), (2,), (1, 2)])
+def test_a_lone_gradient_may_come_in_a_list(wrap, shape, ctx):
+    x = ht.Variable("x", value=np.ones(shape))
+    y = ht.custom_op(lambda x: x, x, lambda x, y, g: wrap(3 * g))
+    assert_equal(evaluate(ht.gradients(y, [x]), ctx), [np.full(shape, 3)])
+
+
 @pytest.mark.parametrize("failing", ["forward", "backward"])
 def test_an_exception_keeps_its_traceback_and_changes_nothing(failing, ctx):
     broken = [True]
@@ -126,6 +134,7 @@ def test_bad_images_are_refused(grey, ctx):
     executor = ht.Executor([ht.decode_and_crop_and_resize_jpeg_op(image, crop, 4)], ctx=ctx)
     for data, words in [
         (grey(1, 99, 99)[:-40], "truncated"),
+        (grey(1, 99, 99)[:-40] + bytes(5000), "truncated"),
         (grey(1, file_format="PNG"), "no JPEG"),
         (b"", "no JPEG"),
     ]:
@@ -133,6 +142,8 @@ def test_bad_images_are_refused(grey, ctx):
             run(executor, {image: data, crop: [0, 0, 2, 2]})
     with refused(ValueError, "[6, 0, 3, 2]", "8 high"):
         run(executor, {image: grey(1), crop: [6, 0, 3, 2]})
+    with refused(ValueError, "image 0", "infinity"):
+        run(executor, {image: grey(1), crop: [0, 0, np.inf, 2]})
     assert run(executor, {image: grey(1), crop: [5, 0, 3, 2]})[0].shape == (4, 4, 3)
 
 

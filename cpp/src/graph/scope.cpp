@@ -25,6 +25,8 @@ void require_visible(const NodeData& node, const Scope* scope) {
 }
 
 void enter_open_scope(NodeData& node) {
+  require(open_scope == nullptr || !node.op.traits.optimizes, ErrorKind::Value,
+          "{} cannot be made inside a branch or a loop. Return the loss from there, and minimize it outside", node);
   // Variables and feeds exist whichever way a run goes.
   const bool is_leaf = node.op.traits.fed || (node.inputs.empty() && !node.states.empty());
   if (!is_leaf) node.scope = open_scope;

@@ -7,6 +7,7 @@
 #include "graph/outputs.h"
 #include "graph/scope.h"
 #include "graph/specialise.h"
+#include "ops/embedding.h"
 #include "ops/primitives.h"
 #include "ops/random_step.h"
 #include "ops/variable.h"
@@ -52,8 +53,12 @@ struct LoopBody : Payload {
   std::vector<Node> order;  ///< The captures, the variables, then the body's nodes.
 };
 
-// Tells the draws of a pass from those of any run, while an f64 holds both counts exactly.
-constexpr double kStepsPerPass = 0x1p32;
+/// The random step of a loop's first pass, from which the others count on. It lies far from that of any other run or
+/// outer pass, and an f64 holds it exactly.
+Value first_random_step(const Lowering& op) {
+  const Value outer = cast(random_step(op), DType::Int64);
+  return cast(emit(kHashIds, {outer}, {}, {{"seed", 0}, {"buckets", int64_t{1} << 52}}), DType::Float64);
+}
 
 std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   const auto& body = static_cast<const LoopBody&>(*op.node.payload);
@@ -80,10 +85,10 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
     return traits.random && (context.training || traits.assigns) && !lowered.contains(&node.data());
   };
   if (std::ranges::any_of(body.order, draws)) {
-    const Value step = pass_in(random_step(op));
+    const Value step = pass_in(first_random_step(op));
     const Value pass = feed(*graph, std::ssize(inputs), step.type());
     pass.producer->origin.device = cpu();
-    context.random_step = step + pass * kStepsPerPass;
+    context.random_step = step + pass;
   }
   specialise_body(context, *body.scope, body.order, lowered);
 

@@ -14,6 +14,16 @@ from .creation import full_op
 __all__ = ["assign_op", "cond", "fill_op", "while_loop"]
 
 
+def _as_nodes(given: Any, name: str, ctx: Ctx) -> list[Op]:
+    """A node or a number is a list of one, and a number is a float32 of shape (1,)."""
+    items = [given] if _is_single(given) else listed(given, name)
+    return nodes_of([full_op([1], item, ctx) if is_number(item) else item for item in items], name)
+
+
+def _is_single(given: Any) -> bool:
+    return isinstance(given, Op) or is_number(given)
+
+
 def cond(pred: Op, true_fn: Callable[[], Any], false_fn: Callable[[], Any], ctx: Ctx = None) -> Any:
     """What `true_fn()` returns if the one element of `pred` is not zero, and otherwise what `false_fn()` returns.
 
@@ -27,8 +37,8 @@ def cond(pred: Op, true_fn: Callable[[], Any], false_fn: Callable[[], Any], ctx:
     def traced(branch: Callable[[], Any], name: str) -> Callable[[], list[_core.Node]]:
         def trace() -> list[_core.Node]:
             returned = function(branch, name)()
-            is_single.append(isinstance(returned, Op))
-            nodes = nodes_of(returned, f"what {name} returns")
+            is_single.append(_is_single(returned))
+            nodes = _as_nodes(returned, f"what {name} returns", ctx)
             inputs.extend(nodes)
             return handles_of(nodes)
 
@@ -48,9 +58,7 @@ def while_loop(
     loop has no gradient, and changes no state.
     """
     site, group = site_for(ctx)
-    is_single = isinstance(loop_vars, Op) or is_number(loop_vars)
-    given: list[Any] = [loop_vars] if is_single else listed(loop_vars, "loop_vars")
-    initial = nodes_of([full_op([1], item, ctx) if is_number(item) else item for item in given], "loop_vars")
+    initial = _as_nodes(loop_vars, "loop_vars", ctx)
     inputs = list(initial)
 
     def trace(part: Callable[..., Any], name: str, handles: Sequence[_core.Node]) -> Any:
@@ -61,12 +69,12 @@ def while_loop(
         return handle_of(inputs[-1], "what cond_fn returns")
 
     def body(handles: Sequence[_core.Node]) -> list[_core.Node]:
-        nodes = nodes_of(trace(body_fn, "body_fn", handles), "what body_fn returns")
+        nodes = _as_nodes(trace(body_fn, "body_fn", handles), "what body_fn returns", ctx)
         inputs.extend(nodes)
         return handles_of(nodes)
 
     results = [Op(handle, inputs, group) for handle in _core.while_loop(condition, body, handles_of(initial), site)]
-    return results[0] if is_single else results
+    return results[0] if _is_single(loop_vars) else results
 
 
 def assign_op(var: Op, value: Op, ctx: Ctx = None) -> Op:

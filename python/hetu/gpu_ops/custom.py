@@ -23,6 +23,13 @@ def _one_for_each(given: Any, count: int, name: str) -> list[Any]:
     return items
 
 
+def _wraps_one(returned: Any) -> bool:
+    """Whether it is a sequence of one result. A list of one list is the result itself."""
+    if not isinstance(returned, tuple | list) or len(returned) != 1:
+        return False
+    return isinstance(returned, tuple) or not isinstance(returned[0], list)
+
+
 def _on_arrays(
     user_function: Callable[..., Any], subject: str, may_skip: bool
 ) -> Callable[[Sequence[_core.Tensor], Sequence[_Shape]], list[_core.Tensor | None]]:
@@ -38,7 +45,7 @@ def _on_arrays(
 
     def call(tensors: Sequence[_core.Tensor], shapes: Sequence[_Shape]) -> list[_core.Tensor | None]:
         returned = user_function(*(tensor.numpy() for tensor in tensors))
-        if len(shapes) == 1 and isinstance(returned, tuple) and len(returned) == 1:
+        if len(shapes) == 1 and _wraps_one(returned):
             (returned,) = returned
         return list(map(checked, _one_for_each(returned, len(shapes), name), shapes))
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +118,8 @@ def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx)
         if from_loader:
             pending = prefetcher.take(encoded, others[-1])
         elif encoded.dtype == np.uint8:
-            pending = [lambda row=row: prepare(row.tobytes()) for row in np.atleast_2d(encoded)]  # type: ignore[misc]
+            # The padding would pass for the rest of a truncated file. A whole one never ends in a zero.
+            pending = [partial(prepare, row.tobytes().rstrip(b"\0")) for row in np.atleast_2d(encoded)]
         else:
             raise HetuTypeError(f"{subject}: the image is {encoded.dtype}, but must be bytes or an array of uint8")
         images = np.empty((len(pending), *height_width, 3), np.uint8)
@@ -129,7 +130,7 @@ def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx)
                     window = np.broadcast_to(others[0], (len(pending), 4))[number]
                     pixels = _resize(_crop(pixels, tuple(map(int, window))), height_width)
                 images[number] = pixels
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 which = f"row {encoded[number, 1]} of the loader" if from_loader else f"image {number}"
                 raise HetuValueError(f"{subject}, {which}: {error.args[0]}") from None
         return images.reshape(*encoded.shape[:-1], *height_width, 3)
