@@ -40,6 +40,7 @@ class CudaStream final : public Stream {
   void record(Event& event) override;
   void wait(Event& event) override;
   void synchronize() override;
+  std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(device_); }
 
   cudaStream_t native() const { return stream_; }
 

@@ -30,8 +30,6 @@ class CudaBackend final : public TableBackend {
     return make_kernel(std::move(body), workspace_bytes);
   }
 
-  bool batches_updates() const override { return true; }
-
   std::vector<std::pair<std::string, std::string>> describe() const override {
     cudaDeviceProp properties{};
     int driver = 0;

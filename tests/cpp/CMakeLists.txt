@@ -17,6 +17,8 @@ function(hetu_add_tests target)
     PROPERTIES TIMEOUT 300 ENVIRONMENT HETU_CUDA_PLUGIN=none)
 endfunction()
 
-hetu_add_tests(hetu_tests api_test.cpp compile_test.cpp control_test.cpp core_test.cpp device_test.cpp simd_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER sources EXCLUDE REGEX "/allocation_test.cpp$")
+hetu_add_tests(hetu_tests ${sources})
 # It replaces the process's allocator, so it is a program of its own.
 hetu_add_tests(hetu_allocation_tests allocation_counter.cpp allocation_test.cpp)

@@ -5,6 +5,7 @@
 #include <future>
 #include <limits>
 #include <set>
+#include <thread>
 
 #include "core/convert.h"
 #include "core/memory_pool.h"
@@ -225,6 +226,54 @@ class Gate {
   std::promise<void> opening_;
   std::future<void> opened_ = opening_.get_future();
 };
+
+TEST_F(MemoryPoolTest, ABlockInUseServesItsOwnStreamAtOnceAndOthersLater) {
+  Gate gate;
+  const std::unique_ptr<Stream> stream = create_stream(cpu());
+  const std::unique_ptr<Stream> other = create_stream(cpu());
+  gate.close(*stream);
+  const std::shared_ptr<Event> done = stream->create_event();
+  stream->record(*done);
+  std::shared_ptr<void> block = pool.allocate(1000);
+  const void* busy = block.get();
+  MemoryPool::note_use(block, *stream, done);
+  block.reset();
+
+  const std::shared_ptr<void> for_host = pool.allocate(1000);
+  const std::shared_ptr<void> for_other = pool.allocate(1000, other.get());
+  EXPECT_NE(for_host.get(), busy);
+  EXPECT_NE(for_other.get(), busy);
+  EXPECT_EQ(pool.allocate(1000, stream.get()).get(), busy);
+  const std::shared_ptr<void> still_not = pool.allocate(1000);
+  EXPECT_NE(still_not.get(), busy);
+  gate.open();
+  stream->synchronize();
+  EXPECT_EQ(pool.allocate(1000).get(), busy);
+}
+
+TEST_F(MemoryPoolTest, WaitsForABlockInUseBeforeItFails) {
+  room = 1;
+  const std::unique_ptr<Stream> stream = create_stream(cpu());
+  stream->call([](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }, nullptr);
+  const std::shared_ptr<Event> done = stream->create_event();
+  stream->record(*done);
+  MemoryPool::note_use(pool.allocate(64), *stream, done);
+  EXPECT_NE(pool.allocate(2048), nullptr);
+  EXPECT_TRUE(done->reached());
+}
+
+TEST(HostMemoryTest, ATensorMayBeDroppedWhileAStreamCopiesIt) {
+  Gate gate;
+  const std::unique_ptr<Stream> stream = create_stream(cpu());
+  gate.close(*stream);
+  const Tensor copy = Tensor::full({999}, 1).copy_to(cpu(), *stream).copy_to(cpu(), *stream);
+  const Tensor later = Tensor::full({999}, 2);
+  const Tensor second = later.copy_to(cpu(), *stream);
+  gate.open();
+  stream->synchronize();
+  EXPECT_TRUE(close(copy, Tensor::full({999}, 1)));
+  EXPECT_TRUE(close(second, Tensor::full({999}, 2)));
+}
 
 TEST(HostStreamTest, RunsMoreTasksThanItsRingInOrderAndFinishesThemWhenDestroyed) {
   std::vector<int> relay(2000);

@@ -84,7 +84,6 @@ class EmulatedBackend final : public TableBackend {
     });
   }
 
-  bool batches_updates() const override { return true; }
   std::vector<std::pair<std::string, std::string>> describe() const override { return {{"gpu(0)", "emulated"}}; }
 };
 

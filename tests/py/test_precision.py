@@ -3,7 +3,6 @@
 import json
 import math
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import pytest
 import hetu as ht
 from helpers import assert_close, assert_equal, assert_same_state, evaluate, here, in_new_process, refused, run, total
 from random_graph import RandomGraph
+from released_checkpoints import VERSION_1
 from training_job import TrainingJob
 
 EPSILON = {"bf16": 2.0**-8, "fp16": 2.0**-11}
@@ -351,14 +351,15 @@ def test_checkpoints_pass_between_precisions(cpu, mode, tmp_path):
 
 
 @pytest.mark.parametrize(("mode", "tolerance"), [("float32", 5e-6), ("bf16", 5e-6), ("flex16", 2.0**-10)])
-def test_a_checkpoint_of_the_first_release_goes_on_as_it_did(ctx, mode, tolerance):
+def test_a_checkpoint_of_the_first_release_goes_on_as_it_did(ctx, mode, tolerance, tmp_path):
     """That release saved the file after two steps of this job with the seed 7, and took two more."""
     weight = ht.Variable("weight", value=[1.0, -2.0, 3.0])
     rows = ht.dataloader_op([ht.Dataloader(np.arange(18.0).reshape(6, 3), 2, shuffle=True)])
     loss = ht.reduce_sum_op(ht.dropout_op(rows * weight * weight, 0.5), [0, 1])
     schedule = ht.lr.ExponentialScheduler(0.1, 0.5)
     executor = ht.Executor([ht.optim.AdamOptimizer(schedule).minimize(loss)], ctx=ctx, seed=0, **MODES[mode])
-    executor.load_checkpoint(Path(__file__).parent / "checkpoint_version_1.safetensors")
+    (tmp_path / "old").write_bytes(VERSION_1)
+    executor.load_checkpoint(tmp_path / "old")
     assert executor.config.seed == 7
     for _ in range(2):
         run(executor)

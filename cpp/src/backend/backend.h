@@ -66,9 +66,6 @@ class Backend {
 
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
 
-  /// Whether updates that share an elementwise program should come as one batch, since a launch is dear.
-  virtual bool batches_updates() const { return false; }
-
   /// Names and values that say what it computes with.
   virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;
 };

@@ -82,7 +82,7 @@ using KernelList = std::vector<TableBackend::Entry>;
 /// The box that each input of a `kEmbed` or `kConcat` fills. Offsets count from the output's first element.
 std::vector<View> boxes_of_inputs(const KernelSpec& spec);
 
-/// For `kSum`: the axes of the input, in memory order, that are summed or that are kept.
+/// For `kSum` and `kMax`: the axes of the input, in memory order, that are summed or that are kept.
 Shape sum_axes(const KernelSpec& spec, bool summed);
 
 }  // namespace hetu

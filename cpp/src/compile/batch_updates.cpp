@@ -31,7 +31,7 @@ void batch_updates(Schedule& schedule) {
   std::vector<Task> batches;
   std::vector<Task> tasks = std::exchange(schedule.tasks, {});
   for (Task& task : tasks) {
-    if (!backend_for(task.lane.device).batches_updates() || !is_plain_update(schedule, task)) {
+    if (!is_plain_update(schedule, task)) {
       schedule.tasks.push_back(std::move(task));
       continue;
     }

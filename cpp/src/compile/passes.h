@@ -101,7 +101,7 @@ std::optional<Schedule> recompute(const Schedule& schedule, size_t budget);
 /// Optional. Moves to the start, and into derived regions, the rearranging of weights that the plan does not write.
 void hoist_invariants(Schedule& schedule);
 
-/// Optional. Joins updates that run one program into one task, on the devices that want that.
+/// Optional. Joins updates that run one program into one task.
 void batch_updates(Schedule& schedule);
 
 /// Optional. Lets the CPU's elementwise programs write straight into a concatenation.

@@ -93,6 +93,7 @@ void register_gpu_driver(int index, Driver* driver) {
 
 std::unique_ptr<Stream> create_stream(Device device) { return driver_for(resolve_device(device)).create_stream(); }
 std::unique_ptr<Event> create_event(Device device) { return driver_for(resolve_device(device)).create_event(); }
+std::unique_ptr<Event> Stream::create_event() { return create_host_event(); }
 void await_other_libraries(Device device) { driver_for(resolve_device(device)).await_other_libraries(); }
 
 }  // namespace hetu

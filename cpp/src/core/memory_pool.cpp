@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <utility>
 
 #include "hetu/core/error.h"
+#include "hetu/core/stream.h"
 
 namespace hetu {
 namespace {
@@ -32,19 +34,57 @@ void* allocate_host(size_t bytes) {
   return block;
 }
 
+/// A device that has failed runs nothing more, which is as good as having reached the event.
+bool has_passed(Event& event, bool waits) noexcept {
+  try {
+    if (waits) event.synchronize();
+    return waits || event.reached();
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 }  // namespace
 
-std::shared_ptr<void> MemoryPool::allocate(size_t bytes) {
+std::shared_ptr<void> MemoryPool::allocate(size_t bytes, const Stream* stream) {
   // What is too large to be cached has no use for a class.
   const size_t size = bytes > cache_limit_ ? aligned(bytes) : size_class(bytes);
-  void* block = take_cached(size);
+  Lease lease{this, size};
+  void* block = take_busy(lease, stream);
+  if (block == nullptr) block = take_cached(size);
   if (block == nullptr) block = source_.allocate(size);
   if (block == nullptr) {
     release_cache();
     block = source_.allocate(size);
   }
   require(block != nullptr, ErrorKind::Memory, "out of memory: cannot allocate {} bytes ({} MiB)", bytes, bytes >> 20);
-  return {block, [this, size](void* dropped) { give_back(dropped, size); }};
+  return {block, std::move(lease)};
+}
+
+void MemoryPool::note_use(const std::shared_ptr<void>& block, const Stream& stream, std::shared_ptr<Event> done) {
+  auto* lease = std::get_deleter<Lease>(block);
+  if (lease == nullptr) return;
+  const std::scoped_lock lock(lease->pool->mutex_);
+  std::erase_if(lease->uses, [&](const Use& use) { return use.stream == &stream || has_passed(*use.done, false); });
+  lease->uses.push_back({&stream, std::move(done)});
+}
+
+/// A block of the lease's size that only `stream` still uses. Those that have become idle move to the cache.
+void* MemoryPool::take_busy(Lease& lease, const Stream* stream) {
+  std::unique_lock lock(mutex_);
+  auto busy = std::exchange(busy_blocks_, {});
+  lock.unlock();
+  void* taken = nullptr;
+  for (auto& [block, old] : busy) {
+    const auto is_ours = [&](const Use& use) { return use.stream == stream; };
+    if (taken == nullptr && old.size == lease.size && std::ranges::all_of(old.uses, is_ours)) {
+      taken = block;
+      lease.uses = std::move(old.uses);
+    } else {
+      give_back(block, std::move(old));
+    }
+  }
+  return taken;
 }
 
 void* MemoryPool::take_cached(size_t size) {
@@ -57,9 +97,15 @@ void* MemoryPool::take_cached(size_t size) {
   return block;
 }
 
-void MemoryPool::give_back(void* block, size_t size) noexcept {
+void MemoryPool::give_back(void* block, Lease lease) noexcept {
+  const size_t size = lease.size;
+  std::erase_if(lease.uses, [](const Use& use) { return has_passed(*use.done, false); });
   std::unique_lock lock(mutex_);
   try {
+    if (!lease.uses.empty()) {
+      busy_blocks_.emplace_back(block, lease);
+      return;
+    }
     if (cached_bytes_ + size <= cache_limit_) {
       free_blocks_[size].push_back(block);
       cached_bytes_ += size;
@@ -68,11 +114,19 @@ void MemoryPool::give_back(void* block, size_t size) noexcept {
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): with no room to list the block, it is freed
   }
   lock.unlock();
+  for (const Use& use : lease.uses) has_passed(*use.done, true);
   source_.release(block);
 }
 
 void MemoryPool::release_cache() {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  const auto busy = std::exchange(busy_blocks_, {});
+  lock.unlock();
+  for (const auto& [block, lease] : busy) {
+    for (const Use& use : lease.uses) has_passed(*use.done, true);
+    source_.release(block);
+  }
+  lock.lock();
   for (const auto& [size, blocks] : free_blocks_) {
     for (void* block : blocks) source_.release(block);
   }

@@ -105,6 +105,16 @@ void Tensor::copy_from(const Tensor& source, Stream& stream) const {
   require(defined_ && source.defined_ && type_ == source.type_, ErrorKind::Shape,
           "cannot copy {} into {} on a stream: the shapes and dtypes must be equal", source.type_, type_);
   stream.copy(data_, source.data_, bytes());
+  const std::shared_ptr<Event> done = stream.create_event();
+  stream.record(*done);
+  for (const Tensor* tensor : {this, &source}) MemoryPool::note_use(tensor->owner_, stream, done);
+}
+
+Tensor Tensor::copy_to(Device device, Stream& stream) const {
+  const std::shared_ptr<void> block = driver_for(resolve_device(device)).memory().allocate(bytes(), &stream);
+  Tensor copy = wrap(block.get(), shape(), dtype(), device, block);
+  copy.copy_from(*this, stream);
+  return copy;
 }
 
 }  // namespace hetu

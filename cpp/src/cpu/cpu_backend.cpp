@@ -26,8 +26,6 @@ class CpuBackend final : public TableBackend {
     return needs_widening(spec) ? prepare_widened(spec) : TableBackend::prepare(spec);
   }
 
-  bool batches_updates() const override { return true; }
-
   std::vector<std::pair<std::string, std::string>> describe() const override {
     return {{"SIMD", std::string(simd::level_name())}, {"BLAS", describe_blas()}, {"oneDNN", describe_onednn()}};
   }

@@ -25,7 +25,7 @@ struct CsrMatrix {
 
 /// Some rows of a tensor that is otherwise zero: an embedding's gradient. Repeated indices add.
 struct IndexedSlices {
-  Tensor indices;  ///< of any shape
+  Tensor indices;  ///< of any shape; -1 stands for no row
   Tensor values;   ///< the shape of `indices`, then that of a row
   Shape dense_shape;
 

@@ -31,6 +31,9 @@ class Stream {
   virtual void wait(Event& event) = 0;
 
   virtual void synchronize() = 0;
+
+  /// An event that this stream can record; by default, one of the CPU's.
+  virtual std::unique_ptr<Event> create_event();
 };
 
 std::unique_ptr<Stream> create_stream(Device device);

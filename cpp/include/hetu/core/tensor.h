@@ -62,8 +62,12 @@ class Tensor {
   /// Overwrites the elements with those of `source`, which has the same shape.
   void copy_from(const Tensor& source) const;
 
-  /// Queues that copy. The types must be equal, and both tensors must outlive it.
+  /// Queues that copy. The types must be equal. Only wrapped memory must outlive it: a tensor that Hetu allocated may
+  /// be dropped at once, since its memory is reused in the stream's order.
   void copy_from(const Tensor& source, Stream& stream) const;
+
+  /// Queues a copy into a new tensor on `device`, which may take memory that the stream's earlier work still uses.
+  Tensor copy_to(Device device, Stream& stream) const;
 
  private:
   static Tensor from_host(const void* values, size_t count, const Shape& shape, DType dtype);

@@ -34,14 +34,6 @@ struct Pooling {
   int64_t channels;
 };
 
-struct Csr {
-  const int32_t* row_starts;
-  const int32_t* columns;
-  const void* values;
-  bool values_are_double;
-  int64_t rows;
-};
-
 /// Consecutive rows of one width, or a range of them.
 struct Rows {
   int64_t count;
@@ -89,10 +81,6 @@ struct Routines {
   /// With null `places` these average. `lines` are rows of pixels of what they write, counted through the batch.
   void (*pool)(T* y, T* places, const T* x, const Pooling& pooling, Span lines);
   void (*pool_gradient)(T* dx, const T* g, const T* places, const Pooling& pooling, Span lines);
-
-  /// These write the rows `rows` of the product.
-  void (*csr_product)(T* out, const Csr& a, const T* b, int64_t width, Span rows);
-  void (*csr_transposed_product)(T* out, const Csr& a, const T* b, int64_t width, Span rows);
 };
 
 HETU_SIMD_TABLE(Routines<float>, float_routines)
