@@ -59,7 +59,7 @@ class FusedKernel final : public Kernel {
   }
 
  private:
-  using Frame = typename TileProgram<T>::Frame;
+  using Frame = TileProgram<T>::Frame;
 
   enum class Access : uint8_t { Uniform, InPlace, Tile };
 

@@ -30,8 +30,10 @@ double ProductShares::cost_of(const Split& split, bool packed) const {
   const double columns = largest(size.columns, split.columns, tile_columns_);
   const double inner = largest(size.inner, split.inner);
   // A thread has often just written its rows of `a`, and is the next to read its rows of the result.
-  const double a_cost = a_form.transposed ? 6 : split.columns > 1 ? 5 : 2;
-  const double b_cost = packed ? 2 : b_form.transposed ? 9 : 6;
+  const double row_cost = split.columns > 1 ? 5 : 2;
+  const double a_cost = a_form.transposed ? 6 : row_cost;
+  const double packing_cost = b_form.transposed ? 9 : 6;
+  const double b_cost = packed ? 2 : packing_cost;
   double cost = rows * columns * (inner + (split.columns > 1 ? 8 : 4)) + (rows * a_cost + columns * b_cost) * inner;
   if (split.inner > 1) cost += std::min<double>(rows * columns * 16, kProductGrain) + rows * columns * 8;
   // A matrix that a vector multiplies is best cut into contiguous parts, which can stay in their caches.

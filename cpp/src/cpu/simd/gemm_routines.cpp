@@ -227,7 +227,7 @@ template <int Rows, int Vectors = kTileVectors, Packing Packs = Packing::None>
       float* to = strip.packed_a;
       const float* b = at(strip.b, 0, first);
       for (int64_t k = 0, depth = strip.depth, b_step = strip.b.row; k < depth; ++k) {
-        __builtin_prefetch(left + k * a_step + 2 * Rows + kLine, 0, 2);
+        __builtin_prefetch(left + k * a_step + int64_t{2} * Rows + kLine, 0, 2);
         tile.accumulate(left + k * a_step, 1, 0, b + k * b_step, 0, 1);
         __builtin_memcpy(to + k * Rows, left + k * a_step, Rows * sizeof(float));
       }
