@@ -1,14 +1,73 @@
+#include "kernels/arithmetic.h"
+#include "kernels/attention.h"
+#include "kernels/half_width.h"
+#include "kernels/indexing_kernels.h"
 #include "kernels/kernels.h"
+#include "kernels/precision.h"
+#include "ops/along_axis.h"
+#include "ops/attention.h"
+#include "ops/embedding.h"
+#include "ops/integer.h"
+#include "ops/loss.h"
+#include "ops/ordering.h"
+#include "ops/precision.h"
+#include "ops/primitives.h"
 
 namespace hetu::gpu_kernels {
 
 KernelList kernel_table(const Libraries& libraries) {
-  KernelList table;
-  for (const auto family :
-       {math_kernels, indexing_kernels, attention_kernels, images_kernels, products_kernels, training_kernels}) {
-    for (const TableBackend::Entry& entry : family(libraries)) table.push_back(entry);
-  }
-  return table;
+  using enum Layout;
+  const auto convolution = either_in_any_width(libraries.convolution, prepare_direct_convolution);
+  const std::vector<Layout> images{ChannelsLast};
+  const auto attention = either(libraries.attention, prepare_attention);
+  return {
+      {&kMatmul, libraries.matmul, {EvenMatrices, EvenMatrices, Any}},
+      {&kFused, prepare_fused, {Any}, {Any}},
+      {&kEmbed, prepare_embed, {Any}, {Any}},
+      {&kConcat, prepare_concat, {Any}, {Any}},
+      {&kSum, prepare_sum, {Compact}},
+      {&kMax, prepare_max, {Compact}},
+      {&kSoftmaxTerms, prepare_softmax_terms},
+      {&kIntegerArithmetic, prepare_integer_arithmetic},
+      {&kLayerNorm, prepare_layer_norm},
+      {&kLayerNormGradient, prepare_layer_norm_gradient},
+      {&kRandomUniform, prepare_random_uniform},
+      {&kCsrMatmul, libraries.csr_matmul},
+      {&kCheckIds, prepare_check_ids},
+      {&kGatherRows, prepare_gather_rows},
+      {&kScatterRows, prepare_scatter_rows},
+      {&kMergeRows, prepare_merge_rows},
+      {&kAssignRows, prepare_assign_rows},
+      {&kOneHot, prepare_one_hot},
+      {&kCheckIndices, prepare_check_ids},
+      {&kElementIds, prepare_element_ids},
+      {&kIota, prepare_iota},
+      {&kCheckNaturals, prepare_check_ids},
+      {&kAssignBags, prepare_assign_bags},
+      {&kHashIds, prepare_hash_ids},
+      {&kArgsort, prepare_argsort},
+      {&kCumsum, prepare_cumsum},
+      {&kConv, convolution, images, images},
+      {&kConvDataGradient, convolution, images, images},
+      {&kConvFilterGradient, convolution, images, images},
+      // cuDNN does not say which of equal maxima gets the gradient, and would need the input kept for it.
+      {&kMaxPool, prepare_pool, images, images},
+      {&kAvgPool, either(libraries.average_pool, prepare_pool), images, images},
+      {&kMaxPoolGradient, prepare_pool_gradient, images, images},
+      {&kAvgPoolGradient, prepare_pool_gradient, images, images},
+      {&kBatchNorm, either(libraries.batch_norm, prepare_batch_norm), images, images},
+      {&kBatchNormGradient, either(libraries.batch_norm, prepare_batch_norm_gradient), images, images},
+      {&kAttention, attention, {Any}, {Any, RowMajor}},
+      {&kAttentionGradient, attention, {Any}, {Any}},
+      {&kAttentionMaskGradient, prepare_attention, {Any}},
+      {&kSoftmax, prepare_softmax},
+      {&kSoftmaxGradient, prepare_softmax_gradient},
+      {&kCrossEntropy, prepare_cross_entropy},
+      {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
+      {&kCopy, prepare_copy, {Any}, {Any}},
+      {&kCheckNan, prepare_check_nan, {Compact}},
+      {&kAutoflex, prepare_autoflex},
+  };
 }
 
 }  // namespace hetu::gpu_kernels

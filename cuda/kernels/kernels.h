@@ -49,12 +49,6 @@ inline auto either(Libraries::Prepare library, Libraries::Prepare own) {
   };
 }
 
-KernelList math_kernels(const Libraries& libraries);
-KernelList indexing_kernels(const Libraries& libraries);
-KernelList attention_kernels(const Libraries& libraries);
-KernelList images_kernels(const Libraries& libraries);
-KernelList products_kernels(const Libraries& libraries);
-KernelList training_kernels(const Libraries& libraries);
 KernelList kernel_table(const Libraries& libraries);
 
 // Small launches that complete a library's work.

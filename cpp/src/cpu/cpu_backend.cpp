@@ -2,21 +2,11 @@
 #include "cpu/convolution.h"
 #include "cpu/half_width.h"
 #include "cpu/kernels.h"
-#include "ops/primitives.h"
 
 namespace hetu {
 namespace {
 
 using namespace cpu_kernels;
-
-std::vector<TableBackend::Entry> kernel_table() {
-  KernelList table;
-  for (const auto family :
-       {math_kernels, indexing_kernels, attention_kernels, images_kernels, products_kernels, training_kernels}) {
-    for (const TableBackend::Entry& entry : family()) table.push_back(entry);
-  }
-  return table;
-}
 
 class CpuBackend final : public TableBackend {
  public:

@@ -33,12 +33,7 @@ Prepared prepare_softmax_gradient(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 
-KernelList math_kernels();
-KernelList indexing_kernels();
-KernelList attention_kernels();
-KernelList images_kernels();
-KernelList products_kernels();
-KernelList training_kernels();
+KernelList kernel_table();
 
 /// The elements of cheap work that make it worth waking one more thread.
 inline constexpr int64_t kGrain = 8192;
