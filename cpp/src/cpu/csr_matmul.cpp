@@ -8,6 +8,7 @@
 #include <ranges>
 #include <utility>
 
+#include "core/team.h"
 #include "cpu/indexing_kernels.h"
 #include "hetu/core/sparse.h"
 #include "ops/fused_rows.h"
@@ -136,8 +137,12 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
           const Range own = share_of(rows, part, parts);
           routines.transposed_product(out, matrix, launch.get<T>(1), width, {own.begin, own.end});
         } else {
-          const simd::Span own = share_of_rows(matrix, part, parts);
-          routines.product(out + own.begin * width, matrix, launch.get<T>(1), width, own, relu);
+          const int64_t items = std::min<int64_t>(rows * width / (parts * kGrain) + 1, 32);
+          offer_items(items, [&](int64_t item, int /*worker*/) {
+            const simd::Span own =
+                share_of_rows(matrix, static_cast<int>(part * items + item), static_cast<int>(parts * items));
+            routines.product(out + own.begin * width, matrix, launch.get<T>(1), width, own, relu);
+          });
         }
       });
     });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/team.h"
 #include "cpu/indexing_kernels.h"
 #include "cpu/tile_program.h"
 
@@ -117,7 +118,7 @@ class UpdateKernel final : public Kernel {
         column_stride_(width_ == 1 ? 1 : spec.inputs[1].strides[2]),
         states_(spec.outputs.size()),
         numbers_(spec.inputs.size() - 2),
-        height_(std::max<int64_t>(kTile / width_, 1)),
+        height_(std::clamp<int64_t>(kTile / width_, 1, spec.inputs[0].elements())),
         frames_(layout_.add<char>(program_.scratch_bytes(), grouping_.parts)),
         tiles_(layout_.add<T>(height_ * width_ * static_cast<int64_t>(states_ + 1), grouping_.parts)) {
     workspace_bytes = layout_.bytes;
@@ -125,30 +126,37 @@ class UpdateKernel final : public Kernel {
 
   void launch(const Launch& launch) const override {
     parallel_parts(grouping_.parts, [&](int part) {
-      typename TileProgram<T>::Frame frame(program_, frames_.in(launch, part));
-      const auto tile = [&](size_t i) { return tiles_.in(launch, part) + static_cast<int64_t>(i) * height_ * width_; };
-      const auto table = [&](size_t state) { return launch.get<T>(2 + numbers_ + state); };
-      for (size_t i = 0; i <= states_; ++i) frame.bind(i, tile(i));
-      for (size_t i = 0; i < numbers_; ++i) frame.bind_uniform(1 + states_ + i, *launch.get<T>(2 + i));
-      for (size_t i = 0; i < states_; ++i) frame.bind(1 + states_ + numbers_ + i, tile(1 + i));
-
       const Groups groups = grouping_.group(launch, part);
-      const auto bytes = width_ * int64_t{sizeof(T)};
-      for (int64_t first = 0; first < groups.count; first += height_) {
-        const int64_t count = std::min(height_, groups.count - first);
-        sum(tile(0), groups, launch.get<T>(1), {first, first + count});
-        for (size_t i = 0; i < states_; ++i) {
-          routines_.gather(tile(1 + i), table(i), bytes, groups.ids + first, count, groups.count - first);
-        }
-        frame.run({1, count * width_});
-        for (size_t i = 0; i < states_; ++i)
-          routines_.assign(table(i), tile(1 + i), bytes, groups.ids + first, count, 0);
-      }
+      const int64_t rows = kTilesInItem * height_;
+      offer_items(ceil_div(groups.count, rows), [&](int64_t item, int worker) {
+        update(launch, groups, {item * rows, std::min((item + 1) * rows, groups.count)}, worker);
+      });
     });
   }
 
  private:
   static constexpr int64_t kTile = 1024;  // elements of each operand, which stay in the first-level cache
+  static constexpr int64_t kTilesInItem = 8;
+
+  void update(const Launch& launch, const Groups& groups, Range which, int worker) const {
+    typename TileProgram<T>::Frame frame(program_, frames_.in(launch, worker));
+    const auto tile = [&](size_t i) { return tiles_.in(launch, worker) + static_cast<int64_t>(i) * height_ * width_; };
+    const auto table = [&](size_t state) { return launch.get<T>(2 + numbers_ + state); };
+    for (size_t i = 0; i <= states_; ++i) frame.bind(i, tile(i));
+    for (size_t i = 0; i < numbers_; ++i) frame.bind_uniform(1 + states_ + i, *launch.get<T>(2 + i));
+    for (size_t i = 0; i < states_; ++i) frame.bind(1 + states_ + numbers_ + i, tile(1 + i));
+
+    const auto bytes = width_ * int64_t{sizeof(T)};
+    for (int64_t first = which.begin; first < which.end; first += height_) {
+      const int64_t count = std::min(height_, which.end - first);
+      sum(tile(0), groups, launch.get<T>(1), {first, first + count});
+      for (size_t i = 0; i < states_; ++i) {
+        routines_.gather(tile(1 + i), table(i), bytes, groups.ids + first, count, groups.count - first);
+      }
+      frame.run({1, count * width_});
+      for (size_t i = 0; i < states_; ++i) routines_.assign(table(i), tile(1 + i), bytes, groups.ids + first, count, 0);
+    }
+  }
 
   void sum(T* out, const Groups& groups, const T* rows, simd::Span which) const {
     if (column_stride_ == 1) return routines_.sum_lists(out, groups.lists, groups.entries.size(), rows, width_, which);
