@@ -73,8 +73,7 @@ void bind_optimizers(nb::module_& module) {
   nb::class_<StepOptions>(module, "StepOptions")
       .def(nb::init<Number, int64_t, std::vector<ParameterGroup>>(), arg().none(), arg(), arg());
   nb::class_<Optimizer>(module, "Optimizer")
-      .def("apply_gradients", nb::overload_cast<const Nodes&, const Nodes&, const StepOptions&, const Site&>(
-                                  &Optimizer::apply_gradients, nb::const_))
+      .def("apply_gradients", &Optimizer::apply_gradients<void>)
       .def("hyperparameters", &Optimizer::hyperparameters)
       .def("set_schedule",
            [](Optimizer& optimizer, const Schedule& schedule) { optimizer.set_learning_rate(schedule); });

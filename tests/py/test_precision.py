@@ -306,6 +306,17 @@ def test_flexpoint_leaves_ids_and_integers(ctx):
         assert_equal(same, given)
 
 
+def test_flexpoint_leaves_ids_that_a_branch_or_a_loop_reads(ctx):
+    ids, table = ht.Variable("ids"), ht.Variable("table", value=np.arange(40002.0) % 2)
+
+    def rows():
+        return ht.embedding_lookup_op(table, ids)
+
+    looped = ht.while_loop(lambda n, _: n, lambda n, _: [n - 1, rows()], [1, ht.full_op([2], 0)])[1]
+    for node in (ht.cond(ht.full_op([1], 1), rows, rows), looped):
+        assert_equal(evaluate([node], ctx, {ids: np.float32([40000, 40001])}, numerics="flex16"), [[0, 1]])
+
+
 def test_flexpoint_weights_are_on_a_grid_and_slots_are_not(ctx, tmp_path):
     weight = ht.Variable("weight", value=[3, 1 / 3])
     executor = ht.Executor([ht.optim.AdamOptimizer().minimize(total(weight * weight))], ctx=ctx, numerics="flex16")

@@ -31,15 +31,32 @@ bool is_given(const Instruction& instruction) {
   return is_variable(node) || (node.op.traits.fed && !node.op.traits.optimizes);
 }
 
+/// What integers are made from, seen through views and the entries of branches and loops.
+Values id_sources(const Graph& graph) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  Values sources;
+  for (const Instruction* reader : graph.order) {
+    if (reader->is(kLoop)) {
+      for (const Value inner : id_sources(*reader->body)) {
+        if (!inner.made_by(kFeed)) continue;
+        const auto slot = static_cast<size_t>(inner.producer->attributes.integer("slot"));
+        if (slot < reader->inputs.size()) sources.push_back(reader->inputs[slot]);
+      }
+    } else if (reader->types.size() == 1 && !is_floating(reader->types[0].dtype)) {
+      sources.insert(sources.end(), reader->inputs.begin(), reader->inputs.end());
+    }
+  }
+  for (Value& value : sources) {
+    value = stored_value(value);
+    while (value.made_by(kSwitch)) value = stored_value(value.operand(0));
+  }
+  return sources;
+}
+
 /// Classic programs give their ids as floats, which must stay exact.
 std::set<ValueKey> given_ids(const Graph& graph) {
   std::set<ValueKey> ids;
-  for (const Instruction* reader : graph.order) {
-    if (reader->types.size() != 1 || is_floating(reader->types[0].dtype)) continue;
-    for (const Value input : reader->inputs) {
-      const Value value = stored_value(input);
-      if (is_given(*value.producer)) ids.insert(key_for(value));
-    }
+  for (const Value value : id_sources(graph)) {
+    if (is_given(*value.producer)) ids.insert(key_for(value));
   }
   return ids;
 }

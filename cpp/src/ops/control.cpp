@@ -113,6 +113,7 @@ Value lower_loop(Lowering& op) {
   if (op.context.checking_only()) inputs = op.inputs();
   else body = lower_body(op, inputs);
   std::vector<TensorType> types;
+  types.reserve(count);
   for (size_t i = 0; i < count; ++i) types.push_back(inputs[i].type());
   const Value first = op.graph.emit(kLoop, inputs, std::move(types), {{"inputs", inputs.size()}});
   first.producer->body = std::move(body);

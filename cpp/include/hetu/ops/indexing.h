@@ -23,6 +23,7 @@ Node arange_op(double start, double end, double step = 1, const Site& site = {})
 
 /// Copies of `x` side by side: `counts` of them along its last axes. More counts than axes add leading axes.
 Node tile_op(const Node& x, const Shape& counts, const Site& site = {});
+inline Node repeat_op(const Node& x, const Shape& counts, const Site& site = {}) { return tile_op(x, counts, site); }
 
 /// Moves elements along each of `axes` by its shift, wrapping around. With no axes, it rolls the flattened tensor.
 Node roll_op(const Node& x, const Shape& shifts, const Shape& axes = {}, const Site& site = {});
