@@ -269,6 +269,26 @@ class RandomGraph:
         node = ht.batch_matmul_op(x.node, x.node, trans_B=True) / x.shape[-1]
         return Value(node, (*x.shape[:-1], x.shape[-2]), x.bound**2)
 
+    def grow_attention(self, x):
+        """Written out, as classic programs do."""
+        if len(x.shape) < 3 or BATCH in x.shape[-2:] or x.shape[-2] > 20:
+            return None
+        length, width = x.shape[-2:]
+        keys, values = (ht.tanh_op(x.node * self.weight(width)) for _ in range(2))
+        scores = ht.batch_matmul_op(x.node, keys, trans_B=True) * (1 / width)
+        if self.coin():
+            scores = scores + self.constant(np.triu(np.full((length, length), -1e9), 1))
+        return Value(ht.batch_matmul_op(ht.softmax_op(scores), values), x.shape, 1)
+
+    def grow_branch(self, x):
+        """The first id of the batch decides, so both sides are taken in turn."""
+
+        def side():
+            grown = self.random.choice([self.grow_unary, self.grow_residual_block, self.grow_attention])(x)
+            return ht.tanh_op(grown.node) if grown and grown.shape == x.shape else ht.tanh_op(x.node)
+
+        return Value(ht.cond(self.ids[:1] % 2, side, side), x.shape, 1)
+
     def grow_embedding(self, x):
         if len(x.shape) != 2 or x.shape[0] != BATCH:
             return None
