@@ -181,7 +181,8 @@ TEST_F(PassTest, AnActivationOverwritesTheProductBeforeIt) {
 }
 
 TEST_F(PassTest, ASparseUpdateNeedsNoMemoryOfTheTablesSize) {
-  constexpr int64_t kRows = 20000;
+  // Less than a byte a row, though each thread has some scratch memory whatever the table.
+  constexpr int64_t kRows = 1000000;
   const Node rows = embedding_lookup_op(init::ones({kRows, 8}), slice_op(x, {0, 0}, {1, 4}));
   EXPECT_LT(plan({AdamOptimizer().minimize(rows * rows)}).arena_bytes, size_t{kRows});
 }
