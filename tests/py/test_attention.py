@@ -129,11 +129,14 @@ def test_rotary_is_accurate_at_far_positions(ctx):
     assert_close(out, rotary(*feeds.values(), offset=10_000_000))
 
 
-def test_mask_of_bools_is_refused():
+def test_mask_of_bools_is_refused(ctx):
     mask = ht.Variable("mask", value=np.ones((3, 3), bool), dtype=bool, trainable=False)
     x = ht.Variable("x", value=np.ones((1, 1, 3, 2)))
     with refused(TypeError, "added"):
         ht.attention_op(x, x, x, mask)
+    fed_mask = ht.Variable("fed_mask")
+    with refused(TypeError, "added"):
+        evaluate([ht.attention_op(x, x, x, fed_mask[None])], ctx, {fed_mask: np.ones((3, 3), bool)})
 
 
 def test_half_width(ctx):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/control_primitives.h"
 #include "ops/along_axis.h"
 #include "ops/attention.h"
 #include "ops/primitives.h"
@@ -101,8 +102,17 @@ void require_operands(Value q, Value k, Value v) {
                 k.shape()[1], k);
 }
 
+/// Fed bools become floats on their way in.
+bool was_bool(Value x) {
+  while (x.dtype() != DType::Bool &&
+         (x.made_by(kCopy) || x.made_by(kSwitch) || x.producer->primitive->kind == PrimitiveKind::View)) {
+    x = x.operand(0);
+  }
+  return x.dtype() == DType::Bool;
+}
+
 Value checked_mask(const Lowering& op, Value mask) {
-  require(op.outputs_of(kMask).front().dtype() != DType::Bool, ErrorKind::Type,
+  require(!was_bool(mask), ErrorKind::Type,
           "the mask is added to the scores, so it cannot be of bools. Give 0 to show a key and -inf to hide it");
   const Shape scores = scores_shape(op[0], op[1]);
   const auto fits = [](int64_t from, int64_t to) { return from == to || from == 1; };
