@@ -43,6 +43,11 @@ def scores_used_twice(q, k, v, **_):
     return mix(logits * 0.5, v) + total(logits) * 1e-2
 
 
+def both_ways(q, k, v, **_):
+    weights = ht.softmax_op(scores(q, k))
+    return ht.batch_matmul_op(weights, v) + total(ht.batch_matmul_op(weights, q, trans_A=True)) * 1e-2
+
+
 RECOGNISED = {
     "classic": classic,
     "bare": lambda q, k, v, **_: mix(scores(q, k), v),
@@ -61,6 +66,7 @@ RECOGNISED = {
 LEFT_ALONE = {
     "weights_used_twice": weights_used_twice,
     "scores_used_twice": scores_used_twice,
+    "both_ways": both_ways,
     "capped": lambda q, k, v, **_: mix(ht.tanh_op(scores(q, k)), v),
     "scaled_by_data": lambda q, k, v, padding, **_: mix(scores(q, k) * padding, v),
     "inverted": lambda q, k, v, **_: mix(1 / scores(q * q + 1, k * k + 1), v),

@@ -148,6 +148,8 @@ class Matcher {
     }
     if (!match.output || others.size() > 1 || !suits_kernels(match)) return std::nullopt;
     if (match.gradients[2]) match.gradient = match.gradients[2]->other;
+    // A model may itself mix something by key, and only what is as wide as the output can pass for its gradient.
+    if (match.gradient && match.gradient->columns() != match.output->other.columns()) return std::nullopt;
     if (!others.empty() && !find_score_gradients(others.front(), match)) return std::nullopt;
     const auto follows = [&](const std::optional<Product>& product) {
       return !product || places_[product->instruction()->index] > places_[match.output->instruction()->index];
