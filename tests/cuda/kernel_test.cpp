@@ -8,7 +8,9 @@
 
 #include "hetu/hetu.h"
 #include "kernels/kernels.h"
+#include "ops/cpu_product.h"
 #include "ops/fused_images.h"
+#include "ops/fused_rows.h"
 
 namespace hetu {
 namespace {
@@ -76,7 +78,8 @@ class KernelTest : public testing::TestWithParam<DType> {
 TEST(KernelTableTest, EveryPrimitiveHasAGpuKernel) {
   const std::vector<TableBackend::Entry> gpu_table = gpu_kernels::kernel_table({});
   // Passes emit these only for instructions on the CPU.
-  const std::array cpu_only{&kPackFilter, &kTiledConv, &kTiledFilterGradient, &kBatchStatistics, &kNormalise};
+  const std::array cpu_only{&kPackFilter, &kTiledConv,  &kTiledFilterGradient, &kBatchStatistics, &kNormalise,
+                            &kCpuMatmul,  &kPackMatrix, &kCsrMatmulRelu,       &kUpdateRows};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     EXPECT_EQ(std::ranges::count(gpu_table, entry.primitive, &TableBackend::Entry::primitive),
               1 - std::ranges::count(cpu_only, entry.primitive))

@@ -56,11 +56,13 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   };
   const auto run = [&](std::string_view name, void (*pass)(Graph&)) {
     if (!wanted(name)) return;
+    const size_t before = graph.capacity();
     pass(graph);
-    remove_dead(graph);
+    if (graph.capacity() != before) remove_dead(graph);
   };
   remove_dead(graph);
-  run("simplify", simplify);
+  if (wanted("simplify")) simplify(graph);
+  remove_dead(graph);
   separate_effects(graph);
   insert_transfers(graph);
   remove_dead(graph);

@@ -4,9 +4,8 @@ import io
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +16,9 @@ from .._tensors import Array
 from ..dataloader import DataloaderOp
 from ..errors import HetuTypeError, HetuValueError, ShapeError
 from .custom import custom_op
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 __all__ = ["decode_and_crop_and_resize_jpeg_op", "decode_and_resize_jpeg_op"]
 
@@ -60,8 +62,10 @@ def _resize(pixels: Array, size: _Shape) -> Array:
 
 
 @cache
-def _workers(process: int) -> ThreadPoolExecutor:
+def _workers(process: int) -> "ThreadPoolExecutor":
     """One pool for each process, since threads do not survive a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(_core.num_threads(), "hetu-jpeg")
 
 
