@@ -39,14 +39,12 @@ def seconds_to_plan(spec: str) -> float:
 
 
 def report_planning() -> None:
-    for spec, count in [
-        ("transformer:width=32,layers={}", 12),
-        ("lstm:steps={}", 100),
-        ("resnet:width=8,blocks={}", 8),
-    ]:
-        rounds = [[seconds_to_plan(spec.format(n)) for n in (count, 10 * count)] for _ in range(5)]
-        small, large = np.min(rounds, axis=0)
-        print(f"planning {spec.format(count)}: {1e3 * small:.1f} ms; ten times that, {large / small:.1f} times as long")
+    models = {"transformer:width=8,layers={}": 1, "resnet:width=4,blocks={}": 1, "lstm:batch=8,steps={}": 10}
+    for spec, least in models.items():
+        counts = [least * 10**power for power in range(4)]
+        times = np.min([[seconds_to_plan(spec.format(count)) for count in counts] for _ in range(3)], axis=0)
+        figures = ", ".join(f"{1e3 * seconds:.1f}" for seconds in times)
+        print(f"planning {spec.format(counts)}: {figures} ms; ratios {np.round(times[1:] / times[:-1], 1)}")
 
 
 def report_shapes() -> None:
