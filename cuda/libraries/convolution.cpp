@@ -110,7 +110,8 @@ class CudnnConvolution final : public Kernel {
   std::optional<Algorithm> first_usable(Rank rank, Size size, cudnnHandle_t handle, const First& first,
                                         const Second& second, const Last& last) const {
     // cuDNN's default allows TF32.
-    const cudnnMathType_t allowed = half_ ? CUDNN_TENSOR_OP_MATH : tf32_ ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+    const cudnnMathType_t for_float32 = tf32_ ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+    const cudnnMathType_t allowed = half_ ? CUDNN_TENSOR_OP_MATH : for_float32;
     set_math(allowed);
     std::array<Ranked, 16> ranking{};
     int count = 0;

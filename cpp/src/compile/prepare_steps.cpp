@@ -17,6 +17,7 @@ Prepared prepare_host_call(const Task& task) {
   }
   return make_kernel([&node, &call, types, inputs = task.inputs.size()](const Launch& launch) {
     std::vector<Tensor> tensors;
+    tensors.reserve(types.size());
     for (size_t i = 0; i < types.size(); ++i) {
       tensors.push_back(Tensor::wrap(launch.arguments[i], types[i].shape, types[i].dtype));
     }

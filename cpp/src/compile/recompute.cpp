@@ -97,7 +97,7 @@ class Recomputation {
     return cost;
   }
 
-  std::optional<size_t> next_use(const Entry& buffer, size_t from) const {
+  static std::optional<size_t> next_use(const Entry& buffer, size_t from) {
     const auto found = std::ranges::lower_bound(buffer.uses, from);
     return found == buffer.uses.end() ? std::nullopt : std::optional(*found);
   }

@@ -30,11 +30,11 @@ void bind_states(Plan& plan, VariableStore& store) {  // NOLINT(misc-no-recursio
 }  // namespace
 
 FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
-                     const Precision& precision)
+                     Precision precision)
     : group_(std::move(group)),
       fetches_(std::move(fetches)),
       store_(store),
-      precision_(precision),
+      precision_(std::move(precision)),
       order_(std::move(order)) {
   for (const Node& node : order_) {
     const NodeData& data = node.data();

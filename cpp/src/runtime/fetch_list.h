@@ -36,7 +36,7 @@ class FetchList {
  public:
   /// `order` is the topological order of `fetches`, which the store has adopted.
   FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
-            const Precision& precision);
+            Precision precision);
 
   const std::string& group() const { return group_; }
   const std::vector<Node>& fetches() const { return fetches_; }
