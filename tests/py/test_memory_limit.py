@@ -62,7 +62,7 @@ def test_a_limit_too_small_is_refused_before_anything_runs(ctx):
     executor = net.executor(memory_limit=least - 1)
     before = executor.state_dict()
     with refused(MemoryError, least - 1, least):
-        run(executor, net.feeds)
+        executor.run(feed_dict=net.feeds)
     assert net.calls == []
     assert_same_state(executor.state_dict(), before)
     run(executor, {net.x: net.feeds[net.x][:20]})

@@ -11,6 +11,8 @@ from helpers import assert_close, run
 from random_graph import RandomGraph
 
 GRAPHS = int(os.environ.get("HETU_TEST_GRAPHS", "150"))
+# The emulated GPU would take minutes over one large batch.
+LARGE_BATCH = 9 if "emulator" in os.environ.get("HETU_CUDA_PLUGIN", "") else 211
 TOLERANCE = {"float32": 1e-4, "float64": 1e-11}
 
 
@@ -28,7 +30,7 @@ def all_results(seed, ctx, **options):
     graph = RandomGraph(seed)
     executor = ht.Executor(graph.groups, ctx=ctx, seed=seed, **options)
     # The other batch is sometimes large enough for threads; returning to the first replays a cached plan.
-    first, other = 2 + seed % 4, 211 if seed % 5 == 0 else 7
+    first, other = 2 + seed % 4, LARGE_BATCH if seed % 5 == 0 else 7
     results = []
     for name, batch in [("train", first), ("evaluate", other), ("train", other), ("train", first), ("evaluate", first)]:
         results += run(executor, graph.feeds(batch), name)
