@@ -27,6 +27,13 @@ void bind_control(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_executor(nb::module_& module);
 void bind_links(nb::module_& module);
+void bind_communicators(nb::module_& module);
+void bind_distribution(nb::module_& module);
+void bind_servers(nb::module_& module);
+void bind_cache(nb::module_& module);
+void bind_models(nb::module_& module);
+void bind_graph_reading(nb::module_& module);
+void bind_loaders(nb::module_& module);
 
 }  // namespace hetu::python
 

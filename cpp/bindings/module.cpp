@@ -17,6 +17,8 @@ const char* class_for(ErrorKind kind) {
     case ErrorKind::Memory: return "HetuMemoryError";
     case ErrorKind::Io: return "HetuOSError";
     case ErrorKind::Device: return "DeviceError";
+    case ErrorKind::Timeout: return "HetuTimeoutError";
+    case ErrorKind::Communication: return "CommunicationError";
     case ErrorKind::Value: break;
   }
   return "HetuValueError";

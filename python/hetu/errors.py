@@ -44,3 +44,11 @@ class HetuOSError(HetuError, OSError):
 
 class DeviceError(HetuError, RuntimeError):
     """A device is absent or failed."""
+
+
+class HetuTimeoutError(HetuError, TimeoutError):
+    """Another process did not answer in time."""
+
+
+class CommunicationError(HetuError, RuntimeError):
+    """Another process died, refused a request, or disagrees with this one."""

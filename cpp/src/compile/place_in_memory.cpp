@@ -17,9 +17,10 @@ void for_each_buffer(const Task& task, const Visit& visit) {
   if (task.workspace >= 0) visit(static_cast<size_t>(task.workspace));
 }
 
-class Placement {
+class MemoryPlacer {
  public:
-  Placement(const Schedule& schedule, Plan& plan) : schedule_(schedule), plan_(plan), lives_(schedule.buffers.size()) {}
+  MemoryPlacer(const Schedule& schedule, Plan& plan)
+      : schedule_(schedule), plan_(plan), lives_(schedule.buffers.size()) {}
 
   void run(bool share) {
     for (size_t place = 0; place < schedule_.tasks.size(); ++place) {
@@ -130,6 +131,6 @@ class Placement {
 
 }  // namespace
 
-void place_in_memory(const Schedule& schedule, Plan& plan, bool share) { Placement(schedule, plan).run(share); }
+void place_in_memory(const Schedule& schedule, Plan& plan, bool share) { MemoryPlacer(schedule, plan).run(share); }
 
 }  // namespace hetu

@@ -24,6 +24,8 @@ class Attributes {
   Attributes() = default;
   Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
 
+  const std::vector<Entry>& entries() const { return entries_; }
+
   Attributes with(const Entry& entry) const;
 
   int64_t integer(std::string_view name) const;

@@ -15,6 +15,10 @@ bool is_black_listed(const NodeData& node, const Precision& precision) {
 
 }  // namespace
 
+Device LoweringContext::place(const std::optional<Device>& device) const {
+  return device ? resolve_device(*device) : default_device;
+}
+
 Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs)
     : context(context), graph(context.graph), node(node), input_outputs_(inputs) {
   const OperatorTraits& traits = node.op.traits;

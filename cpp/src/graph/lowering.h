@@ -8,6 +8,9 @@
 
 namespace hetu {
 
+class RemoteVariables;
+class Topology;
+
 /// What a run supplies to a fed node.
 struct FeedType {
   TensorType type;
@@ -24,12 +27,14 @@ struct LoweringContext {
   std::span<const FeedType> feeds;  ///< For the fed nodes, in the order of their lowering.
   std::function<int64_t(const NodeData&)> number_of;
   Precision precision;
+  const Topology* topology = nullptr;       ///< Set if several workers share the graph.
+  const RemoteVariables* remote = nullptr;  ///< Set if servers hold some of its variables.
 
   size_t feeds_taken = 0;
   Value random_step;  ///< Set by the first random node.
 
-  /// The device that runs what names `device`.
-  Device place(const std::optional<Device>& device) const { return device ? resolve_device(*device) : default_device; }
+  /// The device of this process that runs what names `device`.
+  Device place(const std::optional<Device>& device) const;
   bool checking_only() const { return number_of == nullptr; }
 };
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <cctype>
 #include <mutex>
@@ -10,9 +11,9 @@
 namespace hetu {
 namespace {
 
-std::vector<std::string>& registry() {
-  static std::vector<std::string> names;
-  return names;
+std::vector<const Operator*>& registry() {
+  static std::vector<const Operator*> operators;
+  return operators;
 }
 
 const char* interned(std::string_view file) {
@@ -40,10 +41,19 @@ std::string Site::str() const {
 
 Operator::Operator(std::string_view name, OperatorTraits traits, Lower lower)
     : name(name), traits(traits), lower(lower) {
-  registry().emplace_back(name);
+  registry().push_back(this);
 }
 
-std::vector<std::string> operator_names() { return registry(); }
+std::vector<std::string> operator_names() {
+  std::vector<std::string> names;
+  for (const Operator* op : registry()) names.emplace_back(op->name);
+  return names;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const auto found = std::ranges::find(registry(), name, &Operator::name);
+  return found == registry().end() ? nullptr : *found;
+}
 
 NodeData::NodeData(const Operator& op, std::vector<Node> inputs, Attributes attributes, const Site& site)
     : op(op), inputs(std::move(inputs)), attributes(std::move(attributes)), site(site), id(next_id()) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "core/sampler.h"
 #include "graph/basic_primitives.h"
 #include "hetu/graph/node.h"
 
@@ -38,6 +39,11 @@ struct OperatorTraits {
   bool decides = false;         ///< It ends a branch or a loop, whose nodes may be its inputs.
 };
 
+struct Operator;
+
+/// The registry's entry, or null.
+const Operator* find_operator(std::string_view name);
+
 struct Operator {
   using Lower = Value (*)(Lowering&);
 
@@ -62,8 +68,10 @@ struct StateSpec {
 
   // It starts as the first of these that is set.
   Tensor value;
-  std::function<Tensor(uint64_t seed, uint64_t number)> draw;
+  std::optional<Sampler> sampler;
   double fill = 0;
+
+  bool borrowed = false;  ///< The state is `value` itself, and no copy.
 };
 
 /// What the runtime needs from a node beyond its attributes, such as its loaders.

@@ -13,7 +13,8 @@ Value Graph::emit(const Primitive& primitive, Values inputs, std::vector<TensorT
                                                                .inputs = std::move(inputs),
                                                                .attributes = std::move(attributes),
                                                                .types = std::move(types),
-                                                               .origin = origin});
+                                                               .origin = origin,
+                                                               .phase = phase});
   order.push_back(&instruction);
   return instruction.output();
 }

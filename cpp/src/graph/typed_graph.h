@@ -74,6 +74,8 @@ struct Primitive {
   bool row_sparse = false;          ///< Its inputs are the indices and values of an IndexedSlices.
   bool effect = false;              ///< It runs even if nothing reads it, in its order, and is never merged.
 
+  bool communicates = false;  ///< It talks to other processes, on its device's communication stream.
+
   /// Its outputs from simpler primitives, which are differentiated in its place if it has no rule.
   Values (*decompose)(const Values& inputs, const Attributes& attributes) = nullptr;
 
@@ -96,6 +98,9 @@ struct Origin {
   Device device;
 };
 
+/// The parts of a training step, which a pipeline runs apart.
+enum class Phase : uint8_t { Forward, Backward, Update };
+
 struct Instruction {
   Graph* graph = nullptr;
   size_t index = 0;  ///< Unique in the graph: the key of a pass's tables.
@@ -104,6 +109,7 @@ struct Instruction {
   Attributes attributes;
   std::vector<TensorType> types;
   Origin origin;
+  Phase phase = Phase::Forward;
   Values targets;  ///< Empty, or for each output the state that it overwrites, if any.
   std::shared_ptr<const Program> program;
   std::shared_ptr<Graph> body;  ///< Of a loop.
@@ -127,6 +133,7 @@ class Graph {
 
   std::vector<Instruction*> order;  ///< Each after its inputs.
   Origin origin;
+  Phase phase = Phase::Forward;
 
  private:
   std::deque<Instruction> storage_;

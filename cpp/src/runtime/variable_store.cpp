@@ -108,8 +108,13 @@ bool VariableStore::keeps(const Node& node) const {
 
 Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const {
   const Device device = spec.device.value_or(default_device_);
+  if (spec.borrowed) return spec.value.to(device);
   if (spec.value.defined()) return spec.value.to(type.dtype).copy_to(device);
-  if (spec.draw) return spec.draw(seed(), number).to(type.dtype).to(device);
+  if (spec.sampler) {
+    const Tensor drawn = Tensor::empty(type.shape);
+    spec.sampler->draw(drawn.values<float>(), seed(), number);
+    return drawn.to(type.dtype).to(device);
+  }
   return Tensor::full(type.shape, spec.fill, type.dtype, device);
 }
 

@@ -81,8 +81,7 @@ Node borrowed(const Tensor& tensor, Site site) {
   const Shape shape = tensor.shape().empty() ? Shape{1} : tensor.shape();
   Tensor view = Tensor::wrap(tensor.data(), shape, tensor.dtype(), tensor.device());
   site.device = tensor.device();
-  return make_variable("target", {.type = view.type(), .draw = [view](uint64_t, uint64_t) { return view; }}, false,
-                       site);
+  return make_variable("target", {.type = view.type(), .value = view, .borrowed = true}, false, site);
 }
 
 void check_targets(const std::vector<Tensor>& targets, size_t count) {

@@ -10,13 +10,15 @@
 namespace hetu {
 
 enum class ErrorKind : uint8_t {
-  Value,   ///< An argument or a feed is missing or out of its domain.
-  Shape,   ///< Operands do not fit each other.
-  Type,    ///< The wrong kind of object or element.
-  Index,   ///< An id or position is out of range.
-  Memory,  ///< An allocation cannot be met.
-  Io,      ///< A file cannot be read or written, or is damaged.
-  Device,  ///< A device is absent or failed.
+  Value,          ///< An argument or a feed is missing or out of its domain.
+  Shape,          ///< Operands do not fit each other.
+  Type,           ///< The wrong kind of object or element.
+  Index,          ///< An id or position is out of range.
+  Memory,         ///< An allocation cannot be met.
+  Io,             ///< A file cannot be read or written, or is damaged.
+  Device,         ///< A device is absent or failed.
+  Timeout,        ///< Another process did not answer in time.
+  Communication,  ///< Another process died, refused a request, or disagrees with this one.
 };
 
 /// What Hetu throws for bad input. The call that threw has changed nothing.

@@ -11,6 +11,8 @@
 
 namespace hetu {
 
+struct Placement;
+
 /// The last argument of every constructor: the user's line, taken by default, and optionally a device.
 /// `relu_op(x, gpu(0))` places the node.
 struct Site {
@@ -20,8 +22,13 @@ struct Site {
     this->device = device;
   }
 
+  Site(const Placement& placement, std::source_location where = std::source_location::current());
+
   /// For front ends in other languages.
   Site(std::string_view file, int line, std::optional<Device> device);
+
+  /// The same line, on other devices.
+  Site on(const Placement& placement) const;
 
   /// The file's name and the line, as "train.py:41".
   std::string str() const;
@@ -29,6 +36,7 @@ struct Site {
   const char* file;
   int line;
   std::optional<Device> device;
+  const Placement* placement = nullptr;  ///< In place of `device`, for several or for one of another host.
 };
 
 struct NodeData;

@@ -7,6 +7,7 @@
 #include "hetu/core/sparse.h"
 #include "hetu/graph/node.h"
 #include "hetu/graph/precision.h"
+#include "hetu/runtime/distribution.h"
 #include "hetu/runtime/profile.h"
 
 namespace hetu {
@@ -31,6 +32,9 @@ struct ExecutorOptions {
 
   /// Bounds a plan's arena, in bytes. Values are computed again where that is needed to fit.
   std::optional<size_t> memory_limit;
+
+  /// With `share_state_with`, that executor's hold instead.
+  Distribution distribution;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.

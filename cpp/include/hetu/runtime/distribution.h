@@ -1,0 +1,51 @@
+// How an executor shares its work with other processes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "hetu/graph/placement.h"
+
+namespace hetu {
+
+enum class CommMode : uint8_t {
+  AllReduce,  ///< Every worker holds every variable.
+  Servers,    ///< Parameter servers hold the trainable variables.
+  Hybrid,     ///< Servers hold the embedding tables, and workers the rest.
+};
+
+enum class GradReduce : uint8_t { Sum, Mean };
+
+enum class Pipeline : uint8_t { GPipe, PipeDream, HetPipe, OneFOneB };
+
+enum class CachePolicy : uint8_t { Lru, Lfu, LfuOpt };
+
+/// For the variables that servers hold.
+struct ServerOptions {
+  /// The steps that a worker may be ahead of the slowest. 0 is bulk-synchronous, and none asynchronous.
+  std::optional<int64_t> staleness;
+
+  bool sparse_pull = true;  ///< Pull only the rows that are looked up.
+  bool prefetch = true;     ///< Pull the next batch's rows while this one computes.
+  std::optional<CachePolicy> cache;
+  int64_t cache_bound = 100;
+};
+
+struct Distribution {
+  /// Makes each worker of the job a replica, whose data the program divides. Otherwise the placements decide.
+  std::optional<CommMode> comm_mode;
+
+  /// For the nodes that name no device.
+  std::optional<Placement> placement;
+
+  /// By default workers sum their gradients, and servers average them.
+  std::optional<GradReduce> grad_reduce;
+
+  std::optional<double> timeout;  ///< Sets `job_timeout`.
+  std::optional<Pipeline> pipeline;
+  bool shard_optimizer = false;  ///< Each replica keeps a part of the optimizer's state, and updates that part.
+  bool sync_batch_norm = false;  ///< Batch norms take their statistics over all replicas.
+  ServerOptions servers;
+};
+
+}  // namespace hetu
