@@ -13,6 +13,7 @@ LAYERS = ["core", "graph", "ops", "train", "backend", "compile", "runtime"]
 BACK_ENDS = ["cpu"]
 MAY_INCLUDE = {layer: LAYERS[: position + 1] for position, layer in enumerate(LAYERS)}
 MAY_INCLUDE |= {back_end: [*MAY_INCLUDE["backend"], back_end] for back_end in BACK_ENDS}
+MAY_INCLUDE["ps"] = [*LAYERS, "ps"]  # A server runs ordinary plans.
 
 
 def sources(folder):
@@ -29,7 +30,7 @@ def is_public(header):
 
 def test_every_source_is_in_a_known_layer():
     assert {path.name for path in PRIVATE.iterdir()} == set(MAY_INCLUDE)
-    assert {path.name for path in (PUBLIC / "hetu").iterdir()} <= {*LAYERS, "hetu.h"}
+    assert {path.name for path in (PUBLIC / "hetu").iterdir()} <= {*LAYERS, "ps", "hetu.h"}
 
 
 def test_includes_start_from_a_root():
