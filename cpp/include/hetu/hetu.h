@@ -34,6 +34,7 @@
 #include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
 #include "hetu/runtime/build_info.h"
+#include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
 #include "hetu/runtime/executor.h"
 #include "hetu/runtime/profile.h"

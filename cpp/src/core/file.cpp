@@ -52,6 +52,8 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   temporary_ = path_.parent_path() / message(".hetu-{}-{}.tmp", entropy(), entropy());
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
   check(file_ != nullptr);
+  // A child that is forked meanwhile would write the buffer a second time when it exits.
+  std::setvbuf(file_.get(), nullptr, _IONBF, 0);
   if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
 }
 

@@ -5,6 +5,7 @@
 
 #include "hetu/train/schedules.h"
 #include "ops/autoflex.h"
+#include "runtime/background_save.h"
 #include "runtime/npy.h"
 #include "runtime/safetensors.h"
 
@@ -17,6 +18,7 @@ using Role = StateSpec::Role;
 
 constexpr std::string_view kFormat = "hetu-checkpoint";
 constexpr std::string_view kVersion = "1";
+constexpr std::string_view kUserPrefix = "user.";
 
 /// Values that have been checked, and wait to be written.
 class Restoration {
@@ -85,15 +87,48 @@ void take_flex_states(const VariableStore& store, StateDict& tensors, Restoratio
   }
 }
 
-StateDict read_checkpoint(InputFile& file) {
-  SafetensorsReader reader(file);
+Metadata header_for(const Metadata& users) {
+  Metadata header{{"format", std::string(kFormat)}, {"version", std::string(kVersion)}};
+  for (const auto& [key, value] : users) header[std::string(kUserPrefix) + key] = value;
+  if (!users.empty()) header["user_checksum"] = checksum(users);
+  return header;
+}
+
+/// Refuses a file that is no checkpoint of ours, and returns the user's part of its metadata.
+Metadata read_header(const SafetensorsReader& reader, const InputFile& file) {
   Metadata metadata = reader.metadata();
   file.expect(metadata["format"] == kFormat, "it is no checkpoint of Hetu's. For plain weights, use load_state_dict");
   file.expect(metadata["version"] == kVersion,
               "its format version is \"{}\", but this Hetu reads version {}. Upgrade Hetu", metadata["version"],
               kVersion);
   file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
-  return reader.read_tensors();
+  Metadata users;
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kUserPrefix)) users[key.substr(kUserPrefix.size())] = value;
+  }
+  file.expect(metadata["user_checksum"] == (users.empty() ? "" : checksum(users)),
+              "it is damaged: its metadata does not match its checksum");
+  return users;
+}
+
+/// The very tensors of the state, which the caller has locked, and the schedules and positions as tensors.
+StateDict checkpoint_tensors(VariableStore& store) {
+  StateDict tensors;
+  for (const Record& record : store.records()) {
+    if (record.tensor.defined()) tensors[record.name] = record.tensor;
+  }
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    require(tensors.emplace(name, tensor).second, ErrorKind::Value,
+            "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
+  };
+  for (const auto& [name, schedule] : store.schedules()) {
+    const Scheduler::State state = schedule->state();
+    add(name, Tensor::from(std::vector(state.begin(), state.end()), {std::ssize(state)}));
+  }
+  for (const std::string& group : store.loader_groups()) {
+    add(position_name(group), Tensor::from(std::vector{store.batches_consumed(group)}, {}));
+  }
+  return tensors;
 }
 
 // A name stays one file name within the folder.
@@ -163,36 +198,44 @@ void write_state_dict(VariableStore& store, const StateDict& values, bool strict
   for (const Record& record : store.records()) {
     if (record.role != Role::Internal) restoration.take(record, left, strict);
   }
+  // PyTorch counts a batch norm's batches, which only its momentum=None reads.
+  std::erase_if(left, [](const auto& item) { return ("." + item.first).ends_with(".num_batches_tracked"); });
   if (strict) restoration.refuse_unexpected(left);
   restoration.apply();
 }
 
-void save_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options) {
+  wait_for_checkpoint();
   const StateLock::Hold hold(store.lock, Access::Read);
-  StateDict tensors;
-  for (const Record& record : store.records()) {
-    if (record.tensor.defined()) tensors[record.name] = record.tensor;
+  StateDict tensors = checkpoint_tensors(store);
+  // Opened here, so that a wrong path is refused at once.
+  const auto file =
+      std::make_shared<AtomicFile>(options.background && !path.empty() ? std::filesystem::absolute(path) : path);
+  if (options.background) {
+    for (auto& [name, tensor] : tensors) tensor = tensor.copy_to(cpu());
   }
-  const auto add = [&](const std::string& name, const Tensor& tensor) {
-    require(tensors.emplace(name, tensor).second, ErrorKind::Value,
-            "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
+  auto write = [file, tensors = std::move(tensors), options] {
+    write_safetensors(*file, tensors, header_for(options.metadata));
+    file->close();
+    file->publish();
+    if (options.when_saved) options.when_saved();
   };
-  for (const auto& [name, schedule] : store.schedules()) {
-    const Scheduler::State state = schedule->state();
-    add(name, Tensor::from(std::vector(state.begin(), state.end()), {std::ssize(state)}));
-  }
-  for (const std::string& group : store.loader_groups()) {
-    add(position_name(group), Tensor::from(std::vector{store.batches_consumed(group)}, {}));
-  }
-  AtomicFile file(path);
-  write_safetensors(file, tensors, {{"format", std::string(kFormat)}, {"version", std::string(kVersion)}});
-  file.close();
-  file.publish();
+  if (options.background) save_in_background(std::move(write));
+  else write();
 }
 
-void load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+Metadata checkpoint_metadata(const std::filesystem::path& path) {
+  wait_for_checkpoint();
   InputFile file(path);
-  StateDict tensors = read_checkpoint(file);
+  return read_header(SafetensorsReader(file), file);
+}
+
+Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+  wait_for_checkpoint();
+  InputFile file(path);
+  SafetensorsReader reader(file);
+  Metadata users = read_header(reader, file);
+  StateDict tensors = reader.read_tensors();
 
   const StateLock::Hold hold(store.lock, Access::Write);
   Restoration restoration(store, message("cannot load {}", path.string()));
@@ -226,6 +269,7 @@ void load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
   store.refresh_seed();
   for (const auto& [schedule, state] : schedules) schedule->restore(state);
   for (const auto& [group, position] : positions) store.batches_consumed(group) = position;
+  return users;
 }
 
 void save_folder(VariableStore& store, const std::filesystem::path& folder) {

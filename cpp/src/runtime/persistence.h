@@ -2,6 +2,7 @@
 // is given before it changes anything.
 #pragma once
 
+#include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/executor.h"
 #include "runtime/variable_store.h"
 
@@ -10,8 +11,8 @@ namespace hetu {
 StateDict read_state_dict(VariableStore& store);
 void write_state_dict(VariableStore& store, const StateDict& values, bool strict);
 
-void save_checkpoint(VariableStore& store, const std::filesystem::path& path);
-void load_checkpoint(VariableStore& store, const std::filesystem::path& path);
+void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options = {});
+Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path);
 
 void save_folder(VariableStore& store, const std::filesystem::path& folder);
 void load_folder(VariableStore& store, const std::filesystem::path& folder);

@@ -42,6 +42,14 @@ std::string checksum(const StateDict& tensors) {
 
 }  // namespace
 
+std::string checksum(const Metadata& metadata) {
+  uint64_t sum = 1;
+  // The NUL that ends each string keeps them apart.
+  for (const auto& [key, value] : metadata)
+    sum = mix(mix(sum, key.c_str(), key.size() + 1), value.c_str(), value.size() + 1);
+  return std::to_string(sum);
+}
+
 void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata) {
   // Wider elements come first, which keeps every tensor aligned for readers that map the file.
   std::vector<const StateDict::value_type*> order;
@@ -62,11 +70,11 @@ void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata meta
   try {
     text = header.dump();
   } catch (const Json::exception& error) {
-    fail(ErrorKind::Value, "cannot save a name that is not UTF-8: {}", error.what());
+    fail(ErrorKind::Value, "cannot save a name or metadata that is not UTF-8: {}", error.what());
   }
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
-  require(length <= kMaxHeaderBytes, ErrorKind::Value, "cannot save: the names take more than {} bytes",
+  require(length <= kMaxHeaderBytes, ErrorKind::Value, "cannot save: the names and metadata take more than {} bytes",
           kMaxHeaderBytes);
   file.write(&length, sizeof length);
   file.write(text.data(), text.size());

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "core/file.h"
+#include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/executor.h"
 
 namespace hetu {
 
-using Metadata = std::map<std::string, std::string>;
+/// Guards some metadata against damage, as the file's "checksum" does its tensors.
+std::string checksum(const Metadata& metadata);
 
 /// Writes tensors of any device. The metadata gains a "checksum".
 void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata);
