@@ -9,6 +9,7 @@
 namespace hetu {
 
 class RemoteVariables;
+struct Replicas;
 class Topology;
 
 /// What a run supplies to a fed node.
@@ -28,6 +29,7 @@ struct LoweringContext {
   std::function<int64_t(const NodeData&)> number_of;
   Precision precision;
   const Topology* topology = nullptr;       ///< Set if several workers share the graph.
+  Replicas* replicas = nullptr;             ///< Set if gradients come from several workers or micro-batches.
   const RemoteVariables* remote = nullptr;  ///< Set if servers hold some of its variables.
 
   size_t feeds_taken = 0;

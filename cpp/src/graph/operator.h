@@ -37,6 +37,8 @@ struct OperatorTraits {
   bool differentiates = false;  ///< Its last inputs, as many as the attribute "targets" says, get gradients.
   bool assigns = false;         ///< It writes state even in inference mode.
   bool decides = false;         ///< It ends a branch or a loop, whose nodes may be its inputs.
+  bool follows_data = false;    ///< In a job it has no workers of its own: each part runs where its operands are.
+  bool dispatches = false;      ///< It gives its input a layout on the workers that read it.
 };
 
 struct Operator;

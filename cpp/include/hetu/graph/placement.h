@@ -15,7 +15,7 @@ struct HostDevice {
   std::string str() const;
 
   Device device;
-  std::string host;  ///< Empty or "localhost" for the host that a job starts on.
+  std::string host;  ///< Empty or "localhost" for the host of this process.
 };
 
 /// Where a node runs in a job of several processes: what `ht.context` takes.
