@@ -36,6 +36,7 @@ TITLES = {
     "normalization": "Normalisation",
     "dropout": "Dropout",
     "attention": "Attention",
+    "recurrence": "Recurrent layers",
     "experts": "Experts",
     "loss": "Losses",
     "control": "Control flow",

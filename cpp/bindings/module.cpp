@@ -5,6 +5,7 @@
 #include "hetu/core/error.h"
 #include "hetu/core/settings.h"
 #include "hetu/runtime/build_info.h"
+#include "layers.h"
 
 namespace hetu::python {
 namespace {
@@ -62,6 +63,7 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_indexing(module);
   bind_attention(module);
+  bind_layers(module);
   bind_control(module);
   bind_training(module);
   bind_executor(module);

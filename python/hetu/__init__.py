@@ -5,6 +5,7 @@ from . import cpu_links as cpu_links
 from . import gpu_links as gpu_links
 from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
+from . import nn as nn
 from . import stream as stream
 from ._profile import profile as profile
 from ._settings import DEFAULT_GRAPH_SEED as DEFAULT_GRAPH_SEED

@@ -28,6 +28,7 @@
 #include "hetu/ops/loss.h"
 #include "hetu/ops/normalization.h"
 #include "hetu/ops/product.h"
+#include "hetu/ops/recurrence.h"
 #include "hetu/ops/reduction.h"
 #include "hetu/ops/shape.h"
 #include "hetu/ops/slicing.h"

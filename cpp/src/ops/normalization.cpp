@@ -1,6 +1,7 @@
 #include "hetu/ops/normalization.h"
 
 #include "ops/reduction.h"
+#include "ops/variable.h"
 #include "ops/window.h"
 
 namespace hetu {
@@ -75,10 +76,18 @@ TensorType statistics_type(const TensorType& scale) {
   return {arithmetic_dtype(scale.dtype), {scale.shape.elements()}};
 }
 
+/// The running mean (0) or variance (1): the node's own state, or the variable that follows its other inputs.
+Value running_state(const Lowering& op, size_t which) {
+  if (op.inputs().size() == 3) return op.state(op.node, which, statistics_type(op.outputs_of(1).front().type()));
+  const NodeData& variable = op.node.inputs.at(3 + which).data();
+  const Value state = op.state(variable, 0, op[3 + which].type());
+  require_shape(per_channel(state, op[0]).shape() == state.shape(), "the running statistic {} must be a vector", state);
+  return state;
+}
+
 Value lower_batch_norm(Lowering& op) {
   const Value x = op[0];
-  const TensorType type = statistics_type(op.outputs_of(1).front().type());
-  op.more_outputs = {op.state(op.node, 0, type), op.state(op.node, 1, type)};
+  op.more_outputs = {running_state(op, 0), running_state(op, 1)};
   const Value y = batch_norm(op, x, per_channel(op[1], x), per_channel(op[2], x), op.more_outputs);
   if (uses_batch_statistics(op, x)) {
     const double momentum = op.number("momentum");
@@ -102,7 +111,7 @@ Value lower_batch_norm_gradients(Lowering& op) {
   return fill(op.graph, {x.dtype(), {1}}, 0);
 }
 
-const Operator kBatchNormOp{"batch_normalization", lower_batch_norm};
+const Operator kBatchNormOp{"batch_normalization", {.exact = only(3, 4), .no_gradient = only(3, 4)}, lower_batch_norm};
 const Operator kBatchNormGradientsOp{
     "batch_normalization_gradient", {.exact = only(3), .no_gradient = only(3)}, lower_batch_norm_gradients};
 
@@ -146,6 +155,12 @@ Attributes checked_eps(const Operator& op, double eps, const Site& site) {
   return {{"eps", eps}};
 }
 
+Attributes batch_norm_attributes(double momentum, double eps, const Site& site) {
+  require_argument(momentum >= 0 && momentum <= 1, kBatchNormOp, site, "the momentum is {}, but must be from 0 to 1",
+                   momentum);
+  return checked_eps(kBatchNormOp, eps, site).with({"momentum", momentum});
+}
+
 Node gradient_of(int64_t output, const Node& gradients, const Node& like, const Site& site) {
   require_argument(&gradients.data().op == &kBatchNormGradientsOp, kBatchNormGradientOfOp, site,
                    "{} is no batch_normalization_gradient_op", gradients.data());
@@ -163,10 +178,8 @@ const Primitive kLayerNormGradient{.name = "layer_norm_gradient", .decompose = d
 
 Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, double momentum, double eps,
                             const Site& site) {
-  require_argument(momentum >= 0 && momentum <= 1, kBatchNormOp, site, "the momentum is {}, but must be from 0 to 1",
-                   momentum);
   auto node = std::make_shared<NodeData>(kBatchNormOp, std::vector{x, scale, bias},
-                                         checked_eps(kBatchNormOp, eps, site).with({"momentum", momentum}), site);
+                                         batch_norm_attributes(momentum, eps, site), site);
   StateSpec statistic{.role = StateSpec::Role::Statistic, .device = site.device};
   if (const std::optional<TensorType> type = scale.type()) statistic.type = statistics_type(*type);
   if (!scale.data().given_name.empty()) statistic.variable = &scale.data();
@@ -175,6 +188,25 @@ Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, 
   node->states[1].suffix = ".running_var";
   node->states[1].fill = 1;
   return finish(std::move(node));
+}
+
+Node running_statistic(const std::string& name, int64_t channels, double start, const Site& site) {
+  const StateSpec state{
+      .role = StateSpec::Role::Statistic, .type = TensorType{DType::Float32, {channels}}, .fill = start};
+  return make_variable(name, state, false, site);
+}
+
+Node tracked_batch_normalization_op(const Node& x, const Node& scale, const Node& bias, const Node& running_mean,
+                                    const Node& running_var, double momentum, double eps, const Site& site) {
+  for (const Node& statistic : {running_mean, running_var}) {
+    require_argument(is_variable(statistic.data()) && statistic.data().states[0].role != StateSpec::Role::Trainable &&
+                         is_floating(statistic.data().types[0].dtype),
+                     kBatchNormOp, site,
+                     "a running statistic must be a floating variable that is not trainable, unlike {}",
+                     statistic.data());
+  }
+  return apply(kBatchNormOp, {x, scale, bias, running_mean, running_var}, batch_norm_attributes(momentum, eps, site),
+               site);
 }
 
 Node batch_normalization_gradient_op(const Node& gradient, const Node& x, const Node& scale, const Node& forward,

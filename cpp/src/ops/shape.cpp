@@ -66,6 +66,31 @@ const Operator kReshapeOp{"array_reshape", kExact, [](Lowering& op) {
   return at_least_1d(reshape(op[0], resolve_wildcard(op[0], op.list("shape"))));
 }};
 
+/// `x` with `sizes` in place of its axes from `start` up to `stop`.
+Value with_axes_replaced(Value x, int start, int stop, const Shape& sizes) {
+  return reshape(x, x.shape().slice(0, start).followed_by(sizes).followed_by(x.shape().slice(stop)));
+}
+
+const Operator kFlattenOp{"flatten", kExact, [](Lowering& op) {
+  const int start = axis_of(op[0], op.integer("start"));
+  const int end = axis_of(op[0], op.integer("end"));
+  require_shape(start <= end, "of {}, the first axis to merge, {}, comes after the last, {}", op[0], start, end);
+  return with_axes_replaced(op[0], start, end + 1, {op[0].shape().slice(start, end + 1).elements()});
+}};
+
+const Operator kUnflattenOp{"unflatten", kExact, [](Lowering& op) {
+  const int axis = axis_of(op[0], op.integer("axis"));
+  const int64_t extent = op[0].shape()[axis];
+  Shape sizes = op.list("sizes");
+  if (int64_t* wildcard = std::find(sizes.begin(), sizes.end(), -1); wildcard != sizes.end()) {
+    *wildcard = 1;
+    *wildcard = extent / std::max<int64_t>(sizes.elements(), 1);
+  }
+  require_shape(!sizes.empty() && sizes.elements() == extent, "axis {} of {} cannot be cut into {}", axis, op[0],
+                op.list("sizes"));
+  return with_axes_replaced(op[0], axis, axis + 1, sizes);
+}};
+
 const Operator kReshapeGradientOp{"array_reshape_gradient",
                                   {.exact = kAllInputs, .no_gradient = only(0)},
                                   [](Lowering& op) { return reshape(op[1], op[0].shape()); }};
@@ -160,6 +185,14 @@ Node array_reshape_op(const Node& x, const Shape& shape, const Site& site) {
 
 Node array_reshape_gradient_op(const Node& x, const Node& gradient, const Site& site) {
   return apply(kReshapeGradientOp, {x, gradient}, {}, site);
+}
+
+Node flatten_op(const Node& x, int64_t start, int64_t end, const Site& site) {
+  return apply(kFlattenOp, {x}, {{"start", start}, {"end", end}}, site);
+}
+
+Node unflatten_op(const Node& x, int64_t axis, const Shape& sizes, const Site& site) {
+  return apply(kUnflattenOp, {x}, {{"axis", axis}, {"sizes", sizes}}, site);
 }
 
 Node transpose_op(const Node& x, const Shape& permutation, const Site& site) {

@@ -27,7 +27,8 @@ Node make_variable(const std::string& name, StateSpec state, bool trainable, con
   auto node = std::make_shared<NodeData>(kVariableOp, std::vector<Node>{}, Attributes{}, site);
   node->given_name = name;
   const bool floating = state.type && is_floating(state.type->dtype);
-  state.role = trainable && floating ? StateSpec::Role::Trainable : StateSpec::Role::Frozen;
+  if (trainable && floating) state.role = StateSpec::Role::Trainable;
+  else if (state.role != StateSpec::Role::Statistic) state.role = StateSpec::Role::Frozen;
   state.device = site.device;
   node->states.push_back(std::move(state));
   return finish(std::move(node));

@@ -20,6 +20,7 @@ from .jpeg import *
 from .loss import *
 from .normalization import *
 from .product import *
+from .recurrence import *
 from .reduction import *
 from .shape import *
 from .slicing import *

@@ -3,6 +3,7 @@
 from .. import _core
 from .._arguments import Number, integer, number
 from .._node import Ctx, Op, build
+from ..errors import HetuValueError
 
 __all__ = [
     "batch_normalization_gradient_of_bias_op",
@@ -18,15 +19,29 @@ __all__ = [
 
 
 def batch_normalization_op(
-    node_in: Op, bn_scale: Op, bn_bias: Op, momentum: Number = 0.99, eps: Number = 0.01, ctx: Ctx = None
+    node_in: Op,
+    bn_scale: Op,
+    bn_bias: Op,
+    momentum: Number = 0.99,
+    eps: Number = 0.01,
+    ctx: Ctx = None,
+    *,
+    running_mean: Op | None = None,
+    running_var: Op | None = None,
 ) -> Op:
     """Normalises each channel, along axis 1.
 
     Training uses the batch's statistics, and sets running = (1 - momentum) * running + momentum * batch, with the
-    unbiased variance. Inference uses the running ones, which start at mean 0 and variance 1.
+    unbiased variance. Inference uses the running ones, which start at mean 0 and variance 1. The node keeps its own,
+    unless `running_mean` and `running_var` give two variables that are not trainable, which several nodes can share.
     """
     arguments = number(momentum, "momentum"), number(eps, "eps")
-    return build(_core.batch_normalization_op, ctx, [node_in, bn_scale, bn_bias], *arguments)
+    inputs = [node_in, bn_scale, bn_bias]
+    if running_mean is None and running_var is None:
+        return build(_core.batch_normalization_op, ctx, inputs, *arguments)
+    if running_mean is None or running_var is None:
+        raise HetuValueError("give both running_mean and running_var, or neither")
+    return build(_core.tracked_batch_normalization_op, ctx, [*inputs, running_mean, running_var], *arguments)
 
 
 def batch_normalization_gradient_op(

@@ -1,7 +1,7 @@
 """Operators that rearrange elements. They keep every dtype exact, and negative axes count from the end."""
 
 from .. import _core
-from .._arguments import Integers, integers
+from .._arguments import Integers, integer, integers
 from .._node import Ctx, Op, build
 
 __all__ = [
@@ -10,7 +10,9 @@ __all__ = [
     "broadcast_shape_op",
     "broadcastto_op",
     "conv2d_broadcastto_op",
+    "flatten_op",
     "transpose_op",
+    "unflatten_op",
 ]
 
 
@@ -22,6 +24,16 @@ def array_reshape_op(node: Op, output_shape: Integers, ctx: Ctx = None) -> Op:
 def array_reshape_gradient_op(node_in: Op, node_out: Op, ctx: Ctx = None) -> Op:
     """The gradient `node_out` in the shape of `node_in`."""
     return build(_core.array_reshape_gradient_op, ctx, [node_in, node_out])
+
+
+def flatten_op(x: Op, start_dim: int = 0, end_dim: int = -1, ctx: Ctx = None) -> Op:
+    """Merges the axes from `start_dim` to `end_dim`, both included, whatever sizes the feeds give them."""
+    return build(_core.flatten_op, ctx, [x], integer(start_dim, "start_dim"), integer(end_dim, "end_dim"))
+
+
+def unflatten_op(x: Op, dim: int, sizes: Integers, ctx: Ctx = None) -> Op:
+    """Cuts the axis `dim` into several. One of `sizes` may be -1."""
+    return build(_core.unflatten_op, ctx, [x], integer(dim, "dim"), integers(sizes, "sizes"))
 
 
 def transpose_op(node_A: Op, perm: Integers | None = None, ctx: Ctx = None) -> Op:

@@ -10,6 +10,7 @@ from . import (
     embeddings,
     experts,
     indexing,
+    layers,
     losses,
     normalization,
     pooling,
@@ -35,6 +36,7 @@ FAMILIES = [
     embeddings,
     experts,
     attention,
+    layers,
     control,
 ]
 CASES = [case for family in FAMILIES for case in family.CASES]

@@ -9,6 +9,12 @@ namespace hetu {
 Node array_reshape_op(const Node& x, const Shape& shape, const Site& site = {});
 Node array_reshape_gradient_op(const Node& x, const Node& gradient, const Site& site = {});
 
+/// Merges the axes from `start` to `end`, both included.
+Node flatten_op(const Node& x, int64_t start = 0, int64_t end = -1, const Site& site = {});
+
+/// Cuts one axis into several. One of `sizes` may be -1.
+Node unflatten_op(const Node& x, int64_t axis, const Shape& sizes, const Site& site = {});
+
 /// An empty `permutation` reverses the axes.
 Node transpose_op(const Node& x, const Shape& permutation = {}, const Site& site = {});
 

@@ -1,0 +1,17 @@
+// Recurrent layers. They are unrolled once the length is known, so they have gradients, and each length has a plan.
+#pragma once
+
+#include "hetu/graph/node.h"
+
+namespace hetu {
+
+enum class Cell : uint8_t { Tanh, Relu, Lstm };
+
+/// Steps `cell` along `x`, (length, batch, gates): the inputs' share of the gates, with all biases. Each step adds the
+/// last hidden state times the transpose of `weight`, (gates, hidden). An LSTM's gates are input, forget, cell and
+/// output. `initial` is empty, for zeros, or has the hidden state and an LSTM's cell state, each (batch, hidden).
+/// Returns the hidden states of all steps, (length, batch, hidden), and then the final states.
+std::vector<Node> recurrence_op(const Node& x, const Node& weight, Cell cell = Cell::Lstm,
+                                const std::vector<Node>& initial = {}, bool reverse = false, const Site& site = {});
+
+}  // namespace hetu

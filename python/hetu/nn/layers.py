@@ -1,0 +1,180 @@
+"""Products, lookups, and the layers that have no parameters."""
+
+import math
+
+from .. import gpu_ops as ops
+from .._arguments import Integers, Number, choice, integer, pair
+from .._node import Op
+from .._tensors import Array
+from ..errors import HetuValueError
+from ..initializers import random_normal
+from ._common import drop_rate, equal_share, linear, size, uniform
+from .module import Module, Parameter, _joined
+
+__all__ = [
+    "GELU",
+    "AvgPool2d",
+    "Conv2d",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "Identity",
+    "Linear",
+    "MaxPool2d",
+    "ReLU",
+    "SiLU",
+    "Sigmoid",
+    "Tanh",
+]
+
+
+class Linear(Module):
+    """x @ weight.T + bias, over the last axis."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = size(in_features, "in_features"), size(out_features, "out_features")
+        self.weight = uniform((out_features, in_features), in_features)
+        self.bias = uniform((out_features,), in_features) if bias else None
+
+    def forward(self, x: Op) -> Op:
+        return linear(x, self.weight, self.bias)
+
+
+class Conv2d(Module):
+    """Convolves (batch, channels, height, width). The window's sizes are each a number or a pair."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Integers,
+        stride: Integers = 1,
+        padding: Integers = 0,
+        dilation: Integers = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = tuple(size(side, "kernel_size") for side in pair(kernel_size, "kernel_size"))
+        self.stride, self.padding = pair(stride, "stride"), pair(padding, "padding")
+        self.dilation = pair(dilation, "dilation")
+        equal_share(out_channels, "out_channels", groups, "groups")
+        window = equal_share(in_channels, "in_channels", groups, "groups"), *self.kernel_size
+        self.weight = uniform((out_channels, *window), math.prod(window))
+        self.bias = uniform((out_channels,), math.prod(window)) if bias else None
+
+    def forward(self, x: Op) -> Op:
+        if self.bias is None:
+            return ops.conv2d_op(x, self.weight, self.padding, self.stride, dilation=self.dilation, groups=self.groups)
+        return ops.conv2d_add_bias_op(
+            x, self.weight, self.bias, self.padding, self.stride, dilation=self.dilation, groups=self.groups
+        )
+
+
+class Embedding(Module):
+    """The rows of a table, whose gradient is row-sparse. The id `padding_idx` reads zeros, whatever its row holds."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
+        self.num_embeddings = size(num_embeddings, "num_embeddings")
+        self.embedding_dim = size(embedding_dim, "embedding_dim")
+        if padding_idx is not None and not -num_embeddings <= integer(padding_idx, "padding_idx") < num_embeddings:
+            raise HetuValueError(f"padding_idx is {padding_idx}, but the table has {num_embeddings} rows")
+        self.padding_idx = padding_idx
+        self.weight = Parameter(random_normal((num_embeddings, embedding_dim)))
+
+    def forward(self, ids: Op) -> Op:
+        return ops.embedding_lookup_op(self.weight, ids, padding_idx=self.padding_idx)
+
+    def _amend_state(self, state: dict[str, Array], path: str) -> None:
+        if self.padding_idx is not None:
+            state[_joined(path, "weight")][self.padding_idx] = 0  # PyTorch reads that row.
+
+
+class Dropout(Module):
+    """In training, zeroes each element with the probability `p`, and scales the others up. `inplace` has no effect."""
+
+    def __init__(self, p: Number = 0.5, inplace: bool = False) -> None:
+        self.p = drop_rate(p, "p")
+
+    def forward(self, x: Op) -> Op:
+        return ops.dropout_op(x, 1 - self.p) if self.p else x
+
+
+class _Pool(Module):
+    def __init__(self, kernel_size: Integers, stride: Integers | None = None, padding: Integers = 0) -> None:
+        self.kernel_size, self.padding = pair(kernel_size, "kernel_size"), pair(padding, "padding")
+        self.stride = self.kernel_size if stride is None else pair(stride, "stride")
+
+
+class MaxPool2d(_Pool):
+    """The maximum of each window. The stride is by default the window's size."""
+
+    def forward(self, x: Op) -> Op:
+        return ops.max_pool2d_op(x, self.kernel_size[0], self.kernel_size[1], self.padding, self.stride)
+
+
+class AvgPool2d(_Pool):
+    """The mean of each window, counting the padding as zeros. The stride is by default the window's size."""
+
+    def forward(self, x: Op) -> Op:
+        return ops.avg_pool2d_op(x, self.kernel_size[0], self.kernel_size[1], self.padding, self.stride)
+
+
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`; by default, all but the batch."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Op) -> Op:
+        return ops.flatten_op(x, self.start_dim, self.end_dim)
+
+
+class Identity(Module):
+    """Returns its input."""
+
+    def forward(self, x: Op) -> Op:
+        return x
+
+
+class _Activation(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        """`inplace` has no effect: the planner reuses memory wherever it can."""
+
+
+class ReLU(_Activation):
+    """max(x, 0)."""
+
+    def forward(self, x: Op) -> Op:
+        return ops.relu_op(x)
+
+
+class SiLU(_Activation):
+    """x * sigmoid(x)."""
+
+    def forward(self, x: Op) -> Op:
+        return ops.silu_op(x)
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(-x))."""
+
+    def forward(self, x: Op) -> Op:
+        return ops.sigmoid_op(x)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, x: Op) -> Op:
+        return ops.tanh_op(x)
+
+
+class GELU(Module):
+    """x times the normal distribution function, or with `approximate="tanh"`, times that function's tanh form."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = choice(approximate, "approximate", ("none", "tanh"))
+
+    def forward(self, x: Op) -> Op:
+        return ops.gelu_op(x, approximate=self.approximate == "tanh")

@@ -1,0 +1,93 @@
+"""Recurrent layers, over (length, batch, features), or with `batch_first` over (batch, length, features)."""
+
+from collections.abc import Sequence
+
+from .. import gpu_ops as ops
+from .._arguments import Number, choice, refuse
+from .._node import Op
+from ._common import drop_rate, linear, size, uniform
+from .module import Module
+
+__all__ = ["LSTM", "RNN"]
+
+
+class _Recurrent(Module):
+    _cell = "lstm"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: Number = 0.0,
+        bidirectional: bool = False,
+    ) -> None:
+        self.input_size, self.hidden_size = size(input_size, "input_size"), size(hidden_size, "hidden_size")
+        self.num_layers, self.dropout = size(num_layers, "num_layers"), drop_rate(dropout, "dropout")
+        self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
+        self._directions = ["", "_reverse"] if bidirectional else [""]
+        gates = hidden_size * (4 if self._cell == "lstm" else 1)
+        for layer in range(num_layers):
+            inputs = hidden_size * len(self._directions) if layer else input_size
+            shapes = {"weight_ih": [gates, inputs], "weight_hh": [gates, hidden_size]}
+            shapes |= {"bias_ih": [gates], "bias_hh": [gates]} if bias else {}
+            for direction in self._directions:
+                for name, shape in shapes.items():
+                    setattr(self, f"{name}_l{layer}{direction}", uniform(shape, hidden_size))
+
+    def _unrolled(self, x: Op, initial: Sequence[Op]) -> list[Op]:
+        """The last layer's outputs, and then each kind of final state."""
+        x = ops.transpose_op(x, (1, 0, 2)) if self.batch_first else x
+        count = self.num_layers * len(self._directions)
+        # Refuses states that were made for another count of layers.
+        initial = [ops.unflatten_op(state, 0, [count]) for state in initial]
+        finals: list[list[Op]] = []
+        for layer in range(self.num_layers):
+            x = ops.dropout_op(x, 1 - self.dropout) if layer and self.dropout else x
+            outputs = []
+            for direction in self._directions:
+                own, suffix = vars(self), f"_l{layer}{direction}"
+                bias = own[f"bias_ih{suffix}"] + own[f"bias_hh{suffix}"] if self.bias else None
+                gates, states = linear(x, own[f"weight_ih{suffix}"], bias), [state[len(finals)] for state in initial]
+                output, *final = ops.recurrence_op(
+                    gates, own[f"weight_hh{suffix}"], self._cell, states, direction != ""
+                )
+                outputs.append(output)
+                finals.append(final)
+            x = ops.concatenate_op(outputs, -1)
+        stacked = [ops.concatenate_op([state[None] for state in kind]) for kind in zip(*finals, strict=True)]
+        return [ops.transpose_op(x, (1, 0, 2)) if self.batch_first else x, *stacked]
+
+
+class LSTM(_Recurrent):
+    """Returns `output, (h_n, c_n)`. States are (layers * directions, batch, hidden), and start at zero or at `hx`."""
+
+    def forward(self, x: Op, hx: tuple[Op, Op] | None = None) -> tuple[Op, tuple[Op, Op]]:
+        if hx is not None and (not isinstance(hx, Sequence) or len(hx) != 2):
+            refuse(hx, "hx", "a pair of nodes: the hidden state and the cell state")
+        output, hidden, cell = self._unrolled(x, hx or ())
+        return output, (hidden, cell)
+
+
+class RNN(_Recurrent):
+    """Elman's net. Returns `output, h_n`. The state, (layers * directions, batch, hidden), starts at 0 or `hx`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: Number = 0.0,
+        bidirectional: bool = False,
+    ) -> None:
+        self._cell = self.nonlinearity = choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
+        super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
+
+    def forward(self, x: Op, hx: Op | None = None) -> tuple[Op, Op]:
+        output, hidden = self._unrolled(x, () if hx is None else [hx])
+        return output, hidden
