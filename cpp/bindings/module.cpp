@@ -68,4 +68,5 @@ NB_MODULE(_core, module) {
   bind_training(module);
   bind_executor(module);
   bind_links(module);
+  bind_graph_reading(module);
 }

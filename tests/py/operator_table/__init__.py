@@ -13,6 +13,7 @@ from . import (
     layers,
     losses,
     normalization,
+    onnx_family,
     pooling,
     products,
     reductions,
@@ -38,5 +39,6 @@ FAMILIES = [
     attention,
     layers,
     control,
+    onnx_family,
 ]
 CASES = [case for family in FAMILIES for case in family.CASES]
