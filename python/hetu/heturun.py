@@ -8,19 +8,13 @@ import sys
 from collections.abc import Sequence
 
 from ._launch.cluster import Host, parse_hosts, read_cluster
-from ._launch.config import MOST_PROCESSES, is_count
+from ._launch.config import count_argument
 from ._launch.plan import Job
 from ._launch.supervisor import Supervisor, say
 from .errors import HetuError
 
 # Without a terminal nobody could answer a question, and a host that falls silent is given up after a minute.
 _SSH_OPTIONS = ["-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15", "-oServerAliveCountMax=4"]
-
-
-def _count(text: str) -> int:
-    if not is_count(text):
-        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to {MOST_PROCESSES}, but is {text!r}")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,16 +24,16 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Example: heturun -n 2 python train.py",
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    add("-n", "-np", "--np", "-w", "--workers", dest="workers", type=_count, metavar="N", help="the count of workers")
-    add("-s", "--servers", type=_count, metavar="N", help="the count of parameter servers (default: none)")
+    add, count = parser.add_argument, count_argument
+    add("-n", "-np", "--np", "-w", "--workers", dest="workers", type=count, metavar="N", help="the count of workers")
+    add("-s", "--servers", type=count, metavar="N", help="the count of parameter servers (default: none)")
     add("-c", "--config", metavar="FILE", help="a YAML file that lists hosts with their workers and servers")
     add("-H", "-host", "--host", dest="hosts", action="append", metavar="HOST[:SLOTS],...", help="the hosts to fill")
     add("-i", "--identify", metavar="KEY", help="the private key for SSH")
     add("--ssh", default="ssh", metavar="COMMAND", help="the SSH client and its options, such as 'ssh -p 2222'")
     add("-x", dest="exports", action="append", default=[], metavar="NAME[=VALUE]", help="a variable for all processes")
-    add("--max-restarts", type=_count, default=0, metavar="K", help="how often a failed job is started again")
-    add("--grace", type=_count, metavar="SECONDS", help="the time to stop after SIGTERM (30) or Ctrl-C (5)")
+    add("--max-restarts", type=count, default=0, metavar="K", help="how often a failed job is started again")
+    add("--grace", type=count, metavar="SECONDS", help="the time to stop after SIGTERM (30) or Ctrl-C (5)")
     add("--bind-to", choices=["core", "none"], default="core", help="whether ranks keep to their share of the cores")
     # Open MPI needs these for what heturun does anyway.
     add("--allow-run-as-root", "--oversubscribe", "--tag-output", action="store_true", help=argparse.SUPPRESS)

@@ -8,6 +8,7 @@ directions carry a JSON value a line. The first order describes the processes, a
 
 import contextlib
 import ctypes
+import glob
 import json
 import os
 import selectors
@@ -22,6 +23,10 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 LONGEST_LINE = 1 << 20
 
 prctl = ctypes.CDLL(None).prctl
+
+
+def die_with_parent() -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def report(kind: str, name: str, value: str | int) -> None:
@@ -91,7 +96,7 @@ class Agent:
 
     def start(self, process: dict[str, Any], folder: str, environment: dict[str, str], cores: list[int]) -> None:
         def prepare() -> None:
-            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            die_with_parent()
             os.sched_setaffinity(0, cores)
 
         name, is_worker = process["name"], process["role"] == "worker"
@@ -173,15 +178,14 @@ class Agent:
                 self.relay_ready(0)
                 report("exit", name, child.returncode)
 
-    def serve(self) -> None:
+    def serve(self, order: dict[str, Any]) -> None:
         wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.selector.register(wakeups, selectors.EVENT_READ)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         # A batch system may signal every process of a job, and heturun decides what follows from that.
         for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-        with open(0, "rb", buffering=0, closefd=False) as orders:
-            self.start_all(json.loads(orders.readline()))
+        self.start_all(order)
         threading.Thread(target=self.obey, daemon=True).start()
         while self.running:
             self.relay_ready(None)
@@ -191,11 +195,20 @@ class Agent:
             pass
 
 
-if __name__ == "__main__":
+def main() -> None:
     prctl(PR_SET_CHILD_SUBREAPER, 1)
+    with open(0, "rb", buffering=0, closefd=False) as orders:
+        order = json.loads(orders.readline())
     try:
-        Agent().serve()
+        Agent().serve(order)
     except BrokenPipeError:
         sys.stdout = sys.stderr  # heturun is gone, and nothing is to be flushed to it.
     finally:
         kill_descendants()
+        for path in glob.glob(order["litter"]):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """Reading YAML files so that every complaint has a line."""
 
+import argparse
 import difflib
 import os
 from collections.abc import Sequence
@@ -83,6 +84,12 @@ def is_count(text: str) -> bool:
     return text.isdecimal() and len(text) < 10 and int(text) <= MOST_PROCESSES
 
 
+def count_argument(text: str) -> int:
+    if not is_count(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to {MOST_PROCESSES}, but is {text!r}")
+    return int(text)
+
+
 def read_yaml(file: str | os.PathLike[str]) -> Entry:
     """The file's one document. Nothing in it is ever constructed or run."""
     path = os.fspath(file)
@@ -99,6 +106,8 @@ def read_yaml(file: str | os.PathLike[str]) -> Entry:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         advice = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        if "\N{NO-BREAK SPACE}".encode() in data:
+            advice += " (the file has a non-breaking space, which does not count as a space)"
         raise HetuValueError(f"{path}, line {line}: not valid YAML: {error.problem}{start}{advice}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

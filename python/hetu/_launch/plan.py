@@ -15,7 +15,7 @@ SCHEDULER_PORTS = range(13100, 13200)
 # What other hosts get of the launcher's environment, by prefix.
 _FORWARDED = ("PATH", "PYTHON", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "HETU_", "DMLC_", "OMP_", "NCCL_", "UCX_", "MPIR_")
 # What an enclosing launcher may have left, and would mislead the processes.
-_DROPPED = ("PMI_", "PMIX_", "OMPI_COMM_", "MPI_LOCAL", "DMLC_ROLE", "DMLC_NUM_", "DMLC_PS_ROOT_", "DMLC_NODE_HOST")
+_DROPPED = ("PMI_", "PMIX_", "OMPI_COMM_", "MPI_LOCAL")
 
 
 @dataclass
@@ -67,10 +67,11 @@ def _shared_environment(job: Job, port: int | None, restarts: int) -> dict[str, 
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name in defaults or (name.startswith(_FORWARDED) and not name.startswith(_DROPPED))
+        if name in defaults or (name.startswith(_FORWARDED) and name != "DMLC_NODE_HOST")
     }
     shared = defaults | inherited | job.exports | {"HETU_RESTARTS": str(restarts)}
-    if not job.is_local:
+    # Workers whose servers were started by hand keep the secret of those.
+    if not job.is_local and (job.servers or "HETU_JOB_SECRET" not in shared):
         shared["HETU_JOB_SECRET"] = os.urandom(32).hex()
     if port is not None:
         if not job.is_local and job.chief.name.lower() in LOOPBACK_NAMES:

@@ -22,6 +22,13 @@ class ProcessManager:
         """The ranks that keep others waiting in the barrier."""
         return sorted(set(range(self._size)) - self._waiting) if self._waiting else []
 
+    def shared_memory(self) -> str:
+        """A pattern for the files that MPICH leaves unless it is finalized. It names them by the store's FNV-1a."""
+        digest = 2166136261
+        for byte in self._name.encode():
+            digest = (digest ^ byte) * 16777619 % 2**32
+        return f"/dev/shm/mpich_???_{digest:x}_*"
+
     def handle(self, rank: int, line: str) -> int | None:
         """Answers a request. Returns an exit code if it is to abort the job."""
         fields = dict(word.partition("=")[::2] for word in line.split())

@@ -97,7 +97,7 @@ class _Attempt:
             for descriptor in inherited:
                 os.close(descriptor)
         link = _Link(host, process, {each["name"] for each in order["processes"]})
-        link.send(order)
+        link.send(order | {"litter": self.pmi.shared_memory()})
         self.links.append(link)
         self.link_of |= dict.fromkeys(link.running, link)
         assert process.stdout and process.stderr
