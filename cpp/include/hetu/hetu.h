@@ -37,6 +37,7 @@
 #include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
 #include "hetu/runtime/build_info.h"
+#include "hetu/runtime/cache_statistics.h"
 #include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
 #include "hetu/runtime/executor.h"

@@ -7,17 +7,6 @@
 namespace hetu {
 namespace {
 
-/// From here on a float may be the rounding of another id.
-int64_t exact_ids(DType dtype) {
-  switch (dtype) {
-    case DType::Float64: return int64_t{1} << 53;
-    case DType::Float32: return int64_t{1} << 24;
-    case DType::Float16: return int64_t{1} << 11;
-    case DType::BFloat16: return int64_t{1} << 8;
-    default: return INT64_MAX;
-  }
-}
-
 Error explain_range(std::string_view noun, std::string_view pattern, int64_t extent, int64_t id) {
   if (id >= 0 && id < extent) {
     return {ErrorKind::Index,
@@ -72,6 +61,16 @@ const Primitive kIota{"iota", PrimitiveKind::Kernel, no_gradient};
 
 Value iota(Graph& graph, int64_t count, DType dtype) {
   return cast(graph.emit(kIota, {}, {{DType::Int64, {count}}}), dtype);
+}
+
+int64_t exact_ids(DType dtype) {
+  switch (dtype) {
+    case DType::Float64: return int64_t{1} << 53;
+    case DType::Float32: return int64_t{1} << 24;
+    case DType::Float16: return int64_t{1} << 11;
+    case DType::BFloat16: return int64_t{1} << 8;
+    default: return INT64_MAX;
+  }
 }
 
 Value check_range(const Primitive& primitive, Value ids, int64_t extent, std::optional<int64_t> ignored) {

@@ -39,6 +39,9 @@ Value scatter_along(const Shape& shape, int axis, Value indices, Value values);
 /// Emits `kScatterRows`.
 Value scatter_rows(Value ids, Value rows, const Shape& table);
 
+/// From here on a float may be the rounding of another id.
+int64_t exact_ids(DType dtype);
+
 /// The check that `primitive`, which is `kCheckIds` or one of its kin above, makes.
 Value check_range(const Primitive& primitive, Value ids, int64_t extent, std::optional<int64_t> ignored);
 

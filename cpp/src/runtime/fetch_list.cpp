@@ -5,6 +5,7 @@
 
 #include "compile/precision.h"
 #include "ops/variable.h"
+#include "runtime/server_steps.h"
 #include "train/update_rules.h"
 
 namespace hetu {
@@ -119,6 +120,13 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
   bound.addresses[slot] = &bound.matrices[slot];
 }
 
+/// A loader's next batch. Inference has none at the end of an epoch, which is where training is likely to go on.
+Tensor FetchList::upcoming_feed(size_t slot) const {
+  const Slot& fed = slots_[slot];
+  if (!fed.batches || (!optimizes_ && (*batches_consumed_ + 1) % *batch_num_ == 0)) return {};
+  return fed.batches->peek(*batches_consumed_ + fed.node->attributes.integer("ahead") + 1, store_.seed());
+}
+
 void FetchList::consume_batches() {
   if (!has_loaders()) return;
   for (const Slot& slot : slots_) {
@@ -144,9 +152,14 @@ std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, 
                           .default_device = store_.default_device(),
                           .feeds = bound.types,
                           .number_of = [this](const NodeData& node) { return store_.random_number(node); },
-                          .precision = precision_};
+                          .precision = precision_,
+                          .remote = store_.servers()};
   auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
   cached->forms = specialise(context, order_, fetches_);
+  if (ServedVariables* served = store_.servers()) {
+    const ServerSteps::Reader reader{this, [this](size_t slot) { return upcoming_feed(slot); }};
+    cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);
+  }
   apply_precision(context);
   cached->plan = compile(graph, options);
   bind_states(cached->plan, store_);

@@ -10,6 +10,8 @@
 
 namespace hetu {
 
+class ServerSteps;
+
 /// The values of a run's fed nodes, by slot. It is reused from run to run.
 struct BoundFeeds {
   std::vector<FeedType> types;
@@ -27,6 +29,7 @@ struct CachedPlan {
 
   Plan plan;
   std::vector<FetchForm> forms;
+  std::shared_ptr<const ServerSteps> servers;  ///< Null in a job without them.
 };
 
 inline constexpr size_t kMaxCachedPlans = 64;
@@ -66,6 +69,7 @@ class FetchList {
   };
 
   std::unique_ptr<BatchSource> open_loader(const NodeData& node, const Loaders& loaders);
+  Tensor upcoming_feed(size_t slot) const;
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
   std::shared_ptr<const CachedPlan> make_plan(const BoundFeeds& bound, bool training, const CompileOptions& options);
 

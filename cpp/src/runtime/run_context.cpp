@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/team.h"
+#include "runtime/server_steps.h"
 
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
 namespace hetu {
@@ -39,6 +40,7 @@ std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& stat
     throw;
   }
   results_.clear();
+  if (cached.servers) cached.servers->push(results);
   return results;
 }
 

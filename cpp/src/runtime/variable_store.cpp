@@ -6,7 +6,7 @@
 
 #include "ops/precision.h"
 #include "ops/variable.h"
-#include "train/update_rules.h"
+#include "runtime/served_variables.h"
 
 namespace hetu {
 namespace {
@@ -15,8 +15,8 @@ const StateSpec& spec_of(const Node& owner, StateKey key) { return owner.data().
 
 }  // namespace
 
-VariableStore::VariableStore(Device default_device, uint64_t seed)
-    : default_device_(default_device), seed_(seed), names_{"__metadata__"} {
+VariableStore::VariableStore(Device default_device, uint64_t seed, std::shared_ptr<ServedVariables> servers)
+    : default_device_(default_device), seed_(seed), servers_(std::move(servers)), names_{"__metadata__"} {
   add_scalar(kSeedKey, "hetu/seed", Tensor::from(std::vector{std::bit_cast<int64_t>(seed)}, {}));
   add_scalar(kRandomStepKey, "hetu/random_step", Tensor::full({}, 0, DType::Float64));
 }
@@ -36,6 +36,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
     if (!entries_.contains({data.id, 0}) && !random_numbers_.contains(data.id)) fresh.push_back(node);
   }
   std::ranges::sort(fresh, {}, &Node::id);
+  if (servers_) servers_->adopt(nodes, fresh, seed_, variable_count_);
 
   std::vector<Entry> made;
   uint64_t variable_count = variable_count_;
@@ -43,8 +44,10 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
     int64_t slot = 0;
     for (const StateSpec& spec : node.data().states) {
       try {
-        const Tensor tensor = spec.type ? initial_value(spec, *spec.type, variable_count) : Tensor();
-        made.push_back({{{node.id(), slot++}, "", "", spec.role, tensor}, node});
+        Record record{.key = {node.id(), slot++}, .role = spec.role};
+        if (servers_) record.remote = servers_->tensor(record.key);
+        if (spec.type && !record.remote) record.tensor = initial_value(spec, *spec.type, variable_count);
+        made.push_back({record, node});
       } catch (const Error& error) {
         throw error.about(node.data().str());
       }

@@ -11,6 +11,8 @@
 namespace hetu {
 
 class Scheduler;
+class ServedVariables;
+struct RemoteTensor;
 
 /// The tensors that outlive a run, and the loaders' positions. A tensor never moves once it exists.
 ///
@@ -22,11 +24,12 @@ class VariableStore {
     std::string name;
     std::string stem;  ///< The name without any suffix that tells it from its namesakes.
     StateSpec::Role role = StateSpec::Role::Internal;
-    Tensor tensor;                   ///< Undefined while its type is unknown.
-    std::optional<double> fallback;  ///< What it starts from if a checkpoint lacks it.
+    Tensor tensor;                         ///< Undefined while its type is unknown, or if it is remote.
+    std::optional<double> fallback;        ///< What it starts from if a checkpoint lacks it.
+    std::shared_ptr<RemoteTensor> remote;  ///< Set if servers hold it.
   };
 
-  VariableStore(Device default_device, uint64_t seed);
+  VariableStore(Device default_device, uint64_t seed, std::shared_ptr<ServedVariables> servers = nullptr);
 
   /// Numbers and initialises the states of those `nodes` that are new to it: all of them, or none.
   void adopt(const std::vector<Node>& nodes);
@@ -73,6 +76,9 @@ class VariableStore {
 
   Device default_device() const { return default_device_; }
 
+  /// Null in a job without parameter servers.
+  ServedVariables* servers() const { return servers_.get(); }
+
   mutable StateLock lock;
 
  private:
@@ -89,6 +95,7 @@ class VariableStore {
 
   Device default_device_;
   uint64_t seed_;  // as its tensor has it, which may be on a GPU
+  std::shared_ptr<ServedVariables> servers_;
   mutable std::mutex mutex_;
   std::map<StateKey, Entry> entries_;
   std::set<std::string> names_;

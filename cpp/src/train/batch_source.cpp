@@ -13,6 +13,15 @@ int64_t BatchSource::row_count(int64_t batch) const {
 }
 
 Tensor BatchSource::batch(int64_t number, uint64_t seed) {
+  Tensor rows = peek(number, seed);
+  if (!stream_) return rows;
+  requested_ = {number + 1, seed};
+  stream_->call(
+      [](void* self) { static_cast<BatchSource*>(self)->gather(static_cast<BatchSource*>(self)->requested_); }, this);
+  return rows;
+}
+
+Tensor BatchSource::peek(int64_t number, uint64_t seed) {
   const Tensor& data = loader_.data();
   if (!loader_.options().shuffle) return data.rows(first_row(number), row_count(number));
 
@@ -24,9 +33,6 @@ Tensor BatchSource::batch(int64_t number, uint64_t seed) {
   }
   stream_->synchronize();
   gather({number, seed});
-  requested_ = {number + 1, seed};
-  stream_->call(
-      [](void* self) { static_cast<BatchSource*>(self)->gather(static_cast<BatchSource*>(self)->requested_); }, this);
   return buffers_[static_cast<size_t>(number % 2)].rows.rows(0, row_count(number));
 }
 

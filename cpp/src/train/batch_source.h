@@ -23,6 +23,10 @@ class BatchSource {
 
   /// Batch `number`, counted across epochs. It is valid until the next call.
   Tensor batch(int64_t number, uint64_t seed);
+
+  /// The batch after the one that is in use, which stays valid.
+  Tensor peek(int64_t number, uint64_t seed);
+
   void note_consumed(int64_t number) { *loader_.last_batch_size_ = row_count(number); }
 
  private:

@@ -7,6 +7,7 @@
 #include "hetu/ops/gradients.h"
 #include "ops/precision.h"
 #include "ops/primitives.h"
+#include "train/remote_variables.h"
 #include "train/step_gradients.h"
 #include "train/update_rules.h"
 
@@ -83,7 +84,9 @@ class StepLowering {
       decay.l2reg = 0;
       if (!rule_.moves_all_rows) update.applies = rows * cast(applies_, rows.dtype());
     }
-    emit_update(rule_, std::move(update), states, decay);
+    const NodeData& variable = op_.node.inputs[variables_ + index].data();
+    if (op_.context.remote != nullptr && op_.context.remote->holds(variable)) emit_push(variable, update, decay);
+    else emit_update(rule_, std::move(update), states, decay);
   }
 
   const Lowering& op_;

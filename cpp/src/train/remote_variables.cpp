@@ -1,0 +1,12 @@
+#include "train/remote_variables.h"
+
+namespace hetu {
+
+const Primitive kPushGradient{.name = "push_gradient", .effect = true};
+
+void emit_push(const NodeData& variable, const Update& update, const Decay& decay) {
+  update.rate.graph().emit(kPushGradient, {update.gradient, update.rate, update.count}, {},
+                           {{"variable", variable.id}, {"l2reg", decay.l2reg}, {"weight_decay", decay.weight_decay}});
+}
+
+}  // namespace hetu
