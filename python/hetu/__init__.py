@@ -1,5 +1,8 @@
 """Hetu: describe a training step as a graph, and an Executor plans it once and replays it from C++."""
 
+import importlib as _importlib
+import typing as _typing
+
 from . import _core, initializers, lr_scheduler, optimizer
 from . import cpu_links as cpu_links
 from . import gpu_links as gpu_links
@@ -29,3 +32,27 @@ lr = lr_scheduler
 optim = optimizer
 
 __version__ = _core.version()
+
+# These load on first use, each from its module.
+_LAZY = {
+    "BertTokenizer": "tokenizers",
+    "data": "data",
+    "metrics": "metrics",
+    "tokenizers": "tokenizers",
+}
+
+if _typing.TYPE_CHECKING:
+    from . import data as data
+    from . import metrics as metrics
+    from . import tokenizers as tokenizers
+    from .tokenizers import BertTokenizer as BertTokenizer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'hetu' has no attribute {name!r}")
+        module = _importlib.import_module(f"{__name__}.{_LAZY[name]}")
+        return module if name == _LAZY[name] else getattr(module, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

@@ -1,14 +1,16 @@
 """Finds the user's line."""
 
+import contextlib
 import os
 import sys
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+# Our context managers are called through contextlib.
+_OURS = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
 
 
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost call from outside this package."""
     frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

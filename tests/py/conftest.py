@@ -1,11 +1,16 @@
 """The device that the suite runs on: `pytest --device=gpu` repeats it on a GPU."""
 
+import os
+
 import numpy as np
 import pytest
 
 import hetu as ht
 
 pytest.register_assert_rewrite("helpers")
+
+# No test, and no process that one starts, downloads a data set.
+os.environ["HETU_OFFLINE"] = "1"
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,126 @@
+"""Exact metrics of how scores rank their examples, over any number of batches."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arguments import instance, integer
+from .._numbers import numbers_of
+from .._tensors import Array
+from ..errors import HetuIndexError, HetuValueError, ShapeError
+from ._inputs import binary, scores_of
+
+_SMALLEST_BACKLOG = 1 << 16
+
+
+class StreamingAUC:
+    """The exact area under the ROC curve of all batches so far. Its memory grows with the count of distinct scores.
+
+    Scores may be logits or probabilities. A positive and a negative example with equal scores count a half.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets all batches."""
+        # Each part has three rows: scores, and the negative and positive examples that have them.
+        self._parts: list[Array] = [np.empty((3, 0))]
+        self._backlog = 0
+
+    def update(self, labels: Any, scores: Any) -> "StreamingAUC":
+        """Adds a batch, whose labels are 0 or 1, and returns this object."""
+        positive, values = binary(labels, scores, "scores")
+        return self._add(np.array([values, ~positive, positive], np.float64))
+
+    def merge(self, other: "StreamingAUC") -> "StreamingAUC":
+        """Adds the batches of another, such as another worker's, and returns this object."""
+        return self._add(instance(other, StreamingAUC, "other")._table())
+
+    def result(self) -> float:
+        """The chance that a positive example scores higher than a negative one."""
+        _, negatives, positives = self._table()
+        if not (pairs := negatives.sum() * positives.sum()):
+            counts = f"{positives.sum():.0f} positive and {negatives.sum():.0f} negative examples"
+            raise HetuValueError(f"there are {counts}, but the AUC needs both kinds")
+        return float(np.sum(positives * (np.cumsum(negatives) - negatives / 2)) / pairs)
+
+    def _add(self, part: Array) -> "StreamingAUC":
+        self._parts.append(part)
+        self._backlog += part.shape[1]
+        # Sorting only when the backlog has outgrown the table keeps the whole stream's cost at n log n.
+        if self._backlog > max(self._parts[0].shape[1], _SMALLEST_BACKLOG):
+            self._table()
+        return self
+
+    def _table(self) -> Array:
+        scores, *counts = np.concatenate(self._parts, 1)
+        distinct, places = np.unique(scores, return_inverse=True)
+        self._parts, self._backlog = [np.array([distinct, *(np.bincount(places, row) for row in counts)])], 0
+        return self._parts[0]
+
+
+def exact_auc(labels: Any, scores: Any) -> float:
+    """The `StreamingAUC` of one batch."""
+    return StreamingAUC().update(labels, scores).result()
+
+
+class _TopK:
+    def __init__(self, k: int = 10) -> None:
+        self.k = integer(k, "k")
+        if self.k < 1:
+            raise HetuValueError(f"k is {k}, but must be at least 1")
+        self.reset()
+
+    def _gains(self, ranks: Array) -> Array:
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Forgets all batches."""
+        self.total, self.count = 0.0, 0
+
+    def update(self, scores: Any, targets: Any) -> "_TopK":
+        """Adds a batch of (users, candidates) scores and the column of each user's true item, and returns this."""
+        table, columns = scores_of(scores, "scores"), numbers_of(targets, "targets").ravel()
+        if table.ndim != 2 or len(columns) != len(table):
+            shapes = f"scores has the shape {table.shape}, and there are {len(columns)} targets"
+            raise ShapeError(f"{shapes}, but they must be (users, candidates) and one for each user")
+        if len(wrong := columns[~np.isin(columns, np.arange(table.shape[1]))]):
+            raise HetuIndexError(f"the target {wrong[0]} is no column from 0 to {table.shape[1] - 1}")
+        own = np.take_along_axis(table, columns.astype(np.int64)[:, None], 1)
+        ahead, level = (table > own).sum(1), (table == own).sum(1)
+        ranks = np.arange(1, table.shape[1] + 1)
+        up_to = np.concatenate([[0], np.cumsum(self._gains(ranks) * (ranks <= self.k))])
+        self.total += float(np.sum((up_to[ahead + level] - up_to[ahead]) / level))
+        self.count += len(table)
+        return self
+
+    def result(self) -> float:
+        """The mean over all users so far."""
+        if self.count == 0:
+            raise HetuValueError("there are no users yet: call update first")
+        return self.total / self.count
+
+
+class HitRate(_TopK):
+    """The share of users whose true item is among their `k` best. Ties count as if they were broken at random."""
+
+    def _gains(self, ranks: Array) -> Array:
+        return np.ones(len(ranks))
+
+
+class NDCG(_TopK):
+    """The mean of 1 / log2(1 + the rank of a user's one true item), or 0 beyond `k`. Ties count as in `HitRate`."""
+
+    def _gains(self, ranks: Array) -> Array:
+        return np.asarray(1 / np.log2(1 + ranks))
+
+
+def hit_rate(scores: Any, targets: Any, k: int = 10) -> float:
+    """The `HitRate` of one batch."""
+    return HitRate(k).update(scores, targets).result()
+
+
+def ndcg(scores: Any, targets: Any, k: int = 10) -> float:
+    """The `NDCG` of one batch."""
+    return NDCG(k).update(scores, targets).result()

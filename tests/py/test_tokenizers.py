@@ -1,0 +1,53 @@
+"""BERT's tokenizer."""
+
+import pytest
+
+import hetu as ht
+from helpers import refused
+from hetu.tokenizers import BertTokenizer
+
+TOKENS = ["[PAD]", "[UNK]", "[CLS]", "un", "##want", "##ed", "cafe", ",", "中", "a", "##a", "Café", "[", "cls", "]"]
+
+
+@pytest.fixture
+def vocabulary(tmp_path):
+    path = tmp_path / "vocab.txt"
+    path.write_bytes(("\ufeff" + "\r\n".join(TOKENS) + "\r\n").encode())
+    return path
+
+
+def test_words_become_pieces(vocabulary):
+    tokenizer = ht.BertTokenizer(vocabulary)
+    tokens = tokenizer.tokenize("[CLS] UNwanted,\tCafé中\0 unknown [SEP]")
+    assert tokens == ["[CLS]", "un", "##want", "##ed", ",", "cafe", "中", "[UNK]", "[UNK]"]
+    assert tokenizer.convert_tokens_to_ids(tokens) == [2, 3, 4, 5, 7, 6, 8, 1, 1]
+    assert tokenizer.convert_ids_to_tokens(range(len(TOKENS))) == list(tokenizer.vocab) == TOKENS
+    assert (len(tokenizer.tokenize("a" * 100)), tokenizer.tokenize("a" * 101)) == (100, ["[UNK]"])
+    assert tokenizer.tokenize("") == []
+
+
+def test_options(vocabulary):
+    assert BertTokenizer(vocabulary, do_lower_case=False).tokenize("Café") == ["Café"]
+    assert BertTokenizer(vocabulary, never_split=()).tokenize("[CLS]") == ["[", "cls", "]"]
+    with refused(ValueError, "max_len", 3):
+        BertTokenizer(vocabulary, max_len=2).convert_tokens_to_ids(["a"] * 3)
+    with refused(IndexError, 99):
+        BertTokenizer(vocabulary).convert_ids_to_tokens([99])
+    vocabulary.write_text("a\n")
+    with refused(OSError, "vocab.txt", "[UNK]"):
+        BertTokenizer(vocabulary)
+
+
+def test_from_pretrained(vocabulary, monkeypatch):
+    def download(repository, name, cache_dir):
+        if repository != "google-bert/bert-base-cased":
+            raise FileNotFoundError(repository)
+        return str(vocabulary.with_name(name))
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    for place in (vocabulary, vocabulary.parent):
+        assert BertTokenizer.from_pretrained(place).tokenize("Café") == ["cafe"]
+    named = BertTokenizer.from_pretrained("bert-base-cased")
+    assert (named.tokenize("Café"), named.max_len) == (["Café"], 512)
+    assert BertTokenizer.from_pretrained("bert-base-chinese") is None
+    assert BertTokenizer.from_pretrained(vocabulary.with_name("absent")) is None
