@@ -32,10 +32,12 @@ def _shared_variables(shared: Entry) -> dict[str, str]:
     return {name: entry.text() for name, entry in entries.items()}
 
 
-def _play(role: str, work: Callable[[], object]) -> None:
+def _play(role: str, number: int | None, work: Callable[[], object]) -> None:
     die_with_parent()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ["DMLC_ROLE"] = role
+    if number is not None:
+        os.environ[f"DMLC_{role.upper()}_ID"] = str(number)
     with playing(role):
         if role == "worker":
             work()
@@ -66,8 +68,10 @@ def _run_roles(counts: dict[str, int], work: Callable[[], object] = lambda: None
     try:
         with _exiting_on_sigterm():
             for role, count in counts.items():
-                for _ in range(count):
-                    process = fork.Process(target=_play, args=(role, work), name=role)
+                # If other hosts have this role too, the scheduler must number them.
+                all_here = os.environ.get(f"DMLC_NUM_{role.upper()}") == str(count)
+                for number in range(count):
+                    process = fork.Process(target=_play, args=(role, number if all_here else None, work), name=role)
                     process.start()
                     running.append(process)
             while running and not any(each.exitcode for each in running):
@@ -110,6 +114,7 @@ def launch(target: Callable[[Any], object], args: Any) -> None:
 
 
 def main() -> None:
+    """Runs the servers that the command line asks for."""
     parser = argparse.ArgumentParser(prog="python -m hetu.launcher", description="Runs parameter servers.")
     parser.add_argument("config", metavar="FILE", help="a YAML file, whose `shared` holds the DMLC_* variables")
     parser.add_argument("-n", type=count_argument, default=1, metavar="SERVERS", help="how many (default: 1)")

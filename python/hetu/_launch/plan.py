@@ -46,13 +46,14 @@ class Job:
 
 @contextlib.contextmanager
 def reserved_port() -> Iterator[int]:
-    """The first free port for a scheduler. An abstract socket of its name keeps other launchers from taking it."""
+    """The first port that no scheduler has, in either form. A socket of its name keeps other launchers off it."""
     for port in SCHEDULER_PORTS:
         with socket.socket(socket.AF_UNIX) as reservation:
             try:
                 reservation.bind(f"\0heturun-{port}")
-                with socket.socket() as probe:
-                    probe.bind(("", port))
+                with socket.socket() as across_hosts, socket.socket(socket.AF_UNIX) as on_one_host:
+                    across_hosts.bind(("", port))
+                    on_one_host.bind(f"\0hetu-{os.geteuid()}-{port}")
             except OSError:
                 continue
             yield port
