@@ -6,17 +6,13 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings.h"
+#include "signals.h"
 
 namespace hetu::python {
 namespace {
 
 using Feeds = std::vector<std::pair<Node, std::variant<Tensor, CsrMatrix>>>;
 using Fetched = std::optional<std::variant<Tensor, IndexedSlices>>;
-
-void run_signal_handlers() {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 std::vector<Feed> feeds_of(const Feeds& pairs) {
   std::vector<Feed> feeds;

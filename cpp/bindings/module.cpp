@@ -68,5 +68,6 @@ NB_MODULE(_core, module) {
   bind_training(module);
   bind_executor(module);
   bind_links(module);
+  bind_models(module);
   bind_graph_reading(module);
 }

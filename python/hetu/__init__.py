@@ -10,6 +10,8 @@ from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
 from . import nn as nn
 from . import stream as stream
+from ._model import Model as Model
+from ._model import load_model as load_model
 from ._profile import profile as profile
 from ._settings import DEFAULT_GRAPH_SEED as DEFAULT_GRAPH_SEED
 from ._settings import cuda_available as cuda_available

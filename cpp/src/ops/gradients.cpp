@@ -55,7 +55,26 @@ Value unscaled(Value gradient, Value scale) {
   return sparse ? scatter_rows(gradient.operand(0), values, gradient.shape()) : cast(values, gradient.dtype());
 }
 
-// The inputs are the outputs, a seed for each, and the targets. The gradients follow a first output that is unused.
+/// Each target is an identity of its own. While this lives, those of `stops` pass no gradient on.
+class Stops {
+ public:
+  explicit Stops(std::span<const Value> stops) {
+    for (const Value stop : stops) {
+      if (stop.made_by(kIdentity)) stopped_.emplace_back(stop.producer)->primitive = &kStopGradient;
+    }
+  }
+  Stops(const Stops&) = delete;
+  Stops& operator=(const Stops&) = delete;
+  ~Stops() {
+    for (Instruction* instruction : stopped_) instruction->primitive = &kIdentity;
+  }
+
+ private:
+  std::vector<Instruction*> stopped_;
+};
+
+// The inputs are the outputs, a seed for each, and the targets, of which the last are the "stops". The gradients follow
+// a first output that is unused.
 const Operator kGradientsOp{"gradients", {.exact = kAllInputs, .differentiates = true}, [](Lowering& op) {
   const auto target_count = static_cast<size_t>(op.integer("targets"));
   const size_t output_count = (op.inputs().size() - target_count) / 2;
@@ -68,6 +87,7 @@ const Operator kGradientsOp{"gradients", {.exact = kAllInputs, .differentiates =
     seeds.push_back(scaled(checked_seed(outputs.back(), op[output_count + i]), scale));
   }
   for (const Value target : std::span(op.inputs()).last(target_count)) targets.push_back(as_float(target));
+  const Stops stops{std::span(targets).last(static_cast<size_t>(op.integer("stops")))};
   op.more_outputs = backpropagate(outputs, seeds, targets, sum_terms);
   if (op.context.precision.amp) {
     for (Value& gradient : op.more_outputs) gradient = unscaled(gradient, scale);
@@ -75,11 +95,14 @@ const Operator kGradientsOp{"gradients", {.exact = kAllInputs, .differentiates =
   return fill(op.graph, {DType::Float32, {1}}, 0);
 }};
 
-std::unordered_set<const NodeData*> on_gradient_paths(const std::vector<Node>& outputs) {
+std::unordered_set<const NodeData*> on_gradient_paths(const std::vector<Node>& outputs,
+                                                      const std::vector<Node>& stops) {
+  std::unordered_set<const NodeData*> stopped;
+  for (const Node& stop : stops) stopped.insert(&stop.data());
   std::unordered_set<const NodeData*> reached;
   std::vector<const NodeData*> pending;
   const auto reach = [&](const Node& node) {
-    if (reached.insert(&node.data()).second) pending.push_back(&node.data());
+    if (reached.insert(&node.data()).second && !stopped.contains(&node.data())) pending.push_back(&node.data());
   };
   std::ranges::for_each(outputs, reach);
   while (!pending.empty()) {
@@ -99,7 +122,12 @@ Values differentiate(Value output, Value gradient, const Values& targets) {
 }
 
 std::vector<Node> reached_by_gradient(const std::vector<Node>& outputs, const std::vector<Node>& candidates) {
-  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs);
+  return reached_up_to(outputs, candidates, {});
+}
+
+std::vector<Node> reached_up_to(const std::vector<Node>& outputs, const std::vector<Node>& candidates,
+                                const std::vector<Node>& stops) {
+  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs, stops);
   std::vector<Node> result = candidates;
   std::erase_if(result, [&](const Node& node) { return !reached.contains(&node.data()); });
   return result;
@@ -107,10 +135,15 @@ std::vector<Node> reached_by_gradient(const std::vector<Node>& outputs, const st
 
 std::vector<Node> gradients(const std::vector<Node>& outputs, const std::vector<Node>& targets,
                             const std::vector<Node>& seeds, const Site& site) {
+  return gradients_up_to(outputs, targets, seeds, {}, site);
+}
+
+std::vector<Node> gradients_up_to(const std::vector<Node>& outputs, const std::vector<Node>& targets,
+                                  const std::vector<Node>& seeds, const std::vector<Node>& stops, const Site& site) {
   require_argument(!outputs.empty() && (seeds.empty() || seeds.size() == outputs.size()), kGradientsOp, site,
                    "got {} outputs and {} starting gradients; give at least one output, and one gradient for each",
                    outputs.size(), seeds.size());
-  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs);
+  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs, stops);
   for (const Node& target : targets) {
     require_argument(reached.contains(&target.data()), kGradientsOp, site, "no gradient reaches {}", target.data());
   }
@@ -120,7 +153,9 @@ std::vector<Node> gradients(const std::vector<Node>& outputs, const std::vector<
     inputs.push_back(!seeds.empty() && seeds[i].defined() ? seeds[i] : oneslike_op(outputs[i], site));
   }
   inputs.insert(inputs.end(), targets.begin(), targets.end());
-  const Node all = apply(kGradientsOp, std::move(inputs), {{"targets", targets.size()}}, site);
+  inputs.insert(inputs.end(), stops.begin(), stops.end());
+  const Attributes attributes{{"targets", targets.size() + stops.size()}, {"stops", stops.size()}};
+  const Node all = apply(kGradientsOp, std::move(inputs), attributes, site);
   std::vector<Node> result;
   for (size_t i = 1; i <= targets.size(); ++i) result.push_back(output_of(all, i, site));
   return result;

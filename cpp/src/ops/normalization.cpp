@@ -96,7 +96,7 @@ Value lower_batch_norm(Lowering& op) {
       assign(running, cast(running, x.dtype()) * (1 - momentum) + batch * momentum);
     };
     move(op.more_outputs[0], y.sibling(1));
-    move(op.more_outputs[1], y.sibling(2) * (count / (count - 1)));
+    move(op.more_outputs[1], y.sibling(2) * (op.flag("biased") ? 1 : count / (count - 1)));
   }
   return y;
 }
@@ -155,10 +155,10 @@ Attributes checked_eps(const Operator& op, double eps, const Site& site) {
   return {{"eps", eps}};
 }
 
-Attributes batch_norm_attributes(double momentum, double eps, const Site& site) {
+Attributes batch_norm_attributes(double momentum, double eps, bool biased, const Site& site) {
   require_argument(momentum >= 0 && momentum <= 1, kBatchNormOp, site, "the momentum is {}, but must be from 0 to 1",
                    momentum);
-  return checked_eps(kBatchNormOp, eps, site).with({"momentum", momentum});
+  return checked_eps(kBatchNormOp, eps, site).with({"momentum", momentum}).with({"biased", biased});
 }
 
 Node gradient_of(int64_t output, const Node& gradients, const Node& like, const Site& site) {
@@ -179,7 +179,7 @@ const Primitive kLayerNormGradient{.name = "layer_norm_gradient", .decompose = d
 Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, double momentum, double eps,
                             const Site& site) {
   auto node = std::make_shared<NodeData>(kBatchNormOp, std::vector{x, scale, bias},
-                                         batch_norm_attributes(momentum, eps, site), site);
+                                         batch_norm_attributes(momentum, eps, false, site), site);
   StateSpec statistic{.role = StateSpec::Role::Statistic, .device = site.device};
   if (const std::optional<TensorType> type = scale.type()) statistic.type = statistics_type(*type);
   if (!scale.data().given_name.empty()) statistic.variable = &scale.data();
@@ -198,6 +198,11 @@ Node running_statistic(const std::string& name, int64_t channels, double start, 
 
 Node tracked_batch_normalization_op(const Node& x, const Node& scale, const Node& bias, const Node& running_mean,
                                     const Node& running_var, double momentum, double eps, const Site& site) {
+  return tracked_batch_norm(x, scale, bias, running_mean, running_var, momentum, eps, false, site);
+}
+
+Node tracked_batch_norm(const Node& x, const Node& scale, const Node& bias, const Node& running_mean,
+                        const Node& running_var, double momentum, double eps, bool biased, const Site& site) {
   for (const Node& statistic : {running_mean, running_var}) {
     require_argument(is_variable(statistic.data()) && statistic.data().states[0].role != StateSpec::Role::Trainable &&
                          is_floating(statistic.data().types[0].dtype),
@@ -205,8 +210,8 @@ Node tracked_batch_normalization_op(const Node& x, const Node& scale, const Node
                      "a running statistic must be a floating variable that is not trainable, unlike {}",
                      statistic.data());
   }
-  return apply(kBatchNormOp, {x, scale, bias, running_mean, running_var}, batch_norm_attributes(momentum, eps, site),
-               site);
+  return apply(kBatchNormOp, {x, scale, bias, running_mean, running_var},
+               batch_norm_attributes(momentum, eps, biased, site), site);
 }
 
 Node batch_normalization_gradient_op(const Node& gradient, const Node& x, const Node& scale, const Node& forward,

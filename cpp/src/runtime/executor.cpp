@@ -156,6 +156,7 @@ std::string Explanation::str() const {
 }
 
 std::optional<int64_t> Executor::batch_num(std::string_view group) const { return engine_->group(group)->batch_num(); }
+VariableStore& Executor::store() const { return engine_->store; }
 Device Executor::device() const { return engine_->store.default_device(); }
 
 uint64_t Executor::seed() const {

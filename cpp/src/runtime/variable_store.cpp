@@ -155,6 +155,11 @@ int64_t VariableStore::random_number(const NodeData& node) const {
   return random_numbers_.at(node.id);
 }
 
+void VariableStore::set_random_number(const NodeData& node, int64_t number) {
+  const std::scoped_lock guard(mutex_);
+  random_numbers_[node.id] = number;
+}
+
 Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
   const std::scoped_lock guard(mutex_);
   if (key.slot < 0 && !entries_.contains(key)) {

@@ -44,6 +44,9 @@ class VariableStore {
   /// The place of a random node among those that the store has met, in creation order.
   int64_t random_number(const NodeData& node) const;
 
+  /// Gives it the number that it had in the executor that saved it.
+  void set_random_number(const NodeData& node, int64_t number);
+
   /// A state's tensor, made now if its type was unknown. Throws if it has another type.
   Tensor tensor(StateKey key, const TensorType& type);
 

@@ -60,6 +60,12 @@ double MultiStepScheduler::step() {
   return get();
 }
 
+Scheduler::Recipe MultiStepScheduler::recipe() const {
+  Recipe recipe{"multi_step", {gamma_}};
+  for (const int64_t milestone : milestones_) recipe.arguments.push_back(static_cast<double>(milestone));
+  return recipe;
+}
+
 ExponentialScheduler::ExponentialScheduler(double learning_rate, double gamma, double ending)
     : Scheduler(learning_rate), gamma_(not_negative("gamma", gamma)), ending_(not_negative("ending", ending)) {}
 
@@ -106,6 +112,13 @@ ReduceOnPlateauScheduler::ReduceOnPlateauScheduler(double learning_rate, const P
   not_negative("threshold", options.threshold);
   not_negative("cooldown", static_cast<double>(options.cooldown));
   not_negative("ending", options.ending);
+}
+
+Scheduler::Recipe ReduceOnPlateauScheduler::recipe() const {
+  const auto& [maximize, factor, patience, threshold, relative, cooldown, ending] = options_;
+  const auto number = [](auto value) { return static_cast<double>(value); };
+  return {"plateau",
+          {number(maximize), factor, number(patience), threshold, number(relative), number(cooldown), ending}};
 }
 
 double ReduceOnPlateauScheduler::step(double value) {

@@ -257,6 +257,14 @@ class Executor:
         """Restores variables, statistics, optimizer and schedule state, loader positions, and the random state."""
         self._executor.load_checkpoint(checked_path(path))
 
+    def export(self, path: PathLike, inputs: Op | Sequence[Op], outputs: Op | Sequence[Op]) -> None:
+        """Writes one file for `ht.load_model`: what `outputs` need, cut at `inputs`, with the current weights.
+
+        Inputs may be any nodes. With a training node among the outputs, the loaded model can go on training.
+        """
+        cut, wanted = handles_of(nodes_of(inputs, "inputs")), handles_of(nodes_of(outputs, "outputs"))
+        _core.export_model(self._executor, checked_path(path), cut, wanted)
+
     def save(self, file_path: PathLike) -> None:
         """Writes `<name>.npy`, in an existing folder, for each trainable variable and running statistic."""
         self._executor.save(checked_path(file_path))

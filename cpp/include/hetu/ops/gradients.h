@@ -13,6 +13,15 @@ inline std::vector<Node> gradients(const Node& output, const std::vector<Node>& 
   return gradients(std::vector{output}, targets, {}, site);
 }
 
+/// The same, as if each of `stops` were behind a `stop_gradient_op`. They must be floating.
+std::vector<Node> gradients_up_to(const std::vector<Node>& outputs, const std::vector<Node>& targets,
+                                  const std::vector<Node>& seeds, const std::vector<Node>& stops,
+                                  const Site& site = {});
+
+/// Those of `candidates` that a gradient of `outputs` reaches without passing through one of `stops`.
+std::vector<Node> reached_up_to(const std::vector<Node>& outputs, const std::vector<Node>& candidates,
+                                const std::vector<Node>& stops);
+
 /// Those of `candidates` that a gradient of `outputs` reaches.
 std::vector<Node> reached_by_gradient(const std::vector<Node>& outputs, const std::vector<Node>& candidates);
 

@@ -18,6 +18,10 @@ Node tracked_batch_normalization_op(const Node& x, const Node& scale, const Node
                                     const Node& running_var, double momentum = 0.99, double eps = 0.01,
                                     const Site& site = {});
 
+/// With `biased`, the running variance follows the very variance that a batch is divided by.
+Node tracked_batch_norm(const Node& x, const Node& scale, const Node& bias, const Node& running_mean,
+                        const Node& running_var, double momentum, double eps, bool biased, const Site& site = {});
+
 /// Holds the three gradients of `forward`, a `batch_normalization_op`, for the next three operators to read.
 Node batch_normalization_gradient_op(const Node& gradient, const Node& x, const Node& scale, const Node& forward,
                                      double eps, const Site& site = {});

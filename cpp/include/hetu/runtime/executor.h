@@ -13,6 +13,7 @@
 namespace hetu {
 
 class Executor;
+class VariableStore;
 
 struct ExecutorOptions {
   std::optional<Device> device;  ///< For the nodes that name none; else `default_device()`.
@@ -122,6 +123,9 @@ class Executor {
   /// The classic form: in an existing folder, a .npy file for each trainable variable and running statistic.
   void save(const std::filesystem::path& folder) const;
   void load(const std::filesystem::path& folder);
+
+  /// For the library's own use.
+  VariableStore& store() const;
 
  private:
   class Engine;

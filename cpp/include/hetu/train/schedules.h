@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 namespace hetu {
@@ -14,10 +15,17 @@ class Scheduler {
   /// What a checkpoint holds: the rate, then the schedule's counters.
   using State = std::array<double, 5>;
 
+  /// What a model file holds beside the state. A schedule of the user's has no kind.
+  struct Recipe {
+    std::string_view kind;
+    std::vector<double> arguments;
+  };
+
   explicit Scheduler(double learning_rate);
   virtual ~Scheduler() = default;
 
   virtual double get() const { return rate_; }
+  virtual Recipe recipe() const { return {}; }
 
   /// Makes the schedule go on from this rate.
   void set(double learning_rate);
@@ -41,6 +49,7 @@ class FixedScheduler : public Scheduler {
  public:
   using Scheduler::Scheduler;
   double step() const { return get(); }
+  Recipe recipe() const override { return {"fixed", {}}; }
 };
 
 /// Call k, from 0, gives learning_rate * gamma ^ (k / step_size).
@@ -48,6 +57,7 @@ class StepScheduler : public Scheduler {
  public:
   StepScheduler(double learning_rate, int64_t step_size, double gamma = 0.1, double ending = 1e-8);
   double step();
+  Recipe recipe() const override { return {"step", {static_cast<double>(step_size_), gamma_, ending_}}; }
 
  private:
   int64_t step_size_;
@@ -60,6 +70,7 @@ class MultiStepScheduler : public Scheduler {
  public:
   MultiStepScheduler(double learning_rate, std::vector<int64_t> milestones, double gamma = 0.1);
   double step();
+  Recipe recipe() const override;
 
  private:
   std::vector<int64_t> milestones_;
@@ -71,6 +82,7 @@ class ExponentialScheduler : public Scheduler {
  public:
   explicit ExponentialScheduler(double learning_rate, double gamma = 0.9, double ending = 1e-8);
   double step();
+  Recipe recipe() const override { return {"exponential", {gamma_, ending_}}; }
 
  private:
   double gamma_;
@@ -83,6 +95,7 @@ class CosineScheduler : public Scheduler {
  public:
   CosineScheduler(double learning_rate, int64_t total_steps, int64_t warmup_steps = 0, double ending = 0);
   double step();
+  Recipe recipe() const override { return {"cosine", {peak_, total_steps_, warmup_steps_, ending_}}; }
 
  private:
   double planned_rate() const;
@@ -109,6 +122,7 @@ class ReduceOnPlateauScheduler : public Scheduler {
  public:
   explicit ReduceOnPlateauScheduler(double learning_rate, const PlateauOptions& options = {});
   double step(double value);
+  Recipe recipe() const override;
 
  private:
   PlateauOptions options_;

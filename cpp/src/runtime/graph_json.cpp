@@ -1,0 +1,140 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "runtime/graph_records.h"
+
+namespace hetu {
+namespace {
+
+using Json = nlohmann::json;
+
+void expect(bool holds, std::string_view what) { require(holds, ErrorKind::Value, "its graph is damaged: {}", what); }
+
+// JSON has no numbers that are not finite.
+Json encoded(double number) {
+  if (std::isnan(number)) return "nan";
+  if (std::isinf(number)) return number > 0 ? "inf" : "-inf";
+  return number;
+}
+
+Json encoded(int64_t integer) { return integer; }
+Json encoded(const Shape& list) { return std::vector(list.begin(), list.end()); }
+
+Json encoded(const Reference& reference) {
+  return reference.output == 0 ? Json(reference.record) : Json::array({reference.record, reference.output});
+}
+
+template <class T>
+Json encoded(const std::vector<T>& items) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(encoded(item));
+  return list;
+}
+
+Json json_of(const GraphRecord& record) {
+  Json json{{"op", record.op}};
+  if (!record.inputs.empty()) json["inputs"] = encoded(record.inputs);
+  for (const auto& [name, value] : record.attributes)
+    json["attributes"][name] = std::visit([](const auto& item) { return encoded(item); }, value);
+  if (!record.name.empty()) json["name"] = record.name;
+  if (!record.numbers.empty()) json["numbers"] = encoded(record.numbers);
+  if (!record.states.empty()) json["states"] = record.states;
+  if (record.random) json["random"] = *record.random;
+  return json;
+}
+
+// Values are only ever passed by reference: the parser and the destructor do not recurse, but a copy would.
+template <class Read>
+auto list_of(const Json& json, const Read& read) {
+  expect(json.is_array(), "a list is expected");
+  std::vector<decltype(read(json))> items;
+  for (const Json& item : json) items.push_back(read(item));
+  return items;
+}
+
+int64_t integer_of(const Json& json) {
+  expect(json.is_number_integer() && (!json.is_number_unsigned() || json.get<uint64_t>() <= INT64_MAX),
+         "an integer of 64 bits is expected");
+  return json.get<int64_t>();
+}
+
+std::string text_of(const Json& json) {
+  expect(json.is_string(), "a string is expected");
+  return json.get<std::string>();
+}
+
+double number_of(const Json& json) {
+  if (json.is_number()) return json.get<double>();
+  const std::string text = text_of(json);
+  expect(text == "nan" || text == "inf" || text == "-inf", "a number is expected");
+  if (text == "nan") return NAN;
+  return text == "inf" ? HUGE_VAL : -HUGE_VAL;
+}
+
+Reference reference_of(const Json& json) {
+  const std::vector<int64_t> pair =
+      json.is_array() ? list_of(json, integer_of) : std::vector<int64_t>{integer_of(json), 0};
+  expect(pair.size() == 2 && pair[0] >= 0 && pair[1] >= 0,
+         "a reference is neither a record nor a record and an output");
+  return {static_cast<size_t>(pair[0]), static_cast<size_t>(pair[1])};
+}
+
+NodeArguments::mapped_type attribute_of(const Json& json) {
+  if (json.is_array()) return Shape(list_of(json, integer_of));
+  if (json.is_number_integer()) return integer_of(json);
+  return number_of(json);
+}
+
+auto fields_of(const Json& json) {
+  expect(json.is_object(), "an object is expected");
+  return json.items();
+}
+
+[[noreturn]] void refuse_field(const std::string& key) {
+  fail(ErrorKind::Value, "its graph has the unknown field \"{}\". If the file is newer, upgrade Hetu", key);
+}
+
+GraphRecord record_of(const Json& json) {
+  GraphRecord record;
+  for (const auto& [key, value] : fields_of(json)) {
+    if (key == "op") record.op = text_of(value);
+    else if (key == "inputs") record.inputs = list_of(value, reference_of);
+    else if (key == "name") record.name = text_of(value);
+    else if (key == "numbers") record.numbers = list_of(value, number_of);
+    else if (key == "states") record.states = list_of(value, text_of);
+    else if (key == "random") record.random = integer_of(value);
+    else if (key != "attributes") refuse_field(key);
+    else
+      for (const auto& [name, item] : fields_of(value)) record.attributes[name] = attribute_of(item);
+  }
+  return record;
+}
+
+}  // namespace
+
+std::string to_json(const GraphRecords& graph) {
+  Json records = Json::array();
+  for (const GraphRecord& record : graph.records) records.push_back(json_of(record));
+  const Json json{
+      {"records", std::move(records)}, {"inputs", encoded(graph.inputs)}, {"outputs", encoded(graph.outputs)}};
+  try {
+    return json.dump();
+  } catch (const Json::exception& error) {
+    fail(ErrorKind::Value, "a name is not UTF-8: {}", error.what());
+  }
+}
+
+GraphRecords records_from_json(std::string_view text) {
+  const Json json = Json::parse(text, nullptr, false);
+  expect(!json.is_discarded(), "it is no JSON");
+  GraphRecords graph;
+  for (const auto& [key, value] : fields_of(json)) {
+    if (key == "records") graph.records = list_of(value, record_of);
+    else if (key == "inputs") graph.inputs = list_of(value, reference_of);
+    else if (key == "outputs") graph.outputs = list_of(value, reference_of);
+    else refuse_field(key);
+  }
+  return graph;
+}
+
+}  // namespace hetu
