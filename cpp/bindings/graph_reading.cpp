@@ -30,6 +30,11 @@ void bind_graph_reading(nb::module_& module) {
   HETU_BIND(arguments_of);
   HETU_BIND(topological_order);
   module.def("inputs_of", [](const Node& node) { return node.inputs(); });
+  module.def("state_of", &Executor::state_of, WithoutGil());
+  module.def("fed_type", [](const Executor& executor, const Node& node) {
+    const std::optional<TensorType> type = executor.fed_type(node);
+    return type ? std::optional(as_tuple(*type)) : std::nullopt;
+  }, WithoutGil());
   module.def("types_of", specialised_types, WithoutGil());
 }
 

@@ -204,12 +204,13 @@ Value lower_pad(Lowering& op) {
     const auto axis = static_cast<int>(axes[static_cast<int64_t>(i)]);
     const int64_t before = std::clamp(pads[i], -kFarthest, kFarthest);
     const int64_t after = std::clamp(pads[i + count], -kFarthest, kFarthest);
-    const int64_t kept = x.shape()[axis] + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
-    require_shape(kept >= 0, "axis {} of {} is too short for the pads {} and {}", axis, x, before, after);
+    const int64_t size = x.shape()[axis] + before + after;
+    require_shape(size >= 0, "axis {} of {} is too short for the pads {} and {}", axis, x, before, after);
+    const int64_t kept = std::max<int64_t>(size - std::max<int64_t>(before, 0) - std::max<int64_t>(after, 0), 0);
     x = slice_axis(x, axis, kept > 0 ? std::max<int64_t>(-before, 0) : 0, kept);
-    if (before <= 0 && after <= 0) continue;
-    x = pad_axis(x, axis, std::max<int64_t>(before, 0), std::max<int64_t>(after, 0),
-                 static_cast<Padding>(op.integer("mode")), cast(op[2], x.dtype()));
+    if (kept == size) continue;
+    const int64_t first = std::clamp<int64_t>(before, 0, size);
+    x = pad_axis(x, axis, first, size - kept - first, static_cast<Padding>(op.integer("mode")), cast(op[2], x.dtype()));
   }
   return x;
 }

@@ -66,6 +66,14 @@ class Executor::Engine {
     return use(*list, context, *plan);
   }
 
+  std::optional<TensorType> fed_type(const NodeData& node) {
+    const std::scoped_lock lock(mutex_);
+    std::optional<TensorType> type;
+    for (const auto& [name, list] : groups_) type = type ? type : list->fed_type(node);
+    for (const auto& list : one_offs_.items) type = type ? type : list->fed_type(node);
+    return type;
+  }
+
   std::shared_ptr<VariableStore> shared_store;
   VariableStore& store;
 
@@ -174,6 +182,20 @@ Tensor Executor::live_value(const Node& variable) const {
   require(tensor.defined(), ErrorKind::Value, "{} is no variable of this executor", variable.data());
   engine_->store.lock.note_exposure();
   return tensor;
+}
+
+std::optional<TensorType> Executor::fed_type(const Node& node) const { return engine_->fed_type(node.data()); }
+
+std::vector<Tensor> Executor::state_of(const Node& node) const {
+  const StateLock::Hold hold(engine_->store.lock, Access::Read);
+  std::vector<Tensor> values;
+  for (const StateSpec& spec : node.data().states) {
+    const Tensor tensor = engine_->store.find({node.id(), std::ssize(values)});
+    require(tensor.defined() && spec.type.value_or(tensor.type()) == tensor.type(), ErrorKind::Value,
+            "the executor does not hold the whole value of {}", node.data());
+    values.push_back(tensor.copy_to(cpu()));
+  }
+  return values;
 }
 
 StateDict Executor::state_dict() const { return read_state_dict(engine_->store); }

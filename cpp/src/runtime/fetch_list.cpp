@@ -144,6 +144,13 @@ std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, b
   return plans_.find_or_add(fits, [&] { return make_plan(bound, training, options); });
 }
 
+std::optional<TensorType> FetchList::fed_type(const NodeData& node) {
+  const std::scoped_lock lock(mutex_);
+  const auto slot = slot_of_.find(&node);
+  if (slot == slot_of_.end() || plans_.items.empty()) return std::nullopt;
+  return plans_.items.front()->feed_types[slot->second].type;
+}
+
 std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, bool training,
                                                        const CompileOptions& options) {
   Graph graph;

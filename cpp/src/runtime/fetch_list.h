@@ -62,6 +62,9 @@ class FetchList {
   /// Compiles the plan unless it is among the most recently used.
   std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, bool training, const CompileOptions& options);
 
+  /// What the most recently used plan takes for a fed node.
+  std::optional<TensorType> fed_type(const NodeData& node);
+
  private:
   struct Slot {
     const NodeData* node;

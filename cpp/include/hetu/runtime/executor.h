@@ -110,6 +110,12 @@ class Executor {
   /// The very memory of a variable, which runs read and update. From then on, packed weights are not kept between runs.
   Tensor live_value(const Node& variable) const;
 
+  /// What a placeholder or a loader was fed for the latest plan of a group that needs it, if there was one.
+  std::optional<TensorType> fed_type(const Node& node) const;
+
+  /// Host copies of what it keeps for a node: a variable's value, or a batch norm's running mean and variance.
+  std::vector<Tensor> state_of(const Node& node) const;
+
   /// Host copies of the variables and running statistics. Equal names get the suffixes ".0", ".1", and so on.
   StateDict state_dict() const;
 
