@@ -83,8 +83,6 @@ void bind_executor(nb::module_& module) {
       .def("live_value", &Executor::live_value, WithoutGil())
       .def("state_dict", &Executor::state_dict, WithoutGil())
       .def("load_state_dict", &Executor::load_state_dict, WithoutGil())
-      .def("save_checkpoint", &Executor::save_checkpoint, WithoutGil())
-      .def("load_checkpoint", &Executor::load_checkpoint, WithoutGil())
       .def("save", &Executor::save, WithoutGil())
       .def("load", &Executor::load, WithoutGil());
 }

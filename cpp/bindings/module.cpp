@@ -1,6 +1,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
+#include "checkpoints.h"
 #include "hetu/core/device.h"
 #include "hetu/core/error.h"
 #include "hetu/core/settings.h"
@@ -67,6 +68,7 @@ NB_MODULE(_core, module) {
   bind_control(module);
   bind_training(module);
   bind_executor(module);
+  bind_checkpoints(module);
   bind_links(module);
   bind_models(module);
   bind_graph_reading(module);

@@ -12,6 +12,9 @@ from . import nn as nn
 from . import stream as stream
 from ._model import Model as Model
 from ._model import load_model as load_model
+from ._checkpoints import Checkpoints as Checkpoints
+from ._checkpoints import checkpoint_metadata as checkpoint_metadata
+from ._checkpoints import wait_for_checkpoint as wait_for_checkpoint
 from ._profile import profile as profile
 from ._settings import DEFAULT_GRAPH_SEED as DEFAULT_GRAPH_SEED
 from ._settings import cuda_available as cuda_available

@@ -202,8 +202,12 @@ StateDict Executor::state_dict() const { return read_state_dict(engine_->store);
 void Executor::load_state_dict(const StateDict& values, bool strict) {
   write_state_dict(engine_->store, values, strict);
 }
-void Executor::save_checkpoint(const std::filesystem::path& path) const { hetu::save_checkpoint(engine_->store, path); }
-void Executor::load_checkpoint(const std::filesystem::path& path) { hetu::load_checkpoint(engine_->store, path); }
+void Executor::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) const {
+  hetu::save_checkpoint(engine_->store, path, options);
+}
+Metadata Executor::load_checkpoint(const std::filesystem::path& path) {
+  return hetu::load_checkpoint(engine_->store, path);
+}
 void Executor::save(const std::filesystem::path& folder) const { save_folder(engine_->store, folder); }
 void Executor::load(const std::filesystem::path& folder) { load_folder(engine_->store, folder); }
 

@@ -8,6 +8,7 @@ import numpy as np
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, listed, seed_bits, text, whole
 from .._array import NDArray, tensor_of
+from .._checkpoints import Metadata, decode_metadata, encode_metadata
 from .._device import to_context, to_device
 from .._gradients import gradients
 from .._node import Ctx, Op, find_topo_sort, handle_of, handles_of, nodes_of
@@ -249,13 +250,16 @@ class Executor:
         tensors = {text(name, "a name in the state dict"): tensor_of(value, repr(name)) for name, value in items}
         self._executor.load_state_dict(tensors, bool(strict))
 
-    def save_checkpoint(self, path: PathLike) -> None:
-        """Saves the whole training state as one safetensors file, which replaces the old one atomically."""
-        self._executor.save_checkpoint(checked_path(path))
+    def save_checkpoint(self, path: PathLike, metadata: Metadata | None = None, background: bool = False) -> None:
+        """Saves the whole training state as one safetensors file, which replaces the old one atomically.
 
-    def load_checkpoint(self, path: PathLike) -> None:
-        """Restores variables, statistics, optimizer and schedule state, loader positions, and the random state."""
-        self._executor.load_checkpoint(checked_path(path))
+        `metadata` is a dict of what JSON can hold. With `background` another thread writes a copy of the state.
+        """
+        _core.save_checkpoint(self._executor, checked_path(path), encode_metadata(metadata), bool(background))
+
+    def load_checkpoint(self, path: PathLike) -> dict[str, Any]:
+        """Restores variables, statistics, optimizers, schedules, loaders and random state, and returns the metadata."""
+        return decode_metadata(_core.load_checkpoint(self._executor, checked_path(path)))
 
     def export(self, path: PathLike, inputs: Op | Sequence[Op], outputs: Op | Sequence[Op]) -> None:
         """Writes one file for `ht.load_model`: what `outputs` need, cut at `inputs`, with the current weights.

@@ -7,6 +7,7 @@
 #include "hetu/core/sparse.h"
 #include "hetu/graph/node.h"
 #include "hetu/graph/precision.h"
+#include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
 #include "hetu/runtime/profile.h"
 
@@ -123,8 +124,8 @@ class Executor {
   void load_state_dict(const StateDict& values, bool strict = true);
 
   /// The whole training state, as one safetensors file that replaces the old one atomically.
-  void save_checkpoint(const std::filesystem::path& path) const;
-  void load_checkpoint(const std::filesystem::path& path);
+  void save_checkpoint(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  Metadata load_checkpoint(const std::filesystem::path& path);
 
   /// The classic form: in an existing folder, a .npy file for each trainable variable and running statistic.
   void save(const std::filesystem::path& folder) const;

@@ -1,0 +1,41 @@
+#include "checkpoints.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+
+#include "hetu/runtime/executor.h"
+
+namespace hetu::python {
+
+void bind_checkpoints(nb::module_& module) {
+  using Path = std::filesystem::path;
+  const auto save = [](const Executor& executor, const Path& path, Metadata metadata, bool background) {
+    executor.save_checkpoint(path, {std::move(metadata), background});
+  };
+  module.def("save_checkpoint", save, WithoutGil());
+  module.def("load_checkpoint", &Executor::load_checkpoint, WithoutGil());
+  module.def("wait_for_checkpoint", wait_for_checkpoint, WithoutGil());
+  module.def("checkpoint_metadata", checkpoint_metadata, WithoutGil());
+
+  const auto open = [](Checkpoints* self, Executor& executor, Path folder, int64_t every, int64_t keep, bool background,
+                       std::vector<int> signals) {
+    const nb::gil_scoped_release released;
+    new (self) Checkpoints(executor, std::move(folder), {every, keep, background, std::move(signals)});
+  };
+  const auto resume = [](Checkpoints& self) {
+    Checkpoints::Resumed resumed = self.resume();
+    return std::pair(resumed.step, std::move(resumed.metadata));
+  };
+  nb::class_<Checkpoints>(module, "Checkpoints")
+      .def("__init__", open, nb::keep_alive<1, 2>())
+      .def("resume", resume, WithoutGil())
+      .def("save", &Checkpoints::save, WithoutGil())
+      .def("after_step", &Checkpoints::after_step, WithoutGil())
+      .def("close", &Checkpoints::close, WithoutGil())
+      .def("steps", &Checkpoints::steps, WithoutGil())
+      .def("path_of", &Checkpoints::path_of);
+}
+
+}  // namespace hetu::python
