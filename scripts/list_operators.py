@@ -22,6 +22,7 @@ Gradients can be differentiated again, except those of a `custom_op`."""
 TITLES = {
     "_variable": "Inputs",
     "dataloader": "Loaders",
+    "_iterables": "Iterables",
     "creation": "Constants and samples",
     "elementwise": "Elementwise",
     "comparison": "Comparisons",

@@ -48,6 +48,7 @@ install_hetu() {
 # install_hetu_with_tests EXTRAS: the one build that the tests and the linters share.
 install_hetu_with_tests() {
   [[ -f /usr/include/gtest/gtest.h ]] || install_debian_packages libgtest-dev
+  command -v dot >/dev/null || install_debian_packages graphviz
   install_hetu test "$1" --config-settings cmake.define.HETU_BUILD_TESTS=ON \
     --config-settings cmake.define.HETU_WERROR=ON
 }

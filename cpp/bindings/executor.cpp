@@ -22,10 +22,11 @@ std::vector<Feed> feeds_of(const Feeds& pairs) {
 }
 
 std::vector<Fetched> run(Executor& executor, std::string_view group, const Feeds& feeds, std::vector<Node> fetches,
-                         std::optional<bool> training, bool results_on_host) {
+                         std::optional<bool> training, bool results_on_host, bool consumes_batch) {
   std::vector<Fetched> fetched;
   for (Result& result :
-       executor.run(group, feeds_of(feeds), {training, results_on_host, std::move(fetches), run_signal_handlers})) {
+       executor.run(group, feeds_of(feeds),
+                    {training, results_on_host, std::move(fetches), run_signal_handlers, consumes_batch})) {
     Fetched& item = fetched.emplace_back();
     if (result.slices) item = std::move(*result.slices);
     else if (result.tensor.defined()) item = std::move(result.tensor);
@@ -41,7 +42,9 @@ void bind_executor(nb::module_& module) {
       .def_ro("steps", &Explanation::steps, "One line for each step, in order.")
       .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that holds all intermediate values.")
       .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
-      .def("__str__", &Explanation::str);
+      .def_ro("edges", &Explanation::edges,
+              "Pairs of steps, of which the second reads or adds to what the first wrote.")
+      .def("__repr__", &Explanation::str);
 
   nb::class_<Profile::Row>(module, "ProfileRow", "One step of one plan, summed over its calls.")
       .def_ro("step", &Profile::Row::step)
@@ -71,12 +74,13 @@ void bind_executor(nb::module_& module) {
           arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
           arg("share_state_with") = nb::none(), arg("tf32") = false, arg("precision") = nb::none(),
           arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none())
-      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
+      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = false, WithoutGil())
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {
     return executor.explain(group, feeds_of(feeds));
   }, WithoutGil())
       .def("batch_num", &Executor::batch_num)
+      .def("batches_consumed", &Executor::batches_consumed, WithoutGil())
       .def_prop_ro("device", &Executor::device, nb::rv_policy::copy)
       .def("seed", &Executor::seed, WithoutGil())
       .def("loss_scale", &Executor::loss_scale, WithoutGil())

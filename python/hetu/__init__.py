@@ -10,11 +10,12 @@ from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
 from . import nn as nn
 from . import stream as stream
-from ._model import Model as Model
-from ._model import load_model as load_model
 from ._checkpoints import Checkpoints as Checkpoints
 from ._checkpoints import checkpoint_metadata as checkpoint_metadata
 from ._checkpoints import wait_for_checkpoint as wait_for_checkpoint
+from ._iterables import iterable_op as iterable_op
+from ._model import Model as Model
+from ._model import load_model as load_model
 from ._profile import profile as profile
 from ._settings import DEFAULT_GRAPH_SEED as DEFAULT_GRAPH_SEED
 from ._settings import cuda_available as cuda_available
@@ -42,6 +43,8 @@ __version__ = _core.version()
 _LAZY = {
     "BertTokenizer": "tokenizers",
     "data": "data",
+    "draw": "drawing",
+    "drawing": "drawing",
     "metrics": "metrics",
     "tokenizers": "tokenizers",
 }
@@ -50,6 +53,7 @@ if _typing.TYPE_CHECKING:
     from . import data as data
     from . import metrics as metrics
     from . import tokenizers as tokenizers
+    from .drawing import draw as draw
     from .tokenizers import BertTokenizer as BertTokenizer
 else:
 

@@ -1,5 +1,6 @@
 """Dense arrays on a device."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from .stream import Event, Stream
 
 HOST = cpu()
+_MOST_TO_DOWNLOAD = 1 << 20  # elements, for a repr
 
 
 class NDArray:
@@ -69,7 +71,9 @@ class NDArray:
         view = self.handle.numpy()
         shares = self.handle.device.is_cpu and self.handle.dtype != _core.DType.bfloat16
         if copy is False and not (shares and dtype in (None, view.dtype)):
-            raise HetuValueError(f"NumPy cannot read {self!r} without a copy")
+            raise HetuValueError(
+                f"NumPy cannot read an NDArray of {self.handle.dtype.name} on {self.ctx} without a copy"
+            )
         return view.astype(view.dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
@@ -82,7 +86,10 @@ class NDArray:
         return number(self.handle.numpy(), "an array that is converted to a float")
 
     def __repr__(self) -> str:
-        return f"NDArray(shape={self.shape}, dtype={self.handle.dtype.name}, ctx={self.ctx})"
+        facts = f"shape={self.shape}, dtype={self.handle.dtype.name}, ctx={self.ctx}"
+        if not self.handle.device.is_cpu and math.prod(self.shape) > _MOST_TO_DOWNLOAD:
+            return f"NDArray({facts})"
+        return f"NDArray({np.array2string(self.handle.numpy(), separator=', ', prefix='NDArray(')}, {facts})"
 
 
 def tensor_of(value: Any, name: str) -> _core.Tensor:

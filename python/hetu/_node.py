@@ -66,7 +66,9 @@ class Op:
         return self.name
 
     def __repr__(self) -> str:
-        return f"<{self.op_type} {self.name!r} from {self.handle.site}>"
+        shape = "" if self.shape is None else f" of shape {self.shape}"
+        device = "" if self.raw_ctx is None else f" on {self.ctx or self.raw_ctx}"
+        return f"<{self.op_type} {self.name!r}{shape}{device} from {self.handle.site}>"
 
     def __add__(self, other: Operand) -> "Op":
         return build_binary(_core.add_op, None, self, other)

@@ -2,8 +2,12 @@
 
 import inspect
 import itertools
+import mmap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, SupportsInt
+
+import numpy as np
 
 from . import _core
 from ._arguments import function, listed, text, whole
@@ -14,11 +18,29 @@ from .errors import HetuTypeError, HetuValueError
 _string_loaders = itertools.count()
 
 
+def _mapped(data: Any, name: str) -> _core.Tensor | None:
+    """A tensor over the very memory of an array that lies in a memory map."""
+    owner = data
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if not isinstance(data, np.ndarray) or not isinstance(owner, mmap.mmap):
+        return None
+    tensor = _core.Tensor.borrow(data)
+    if tensor is None:
+        warnings.warn(
+            f'the loader "{name}" copies its memory-mapped {data.dtype} array, since only a row-major one of '
+            "float16/32/64, int32/64, uint8 or bool can be read in place. ht.iterable_op can read any in batches",
+            stacklevel=3,
+        )
+    return tensor
+
+
 class Dataloader:
     """Cuts a copy of `raw_data`, or of `func(raw_data)`, into batches of rows, over and over.
 
     It serves the Executor's group of the same `name`. `drop_last=False` keeps a short last batch. With `shuffle` each
     epoch has an order of its own, which is the same for all loaders of equal length, so inputs keep their labels.
+    A memory-mapped array is not copied: its rows are read from the file when they are needed.
     A list of byte strings serves the JPEG operators; its batches hold a key for each string.
     """
 
@@ -38,9 +60,10 @@ class Dataloader:
         if isinstance(given, list | tuple) and given and all(isinstance(item, bytes | bytearray) for item in given):
             self.strings, self.number = [bytes(item) for item in given], next(_string_loaders)
             given = [(self.number, row) for row in range(len(given))]
-        data = tensor_of(given, f'the data of the loader "{name}"')
-        options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle)
-        self.handle = _core.Dataloader(data.copy_to(_core.cpu(0)), rows, options)
+        mapped = _mapped(given, self.name)
+        data = mapped or tensor_of(given, f'the data of the loader "{name}"').copy_to(_core.cpu(0))
+        options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle, mapped is not None)
+        self.handle = _core.Dataloader(data, rows, options)
 
     @property
     def batch_size(self) -> int:
@@ -56,6 +79,9 @@ class Dataloader:
     def last_batch_size(self) -> int:
         """The rows of the batch that was consumed last."""
         return self.handle.last_batch_size
+
+    def __repr__(self) -> str:
+        return f"<Dataloader {self.name!r}: {self.batch_num} batches of {self.batch_size}{', shuffled' * self.shuffle}>"
 
 
 def _loader(spec: Any) -> Dataloader:

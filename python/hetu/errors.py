@@ -52,3 +52,7 @@ class HetuTimeoutError(HetuError, TimeoutError):
 
 class CommunicationError(HetuError, RuntimeError):
     """Another process died, refused a request, or disagrees with this one."""
+
+
+class EndOfData(HetuError, EOFError):
+    """An iterator that feeds a graph has no more batches."""

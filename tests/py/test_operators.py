@@ -208,7 +208,7 @@ def test_string_for_a_tensor_is_a_type_error(case):
 
 
 def test_every_constructor_has_a_row():
-    constructors = {name for name in dir(ht) if name.endswith("_op")} - {"placeholder_op", "dataloader_op"}
+    constructors = {name for name in dir(ht) if name.endswith("_op")} - {"placeholder_op", "dataloader_op", "iterable_op"}
     assert constructors == {case.name for case in CASES if case.name.endswith("_op")}
 
 

@@ -89,6 +89,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
     if (wanted("reuse_inputs")) reuse_inputs(ordered);
     prepare_steps(ordered, plan, options);
     assign_streams(ordered, plan);
+    link_steps(ordered, plan);
     place_in_memory(ordered, plan, wanted("share_memory"));
     find_segments(plan);
     return plan;

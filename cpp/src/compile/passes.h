@@ -116,6 +116,9 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
 /// Fills in the plan's lanes, and the events between its steps, from what each task reads and writes.
 void assign_streams(const Schedule& schedule, Plan& plan);
 
+/// Fills in the plan's edges.
+void link_steps(const Schedule& schedule, Plan& plan);
+
 /// Fills in the plan's regions and its steps' addresses. With `share`, buffers whose lives do not meet may overlap.
 void place_in_memory(const Schedule& schedule, Plan& plan, bool share);
 

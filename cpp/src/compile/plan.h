@@ -87,6 +87,7 @@ struct Plan {
   std::vector<size_t> event_lanes;  ///< The lane that records each event.
   std::vector<Step> steps;
   std::vector<Segment> segments;
+  std::vector<std::pair<size_t, size_t>> edges;  ///< As an `Explanation` has them.
 
   /// The steps before this one write the derived regions.
   size_t first_step = 0;

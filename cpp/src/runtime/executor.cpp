@@ -54,7 +54,7 @@ class Executor::Engine {
   auto with_plan(std::string_view name, const std::vector<Feed>& feeds, const RunOptions& options, const Use& use) {
     const std::shared_ptr<FetchList> list = options.fetches.empty() ? group(name) : one_off(name, options.fetches);
     const bool training = options.training.value_or(list->optimizes());
-    const bool writes = training || list->writes_state();
+    const bool writes = training || list->writes_state() || options.consumes_batch;
     const StateLock::Hold hold(store.lock, writes ? Access::Exclusive : Access::Read);
     const Lease lease(*this);
     RunContext& context = lease.context.front();
@@ -144,6 +144,7 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
   return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
     std::vector<Result> results = context.replay(plan, engine_->store.lock, options.poll);
     list.consume_batches();
+    if (options.consumes_batch && !list.has_loaders()) ++engine_->store.batches_consumed(list.group());
     return results;
   });
 }
@@ -151,7 +152,7 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
 Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
     const Plan& plan = cached.plan;
-    Explanation explanation{.arena_bytes = plan.arena_bytes(), .flops = plan.flops};
+    Explanation explanation{.arena_bytes = plan.arena_bytes(), .flops = plan.flops, .edges = plan.edges};
     for (size_t step = 0; step < plan.steps.size(); ++step) explanation.steps.push_back(describe_step(plan, step));
     return explanation;
   });
@@ -166,6 +167,11 @@ std::string Explanation::str() const {
 std::optional<int64_t> Executor::batch_num(std::string_view group) const { return engine_->group(group)->batch_num(); }
 VariableStore& Executor::store() const { return engine_->store; }
 Device Executor::device() const { return engine_->store.default_device(); }
+
+int64_t Executor::batches_consumed(std::string_view group) const {
+  const StateLock::Hold hold(engine_->store.lock, Access::Read);
+  return engine_->store.batches_consumed(engine_->group(group)->group());
+}
 
 uint64_t Executor::seed() const {
   const StateLock::Hold hold(engine_->store.lock, Access::Read);

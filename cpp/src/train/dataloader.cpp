@@ -1,13 +1,17 @@
 #include <algorithm>
 
 #include "core/parallel.h"
+#include "ops/primitives.h"
 #include "ops/variable.h"
 #include "train/batch_source.h"
 
 namespace hetu {
 namespace {
 
-const Operator kDataloaderOp{"dataloader", {.fed = true}, [](Lowering& op) { return op.take_feed(); }};
+const Operator kDataloaderOp{"dataloader", {.fed = true}, [](Lowering& op) {
+  const Value batch = op.take_feed();
+  return cast(batch, default_dtype(batch.dtype()));
+}};
 
 Node loader_node(std::shared_ptr<const Payload> loaders, int64_t ahead, const Site& site) {
   auto node = std::make_shared<NodeData>(kDataloaderOp, std::vector<Node>{}, Attributes{{"ahead", ahead}}, site);
@@ -22,7 +26,7 @@ Dataloader::Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions opt
           "the loader \"{}\" needs at least one row, but its data is {}", options_.name, data.type());
   require(batch_size > 0, ErrorKind::Value, "the batch size of the loader \"{}\" is {}, but must be at least 1",
           options_.name, batch_size);
-  data_ = data.to(cpu()).to(default_dtype(data.dtype()));
+  data_ = data.to(cpu()).to(options_.convert_lazily ? data.dtype() : default_dtype(data.dtype()));
   batch_size_ = std::min(batch_size, rows());
   last_batch_size_ = std::make_shared<std::atomic<int64_t>>(batch_size_);
 }

@@ -1,6 +1,8 @@
 """Running graphs."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from .._array import NDArray, tensor_of
 from .._checkpoints import Metadata, decode_metadata, encode_metadata
 from .._device import to_context, to_device
 from .._gradients import gradients
+from .._iterables import IterableFeeds
 from .._node import Ctx, Op, find_topo_sort, handle_of, handles_of, nodes_of
 from .._precision import MixedPrecision, precision_of
 from .._sparse import IndexedSlices, csr_of
@@ -196,6 +199,7 @@ class Executor:
             self._graph_loaders = {
                 name: _graph_loaders(_reachable(nodes)) for name, nodes in self.eval_node_dict.items()
             }
+        self._iterables = IterableFeeds(self._executor, self.eval_node_dict, self.topo_order)
 
     def run(
         self,
@@ -213,21 +217,25 @@ class Executor:
         """
         if type(name) is not str or name not in self.eval_node_dict:
             name = text(name, "the group's name")
-        fetches, loaders = [], self._graph_loaders.get(name, ())
+        fetches, loaders, iterated = [], self._graph_loaders.get(name, ()), self._iterables.of_group.get(name, ())
         if eval_node_list is not None and (nodes := nodes_of(eval_node_list, "eval_node_list")):
             fetches, loaders = handles_of(nodes), _graph_loaders(_reachable(nodes))
+            iterated = self._iterables.under(nodes, name)
         as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
-        fetched = self._executor.run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
+        run = partial(self._iterables.run, iterated) if iterated else self._executor.run
+        fetched = run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
         return [_value_of(item, as_numpy) for item in fetched]
 
     def explain(self, name: str = "default", feed_dict: Mapping[Any, Any] | None = None) -> _core.Explanation:
         """The plan that `run` would follow, without running it: printable, with `steps`, `arena_bytes` and `flops`."""
         name = text(name, "the group's name")
-        return self._executor.explain(name, _feeds(feed_dict, self._graph_loaders.get(name, ())))
+        return self._executor.explain(
+            name, self._iterables.add(name, _feeds(feed_dict, self._graph_loaders.get(name, ())))
+        )
 
     def get_batch_num(self, name: str = "default") -> int | None:
         """The batches in an epoch of the group's loaders; None if it has none."""
-        return self._executor.batch_num(text(name, "the group's name"))
+        return self._executor.batch_num(text(name, "the group's name")) or self._iterables.batch_num(name)
 
     @property
     def batch_num(self) -> int | None:
@@ -235,6 +243,11 @@ class Executor:
         if len(self.eval_node_dict) != 1:
             raise HetuValueError(f"there are {len(self.eval_node_dict)} groups: use get_batch_num(name)")
         return self.get_batch_num(*self.eval_node_dict)
+
+    def __repr__(self) -> str:
+        groups = ", ".join(map(repr, self.eval_node_dict))
+        size = sum(math.prod(variable.shape or ()) for variable in self.param_nodes)
+        return f"<Executor on {self.config.context} with the groups {groups} and {size:,} parameters>"
 
     def get_loss_scaling(self) -> float:
         """What the next backward pass starts from: 1 unless `amp` scales the loss."""

@@ -54,6 +54,9 @@ struct RunOptions {
 
   /// Called about every 0.1 s until the run starts to write state. If it throws, the run is abandoned.
   void (*poll)() = nullptr;
+
+  /// The feeds hold the group's next batch, so the run adds to `batches_consumed` as one with loaders does.
+  bool consumes_batch = false;
 };
 
 /// The value of a fetched node, which belongs to the caller. A training node has none.
@@ -67,6 +70,9 @@ struct Explanation {
   std::vector<std::string> steps;
   size_t arena_bytes = 0;
   double flops = 0;  ///< Of the dense products and convolutions.
+
+  /// Pairs of steps, of which the second reads or adds to what the first wrote.
+  std::vector<std::pair<size_t, size_t>> edges;
 
   std::string str() const;
 };
@@ -101,6 +107,9 @@ class Executor {
 
   /// The batches in an epoch of the group's loaders, if it has any.
   std::optional<int64_t> batch_num(std::string_view group = kDefaultGroup) const;
+
+  /// The group's batches so far, over all epochs. Once it has been asked for, checkpoints save and restore it.
+  int64_t batches_consumed(std::string_view group = kDefaultGroup) const;
 
   Device device() const;
   uint64_t seed() const;

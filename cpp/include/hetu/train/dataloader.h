@@ -10,6 +10,7 @@ struct LoaderOptions {
   std::string name = "default";  ///< The executor's group that it serves.
   bool drop_last = true;         ///< Whether a short last batch is left out.
   bool shuffle = false;          ///< Anew for each epoch, and alike for loaders of equal length.
+  bool convert_lazily = false;   ///< Converts each batch as it is used, and so always shares the memory of the data.
 };
 
 /// Cuts the rows of a tensor into batches, over and over. Each executor keeps a position for each group.

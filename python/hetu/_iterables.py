@@ -1,0 +1,248 @@
+"""Nodes that yield the batches of any Python iterable."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+from . import _core
+from ._arguments import integer, refuse, text
+from ._array import tensor_of
+from ._caller import user_line
+from ._node import Op, find_topo_sort, site_for
+from ._sparse import csr_of
+from .errors import EndOfData, HetuError, HetuValueError
+
+Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
+Fed: TypeAlias = _core.Tensor | _core.CsrMatrix
+Feeds: TypeAlias = list[tuple[_core.Node, Fed]]
+
+_SECONDS_TO_STOP = 2
+
+
+@dataclass(eq=False)
+class _Source:
+    """The arguments of one `iterable_op`."""
+
+    by_group: dict[str, Batches]
+    outputs: int | None
+    prefetch: int
+    site: str
+
+    def title(self, group: str) -> str:
+        return f'the iterable "{group}" ({self.site})'
+
+
+class IterableOp(Op):
+    """One part of each batch of an `iterable_op`."""
+
+    def __init__(self, source: _Source, part: int) -> None:
+        site, group = site_for(None)
+        super().__init__(_core.placeholder(f"batch[{part}]" if source.outputs else "batch", None, site), [], group)
+        self.source, self.part = source, part
+
+
+@overload
+def iterable_op(batches: Batches | Mapping[str, Batches], outputs: None = None, prefetch: int = 2) -> Op: ...
+@overload
+def iterable_op(batches: Batches | Mapping[str, Batches], outputs: int, prefetch: int = 2) -> list[Op]: ...
+def iterable_op(
+    batches: Batches | Mapping[str, Batches], outputs: int | None = None, prefetch: int = 2
+) -> Op | list[Op]:
+    """A node that yields, in each run, the next item of an iterable, or of the one named like the run's group.
+
+    An item is anything that can be fed. With `outputs` it is a tuple of that many, and there is a node for each. A
+    thread keeps `prefetch` items ready. An iterable that ends is iterated again, and a function that returns one is
+    called again; the end of an iterator raises `ht.errors.EndOfData`.
+    """
+    named = batches if isinstance(batches, Mapping) else {"default": batches}
+    by_group = {text(name, "a group's name"): iterable for name, iterable in named.items()}
+    for iterable in by_group.values():
+        if isinstance(iterable, str | bytes) or not (callable(iterable) or _is_iterable(iterable)):
+            refuse(iterable, "the batches", "an iterable, or a function that returns one")
+    count, depth = None if outputs is None else integer(outputs, "outputs"), integer(prefetch, "prefetch")
+    if depth < 0 or (count is not None and count < 1):
+        raise HetuValueError(f"outputs is {outputs} and prefetch {prefetch}, but they must be at least 1 and 0")
+    source = _Source(by_group, count, depth, _users_line())
+    return IterableOp(source, 0) if count is None else [IterableOp(source, part) for part in range(count)]
+
+
+def _is_iterable(value: object) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _users_line() -> str:
+    file, line = user_line()
+    return f"{os.path.basename(file)}:{line}"
+
+
+def _numbered(batches: Any, first: int, title: str) -> Iterator[tuple[int, Any]]:
+    """The items of all epochs, from the epoch of item `first` on if that can be told."""
+    number = first - first % len(batches) if isinstance(batches, Sized) and len(batches) else 0
+    while True:
+        epoch = batches if _is_iterable(batches) else batches()
+        before = number
+        for item in epoch:
+            yield number, item
+            number += 1
+        if number == before or isinstance(batches, Iterator):
+            raise EndOfData(f"{title} has ended, after {number} batches")
+
+
+def _own_copy(value: Any, name: str) -> Fed:
+    """An iterable may fill the same arrays again while these wait."""
+
+    def copy(tensor: _core.Tensor) -> _core.Tensor:
+        return tensor.copy_to(tensor.device)
+
+    if matrix := csr_of(value, name):
+        rows, columns = value.shape
+        return _core.CsrMatrix(rows, columns, *map(copy, (matrix.row_starts, matrix.column_indices, matrix.values)))
+    return copy(tensor_of(value, name))
+
+
+class _Prefetcher:
+    """A thread that reads one iterable from batch `first` on. Asking for a batch consumes nothing."""
+
+    def __init__(self, source: _Source, group: str, first: int) -> None:
+        self.source, self.group, self.wanted, self.process = source, group, first, os.getpid()
+        self.error: BaseException | None = None
+        self._ready: dict[int, list[Fed]] = {}
+        self._stopped = False
+        self._changed = threading.Condition()
+        # A daemon, so that an iterable that waits for ever does not keep the process from ending.
+        self._thread = threading.Thread(target=self._work, name="hetu-prefetch", daemon=True)
+        self._thread.start()
+
+    def batch(self, number: int) -> list[Fed]:
+        with self._changed:
+            self.wanted = number
+            self._ready = {later: batch for later, batch in self._ready.items() if later >= number}
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: number in self._ready or self.error is not None)
+            if self.error is None or number in self._ready:
+                return self._ready[number]
+        if isinstance(self.error, HetuError):
+            self.error.location = _users_line()
+        raise self.error
+
+    def serves(self, number: int) -> bool:
+        return self.process == os.getpid() and number >= self.wanted
+
+    def stop(self) -> None:
+        """It waits a little, since a daemon that is inside an extension when Python ends can crash the process."""
+        if self.process != os.getpid():
+            return
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_SECONDS_TO_STOP)
+
+    def _parts(self, item: Any, number: int) -> list[Fed]:
+        name, count = f"batch {number} of {self.source.title(self.group)}", self.source.outputs
+        if count is None and isinstance(item, tuple):
+            refuse(item, name, f"an array, unless iterable_op is given outputs={len(item)}")
+        if count is not None and not (isinstance(item, tuple | list) and len(item) == count):
+            refuse(item, name, f"a tuple of {count} arrays")
+        return [_own_copy(part, name) for part in ([item] if count is None else item)]
+
+    def _work(self) -> None:
+        try:
+            for number, item in _numbered(self.source.by_group[self.group], self.wanted, self.source.title(self.group)):
+                parts = self._parts(item, number) if number >= self.wanted else None
+                if not self._hand_over(number, parts):
+                    return
+        except BaseException as error:
+            with self._changed:
+                self.error = error
+                self._changed.notify_all()
+
+    def _hand_over(self, number: int, parts: list[Fed] | None) -> bool:
+        """Waits until the next batch is due, or returns False if none ever will be."""
+        with self._changed:
+            if parts is not None:
+                self._ready[number] = parts
+                self._changed.notify_all()
+            self._changed.wait_for(lambda: self._stopped or number < self.wanted + self.source.prefetch)
+            return not self._stopped
+
+
+def _stop_all(prefetchers: Mapping[Any, _Prefetcher]) -> None:
+    for prefetcher in prefetchers.values():
+        prefetcher.stop()
+
+
+class IterableFeeds:
+    """One executor's reading of its iterables.
+
+    The runtime counts a group's batches as part of each run's transaction, and checkpoints hold that count. Here we
+    only look up the batch with that number.
+    """
+
+    def __init__(self, executor: _core.Executor, groups: Mapping[str, Sequence[Op]], all_nodes: Iterable[Op]) -> None:
+        self._executor = executor
+        self._prefetchers: dict[tuple[_Source, str], _Prefetcher] = {}
+        self._turns: dict[int, threading.RLock] = {}  # by process, since a forked child cannot use its parent's
+        weakref.finalize(self, _stop_all, self._prefetchers)
+        has_any = any(isinstance(node, IterableOp) for node in all_nodes)
+        self.of_group = {name: self.under(roots, name) for name, roots in groups.items() if has_any}
+
+    def under(self, roots: Sequence[Op], group: str) -> list[IterableOp]:
+        """The nodes to feed when `roots` run as `group`."""
+        found = [node for node in find_topo_sort(roots) if isinstance(node, IterableOp)]
+        for node in found:
+            if group not in node.source.by_group:
+                raise HetuValueError(
+                    f'the iterable_op ({node.source.site}) has no iterable named "{group}", like the group that uses '
+                    f'it. Give it {{"{group}": batches}}'
+                )
+            self._executor.batches_consumed(group)  # from now on, checkpoints hold it
+        return found
+
+    def batch_num(self, group: str) -> int | None:
+        """The length of the group's iterables, if they have one and agree on it."""
+        iterables = [node.source.by_group[group] for node in self.of_group.get(group, ())]
+        lengths = {len(iterable) if isinstance(iterable, Sized) else None for iterable in iterables}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    def add(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp] | None = None) -> Feeds:
+        """`feeds`, and the next batch for `nodes`, which by default are the group's."""
+        if not (nodes := self.of_group.get(group, ()) if nodes is None else nodes):
+            return feeds
+        if fed := {handle.id for handle, _ in feeds} & {node.id for node in nodes}:
+            site = next(node.source.site for node in nodes if node.id in fed)
+            raise HetuValueError(f"a node of an iterable_op ({site}) cannot be fed: its iterable does that")
+        with self._turn():
+            number = self._executor.batches_consumed(group)
+            return feeds + [(node.handle, self._batch(node.source, group, number)[node.part]) for node in nodes]
+
+    def run(self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, *options: Any) -> Any:
+        """The runtime's `run`, with the next batch. No two threads take the same one."""
+        with self._turn():
+            fetches, training, on_host = options
+            return self._executor.run(group, self.add(group, feeds, nodes), fetches, training, on_host, True)
+
+    def _turn(self) -> "threading.RLock":
+        return self._turns.setdefault(os.getpid(), threading.RLock())
+
+    def _batch(self, source: _Source, group: str, number: int) -> list[Fed]:
+        once = isinstance(source.by_group[group], Iterator)
+        prefetcher = self._prefetchers.get((source, group))
+        if prefetcher is None or not prefetcher.serves(number):
+            if prefetcher is not None and once:
+                raise HetuValueError(
+                    f"{source.title(group)} is an iterator, which cannot start again at batch {number} after a load "
+                    "or a fork. Give a function that makes it"
+                )
+            if prefetcher is not None:
+                prefetcher.stop()
+            prefetcher = self._prefetchers[source, group] = _Prefetcher(source, group, number)
+        try:
+            return prefetcher.batch(number)
+        except BaseException as error:
+            if error is prefetcher.error and not once:
+                del self._prefetchers[source, group]  # the next run tries again
+            raise
