@@ -36,6 +36,8 @@
 #include "hetu/ops/slicing.h"
 #include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
+#include "hetu/ps/roles.h"
+#include "hetu/ps/worker_communicator.h"
 #include "hetu/runtime/build_info.h"
 #include "hetu/runtime/cache_statistics.h"
 #include "hetu/runtime/checkpoints.h"

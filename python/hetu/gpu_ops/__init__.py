@@ -22,6 +22,7 @@ from .normalization import *
 from .product import *
 from .recurrence import *
 from .reduction import *
+from .servers import *
 from .shape import *
 from .slicing import *
 from .transfer import *

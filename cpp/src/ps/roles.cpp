@@ -1,0 +1,92 @@
+#include "hetu/ps/roles.h"
+
+#include <cstdio>
+
+#include "ps/client.h"
+#include "ps/scheduler.h"
+#include "ps/server.h"
+
+namespace hetu {
+namespace {
+
+/// Holds the one instance of a role that a process may have.
+template <class Role>
+struct Seat {
+  /// It is never destroyed, since its threads run until the process ends. A forked child gets a new one.
+  static Seat& get() {
+    static std::atomic<Seat*> current = new Seat;
+    Seat* seat = current;
+    if (seat->generation == fork_generation()) return *seat;
+    auto fresh = std::make_unique<Seat>();
+    return current.compare_exchange_strong(seat, fresh.get()) ? *fresh.release() : *seat;
+  }
+
+  std::shared_ptr<Role> init() {
+    const std::scoped_lock lock(mutex);
+    if (!role) role = std::make_shared<Role>(ps::JobSettings::from_environment());
+    return role;
+  }
+
+  std::shared_ptr<Role> occupant() {
+    const std::scoped_lock lock(mutex);
+    return role;
+  }
+
+  std::shared_ptr<Role> vacate() {
+    const std::scoped_lock lock(mutex);
+    return std::move(role);
+  }
+
+  void finish() {
+    if (const std::shared_ptr<Role> leaving = vacate()) leaving->finish();
+  }
+
+  int generation = fork_generation();
+  std::mutex mutex;
+  std::shared_ptr<Role> role;
+};
+
+using WorkerSeat = Seat<ps::Client>;
+
+void end_worker(int status, void* /*argument*/) {
+  set_interrupt_check(nullptr);
+  const std::shared_ptr<ps::Client> client = WorkerSeat::get().vacate();
+  if (!client) return;
+  if (status != 0) return client->fail_job({ErrorKind::Communication, message("it exited with status {}", status)});
+  try {
+    client->finish();
+  } catch (const std::exception& error) {
+    ps::notify_user(error.what());
+    std::fflush(nullptr);
+    std::_Exit(1);
+  }
+}
+
+std::shared_ptr<ps::Client> joined_worker() {
+  std::shared_ptr<ps::Client> client = WorkerSeat::get().init();
+  // Handlers run in reverse order, so this one precedes those of the libraries that joining has loaded.
+  [[maybe_unused]] static const int registered = on_exit(end_worker, nullptr);
+  client->add_user();
+  return client;
+}
+
+}  // namespace
+
+void scheduler_init() { Seat<ps::Scheduler>::get().init(); }
+void scheduler_finish() { Seat<ps::Scheduler>::get().finish(); }
+void server_init() { Seat<ps::Server>::get().init(); }
+void server_finish() { Seat<ps::Server>::get().finish(); }
+void worker_init() { joined_worker(); }
+void worker_finish() { WorkerSeat::get().finish(); }
+
+std::shared_ptr<ServerClient> join_servers() {
+  const std::shared_ptr<ps::Client> client = joined_worker();
+  return {client.get(), [client](ServerClient*) { client->drop_user(); }};
+}
+
+std::shared_ptr<ps::Client> ps::current_client() {
+  std::shared_ptr<Client> client = WorkerSeat::get().occupant();
+  return client ? client : joined_worker();
+}
+
+}  // namespace hetu
