@@ -209,6 +209,16 @@ def test_attention_hides_padded_keys(ctx, rng):
     assert_close(output, mixed @ state["out_proj.weight"].T + state["out_proj.bias"])
 
 
+def test_attention_refuses_a_mask_of_bools_beside_padding(ctx, rng):
+    layer, (x, padding, mask) = nn.MultiheadAttention(4, 2), map(ht.Variable, ("x", "padding", "mask"))
+    nodes = [layer(x, x, x, padding, attn_mask=mask)[0], layer(x, x, x, padding, is_causal=True)[0]]
+    executor, future = ht.Executor(nodes, ctx=ctx), ~np.tri(3, dtype=bool)
+    feeds = {x: rng.normal(size=(3, 1, 4)), padding: [[False, True, False]]}
+    assert_close(*run(executor, feeds | {mask: np.where(future, -np.inf, 0)}))
+    with refused(TypeError, "bools"):
+        run(executor, feeds | {mask: future})
+
+
 @pytest.mark.parametrize(
     ("make", "word"),
     [
@@ -233,3 +243,15 @@ def test_attention_hides_padded_keys(ctx, rng):
 def test_bad_arguments_are_refused(make, word):
     with refused(ValueError, word):
         make()
+
+
+def test_layers_go_through_a_model_file(ctx, rng, tmp_path):
+    lstm, attention, norm = nn.LSTM(3, 4, batch_first=True), nn.MultiheadAttention(4, 2), nn.BatchNorm1d(5)
+    x = ht.Variable("x")
+    hidden = lstm(x)[0]
+    y = norm(attention(hidden, hidden, hidden)[0])
+    executor = ht.Executor([y], ctx=ctx)
+    run(executor, {x: rng.normal(size=(2, 5, 3))}, training=True)
+    executor.export(tmp_path / "model.hetu", [x], [y])
+    data = rng.normal(size=(7, 5, 3))
+    assert_close(ht.load_model(tmp_path / "model.hetu", ctx)(data)[0], run(executor, {x: data})[0])

@@ -76,9 +76,13 @@ class MultiheadAttention(Module):
             ops.transpose_op(ops.unflatten_op(x, -1, (self.num_heads, self.head_dim)), to_heads)
             for x in self._projected([query, key, value])
         )
+        mask = attn_mask
         if key_padding_mask is not None:
             shown = ops.equal_op(key_padding_mask, 0)[:, None, None, :]
             padding = ops.where_const_op(shown, ops.zeroslike_op(shown), -math.inf)
-            attn_mask = padding if attn_mask is None else attn_mask + padding
-        mixed = ops.attention_op(q, k, v, attn_mask, is_causal, keep_prob=1 - self.dropout)
+            mask = padding if attn_mask is None else attn_mask + padding
+        mixed = ops.attention_op(q, k, v, mask, is_causal, keep_prob=1 - self.dropout)
+        if attn_mask is not None and mask is not attn_mask:
+            # The sum hides bools from the operator, which refuses them. Only this node's shape is read: it never runs.
+            mixed = ops.reshape_to_op(mixed, ops.attention_op(q, k, v, attn_mask))
         return self.out_proj(ops.flatten_op(ops.transpose_op(mixed, back), -2)), None
