@@ -1,27 +1,40 @@
 """The Python examples, as a user runs them, on tiny files."""
 
 import gzip
+import json
+import pickle
 import re
-import struct
+import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+import data_files
+import hetu as ht
+from example_runs import command, imported, output_of, run_example
+from helpers import assert_close, assert_same_state, run
+from jobs import wait_until
+
+TINY_GPT = "--layers", 1, "--heads", 2, "--width", 32, "--context", 8, "--sample", 30
+VERSE = "to be, or not to be: é\n"
 
 
-def run_example(name, *arguments):
-    command = [sys.executable, EXAMPLES / name, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    """The examples write to runs/."""
+    monkeypatch.chdir(tmp_path)
 
 
-def assert_learnt(result, held_out):
-    assert result.returncode == 0, result.stderr
-    assert "images a second" in result.stdout
-    assert float(re.search(rf"Held-out accuracy: ([\d.]+)% of {held_out} images", result.stdout)[1]) >= 90
+def score(output, label="Held-out accuracy"):
+    return float(re.search(rf"{label}: ([\d.]+)", output)[1])
+
+
+def assert_learnt(output, held_out):
+    assert "images a second" in output
+    assert f"% of {held_out} images" in output
+    assert score(output) >= 90
 
 
 def assert_refused(result, *words):
@@ -40,7 +53,7 @@ def stripes(rng, count):
 
 
 def idx(array):
-    return gzip.compress(struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape) + array.tobytes())
+    return gzip.compress(data_files.idx(array))
 
 
 @pytest.fixture
@@ -56,11 +69,15 @@ def test_mnist_learns_from_a_file_sorted_by_class(tmp_path, rng):
     images, labels = stripes(rng, 350)
     path = tmp_path / "digits.csv.gz"
     np.savetxt(path, np.column_stack([images.reshape(350, -1), labels]), "%d", ",")
-    assert_learnt(run_example("mnist.py", "--data", path, "--epochs", 5), held_out=70)
+    assert_learnt(output_of("mnist.py", "--data", path, "--epochs", 5), held_out=70)
 
 
-def test_fashion_mnist_learns(idx_folder):
-    assert_learnt(run_example("fashion_mnist.py", "--data", idx_folder, "--epochs", 5), held_out=270)
+def test_fashion_mnist_learns_plots_and_exports(idx_folder, device, rng):
+    arguments = "--data", idx_folder, "--epochs", 5, "--device", device, "--export", "model.hetu"
+    assert_learnt(output_of("fashion_mnist.py", *arguments), held_out=270)
+    assert (idx_folder / "runs/fashion_mnist/loss.png").read_bytes().startswith(b"\x89PNG")
+    images, labels = stripes(rng, 30)
+    assert np.mean(ht.load_model("model.hetu")(images)[0].argmax(1) == labels) >= 0.9
 
 
 @pytest.mark.parametrize(
@@ -74,7 +91,7 @@ def test_mnist_refuses_a_bad_file(tmp_path, content):
 
 
 def test_fashion_mnist_says_where_to_get_absent_files(tmp_path):
-    assert_refused(run_example("fashion_mnist.py", "--data", tmp_path), tmp_path, "dataset-fashion-mnist")
+    assert_refused(run_example("fashion_mnist.py", "--data", tmp_path), tmp_path, "train-images-idx3-ubyte.gz")
 
 
 @pytest.mark.parametrize(
@@ -94,3 +111,170 @@ def test_fashion_mnist_refuses_bad_labels(idx_folder, content):
 
 def test_epochs_must_be_positive():
     assert_refused(run_example("mnist.py", "--epochs", 0), "--epochs", "at least 1")
+
+
+def test_a_failed_export_costs_no_training(idx_folder):
+    arguments = "images.py", "--data", idx_folder, "--model", "logistic", "--epochs", 2, "--export"
+    with pytest.raises(SystemExit, match="absent"):
+        output_of(*arguments, "absent/model.hetu")
+    assert "Resuming after step 8 " in output_of(*arguments, "model.hetu")
+    assert "Resuming" not in output_of(*arguments, "model.hetu")
+
+
+@pytest.mark.skipif(ht.cuda_available(), reason="there is a GPU")
+def test_an_absent_gpu_is_named(idx_folder):
+    assert_refused(run_example("images.py", "--data", idx_folder, "--device", "gpu"), "gpu")
+
+
+@pytest.mark.parametrize("model", ["logistic", "mlp", "lenet", "vgg", "resnet", "rnn", "lstm"])
+def test_image_model_lowers_its_loss(model, idx_folder, monkeypatch):
+    curves = []
+    monkeypatch.setattr(imported("training"), "plot", lambda losses, path: curves.append(losses))
+    output_of("images.py", "--data", idx_folder, "--model", model, "--epochs", 2)
+    (losses,) = curves
+    assert len(losses) == 8
+    assert np.mean(losses[4:]) < np.mean(losses[:4])
+
+
+@pytest.mark.parametrize("dataset", ["mnist", "cifar100"])
+def test_images_reads_pickled_sets(dataset, tmp_path, rng):
+    images, labels = stripes(rng, 260)
+    data_files.write(tmp_path / "mnist.pkl.gz", pickle.dumps([(images.reshape(260, -1) / 256, labels)] * 3))
+    batch = {"data": np.tile(np.pad(images, [(0, 0), (2, 2), (2, 2)]).reshape(260, -1), 3), "fine_labels": labels}
+    for name in ("train", "test"):
+        data_files.write(tmp_path / name, pickle.dumps(batch))
+    assert_learnt(
+        output_of("images.py", "--dataset", dataset, "--data", tmp_path, "--model", "mlp", "--epochs", 15), 260
+    )
+
+
+def test_fine_tuning_starts_from_the_stored_weights(idx_folder):
+    executor = ht.Executor([imported("resnet").ResNet18()(ht.Variable("x"))], seed=7)
+    stored = executor.state_dict() | {"bn1.num_batches_tracked": np.array(3)}
+    save_file(stored, "model.safetensors")
+    output_of("finetune_resnet.py", "--model", ".", "--data", ".", "--images", 8, "--side", 32, "--epochs", 1)
+    moved = (
+        load_file("runs/finetune_resnet/final.safetensors")["layer3.1.conv2.weight"] - stored["layer3.1.conv2.weight"]
+    )
+    assert 0 < abs(moved).max() < 0.0011  # Adam's first step is its rate.
+
+
+@pytest.mark.parametrize("model", ["wdl", "deepfm", "dcn"])
+def test_click_model_learns_adult(model, tmp_path):
+    output = output_of("clicks.py", "--model", model, "--data", data_files.write_adult(tmp_path, 200), "--epochs", 20)
+    assert (score(output), score(output, "AUC")) == (100, 1)
+
+
+def test_clicks_holds_out_the_end_of_a_criteo_log(tmp_path):
+    assert "of 8 rows" in output_of("clicks.py", "--dataset", "criteo", "--data", data_files.write_criteo(tmp_path, 40))
+
+
+def test_ncf_finds_tastes_that_popularity_cannot(tmp_path, rng):
+    """Each of 15 groups of users keeps to 10 films of its own."""
+    rows = [
+        (user, user % 15 * 10 + film, 5, time) for user in range(150) for time, film in enumerate(rng.permutation(10))
+    ]
+    np.savetxt("ratings.csv", rows, "%d", ",", header="userId,movieId,rating,timestamp", comments="")
+    output = output_of("ncf.py", "--data", tmp_path, "--epochs", 60)
+    assert score(output, "NCF hit rate at 10") > 0.9 > 0.3 > score(output, "popular hit rate at 10")
+
+
+@pytest.fixture
+def graph_folder(tmp_path, rng):
+    """Edges stay within a class. Few nodes have the word of their class, so the others need their neighbours."""
+    nodes = np.arange(123)
+    labels = nodes % 3
+    features = rng.random((123, 12)) < 0.2
+    features[:, :3] = np.eye(3)[labels] * (rng.random((123, 1)) < 0.5)
+    edges = np.stack([np.tile(nodes, 4), (np.tile(nodes, 4) + 3 * rng.integers(1, 41, 492)) % 123])
+    splits = dict(zip(["train_idx", "val_idx", "test_idx"], np.split(rng.permutation(123), [45, 60]), strict=True))
+    np.savez(tmp_path / "cora.npz", features=features, labels=labels, edge_index=edges, **splits)
+    return tmp_path
+
+
+def test_gcn_reports_the_mean_of_its_runs(graph_folder):
+    assert score(output_of("gcn.py", "--data", graph_folder, "--runs", 2), "Mean accuracy") >= 90
+
+
+def test_graphsage_learns(graph_folder):
+    assert score(output_of("graphsage.py", "--data", graph_folder, "--steps", 60)) >= 90
+
+
+@pytest.fixture
+def verses(tmp_path):
+    return data_files.write(tmp_path / "verses.txt", VERSE * 60)
+
+
+def test_char_gpt_learns_a_verse_logs_it_and_resumes_bit_for_bit(verses, tmp_path):
+    arguments = "char_gpt.py", "--data", verses, *TINY_GPT, "--steps", 800, "--device", "cpu"
+    output = output_of(*arguments, "--output", "unbroken")
+    assert score(output, "Validation loss") < 0.3
+    assert "or not to be" in output
+    (events,) = tmp_path.glob("unbroken/tensorboard/*/events.*")
+    assert (events.read_bytes().count(b"loss/train"), events.read_bytes().count(b"loss/validation")) == (800, 3)
+
+    with subprocess.Popen(command(*arguments, "--save-every", 1), stderr=subprocess.PIPE, text=True) as process:
+        assert wait_until(lambda: list(tmp_path.glob("runs/char_gpt/unfinished-*/*.safetensors")))
+        process.send_signal(signal.SIGINT)
+        assert "same command again" in process.communicate(timeout=60)[1]
+    assert "Resuming after step" in output_of(*arguments)
+    assert_same_state(load_file("runs/char_gpt/final.safetensors"), load_file("unbroken/final.safetensors"))
+    assert not list(tmp_path.glob("runs/char_gpt/unfinished-*"))
+
+
+def test_char_gpt_refuses_a_short_text(verses):
+    with pytest.raises(SystemExit, match="context of 200"):
+        output_of("char_gpt.py", "--data", verses, "--context", 200)
+
+
+@pytest.fixture
+def tiny_gpt(ctx, rng):
+    """A model with large random weights, and a function from a text to its logits that uses no cache."""
+    gpt = imported("gpt")
+    model, tokens, positions = gpt.GPT(gpt.Size(7, 6, 2, 2, 8)), ht.Variable("tokens"), ht.Variable("positions")
+    executor = ht.Executor([model(tokens, positions)], ctx=ctx)
+    weights = {name: rng.normal(size=value.shape).astype(np.float32) for name, value in executor.state_dict().items()}
+    executor.load_state_dict(weights)
+    return model, weights, lambda text: run(executor, {tokens: [text], positions: np.arange(len(text))})[0][0]
+
+
+def test_the_cache_gives_the_logits_of_the_whole_text(tiny_gpt, ctx):
+    model, weights, logits_of = tiny_gpt
+    decoder, text = imported("gpt").Decoder(model, weights, 100, ctx), [3, 1, 4, 1, 5, 2, 6, 0]
+    cached = np.array([decoder.read(token) for token in text])
+    assert_close(cached[:6], logits_of(text[:6]), 1e-4)
+    assert_close(cached[6:], logits_of(text[3:])[3:], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0.1, 0.4, 0.2, 0.3]),
+        ({"temperature": 0}, [0, 1, 0, 0]),
+        ({"temperature": 0.5}, np.array([1, 16, 4, 9]) / 30),
+        ({"top_k": 3}, np.array([0, 4, 2, 3]) / 9),
+        ({"top_p": 0.5}, np.array([0, 4, 0, 3]) / 7),
+        ({"top_k": 2, "top_p": 0.5}, [0, 1, 0, 0]),
+    ],
+)
+def test_sampler_draws_from_the_cut_distribution(options, expected, rng):
+    sampler = imported("gpt").Sampler(rng, **options)
+    shares = np.bincount([sampler.draw(np.log([1, 4, 2, 3])) for _ in range(2000)], minlength=4) / 2000
+    assert list(shares > 0) == [share > 0 for share in expected]
+    assert_close(shares, expected, 0.035)
+
+
+def test_generate_continues_a_prompt_from_a_folder(tiny_gpt, tmp_path):
+    _, weights, logits_of = tiny_gpt
+    save_file({f"transformer.{name}": value for name, value in weights.items()}, "model.safetensors")
+    config = {"vocab_size": 7, "n_positions": 6, "n_layer": 2, "n_head": 2, "n_embd": 8}
+    data_files.write(
+        tmp_path / "config.json", json.dumps(config | {"model_type": "gpt2", "activation_function": "gelu_new"})
+    )
+    letters = {"type": "BPE", "vocab": {letter: number for number, letter in enumerate("abcdefg")}, "merges": []}
+    data_files.write(tmp_path / "tokenizer.json", json.dumps({"version": "1.0", "model": letters}))
+    text = [1, 0, 3]
+    for _ in range(3):
+        text.append(logits_of(text)[-1].argmax())
+    output = output_of("generate.py", "bad", "--model", tmp_path, "--tokens", 3, "--temperature", 0)
+    assert output.splitlines()[0].replace(" ", "") == "".join("abcdefg"[token] for token in text)
