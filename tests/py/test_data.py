@@ -64,8 +64,8 @@ def test_movielens_in_every_layout(tmp_path):
     assert_equal(np.transpose(originals), files.rating_rows())
     assert ratings.users.max() == 2
     write(tmp_path / "a" / "ml-100k" / "u.data", files.rating_lines("\t"))
-    reordered = [f"{item},{user},{time},{stars}" for user, item, stars, time in files.rating_rows()]
-    write(tmp_path / "b" / "ratings.csv.gz", "\n".join(["movie_id,user_id,timestamp,rating", *reordered]))
+    reordered = [f"0,{item},{user},{time},{stars}" for user, item, stars, time in files.rating_rows()]
+    write(tmp_path / "b" / "ratings.csv.gz", "\n".join([",movie_id,user_id,timestamp,rating", *reordered]))
     with zipfile.ZipFile(tmp_path / "ml-1m.zip", "w") as archive:
         archive.writestr("ml-1m/ratings.dat", files.rating_lines("::"))
     for folder in (tmp_path / "a", tmp_path / "b", tmp_path):
@@ -100,7 +100,7 @@ def test_files_as_users_have_them(tmp_path, name, change):
     ("name", "old", "new", "words"),
     [
         ("adult.test", b"50, ?", b"fifty, ?", ["line 7", "age", "fifty"]),
-        ("adult.test", b"50, ?", b"nan, ?", ["line 7", "finite"]),
+        ("adult.test", b"50, ?", b"1.748, ?", ["line 7", "integer"]),
         ("adult.test", b"Sales, ", b"", ["line 10", 14, 15]),
         ("adult.test", b"Sales", b"Sal\xe9s", ["line 10", "UTF-8"]),
         ("adult.test", b"<=50K.", b"maybe", ["line 4", "maybe"]),

@@ -66,7 +66,7 @@ def _read_adult(path: Path) -> list[Array]:
     parts = []
     with opened(path) as file:
         for rows in read_rows(file, path, _ADULT_COLUMNS, ",", title="|"):
-            numbers = np.stack([rows.numbers(name) for name in _ADULT_NUMBERS], 1)
+            numbers = np.stack([rows.integers(name) for name in _ADULT_NUMBERS], 1)
             categories = np.stack([np.char.lower(rows.texts(name)) for name in _ADULT_CATEGORIES], 1)
             income = np.char.rstrip(np.char.upper(rows.texts("income")), ".")
             rows.require("income", np.isin(income, ["<=50K", ">50K"]), "<=50K or >50K")
@@ -123,9 +123,9 @@ def criteo(path: PathLike | None = None, rows: int | None = None, min_count: int
     parts, count = [], 0
     with opened(found) as file:
         for batch in read_rows(file, found, names, "," if ".csv" in found.suffixes else "\t"):
-            labels = batch.numbers("label")
+            labels = batch.integers("label")
             batch.require("label", np.isin(labels, [0, 1]), "0 or 1")
-            counts = np.stack([batch.numbers(name, if_empty="0") for name in _CRITEO_NUMBERS], 1)
+            counts = np.stack([batch.integers(name, if_empty="0") for name in _CRITEO_NUMBERS], 1)
             hashes = np.stack([batch.hashes(name) for name in _CRITEO_CATEGORIES], 1)
             parts.append((np.log1p(counts.clip(0)).astype(np.float32), hashes, labels.astype(np.float32)))
             count += len(batch)

@@ -45,9 +45,6 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def _take(self, rows: Array) -> "Rows":
-        return Rows(self.path, {name: column.take(rows) for name, column in self.columns.items()}, self.lines[rows])
-
     def _refuse(self, name: str, row: int, expected: str) -> Exception:
         found = reprlib.repr(self.columns[name][row].as_py())
         return damaged(self.path, f"{name} is {found}, but must be {expected}", int(self.lines[row]))
@@ -62,15 +59,13 @@ class Rows:
         except pa.ArrowInvalid:
             raise self._refuse(name, _first_failure(column, dtype), expected) from None
 
-    def numbers(self, name: str, if_empty: str = "") -> Array:
-        column = self.columns[name]
-        values = self._cast(name, compute.if_else(compute.equal(column, ""), if_empty, column), "float64", "a number")
-        self.require(name, np.abs(values) <= np.finfo(np.float32).max, "a finite number")
-        return values
+    def numbers(self, name: str) -> Array:
+        return self._cast(name, self.columns[name], "float64", "a number")
 
-    def integers(self, name: str) -> Array:
-        column = compute.replace_substring_regex(self.columns[name], r"\.0*$", "")
-        return self._cast(name, column, "int64", "an integer")
+    def integers(self, name: str, if_empty: str = "") -> Array:
+        """7.0 is one, as pandas saves a column with gaps; 7.000 is not, since it may mean 7,000."""
+        column = compute.replace_substring_regex(self.columns[name], r"\.00?$", "")
+        return self._cast(name, compute.if_else(compute.equal(column, ""), if_empty, column), "int64", "an integer")
 
     def hashes(self, name: str) -> Array:
         """Hexadecimal numbers of 32 bits, and -1 for an empty field."""
@@ -83,16 +78,35 @@ class Rows:
         return np.asarray(self.columns[name], str)
 
 
-def _trimmed(path: object, table: Any, lines: Array) -> Rows:
+def _filled_rows(path: object, table: Any, lines: Array, header_lines: int) -> Rows:
     # The parser does not see quotes that follow a space.
     columns = {name: compute.utf8_trim(table[name], ' \t\xa0"') for name in table.column_names}
     filled = np.logical_or.reduce([np.asarray(compute.not_equal(column, "")) for column in columns.values()])
-    rows = Rows(path, columns, lines)
-    return rows if filled.all() else rows._take(np.flatnonzero(filled))
+    kept = np.flatnonzero(filled & (lines > header_lines))
+    return Rows(path, {name: column.take(kept) for name, column in columns.items()}, lines[kept])
 
 
-def _batches(file: IO[bytes], path: object, names: Sequence[str], delimiter: str, title: str | None) -> Iterator[Rows]:
-    lines_before = 0
+def _header(block: bytes, names: Sequence[str], delimiter: str) -> tuple[list[str], int]:
+    """The file's columns and the lines before its rows. A first line that has all `names` may have others too."""
+    start = re.match(rb"(?:\xef\xbb\xbf)?(\s*)([^\r\n]*)", block)
+    assert start is not None
+    by_key = {_key(name): name for name in names}
+    fields = start[2].decode(errors="replace").split(delimiter)
+    columns = [by_key.pop(_key(field), f"other {place}") for place, field in enumerate(fields)]
+    return (list(names), 0) if by_key else (columns, len((start[1] + b".").splitlines()))
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    """Whole lines. PyArrow's own streaming would go on reading on another thread after we have closed the file."""
+    while block := file.read(_BLOCK_BYTES) + file.readline():
+        yield block
+
+
+def read_rows(
+    file: IO[bytes], path: object, names: Sequence[str], delimiter: str, title: str | None = None
+) -> Iterator[Rows]:
+    """The columns `names` of the rows that are not blank, not a header, and do not start with `title`."""
+    lines_before = total = 0
     skipped: list[int] = []
     wrong: list[Exception] = []
 
@@ -100,44 +114,30 @@ def _batches(file: IO[bytes], path: object, names: Sequence[str], delimiter: str
         if not row.text.strip(f" \t{delimiter}") or (title is not None and row.text.lstrip(' "').startswith(title)):
             skipped.append(row.number - 1)
             return "skip"
-        cause = f"it has {row.actual_columns} fields, but needs {len(names)} with {delimiter!r} between them"
+        cause = f"it needs {row.expected_columns} fields with {delimiter!r} between them, but has {row.actual_columns}"
         wrong.append(damaged(path, f"{cause}: {reprlib.repr(row.text)}", lines_before + row.number))
         return "error"
 
-    # Empty lines stay rows, and one thread parses, so that every row's line is known.
-    options = (
-        csv.ReadOptions(column_names=names, use_threads=False),
-        csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=judge),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-    )
-    # PyArrow's own streaming would go on reading `file` on another thread after we have closed it.
-    while block := file.read(_BLOCK_BYTES) + file.readline():
+    for block in _blocks(file):
         decode(block, path, lines_before)
+        if lines_before == 0:
+            columns, header_lines = _header(block, names, delimiter)
         try:
-            table = csv.read_csv(pa.py_buffer(block), *options)
+            # Empty lines stay rows, and one thread parses, so that every row's line is known.
+            table = csv.read_csv(
+                pa.py_buffer(block),
+                csv.ReadOptions(column_names=columns, use_threads=False),
+                csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=judge),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names),
+            )
         except pa.ArrowInvalid as error:
             raise wrong[0] if wrong else damaged(path, str(error)) from None
         count = len(table) + len(skipped)
-        yield _trimmed(path, table, lines_before + 1 + np.delete(np.arange(count), skipped))
+        lines = lines_before + 1 + np.delete(np.arange(count), skipped)
+        if rows := _filled_rows(path, table, lines, header_lines):
+            total += len(rows)
+            yield rows
         lines_before += count
         skipped.clear()
-
-
-def read_rows(
-    file: IO[bytes], path: object, names: Sequence[str], delimiter: str, title: str | None = None
-) -> Iterator[Rows]:
-    """The rows that are not blank and do not start with `title`. A first row of the `names` gives their order."""
-    order: list[str] = []
-    total = 0
-    for rows in _batches(file, path, names, delimiter, title):
-        if not order and len(rows):
-            by_key = {_key(name): name for name in names}
-            header = [_key(column[0].as_py()) for column in rows.columns.values()]
-            is_header = sorted(header) == sorted(by_key)
-            order = [by_key[key] for key in header] if is_header else list(names)
-            rows = rows._take(np.arange(is_header, len(rows)))
-        if len(rows):
-            total += len(rows)
-            yield Rows(path, dict(zip(order, rows.columns.values(), strict=True)), rows.lines)
     if total == 0:
         raise damaged(path, "it has no rows")

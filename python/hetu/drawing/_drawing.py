@@ -19,6 +19,8 @@ _MAX_BOXES = 2000
 _MAX_LINE = 60
 _FORMATS = ("svg", "png", "pdf", "dot")
 _INPUT, _VARIABLE, _OPERATOR, _RESULT = "#d5ecd4", "#fdeec6", "#e6edf7", "#f6d7d7"
+# A step reads: WORK, for OPERATOR "NAME" (FILE:LINE).
+_BREAKS = re.compile(r', for \w+ (?=")| (?=\(\S+:\d+\))')
 _PAGE = b"""<!doctype html><meta charset="utf-8"><title>Hetu</title>
 <p><a href="graph.png">PNG</a> <a href="graph.svg">SVG</a> <a href="graph.dot">DOT</a></p>
 <img src="graph.svg" alt="The graph">"""
@@ -110,7 +112,7 @@ def _draw_nodes(roots: Sequence[Op]) -> Drawing:
 def _draw_plan(plan: _core.Explanation) -> Drawing:
     read = {writer for writer, _ in plan.edges}
     boxes = [
-        _Box(re.split(r", (?=for )| (?=\(\S+:\d+\))", f"{number}. {step}"), _OPERATOR if number in read else _RESULT)
+        _Box(_BREAKS.split(f"{number}. {step}", 2), _OPERATOR if number in read else _RESULT)
         for number, step in enumerate(plan.steps)
     ]
     return Drawing(boxes, plan.edges, f"{len(boxes)} steps, {plan.arena_bytes:,} bytes of arena")
