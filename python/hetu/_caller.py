@@ -1,11 +1,12 @@
 """Finds the user's line."""
 
 import contextlib
+import functools
 import os
 import sys
 
-# Our context managers are called through contextlib.
-_OURS = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+# Our context managers and cached properties are called through the standard library.
+_OURS = (os.path.dirname(__file__) + os.sep, contextlib.__file__, functools.__file__)
 
 
 def user_line() -> tuple[str, int]:
