@@ -14,8 +14,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import hetu as ht
 from jobs import FAILURE, Job, run_job, wait_until
 
 ADDRESSES = {"chief.cluster.invalid": "10.213.0.1", "second.cluster.invalid": "10.213.0.2"}
@@ -114,6 +116,35 @@ def where():
 
 def test_ranks_run_on_their_hosts(cluster):
     assert run_job(where, **cluster.settings([1, 2])).values == [(host, host) for host in (CHIEF, SECOND, SECOND)]
+
+
+MARKER = np.frombuffer(b"text", np.float32)[0]
+
+
+def push_and_pull():
+    """Also returns whether the marked values were ever seen in the packets of this host's interface."""
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as tap:
+        tap.bind(("wire", 3))  # ETH_P_ALL
+        tap.setblocking(False)
+        ht.worker_init()
+        servers = ht.get_worker_communicate()
+        servers.InitTensor(1, 0, 1000, 1, 0, 0.0, 0.0, 0, 0, [1.0], 1)
+        values = ht.array(np.full(1000, MARKER), ht.cpu(0))
+        servers.Push(1, values.handle, None)
+        servers.Wait(1)
+        servers.BarrierWorker()
+        servers.Pull(1, values.handle)
+        servers.Wait(1)
+        ht.worker_finish()
+        packets = b""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                packets += tap.recv(1 << 16)
+    return (values.asnumpy() == 2 * MARKER).all(), b"CURVE" in packets, len(packets) > 4000, b"texttext" in packets
+
+
+def test_servers_on_both_hosts_are_reached_through_curve(cluster):
+    assert run_job(push_and_pull, **cluster.settings([1, 1], servers=[1, 1])).values == [(True, True, True, False)] * 2
 
 
 def test_a_remote_failure_ends_both_hosts(cluster):
