@@ -52,6 +52,7 @@ include(third_party/wheels.cmake)
 include(third_party/openblas.cmake)
 include(third_party/onednn.cmake)
 include(third_party/json.cmake)
+include(third_party/mpi.cmake)
 include(third_party/zeromq.cmake)
 
 add_subdirectory(cpp)

@@ -43,6 +43,7 @@ TITLES = {
     "control": "Control flow",
     "custom": "Host operators",
     "transfer": "Transfers",
+    "collectives": "Collectives",
 }
 
 

@@ -70,6 +70,7 @@ NB_MODULE(_core, module) {
   bind_executor(module);
   bind_checkpoints(module);
   bind_links(module);
+  bind_communicators(module);
   bind_servers(module);
   bind_models(module);
   bind_graph_reading(module);

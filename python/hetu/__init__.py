@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from . import _core, initializers, lr_scheduler, optimizer
+from . import communicator as communicator
 from . import cpu_links as cpu_links
 from . import gpu_links as gpu_links
 from . import gpu_ops as gpu_ops
@@ -23,6 +24,7 @@ from ._settings import get_num_threads as get_num_threads
 from ._settings import get_seed as get_seed
 from ._settings import set_num_threads as set_num_threads
 from ._settings import set_random_seed as set_random_seed
+from .communicator import *
 from .context import DeviceGroup as DeviceGroup
 from .context import context as context
 from .context import get_current_context as get_current_context

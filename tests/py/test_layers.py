@@ -10,7 +10,7 @@ PUBLIC = CPP / "include"
 PRIVATE = CPP / "src"
 
 LAYERS = ["core", "graph", "ops", "train", "backend", "compile", "runtime"]
-BACK_ENDS = ["cpu"]
+BACK_ENDS = ["cpu", "comm"]
 MAY_INCLUDE = {layer: LAYERS[: position + 1] for position, layer in enumerate(LAYERS)}
 MAY_INCLUDE |= {back_end: [*MAY_INCLUDE["backend"], back_end] for back_end in BACK_ENDS}
 MAY_INCLUDE["ps"] = [*LAYERS, "ps"]  # A server runs ordinary plans.

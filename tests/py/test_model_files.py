@@ -7,11 +7,12 @@ import pytest
 
 import hetu as ht
 from helpers import assert_close, assert_equal, assert_same_state, refused, run, total
-from operator_table import CASES
+from operator_table import CASES, collectives
 from operator_table.case import Sample
 
 CALLBACKS = {"custom_op", "system_init_op", "system_shutdown_op"}
 CALLBACKS |= {"decode_and_resize_jpeg_op", "decode_and_crop_and_resize_jpeg_op"}
+CALLBACKS |= {case.name for case in collectives.CASES}
 SAMPLES = [Sample(case, call) for case in CASES for call in case.calls if case.name not in CALLBACKS]
 
 

@@ -26,6 +26,7 @@ STRUCTURAL_OPERATORS = {
     *("placeholder", "variable", "dataloader", "gradients", "output", "link", "bag_padding"),
     *("optimizer", "parameter_group", "scheduled_parameter_group", "gradient_sums", "gradient_norm"),
     "bag_padding",
+    *("pipeline_send", "pipeline_receive", "typed_receive", "shard_update"),
     *("condition", "branch_result", "cond", "while_loop", "loop_variable", "loop_body", "host_function"),
 }
 
@@ -208,7 +209,12 @@ def test_string_for_a_tensor_is_a_type_error(case):
 
 
 def test_every_constructor_has_a_row():
-    constructors = {name for name in dir(ht) if name.endswith("_op")} - {"placeholder_op", "dataloader_op", "iterable_op"}
+    constructors = {name for name in dir(ht) if name.endswith("_op")} - {
+        "placeholder_op",
+        "dataloader_op",
+        "iterable_op",
+    }
+    constructors -= {"pipeline_send_op", "pipeline_receive_op"}
     assert constructors == {case.name for case in CASES if case.name.endswith("_op")}
 
 

@@ -1,6 +1,7 @@
 // The whole public interface of Hetu.
 #pragma once
 
+#include "hetu/core/communicator.h"
 #include "hetu/core/device.h"
 #include "hetu/core/dtype.h"
 #include "hetu/core/error.h"
@@ -15,6 +16,7 @@
 #include "hetu/graph/precision.h"
 #include "hetu/graph/reading.h"
 #include "hetu/ops/attention.h"
+#include "hetu/ops/collectives.h"
 #include "hetu/ops/comparison.h"
 #include "hetu/ops/control.h"
 #include "hetu/ops/creation.h"

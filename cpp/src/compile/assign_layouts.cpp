@@ -3,7 +3,9 @@
 #include <map>
 #include <tuple>
 
-#include "compile/passes.h"
+#include "compile/communication_passes.h"
+#include "core/memory_pool.h"
+#include "ops/communication.h"
 #include "ops/primitives.h"
 
 namespace hetu {
@@ -66,7 +68,7 @@ class LayoutAssignment {
       case PrimitiveKind::Transfer: views = {transfer(instruction)}; break;
       case PrimitiveKind::Result: hand_over(instruction); break;
       case PrimitiveKind::Control: views = control(instruction); break;
-      default: views = compute(instruction); break;
+      default: views = instruction.primitive->communicates ? communicate(instruction) : compute(instruction); break;
     }
   }
 
@@ -148,7 +150,12 @@ class LayoutAssignment {
   std::vector<View> control(const Instruction& instruction) {
     if (instruction.is(kSwitch)) return {view_of(instruction.inputs[0], Layout::Any, instruction)};
     if (instruction.is(kMerge)) return {merge(instruction)};
-    Task task{instruction.primitive, &instruction, {cpu()}, {}, {}, schedule.guards.of(instruction)};
+    return whole_task(instruction, {cpu()});
+  }
+
+  /// A task that takes and makes row-major tensors, and runs even if they are empty.
+  std::vector<View> whole_task(const Instruction& instruction, Lane lane) {
+    Task task{instruction.primitive, &instruction, lane, {}, {}, schedule.guards.of(instruction)};
     for (const Value input : data_inputs(instruction))
       task.inputs.push_back(view_of(input, Layout::RowMajor, instruction));
     for (size_t i = 0; i < instruction.types.size(); ++i) {
@@ -156,6 +163,33 @@ class LayoutAssignment {
     }
     schedule.tasks.push_back(task);
     return std::move(task.outputs);
+  }
+
+  // The members of a bucket lie in one buffer, each aligned as a buffer of its own would be.
+  std::vector<View> communicate(const Instruction& instruction) {
+    if (!keeps_type(*instruction.primitive) || instruction.types.size() == 1) {
+      return whole_task(instruction, kCommunicationLane);
+    }
+    const Device device = instruction.origin.device;
+    const DType dtype = instruction.types[0].dtype;
+    const int guard = schedule.guards.of(instruction);
+    std::vector<View> members;
+    size_t bytes = 0;
+    for (const TensorType& type : instruction.types) {
+      members.push_back({type, dense_strides(type.shape), -1, static_cast<int64_t>(bytes / size_of(dtype))});
+      bytes += aligned(type.bytes(), kDeviceAlignment);
+    }
+    const TensorType whole{dtype, {static_cast<int64_t>(bytes / size_of(dtype))}};
+    const View input = schedule.allocate(whole, {1}, device, instruction.origin.node);
+    const View output = schedule.allocate(whole, {1}, device, instruction.origin.node);
+    for (size_t i = 0; i < members.size(); ++i) {
+      const View from = view_of(instruction.inputs[i], Layout::Any, instruction);
+      members[i].buffer = input.buffer;
+      if (from.elements() > 0) schedule.tasks.push_back({&kCopy, &instruction, {device}, {from}, {members[i]}, guard});
+      members[i].buffer = output.buffer;
+    }
+    schedule.tasks.push_back({instruction.primitive, &instruction, kCommunicationLane, {input}, {output}, guard});
+    return members;
   }
 
   // Each side copies its value into the same buffer.

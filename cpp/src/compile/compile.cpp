@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "compile/passes.h"
+#include "compile/communication_passes.h"
 #include "compile/precision.h"
 #include "graph/operator.h"
 
@@ -61,6 +61,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
     if (graph.capacity() != before) remove_dead(graph);
   };
   remove_dead(graph);
+  fuse_collectives(graph);
   if (wanted("simplify")) simplify(graph);
   remove_dead(graph);
   separate_effects(graph);
@@ -85,7 +86,10 @@ Plan compile(Graph& graph, const CompileOptions& options) {
     Plan plan{.serial = next_serial++, .result_count = result_count};
     if (hoists) hoist_invariants(ordered);
     if (wanted("batch_updates")) batch_updates(ordered);
-    if (wanted("concatenate_in_place")) concatenate_in_place(ordered);
+    if (wanted("concatenate_in_place")) {
+      concatenate_in_place(ordered);
+      fill_buckets_in_place(ordered);
+    }
     if (wanted("reuse_inputs")) reuse_inputs(ordered);
     prepare_steps(ordered, plan, options);
     assign_streams(ordered, plan);

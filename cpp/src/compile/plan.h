@@ -65,6 +65,9 @@ struct Step {
   std::vector<int> waits;
   int signal = kNoEvent;
 
+  /// The types of its outputs, if it is an effect after which the run may yet start anew. See `Journal`.
+  std::vector<TensorType> journaled;
+
   // For messages and profiles.
   const Primitive* primitive = nullptr;
   Attributes attributes;

@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "backend/collective_kernels.h"
 #include "backend/kernel_support.h"
 #include "compile/passes.h"
 #include "core/team.h"
+#include "ops/communication.h"
 
 namespace hetu {
 namespace {
@@ -33,9 +35,10 @@ Prepared prepare_kernel(const Task& task, const CompileOptions& options) {
   if (task.primitive->kind == PrimitiveKind::Control) return prepare_host_call(task);
   const Instruction& source = *task.source;
   try {
-    return backend_for(task.lane.device)
-        .prepare({*task.primitive, source.attributes, source.program.get(), task.inputs, task.outputs, options.threads,
-                  options.tf32});
+    const KernelSpec spec{*task.primitive, source.attributes, source.program.get(), task.inputs,
+                          task.outputs,    options.threads,   options.tf32};
+    if (is_collective(*task.primitive)) return prepare_communication(spec, source);
+    return backend_for(task.lane.device).prepare(spec);
   } catch (const Error& error) {
     throw error.about(source.origin.node->str());
   }
@@ -108,6 +111,22 @@ bool gains_from_team(const Schedule& schedule, const Plan& plan) {
          std::ranges::count_if(plan.steps, [](const Step& step) { return step.bytes >= kLeastBytes; }) > 1;
 }
 
+/// The host's calls do not wait for the checks of learned types, so any of them may have happened when one fails.
+void mark_journaled(const Schedule& schedule, Plan& plan) {
+  const auto checks = [](const Task& task) {
+    return task.primitive == &kExpectMessage || task.primitive == &kExpectLengths;
+  };
+  auto checks_left = std::ranges::count_if(schedule.tasks, checks);
+  if (checks_left == 0) return;
+  for (size_t place = 0; place < plan.steps.size(); ++place) {
+    const Task& task = schedule.tasks[place];
+    const bool calls = task.primitive == &kHostCall || task.primitive == &kHostCallGradient || task.primitive == &kLoop;
+    if (!calls && !(task.primitive->communicates && checks_left > 0)) continue;
+    for (const View& output : task.outputs) plan.steps[place].journaled.push_back(output.type);
+    checks_left -= checks(task) ? 1 : 0;
+  }
+}
+
 }  // namespace
 
 void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options) {
@@ -127,6 +146,7 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
     plan.flops += step.flops;
     plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
   }
+  mark_journaled(schedule, plan);
   plan.holds_team = gains_from_team(schedule, plan);
 }
 

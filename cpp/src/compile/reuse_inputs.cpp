@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "compile/passes.h"
+#include "ops/communication.h"
 #include "ops/cpu_product.h"
 #include "ops/fused_images.h"
 #include "ops/primitives.h"
@@ -13,7 +14,7 @@ namespace {
 bool tolerates(const Task& task, const View& input) {
   const auto same_buffer = [&](const View& other) { return other.buffer == input.buffer; };
   if (task.primitive == &kMatmul) return !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
-  bool in_order = task.primitive == &kFused;
+  bool in_order = task.primitive == &kFused || keeps_type(*task.primitive);
   if (task.primitive == &kCpuMatmul) {
     const bool is_gate = task.source->attributes.flag("gated") && same_buffer(task.inputs.back());
     in_order = !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]) && !is_gate;

@@ -12,7 +12,7 @@ void separate_effects(Graph& graph) {
     guards.add(instruction);
     const int guard = guards.of(instruction);
     if (guard != Guards::kNone && instruction.primitive->kind != PrimitiveKind::Control) {
-      for (Value& input : instruction.inputs) {
+      for (Value& input : std::span(instruction.inputs).first(data_inputs(instruction).size())) {
         if (guards.of(input) == guard || input.made_by(kFill)) continue;
         Value& inside = switches[{input.producer->index, input.output, guard}];
         if (!inside) {
@@ -22,7 +22,9 @@ void separate_effects(Graph& graph) {
         input = inside;
       }
     }
-    if (instruction.is(kHostCall) || instruction.is(kHostCallGradient) || instruction.is(kLoop)) {
+    const bool communicates = instruction.primitive->communicates;
+    if (communicates) instruction.attributes = instruction.attributes.with({"inputs", data_inputs(instruction).size()});
+    if (communicates || instruction.is(kHostCall) || instruction.is(kHostCallGradient) || instruction.is(kLoop)) {
       if (last_call) instruction.inputs.push_back(last_call);
       last_call = instruction.output();
     }

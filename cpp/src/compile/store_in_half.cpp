@@ -33,7 +33,7 @@ bool is_named(const Instruction& instruction, std::string_view start) {
 }
 
 bool is_black(const Instruction& instruction) {
-  return instruction.primitive->kind == PrimitiveKind::Control ||
+  return instruction.primitive->kind == PrimitiveKind::Control || instruction.primitive->communicates ||
          std::ranges::any_of(kBlackList, [&](std::string_view start) { return is_named(instruction, start); });
 }
 

@@ -74,7 +74,9 @@ std::span<const Value> data_inputs(const Instruction& instruction) {
   const std::span<const Value> inputs = instruction.inputs;
   if (instruction.is(kSwitch) || instruction.is(kMerge)) return inputs.first(inputs.size() - 1);
   const bool calls = instruction.is(kHostCall) || instruction.is(kHostCallGradient) || instruction.is(kLoop);
-  return calls ? inputs.first(static_cast<size_t>(instruction.attributes.integer("inputs"))) : inputs;
+  const bool ordered = instruction.primitive->communicates &&
+                       std::ranges::count(instruction.attributes.entries(), "inputs", &Attributes::Entry::name) > 0;
+  return calls || ordered ? inputs.first(static_cast<size_t>(instruction.attributes.integer("inputs"))) : inputs;
 }
 
 void Guards::add(Instruction& instruction) {

@@ -24,6 +24,7 @@ Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<con
   const OperatorTraits& traits = node.op.traits;
   std::optional<DType> common;
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]->empty()) fail(ErrorKind::Value, "{} has no value, and cannot be an input", node.inputs[i].data());
     const Value input = inputs[i]->front();
     inputs_.push_back(input);
     if (traits.sparse.contains(i)) {

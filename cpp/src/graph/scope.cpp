@@ -1,5 +1,7 @@
 #include "graph/scope.h"
 
+#include "graph/open_scope.h"
+
 namespace hetu {
 namespace {
 
@@ -11,6 +13,8 @@ bool encloses(const Scope* outer, const Scope* inner) {
   while (inner != outer && inner != nullptr) inner = inner->parent.get();
   return inner == outer;
 }
+
+bool scope_is_open() { return open_scope != nullptr; }
 
 OpenScope::OpenScope(Node decision, bool side)
     : scope_(std::make_shared<Scope>(Scope{open_scope, std::move(decision), side})) {

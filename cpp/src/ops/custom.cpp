@@ -6,6 +6,7 @@
 #include "graph/control_primitives.h"
 #include "graph/lowering.h"
 #include "graph/outputs.h"
+#include "hetu/core/communicator.h"
 
 namespace hetu {
 namespace {
@@ -83,11 +84,17 @@ std::vector<Node> CustomOperator::operator()(const std::vector<Node>& inputs, co
 }
 
 Node system_init_op(const Site& site) {
-  return lifecycle_node(kSystemInitOp, [](Driver& driver) { driver.create_stream()->synchronize(); }, site);
+  return lifecycle_node(kSystemInitOp, [](Driver& driver) {
+    Communicator::world();
+    driver.create_stream()->synchronize();
+  }, site);
 }
 
 Node system_shutdown_op(const Site& site) {
-  return lifecycle_node(kSystemShutdownOp, [](Driver& driver) { driver.memory().release_cache(); }, site);
+  return lifecycle_node(kSystemShutdownOp, [](Driver& driver) {
+    flush_messages();
+    driver.memory().release_cache();
+  }, site);
 }
 
 }  // namespace hetu

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compile/precision.h"
+#include "ops/communication.h"
 #include "ops/variable.h"
 #include "runtime/server_steps.h"
 #include "train/update_rules.h"
@@ -93,6 +94,9 @@ void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound) {
       rate = static_cast<const OptimizerSettings&>(*node.payload).schedule()->get();
       require(std::isfinite(rate), ErrorKind::Value, "{}: its learning rate is {}", node, rate);
       bind_tensor(Tensor::wrap(&rate, {}, DType::Float64), slot, bound);
+    } else if (learns_its_type(node)) {
+      bound.types[slot] = {kNotLearned};
+      bound.addresses[slot] = &no_elements;
     }
     require(bound.addresses[slot] != nullptr, ErrorKind::Value, "{}: the group \"{}\" needs it, but it was not fed",
             node, group_);
@@ -138,8 +142,13 @@ void FetchList::consume_batches() {
 std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, bool training,
                                                       const CompileOptions& options) {
   const std::scoped_lock lock(mutex_);
+  // What is yet to be learned is guessed to be as it was last time.
+  const auto serves = [](const FeedType& planned, const FeedType& fed) {
+    return planned == fed || fed.type == kNotLearned;
+  };
   const auto fits = [&](const std::shared_ptr<const CachedPlan>& cached) {
-    return cached->training == training && cached->options == options && cached->feed_types == bound.types;
+    return cached->training == training && cached->options == options &&
+           std::ranges::equal(cached->feed_types, bound.types, serves);
   };
   return plans_.find_or_add(fits, [&] { return make_plan(bound, training, options); });
 }
@@ -149,6 +158,16 @@ std::optional<TensorType> FetchList::fed_type(const NodeData& node) {
   const auto slot = slot_of_.find(&node);
   if (slot == slot_of_.end() || plans_.items.empty()) return std::nullopt;
   return plans_.items.front()->feed_types[slot->second].type;
+}
+
+std::shared_ptr<const CachedPlan> FetchList::replan(const CachedPlan& stopped, const LearnedType& learned) {
+  BoundFeeds bound{stopped.feed_types};
+  const auto known = static_cast<size_t>(learned.slot);
+  bound.types[known].type = learned.type;
+  for (size_t slot = known + 1; slot < slots_.size(); ++slot) {
+    if (learns_its_type(*slots_[slot].node)) bound.types[slot].type = kNotLearned;
+  }
+  return plan_for(bound, stopped.training, stopped.options);
 }
 
 std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, bool training,
@@ -162,7 +181,11 @@ std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, 
                           .precision = precision_,
                           .remote = store_.servers()};
   auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
-  cached->forms = specialise(context, order_, fetches_);
+  cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };
+  try {
+    cached->forms = specialise(context, order_, fetches_);
+  } catch (const PlanEndsHere&) {  // NOLINT(bugprone-empty-catch): its last step learns a type, and stops it
+  }
   if (ServedVariables* served = store_.servers()) {
     const ServerSteps::Reader reader{this, [this](size_t slot) { return upcoming_feed(slot); }};
     cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);

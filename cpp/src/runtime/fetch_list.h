@@ -11,6 +11,7 @@
 namespace hetu {
 
 class ServerSteps;
+struct LearnedType;
 
 /// The values of a run's fed nodes, by slot. It is reused from run to run.
 struct BoundFeeds {
@@ -30,6 +31,9 @@ struct CachedPlan {
   Plan plan;
   std::vector<FetchForm> forms;
   std::shared_ptr<const ServerSteps> servers;  ///< Null in a job without them.
+
+  /// The plan for a run that this one has stopped.
+  std::function<std::shared_ptr<const CachedPlan>(const LearnedType&)> replan;
 };
 
 inline constexpr size_t kMaxCachedPlans = 64;
@@ -73,6 +77,7 @@ class FetchList {
 
   std::unique_ptr<BatchSource> open_loader(const NodeData& node, const Loaders& loaders);
   Tensor upcoming_feed(size_t slot) const;
+  std::shared_ptr<const CachedPlan> replan(const CachedPlan& stopped, const LearnedType& learned);
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
   std::shared_ptr<const CachedPlan> make_plan(const BoundFeeds& bound, bool training, const CompileOptions& options);
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compile/communication_passes.h"
 #include "core/team.h"
+#include "ops/communication.h"
 #include "runtime/server_steps.h"
 
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
@@ -28,17 +30,38 @@ Tensor allocate(const Region& region) {
 
 std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& state, void (*poll)()) {
   Run run{state, poll, Clock::now() + kPollInterval, Profile::Recorder::active()};
-  std::vector<Result> results;
+  std::shared_ptr<const CachedPlan> replanned;
+  const CachedPlan* current = &cached;
+  journal_.clear();
   try {
-    bind(cached.plan, run);
-    // Nothing may fail once state is written, so the list is made first.
-    results = collect(cached);
-    if (cached.plan.holds_team) with_team([&] { run_steps(cached.plan); });
-    else run_steps(cached.plan);
+    for (;;) {
+      try {
+        return attempt(*current, run);
+      } catch (const LearnedType& learned) {
+        abandon();
+        journal_.rewind();
+        replanned = current->replan(learned);
+        current = replanned.get();
+      }
+    }
+  } catch (const Error& error) {
+    // The others may be past what this rank has done, or wait for what it has not.
+    if (run.communicates) fail_job(error.what());
+    abandon();
+    throw;
   } catch (...) {
+    if (run.communicates) fail_job("its run was interrupted, or a function that the run called failed");
     abandon();
     throw;
   }
+}
+
+std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
+  bind(cached.plan, run);
+  // Nothing may fail once state is written, so the list is made first.
+  std::vector<Result> results = collect(cached);
+  if (cached.plan.holds_team) with_team([&] { run_steps(cached.plan); });
+  else run_steps(cached.plan);
   results_.clear();
   if (cached.servers) cached.servers->push(results);
   return results;
@@ -46,6 +69,7 @@ std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& stat
 
 void RunContext::abandon() {
   if (loop_context_) loop_context_->abandon();
+  courier_.abandon();
   synchronize();
   Fault none;
   for (const DeviceState& state : devices_) state.fault.copy_from(fault_tensor(none));
@@ -61,6 +85,7 @@ RunContext::DeviceState& RunContext::state_of(Device device) {
 
 void RunContext::bind(const Plan& plan, Run& run) {
   run_ = &run;
+  plan_ = &plan;
   kept_ = &kept_by_plan_.find_or_add([&](const Kept& kept) { return kept.plan_serial == plan.serial; },
                                      [&] { return Kept{plan.serial}; });
   open_guards_.assign(static_cast<size_t>(plan.guard_count), false);
@@ -112,7 +137,14 @@ void RunContext::bind_lanes(const Plan& plan) {
   streams_.clear();
   faults_.clear();
   events_.clear();
+  courier_lane_ = kNoLane;
   for (const Lane& lane : plan.lanes) {
+    if (lane == kCommunicationLane) {
+      courier_lane_ = streams_.size();
+      run_->communicates = true;
+      tickets_.resize(plan.event_lanes.size());
+      courier_arguments_.resize(plan.max_arguments);
+    }
     DeviceState& state = state_of(lane.device);
     std::unique_ptr<Stream>& stream = state.streams[static_cast<size_t>(lane.role)];
     if (!stream && !lane.device.is_cpu()) stream = create_stream(lane.device);
@@ -139,9 +171,11 @@ void RunContext::run_steps(const Plan& plan) {
     if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
     poll_if_due();
   }
+  await_courier();
   await_faults(plan);
   if (position < plan.steps.size()) run_->state.note_change();
   while (position < plan.steps.size()) position = advance(plan, position);
+  await_courier();
   synchronize();
   kept_->warm = true;
   kept_->derived_version = run_->state.version();
@@ -159,9 +193,12 @@ size_t RunContext::advance(const Plan& plan, size_t position) {
   Segment steps{position, position + 1};
   const Recording* recording = nullptr;
   const auto launch_all = [&] {
-    for (size_t i = steps.begin; i < steps.end; ++i) launch(plan, i);
+    for (size_t i = steps.begin; i < steps.end; ++i) {
+      if (!is_skipped(plan.steps[i])) launch(plan, i, arguments_);
+    }
   };
   const size_t lane = plan.steps[position].lane;
+  if (lane == courier_lane_) return communicate(plan, position);
   if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position && kept_->warm &&
       !run_->recorder) {
     steps = plan.segments[next_segment_];
@@ -181,6 +218,10 @@ size_t RunContext::advance(const Plan& plan, size_t position) {
 
 void RunContext::await_inputs(const Plan& plan, const Step& step) {
   for (const int wait : step.waits) {
+    if (plan.event_lanes[static_cast<size_t>(wait)] == courier_lane_) {
+      courier_.await(tickets_[static_cast<size_t>(wait)]);
+      continue;
+    }
     Event& event = *events_[static_cast<size_t>(wait)];
     // An event means nothing to the streams of another device, so there the host waits.
     const bool same_device =
@@ -189,29 +230,85 @@ void RunContext::await_inputs(const Plan& plan, const Step& step) {
   }
 }
 
-void RunContext::launch(const Plan& plan, size_t position) {
+/// Starts the consecutive steps that talk to other processes, and returns the position after them. Those that the next
+/// step would only wait for run on this thread, which saves waking two.
+size_t RunContext::communicate(const Plan& plan, size_t first) {
+  const size_t limit = first < plan.first_commit ? plan.first_commit : plan.steps.size();
+  size_t end = first;
+  while (end < limit && plan.steps[end].lane == courier_lane_) ++end;
+  size_t needed = end;
+  while (end < limit && needed > first &&
+         std::ranges::count(plan.steps[end].waits, plan.steps[needed - 1].signal) == 0) {
+    --needed;
+  }
+  if (needed > first) await_courier();
+  for (size_t position = first; position < end; ++position) {
+    const Step& step = plan.steps[position];
+    if (is_skipped(step)) await_inputs(plan, step);
+    else if (position < needed) run_on_courier(position);
+    else courier_.post(position);
+    if (step.signal != Step::kNoEvent) tickets_[static_cast<size_t>(step.signal)] = courier_.posted();
+  }
+  return end;
+}
+
+void RunContext::run_on_courier(size_t position) {
+  const Step& step = plan_->steps[position];
+  for (const int wait : step.waits) events_[static_cast<size_t>(wait)]->synchronize();
+  try {
+    launch(*plan_, position, courier_arguments_);
+  } catch (const Error& error) {
+    throw error.about(step.node->str());
+  }
+}
+
+void RunContext::await_courier() {
+  if (courier_lane_ != kNoLane) courier_.await(courier_.posted());
+}
+
+bool RunContext::is_skipped(const Step& step) const {
+  return step.guard != Guards::kNone && !open_guards_[static_cast<size_t>(step.guard)];
+}
+
+void RunContext::launch(const Plan& plan, size_t position, std::vector<void*>& arguments) {
   const Step& step = plan.steps[position];
-  if (step.guard != Guards::kNone && !open_guards_[static_cast<size_t>(step.guard)]) return;
+  std::ranges::transform(step.arguments, arguments.begin(),
+                         [&](const Address& address) -> void* { return bases_[address.region] + address.offset; });
+  const std::span<void* const> used = std::span(arguments).first(step.arguments.size());
+  if (step.journaled.empty()) {
+    act(plan, position, used);
+    return;
+  }
+  if (journal_.recall(plan, step, used)) return;
+  // A check of a learned type has done its work even if it throws.
+  const bool has_result = step.journaled[0].bytes() > 0 || step.journaled.size() > 1;
+  if (!has_result) journal_.record(plan, step, used);
+  act(plan, position, used);
+  if (has_result) journal_.record(plan, step, used);
+}
+
+void RunContext::act(const Plan& plan, size_t position, std::span<void* const> arguments) {
+  const Step& step = plan.steps[position];
   Stream* stream = streams_[step.lane];
-  const auto pointer = [&](const Address& address) -> void* { return bases_[address.region] + address.offset; };
-  std::ranges::transform(step.arguments, arguments_.begin(), pointer);
   // A loop's time is that of its body's steps.
   const bool timed = run_->recorder && step.action != Step::Action::Loop;
   if (timed) note_time(step.lane, intervals_[position].begin);
   switch (step.action) {
     case Step::Action::Launch:
-      step.kernel->launch({std::span(arguments_).first(step.arguments.size()), pointer(step.workspace),
-                           faults_[step.lane], static_cast<int64_t>(position), stream});
+      step.kernel->launch({arguments, bases_[step.workspace.region] + step.workspace.offset, faults_[step.lane],
+                           static_cast<int64_t>(position), stream});
       break;
-    case Step::Action::Transfer: stream->copy(arguments_[1], arguments_[0], step.bytes); break;
+    case Step::Action::Transfer: stream->copy(arguments[1], arguments[0], step.bytes); break;
     case Step::Action::Decide:
       // A device that met a bad id has computed on, so the decision may be nonsense, and a loop endless.
       await_faults(plan);
-      open_guards_[static_cast<size_t>(step.opens) + (*static_cast<const bool*>(arguments_[0]) ? 0 : 1)] = true;
+      open_guards_[static_cast<size_t>(step.opens) + (*static_cast<const bool*>(arguments[0]) ? 0 : 1)] = true;
       break;
     case Step::Action::Loop:
+      // The body may communicate too, and has a lane of its own for that.
+      await_courier();
       await_faults(plan);
-      run_loop(step);
+      run_loop(step, arguments);
       break;
   }
   if (timed) note_time(step.lane, intervals_[position].end);
@@ -222,11 +319,10 @@ void RunContext::note_time(size_t lane, Clock::time_point& time) {
   streams_[lane] != nullptr ? streams_[lane]->call(note, &time) : note(&time);
 }
 
-void RunContext::run_loop(const Step& step) {
+void RunContext::run_loop(const Step& step, std::span<void* const> arguments) {
   if (!loop_context_) loop_context_ = std::make_unique<RunContext>();
   RunContext& inner = *loop_context_;
   const size_t variables = step.body->result_count - 1;
-  const std::span<void* const> arguments = std::span(arguments_).first(step.arguments.size());
   double pass = 0;
   std::vector<void*>& addresses = inner.feeds.addresses;
   addresses.assign(arguments.begin(), arguments.end() - static_cast<int64_t>(variables));

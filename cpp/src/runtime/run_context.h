@@ -3,7 +3,9 @@
 #include <deque>
 
 #include "core/driver.h"
+#include "runtime/courier.h"
 #include "runtime/fetch_list.h"
+#include "runtime/journal.h"
 #include "runtime/recorder.h"
 
 namespace hetu {
@@ -41,8 +43,12 @@ class RunContext {
     void (*poll)();
     Clock::time_point next_poll;
     std::shared_ptr<Profile::Recorder> recorder;
+    bool communicates = false;
   };
 
+  static constexpr size_t kNoLane = ~size_t{0};
+
+  std::vector<Result> attempt(const CachedPlan& cached, Run& run);
   DeviceState& state_of(Device device);
   void bind(const Plan& plan, Run& run);
   void bind_regions(const Plan& plan);
@@ -51,8 +57,13 @@ class RunContext {
   void run_steps(const Plan& plan);
   size_t advance(const Plan& plan, size_t position);
   void await_inputs(const Plan& plan, const Step& step);
-  void launch(const Plan& plan, size_t position);
-  void run_loop(const Step& step);
+  size_t communicate(const Plan& plan, size_t first);
+  void run_on_courier(size_t position);
+  void await_courier();
+  bool is_skipped(const Step& step) const;
+  void launch(const Plan& plan, size_t position, std::vector<void*>& arguments);
+  void act(const Plan& plan, size_t position, std::span<void* const> arguments);
+  void run_loop(const Step& step, std::span<void* const> arguments);
   void note_time(size_t lane, Clock::time_point& time);
   void poll_if_due();
   void await_faults(const Plan& plan);
@@ -77,6 +88,14 @@ class RunContext {
   std::vector<Fault*> faults_;
   std::vector<Event*> events_;
   std::vector<Tensor> results_;
+  Journal journal_;
+
+  // Likewise, for the steps that talk to other processes.
+  const Plan* plan_ = nullptr;
+  size_t courier_lane_ = kNoLane;
+  std::vector<size_t> tickets_;  // for each event of that lane, the count of its steps to await
+  std::vector<void*> courier_arguments_;
+  Courier courier_{[this](size_t position) { run_on_courier(position); }, [this] { poll_if_due(); }};
 };
 
 }  // namespace hetu

@@ -5,6 +5,7 @@ from .._variable import PlaceholderOp as PlaceholderOp
 from .._variable import Variable as Variable
 from .._variable import placeholder_op as placeholder_op
 from .attention import *
+from .collectives import *
 from .comparison import *
 from .control import *
 from .creation import *

@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    collectives,
     comparisons,
     control,
     convolution,
@@ -39,6 +40,7 @@ FAMILIES = [
     attention,
     layers,
     control,
+    collectives,
     onnx_family,
 ]
 CASES = [case for family in FAMILIES for case in family.CASES]

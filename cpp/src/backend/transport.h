@@ -1,0 +1,100 @@
+// What moves data between processes: MPI for host memory, and a device's own library, such as NCCL, for its memory.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "hetu/core/communicator.h"
+
+namespace hetu::comm {
+
+enum class Pattern : uint8_t { AllReduce, Reduce, ReduceScatter, Broadcast, AllGather, AllToAll };
+
+/// One rank's part in a collective. Where `input` and `output` are of one size they may be the same, but for AllToAll.
+struct Exchange {
+  Pattern pattern = Pattern::AllReduce;
+  DType dtype = DType::UInt8;  ///< To be reduced, neither of half width nor bool.
+  const void* input = nullptr;
+  void* output = nullptr;
+  int64_t count = 0;                   ///< The elements of the smaller of the two.
+  ReduceOp reduction = ReduceOp::Sum;  ///< Not Mean.
+  int root = 0;
+
+  /// For AllToAll: the elements for each rank and from each, which lie one after another.
+  std::span<const int64_t> sent;
+  std::span<const int64_t> received;
+};
+
+/// Work in progress. It may advance only while it is asked about, and is dropped unfinished only if the job has failed.
+class Request {
+ public:
+  virtual ~Request() = default;
+  virtual bool done() = 0;
+};
+
+/// The collectives of one group on one library. Its members have met before each, so they agree on it.
+class Channel {
+ public:
+  virtual ~Channel() = default;
+  virtual std::unique_ptr<Request> start(const Exchange& exchange) = 0;
+};
+
+struct Note {
+  int sender = 0;
+  std::string bytes;
+};
+
+/// The job's processes. Any thread may call it. Ranks are the world's.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual std::string name() const = 0;
+
+  /// These three block until the others have called them too. The first and the last come from one thread.
+  virtual void start() = 0;
+  virtual std::unique_ptr<Channel> open(std::span<const int> ranks, uint64_t key) = 0;
+  virtual void finish() = 0;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  /// Notes are small, and those of one sender arrive in order.
+  virtual std::unique_ptr<Request> post(std::string bytes, int peer) = 0;
+  virtual std::optional<Note> next_note() = 0;
+
+  /// A message is matched by its sender and number. Sending is done once the receiver has asked for it.
+  virtual std::unique_ptr<Request> send(const void* data, size_t bytes, int peer, uint64_t number) = 0;
+  virtual std::unique_ptr<Request> receive(void* data, size_t bytes, int peer, uint64_t number) = 0;
+};
+
+/// Collectives on a device's own memory. They serve a group whose members are all on different devices.
+class DeviceLibrary {
+ public:
+  virtual ~DeviceLibrary() = default;
+
+  virtual std::string name() const = 0;
+
+  /// Not zero, and the same in all processes that share the device.
+  virtual uint64_t identity() const = 0;
+
+  /// What the first member makes, and all of them pass to `open`. Its size never varies.
+  virtual size_t token_bytes() const = 0;
+  virtual void make_token(void* token) = 0;
+
+  /// Blocks until the others have called it too.
+  virtual std::unique_ptr<Channel> open(const void* token, int rank, int size) = 0;
+};
+
+/// Call it along with `register_gpu`.
+void register_device_library(int gpu_index, DeviceLibrary* library);
+
+/// For the MPI plugin's entry point.
+void register_transport(Transport* transport);
+
+/// The library's name, or why there is none.
+std::string describe_transport();
+std::string describe_device_library();
+
+}  // namespace hetu::comm

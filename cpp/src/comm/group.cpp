@@ -1,0 +1,234 @@
+#include "comm/group.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "core/driver.h"
+#include "graph/attributes.h"
+
+namespace hetu::comm {
+namespace {
+
+using Kind = Envelope::Kind;
+
+struct Registry {
+  std::mutex mutex;
+  std::deque<Group> groups;
+  std::map<std::vector<int>, int64_t> ids;
+  std::map<int, DeviceLibrary*> libraries;
+};
+
+Registry& registry() {
+  static auto* const only = new Registry;
+  return *only;
+}
+
+DeviceLibrary* library_for(Device device) {
+  const auto found = registry().libraries.find(device.index);
+  return device.is_cpu() || found == registry().libraries.end() ? nullptr : found->second;
+}
+
+Tensor host_bytes(size_t bytes) { return Tensor::empty({static_cast<int64_t>(bytes)}, DType::UInt8); }
+
+void copy_bytes(Device device, void* to, const void* from, size_t bytes) {
+  if (bytes > 0 && to != from) driver_for(device).copy(to, from, bytes);
+}
+
+size_t total_of(std::span<const int64_t> counts) {
+  return static_cast<size_t>(std::accumulate(counts.begin(), counts.end(), int64_t{0}));
+}
+
+}  // namespace
+
+void register_device_library(int gpu_index, DeviceLibrary* library) { registry().libraries[gpu_index] = library; }
+
+std::string describe_device_library() {
+  if (!cuda_available()) return "unavailable: there is no usable GPU";
+  if (registry().libraries.empty()) return "unavailable: this GPU back end has none, and stages through MPI";
+  return registry().libraries.begin()->second->name();
+}
+
+Group& Group::of(const Communicator& communicator) {
+  const std::scoped_lock lock(registry().mutex);
+  const int64_t id = communicator.id();
+  require(id >= 0 && id < std::ssize(registry().groups), ErrorKind::Value, "this process has no group {}", id);
+  return registry().groups[static_cast<size_t>(id)];
+}
+
+int64_t Group::find(const std::vector<int>& ranks) {
+  const int world = Job::get().size();
+  require(!ranks.empty(), ErrorKind::Value, "a group needs at least one rank");
+  std::set<int> seen;
+  for (const int rank : ranks) {
+    require(rank >= 0 && rank < world, ErrorKind::Value, "a group cannot have rank {}: the job has {}, numbered from 0",
+            rank, world);
+    require(seen.insert(rank).second, ErrorKind::Value, "a group cannot have rank {} twice", rank);
+  }
+  const std::scoped_lock lock(registry().mutex);
+  const auto [entry, added] = registry().ids.try_emplace(ranks, std::ssize(registry().groups));
+  if (added) registry().groups.emplace_back(ranks);
+  return entry->second;
+}
+
+Group::Group(std::vector<int> ranks) : ranks_(std::move(ranks)) {
+  for (int place = 0; place < size(); ++place) {
+    const int rank = ranks_[static_cast<size_t>(place)];
+    key_ = combine_hashes(key_, static_cast<size_t>(rank) + 1);
+    if (rank == job_.rank()) rank_ = place;
+    else others_.push_back(rank);
+  }
+  if (size() < job_.size() || !std::ranges::is_sorted(ranks_)) suffix_ = " among " + name_ranks(ranks_);
+}
+
+void Group::require_member(int peer) const {
+  if (rank_ < 0) fail(ErrorKind::Value, "rank {} is no member of the group of {}", job_.rank(), name_ranks(ranks_));
+  require(peer >= 0 && peer < size(), ErrorKind::Value, "the group has no rank {}: it has {}, numbered from 0", peer,
+          size());
+}
+
+size_t Group::input_bytes(const Exchange& exchange) const {
+  const size_t blocks = exchange.pattern == Pattern::ReduceScatter ? ranks_.size() : 1;
+  return (static_cast<size_t>(exchange.count) * blocks + total_of(exchange.sent)) * size_of(exchange.dtype);
+}
+
+size_t Group::output_bytes(const Exchange& exchange) const {
+  const size_t blocks = exchange.pattern == Pattern::AllGather ? ranks_.size() : 1;
+  return (static_cast<size_t>(exchange.count) * blocks + total_of(exchange.received)) * size_of(exchange.dtype);
+}
+
+std::vector<Envelope> Group::announce(const std::string& what, Envelope own, const Exchange& exchange) {
+  const auto self = static_cast<size_t>(rank_);
+  own.group = key_;
+  for (size_t place = 0; place < ranks_.size(); ++place) {
+    own.count = exchange.sent.empty() ? 0 : exchange.sent[place];
+    if (place != self) job_.post(ranks_[place], own, what);
+  }
+  std::vector<Envelope> envelopes(ranks_.size(), own);
+  if (others_.empty()) return envelopes;
+  const std::vector<Letter> letters = job_.read(others_, {Kind::Collective, key_, 0}, what);
+  for (size_t i = 0; i < letters.size(); ++i) {
+    const size_t place = i < self ? i : i + 1;
+    const Envelope& theirs = envelopes[place] = letters[i].envelope;
+    if (letters[i].text != what) {
+      job_.end({ErrorKind::Communication,
+                message("the ranks disagree: rank {} is at {}, but rank {} at {}. They must make the same collective "
+                        "calls in the same order",
+                        job_.rank(), what, others_[i], letters[i].text)});
+    }
+    if (!exchange.received.empty() && theirs.count != exchange.received[place]) {
+      job_.end({ErrorKind::Communication, message("in {}, rank {} sends {} elements to rank {}, which expects {}", what,
+                                                  others_[i], theirs.count, job_.rank(), exchange.received[place])});
+    }
+  }
+  return envelopes;
+}
+
+std::vector<TensorType> Group::meet(const std::string& what, const TensorType& type) {
+  require_member();
+  const std::scoped_lock lock(mutex_);
+  std::vector<TensorType> types;
+  for (const Envelope& envelope : announce(what, {.type = type}, {})) types.push_back(envelope.type);
+  return types;
+}
+
+void Group::run(const std::string& what, const Exchange& exchange, Device device) {
+  require_member(exchange.root);
+  if (size() == 1) {
+    copy_bytes(device, exchange.output, exchange.input, output_bytes(exchange));
+    return;
+  }
+  const std::scoped_lock lock(mutex_);
+  DeviceLibrary* const library = library_for(device);
+  const std::vector<Envelope> members = announce(what, {.place = library ? library->identity() : 0}, exchange);
+  if (exchange.count == 0 && exchange.pattern != Pattern::AllToAll) return;
+  if (device.is_cpu()) {
+    run_on_host(what, exchange);
+    return;
+  }
+  std::vector<uint64_t> places(members.size());
+  std::ranges::transform(members, places.begin(), &Envelope::place);
+  const std::set<uint64_t> distinct(places.begin(), places.end());
+  if (library == nullptr || distinct.size() < places.size() || distinct.contains(0)) {
+    run_staged(what, exchange, device);
+    return;
+  }
+  job_.complete(*device_channel(what, places, *library).start(exchange), input_bytes(exchange), others_, what);
+}
+
+void Group::run_on_host(const std::string& what, const Exchange& exchange) {
+  if (!host_channel_) {
+    job_.call_library([this] { host_channel_ = job_.transport().open(ranks_, key_); }, others_, what);
+  }
+  job_.complete(*host_channel_->start(exchange), input_bytes(exchange) + output_bytes(exchange), others_, what);
+}
+
+void Group::run_staged(const std::string& what, Exchange exchange, Device device) {
+  const bool off_root = exchange.root != rank_;
+  const Tensor input = host_bytes(input_bytes(exchange));
+  const bool in_place = exchange.pattern != Pattern::AllToAll && input.bytes() == output_bytes(exchange);
+  const Tensor output = in_place ? input : host_bytes(output_bytes(exchange));
+  if (exchange.pattern != Pattern::Broadcast || !off_root) {
+    copy_bytes(device, input.data(), exchange.input, input.bytes());
+  }
+  void* const target = std::exchange(exchange.output, output.data());
+  exchange.input = input.data();
+  run_on_host(what, exchange);
+  if (exchange.pattern != Pattern::Reduce || !off_root) copy_bytes(device, target, output.data(), output.bytes());
+}
+
+Channel& Group::device_channel(const std::string& what, const std::vector<uint64_t>& places, DeviceLibrary& library) {
+  std::unique_ptr<Channel>& channel = device_channels_[places];
+  if (channel) return *channel;
+  const Tensor token = host_bytes(library.token_bytes());
+  if (rank_ == 0) library.make_token(token.data());
+  run_on_host(what, {Pattern::Broadcast, DType::UInt8, token.data(), token.data(), token.elements()});
+  job_.call_library([this, &channel, &library, token] { channel = library.open(token.data(), rank_, size()); }, others_,
+                    what);
+  return *channel;
+}
+
+std::string Group::describe_message(std::string_view action, int peer, int64_t tag) const {
+  require_member(peer);
+  return message("{} rank {}{}", action, ranks_[static_cast<size_t>(peer)],
+                 tag != 0 ? message(" with tag {}", tag) : "");
+}
+
+void Group::send(const Tensor& tensor, int peer, int64_t tag) {
+  const std::string what = describe_message(message("send of {} to", tensor.type()), peer, tag);
+  const Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype());
+  copy_bytes(tensor.device(), copy.data(), tensor.data(), copy.bytes());
+  job_.send(ranks_[static_cast<size_t>(peer)], {.kind = Kind::Message, .group = key_, .tag = tag, .type = copy.type()},
+            copy, what);
+}
+
+Letter Group::next_message(int peer, int64_t tag, const std::string& what, bool keep) {
+  return job_.read(std::span(ranks_).subspan(static_cast<size_t>(peer), 1), {Kind::Message, key_, tag}, what, keep)[0];
+}
+
+TensorType Group::next_type(int peer, int64_t tag) {
+  return next_message(peer, tag, describe_message("a receive from", peer, tag), true).envelope.type;
+}
+
+void Group::receive(const Tensor& tensor, int peer, int64_t tag) {
+  const std::string what = describe_message(message("a receive of {} from", tensor.type()), peer, tag);
+  const Letter letter = next_message(peer, tag, what, false);
+  const int sender = ranks_[static_cast<size_t>(peer)];
+  if (letter.envelope.type != tensor.type()) {
+    const Error error(ErrorKind::Communication,
+                      message("rank {} is at {}, but that rank has sent {}", job_.rank(), what, letter.envelope.type));
+    if (job_.size() == 1) throw Error(error);
+    job_.end(error);
+  }
+  Tensor arrived = letter.tensor;
+  if (!arrived.defined()) {
+    arrived = tensor.device().is_cpu() ? tensor : host_bytes(tensor.bytes());
+    const auto number = static_cast<uint64_t>(letter.envelope.count);
+    job_.complete(*job_.transport().receive(arrived.data(), arrived.bytes(), sender, number), arrived.bytes(),
+                  std::span(&sender, 1), what);
+  }
+  copy_bytes(tensor.device(), tensor.data(), arrived.data(), tensor.bytes());
+}
+
+}  // namespace hetu::comm

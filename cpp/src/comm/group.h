@@ -1,0 +1,65 @@
+// The collectives and messages of some ranks, on memory of any device.
+#pragma once
+
+#include "comm/job.h"
+
+namespace hetu::comm {
+
+/// Peers and roots are ranks within it. Every call blocks, and its device's data must be ready.
+class Group {
+ public:
+  static Group& of(const Communicator& communicator);
+
+  /// The id of the one group of these world ranks.
+  static int64_t find(const std::vector<int>& ranks);
+
+  explicit Group(std::vector<int> ranks);
+
+  const std::vector<int>& ranks() const { return ranks_; }
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(ranks_.size()); }
+
+  /// Throws unless this process is a member, and `peer` one too.
+  void require_member(int peer = 0) const;
+
+  /// "", or " among ranks 0 and 2".
+  const std::string& suffix() const { return suffix_; }
+
+  /// Waits for all members, and returns the type that each brings. Their `what` must be equal, and names the call.
+  std::vector<TensorType> meet(const std::string& what, const TensorType& type = {});
+
+  /// Reduce leaves the output alone off the root.
+  void run(const std::string& what, const Exchange& exchange, Device device);
+
+  void send(const Tensor& tensor, int peer, int64_t tag);
+
+  /// Waits for the next message, and leaves it.
+  TensorType next_type(int peer, int64_t tag);
+
+  /// The next message must have the type of `tensor`.
+  void receive(const Tensor& tensor, int peer, int64_t tag);
+
+ private:
+  /// Each member's envelope.
+  std::vector<Envelope> announce(const std::string& what, Envelope own, const Exchange& exchange);
+  void run_on_host(const std::string& what, const Exchange& exchange);
+  void run_staged(const std::string& what, Exchange exchange, Device device);
+  Channel& device_channel(const std::string& what, const std::vector<uint64_t>& places, DeviceLibrary& library);
+  size_t input_bytes(const Exchange& exchange) const;
+  size_t output_bytes(const Exchange& exchange) const;
+  Letter next_message(int peer, int64_t tag, const std::string& what, bool keep);
+  std::string describe_message(std::string_view action, int peer, int64_t tag) const;
+
+  Job& job_ = Job::get();
+  std::vector<int> ranks_;
+  std::vector<int> others_;
+  int rank_ = -1;
+  uint64_t key_ = 0;  // the same in every process
+  std::string suffix_;
+
+  std::mutex mutex_;  // held through a collective
+  std::unique_ptr<Channel> host_channel_;
+  std::map<std::vector<uint64_t>, std::unique_ptr<Channel>> device_channels_;  // by the members' devices
+};
+
+}  // namespace hetu::comm

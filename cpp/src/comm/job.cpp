@@ -1,0 +1,286 @@
+// The notes and the waits. How a job starts and ends is in job_life.cpp.
+#include "comm/job.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <utility>
+
+#include "backend/waiting.h"
+#include "core/parallel.h"
+#include "hetu/core/timeout.h"
+
+namespace hetu::comm {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Envelope::Kind;
+
+// A longer note would no longer travel at once.
+constexpr size_t kMaxText = 2000;
+
+constexpr size_t kMaxNamedRanks = 8;
+
+// A sender that is this far ahead of its receivers waits, or a fast stage would fill the memory.
+constexpr size_t kMaxUndelivered = size_t{1} << 30;
+
+// The seconds between two looks at the ranks that a wait is missing.
+constexpr double kLookInterval = 0.05;
+
+// The rank that failed gets this long to exit first, since a launcher shows the first error and returns its status.
+constexpr auto kHeadStart = 250ms;
+
+/// The letter of a process's state in /proc, or 'X' if it is gone.
+char state_of_process(int process) {
+  std::string line;
+  std::getline(std::ifstream(message("/proc/{}/stat", process)), line);
+  const size_t name_end = line.rfind(") ");
+  return name_end == std::string::npos ? 'X' : line[name_end + 2];
+}
+
+}  // namespace
+
+std::string name_ranks(std::span<const int> ranks) {
+  if (ranks.empty()) return "the other ranks";
+  std::string text = message("{} {}", ranks.size() == 1 ? "rank" : "ranks", ranks[0]);
+  for (size_t i = 1; i < std::min(ranks.size(), kMaxNamedRanks); ++i) {
+    text += message("{}{}", i + 1 == ranks.size() ? " and " : ", ", ranks[i]);
+  }
+  return ranks.size() > kMaxNamedRanks ? message("{} and {} more", text, ranks.size() - kMaxNamedRanks) : text;
+}
+
+Job::Ranks Job::others() const {
+  Ranks ranks;
+  for (int rank = 0; rank < size(); ++rank) {
+    if (rank != rank_) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void Job::require_rank() const {
+  require(fork_generation() == fork_generation_, ErrorKind::Communication, "a forked child is no rank of the job");
+}
+
+void Job::require_running(std::string_view what) {
+  if (!failure_) return;
+  if (failure_is_foreign_) std::this_thread::sleep_until(failed_at_ + kHeadStart);
+  fail(failure_->kind(), "rank {} cannot finish {}, since the job has failed: {}", rank_, what, failure_->what());
+}
+
+void Job::post_locked(int peer, const Envelope& envelope, std::string_view text) {
+  std::string bytes(reinterpret_cast<const char*>(&envelope), sizeof envelope);
+  bytes += text.substr(0, kMaxText);
+  notes_.push_back(transport_->post(std::move(bytes), peer));
+}
+
+void Job::post(int peer, const Envelope& envelope, std::string_view text) {
+  require_rank();
+  const std::scoped_lock lock(mutex_);
+  require_running(text);
+  post_locked(peer, envelope, text);
+}
+
+void Job::tell_all(const Envelope& envelope, std::string_view text) {
+  for (const int rank : others()) post_locked(rank, envelope, text);
+}
+
+void Job::collect() {
+  while (connected_ && !failure_) {
+    while (!notes_.empty() && notes_.front()->done()) notes_.pop_front();
+    const std::optional<Note> note = transport_->next_note();
+    if (!note) return;
+    Letter letter{.text = note->bytes.substr(sizeof(Envelope))};
+    std::memcpy(&letter.envelope, note->bytes.data(), sizeof(Envelope));
+    file(note->sender, std::move(letter));
+  }
+}
+
+void Job::file(int sender, Letter letter) {
+  Peer& from = peer(sender);
+  const Envelope envelope = letter.envelope;
+  from.heard = Clock::now();
+  switch (envelope.kind) {
+    case Kind::Waiting: from.waiting = std::move(letter.text); break;
+    case Kind::Ping:
+      if (!leaving_) post_locked(sender, {Kind::Pong}, "");
+      break;
+    case Kind::Pong: break;
+    case Kind::Leaving: from.left = true; break;
+    case Kind::Failure:
+      failure_.emplace(envelope.error, letter.text);
+      failure_is_foreign_ = true;
+      failed_at_ = from.heard;
+      break;
+    default: from.trays[{envelope.kind, envelope.group, envelope.tag}].push_back(std::move(letter));
+  }
+}
+
+void Job::drop_delivered() {
+  parcels_.remove_if([&](const Parcel& parcel) {
+    const bool delivered = parcel.request->done();
+    if (!delivered) return false;
+    parcel_bytes_ -= parcel.tensor.bytes();
+    last_moved_ = Clock::now();
+    return true;
+  });
+}
+
+std::vector<Letter> Job::read(std::span<const int> peers, const Tray& tray, std::string_view what, bool keep) {
+  const auto has_come = [&](int rank) { return peer(rank).trays.contains(tray); };
+  std::vector<Letter> letters;
+  const auto take_all = [&] {
+    if (!std::ranges::all_of(peers, has_come)) return false;
+    for (const int rank : peers) {
+      const auto found = peer(rank).trays.find(tray);
+      letters.push_back(found->second.front());
+      if (!keep) found->second.pop_front();
+      if (found->second.empty()) peer(rank).trays.erase(found);
+    }
+    return true;
+  };
+  if (peers.size() == 1 && peers[0] == rank_) {
+    const std::scoped_lock lock(mutex_);
+    require(take_all(), ErrorKind::Value, "{} would wait for ever: this rank has sent itself nothing", what);
+    return letters;
+  }
+  wait({what, take_all, [&] {
+    Ranks missing;
+    std::ranges::remove_copy_if(peers, std::back_inserter(missing), has_come);
+    return missing;
+  }});
+  return letters;
+}
+
+void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what) {
+  require_rank();
+  std::unique_lock lock(mutex_);
+  require_running(what);
+  if (peer == rank_) {
+    file(peer, {envelope, "", std::move(tensor)});
+    return;
+  }
+  while (!parcels_.empty() && parcels_.front().request->done()) {
+    parcel_bytes_ -= parcels_.front().tensor.bytes();
+    parcels_.pop_front();
+  }
+  if (parcel_bytes_ > kMaxUndelivered) {
+    lock.unlock();
+    flush(kMaxUndelivered);
+    lock.lock();
+  }
+  envelope.count = messages_sent_++;
+  post_locked(peer, envelope, what);
+  parcel_bytes_ += tensor.bytes();
+  auto request = transport_->send(tensor.data(), tensor.bytes(), peer, static_cast<uint64_t>(envelope.count));
+  if (parcels_.empty()) changed_.notify_all();
+  parcels_.push_back({std::move(request), std::move(tensor), peer, std::string(what)});
+  last_moved_ = Clock::now();
+}
+
+void Job::flush(std::optional<size_t> bytes) {
+  // Each delivery starts a new wait, so a slow receiver is not taken for one that has stalled.
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    if (bytes ? parcel_bytes_ <= *bytes : parcels_.empty()) return;
+    const size_t before = parcels_.size();
+    const int receiver = parcels_.front().peer;
+    const std::string what = parcels_.front().what;
+    lock.unlock();
+    const auto any_delivered = [&] {
+      drop_delivered();
+      return parcels_.size() < before;
+    };
+    wait({what, any_delivered, [&] { return Ranks{receiver}; }, false});
+  }
+}
+
+void Job::complete(Request& request, size_t bytes, std::span<const int> peers, std::string_view what) {
+  // Those that are held up by another say so.
+  const auto suspects = [&] {
+    Ranks quiet;
+    std::ranges::copy_if(peers, std::back_inserter(quiet), [&](int rank) { return peer(rank).waiting.empty(); });
+    return quiet.empty() ? Ranks(peers.begin(), peers.end()) : quiet;
+  };
+  wait({what, [&] { return request.done(); }, suspects, false, bytes});
+}
+
+void Job::call_library(std::function<void()> call, std::span<const int> peers, std::string_view what) {
+  using Task = std::packaged_task<void()>;
+  struct Call final : Request {
+    bool done() override {
+      const bool ready = result.wait_for(0s) == std::future_status::ready;
+      if (ready) result.get();
+      return ready;
+    }
+    std::future<void> result;
+  } request;
+  auto task = std::make_unique<Task>(std::move(call));
+  request.result = task->get_future();
+  library_->call([](void* owned) { (*std::unique_ptr<Task>(static_cast<Task*>(owned)))(); }, task.release());
+  complete(request, 0, peers, what);
+}
+
+void Job::wait(const Wait& wait) {
+  require_rank();
+  bool announced = false;
+  double next_look = kLookInterval;
+  try {
+    for (Backoff backoff(wait.bytes);; backoff.pause()) {
+      const std::scoped_lock lock(mutex_);
+      collect();
+      require_running(wait.what);
+      if (wait.over()) {
+        if (announced) tell_all({Kind::Waiting});
+        return;
+      }
+      const double seconds = backoff.seconds();
+      if (seconds < next_look) continue;
+      next_look = seconds + kLookInterval;
+      look_into(wait, seconds, announced);
+    }
+  } catch (const Error& error) {
+    note_failure(error.about(message("rank {} failed in {}", rank_, wait.what)));
+    throw;
+  } catch (...) {
+    note_failure({ErrorKind::Communication, message("rank {} was interrupted in {}", rank_, wait.what)});
+    throw;
+  }
+}
+
+void Job::look_into(const Wait& wait, double seconds, bool& announced) {
+  const Ranks missing = wait.missing();
+  for (const int rank : missing) {
+    const bool left = wait.needs_them && peer(rank).left;
+    const bool died = peer(rank).process != 0 && std::strchr("XZ", state_of_process(peer(rank).process)) != nullptr;
+    if (!left && !died) continue;
+    end_locked({ErrorKind::Communication, message("rank {} has {}, but rank {} waits for it in {}", rank,
+                                                  died ? "died" : "reached the end of its program", rank_, wait.what)});
+  }
+  const double timeout = job_timeout();
+  if (seconds > timeout / 2 && connected_ && !std::exchange(announced, true)) {
+    tell_all({Kind::Waiting}, message("waits for {} in {}", name_ranks(missing), wait.what));
+  }
+  if (seconds < timeout) return;
+  end_locked({ErrorKind::Timeout, message("rank {} has waited {} s for {} in {}.{} If that is to be expected, raise "
+                                          "the Executor's timeout or HETU_TIMEOUT",
+                                          rank_, timeout, name_ranks(missing), wait.what, explain_absence(missing))});
+}
+
+/// Those that are missing may be waiting in turn, for the one at fault.
+std::string Job::explain_absence(const Ranks& missing) {
+  std::string text;
+  size_t named = 0;
+  for (const int rank : others()) {
+    const Peer& other = peer(rank);
+    const bool is_missing = std::ranges::count(missing, rank) > 0;
+    if (is_missing && other.process != 0 && state_of_process(other.process) == 'T') {
+      text += message(" Rank {} has been stopped.", rank);
+    } else if (!other.waiting.empty() && ++named <= kMaxNamedRanks) {
+      text += message(" Rank {} {}.", rank, other.waiting);
+    }
+  }
+  return text;
+}
+
+}  // namespace hetu::comm

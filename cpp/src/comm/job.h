@@ -1,0 +1,163 @@
+// This process among the others of its job: the notes that they exchange, the waits for them, and how the job ends.
+//
+// Nothing moves between ranks unannounced. A note that says what is to come goes first, so a rank knows who has not
+// come to a collective, or has come with something else, before the library that moves the data could hang over it.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "backend/transport.h"
+#include "hetu/core/error.h"
+#include "hetu/core/stream.h"
+
+namespace hetu::comm {
+
+/// The fixed part of a note.
+struct Envelope {
+  enum class Kind : uint8_t {
+    Greeting,    ///< The text is the sender's host, and `count` its process.
+    Collective,  ///< The sender has come to the one that the text describes.
+    Message,     ///< A tensor follows.
+    Waiting,     ///< The sender has long been waiting, as the text says.
+    Ping,
+    Pong,
+    Leaving,  ///< The sender's program has ended well.
+    Failure,
+  };
+
+  Kind kind = Kind::Collective;
+  ErrorKind error = ErrorKind::Communication;  ///< Of a failure.
+  uint64_t group = 0;
+  int64_t tag = 0;
+  int64_t count = 0;   ///< Of an all-to-all, the elements for the reader. Of a message, its number.
+  uint64_t place = 0;  ///< The identity of the sender's device; in a greeting, that of its table of processes.
+  TensorType type;
+};
+
+struct Letter {
+  Envelope envelope;
+  std::string text;
+  Tensor tensor;  ///< Of a message that a rank sends to itself.
+};
+
+/// The letters of one kind, group and tag, which are read in order.
+using Tray = std::tuple<Envelope::Kind, uint64_t, int64_t>;
+
+/// Ranks are the world's. Any thread may call it. Once the job has failed, every call that would communicate throws.
+class Job {
+ public:
+  /// Joins it on the first call.
+  static Job& get();
+
+  /// Null unless this process has joined others.
+  static Job* shared();
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(peers_.size()); }
+  const std::string& host(int rank) const { return peers_[static_cast<size_t>(rank)].host; }
+  Transport& transport() const { return *transport_; }
+
+  void post(int peer, const Envelope& envelope, std::string_view text);
+
+  /// Waits for the next letter in `tray` from each of `peers`. `what` is for errors.
+  std::vector<Letter> read(std::span<const int> peers, const Tray& tray, std::string_view what, bool keep = false);
+
+  /// Announces `tensor`, which is on the host and nobody else's, and keeps it until it is received.
+  void send(int peer, Envelope envelope, Tensor tensor, std::string_view what);
+
+  /// Waits for what `peers` have agreed to.
+  void complete(Request& request, size_t bytes, std::span<const int> peers, std::string_view what);
+
+  /// Gives a deadline to a call that has none. It runs on another thread, so it must own what it uses.
+  void call_library(std::function<void()> call, std::span<const int> peers, std::string_view what);
+
+  /// Waits until all messages are received, or all but `bytes` of them.
+  void flush(std::optional<size_t> bytes = std::nullopt);
+
+  /// Tells the others, unless the job has failed already.
+  void note_failure(const Error& error);
+  [[noreturn]] void end(const Error& error);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Ranks = std::vector<int>;
+
+  struct Peer {
+    std::string host;
+    int process = 0;  // if this one can see it
+    std::map<Tray, std::deque<Letter>> trays;
+    std::string waiting;  // what it last said that it waits in
+    Clock::time_point heard = Clock::now();
+    bool left = false;
+  };
+
+  struct Parcel {
+    std::unique_ptr<Request> request;
+    Tensor tensor;
+    int peer = 0;
+    std::string what;
+  };
+
+  struct Wait {
+    std::string_view what;
+    std::function<bool()> over;
+    std::function<Ranks()> missing;
+    bool needs_them = true;  ///< False if they may have done their part and left.
+    size_t bytes = 0;
+  };
+
+  Job();
+  void join();
+  void greet();
+  void watch();
+  void leave(int status);
+  void await_the_others();
+  void wait(const Wait& wait);
+  Peer& peer(int rank) { return peers_[static_cast<size_t>(rank)]; }
+  Ranks others() const;
+  void require_rank() const;
+
+  // These need the lock.
+  void require_running(std::string_view what);
+  void post_locked(int peer, const Envelope& envelope, std::string_view text);
+  void tell_all(const Envelope& envelope, std::string_view text = "");
+  void collect();
+  void file(int sender, Letter letter);
+  void drop_delivered();
+  void look_into(const Wait& wait, double seconds, bool& announced);
+  std::string explain_absence(const Ranks& missing);
+  void fail_locked(const Error& error);
+  [[noreturn]] void end_locked(const Error& error);
+
+  const int fork_generation_;
+  Transport* transport_ = nullptr;   // null in a world of one
+  std::unique_ptr<Stream> library_;  // the thread of its blocking calls
+  int rank_ = 0;
+  std::thread watchdog_;
+
+  std::mutex mutex_;  // for the rest
+  std::condition_variable changed_;
+  std::vector<Peer> peers_;
+  std::deque<std::unique_ptr<Request>> notes_;  // on their way
+  std::list<Parcel> parcels_;                   // likewise
+  size_t parcel_bytes_ = 0;
+  int64_t messages_sent_ = 0;
+  Clock::time_point last_moved_;  // when a parcel was last sent or delivered
+  bool connected_ = false;
+  bool leaving_ = false;
+  bool finished_ = false;
+  std::optional<Error> failure_;
+  bool failure_is_foreign_ = false;
+  Clock::time_point failed_at_;
+};
+
+/// "rank 1", or "ranks 1, 2 and 5".
+std::string name_ranks(std::span<const int> ranks);
+
+}  // namespace hetu::comm

@@ -1,0 +1,228 @@
+// How a process joins its job, watches over it, and leaves it.
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+
+#include "backend/waiting.h"
+#include "comm/job.h"
+#include "comm/launch.h"
+#include "core/host_stream.h"
+#include "core/parallel.h"
+#include "hetu/core/timeout.h"
+
+namespace hetu::comm {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Envelope::Kind;
+
+// The watchdog reads the notes this often. While messages are on their way it also pushes those, ever more rarely.
+constexpr auto kWatchInterval = 50ms;
+constexpr auto kShortestPush = 500us;
+constexpr auto kLongestPush = 5ms;
+
+// A rank of a failed job has this long to exit by itself, with its own error.
+constexpr auto kGrace = 3s;
+
+// How long a failing rank tries to tell the others.
+constexpr auto kLastWords = 200ms;
+
+std::atomic<Job*> shared_job{nullptr};
+
+/// Equal in the processes that know each other's ids, and 0 if that cannot be told.
+uint64_t process_table() {
+  struct stat table{};
+  std::string boot;
+  if (stat("/proc/self/ns/pid", &table) != 0 || !(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot)) return 0;
+  return std::hash<std::string>{}(message("{} {}", boot, table.st_ino));
+}
+
+[[noreturn]] void exit_with(const std::string& reason, int status) {
+  std::fprintf(stderr, "hetu: %s\n", reason.c_str());
+  std::fflush(stdout);
+  _exit(status);
+}
+
+}  // namespace
+
+Job::Job() : fork_generation_(fork_generation()), peers_(1) { peers_[0].host = own_host(); }
+
+Job& Job::get() {
+  // Never destroyed: its threads outlast the static objects.
+  static Job* const job = new Job;
+  static std::once_flag joined;
+  std::call_once(joined, [] {
+    if (launched_ranks() > 1) job->join();
+  });
+  return *job;
+}
+
+Job* Job::shared() {
+  Job* const job = shared_job;
+  return job != nullptr && job->fork_generation_ == fork_generation() ? job : nullptr;
+}
+
+void Job::join() {
+  if (failure_) throw Error(*failure_);
+  transport_ = &transport_for_launcher();
+  job_timeout();
+  library_ = create_host_stream();
+  call_library([this] { transport_->start(); }, {}, "the start of the job");
+  require_launched_size(transport_->size());
+  rank_ = transport_->rank();
+  peers_.assign(static_cast<size_t>(transport_->size()), {own_host()});
+  connected_ = true;
+  shared_job = this;
+  on_exit([](int status, void*) {
+    if (Job* const job = shared()) job->leave(status);
+  }, nullptr);
+  greet();
+  watchdog_ = std::thread([this] { watch(); });
+}
+
+void Job::greet() {
+  const uint64_t table = process_table();
+  const Ranks ranks = others();
+  for (const int rank : ranks) post(rank, {.kind = Kind::Greeting, .count = getpid(), .place = table}, own_host());
+  const std::vector<Letter> letters = read(ranks, {Kind::Greeting, 0, 0}, "the start of the job");
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const Envelope& envelope = letters[i].envelope;
+    peer(ranks[i]).host = letters[i].text;
+    if (table != 0 && envelope.place == table) peer(ranks[i]).process = static_cast<int>(envelope.count);
+  }
+}
+
+void Job::watch() {
+  std::unique_lock lock(mutex_);
+  while (!finished_) {
+    try {
+      collect();
+      if (!failure_) drop_delivered();
+    } catch (const Error& error) {
+      fail_locked(error.about(message("rank {}", rank_)));
+    }
+    const Clock::time_point now = Clock::now();
+    if (failure_ && now > failed_at_ + kGrace) exit_with(message("rank {} stops: {}", rank_, failure_->what()), 1);
+    const auto push = std::clamp<Clock::duration>((now - last_moved_) / 4, kShortestPush, kLongestPush);
+    changed_.wait_for(lock, parcels_.empty() ? kWatchInterval : push);
+  }
+}
+
+void Job::fail_locked(const Error& error) {
+  if (failure_) return;
+  failure_ = error;
+  failed_at_ = Clock::now();
+  if (!connected_) return;
+  // These are the last calls of MPI, which might otherwise touch the memory of abandoned requests.
+  try {
+    tell_all({Kind::Failure, error.kind()}, error.what());
+    while (!notes_.empty() && Clock::now() < failed_at_ + kLastWords) {
+      std::erase_if(notes_, [](const std::unique_ptr<Request>& note) { return note->done(); });
+      std::this_thread::yield();
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the launcher ends those that cannot be told
+  }
+}
+
+void Job::note_failure(const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  fail_locked(error);
+}
+
+void Job::end_locked(const Error& error) {
+  fail_locked(error);
+  throw error;
+}
+
+void Job::end(const Error& error) {
+  note_failure(error);
+  throw error;
+}
+
+// A rank that fails exits without finishing MPI, which would wait for the others.
+void Job::leave(int status) {
+  set_wait_poll(nullptr);
+  if (status != 0) {
+    note_failure({ErrorKind::Communication, message("rank {} has exited with status {}", rank_, status)});
+    return;
+  }
+  try {
+    await_the_others();
+    watchdog_.join();
+    call_library([this] { transport_->finish(); }, {}, "the end of the job");
+  } catch (const Error& error) {
+    note_failure(error);
+    exit_with(error.what(), 1);
+  }
+}
+
+// They may have hours of work of their own left, so this lasts as long as they answer.
+void Job::await_the_others() {
+  constexpr std::string_view kWhat = "the end of the job";
+  std::fflush(stdout);
+  Clock::time_point pinged = Clock::now();
+  std::unique_lock lock(mutex_);
+  require_running(kWhat);
+  tell_all({Kind::Leaving});
+  leaving_ = true;
+  const Clock::time_point start = pinged;
+  for (Backoff backoff;; lock.unlock(), backoff.pause(), lock.lock()) {
+    collect();
+    require_running(kWhat);
+    drop_delivered();
+    const Clock::time_point now = Clock::now();
+    const std::chrono::duration<double> timeout(job_timeout());
+    const bool pings = now - pinged > timeout / 4;
+    if (pings) pinged = now;
+    bool all_left = true;
+    for (const int rank : others()) {
+      const Peer& other = peer(rank);
+      for (const auto& [tray, letters] : other.trays) {
+        require(std::get<Kind>(tray) != Kind::Message, ErrorKind::Communication,
+                "rank {} has reached the end of its program, but never received rank {}'s {}", rank_, rank,
+                letters.front().text);
+      }
+      all_left &= other.left;
+      if (other.left) continue;
+      if (pings) post_locked(rank, {Kind::Ping}, "");
+      require(now - std::max(other.heard, start) < timeout, ErrorKind::Timeout,
+              "rank {} waits for {}, but rank {} has not answered for {} s", rank_, kWhat, rank, timeout.count());
+    }
+    if (!parcels_.empty()) {
+      const Parcel& parcel = parcels_.front();
+      require(now - std::max(last_moved_, start) < timeout, ErrorKind::Timeout,
+              "rank {} has waited {} s for rank {} to receive its {}", rank_, timeout.count(), parcel.peer,
+              parcel.what);
+    } else if (all_left && notes_.empty()) {
+      break;
+    }
+  }
+  connected_ = false;
+  finished_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace hetu::comm
+
+namespace hetu {
+
+void flush_messages() {
+  if (comm::Job* const job = comm::Job::shared()) job->flush();
+}
+
+void fail_job(const std::string& reason) {
+  comm::Job* const job = comm::Job::shared();
+  if (job != nullptr) job->note_failure({ErrorKind::Communication, message("rank {} failed: {}", job->rank(), reason)});
+}
+
+void abort_job(const std::string& reason, int status) {
+  fail_job(reason);
+  comm::exit_with(reason, status);
+}
+
+}  // namespace hetu

@@ -1,0 +1,17 @@
+// What the launcher, if there is one, says of the job.
+#pragma once
+
+#include "backend/transport.h"
+
+namespace hetu::comm {
+
+/// Loads MPI, but does not start it. Throws, with the command that would do, if the launcher cannot start its ranks.
+Transport& transport_for_launcher();
+
+/// Throws likewise unless the launcher started as many ranks as MPI finds.
+void require_launched_size(int size);
+
+/// `HETU_HOST`, or else the host's name.
+std::string own_host();
+
+}  // namespace hetu::comm
