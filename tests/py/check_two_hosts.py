@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
+from hetu.communicator.mpi_nccl_comm import ncclDataType_t, ncclRedOp_t
 from jobs import FAILURE, Job, run_job, wait_until
 
 ADDRESSES = {"chief.cluster.invalid": "10.213.0.1", "second.cluster.invalid": "10.213.0.2"}
@@ -116,6 +117,19 @@ def where():
 
 def test_ranks_run_on_their_hosts(cluster):
     assert run_job(where, **cluster.settings([1, 2])).values == [(host, host) for host in (CHIEF, SECOND, SECOND)]
+
+
+def add_up(elements):
+    world = ht.wrapped_mpi_nccl_init()
+    values = ht.array(np.full(elements, world.rank + 1.0), ht.cpu(0))
+    world.dlarrayNcclAllReduce(values, values, ncclDataType_t.ncclFloat32, ncclRedOp_t.ncclSum)
+    return world.local_rank, set(values.asnumpy())
+
+
+def test_collectives_cross_the_wire(cluster):
+    before, elements = cluster.bytes_on_the_wire(), 1_000_000
+    assert run_job(add_up, elements, **cluster.settings([1, 2])).values == [(0, {6}), (0, {6}), (1, {6})]
+    assert cluster.bytes_on_the_wire() - before > 2 * 4 * elements
 
 
 MARKER = np.frombuffer(b"text", np.float32)[0]

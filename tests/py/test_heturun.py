@@ -147,6 +147,26 @@ def test_a_closed_output_ends_the_job():
         job.finish(128 + signal.SIGPIPE)
 
 
+def join_and_die():
+    """Prints this process's internet sockets and MPICH's shared memory."""
+    world = ht.wrapped_mpi_nccl_init()
+    world.barrier()
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
+    inodes = {line.split()[9] for table in tables if table.exists() for line in table.read_text().splitlines()}
+    sockets = [
+        each.name for each in Path("/proc/self/fd").iterdir() if each.exists() and str(each.stat().st_ino) in inodes
+    ]
+    shared = {word for word in Path("/proc/self/maps").read_text().split() if word.startswith("/dev/shm/mpich")}
+    print(json.dumps([sockets, list(shared)]))
+    world.barrier()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_mpi_on_one_host_opens_no_port_and_leaves_no_shared_memory():
+    sockets, shared = json.loads(run_job(join_and_die, status=137).lines(0)[0])
+    assert sockets == [] and shared and not any(map(os.path.exists, shared))
+
+
 def test_launchers_side_by_side_take_different_ports():
     with reserved_port() as first, reserved_port() as second:
         assert first != second and {first, second} <= set(range(13100, 13200))

@@ -2,7 +2,7 @@
 
 `heturun` starts this file as a script, directly or through SSH, so it imports the standard library alone. Both
 directions carry a JSON value a line. The first order describes the processes, and the others are
-`["pmi", name, reply]` and `["stop", signal, seconds]`. Reports are `[kind, name, value]`: "stdout", "stderr" and
+`["pmi", name, reply]` and `["signal", number, delay]`. Reports are `[kind, name, value]`: "stdout", "stderr" and
 "pmi" bring whole lines, as Latin-1, and "exit" a status that is negative for a signal.
 """
 
@@ -129,19 +129,20 @@ class Agent:
                     case ["pmi", name, reply]:
                         with contextlib.suppress(OSError):
                             self.pmi[name].sendall(reply.encode("latin-1"))
-                    case ["stop", number, seconds]:
-                        self.stop(number, seconds)
+                    case ["signal", number, delay]:
+                        timer = threading.Timer(delay, self.send_signal, [number])
+                        timer.daemon = True
+                        timer.start()
         kill_children()
 
-    def stop(self, number: int, seconds: float) -> None:
-        """Only the workers get the signal: they may need the servers for a last checkpoint."""
+    def send_signal(self, number: int) -> None:
+        """SIGKILL is for all, and the rest for the workers alone: they may need the servers for a last checkpoint."""
+        if number == signal.SIGKILL:
+            kill_children()
         for pid, (name, _) in list(self.running.items()):
             if name in self.pmi:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(pid, number)
-        timer = threading.Timer(seconds, kill_children)
-        timer.daemon = True
-        timer.start()
 
     def relay(self, key: selectors.SelectorKey) -> None:
         try:

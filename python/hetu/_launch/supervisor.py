@@ -19,6 +19,8 @@ from .pmi import ProcessManager
 
 # The seconds between asking processes to stop and killing them.
 GRACE_AFTER_SIGTERM, GRACE_AFTER_CTRL_C, GRACE_AFTER_FAILURE, GRACE_FOR_SERVERS = 30, 5, 2, 3
+# After a failure the others have this long to say what they were waiting for.
+TIME_TO_NOTICE = 1
 LINES_OF_AN_ERROR = 20
 _AGENT = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(os.path.abspath(__file__)), "agent.py")]
 
@@ -107,9 +109,9 @@ class _Attempt:
     def reply(self, rank: int, line: str) -> None:
         self.link_of[str(rank)].send(["pmi", str(rank), line])
 
-    def stop(self, number: int, seconds: float) -> None:
+    def send_signal(self, number: int, delay: float = 0) -> None:
         for link in self.links:
-            link.send(["stop", number, seconds])
+            link.send(["signal", number, delay])
 
     def title(self, name: str) -> str:
         title = f"rank {name}" if name.isdigit() else "the scheduler" if name == "scheduler" else name
@@ -122,13 +124,14 @@ class _Attempt:
         if absent and name.isdigit() and int(name) in self.pmi.joined:
             message += f", while waiting for {', '.join(map(self.title, absent))} to join"
         self.stopping, self.failure = True, _Failure(name, message, code)
-        self.stop(signal.SIGTERM, GRACE_AFTER_FAILURE)
+        self.send_signal(signal.SIGTERM, TIME_TO_NOTICE)
+        self.send_signal(signal.SIGKILL, TIME_TO_NOTICE + GRACE_AFTER_FAILURE)
         self.end_servers_after_workers()
 
     def end_servers_after_workers(self) -> None:
         """They end by themselves, unless the workers failed or never used them."""
         if len(self.ended_ranks) == self.job.workers:
-            self.stop(0, 0 if self.stopping else GRACE_FOR_SERVERS)
+            self.send_signal(signal.SIGKILL, TIME_TO_NOTICE if self.stopping else GRACE_FOR_SERVERS)
 
     def show(self, stream: str, name: str, data: bytes) -> None:
         lines = [
@@ -244,7 +247,8 @@ class Supervisor:
 
     def _stop(self, number: int, seconds: float) -> None:
         self._attempt.stopping = True
-        self._attempt.stop(number, seconds)
+        self._attempt.send_signal(number)
+        self._attempt.send_signal(signal.SIGKILL, seconds)
 
     def _on_signal(self, number: int, _: object) -> None:
         is_ctrl_c, repeated = number == signal.SIGINT, self._signal != 0
@@ -256,4 +260,4 @@ class Supervisor:
             with contextlib.suppress(OSError):  # After SIGHUP there is no terminal.
                 say(f"{signal.Signals(number).name}: the workers have {seconds:g} s to stop")
         elif is_ctrl_c:
-            self._stop(0, 0)
+            self._stop(signal.SIGKILL, 0)
