@@ -48,12 +48,14 @@ _LAZY = {
     "draw": "drawing",
     "drawing": "drawing",
     "metrics": "metrics",
+    "onnx": "onnx",
     "tokenizers": "tokenizers",
 }
 
 if _typing.TYPE_CHECKING:
     from . import data as data
     from . import metrics as metrics
+    from . import onnx as onnx
     from . import tokenizers as tokenizers
     from .drawing import draw as draw
     from .tokenizers import BertTokenizer as BertTokenizer

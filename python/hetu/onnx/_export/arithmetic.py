@@ -1,0 +1,221 @@
+"""Elementwise operators, reductions, products and losses."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .builder import BOOL, FLOAT64, INT64, Tensor, where
+from .rules import Node, arithmetic_dtype, rule
+
+_UNARY = {name.lower(): name for name in ("Sqrt", "Sigmoid", "Tanh", "Relu", "Abs", "Exp", "Sin", "Cos", "Erf")}
+_UNARY |= {name.lower(): name for name in ("Floor", "Round", "Sign", "Reciprocal", "Softmax")}
+_UNARY |= {"opposite": "Neg", "log_softmax": "LogSoftmax", "onnx_log": "Log"}
+_BINARY = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "pow": "Pow", "maximum": "Max", "minimum": "Min"}
+_BINARY |= {"dot": "MatMul"}
+_COMPARISONS = {"equal": "Equal", "not_equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
+_COMPARISONS |= {"greater": "Greater", "greater_equal": "GreaterOrEqual"}
+_REDUCTIONS = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Mean", "Max", "Min")}
+_REDUCTIONS |= {"reduce_mul": "ReduceProd"}
+
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "rsqrt": lambda node, x: x.op("Sqrt").op("Reciprocal"),
+    "square": lambda node, x: x * x,
+    "log": lambda node, x: x.op("Max", node["eps"]).op("Log"),
+    "silu": lambda node, x: x * x.op("Sigmoid"),
+    "fast_gelu": lambda node, x: x * (x * 1.702).op("Sigmoid"),
+    "leaky_relu": lambda node, x: x.op("LeakyRelu", alpha=node["alpha"]),
+    "relu_gradient": lambda node, x, gradient: where(x > 0, gradient, 0),
+    "leaky_relu_gradient": lambda node, x, gradient: where(x < 0, gradient * node["alpha"], gradient),
+    "sum": lambda node, *terms: functools.reduce(Tensor.__add__, terms),
+    "conv2d_reducesum": lambda node, x: x.reduce("ReduceSum", [0, *range(2, x.rank)]),
+    "cumsum_with_bias": lambda node, x: x.op("CumSum", node.builder.constant(node["axis"])) + node["bias"],
+    "matrix_dot": lambda node, a, b: a * b.reshape([a.dim(0), 1]),
+    "addmm": lambda node, a, b, c: a * node["beta"] + b @ c * node["alpha"],
+    "baddbmm": lambda node, a, b, c: a * node["beta"] + b @ c * node["alpha"],
+}
+for _operator, _formula in _FORMULAS.items():
+    rule(_operator)(_formula)
+
+
+@rule(*_UNARY)
+def _unary(node: Node, x: Tensor) -> Tensor:
+    y = x.op(_UNARY[node.operator])
+    # A row that is hidden throughout is zeros, where ONNX makes it NaN.
+    return where(x.equal(-math.inf), y.like(0), y) if node.operator == "softmax" else y
+
+
+def _operands(node: Node, a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    if b is not None:
+        return a, b
+    return (a.like(node["constant"]), a) if node["constant_first"] else (a, a.like(node["constant"]))
+
+
+@rule(*_BINARY)
+def _binary(node: Node, *inputs: Tensor) -> Tensor:
+    a, b = _operands(node, *inputs)
+    return a.op(_BINARY[node.operator], b)
+
+
+def _exact_operands(node: Node, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """As int64 if both are whole, and otherwise as floats that hold them."""
+    number = node.arguments.get("constant", 0.0)
+    if not any(x.floating for x in inputs) and number.is_integer() and abs(number) < 2**63:
+        return _operands(node, *(x.cast(INT64) for x in inputs))
+    a, b = _operands(node, *(x if x.floating else x.cast(FLOAT64) for x in inputs))
+    return a.cast(arithmetic_dtype([a, b])), b.cast(arithmetic_dtype([a, b]))
+
+
+@rule(*_COMPARISONS, exact=True)
+def _compare(node: Node, *inputs: Tensor) -> Tensor:
+    a, b = _exact_operands(node, *inputs)
+    holds = a.op(_COMPARISONS[node.operator], b, dtype=BOOL)
+    return holds.op("Not") if node.operator == "not_equal" else holds
+
+
+def divide_integers(a: Tensor, b: Tensor, floored: bool, wants_quotient: bool) -> Tensor:
+    """By zero it gives zero, as Hetu does. In another runtime that, or the lowest integer by -1, may be a crash."""
+    is_trivial = b.equal(0).op("Or", b.equal(-1))
+    divisor = where(is_trivial, b.like(1), b)
+    remainder = a.op("Mod", divisor) if floored else a - a / divisor * divisor
+    if not wants_quotient:
+        return remainder
+    quotient = a / divisor - (remainder.equal(a - a / divisor * divisor).op("Not")).cast(INT64)
+    return where(is_trivial, a * b, quotient)
+
+
+@rule("floor_div", "mod", exact=True)
+def _floored_division(node: Node, *inputs: Tensor) -> Tensor:
+    a, b = _exact_operands(node, *inputs)
+    if not a.floating:
+        return divide_integers(a, b, True, node.operator == "floor_div")
+    remainder = a.op("Mod", b, fmod=1)
+    rounded_up = remainder.op("Sign") * b.op("Sign") < 0
+    if node.operator == "mod":
+        return where(rounded_up, remainder + b, remainder)
+    return where(b.equal(0), a / b, ((a - remainder) / b).op("Round") - rounded_up.cast(a.dtype))
+
+
+@rule("clamp")
+def _clamp(node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
+    if node["low_is_node"] or node["low"] > -math.inf:
+        x = x.op("Max", bounds[0] if node["low_is_node"] else node["low"])
+    if node["high_is_node"] or node["high"] < math.inf:
+        x = x.op("Min", bounds[-1] if node["high_is_node"] else node["high"])
+    return x
+
+
+@rule("gelu")
+def _gelu(node: Node, x: Tensor) -> Tensor:
+    if node["approximate"]:
+        return x * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1) * 0.5
+    return x * ((x / math.sqrt(2)).op("Erf") + 1) * 0.5
+
+
+@rule("where", "where_const", exact=[0])
+def _where(node: Node, condition: Tensor, a: Tensor, b: Tensor | None = None) -> Tensor:
+    return where(condition.cast(BOOL), a, b or node["value"])
+
+
+@rule("masked_fill", exact=[1])
+def _masked_fill(node: Node, x: Tensor, mask: Tensor) -> Tensor:
+    return where(mask.cast(x.dtype).equal(1), x.like(node["value"]), x)
+
+
+def _reduced(node: Node, x: Tensor, reduce: Callable[[list[int]], Tensor]) -> Tensor:
+    """`reduce` keeps the axes."""
+    axes = [axis % x.rank for axis in node["axes"]]
+    dropped = [axis for axis, keep in zip(axes, node["keep"], strict=True) if not keep]
+    y = reduce(axes)
+    return y.reshape([1]) if len(dropped) == x.rank else y.squeeze(dropped)
+
+
+@rule(*_REDUCTIONS)
+def _reduce(node: Node, x: Tensor) -> Tensor:
+    return _reduced(node, x, lambda axes: x.reduce(_REDUCTIONS[node.operator], axes, True))
+
+
+@rule("norm")
+def _norm(node: Node, x: Tensor) -> Tensor:
+    def norm(axes: list[int]) -> Tensor:
+        if math.isinf(p := node["p"]):
+            return x.op("Abs").reduce("ReduceMax", axes, True).op("Max", 0)
+        return x.op("Abs").op("Pow", p).reduce("ReduceSum", axes, True).op("Pow", 1 / p)
+
+    return _reduced(node, x, norm)
+
+
+@rule("argmax", "argmin", exact=True)
+def _arg_extreme(node: Node, x: Tensor) -> Tensor:
+    operator, keys = "ArgMax" if node.operator == "argmax" else "ArgMin", _sort_keys(x, FLOAT64)
+    return _reduced(node, x, lambda axes: keys.op(operator, dtype=INT64, axis=axes[0]))
+
+
+def _sort_keys(x: Tensor, for_integers: np.dtype) -> Tensor:
+    return x.cast(arithmetic_dtype([x]) if x.floating else for_integers)
+
+
+@rule("argsort", "topk_idx", exact=True)
+def _sort(node: Node, x: Tensor) -> Tensor:
+    keys, axis = _sort_keys(x, INT64), node.arguments.get("axis", -1)
+    if node.arguments.get("k") == 0:  # which TopK refuses
+        return x.slice([0], [0], [axis])
+    count = x.dim(axis) if node.operator == "argsort" else node.builder.vector([node["k"]])
+    largest = node.arguments.get("descending", 1)
+    return node.builder.emit("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=largest)[1]
+
+
+@rule("matmul", "batch_matmul", "linear")
+def _matmul(node: Node, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = (a.swap(-1, -2) if node["trans_a"] else a) @ (b.swap(-1, -2) if node["trans_b"] else b)
+    return y + bias if bias else y
+
+
+@rule("tensordot")
+def _tensordot(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    of_a, of_b = [axis % a.rank for axis in node["axes_a"]], [axis % b.rank for axis in node["axes_b"]]
+    left = a.transpose([*(axis for axis in range(a.rank) if axis not in of_a), *of_a])
+    right = b.transpose([*of_b, *(axis for axis in range(b.rank) if axis not in of_b)])
+    kept, inner = a.rank - len(of_a), len(of_b)
+    y = left.reshape([left.count(0, kept), left.count(kept)]) @ right.reshape([left.count(kept), right.count(inner)])
+    return y.reshape([left.shape(0, kept), right.shape(inner)] if kept + b.rank > inner else [1])
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return x.op("Relu") + ((-x.op("Abs")).op("Exp") + 1).op("Log")
+
+
+def _weighted(weights: Tensor, terms: Tensor) -> Tensor:
+    """A weight of zero adds nothing, even for an infinite term."""
+    return where(weights.equal(0), terms.like(0), weights * terms)
+
+
+@rule("softmaxcrossentropy", "crossentropy")
+def _cross_entropy(node: Node, x: Tensor, labels: Tensor) -> Tensor:
+    logarithms = x.op("Log" if node.operator == "crossentropy" else "LogSoftmax")
+    return -_weighted(labels, logarithms).reduce("ReduceSum", [x.rank - 1])
+
+
+@rule("binarycrossentropywithlogits")
+def _logit_cross_entropy(node: Node, logits: Tensor, labels: Tensor) -> Tensor:
+    return _weighted(labels, _softplus(-logits)) + _weighted(1 - labels, _softplus(logits))
+
+
+@rule("binarycrossentropy")
+def _binary_cross_entropy(node: Node, p: Tensor, labels: Tensor) -> Tensor:
+    # As in the runtime, that of a sigmoid is computed from the logit.
+    if (source := node.builder.source_of(p, ["Reshape"])) and source.op_type == "Sigmoid":
+        return _logit_cross_entropy(node, Tensor(node.builder, source.input[0], p.dtype).reshape(p.shape()), labels)
+    return -(labels * (p + 1e-12).op("Log") + (1 - labels) * (1 - p + 1e-12).op("Log"))
+
+
+@rule("softmaxcrossentropy_sparse", "crossentropy_sparse", "nll_loss", exact=[1])
+def _class_loss(node: Node, x: Tensor, labels: Tensor) -> Tensor:
+    classes = labels.cast(INT64).reshape([x.shape(0, -1), 1])
+    if node.operator == "nll_loss":
+        return -x.op("GatherElements", classes, axis=-1).op("ReduceMean").reshape([1])
+    ignored = classes.equal(node["ignored"])
+    logarithms = x.op("Log" if node.operator == "crossentropy_sparse" else "LogSoftmax")
+    picked = logarithms.op("GatherElements", where(ignored, classes.like(0), classes), axis=-1)
+    return where(ignored, x.like(0), -picked).squeeze([-1])

@@ -1,0 +1,343 @@
+"""Elementwise operators, reductions and products."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from ... import gpu_ops
+from ..._node import Op
+from .._codes import REDUCTIONS, Fold, Integer
+from .rules import Node, Rule, require, rule
+from .values import FARTHEST, FLOAT32, FLOAT64, INT64, Sizes, Value, apply, arange, constant, dtype_for, where
+
+
+def _formula(*operators: str) -> Callable[[Rule], None]:
+    """Enters a rule that sees half-width floats as float32."""
+
+    def enter(function: Rule) -> None:
+        @rule(*operators)
+        def widening(node: Node, *inputs: Value | None) -> list[Value]:
+            dtype = next((x.dtype for x in inputs if x and x.floating), FLOAT32)
+            outputs = function(node, *(x and x.widened() for x in inputs))
+            return [y.narrowed(dtype) for y in ([outputs] if isinstance(outputs, Value) else outputs)]
+
+    return enter
+
+
+def _plain(function: Callable[..., Value]) -> Rule:
+    return lambda node, *inputs: function(*inputs)
+
+
+def _classic(function: Callable[[Op], Op]) -> Callable[[Value], Value]:
+    return lambda x: x.map(function) if x.floating else x.cast(FLOAT64).map(function).cast(x.dtype)
+
+
+def _chained(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda *inputs: functools.reduce(function, inputs)
+
+
+def _in_double(formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: formula(x.cast(FLOAT64)).cast(x.dtype)
+
+
+def _exp(x: Value) -> Value:
+    y = x.exp()
+    y.exponent = x
+    return y
+
+
+def _log1p(x: Value) -> Value:
+    # The second term gives back what rounding the sum has lost.
+    total = x + 1
+    return where(abs(x) < 0.5, total.log() + (x - (total - 1)) / total, total.log())
+
+
+def _expm1(x: Value) -> Value:
+    half = (x.minimum(1) / 2).map(gpu_ops.tanh_op)
+    return where(x < 0.5, half * 2 / (1 - half), x.exp() - 1)
+
+
+def _atan(x: Value) -> Value:
+    """Newton's method for sin(y) = t cos(y), which converges cubically for t, the tangent of half the angle."""
+    x = x.maximum(-1e150).minimum(1e150)
+    angle = tangent = x / (1 + (1 + x * x).sqrt())
+    for _ in range(4):
+        sine, cosine = angle.map(gpu_ops.sin_op), angle.map(gpu_ops.cos_op)
+        angle = angle - (sine - tangent * cosine) / (cosine + tangent * sine)
+    return angle * 2
+
+
+def _asinh(x: Value) -> Value:
+    sign = where(x < 0, x.like(-1), 1)
+    size = x * sign
+    small = size.minimum(1e150)
+    near = _log1p(small + small * small / (1 + (1 + small * small).sqrt()))
+    return where(size < 1e9, near, size.maximum(1).log() + math.log(2)) * sign
+
+
+def _softplus(x: Value) -> Value:
+    return where(x > 40, x, _log1p(x.minimum(50).exp()))
+
+
+_SIMPLE: dict[str, Callable[..., Value]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.truediv,
+    "Neg": operator.neg,
+    "Abs": operator.abs,
+    "MatMul": operator.matmul,
+    **dict.fromkeys(["And", "BitwiseAnd"], operator.and_),
+    **dict.fromkeys(["Or", "BitwiseOr"], operator.or_),
+    **dict.fromkeys(["Xor", "BitwiseXor"], operator.xor),
+    **dict.fromkeys(["Not", "BitwiseNot"], operator.invert),
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "Equal": Value.equal,
+    "Where": where,
+    "Sum": _chained(operator.add),
+    "Max": _chained(Value.maximum),
+    "Min": _chained(Value.minimum),
+    "Mean": lambda *inputs: _chained(operator.add)(*inputs) / len(inputs),
+    "Exp": _exp,
+    "Log": lambda x: x.logarithm() if x.logarithm else x.log(),
+    "Sqrt": Value.sqrt,
+    "Floor": Value.floor,
+    "Ceil": Value.ceil,
+    "Relu": lambda x: x.map(gpu_ops.relu_op) if x.floating else x.maximum(0),
+    **{
+        name: _classic(getattr(gpu_ops, f"{name.lower()}_op"))
+        for name in ("Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Round", "Sign", "Reciprocal")
+    },
+    "IsNaN": lambda x: ~x.equal(x),
+    "PRelu": lambda x, slope: where(x < 0, x * slope, x),
+    "Softsign": lambda x: x / (abs(x) + 1),
+    "Log1p": _in_double(_log1p),
+    "Expm1": _in_double(_expm1),
+    "Softplus": _in_double(_softplus),
+    "Tan": _in_double(lambda x: x.map(gpu_ops.sin_op) / x.map(gpu_ops.cos_op)),
+    "Atan": _in_double(_atan),
+    "Asin": _in_double(lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt())),
+    "Acos": _in_double(lambda x: _atan(((1 - x) / (1 + x)).sqrt()) * 2),
+    "Sinh": _in_double(lambda x: (_expm1(x) - _expm1(-x)) / 2),
+    "Cosh": _in_double(lambda x: (x.exp() + (-x).exp()) / 2),
+    "Asinh": _in_double(_asinh),
+    "Acosh": _in_double(lambda x: _asinh((x - 1).sqrt() * (x + 1).sqrt())),
+    "Atanh": _in_double(lambda x: (_log1p(x) - _log1p(-x)) / 2),
+}
+for _operator, _function in _SIMPLE.items():
+    _formula(_operator)(_plain(_function))
+rule("Identity")(_plain(lambda x: x))
+
+
+@rule("Cast", "CastLike")
+def _cast(node: Node, x: Value, like: Value | None = None) -> Value:
+    node.ignore("saturate", "round_mode")  # of 8-bit floats
+    return x.cast(like.dtype if like else dtype_for(node["to"]))
+
+
+@_formula("Pow")
+def _power(node: Node, x: Value, exponent: Value) -> Value:
+    if x.floating and exponent.array is not None and exponent.array.ndim == 0:
+        return x ** float(exponent.array)
+    if not x.floating and not exponent.floating:
+        return x**exponent
+    return x**exponent if x.dtype == exponent.dtype else (x.cast(FLOAT64) ** exponent.cast(FLOAT64)).cast(x.dtype)
+
+
+@_formula("Mod")
+def _modulo(node: Node, a: Value, b: Value) -> Value:
+    if not node.choice("fmod", [0, 1]):
+        return a % b
+    if not a.floating:
+        return a.integer(Integer.REMAINDER, b)
+    size = abs(a) % abs(b)
+    return where(a < 0, -size, size)
+
+
+@_formula("BitShift")
+def _shift(node: Node, x: Value, count: Value) -> Value:
+    left = node.choice("direction", ["LEFT", "RIGHT"]) == "LEFT"
+    return x.integer(Integer.SHIFT_LEFT if left else Integer.SHIFT_RIGHT, count)
+
+
+@_formula("IsInf")
+def _is_infinite(node: Node, x: Value) -> Value:
+    above = x.equal(math.inf if node["detect_positive"] else math.nan)
+    return above | x.equal(-math.inf if node["detect_negative"] else math.nan)
+
+
+@_formula("Clip")
+def _clip(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    if node.version < 11:
+        low, high = x.like(node["min"]), x.like(node["max"])
+    if low:
+        x = x.map(gpu_ops.clamp_op, low) if x.floating else x.maximum(low)
+    if high:
+        x = x.map(gpu_ops.clamp_op, None, high) if x.floating else x.minimum(high)
+    return x
+
+
+@_formula("LeakyRelu")
+def _leaky_relu(node: Node, x: Value) -> Value:
+    return x.map(gpu_ops.leaky_relu_op, node["alpha"])
+
+
+@_formula("Elu", "Selu", "Celu")
+def _elu(node: Node, x: Value) -> Value:
+    alpha, negative = node["alpha"], x.map(gpu_ops.clamp_op, max=0)
+    y = where(x > 0, x, _expm1(negative / alpha if node.operator == "Celu" else negative) * alpha)
+    return y * node.number("gamma", 1)
+
+
+@_formula("HardSigmoid")
+def _hard_sigmoid(node: Node, x: Value) -> Value:
+    return (x * node.number("alpha") + node.number("beta")).map(gpu_ops.clamp_op, min=0, max=1)
+
+
+@_formula("Gelu")
+def _gelu(node: Node, x: Value) -> Value:
+    return x.map(gpu_ops.gelu_op, approximate=node.choice("approximate", ["none", "tanh"]) == "tanh")
+
+
+def _first_extreme(x: Value, axis: int, largest: bool) -> Value:
+    """Its place along `axis`, which stays."""
+    if x.dtype == INT64:  # which no float holds
+        return Value(gpu_ops.argsort_op(x.op, axis, largest), INT64).gather(0, axis).unsqueeze([axis])
+    # With an axis more, the result is never of rank 0, which the classic operators would turn into a vector.
+    find = gpu_ops.argmax_op if largest else gpu_ops.argmin_op
+    places = Value(find(x.unsqueeze([0]).op, axis + (axis >= 0)), np.dtype("int32"))
+    return places.cast(INT64).squeeze([0]).unsqueeze([axis])
+
+
+@_formula("ArgMax", "ArgMin")
+def _arg_extreme(node: Node, x: Value) -> Value:
+    axis, last = node["axis"], node["select_last_index"]
+    searched = x.slice([-1], [-FARTHEST], [axis], [-1]) if last else x
+    places = _first_extreme(searched, axis, node.operator == "ArgMax")
+    places = x.dim(axis) - 1 - places if last else places
+    return places if node["keepdims"] else places.squeeze([axis])
+
+
+@_formula("TopK")
+def _top(node: Node, x: Value, count: Value | None = None) -> list[Value]:
+    node.ignore("sorted")
+    axis, count = node["axis"], count or constant([node["k"]])
+    order = Value(gpu_ops.argsort_op(x.op, axis, bool(node.get("largest", 1))), INT64).slice([0], count, [axis])
+    # A slice would quietly give fewer, where the axis is too short.
+    order = order.swap(axis, -1)
+    order = order.reshape([order.shape(0, -1), count]).swap(axis, -1)
+    return [x.gather_elements(order, axis), order]
+
+
+def _log_sum_exp(x: Value, axes: Sizes, noop: int = 0) -> tuple[Value, Value]:
+    """As two terms, which keep the axes: the maximum, and a rest that keeps its digits even near 0."""
+    peak = x.reduce(Fold.MAXIMUM, axes, 1, noop).map(gpu_ops.stop_gradient_op)
+    shift = where(abs(peak) < math.inf, peak, 0)
+    # The largest term, which is 1, stays out of the sum.
+    ones = x.equal(shift).cast(x.dtype)
+    others = ((x - shift).exp() - ones).reduce(Fold.SUM, axes, 1, noop)
+    return shift, _log1p(others + (ones.reduce(Fold.SUM, axes, 1, noop) - 1))
+
+
+def _log_softmax(rows: Value) -> Value:
+    shift, rest = _log_sum_exp(rows, [-1])
+    return rows - shift - rest
+
+
+@_formula("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(node: Node, x: Value) -> Value:
+    def along_rows(rows: Value) -> Value:
+        if node.operator != "Hardmax":
+            return rows.map(gpu_ops.softmax_op) if node.operator == "Softmax" else _log_softmax(rows)
+        return _first_extreme(rows, -1, True).equal(arange(0, rows.dim(-1))).cast(x.dtype)
+
+    axis = -1 if x.sizes is not None and node["axis"] == x.rank - 1 else node["axis"]
+    if node.version < 13 and axis != -1:
+        return along_rows(x.flatten(axis)).reshape(x.shape())
+    return along_rows(x.swap(axis, -1)).swap(axis, -1)
+
+
+@_formula(*REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+def _reduce(node: Node, x: Value, given_axes: Value | None = None) -> Value:
+    axes, keepdims, noop = node.listed(given_axes, "axes"), node["keepdims"], node.get("noop_with_empty_axes", 0)
+
+    def total(terms: Value) -> Value:
+        return terms.reduce(Fold.SUM, axes, keepdims, noop)
+
+    def log_total(exponents: Value) -> Value:
+        return total(operator.add(*_log_sum_exp(exponents, axes, noop)))
+
+    if node.operator in REDUCTIONS:
+        y = x.reduce(Fold(REDUCTIONS.index(node.operator)), axes, keepdims, noop)
+        if node.operator == "ReduceSum" and x.exponent:
+            y.logarithm = functools.partial(log_total, x.exponent)
+        return y
+    if node.operator in ("ReduceL1", "ReduceSumSquare"):
+        return total(abs(x) if node.operator == "ReduceL1" else x * x)
+    real = x if x.floating else x.cast(FLOAT64)
+    if node.operator == "ReduceL2":
+        return total(real * real).sqrt().cast(x.dtype)
+    return (total(real).log() if node.operator == "ReduceLogSum" else log_total(real)).cast(x.dtype)
+
+
+@_formula("CumSum", "CumProd")
+def _scan(node: Node, x: Value, axis: Value) -> Value:
+    wide = x if x.floating else x.cast(INT64)
+    fold = int(Fold.SUM if node.operator == "CumSum" else Fold.PRODUCT)
+    y = apply("scan", wide.dtype, wide, axis, function=fold, exclusive=node["exclusive"], reverse=node["reverse"])
+    return y.cast(x.dtype)
+
+
+@_formula("Gemm")
+def _gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
+    a = a.swap(-1, -2) if node["transA"] and (a.sizes is None or a.rank > 1) else a
+    y, beta = a @ (b.swap(0, 1) if node["transB"] else b) * node.number("alpha"), node.number("beta")
+    return y + c * beta if c and beta else y
+
+
+def _arranged(x: Value, letters: str, wanted: str) -> Value:
+    """Sums over the axes that are not `wanted`, and orders the others."""
+    x = x.reduce(Fold.SUM, [axis for axis, letter in enumerate(letters) if letter not in wanted], noop=1)
+    left = [letter for letter in letters if letter in wanted]
+    return x.transpose([left.index(letter) for letter in wanted])
+
+
+def _contract(a: Value, of_a: str, b: Value, of_b: str, needed: str) -> tuple[Value, str]:
+    """One batch of matrix products."""
+    batch = "".join(letter for letter in of_a if letter in of_b and letter in needed)
+    inner = "".join(letter for letter in of_a if letter in of_b and letter not in needed)
+    rows = "".join(letter for letter in of_a if letter not in of_b and letter in needed)
+    columns = "".join(letter for letter in of_b if letter not in of_a and letter in needed)
+    a, b = _arranged(a, of_a, batch + rows + inner), _arranged(b, of_b, batch + inner + columns)
+
+    def matrices(x: Value, split: int) -> Value:
+        return x.reshape([x.shape(0, len(batch)), x.shape(len(batch), split).product(), x.shape(split).product()])
+
+    a_split, b_split = len(batch + rows), len(batch + inner)
+    y = matrices(a, a_split) @ matrices(b, b_split)
+    return y.reshape([y.shape(0, len(batch)), a.shape(len(batch), a_split), b.shape(b_split)]), batch + rows + columns
+
+
+@_formula("Einsum")
+def _einsum(node: Node, *operands: Value) -> Value:
+    given, arrow, result = node["equation"].replace(" ", "").partition("->")
+    terms, spare = given.split(","), ""
+    for position, (term, operand) in enumerate(zip(terms, operands, strict=True)):
+        if "..." in term:
+            # Symbols for the axes of the ellipsis, the same from the last one back.
+            symbols = "".join(chr(0x100 + back) for back in reversed(range(operand.rank - len(term) + 3)))
+            terms[position], spare = term.replace("...", symbols), max(spare, symbols, key=len)
+    require(all(len(set(term)) == len(term) for term in terms), "a diagonal")
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1))
+    result = result.replace("...", spare)
+    y, letters = operands[0], terms[0]
+    for position in range(1, len(operands)):
+        y, letters = _contract(y, letters, operands[position], terms[position], result + "".join(terms[position + 1 :]))
+    return _arranged(y, letters, result)

@@ -1,0 +1,165 @@
+"""Norms, dropout, recurrent layers and quantisation."""
+
+import numpy as np
+
+from ... import gpu_ops
+from .._codes import Cell, Fold
+from .rules import Node, require, rule
+from .shapes import reversed_sequences
+from .values import BOOL, FARTHEST, FLOAT32, FLOAT64, Value, apply, arange, concat, constant, dtype_for, where
+
+
+def _spatial_axes(x: Value) -> Value:
+    return arange(2, x.shape().dim(0))
+
+
+def _standardised(rows: Value, eps: float, scale: Value | None = None, bias: Value | None = None) -> Value:
+    width = rows.shape(-1)
+    scale, bias = (scale or rows.like(1)).expand(width), (bias or rows.like(0)).expand(width)
+    return rows.map(gpu_ops.layer_normalization_op, scale, bias, eps)
+
+
+@rule("LayerNormalization")
+def _layer_norm(node: Node, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
+    axis, eps, stash = node["axis"], node["epsilon"], dtype_for(node["stash_type"])
+    rows = x.flatten(axis)
+    if axis == -1 and all(factor.sizes is not None and factor.rank == 1 for factor in (scale, bias or scale)):
+        y = _standardised(x, eps, scale, bias)
+    else:
+        y = _standardised(rows, eps).reshape(x.shape()) * scale
+        y = y + bias if bias else y
+    if len(node.outputs) == 1:
+        return [y]
+    mean = rows.cast(stash).reduce(Fold.MEAN, [1], 1)
+    variance = ((rows.cast(stash) - mean) ** 2).reduce(Fold.MEAN, [1], 1)
+    kept = [x.shape(0, axis), constant(1).expand(x.shape(axis).shape())]
+    return [y, mean.reshape(kept), (variance + eps).map(gpu_ops.rsqrt_op).reshape(kept)]
+
+
+@rule("InstanceNormalization")
+def _instance_norm(node: Node, x: Value, scale: Value, bias: Value) -> Value:
+    unit = _standardised(x.widened().flatten(2), node["epsilon"]).reshape(x.shape())
+    return (unit * scale.widened().along(1, x) + bias.widened().along(1, x)).cast(x.dtype)
+
+
+@rule("BatchNormalization")
+def _batch_norm(node: Node, x: Value, *parameters: Value) -> list[Value]:
+    wide, momentum, training = x.widened(), node["momentum"], node["training_mode"]
+    require(training or not any(map(node.wants, range(1, 5))), "the outputs of training, before opset 14")
+    scale, bias, *running = (parameter.cast(wide.dtype) for parameter in parameters)
+    mean, variance = running = [statistic.map(gpu_ops.stop_gradient_op) for statistic in running]
+    if training:
+        mean = wide.reduce(Fold.MEAN, [0, _spatial_axes(x)])
+        variance = ((wide - mean.along(1, x)) ** 2).reduce(Fold.MEAN, [0, _spatial_axes(x)])
+    factor = scale * (variance + node["epsilon"]).map(gpu_ops.rsqrt_op)
+    y = (wide - mean.along(1, x)) * factor.along(1, x) + bias.along(1, x)
+    moved = (old * momentum + new * (1 - momentum) for old, new in zip(running, (mean, variance), strict=True))
+    return [y.cast(x.dtype), *(statistic.cast(parameters[2].dtype) for statistic in moved)]
+
+
+@rule("LpNormalization")
+def _lp_norm(node: Node, x: Value) -> Value:
+    p, wide = int(node.choice("p", [2, 1])), x.widened()
+    total = (abs(wide) ** p).reduce(Fold.SUM, [node["axis"]], 1)
+    return (wide / where(total.equal(0), total.like(1), total) ** (1 / p)).cast(x.dtype)
+
+
+@rule("LRN")
+def _response_norm(node: Node, x: Value) -> Value:
+    size, wide = int(node["size"]), x.widened()
+    squares = (wide * wide).pad([(size - 1) // 2, size // 2], 0, [1])
+    total = squares.gather(arange(0, x.dim(1)).unsqueeze([1]) + arange(0, size), 1).reduce(Fold.SUM, [2])
+    return (wide / (total * (node.number("alpha") / size) + node.number("bias")) ** node.number("beta")).cast(x.dtype)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(node: Node, x: Value) -> Value:
+    return x.reduce(Fold.MAXIMUM if node.operator == "GlobalMaxPool" else Fold.MEAN, _spatial_axes(x), 1, noop=1)
+
+
+@rule("GlobalLpPool")
+def _global_lp_pool(node: Node, x: Value) -> Value:
+    total = (abs(x.widened()) ** node.number("p")).reduce(Fold.SUM, _spatial_axes(x), 1, noop=1)
+    return (total ** (1 / node.number("p"))).cast(x.dtype)
+
+
+@rule("Dropout")
+def _dropout(node: Node, x: Value, ratio: Value | None = None, training: Value | None = None) -> list[Value]:
+    node.ignore("seed", "ratio")
+    if training and node.scope.array_of(training):
+        require(ratio and not node.scope.array_of(ratio), "training_mode, which draws random numbers")
+    return [x, constant(1, BOOL if node.version >= 10 else x.dtype).expand(x.shape())]
+
+
+def _cell(node: Node, directions: int) -> Cell:
+    if node.operator == "RNN":
+        activations = node.choice("activations", [[name] * count for name in ("Tanh", "Relu") for count in (1, 2)])
+        return Cell[activations[0].upper()]
+    node.choice("activations", [["Sigmoid", "Tanh", "Tanh"][: len(node.operator) - 1] * directions])
+    if node.operator == "LSTM":
+        return Cell.LSTM
+    return Cell.GRU_LINEAR_BEFORE_RESET if node["linear_before_reset"] else Cell.GRU
+
+
+@rule("RNN", "GRU", "LSTM")
+def _recurrent(node: Node, x: Value, w: Value, r: Value, *optional: Value | None) -> list[Value]:
+    node.ignore("hidden_size")  # which the weights tell
+    bias, lengths, *initial, peepholes = [*optional, *[None] * 5][:5]
+    batch_first = node.choice("layout", [0, 1])
+    direction = node.choice("direction", ["forward", "reverse", "bidirectional"])
+    turns = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    x, zero = x.swap(0, batch_first), x.like(0)
+    states = [state.swap(0, batch_first) if state else zero.expand([2, x.dim(1), r.dim(2)]) for state in initial]
+    weights = [w, r, bias or zero.expand([2, r.dim(1) * 2]), *states, peepholes or zero.expand([2, r.dim(2) * 3])]
+    options = {"cell": int(_cell(node, len(turns))), "peepholes": int(bool(peepholes)), "ragged": int(bool(lengths))}
+
+    def turned(steps: Value, backwards: bool) -> Value:
+        if not backwards:
+            return steps
+        return reversed_sequences(steps, lengths) if lengths else steps.slice([-1], [-FARTHEST], [0], [-1])
+
+    outputs, last = [], []
+    for number, backwards in enumerate(turns):
+        inputs = [turned(x, backwards), *(weight.gather(number) for weight in weights), lengths or zero]
+        steps = apply("recurrent", x.dtype, *inputs, **options)
+        outputs.append(turned(steps.slice([0], [-2]), backwards).unsqueeze([1]))
+        last.append(steps.slice([-2], [FARTHEST]).unsqueeze([1]))
+    y = concat(outputs, 1).transpose([2, 0, 1, 3]) if batch_first else concat(outputs, 1)
+    return [y, *(concat(last, 1).gather(state).swap(0, batch_first) for state in range(2))]
+
+
+def _spread(node: Node, factor: Value, x: Value) -> Value:
+    """A scale or a zero point, for all of `x`, for each place along an axis, or for each block of places."""
+    axis, block = node.get("axis", 1), node.get("block_size", 0)
+    if block:
+        return factor.gather(arange(0, x.dim(axis)) // block, axis)
+    return factor.reshape([]) if factor.sizes in ([], [1]) else factor.along(axis, x)
+
+
+@rule("QuantizeLinear")
+def _quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
+    node.ignore("saturate")  # of 8-bit floats
+    dtype = dtype_for(node["output_dtype"] or 2)
+    dtype = zero.dtype if zero else dtype
+    scale = scale.cast(
+        dtype_for(node["precision"]) if node["precision"] else scale.dtype if scale.floating else FLOAT64
+    )
+    steps = (x.cast(scale.dtype) / _spread(node, scale, x)).map(gpu_ops.round_op).widened()
+    steps = steps + _spread(node, zero, x).cast(steps.dtype) if zero else steps
+    return steps.maximum(np.iinfo(dtype).min).minimum(np.iinfo(dtype).max).cast(dtype)
+
+
+@rule("DequantizeLinear")
+def _dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
+    steps = x.cast(FLOAT32) - _spread(node, zero, x).cast(FLOAT32) if zero else x.cast(FLOAT32)
+    y = steps * _spread(node, scale, x).widened()
+    return y.cast(dtype_for(node["output_dtype"]) if node["output_dtype"] else scale.dtype)
+
+
+@rule("MatMulInteger")
+def _integer_product(node: Node, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    # Products of bytes and their sums are exact in float64.
+    a, b = a.cast(FLOAT64), b.cast(FLOAT64)
+    if a_zero:
+        a = a - (a_zero.unsqueeze([1]) if a_zero.rank == 1 and a_zero.sizes != [1] else a_zero).cast(FLOAT64)
+    return (a @ (b - b_zero.cast(FLOAT64) if b_zero else b)).cast(np.dtype("int32"))

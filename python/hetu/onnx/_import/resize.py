@@ -1,0 +1,98 @@
+"""Resizing, one axis after the other. Positions are float64, and the axes that keep their size cost nothing."""
+
+from collections.abc import Callable
+
+from .._codes import Fold
+from .rules import Node, require, rule
+from .values import FLOAT32, FLOAT64, INT64, Value, arange, choose, constant, vector, where
+
+_TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+_CROP = "tf_crop_and_resize"
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "round_prefer_floor": lambda x: (x - 0.5).ceil(),
+    "round_prefer_ceil": lambda x: (x + 0.5).floor(),
+    "floor": Value.floor,
+    "ceil": Value.ceil,
+}
+
+
+class _Resizer:
+    def __init__(self, node: Node) -> None:
+        self.is_old = node.version < 11
+        self.mode = node.choice("mode", ["nearest", "linear", "cubic"])
+        transforms = ["asymmetric"] if self.is_old else [*_TRANSFORMS, _CROP]
+        self.transform = node.choice("coordinate_transformation_mode", transforms)
+        self.rounding = _ROUNDINGS[node.choice("nearest_mode", list(_ROUNDINGS))]
+        self.slope, self.outside = node["cubic_coeff_a"], node["extrapolation_value"]
+        self.antialias, self.excludes_outside = node["antialias"], node["exclude_outside"]
+
+    def positions(self, old: Value, new: Value, count: Value, crop: list[Value]) -> Value:
+        """Where each of `count` lines lies among the `old`. The `new` length may have a fraction."""
+        lines = arange(0, count.cast(INT64)).cast(FLOAT64)
+        if self.transform == "asymmetric":
+            return lines * old / new
+        spread = lines * (old - 1) / (count - 1).maximum(1)
+        if self.transform == _CROP:
+            first, last = crop
+            return where(count.equal(1), (old - 1) / 2, spread) * (last - first) + first * (old - 1)
+        if self.transform == "align_corners":
+            return spread
+        centres = (lines + 0.5) * old / new - 0.5
+        if self.transform == "half_pixel_symmetric":
+            return centres + old / 2 * (1 - count / new)
+        return where(count > 1, centres, 0) if self.transform == "pytorch_half_pixel" else centres
+
+    def weights(self, distance: Value) -> Value:
+        if self.mode == "linear":
+            return (1 - distance).maximum(0)
+        near = (distance * (self.slope + 2) - (self.slope + 3)) * distance * distance + 1
+        far = (((distance - 5) * distance + 8) * distance - 4) * self.slope
+        return where(distance <= 1, near, where(distance < 2, far, 0))
+
+    def blend(self, x: Value, axis: int, positions: Value, old: Value, new: Value) -> Value:
+        squeeze = (new / old).minimum(1) if self.antialias else old.like(1)
+        radius = ((1 if self.mode == "linear" else 2) / squeeze).ceil().cast(INT64)
+        taps = positions.floor() + arange(1 - radius, radius + 1).cast(FLOAT64).unsqueeze([1])
+        weights = self.weights(abs(taps - positions) * squeeze)
+        if self.excludes_outside:
+            weights = where((taps >= 0) & (taps < old), weights, 0)
+        weights = (weights / weights.reduce(Fold.SUM, [0])).cast(x.dtype)
+        lines = x.gather(taps.maximum(0).minimum(old - 1).cast(INT64), axis)
+        return (lines * weights.reshape([weights.shape(), *[1] * (-1 - axis)])).reduce(Fold.SUM, [axis - 1])
+
+    def resize(self, x: Value, axis: int, new: Value, count: Value, crop: list[Value]) -> Value:
+        """`axis` counts from the end."""
+        old = x.dim(axis).cast(FLOAT64)
+        positions = self.positions(old, new, count, crop)
+        if self.mode == "nearest":
+            nearest = where(new < old, positions.ceil(), positions.floor()) if self.is_old else self.rounding(positions)
+            y = x.gather(nearest.maximum(0).minimum(old - 1).cast(INT64), axis)
+        else:
+            y = self.blend(x, axis, positions, old, new)
+        if self.transform == _CROP:
+            return where(((positions >= 0) & (positions <= old - 1)).along(axis, y), y, self.outside)
+        return choose(new.equal(old), x, y)
+
+
+@rule("Resize", "Upsample")
+def _resize(node: Node, x: Value, *given: Value | None) -> Value:
+    resizer = _Resizer(node)
+    require(x.floating or resizer.mode == "nearest", "interpolation between integers")
+    roi, scales, sizes = (None, *given, None, None)[:3] if resizer.is_old else (*given, None, None, None)[:3]
+    axes = [axis - x.rank * (axis >= 0) for axis in node.get("axes", range(x.rank))]
+    old = x.shape().gather(vector(axes))
+    policy = node.choice("keep_aspect_ratio_policy", ["stretch", "not_larger", "not_smaller"])
+    if sizes:
+        new = counts = sizes.reshape([len(axes)]).cast(FLOAT64)
+        if policy != "stretch":
+            fold = Fold.MINIMUM if policy == "not_larger" else Fold.MAXIMUM
+            new = (new / old.cast(FLOAT64)).reduce(fold, []) * old.cast(FLOAT64)
+            counts = (new + 0.5).floor()
+    else:
+        scales = (scales or constant(node["scales"], FLOAT32)).reshape([len(axes)])
+        new, counts = scales.cast(FLOAT64) * old.cast(FLOAT64), (scales * old.cast(FLOAT32)).floor().cast(FLOAT64)
+    y = x.widened()
+    for i, axis in enumerate(axes):
+        crop = [roi.gather(j).cast(FLOAT64) for j in (i, i + len(axes))] if roi and resizer.transform == _CROP else []
+        y = resizer.resize(y, axis, new.gather(i), counts.gather(i), crop)
+    return y.cast(x.dtype)
