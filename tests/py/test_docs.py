@@ -10,6 +10,7 @@ A comment on the line before a block marks it:
 <!-- test: skip, because REASON -->
 
 A block may also stand inside a comment, where it prepares what the page takes for granted, unseen by readers.
+The cache of hetu.data holds tiny stand-ins for Fashion-MNIST, Adult, Criteo and MovieLens.
 """
 
 import importlib.util
@@ -24,6 +25,7 @@ from pathlib import Path
 
 import pytest
 
+import data_files
 from jobs import DEADLINE_SECONDS, run_job
 
 ROOT = Path(__file__).parents[2]
@@ -121,7 +123,10 @@ def name_of(page):
 
 
 @pytest.mark.parametrize("page", list(filter(has_code, PAGES)), ids=name_of)
-def test_code_blocks_run(cpu, page, tmp_path):
+def test_code_blocks_run(cpu, page, tmp_path, monkeypatch):
+    for name in ("fashion_mnist", "adult", "criteo", "movielens"):
+        getattr(data_files, f"write_{name}")(tmp_path / "cache" / name.replace("_", "-"))
+    monkeypatch.setenv("HETU_DATA", str(tmp_path / "cache"))
     run_page(page, tmp_path)
 
 
