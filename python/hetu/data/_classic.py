@@ -61,7 +61,7 @@ def mnist(dataset: PathLike = "mnist.pkl.gz", onehot: bool = True) -> list[tuple
     """
     path = Path(checked_path(dataset)).expanduser()
     if not path.is_file():
-        (path,) = Folder(path.parent, True, "MNIST").fetch([MNIST._replace(name=path.name)])
+        (path,) = Folder(path.parent, True, "MNIST").fetch([MNIST._replace(name=path.name.removesuffix(".gz") + ".gz")])
     with opened(path) as file, unpickled(file, path, "MNIST's three pairs of images and labels") as content:
         train, valid, test = content
         pairs = [_labelled(images, labels, 784, 10) for images, labels in (train, valid, test)]
