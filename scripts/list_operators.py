@@ -43,6 +43,7 @@ TITLES = {
     "control": "Control flow",
     "custom": "Host operators",
     "transfer": "Transfers",
+    "dispatch": "Layouts",
     "collectives": "Collectives",
 }
 
@@ -51,7 +52,7 @@ def families():
     """The module, then the constructors' names, for each family."""
     names = defaultdict(list)
     for name, value in inspect.getmembers(ht, inspect.isfunction):
-        if name.endswith("_op") or value.__module__ == "hetu.gpu_ops.control":
+        if name.endswith("_op") or value.__module__ in ("hetu.gpu_ops.control", "hetu.gpu_ops.dispatch"):
             names[inspect.getmodule(value)].append(name)
     places = {key: place for place, key in enumerate(TITLES)}
     return sorted(names.items(), key=lambda family: places.get(key_of(family[0]), len(places)))

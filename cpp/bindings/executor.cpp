@@ -5,6 +5,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 
+#include <algorithm>
+
 #include "bindings.h"
 #include "signals.h"
 
@@ -21,16 +23,31 @@ std::vector<Feed> feeds_of(const Feeds& pairs) {
   return feeds;
 }
 
-std::vector<Fetched> run(Executor& executor, std::string_view group, const Feeds& feeds, std::vector<Node> fetches,
-                         std::optional<bool> training, bool results_on_host, bool consumes_batch) {
+std::vector<Fetched> fetched_of(std::vector<Result> results) {
   std::vector<Fetched> fetched;
-  for (Result& result :
-       executor.run(group, feeds_of(feeds),
-                    {training, results_on_host, std::move(fetches), run_signal_handlers, consumes_batch})) {
+  for (Result& result : results) {
     Fetched& item = fetched.emplace_back();
     if (result.slices) item = std::move(*result.slices);
     else if (result.tensor.defined()) item = std::move(result.tensor);
   }
+  return fetched;
+}
+
+std::vector<Fetched> run(Executor& executor, std::string_view group, const Feeds& feeds, std::vector<Node> fetches,
+                         std::optional<bool> training, bool results_on_host, bool consumes_batch) {
+  return fetched_of(executor.run(group, feeds_of(feeds),
+                                 {training, results_on_host, std::move(fetches), run_signal_handlers, consumes_batch}));
+}
+
+std::vector<std::vector<Fetched>> run_pipeline(Executor& executor, std::string_view group,
+                                               const std::vector<Feeds>& lists, std::vector<Node> fetches,
+                                               std::optional<bool> training, bool results_on_host) {
+  std::vector<std::vector<Feed>> feeds(lists.size());
+  std::ranges::transform(lists, feeds.begin(), feeds_of);
+  std::vector<std::vector<Fetched>> fetched(lists.size());
+  std::ranges::transform(
+      executor.run_pipeline(group, feeds, {training, results_on_host, std::move(fetches), run_signal_handlers}),
+      fetched.begin(), fetched_of);
   return fetched;
 }
 
@@ -66,15 +83,20 @@ void bind_executor(nb::module_& module) {
           "__init__",
           [](Executor* self, const Executor::Groups& groups, std::optional<Device> device, std::optional<uint64_t> seed,
              bool optimize, const Executor* share_state_with, bool tf32, const std::optional<Precision>& precision,
-             const std::vector<std::string>& disabled_passes, std::optional<size_t> memory_limit) {
+             const std::vector<std::string>& disabled_passes, std::optional<size_t> memory_limit,
+             const std::optional<Distribution>& distribution, const std::vector<Node>& later_nodes) {
     const nb::gil_scoped_release released;
     new (self) Executor(groups, {device, seed, optimize, share_state_with, tf32, precision.value_or(Precision{}),
-                                 disabled_passes, memory_limit});
+                                 disabled_passes, memory_limit, distribution.value_or(Distribution{}), later_nodes});
   },
           arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
           arg("share_state_with") = nb::none(), arg("tf32") = false, arg("precision") = nb::none(),
-          arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none())
+          arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none(),
+          arg("distribution") = nb::none(), arg("later_nodes") = std::vector<Node>{})
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = false, WithoutGil())
+      .def("run_pipeline", run_pipeline, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
+      .def("role", &Executor::role)
+      .def("holds", &Executor::holds)
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {
     return executor.explain(group, feeds_of(feeds));

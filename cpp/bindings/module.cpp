@@ -67,6 +67,7 @@ NB_MODULE(_core, module) {
   bind_layers(module);
   bind_control(module);
   bind_training(module);
+  bind_distribution(module);
   bind_executor(module);
   bind_checkpoints(module);
   bind_links(module);

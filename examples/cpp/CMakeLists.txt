@@ -8,5 +8,8 @@ project(hetu_example LANGUAGES CXX)
 
 find_package(hetu REQUIRED)
 
+add_executable(replicas replicas.cpp)
+target_link_libraries(replicas PRIVATE hetu::hetu)
+
 add_executable(spirals spirals.cpp)
 target_link_libraries(spirals PRIVATE hetu::hetu)

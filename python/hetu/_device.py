@@ -62,7 +62,11 @@ def is_gpu_ctx(ctx: object) -> bool:
 def to_device(ctx: object) -> _core.Device:
     context = instance(ctx, DLContext, "ctx")
     if not context.local:
-        raise DeviceError(f"{context} is on another host, and this Hetu runs in one process")
+        raise DeviceError(f"{context} is on another host. Only nodes can be placed there, in a job that heturun starts")
+    return on_its_host(context)
+
+
+def on_its_host(context: DLContext) -> _core.Device:
     return (_core.gpu if is_gpu_ctx(context) else _core.cpu)(context.device_id)
 
 

@@ -176,7 +176,8 @@ def site_for(ctx: Ctx) -> tuple[_core.Site, DeviceGroup | None]:
     group = group_for(ctx)
     device = None if group is None else group.local_device
     file, line = user_line()
-    return _core.Site(text(file, "the file"), line, None if device is None else to_device(device)), group
+    site = _core.Site(text(file, "the file"), line, None if device is None else to_device(device))
+    return site if group is None or device is not None else _core.placed_site(site, group.placement), group
 
 
 def build(constructor: Callable[..., _core.Node], ctx: Ctx, inputs: list[Op], *arguments: object) -> Op:

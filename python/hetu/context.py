@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import TypeAlias
 
+from . import _core
 from ._arguments import refuse
-from ._device import DLContext, is_gpu_ctx, rcpu, rgpu
+from ._device import DLContext, is_gpu_ctx, on_its_host, rcpu, rgpu
 from .errors import HetuValueError
 
 Member: TypeAlias = DLContext | tuple[DLContext, ...]
@@ -59,6 +61,12 @@ class DeviceGroup(Sequence[Member]):
         """The only device, if there is just one and it is on this host."""
         first = self._members[0]
         return first if len(self._members) == 1 and isinstance(first, DLContext) and first.local else None
+
+    @cached_property
+    def placement(self) -> _core.Placement:
+        """As the runtime takes it."""
+        members = [member if isinstance(member, tuple) else (member,) for member in self._members]
+        return _core.Placement([[(on_its_host(item), item.hostname) for item in member] for member in members])
 
     def __getitem__(self, index: int) -> Member:  # type: ignore[override]
         return self._members[index]

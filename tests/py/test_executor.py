@@ -170,11 +170,6 @@ def test_server_options_are_ignored_in_local_training(weight, ctx):
     assert_equal(evaluate([weight], ctx, enable_lazy=False, cache_bound=3.0, log_path=None, **options)[0], [1, 2])
 
 
-def test_comm_mode_is_refused(weight, ctx):
-    with refused(ht.HetuError):
-        ht.Executor([weight], ctx=ctx, comm_mode="AllReduce")
-
-
 def test_executor_takes_the_enclosing_context(ctx):
     with ht.context(ctx):
         weight = ht.Variable("weight", value=np.array([1.0, 2.0]))

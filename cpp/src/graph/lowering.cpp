@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/full_width.h"
+#include "graph/topology.h"
 
 namespace hetu {
 namespace {
@@ -16,7 +17,7 @@ bool is_black_listed(const NodeData& node, const Precision& precision) {
 }  // namespace
 
 Device LoweringContext::place(const std::optional<Device>& device) const {
-  return device ? resolve_device(*device) : default_device;
+  return device_of(device, default_device, topology);
 }
 
 Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs)
@@ -69,8 +70,11 @@ Value Lowering::narrowed(Value result) const { return half_ ? cast(result, *half
 Values lower_node(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs) {
   try {
     context.graph.origin = {&node, context.checking_only() ? cpu() : context.place(node.site.device)};
+    const OperatorTraits& traits = node.op.traits;
+    context.graph.phase = traits.optimizes ? Phase::Update : (traits.differentiates ? Phase::Backward : Phase::Forward);
     Lowering lowering(context, node, inputs);
     Value result = node.op.lower(lowering);
+    context.graph.phase = Phase::Forward;
     if (!result) return {};
     // Even an operator that changes nothing turns a row-sparse gradient dense.
     const bool unchanged = std::ranges::find(lowering.inputs(), result) != lowering.inputs().end();

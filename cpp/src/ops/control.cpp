@@ -68,7 +68,8 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
                           .training = op.context.training,
                           .default_device = op.context.default_device,
                           .number_of = op.context.number_of,
-                          .precision = op.context.precision};
+                          .precision = op.context.precision,
+                          .topology = op.context.topology};
   context.precision.numerics = Numerics::Float;  // its scales are state
   const auto pass_in = [&](Value outer) {
     inputs.push_back(outer);

@@ -75,7 +75,8 @@ class Stops {
 
 // The inputs are the outputs, a seed for each, and the targets, of which the last are the "stops". The gradients follow
 // a first output that is unused.
-const Operator kGradientsOp{"gradients", {.exact = kAllInputs, .differentiates = true}, [](Lowering& op) {
+const Operator kGradientsOp{
+    "gradients", {.exact = kAllInputs, .differentiates = true, .follows_data = true}, [](Lowering& op) {
   const auto target_count = static_cast<size_t>(op.integer("targets"));
   const size_t output_count = (op.inputs().size() - target_count) / 2;
   const Value scale = loss_scale_for(op, std::span(op.node.inputs).last(target_count));

@@ -1,6 +1,7 @@
 #include "hetu/ops/normalization.h"
 
 #include "ops/reduction.h"
+#include "ops/replicas.h"
 #include "ops/variable.h"
 #include "ops/window.h"
 
@@ -60,9 +61,29 @@ Value per_channel(Value parameter, Value x) {
 // An empty batch has no statistics of its own, even in training.
 bool uses_batch_statistics(const Lowering& op, Value x) { return op.context.training && x.shape().elements() > 0; }
 
+bool synchronises(const Lowering& op) {
+  const Replicas* replicas = op.context.replicas;
+  return op.context.training && replicas != nullptr && replicas->sync_batch_norm && replicas->count > 1;
+}
+
+/// Over the batches of all replicas, which may differ in size: y, the mean and the variance.
+Values synchronised_batch_norm(Value x, Value scale, Value bias, double eps, bool biased = true) {
+  const Shape channels = along_channels(scale, x).shape();
+  const auto total = [&](Value terms) { return replica_sum(sum_to(terms, channels)); };
+  const auto own_count = static_cast<double>(x.shape()[0] * x.shape().slice(2).elements());
+  const Value count = replica_sum(fill(x.graph(), {x.dtype(), channels}, own_count));
+  const Value mean = total(x) / count;
+  const Value centred = x - mean;
+  const Value squares = total(centred * centred);
+  const Value y = centred * (rsqrt(squares / count + eps) * along_channels(scale, x)) + along_channels(bias, x);
+  return {y, reshape(mean, scale.shape()),
+          reshape(squares / maximum(count - (biased ? 0 : 1), fill_like(count, 1)), scale.shape())};
+}
+
 /// `running` is the running mean and variance.
 Value batch_norm(const Lowering& op, Value x, Value scale, Value bias, const Values& running) {
   const double eps = op.number("eps");
+  if (synchronises(op)) return synchronised_batch_norm(x, scale, bias, eps).front();
   if (uses_batch_statistics(op, x)) {
     require(x.shape().elements() > x.shape()[1], ErrorKind::Value,
             "cannot train on {}, which has one value for each channel. Use a larger batch", x);
@@ -88,15 +109,23 @@ Value running_state(const Lowering& op, size_t which) {
 Value lower_batch_norm(Lowering& op) {
   const Value x = op[0];
   op.more_outputs = {running_state(op, 0), running_state(op, 1)};
-  const Value y = batch_norm(op, x, per_channel(op[1], x), per_channel(op[2], x), op.more_outputs);
+  const Value scale = per_channel(op[1], x);
+  const Value bias = per_channel(op[2], x);
+  const auto move = [&](size_t statistic, Value batch) {
+    const Value running = op.more_outputs[statistic];
+    assign(running, cast(running, x.dtype()) * (1 - op.number("momentum")) + batch * op.number("momentum"));
+  };
+  if (synchronises(op)) {
+    const Values outputs = synchronised_batch_norm(x, scale, bias, op.number("eps"), op.flag("biased"));
+    move(0, outputs[1]);
+    move(1, outputs[2]);
+    return outputs[0];
+  }
+  const Value y = batch_norm(op, x, scale, bias, op.more_outputs);
   if (uses_batch_statistics(op, x)) {
-    const double momentum = op.number("momentum");
     const double count = static_cast<double>(x.shape().elements()) / static_cast<double>(x.shape()[1]);
-    const auto move = [&](Value running, Value batch) {
-      assign(running, cast(running, x.dtype()) * (1 - momentum) + batch * momentum);
-    };
-    move(op.more_outputs[0], y.sibling(1));
-    move(op.more_outputs[1], y.sibling(2) * (op.flag("biased") ? 1 : count / (count - 1)));
+    move(0, y.sibling(1));
+    move(1, y.sibling(2) * (op.flag("biased") ? 1 : count / (count - 1)));
   }
   return y;
 }

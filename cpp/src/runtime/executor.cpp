@@ -5,6 +5,7 @@
 #include "hetu/core/settings.h"
 #include "ops/variable.h"
 #include "runtime/persistence.h"
+#include "runtime/pipeline.h"
 #include "runtime/recorder.h"
 #include "runtime/run_context.h"
 
@@ -15,12 +16,17 @@ constexpr size_t kMaxOneOffLists = 32;
 
 using Access = StateLock::Access;
 
+std::vector<Node> roots_of(const Executor::Groups& groups, std::vector<Node> roots = {}) {
+  for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
+  return roots;
+}
+
 }  // namespace
 
 class Executor::Engine {
  public:
   Engine(const Groups& groups, const ExecutorOptions& options)
-      : shared_store(store_for(options)),
+      : shared_store(store_for(groups, options)),
         store(*shared_store),
         compile_options_{.optimize = options.optimize,
                          .disabled_passes = pass_set(options.disabled_passes),
@@ -31,10 +37,8 @@ class Executor::Engine {
     precision_.validate();
     const StateLock::Hold hold(store.lock, Access::Read);
     // All groups at once, so that numbers follow creation order whatever the groups are called.
-    std::vector<Node> roots;
-    for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
-    const std::vector<Node> order = topological_order(roots);
-    store.adopt(order);
+    const std::vector<Node> order = topological_order(roots_of(groups));
+    store.adopt(order, true);
     store.keep(order, precision_);
     for (const auto& [name, nodes] : groups)
       groups_[name] = std::make_shared<FetchList>(name, nodes, groups.size() == 1 ? order : topological_order(nodes),
@@ -49,21 +53,26 @@ class Executor::Engine {
     fail(ErrorKind::Value, "the executor has no group \"{}\". Its groups are {}", name, names);
   }
 
-  /// Binds the feeds and finds the plan, then calls `use(list, context, plan)` with the state locked.
+  /// Calls `use(list, context, plan options)` with the state locked.
+  template <class Use>
+  auto with_list(std::string_view name, const RunOptions& options, const Use& use) {
+    const std::shared_ptr<FetchList> list = options.fetches.empty() ? group(name) : one_off(name, options.fetches);
+    PlanOptions wanted{options.training.value_or(list->optimizes()), compile_options_};
+    wanted.compile.results_on_host = options.results_on_host;
+    wanted.compile.threads = num_threads();
+    const StateLock::Hold hold(store.lock, wanted.training || list->writes_state() || options.consumes_batch
+                                               ? Access::Exclusive
+                                               : Access::Read);
+    const Lease lease(*this);
+    return use(*list, lease.context.front(), wanted);
+  }
+
+  /// Binds the feeds and finds the plan, then calls `use(list, context, plan)` likewise.
   template <class Use>
   auto with_plan(std::string_view name, const std::vector<Feed>& feeds, const RunOptions& options, const Use& use) {
-    const std::shared_ptr<FetchList> list = options.fetches.empty() ? group(name) : one_off(name, options.fetches);
-    const bool training = options.training.value_or(list->optimizes());
-    const bool writes = training || list->writes_state() || options.consumes_batch;
-    const StateLock::Hold hold(store.lock, writes ? Access::Exclusive : Access::Read);
-    const Lease lease(*this);
-    RunContext& context = lease.context.front();
-    list->bind(feeds, context.feeds);
-    CompileOptions compile_options = compile_options_;
-    compile_options.results_on_host = options.results_on_host;
-    compile_options.threads = num_threads();
-    const auto plan = list->plan_for(context.feeds, training, compile_options);
-    return use(*list, context, *plan);
+    return with_list(name, options, [&](FetchList& list, RunContext& context, const PlanOptions& wanted) {
+      return use(list, context, *list.plan_run(feeds, context.feeds, wanted));
+    });
   }
 
   std::optional<TensorType> fed_type(const NodeData& node) {
@@ -78,10 +87,9 @@ class Executor::Engine {
   VariableStore& store;
 
  private:
-  static std::shared_ptr<VariableStore> store_for(const ExecutorOptions& options) {
+  static std::shared_ptr<VariableStore> store_for(const Groups& groups, const ExecutorOptions& options) {
     if (options.share_state_with != nullptr) return options.share_state_with->engine_->shared_store;
-    return std::make_shared<VariableStore>(resolve_device(options.device ? *options.device : default_device()),
-                                           options.seed ? *options.seed : default_seed());
+    return std::make_shared<VariableStore>(Job(topological_order(roots_of(groups, options.later_nodes)), options));
   }
 
   /// Takes an idle context for one run. Splicing lists allocates nothing.
@@ -120,7 +128,7 @@ class Executor::Engine {
     };
     const auto make = [&] {
       std::vector<Node> order = topological_order(fetches);
-      store.adopt(order);
+      store.adopt(order, false);
       return std::make_shared<FetchList>(known_name, fetches, std::move(order), store, precision_);
     };
     return one_offs_.find_or_add(same, make, &evicted);
@@ -149,6 +157,20 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
   });
 }
 
+std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
+                                                        const std::vector<std::vector<Feed>>& feeds,
+                                                        const RunOptions& options) {
+  const std::optional<Pipeline> schedule = engine_->store.job.options.pipeline;
+  require(schedule.has_value(), ErrorKind::Value, "micro-batches need an executor that was given a pipeline schedule");
+  require(!feeds.empty(), ErrorKind::Value, "a pipeline needs at least one micro-batch");
+  return engine_->with_list(group, options, [&](FetchList& list, RunContext& context, const PlanOptions& wanted) {
+    std::vector<MicroBatch> batches = list.plan_micro_batches(feeds, wanted);
+    auto results = run_schedule(schedule.value_or(Pipeline::GPipe), batches, context, engine_->store, options.poll);
+    for (size_t batch = 0; batch < batches.size(); ++batch) list.consume_batches();
+    return results;
+  });
+}
+
 Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
     const Plan& plan = cached.plan;
@@ -166,6 +188,8 @@ std::string Explanation::str() const {
 
 std::optional<int64_t> Executor::batch_num(std::string_view group) const { return engine_->group(group)->batch_num(); }
 VariableStore& Executor::store() const { return engine_->store; }
+std::optional<WorkerRole> Executor::role() const { return engine_->store.job.role; }
+bool Executor::holds(const Node& variable) const { return engine_->store.find({variable.id(), 0}).defined(); }
 Device Executor::device() const { return engine_->store.default_device(); }
 
 int64_t Executor::batches_consumed(std::string_view group) const {
@@ -185,7 +209,7 @@ double Executor::loss_scale() const {
 
 Tensor Executor::live_value(const Node& variable) const {
   Tensor tensor = is_variable(variable.data()) ? engine_->store.find({variable.id(), 0}) : Tensor();
-  require(tensor.defined(), ErrorKind::Value, "{} is no variable of this executor", variable.data());
+  require(tensor.defined(), ErrorKind::Value, "{} is no variable that this executor holds", variable.data());
   engine_->store.lock.note_exposure();
   return tensor;
 }

@@ -30,7 +30,7 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
     require(!learns || kept.contains({node.id(), 0}), ErrorKind::Value, "{} is in none of the executor's groups",
             node.data());
   }
-  store.adopt(nodes);
+  store.adopt(nodes, false);
 
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     const Node& node = graph.nodes[number];

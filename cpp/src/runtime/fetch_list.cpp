@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compile/precision.h"
 #include "ops/communication.h"
 #include "ops/variable.h"
-#include "runtime/server_steps.h"
+#include "runtime/feed_types.h"
 #include "train/update_rules.h"
 
 namespace hetu {
@@ -20,15 +19,6 @@ void bind_tensor(const Tensor& tensor, size_t slot, BoundFeeds& bound) {
   bound.addresses[slot] = tensor.data() != nullptr ? tensor.data() : &no_elements;
 }
 
-void bind_states(Plan& plan, VariableStore& store) {  // NOLINT(misc-no-recursion): as deep as loops nest
-  for (Region& region : plan.regions) {
-    if (region.storage == Storage::State) region.tensor = store.tensor(region.key, region.type);
-  }
-  for (const Step& step : plan.steps) {
-    if (step.body) bind_states(*step.body, store);
-  }
-}
-
 }  // namespace
 
 FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
@@ -38,6 +28,7 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
       store_(store),
       precision_(std::move(precision)),
       order_(std::move(order)) {
+  const Topology* topology = store.job.topology.get();
   for (const Node& node : order_) {
     const NodeData& data = node.data();
     optimizes_ |= data.op.traits.optimizes;
@@ -46,32 +37,36 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     const auto* loaders = dynamic_cast<const Loaders*>(data.payload.get());
     std::unique_ptr<BatchSource> batches = loaders != nullptr ? open_loader(data, *loaders) : nullptr;
     slot_of_[&data] = slots_.size();
-    slots_.push_back({&data, std::move(batches)});
+    const Team owners = topology != nullptr ? topology->team_of(data) : Team{};
+    const bool foreign = !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
+    slots_.push_back({&data, std::move(batches), owners, foreign});
   }
+  if (topology != nullptr) involved_ = topology->involved_in(order_);
   ragged_.find(order_, fetches_, slot_of_);
   if (has_loaders()) batches_consumed_ = &store.batches_consumed(group_);
 }
 
 std::unique_ptr<BatchSource> FetchList::open_loader(const NodeData& node, const Loaders& loaders) {
-  const auto loader =
+  const auto named =
       std::ranges::find(loaders.list, group_, [](const Dataloader& item) { return item.options().name; });
-  require(loader != loaders.list.end(), ErrorKind::Value,
+  require(named != loaders.list.end(), ErrorKind::Value,
           "{}: it has no loader named \"{}\", like the group that uses it", node, group_);
+  const Dataloader loader = store_.job.own_part(*named);
   for (const Slot& slot : slots_) {
     if (!slot.batches) continue;
     const Dataloader& other = slot.batches->loader();
-    require(other.batch_num() == loader->batch_num(), ErrorKind::Value,
+    require(other.batch_num() == loader.batch_num(), ErrorKind::Value,
             "{}: its loader \"{}\" has {} batches, but that of {} has {}. The loaders of a group must agree", node,
-            group_, loader->batch_num(), *slot.node, other.batch_num());
-    require(other.options().shuffle == loader->options().shuffle || other.rows() != loader->rows(), ErrorKind::Value,
+            group_, loader.batch_num(), *slot.node, other.batch_num());
+    require(other.options().shuffle == loader.options().shuffle || other.rows() != loader.rows(), ErrorKind::Value,
             "{}: its loader \"{}\" and that of {} must both shuffle or neither, or their rows would no longer match",
             node, group_, *slot.node);
   }
-  batch_num_ = loader->batch_num();
-  return std::make_unique<BatchSource>(*loader);
+  batch_num_ = loader.batch_num();
+  return std::make_unique<BatchSource>(loader);
 }
 
-void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound) {
+void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead) {
   bound.types.resize(slots_.size());
   bound.addresses.assign(slots_.size(), nullptr);
   bound.rates.resize(slots_.size());
@@ -86,8 +81,11 @@ void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound) {
   ragged_.pad(bound.types, bound.addresses, bound.padded);
   for (size_t slot = 0; slot < slots_.size(); ++slot) {
     const NodeData& node = *slots_[slot].node;
-    if (slots_[slot].batches) {
-      bind_tensor(slots_[slot].batches->batch(*batches_consumed_ + node.attributes.integer("ahead"), store_.seed()),
+    if (slots_[slot].foreign) {
+      bind_tensor({}, slot, bound);
+    } else if (slots_[slot].batches) {
+      bind_tensor(slots_[slot].batches->batch(*batches_consumed_ + batches_ahead + node.attributes.integer("ahead"),
+                                              store_.seed()),
                   slot, bound);
     } else if (node.op.traits.optimizes) {
       double& rate = bound.rates[slot];
@@ -108,7 +106,7 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
   require(is_placeholder(node), ErrorKind::Value,
           "it cannot be fed. Only a placeholder can, which is a variable with no value and no initializer");
   const auto found = slot_of_.find(&node);
-  if (found == slot_of_.end()) return;
+  if (found == slot_of_.end() || slots_[found->second].foreign) return;
   const size_t slot = found->second;
   if (const auto* tensor = std::get_if<Tensor>(&feed.value)) {
     require(tensor->defined(), ErrorKind::Value, "it was fed an undefined tensor");
@@ -119,7 +117,7 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
   const int64_t entries = matrix.validate();
   matrix.column_indices = matrix.column_indices.rows(0, entries);
   matrix.values = matrix.values.rows(0, entries);
-  bound.matrices[slot] = matrix.to(node.site.device.value_or(store_.default_device()));
+  bound.matrices[slot] = matrix.to(store_.job.place(node.site.device));
   bound.types[slot] = {matrix.type(), bound.matrices[slot].values.device()};
   bound.addresses[slot] = &bound.matrices[slot];
 }
@@ -139,18 +137,78 @@ void FetchList::consume_batches() {
   ++*batches_consumed_;
 }
 
-std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, bool training,
-                                                      const CompileOptions& options) {
+std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& feeds, BoundFeeds& bound,
+                                                      const PlanOptions& options) {
+  const Topology* topology = store_.job.topology.get();
+  if (topology != nullptr && std::ranges::count(involved_, topology->workers.rank()) == 0) {
+    return idle_plan(fetches_.size());
+  }
+  bind(feeds, bound, 0);
+  share_types(std::array{&bound.types});
+  return agreed_plan(bound, options);
+}
+
+std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vector<Feed>>& feeds,
+                                                      PlanOptions options) {
+  require(optimizes_, ErrorKind::Value, "the group \"{}\" has no optimizer, so it cannot be run as a pipeline", group_);
+  for (const Slot& slot : slots_) {
+    require(!learns_its_type(*slot.node), ErrorKind::Value,
+            "{}: it learns its shape as it runs, so no schedule can run it", *slot.node);
+  }
+  std::vector<MicroBatch> batches(feeds.size());
+  std::vector<std::vector<FeedType>*> types;
+  for (MicroBatch& batch : batches) {
+    bind(feeds[types.size()], batch.feeds, std::ssize(types));
+    for (size_t slot = 0; slot < slots_.size(); ++slot) {
+      if (slots_[slot].foreign || !slots_[slot].batches || !slots_[slot].batches->loader().options().shuffle) continue;
+      const TensorType& type = batch.feeds.types[slot].type;
+      batch.batches.push_back(Tensor::wrap(batch.feeds.addresses[slot], type.shape, type.dtype).copy_to(cpu()));
+      bind_tensor(batch.batches.back(), slot, batch.feeds);
+    }
+    types.push_back(&batch.feeds.types);
+  }
+  share_types(types);
+  options.in_phases = true;
+  for (MicroBatch& batch : batches) batch.plan = agreed_plan(batch.feeds, options);
+  return batches;
+}
+
+void FetchList::share_types(std::span<std::vector<FeedType>* const> types) const {
+  if (involved_.size() < 2 || slots_.empty()) return;
+  std::vector<FedNode> fed;
+  fed.reserve(slots_.size());
+  for (const Slot& slot : slots_) fed.push_back({slot.node, &slot.owners});
+  share_feed_types(involved_, fed, types);
+}
+
+// Replicas gather one another's row-sparse gradients, which must have one size.
+std::shared_ptr<const CachedPlan> FetchList::agreed_plan(const BoundFeeds& bound, const PlanOptions& options) {
+  std::shared_ptr<const CachedPlan> plan = plan_for(bound, options);
+  if (plan->row_counts.empty()) return plan;
+  PlanOptions padded = options;
+  padded.row_capacities = plan->row_counts;
+  const Workers& workers = store_.job.topology->workers;
+  Communicator::group(workers.peers(workers.rank()))
+      .all_reduce(Tensor::wrap(padded.row_capacities.data(), {std::ssize(plan->row_counts)}, DType::Int64),
+                  ReduceOp::Max);
+  return padded.row_capacities == plan->row_counts ? plan : plan_for(bound, padded);
+}
+
+std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, const PlanOptions& options) {
   const std::scoped_lock lock(mutex_);
   // What is yet to be learned is guessed to be as it was last time.
   const auto serves = [](const FeedType& planned, const FeedType& fed) {
     return planned == fed || fed.type == kNotLearned;
   };
   const auto fits = [&](const std::shared_ptr<const CachedPlan>& cached) {
-    return cached->training == training && cached->options == options &&
-           std::ranges::equal(cached->feed_types, bound.types, serves);
+    return cached->options == options && std::ranges::equal(cached->feed_types, bound.types, serves);
   };
-  return plans_.find_or_add(fits, [&] { return make_plan(bound, training, options); });
+  return plans_.find_or_add(fits, [&] {
+    const PlanSource source{order_, fetches_, precision_, this, [this](size_t slot) { return upcoming_feed(slot); }};
+    const std::shared_ptr<CachedPlan> cached = make_plan(source, bound.types, options, store_);
+    cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };
+    return cached;
+  });
 }
 
 std::optional<TensorType> FetchList::fed_type(const NodeData& node) {
@@ -167,33 +225,7 @@ std::shared_ptr<const CachedPlan> FetchList::replan(const CachedPlan& stopped, c
   for (size_t slot = known + 1; slot < slots_.size(); ++slot) {
     if (learns_its_type(*slots_[slot].node)) bound.types[slot].type = kNotLearned;
   }
-  return plan_for(bound, stopped.training, stopped.options);
-}
-
-std::shared_ptr<const CachedPlan> FetchList::make_plan(const BoundFeeds& bound, bool training,
-                                                       const CompileOptions& options) {
-  Graph graph;
-  LoweringContext context{.graph = graph,
-                          .training = training,
-                          .default_device = store_.default_device(),
-                          .feeds = bound.types,
-                          .number_of = [this](const NodeData& node) { return store_.random_number(node); },
-                          .precision = precision_,
-                          .remote = store_.servers()};
-  auto cached = std::make_shared<CachedPlan>(CachedPlan{bound.types, training, options});
-  cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };
-  try {
-    cached->forms = specialise(context, order_, fetches_);
-  } catch (const PlanEndsHere&) {  // NOLINT(bugprone-empty-catch): its last step learns a type, and stops it
-  }
-  if (ServedVariables* served = store_.servers()) {
-    const ServerSteps::Reader reader{this, [this](size_t slot) { return upcoming_feed(slot); }};
-    cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);
-  }
-  apply_precision(context);
-  cached->plan = compile(graph, options);
-  bind_states(cached->plan, store_);
-  return cached;
+  return plan_for(bound, stopped.options);
 }
 
 }  // namespace hetu

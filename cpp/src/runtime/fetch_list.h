@@ -1,17 +1,12 @@
 #pragma once
 
-#include "compile/plan.h"
 #include "core/recently_used.h"
-#include "graph/specialise.h"
 #include "hetu/runtime/executor.h"
+#include "runtime/cached_plan.h"
 #include "runtime/ragged_feeds.h"
-#include "runtime/variable_store.h"
 #include "train/batch_source.h"
 
 namespace hetu {
-
-class ServerSteps;
-struct LearnedType;
 
 /// The values of a run's fed nodes, by slot. It is reused from run to run.
 struct BoundFeeds {
@@ -22,18 +17,10 @@ struct BoundFeeds {
   PaddedFeeds padded;
 };
 
-/// A plan, with what it was made for.
-struct CachedPlan {
-  std::vector<FeedType> feed_types;
-  bool training = false;
-  CompileOptions options;
-
-  Plan plan;
-  std::vector<FetchForm> forms;
-  std::shared_ptr<const ServerSteps> servers;  ///< Null in a job without them.
-
-  /// The plan for a run that this one has stopped.
-  std::function<std::shared_ptr<const CachedPlan>(const LearnedType&)> replan;
+struct MicroBatch {
+  BoundFeeds feeds;
+  std::vector<Tensor> batches;  ///< Copies of those that their loaders would overwrite.
+  std::shared_ptr<const CachedPlan> plan;
 };
 
 inline constexpr size_t kMaxCachedPlans = 64;
@@ -57,14 +44,13 @@ class FetchList {
 
   std::optional<int64_t> batch_num() const { return batch_num_; }
 
-  /// Checks the feeds, and finds the next batches and the learning rates. Changes no state.
-  void bind(const std::vector<Feed>& feeds, BoundFeeds& bound);
+  /// Checks and binds the feeds, the next batches and the learning rates, and finds their plan. Changes no state.
+  std::shared_ptr<const CachedPlan> plan_run(const std::vector<Feed>& feeds, BoundFeeds& bound,
+                                             const PlanOptions& options);
+  std::vector<MicroBatch> plan_micro_batches(const std::vector<std::vector<Feed>>& feeds, PlanOptions options);
 
   /// Moves the loaders on, once a run has committed.
   void consume_batches();
-
-  /// Compiles the plan unless it is among the most recently used.
-  std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, bool training, const CompileOptions& options);
 
   /// What the most recently used plan takes for a fed node.
   std::optional<TensorType> fed_type(const NodeData& node);
@@ -73,13 +59,18 @@ class FetchList {
   struct Slot {
     const NodeData* node;
     std::unique_ptr<BatchSource> batches;
+    Team owners;  ///< Those of this replica that are fed it; none for all.
+    bool foreign = false;
   };
 
   std::unique_ptr<BatchSource> open_loader(const NodeData& node, const Loaders& loaders);
   Tensor upcoming_feed(size_t slot) const;
   std::shared_ptr<const CachedPlan> replan(const CachedPlan& stopped, const LearnedType& learned);
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
-  std::shared_ptr<const CachedPlan> make_plan(const BoundFeeds& bound, bool training, const CompileOptions& options);
+  void bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead);
+  void share_types(std::span<std::vector<FeedType>* const> types) const;
+  std::shared_ptr<const CachedPlan> agreed_plan(const BoundFeeds& bound, const PlanOptions& options);
+  std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, const PlanOptions& options);
 
   std::string group_;
   std::vector<Node> fetches_;
@@ -89,6 +80,7 @@ class FetchList {
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;
   RaggedFeeds ragged_;
+  Team involved_;
   bool optimizes_ = false;
   bool assigns_ = false;
   std::optional<int64_t> batch_num_;

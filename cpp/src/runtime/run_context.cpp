@@ -59,7 +59,7 @@ std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& stat
 std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
   bind(cached.plan, run);
   // Nothing may fail once state is written, so the list is made first.
-  std::vector<Result> results = collect(cached);
+  std::vector<Result> results = collect_results(cached.forms, results_);
   if (cached.plan.holds_team) with_team([&] { run_steps(cached.plan); });
   else run_steps(cached.plan);
   results_.clear();
@@ -363,11 +363,11 @@ void RunContext::synchronize() {
   }
 }
 
-std::vector<Result> RunContext::collect(const CachedPlan& cached) {
-  std::vector<Result> results(cached.forms.size());
-  auto next = results_.begin();
+std::vector<Result> collect_results(const std::vector<FetchForm>& forms, std::span<const Tensor> slots) {
+  std::vector<Result> results(forms.size());
+  auto next = slots.begin();
   for (size_t i = 0; i < results.size(); ++i) {
-    const FetchForm& form = cached.forms[i];
+    const FetchForm& form = forms[i];
     if (form.kind == FetchForm::Kind::Dense) results[i].tensor = *next++;
     if (form.kind == FetchForm::Kind::Rows) {
       results[i].slices = {next[0], next[1], form.dense_shape};

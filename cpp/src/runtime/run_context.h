@@ -10,6 +10,9 @@
 
 namespace hetu {
 
+/// The results of a run, from the tensors of its slots.
+std::vector<Result> collect_results(const std::vector<FetchForm>& forms, std::span<const Tensor> slots);
+
 /// What one caller needs to replay plans: arenas, streams and events, which all its plans share. They grow to the
 /// largest need, after which a run allocates only its results.
 class RunContext {
@@ -70,7 +73,6 @@ class RunContext {
   void check_fault(const Plan& plan, Device device);
   void synchronize();
   void abandon();
-  std::vector<Result> collect(const CachedPlan& cached);
 
   std::deque<DeviceState> devices_;
   RecentlyUsed<Kept> kept_by_plan_{kMaxCachedPlans};

@@ -8,6 +8,7 @@
 #include "hetu/ops/attention.h"
 #include "hetu/ops/control.h"
 #include "hetu/ops/creation.h"
+#include "hetu/ops/dispatch.h"
 #include "hetu/ops/dropout.h"
 #include "hetu/ops/elementwise.h"
 #include "hetu/ops/embedding.h"
@@ -264,6 +265,7 @@ void add_shapes(Table& table) {
   table["gather"] = calls(gather_op, {"axis"});
   table["scatter_add"] = calls(scatter_add_op, {"axis"});
   table["tile"] = calls(tile_op, {"counts"});
+  table["dispatch"] = calls(dispatch, {"parts", "duplicate"});
   table["roll"] = calls(roll_op, {"shifts", "axes"});
   table["tril_lookup"] = calls(tril_lookup_op, {"offset"});
   table["argsort"] = calls(argsort_op, {"axis", "descending"});

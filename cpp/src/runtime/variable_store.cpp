@@ -15,20 +15,20 @@ const StateSpec& spec_of(const Node& owner, StateKey key) { return owner.data().
 
 }  // namespace
 
-VariableStore::VariableStore(Device default_device, uint64_t seed, std::shared_ptr<ServedVariables> servers)
-    : default_device_(default_device), seed_(seed), servers_(std::move(servers)), names_{"__metadata__"} {
-  add_scalar(kSeedKey, "hetu/seed", Tensor::from(std::vector{std::bit_cast<int64_t>(seed)}, {}));
+VariableStore::VariableStore(Job job) : job(std::move(job)), seed_(this->job.seed), names_{"__metadata__"} {
+  add_scalar(kSeedKey, "hetu/seed", Tensor::from(std::vector{std::bit_cast<int64_t>(seed_)}, {}));
   add_scalar(kRandomStepKey, "hetu/random_step", Tensor::full({}, 0, DType::Float64));
 }
 
 void VariableStore::add_scalar(StateKey key, std::string_view name, const Tensor& tensor,
                                std::optional<double> fallback) {
-  entries_[key].record = {key, std::string(name), "", StateSpec::Role::Internal, tensor.to(default_device_), fallback};
+  entries_[key].record = {key, std::string(name), "", StateSpec::Role::Internal, tensor.to(job.device), fallback};
   names_.emplace(name);
 }
 
-void VariableStore::adopt(const std::vector<Node>& nodes) {
+void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
   const std::scoped_lock guard(mutex_);
+  if (job.topology) job.topology->add(nodes);
   std::vector<Node> fresh;
   for (const Node& node : nodes) {
     const NodeData& data = node.data();
@@ -36,18 +36,14 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
     if (!entries_.contains({data.id, 0}) && !random_numbers_.contains(data.id)) fresh.push_back(node);
   }
   std::ranges::sort(fresh, {}, &Node::id);
-  if (servers_) servers_->adopt(nodes, fresh, seed_, variable_count_);
+  if (job.servers) job.servers->adopt(nodes, fresh, seed_, variable_count_);
 
   std::vector<Entry> made;
   uint64_t variable_count = variable_count_;
   for (const Node& node : fresh) {
-    int64_t slot = 0;
-    for (const StateSpec& spec : node.data().states) {
+    for (int64_t slot = 0; slot < std::ssize(node.data().states); ++slot) {
       try {
-        Record record{.key = {node.id(), slot++}, .role = spec.role};
-        if (servers_) record.remote = servers_->tensor(record.key);
-        if (spec.type && !record.remote) record.tensor = initial_value(spec, *spec.type, variable_count);
-        made.push_back({record, node});
+        made.push_back({new_record(node.data(), slot, variable_count), node});
       } catch (const Error& error) {
         throw error.about(node.data().str());
       }
@@ -55,6 +51,10 @@ void VariableStore::adopt(const std::vector<Node>& nodes) {
     if (is_variable(node.data())) ++variable_count;
   }
 
+  for (const Entry& entry : made) {
+    if (together && is_variable(entry.owner.data()))
+      job.equalise(entry.owner.data(), entry.record.spread, entry.record.tensor);
+  }
   variable_count_ = variable_count;
   for (const Node& node : fresh) {
     if (node.data().op.traits.random) random_numbers_.emplace(node.id(), std::ssize(random_numbers_));
@@ -109,16 +109,41 @@ bool VariableStore::keeps(const Node& node) const {
   return scheduled_.contains(node.id());
 }
 
-Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const {
-  const Device device = spec.device.value_or(default_device_);
-  if (spec.borrowed) return spec.value.to(device);
-  if (spec.value.defined()) return spec.value.to(type.dtype).copy_to(device);
-  if (spec.sampler) {
-    const Tensor drawn = Tensor::empty(type.shape);
-    spec.sampler->draw(drawn.values<float>(), seed(), number);
-    return drawn.to(type.dtype).to(device);
+VariableStore::Record VariableStore::new_record(const NodeData& owner, int64_t slot, uint64_t number) const {
+  const StateSpec& spec = owner.states[static_cast<size_t>(slot)];
+  Record record{.key = {owner.id, slot}, .role = spec.role, .whole = spec.type};
+  if (job.servers) record.remote = job.servers->tensor(record.key);
+  if (record.remote) return record;
+  const Share* share = nullptr;
+  if (job.divided()) {
+    const Shape shape = spec.type.value_or(TensorType{}).shape;
+    record.spread = job.topology->in_all_replicas(job.topology->state_spread(owner, static_cast<size_t>(slot), shape));
+    share = record.spread.of(job.topology->workers.rank());
   }
-  return Tensor::full(type.shape, spec.fill, type.dtype, device);
+  if (spec.type && (share != nullptr || record.spread.everywhere()))
+    record.tensor = initial_value(spec, *spec.type, share, number);
+  return record;
+}
+
+Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, const Share* share,
+                                    uint64_t number) const {
+  const Device device = job.place(spec.device);
+  const Share box = share != nullptr ? *share : Spread::copies({0}, type.shape).shares.front();
+  if (spec.borrowed) return spec.value.to(device);
+  if (spec.value.defined() && box.size == type.shape) return spec.value.to(type.dtype).copy_to(device);
+  if (!spec.value.defined() && !spec.sampler) return Tensor::full(box.size, spec.fill, type.dtype, device);
+
+  const Tensor part = Tensor::empty({box.size.elements()}, spec.sampler ? DType::Float32 : spec.value.dtype());
+  for_each_run(box, type.shape, [&](int64_t source, int64_t target, int64_t count) {
+    const Tensor run = part.rows(target, count);
+    if (spec.sampler) spec.sampler->draw(run.values<float>(), seed(), number, source);
+    else run.copy_from(spec.value.reshaped({spec.value.elements()}).rows(source, count));
+  });
+  return part.reshaped(box.size).to(type.dtype).to(device);
+}
+
+std::optional<Communicator> VariableStore::communicator() const {
+  return job.divided() ? std::optional(Communicator::world()) : std::nullopt;
 }
 
 std::string VariableStore::wanted_name(const Entry& entry) const {
@@ -166,12 +191,12 @@ Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
     // Only a plan knows which tensors a node makes.
     const auto stem = flex_stems_.find(key.node);
     const std::string name = stem == flex_stems_.end() ? "" : message("{}.{}", stem->second, flex_site(key));
-    const Tensor zeros = Tensor::full(type.shape, 0, type.dtype, default_device_);
+    const Tensor zeros = Tensor::full(type.shape, 0, type.dtype, job.device);
     entries_[key].record = {key, name, "", StateSpec::Role::Internal, zeros};
   }
   Entry& entry = entries_.at(key);
   Tensor& tensor = entry.record.tensor;
-  if (!tensor.defined()) tensor = initial_value(spec_of(entry.owner, key), type, 0);
+  if (!tensor.defined()) tensor = initial_value(spec_of(entry.owner, key), type, nullptr, 0);
   if (tensor.type() != type) {
     fail(ErrorKind::Shape, "{}: it keeps \"{}\" as {}, but this run needs {}", entry.owner.data(), entry.record.name,
          tensor.type(), type);

@@ -5,13 +5,14 @@
 #include <unordered_map>
 
 #include "graph/operator.h"
+#include "hetu/core/communicator.h"
 #include "hetu/graph/precision.h"
+#include "runtime/job.h"
 #include "runtime/state_lock.h"
 
 namespace hetu {
 
 class Scheduler;
-class ServedVariables;
 struct RemoteTensor;
 
 /// The tensors that outlive a run, and the loaders' positions. A tensor never moves once it exists.
@@ -24,15 +25,18 @@ class VariableStore {
     std::string name;
     std::string stem;  ///< The name without any suffix that tells it from its namesakes.
     StateSpec::Role role = StateSpec::Role::Internal;
-    Tensor tensor;                         ///< Undefined while its type is unknown, or if it is remote.
+    Tensor tensor;                         ///< Undefined while its type is unknown, or if this process has none of it.
     std::optional<double> fallback;        ///< What it starts from if a checkpoint lacks it.
     std::shared_ptr<RemoteTensor> remote;  ///< Set if servers hold it.
+    Spread spread;                         ///< Over all workers. While the type is unknown, its boxes have no axes.
+    std::optional<TensorType> whole;
   };
 
-  VariableStore(Device default_device, uint64_t seed, std::shared_ptr<ServedVariables> servers = nullptr);
+  explicit VariableStore(Job job);
 
   /// Numbers and initialises the states of those `nodes` that are new to it: all of them, or none.
-  void adopt(const std::vector<Node>& nodes);
+  /// If all workers do so `together`, replicas start from the same values.
+  void adopt(const std::vector<Node>& nodes, bool together);
 
   /// Names the states of adopted `nodes`, which makes them part of the model: only those are saved and loaded.
   /// So is the state that running them in `precision` needs.
@@ -77,11 +81,15 @@ class VariableStore {
   /// Call it when the seed's tensor has been written.
   void refresh_seed();
 
-  Device default_device() const { return default_device_; }
+  Device default_device() const { return job.device; }
 
   /// Null in a job without parameter servers.
-  ServedVariables* servers() const { return servers_.get(); }
+  ServedVariables* servers() const { return job.servers.get(); }
 
+  /// That of all workers; none unless they talk to each other.
+  std::optional<Communicator> communicator() const;
+
+  const Job job;
   mutable StateLock lock;
 
  private:
@@ -90,15 +98,14 @@ class VariableStore {
     Node owner;
   };
 
-  Tensor initial_value(const StateSpec& spec, const TensorType& type, uint64_t number) const;
+  Record new_record(const NodeData& owner, int64_t slot, uint64_t number) const;
+  Tensor initial_value(const StateSpec& spec, const TensorType& type, const Share* share, uint64_t number) const;
   void add_scalar(StateKey key, std::string_view name, const Tensor& tensor, std::optional<double> fallback = {});
   void keep_precision_state(const std::vector<Node>& nodes, const Precision& precision);
   void name_entries(const std::vector<Entry*>& entries);
   std::string wanted_name(const Entry& entry) const;
 
-  Device default_device_;
   uint64_t seed_;  // as its tensor has it, which may be on a GPU
-  std::shared_ptr<ServedVariables> servers_;
   mutable std::mutex mutex_;
   std::map<StateKey, Entry> entries_;
   std::set<std::string> names_;

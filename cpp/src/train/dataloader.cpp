@@ -31,6 +31,15 @@ Dataloader::Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions opt
   last_batch_size_ = std::make_shared<std::atomic<int64_t>>(batch_size_);
 }
 
+Dataloader Dataloader::block(int64_t index, int64_t count) const {
+  require(count <= rows(), ErrorKind::Shape, "the loader \"{}\" has {} row(s), too few for {} replicas", options_.name,
+          rows(), count);
+  Dataloader part = *this;
+  part.data_ = data_.rows(index * (rows() / count), rows() / count);
+  part.batch_size_ = std::min(batch_size_, part.rows());
+  return part;
+}
+
 int64_t Dataloader::batch_num() const {
   return options_.drop_last ? rows() / batch_size_ : ceil_div(rows(), batch_size_);
 }

@@ -17,12 +17,12 @@ namespace {
 using Hyperparameters = std::map<std::string_view, double>;
 
 // A group's inputs are its variables. Its value is its own rate, or else the factor on the optimizer's.
-const Operator kGroupOp{"parameter_group", {.exact = kAllInputs}, [](Lowering& op) {
+const Operator kGroupOp{"parameter_group", {.exact = kAllInputs, .follows_data = true}, [](Lowering& op) {
   return fill(op.graph, {DType::Float64, {}}, op.number("lr_scale"));
 }};
 
 const Operator kScheduledGroupOp{"scheduled_parameter_group",
-                                 {.exact = kAllInputs, .fed = true, .optimizes = true},
+                                 {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true},
                                  [](Lowering& op) { return op.take_feed() * op.number("lr_scale"); }};
 
 /// A training node's inputs are the gradients, the variables, the sums if it accumulates, and the groups. Its states
@@ -35,7 +35,7 @@ class StepLowering {
         variables_(static_cast<size_t>(op.integer("variables"))),
         runs_(op.integer("accumulate")),
         rate_(op.take_feed()),
-        gradients_(op, variables_, runs_ > 1 ? std::optional(2 * variables_) : std::nullopt) {
+        gradients_(op, variables_, true, runs_ > 1 ? std::optional(2 * variables_) : std::nullopt) {
     for (size_t input = 2 * variables_ + (runs_ > 1 ? 1 : 0); input < op.inputs().size(); ++input) {
       for (const Node& variable : op.node.inputs[input].inputs()) group_inputs_[variable.id()] = input;
     }
@@ -101,7 +101,8 @@ class StepLowering {
   Value applies_;
 };
 
-const Operator kOptimizerOp{"optimizer", {.exact = kAllInputs, .fed = true, .optimizes = true}, [](Lowering& op) {
+const Operator kOptimizerOp{
+    "optimizer", {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true}, [](Lowering& op) {
   StepLowering(op).emit_step();
   return Value{};
 }};

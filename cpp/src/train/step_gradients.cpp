@@ -4,13 +4,16 @@
 
 #include "graph/full_width.h"
 #include "ops/along_axis.h"
+#include "ops/replicas.h"
+#include "train/remote_variables.h"
 #include "train/update_rules.h"
 
 namespace hetu {
 namespace {
 
 // Its states, and its outputs, are the count of runs so far, then for each variable its sum and its rows seen.
-const Operator kSumsOp{"gradient_sums", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+const Operator kSumsOp{
+    "gradient_sums", {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true}, [](Lowering& op) {
   Values states;
   for (const StateSpec& spec : op.node.states) {
     states.push_back(op.state(op.node, states.size(), spec.type.value_or(TensorType{})));
@@ -19,9 +22,10 @@ const Operator kSumsOp{"gradient_sums", {.exact = kAllInputs, .no_gradient = kAl
   return states.front();
 }};
 
-const Operator kNormOp{"gradient_norm", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+const Operator kNormOp{
+    "gradient_norm", {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true}, [](Lowering& op) {
   const auto count = static_cast<size_t>(op.integer("variables"));
-  const StepGradients gradients(op, count, count < op.inputs().size() ? std::optional(count) : std::nullopt);
+  const StepGradients gradients(op, count, false, count < op.inputs().size() ? std::optional(count) : std::nullopt);
   const bool exact = std::ranges::count(std::span(op.inputs()).first(count), DType::Float64, &Value::dtype) > 0;
   return reshape(cast(gradients.norm(), exact ? DType::Float64 : DType::Float32), {1});
 }};
@@ -43,6 +47,13 @@ Value before_unscaling(Value gradient) {
   const bool unscales = gradient.made_by(primitive_of(Elementwise::Div)) && gradient.operand(0).made_by(kFullWidth) &&
                         gradient.producer->origin.node->op.traits.differentiates;
   return unscales ? gradient.operand(0) : gradient;
+}
+
+/// A column that counts how often a row-sparse gradient has each row.
+Value rows_of(Value gradient, DType dtype) {
+  const Value ids = gradient.operand(0);
+  const Shape column = column_shape(gradient.shape());
+  return scatter_rows(ids, fill(ids.graph(), {dtype, ids.shape().followed_by(column.slice(1))}, 1), column);
 }
 
 template <class Term>
@@ -73,8 +84,13 @@ Node step_norm(std::vector<Node> gradients, const Node& sums, const Site& site) 
   return apply(kNormOp, std::move(gradients), attributes, site);
 }
 
-StepGradients::StepGradients(const Lowering& op, size_t count, std::optional<size_t> sums) : rows_seen_(count) {
+StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variables, std::optional<size_t> sums)
+    : rows_seen_(count) {
   for (size_t i = 0; i < count; ++i) gradients_.push_back(op.outputs_of(i).front());
+  // The last layer's gradients are the first to exist.
+  for (size_t i = count; op.context.replicas != nullptr && i-- > 0;) {
+    combine(op, i, has_variables ? &op.node.inputs[count + i].data() : nullptr);
+  }
   means_ = gradients_;
   if (!sums) return;
   states_ = op.outputs_of(*sums);
@@ -86,11 +102,23 @@ StepGradients::StepGradients(const Lowering& op, size_t count, std::optional<siz
                   sum);
     sums_.push_back(sum + cast(gradients_[i], sum.dtype()));
     means_[i] = sums_[i] / cast(runs, sum.dtype());
-    if (!gradients_[i].made_by(kScatterRows)) continue;
-    const Value ids = gradients_[i].operand(0);
-    const Value ones = fill(op.graph, {rows.dtype(), ids.shape().followed_by(rows.shape().slice(1))}, 1);
-    rows_seen_[i] = rows + scatter_rows(ids, ones, rows.shape());
+    if (gradients_[i].made_by(kScatterRows)) rows_seen_[i] = rows_of(gradients_[i], rows.dtype());
+    if (rows_seen_[i]) rows_seen_[i] = rows + cast(rows_seen_[i], rows.dtype());
   }
+}
+
+void StepGradients::combine(const Lowering& op, size_t index, const NodeData* variable) {
+  if (variable != nullptr && op.context.remote != nullptr && op.context.remote->holds(*variable)) return;
+  Replicas& replicas = *op.context.replicas;
+  Value& gradient = gradients_[index];
+  if (replicas.average_micro_batches) {
+    if (gradient.made_by(kScatterRows)) {
+      rows_seen_[index] = replica_sum(micro_batch_mean(rows_of(gradient, gradient.dtype())));
+    }
+    gradient = micro_batch_mean(gradient);
+  }
+  gradient =
+      combine_gradients(replicas, gradient, variable != nullptr ? op.state(*variable, 0, variable->types[0]) : Value{});
 }
 
 Value StepGradients::norm() const { return sqrt(sum_over(means_, sum_of_squares)); }

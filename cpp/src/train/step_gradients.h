@@ -1,4 +1,5 @@
-// The gradients that one training step follows: averaged over some runs, and measured.
+// The gradients that one training step follows: combined over replicas and micro-batches, averaged over some runs,
+// and measured.
 #pragma once
 
 #include "graph/lowering.h"
@@ -13,8 +14,9 @@ Node step_norm(std::vector<Node> gradients, const Node& sums, const Site& site);
 
 class StepGradients {
  public:
-  /// The gradients are the first `count` inputs of `op`. Input `sums`, if there is one, is a `gradient_sums` node.
-  StepGradients(const Lowering& op, size_t count, std::optional<size_t> sums);
+  /// The gradients are the first `count` inputs of `op`, and with `has_variables` their variables come next. Input
+  /// `sums`, if there is one, is a `gradient_sums` node.
+  StepGradients(const Lowering& op, size_t count, bool has_variables, std::optional<size_t> sums);
 
   /// The mean of the runs so far. Without sums it is this run's gradient, which may be row-sparse.
   Value operator[](size_t index) const { return means_[index]; }
@@ -33,6 +35,8 @@ class StepGradients {
   Value accumulate(int64_t runs, Value counts) const;
 
  private:
+  void combine(const Lowering& op, size_t index, const NodeData* variable);
+
   Values gradients_;
   Values states_;
   Values sums_;

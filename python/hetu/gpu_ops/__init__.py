@@ -10,6 +10,7 @@ from .comparison import *
 from .control import *
 from .creation import *
 from .custom import *
+from .dispatch import *
 from .dropout import *
 from .elementwise import *
 from .embedding import *

@@ -12,6 +12,7 @@ from .._arguments import PathLike, checked_path, instance, listed, seed_bits, te
 from .._array import NDArray, tensor_of
 from .._checkpoints import Metadata, decode_metadata, encode_metadata
 from .._device import to_context, to_device
+from .._distribution import distribution_of, server_options
 from .._gradients import gradients
 from .._iterables import IterableFeeds
 from .._node import Ctx, Op, find_topo_sort, handle_of, handles_of, nodes_of
@@ -19,9 +20,9 @@ from .._precision import MixedPrecision, precision_of
 from .._sparse import IndexedSlices, csr_of
 from .._tensors import Array, as_result
 from .._variable import PlaceholderOp
-from ..context import DeviceGroup, group_for
+from ..context import group_for
 from ..dataloader import GNNDataLoaderOp
-from ..errors import DeviceError, HetuValueError
+from ..errors import HetuValueError
 from ..optimizer import OptimizerOp
 
 __all__ = ["Executor", "HetuConfig", "MixedPrecision", "find_topo_sort", "gradients"]
@@ -29,20 +30,10 @@ __all__ = ["Executor", "HetuConfig", "MixedPrecision", "find_topo_sort", "gradie
 _Feeds = list[tuple[_core.Node, _core.Tensor | _core.CsrMatrix]]
 
 
-def _local_device(group: DeviceGroup, subject: str) -> _core.Device:
-    if group.local_device is None:
-        raise DeviceError(f"{subject} is placed on {group}, but this Hetu runs in one process, on one device a node")
-    return to_device(group.local_device)
-
-
 def _reachable(nodes: Sequence[Op]) -> list[Op]:
     """What running `nodes` involves, in order."""
     params = [param for node in nodes if isinstance(node, OptimizerOp) for param in node.params]
-    order = find_topo_sort([*nodes, *params])
-    for node in order:
-        if node.raw_ctx is not None and node.ctx is None:
-            _local_device(node.raw_ctx, repr(node))
-    return order
+    return find_topo_sort([*nodes, *params])
 
 
 def _variables(nodes: Iterable[Op]) -> list[PlaceholderOp]:
@@ -53,7 +44,7 @@ def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
     return [node for node in nodes if isinstance(node, GNNDataLoaderOp)]
 
 
-def _feeds(feed_dict: Mapping[Any, Any] | None, loaders: Iterable[GNNDataLoaderOp]) -> _Feeds:
+def _feeds(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> _Feeds:
     if type(feed_dict) is not dict:
         feed_dict = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
     if loaders:
@@ -67,6 +58,15 @@ def _feeds(feed_dict: Mapping[Any, Any] | None, loaders: Iterable[GNNDataLoaderO
             fed = csr_of(value, name) or tensor_of(value, name)
         feeds.append((handle, fed))
     return feeds
+
+
+def _micro_batch_feeds(feed_dict: object, batch_num: int | None) -> Sequence[object]:
+    count = None if batch_num is None else whole(batch_num, "batch_num")
+    if not isinstance(feed_dict, list | tuple):
+        return [feed_dict] * (1 if count is None else count)
+    if count not in (None, len(feed_dict)):
+        raise HetuValueError(f"batch_num is {count}, but feed_dict has {len(feed_dict)} dicts")
+    return feed_dict
 
 
 def _value_of(fetched: _core.Tensor | _core.IndexedSlices | None, as_numpy: bool) -> Any:
@@ -87,7 +87,13 @@ class HetuConfig:
     `amp` is 'bf16', 'fp16' or a `MixedPrecision`. `numerics='flex16'` simulates Flexpoint. `check_nan` refuses a run
     in which a node makes a NaN, and names the first.
     `disabled_passes` names single optional passes to skip. `memory_limit` bounds the bytes of a run's intermediate
-    values, which are computed again where that is needed to fit. The options for servers have no effect.
+    values, which are computed again where that is needed to fit.
+
+    In a job, `comm_mode` ('AllReduce', 'PS' or 'Hybrid') makes each worker a replica; without it `ht.context` decides.
+    `grad_reduce` is 'sum' or 'mean': by default workers sum and servers average. `timeout` bounds each wait for another
+    process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
+    `shard_optimizer` divides the optimizer's state among the replicas, and `sync_batch_norm` pools their statistics.
+    `bsp`, `staleness`, `use_sparse_pull`, `prefetch`, `cstable_policy` and `cache_bound` concern parameter servers.
     """
 
     def __init__(
@@ -113,9 +119,13 @@ class HetuConfig:
         memory_limit: int | None = None,
         check_nan: bool = False,
         disabled_passes: Sequence[str] = (),
+        grad_reduce: str | None = None,
+        timeout: float | None = None,
+        pipeline: str | None = None,
+        shard_optimizer: bool = False,
+        sync_batch_norm: bool = False,
+        staleness: int | None = None,
     ) -> None:
-        if comm_mode is not None:
-            raise HetuValueError(f"comm_mode is {comm_mode!r}, but this Hetu trains in one process: leave it None")
         self.eval_node_list = nodes_of(eval_node_list, "eval_node_list")
         self.train_name, self.val_name = train_name, val_name
         self.use_sparse_pull, self.cstable_policy, self.cache_bound = (
@@ -124,7 +134,7 @@ class HetuConfig:
             whole(cache_bound, "cache_bound"),
         )
         self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
-        self.comm_mode = self.ps_comm = self.rank = self.local_rank = None
+        self.ps_comm = None
         self.optimize, self.tf32 = bool(optimize), bool(tf32)
         self.memory_limit = None if memory_limit is None else whole(memory_limit, "memory_limit")
         if self.memory_limit is not None and self.memory_limit < 0:
@@ -133,9 +143,31 @@ class HetuConfig:
         self.disabled_passes = [text(name, "a pass's name") for name in listed(disabled_passes, "disabled_passes")]
 
         group = group_for(ctx)
-        device = None if group is None else _local_device(group, "the Executor")
+        device = None if ctx is None or group is None else group.local_device
+        options = distribution_of(
+            group if device is None else None,
+            comm_mode,
+            grad_reduce,
+            timeout,
+            pipeline,
+            shard_optimizer,
+            sync_batch_norm,
+        )
+        options.servers = server_options(bsp, staleness, use_sparse_pull, prefetch, cstable_policy, self.cache_bound)
+        self.pipeline = None if pipeline is None else pipeline.lower()
         variables = _variables(_reachable(self.eval_node_list))
-        self._state = _core.Executor({"": handles_of(variables)}, device, None if seed is None else seed_bits(seed))
+        self._state = _core.Executor(
+            {"": handles_of(variables)},
+            None if device is None else to_device(device),
+            None if seed is None else seed_bits(seed),
+            distribution=options,
+            later_nodes=handles_of(self.eval_node_list),
+        )
+        role = self._state.role()
+        self.comm_mode = None if role is None or role.comm_mode is None else role.comm_mode.name
+        self.rank, self.local_rank = (None, None) if role is None else (role.rank, role.local_rank)
+        self.nrank = None if role is None else role.workers
+        self.replica, self.replicas = (0, 1) if role is None else (role.replica, role.replicas)
         self.context = to_context(self._state.device)
         self._arrays: dict[Op, NDArray] = {}
         self._unexposed = variables
@@ -147,9 +179,10 @@ class HetuConfig:
 
     @property
     def placeholder_to_arr_map(self) -> dict[Op, NDArray]:
-        """The live NDArray of each variable. Once they can be written so, inference packs its weights in every run."""
+        """The live NDArray of each variable, or of this worker's shard. Inference then packs its weights in every run."""
         for variable in self._unexposed:
-            self._arrays.setdefault(variable, NDArray(self._state.live_value(variable.handle)))
+            if self._state.holds(variable.handle):
+                self._arrays.setdefault(variable, NDArray(self._state.live_value(variable.handle)))
         self._unexposed = []
         return self._arrays
 
@@ -205,15 +238,20 @@ class Executor:
         self,
         name: str = "default",
         eval_node_list: Sequence[Op] | None = None,
-        feed_dict: Mapping[Any, Any] | None = None,
+        feed_dict: Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None = None,
         convert_to_numpy_ret_vals: bool = False,
         training: bool | None = None,
+        batch_num: int | None = None,
     ) -> list[Any]:
         """Runs a group, or for this call `eval_node_list`, and returns a value for each node.
 
         Values are NDArrays, IndexedSlices for an embedding's gradient, or dense NumPy arrays; a training node gives
         None. No later run changes them. A feed is any array, list or DLPack tensor, or a sparse matrix.
         Dropout and batch norm are in training mode if an optimizer is among the nodes, unless `training` overrides.
+
+        In a job, another worker's node gives None. With a `pipeline`, the groups "train" and "default" run `batch_num`
+        micro-batches, or one for each dict in a list of feeds. 'gpipe' and '1f1b' then return [node][micro-batch], and
+        the others NumPy arrays as [micro-batch][this worker's nodes].
         """
         if type(name) is not str or name not in self.eval_node_dict:
             name = text(name, "the group's name")
@@ -222,9 +260,36 @@ class Executor:
             fetches, loaders = handles_of(nodes), _graph_loaders(_reachable(nodes))
             iterated = self._iterables.under(nodes, name)
         as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
+        if self.config.pipeline is not None or batch_num is not None:
+            if self._is_pipelined(name, eval_node_list):
+                if iterated:
+                    raise HetuValueError("a pipeline takes no iterable_op: pass its items as a list of feed dicts")
+                feeds = [_feeds(each, loaders) for each in _micro_batch_feeds(feed_dict, batch_num)]
+                return self._run_pipeline(name, feeds, eval_node_list, mode, as_numpy)
+            if batch_num is not None:
+                raise HetuValueError('batch_num needs a pipeline, and a group "train" or "default" with an optimizer')
         run = partial(self._iterables.run, iterated) if iterated else self._executor.run
         fetched = run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
         return [_value_of(item, as_numpy) for item in fetched]
+
+    def _is_pipelined(self, name: str, nodes: Sequence[Op] | None) -> bool:
+        if self.config.pipeline is None or name not in ("train", "default"):
+            return False
+        return any(isinstance(node, OptimizerOp) for node in nodes or self.eval_node_dict.get(name, ()))
+
+    def _run_pipeline(
+        self, name: str, feeds: list[_Feeds], nodes: Sequence[Op] | None, training: bool | None, as_numpy: bool
+    ) -> list[Any]:
+        by_node = self.config.pipeline in ("gpipe", "1f1b")
+        as_numpy = as_numpy or not by_node
+        fetched = self._executor.run_pipeline(name, feeds, handles_of(nodes or ()), training, as_numpy)
+        batches = [[_value_of(item, as_numpy) for item in batch] for batch in fetched]
+        if by_node:
+            return [None if values[0] is None else list(values) for values in zip(*batches, strict=True)]
+        trains = [isinstance(node, OptimizerOp) for node in nodes or self.eval_node_dict[name]]
+        return [
+            [value for value, own in zip(batch, trains, strict=True) if own or value is not None] for batch in batches
+        ]
 
     def explain(self, name: str = "default", feed_dict: Mapping[Any, Any] | None = None) -> _core.Explanation:
         """The plan that `run` would follow, without running it: printable, with `steps`, `arena_bytes` and `flops`."""

@@ -48,4 +48,14 @@ struct Distribution {
   ServerOptions servers;
 };
 
+/// An executor's place in its job.
+struct WorkerRole {
+  int rank = 0;
+  int local_rank = 0;
+  int workers = 1;
+  int replica = 0;
+  int replicas = 1;
+  std::optional<CommMode> comm_mode;  ///< As given or derived. None if there is one replica, and no server.
+};
+
 }  // namespace hetu

@@ -37,6 +37,9 @@ struct ExecutorOptions {
 
   /// With `share_state_with`, that executor's hold instead.
   Distribution distribution;
+
+  /// Nodes that executors which share this one's state will run. They have a say in where variables live.
+  std::vector<Node> later_nodes;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.
@@ -59,7 +62,8 @@ struct RunOptions {
   bool consumes_batch = false;
 };
 
-/// The value of a fetched node, which belongs to the caller. A training node has none.
+/// The value of a fetched node, which belongs to the caller. A training node has none, nor has a node of
+/// another worker.
 struct Result {
   Tensor tensor;
   std::optional<IndexedSlices> slices;  ///< In place of `tensor`, for a row-sparse gradient.
@@ -102,6 +106,11 @@ class Executor {
   std::vector<Result> run(std::string_view group = kDefaultGroup, const std::vector<Feed>& feeds = {},
                           const RunOptions& options = {});
 
+  /// Runs the group once for each list of feeds, in the order of `Distribution::pipeline`, and returns the results of
+  /// each. Loaders yield a batch for each list.
+  std::vector<std::vector<Result>> run_pipeline(std::string_view group, const std::vector<std::vector<Feed>>& feeds,
+                                                const RunOptions& options = {});
+
   Explanation explain(std::string_view group = kDefaultGroup, const std::vector<Feed>& feeds = {},
                       const RunOptions& options = {});
 
@@ -110,6 +119,12 @@ class Executor {
 
   /// The group's batches so far, over all epochs. Once it has been asked for, checkpoints save and restore it.
   int64_t batches_consumed(std::string_view group = kDefaultGroup) const;
+
+  /// None for a process that works alone.
+  std::optional<WorkerRole> role() const;
+
+  /// Whether this process has the variable, or a shard of it.
+  bool holds(const Node& variable) const;
 
   Device device() const;
   uint64_t seed() const;

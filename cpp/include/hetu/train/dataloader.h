@@ -24,6 +24,9 @@ class Dataloader {
   int64_t rows() const { return data_.shape()[0]; }
   int64_t batch_size() const { return batch_size_; }
 
+  /// A loader of block `index` of `count` equal blocks of the rows. What is left over is in none.
+  Dataloader block(int64_t index, int64_t count) const;
+
   /// Batches in an epoch.
   int64_t batch_num() const;
 

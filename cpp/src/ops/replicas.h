@@ -1,0 +1,33 @@
+// What a lowering does with the other replicas and micro-batches. These primitives are placeholders: partitioning
+// replaces the first two by collectives, and splitting a step into phases the last.
+#pragma once
+
+#include "graph/lowering.h"
+
+namespace hetu {
+
+/// The part of one specialisation's context that concerns them.
+struct Replicas {
+  int count = 1;
+  bool average = false;  ///< Whether gradients are averaged over the replicas, and not summed.
+  bool sync_batch_norm = false;
+  bool average_micro_batches = false;
+
+  /// Replicas may differ in how many rows their row-sparse gradients have. The lowering notes its own counts, and
+  /// pads to the capacities, which are the largest counts of any replica; with none, to its own.
+  std::vector<int64_t> row_capacities;
+  std::vector<int64_t> row_counts;
+};
+
+/// The sum over the replicas. A second input is the state of the variable whose gradient it is.
+extern const Primitive kReplicaSum;
+extern const Primitive kReplicaGather;  ///< Joins the replicas' values along axis 0.
+extern const Primitive kMicroBatchMean;
+
+Value replica_sum(Value x);
+Value micro_batch_mean(Value x);
+
+/// What the replicas' gradients, dense or row-sparse, come to. `variable` is the state that it will update, or none.
+Value combine_gradients(Replicas& replicas, Value gradient, Value variable);
+
+}  // namespace hetu

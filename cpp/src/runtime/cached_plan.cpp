@@ -1,0 +1,102 @@
+#include "runtime/cached_plan.h"
+
+#include "compile/partition.h"
+#include "compile/precision.h"
+#include "ops/communication.h"
+#include "ops/replicas.h"
+#include "runtime/server_steps.h"
+
+namespace hetu {
+namespace {
+
+// Each replica draws random values of its own.
+constexpr int kReplicaShift = 40;
+
+void bind_states(Plan& plan, VariableStore& store) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  for (Region& region : plan.regions) {
+    if (region.storage == Storage::State) region.tensor = store.tensor(region.key, region.type);
+  }
+  for (const Step& step : plan.steps) {
+    if (step.body) bind_states(*step.body, store);
+  }
+}
+
+Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& store) {
+  Plan plan = compile(graph, options);
+  bind_states(plan, store);
+  return plan;
+}
+
+std::unique_ptr<PipelinePlan> plan_phases(const Graph& step, int depth, const CachedPlan& cached,
+                                          VariableStore& store) {
+  const Pipeline schedule = store.job.options.pipeline.value_or(Pipeline::GPipe);
+  const bool stash_weights = depth > 1 && (schedule == Pipeline::PipeDream || schedule == Pipeline::HetPipe);
+  PhaseGraphs split;
+  split_phases(step, cached.feed_types.size() + 1, stash_weights, cached.options.compile.results_on_host, split);
+  auto pipeline =
+      std::make_unique<PipelinePlan>(PipelinePlan{{}, split.handovers, split.results, split.result_count, depth});
+  CompileOptions options = cached.options.compile;
+  options.results_on_host = false;
+  for (size_t phase = 0; phase < split.graphs.size(); ++phase) {
+    pipeline->phases[phase].plan = bound_plan(split.graphs[phase], options, store);
+    pipeline->phases[phase].forms.assign(split.results[phase].size(), {FetchForm::Kind::Dense});
+  }
+  return pipeline;
+}
+
+}  // namespace
+
+std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vector<FeedType>& feed_types,
+                                      const PlanOptions& options, VariableStore& store) {
+  const Topology* topology = store.job.topology.get();
+  const Distribution& distribution = store.job.options;
+  const int64_t replica = topology != nullptr ? topology->workers.replica() : 0;
+  Replicas replicas{.count = topology != nullptr ? topology->workers.replica_count() : 1,
+                    .average = distribution.grad_reduce == GradReduce::Mean,
+                    .sync_batch_norm = distribution.sync_batch_norm,
+                    .average_micro_batches = options.in_phases && distribution.pipeline == Pipeline::OneFOneB,
+                    .row_capacities = options.row_capacities};
+  Graph graph;
+  LoweringContext context{
+      .graph = graph,
+      .training = options.training,
+      .default_device = store.default_device(),
+      .feeds = feed_types,
+      .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
+      .precision = source.precision,
+      .topology = topology,
+      .replicas = topology != nullptr ? &replicas : nullptr,
+      .remote = store.servers()};
+  auto cached = std::make_shared<CachedPlan>(CachedPlan{feed_types, options});
+  try {
+    cached->forms = specialise(context, source.order, source.fetches);
+  } catch (const PlanEndsHere&) {  // NOLINT(bugprone-empty-catch): its last step learns a type, and stops it
+  }
+  if (ServedVariables* served = store.servers()) {
+    const ServerSteps::Reader reader{source.identity, source.upcoming_feed};
+    cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);
+  }
+  apply_precision(context);
+  if (topology == nullptr) {
+    cached->plan = bound_plan(graph, options.compile, store);
+    return cached;
+  }
+
+  require(source.precision.numerics == Numerics::Float || topology->workers.own_replica().size() == 1, ErrorKind::Value,
+          "flex16 cannot be simulated on a model that is divided among workers");
+  cached->row_counts = replicas.row_counts;
+  settle_phases(graph);
+  Graph local;
+  const int depth = partition(graph, local, *topology, topology->involved_in(source.order), cached->forms);
+  if (options.in_phases) cached->pipeline = plan_phases(local, depth, *cached, store);
+  else cached->plan = bound_plan(local, options.compile, store);
+  return cached;
+}
+
+std::shared_ptr<const CachedPlan> idle_plan(size_t fetches) {
+  Graph nothing;
+  return std::make_shared<CachedPlan>(
+      CachedPlan{.plan = compile(nothing, {}), .forms = std::vector<FetchForm>(fetches)});
+}
+
+}  // namespace hetu

@@ -1,0 +1,62 @@
+// From a fetch list and the types of its feeds to what a run replays.
+#pragma once
+
+#include "compile/phases.h"
+#include "compile/plan.h"
+#include "runtime/variable_store.h"
+
+namespace hetu {
+
+struct LearnedType;
+struct PipelinePlan;
+class ServerSteps;
+
+struct PlanOptions {
+  bool training = false;
+  CompileOptions compile;
+  bool in_phases = false;
+  std::vector<int64_t> row_capacities;  ///< See `Replicas`.
+
+  bool operator==(const PlanOptions&) const = default;
+};
+
+/// A plan, with what it was made for.
+struct CachedPlan {
+  std::vector<FeedType> feed_types;
+  PlanOptions options;
+
+  Plan plan;
+  std::vector<FetchForm> forms;
+  std::vector<int64_t> row_counts;
+  std::shared_ptr<const ServerSteps> servers;  ///< Null in a job without them.
+  std::unique_ptr<PipelinePlan> pipeline;      ///< In place of `plan`, if it was made in phases.
+
+  /// The plan for a run that this one has stopped.
+  std::function<std::shared_ptr<const CachedPlan>(const LearnedType&)> replan;
+};
+
+/// One micro-batch's step, as a plan for each phase. The members mean what they do in `PhaseGraphs`.
+struct PipelinePlan {
+  std::array<CachedPlan, 3> phases;
+  std::vector<PhaseGraphs::Handover> handovers;
+  std::array<std::vector<size_t>, 3> results;
+  size_t result_count = 0;
+  int depth = 1;  ///< The micro-batches that this stage starts before it finishes one.
+};
+
+/// What a fetch list lends to the making of its plans.
+struct PlanSource {
+  const std::vector<Node>& order;  ///< The topological order of `fetches`.
+  const std::vector<Node>& fetches;
+  const Precision& precision;
+  const void* identity;
+  std::function<Tensor(size_t slot)> upcoming_feed;
+};
+
+std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vector<FeedType>& feed_types,
+                                      const PlanOptions& options, VariableStore& store);
+
+/// For a worker that has no part in a run of so many fetches.
+std::shared_ptr<const CachedPlan> idle_plan(size_t fetches);
+
+}  // namespace hetu
