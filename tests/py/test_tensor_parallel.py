@@ -235,7 +235,7 @@ def mistakes():
     def branch_across_stages():
         with ht.context(ht.cpu(0)):
             x = weight("x", 1)
-            y = ht.cond_op(ht.greater_op(x, 0), lambda: ht.exp_op(x, ctx=ht.cpu(1)), lambda: -x)
+            y = ht.cond(ht.greater_op(x, 0), lambda: ht.exp_op(x, ctx=ht.cpu(1)), lambda: -x)
         ht.Executor([y]).run()
 
     both = [ht.cpu(0), ht.cpu(1)]

@@ -165,7 +165,8 @@ class HetuConfig:
         )
         role = self._state.role()
         self.comm_mode = None if role is None or role.comm_mode is None else role.comm_mode.name
-        self.rank, self.local_rank = (None, None) if role is None else (role.rank, role.local_rank)
+        self.rank = None if role is None else role.rank
+        self.local_rank = None if role is None else role.local_rank
         self.nrank = None if role is None else role.workers
         self.replica, self.replicas = (0, 1) if role is None else (role.replica, role.replicas)
         self.context = to_context(self._state.device)
@@ -179,7 +180,7 @@ class HetuConfig:
 
     @property
     def placeholder_to_arr_map(self) -> dict[Op, NDArray]:
-        """The live NDArray of each variable, or of this worker's shard. Inference then packs its weights in every run."""
+        """The live NDArray of each variable, or of this worker's shard. Inference then packs weights in every run."""
         for variable in self._unexposed:
             if self._state.holds(variable.handle):
                 self._arrays.setdefault(variable, NDArray(self._state.live_value(variable.handle)))
