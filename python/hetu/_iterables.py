@@ -1,6 +1,7 @@
 """Nodes that yield the batches of any Python iterable."""
 
 import os
+import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -103,6 +104,21 @@ def _own_copy(value: Any, name: str) -> Fed:
     return copy(tensor_of(value, name))
 
 
+class _Bell:
+    """Wakes one thread. Unlike a Condition it is whole after Ctrl-C at any moment, since no lock is held in Python."""
+
+    def __init__(self) -> None:
+        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def ring(self) -> None:
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait_for(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._rings.get()
+
+
 class _Prefetcher:
     """A thread that reads one iterable from batch `first` on. Asking for a batch consumes nothing."""
 
@@ -111,19 +127,20 @@ class _Prefetcher:
         self.error: BaseException | None = None
         self._ready: dict[int, list[Fed]] = {}
         self._stopped = False
-        self._changed = threading.Condition()
+        self._for_run, self._for_thread = _Bell(), _Bell()
         # A daemon, so that an iterable that waits for ever does not keep the process from ending.
         self._thread = threading.Thread(target=self._work, name="hetu-prefetch", daemon=True)
         self._thread.start()
 
     def batch(self, number: int) -> list[Fed]:
-        with self._changed:
-            self.wanted = number
-            self._ready = {later: batch for later, batch in self._ready.items() if later >= number}
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: number in self._ready or self.error is not None)
-            if self.error is None or number in self._ready:
-                return self._ready[number]
+        self.wanted = number
+        for earlier in list(self._ready):
+            if earlier < number:
+                del self._ready[earlier]
+        self._for_thread.ring()
+        self._for_run.wait_for(lambda: number in self._ready or self.error is not None)
+        if self.error is None or number in self._ready:
+            return self._ready[number]
         if isinstance(self.error, HetuError):
             self.error.location = _users_line()
         raise self.error
@@ -135,9 +152,8 @@ class _Prefetcher:
         """It waits a little, since a daemon that is inside an extension when Python ends can crash the process."""
         if self.process != os.getpid():
             return
-        with self._changed:
-            self._stopped = True
-            self._changed.notify_all()
+        self._stopped = True
+        self._for_thread.ring()
         if self._thread is not threading.current_thread():
             self._thread.join(_SECONDS_TO_STOP)
 
@@ -152,22 +168,18 @@ class _Prefetcher:
     def _work(self) -> None:
         try:
             for number, item in _numbered(self.source.by_group[self.group], self.wanted, self.source.title(self.group)):
-                parts = self._parts(item, number) if number >= self.wanted else None
-                if not self._hand_over(number, parts):
+                if number >= self.wanted:
+                    self._ready[number] = self._parts(item, number)
+                    self._for_run.ring()
+                if not self._wait_until_due(number + 1):
                     return
         except BaseException as error:
-            with self._changed:
-                self.error = error
-                self._changed.notify_all()
+            self.error = error
+            self._for_run.ring()
 
-    def _hand_over(self, number: int, parts: list[Fed] | None) -> bool:
-        """Waits until the next batch is due, or returns False if none ever will be."""
-        with self._changed:
-            if parts is not None:
-                self._ready[number] = parts
-                self._changed.notify_all()
-            self._changed.wait_for(lambda: self._stopped or number < self.wanted + self.source.prefetch)
-            return not self._stopped
+    def _wait_until_due(self, number: int) -> bool:
+        self._for_thread.wait_for(lambda: self._stopped or number <= self.wanted + self.source.prefetch)
+        return not self._stopped
 
 
 def _stop_all(prefetchers: Mapping[Any, _Prefetcher]) -> None:

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import multiprocessing
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -146,6 +147,28 @@ def test_threads_get_distinct_batches(ctx):
     executor = ht.Executor([ht.iterable_op(counting())], ctx=ctx)
     with ThreadPoolExecutor(4) as pool:
         assert sorted(itertools.chain(*pool.map(take, [executor] * 4, [25] * 4))) == list(range(100))
+
+
+def interrupt_often():
+    total, runs = (ht.Variable(name, [0.0], trainable=False, dtype=np.float64) for name in ("total", "runs"))
+    nodes = [ht.assign_op(total, total + ht.iterable_op(counting())), ht.assign_op(runs, runs + 1)]
+    executor = ht.Executor(nodes, ctx=ht.cpu(0))
+    executor.run()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for moment in range(300):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 1e-5 * (20 + moment))
+            for _ in range(1000):
+                executor.run()
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        except KeyboardInterrupt:
+            pass
+    return [executor.state_dict()[name].item() for name in ("total", "runs")]
+
+
+def test_ctrl_c_neither_loses_nor_repeats_a_batch(cpu):
+    total, runs = in_new_process(interrupt_often)
+    assert total == runs * (runs - 1) / 2 > 0
 
 
 def test_bad_input(ctx):

@@ -11,11 +11,12 @@ from .._arguments import PathLike, checked_path, choice, integer
 from .._extras import needing
 from .._node import Op, find_topo_sort, nodes_of
 from .._variable import PlaceholderOp
-from ..errors import HetuOSError, HetuValueError
+from ..errors import HetuOSError, HetuTimeoutError, HetuValueError
 from ..gpu_ops.executor import Executor
 from ._server import DrawingServer
 
-_MAX_BOXES = 2000
+_MANY_BOXES, _MAX_BOXES = 150, 2000
+_MAX_SECONDS = 60
 _MAX_LINE = 60
 _FORMATS = ("svg", "png", "pdf", "dot")
 _INPUT, _VARIABLE, _OPERATOR, _RESULT = "#d5ecd4", "#fdeec6", "#e6edf7", "#f6d7d7"
@@ -46,10 +47,12 @@ class Drawing:
             import graphviz
 
         font = {"fontname": "Helvetica", "fontsize": "10"}
+        # Finding the best places and curves takes minutes for a large graph.
+        haste = {"nslimit": "2", "mclimit": "0.1", "splines": "line"} if len(boxes) > _MANY_BOXES else {}
         self._size = len(boxes)
         self._graph = graphviz.Digraph(
             "hetu",
-            graph_attr=font | {"label": _label([title]), "labelloc": "t", "ranksep": "0.3"},
+            graph_attr=font | haste | {"label": _label([title]), "labelloc": "t", "ranksep": "0.3"},
             node_attr=font | {"shape": "box", "style": "rounded,filled", "color": "#8a94a3", "height": "0.3"},
             edge_attr={"color": "#5c6675", "arrowsize": "0.6"},
         )
@@ -59,19 +62,22 @@ class Drawing:
 
     def render(self, format: str = "svg") -> bytes:
         """The picture as 'svg', 'png' or 'pdf', which needs the program `dot`; or its source, as 'dot'."""
+        source = str(self._graph.source).encode()
         if (format := choice(format, "the format", _FORMATS)) == "dot":
-            return str(self._graph.source).encode()
+            return source
+        advice = "Draw a part of the graph, or save it as a .dot file"
         if self._size > _MAX_BOXES:
-            raise HetuValueError(
-                f"the drawing has {self._size} boxes, and laying out more than {_MAX_BOXES} takes too long. Draw a "
-                "part of the graph, or save it as a .dot file"
-            )
+            raise HetuValueError(f"the drawing has {self._size} boxes, but at most {_MAX_BOXES} are laid out. {advice}")
         try:
-            return bytes(self._graph.pipe(format, quiet=True))
-        except RuntimeError:
+            # The library's own call of dot has no deadline.
+            done = subprocess.run(["dot", f"-T{format}"], input=source, capture_output=True, timeout=_MAX_SECONDS)
+        except FileNotFoundError:
             raise HetuOSError("Graphviz's program dot is not on the PATH. Run: apt-get install graphviz") from None
-        except subprocess.CalledProcessError as error:
-            raise HetuOSError(f"Graphviz failed: {error}") from None
+        except subprocess.TimeoutExpired:
+            raise HetuTimeoutError(f"Graphviz did not lay the drawing out in {_MAX_SECONDS} s. {advice}") from None
+        if done.returncode != 0:
+            raise HetuOSError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout
 
     def save(self, path: PathLike) -> None:
         """Writes the format that the name ends in."""
