@@ -59,11 +59,12 @@ class Connections::Exchange final : public ServerReply {
 Connections::Connections(const JobSettings& job)
     : network_(job), member_(network_, Role::Worker, "", [this] { bell_.ring(); }), welcome_(member_.await_start()) {
   for (const Welcome::Server& server : welcome_.servers) {
-    if (!Socket::answers(server.endpoint)) {
-      member_.fail_job({ErrorKind::Communication, message("cannot reach {} at {}", server.name, server.endpoint)});
+    const std::string endpoint = job.route_to(server.endpoint);
+    if (!Socket::answers(endpoint)) {
+      member_.fail_job({ErrorKind::Communication, message("cannot reach {} at {}", server.name, endpoint)});
       break;
     }
-    sockets_.emplace_back(network_, Socket::Side::Connect, server.endpoint, bell_)
+    sockets_.emplace_back(network_, Socket::Side::Connect, endpoint, bell_)
         .send(written(Hello{welcome_.rank, welcome_.token}));
   }
   if (const std::optional<Error> failure = member_.failure()) throw Error(*failure);

@@ -17,6 +17,7 @@ namespace hetu::ps {
 namespace {
 
 constexpr size_t kSecretBytes = 32;
+constexpr std::string_view kEverywhere = "0.0.0.0";
 
 std::string variable(const char* name) {
   const char* text = std::getenv(name);
@@ -112,11 +113,15 @@ JobSettings JobSettings::from_environment() {
     job.security = Security::None;
   } else {
     const auto is_scheduler = [&](std::string_view, const std::string& address) { return address == job.address; };
-    require(is_loopback(job.address) || job.address == "0.0.0.0" || own_address(is_scheduler), ErrorKind::Value,
+    require(is_loopback(job.address) || job.address == kEverywhere || own_address(is_scheduler), ErrorKind::Value,
             "the scheduler is on another host, {}. Give every role the same HETU_JOB_SECRET of 64 hex digits, as "
             "heturun does, or set HETU_PS_INSECURE=1 to let anyone on the network read and change the job",
             job.address);
+    return job;
   }
+  const std::string host = variable("DMLC_PS_ROOT_URI");
+  const bool names_loopback = is_loopback(host) || strcasestr(host.c_str(), "localhost") != nullptr;
+  job.listens_everywhere = job.address == kEverywhere || (is_loopback(job.address) && !names_loopback);
   return job;
 }
 
@@ -125,9 +130,19 @@ std::string JobSettings::scheduler_endpoint() const {
   return message("tcp://{}:{}", address, port);
 }
 
-std::string JobSettings::server_endpoint() const {
+std::string JobSettings::endpoint_for_scheduler() const {
+  return listens_everywhere ? message("tcp://{}:{}", kEverywhere, port) : scheduler_endpoint();
+}
+
+std::string JobSettings::route_to(const std::string& endpoint) const {
+  if (!endpoint.starts_with(message("tcp://{}:", kEverywhere))) return endpoint;
+  return message("tcp://{}{}", address, endpoint.substr(endpoint.rfind(':')));
+}
+
+std::string JobSettings::endpoint_for_server() const {
   if (security == Security::OwnUser) return message("{}-{}", scheduler_endpoint(), random_token());
-  const auto at = [](const std::string& own) { return message("tcp://{}:*", own); };
+  const auto at = [](std::string_view own) { return message("tcp://{}:*", own); };
+  if (listens_everywhere) return at(kEverywhere);
   if (is_loopback(address)) return at(address);
   if (!variable("DMLC_NODE_HOST").empty()) return at(resolved("DMLC_NODE_HOST"));
   const std::string interface = variable("DMLC_INTERFACE");

@@ -25,8 +25,12 @@ struct JobSettings {
   int count(Role role) const { return role == Role::Worker ? workers : servers; }
   std::string scheduler_endpoint() const;
 
-  /// Where a server of this host should listen.
-  std::string server_endpoint() const;
+  /// Where the scheduler should listen, and where a server of this host should.
+  std::string endpoint_for_scheduler() const;
+  std::string endpoint_for_server() const;
+
+  /// Where this process finds a server that says it listens at `endpoint`.
+  std::string route_to(const std::string& endpoint) const;
 
   /// The rank that the launcher gave this process, if any.
   static std::optional<int> wanted_rank(Role role);
@@ -37,6 +41,10 @@ struct JobSettings {
   std::string address;  ///< The scheduler's, in digits.
   int port = 0;
   std::string secret;  ///< 32 bytes.
+
+  /// This is the scheduler's host, but resolves its own name to loopback, as Debian does. Which of its addresses the
+  /// other hosts use is then unknown, so its roles listen on all.
+  bool listens_everywhere = false;
 };
 
 /// Such as "worker 1".

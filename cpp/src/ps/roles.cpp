@@ -23,7 +23,10 @@ struct Seat {
 
   std::shared_ptr<Role> init() {
     const std::scoped_lock lock(mutex);
-    if (!role) role = std::make_shared<Role>(ps::JobSettings::from_environment());
+    const auto destroy = [born = generation](const Role* old) {
+      if (born == fork_generation()) delete old;  // A forked child has none of the threads that this joins.
+    };
+    if (!role) role = {new Role(ps::JobSettings::from_environment()), destroy};
     return role;
   }
 

@@ -155,15 +155,15 @@ WorkerCommunicator::WorkerCommunicator(std::unique_ptr<State> state) : state_(st
 WorkerCommunicator::~WorkerCommunicator() = default;
 
 std::shared_ptr<WorkerCommunicator> WorkerCommunicator::get() {
-  // Never destroyed, nor is that of an earlier job: its client may be inherited from before a fork.
-  static auto* const all = new std::vector<std::shared_ptr<WorkerCommunicator>>;
+  // Never destroyed: a worker may finish while its process exits.
+  static auto& current = *new std::shared_ptr<WorkerCommunicator>;
   static std::mutex mutex;
   std::shared_ptr<ps::Client> client = ps::current_client();
   const std::scoped_lock lock(mutex);
-  if (all->empty() || all->back()->state_->client != client) {
-    all->emplace_back(new WorkerCommunicator(std::make_unique<State>(std::move(client))));
+  if (!current || current->state_->client != client) {
+    current.reset(new WorkerCommunicator(std::make_unique<State>(std::move(client))));
   }
-  return all->back();
+  return current;
 }
 
 int WorkerCommunicator::rank() const { return state_->client->rank(); }
