@@ -8,6 +8,7 @@ Put HETU_PS_INSECURE=1 before that for TCP on loopback, or HETU_JOB_SECRET=$(ope
 import argparse
 import statistics
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def main() -> None:
 
     ps = ht.get_worker_communicate()
     ps.InitTensor(0, 1, options.rows, WIDTH, 1, -1, 1, 0, 0, [0.1], 1)
+    transfers: dict[str, Callable[..., None]] = {"pull": ps.SparsePull, "push": ps.SparsePush}
     shuffled = np.random.default_rng(0).permutation(options.rows)
     for count in (1, 1_000, 10_000, 100_000):
         # Distinct ids from all over the table, so that neither merging nor the processor's cache helps.
@@ -31,7 +33,7 @@ def main() -> None:
         batches = [ht.array(shuffled[start : start + count], data_type=np.int64) for start in starts]
         rows = ht.array(np.zeros((count, WIDTH)))
         figures = []
-        for name, transfer in [("pull", ps.SparsePull), ("push", ps.SparsePush)]:
+        for name, transfer in transfers.items():
             times: list[float] = []
             end = time.perf_counter() + options.seconds
             while (start := time.perf_counter()) < end:

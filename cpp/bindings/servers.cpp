@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "hetu/ps/roles.h"
 #include "hetu/ps/worker_communicator.h"
+#include "signals.h"
 
 namespace hetu::python {
 namespace {
@@ -11,12 +12,6 @@ namespace {
 using Worker = WorkerCommunicator;
 using Array = std::optional<Tensor>;
 using Integers = std::vector<int64_t>;
-
-void run_signal_handlers() {
-  if (Py_IsInitialized() == 0) return;  // An executor may wait for the servers while the interpreter ends.
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 std::optional<Worker::Rows> rows_of(const Array& values, const Array& ids) {
   return values ? std::optional(Worker::Rows{*values, ids.value_or(Tensor())}) : std::nullopt;
@@ -41,7 +36,10 @@ int64_t use_data(Worker& worker, bool pushes, const Integers& keys, const Tensor
 
 void bind_servers(nb::module_& module) {
   using nb::arg;
-  set_interrupt_check(run_signal_handlers);
+  // An executor may still wait for the servers while the interpreter ends.
+  set_interrupt_check([] {
+    if (Py_IsInitialized() != 0) run_signal_handlers();
+  });
   module.def("scheduler_init", scheduler_init, WithoutGil());
   module.def("scheduler_finish", scheduler_finish, WithoutGil());
   module.def("server_init", server_init, WithoutGil());

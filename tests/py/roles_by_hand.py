@@ -34,11 +34,13 @@ input()
 
 
 class Role:
-    def __init__(self, code, environment, log):
+    def __init__(self, code, environment, log, prefix):
         self.log = log
         with open(log, "wb") as output:
-            command = [sys.executable, "-u", "-c", PREAMBLE + textwrap.dedent(code)]
-            self.process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output)
+            command = [*prefix, sys.executable, "-u", "-c", PREAMBLE + textwrap.dedent(code)]
+            self.process = subprocess.Popen(
+                command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
+            )
         self.pid = self.process.pid
 
     def output(self):
@@ -79,10 +81,10 @@ class Cluster(contextlib.ExitStack):
         self.variables |= {"DMLC_NUM_WORKER": workers, "DMLC_NUM_SERVER": servers} | variables
         self.roles = []
 
-    def add(self, code, **variables):
-        """A process that runs `code` once it may proceed."""
+    def add(self, code, prefix=(), **variables):
+        """A process that runs `code` once it may proceed. `prefix` is a command to start it under."""
         environment = os.environ | {name: str(value) for name, value in (self.variables | variables).items()}
-        role = Role(code, environment, self.folder / str(len(self.roles)))
+        role = Role(code, environment, self.folder / str(len(self.roles)), prefix)
         self.roles.append(role)
         self.enter_context(role.process)
         self.callback(role.process.kill)

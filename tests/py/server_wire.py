@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+
 from jobs import DEADLINE_SECONDS
 
 zmq = pytest.importorskip("zmq", reason="speaking the servers' wire format needs pyzmq")

@@ -70,6 +70,10 @@ def test_public_functions_and_classes_have_docstrings(module_name):
         "licenses/scipy-openblas32/LICENSE*",
         "licenses/nlohmann-json/LICENSE*",
         "licenses/nanobind/LICENSE*",
+        "lib/libzmq*",
+        "lib/libsodium*",
+        "licenses/pyzmq/LICENSE.zeromq.txt",
+        "licenses/pyzmq/LICENSE.libsodium.txt",
     ],
 )
 def test_wheel_carries(pattern):
@@ -83,6 +87,7 @@ def test_wheel_runs_on_its_own_libraries():
     loaded = {Path(word) for word in result.stdout.split() if word.startswith("/")}
     bundled = {path.resolve() for path in (PACKAGE / "lib").glob("*.so*")}
     names = {path.name for path in bundled if "fortran" not in path.name and "quadmath" not in path.name}
-    assert "libhetu_cuda.so" not in {path.name for path in loaded}, "the plugin waits until a GPU is asked for"
-    names.discard("libhetu_cuda.so")
+    on_demand = ("libhetu_", "libzmq", "libsodium")
+    assert [path for path in loaded if path.name.startswith(on_demand)] == [], "these wait until they are asked for"
+    names = {name for name in names if not name.startswith(on_demand)}
     assert {path for path in loaded if path.name in names} == {path for path in bundled if path.name in names}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from roles_by_hand import Cluster
 from server_wire import (
     BEAT,

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from roles_by_hand import Cluster
 
 TIMEOUT = 2
@@ -77,6 +78,34 @@ def test_a_worker_that_raises_fails_one_that_has_finished():
         failing.fails("ZeroDivisionError")
         for role in others:
             assert "exited with status 1" in role.fails(f"worker 0 (pid {failing.pid}")
+
+
+def test_a_refused_push_that_nobody_waits_for_fails_the_job():
+    with Cluster() as cluster:
+        cluster.scheduler(), cluster.server()
+        cluster.add("ps = table(); ps.ClearOnServer(0); ps.Push(0, ones, None)")
+        cluster.start()
+        for role in cluster.roles:
+            role.fails("server 0: it has no tensor 0")
+
+
+def test_a_broken_connection_is_never_made_again():
+    """The server here is the test's own, and goes on living. A push that was sent again might be applied twice."""
+    wire = pytest.importorskip("server_wire")
+    with Cluster() as cluster:
+        scheduler = cluster.scheduler()
+        worker = cluster.add("table()")
+        cluster.start()
+        endpoint = f"ipc://@{cluster.socket_name}-server"
+        server = cluster.enter_context(wire.zmq.Context.instance().socket(wire.zmq.ROUTER))
+        server.bind(endpoint)
+        member = wire.Connection(cluster, f"ipc://@{cluster.socket_name}")
+        member.send(wire.JOIN, 1, wire.signed(0), 1, 1, 300.0, "a test", endpoint)
+        for kind in [wire.HELLO, wire.REQUEST]:
+            assert server.poll(60_000) and wire.Reader(server.recv_multipart()[1]).kind == kind
+        server.close(linger=0)
+        for role in [worker, scheduler]:
+            role.fails("server 0 (a test) died, or the connection to it broke")
 
 
 def cpu_ticks(pid):

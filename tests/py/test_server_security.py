@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from roles_by_hand import Cluster
 from server_wire import (
     ADD_TO_RECORD,

@@ -139,11 +139,12 @@ void Connections::drain() {
 
 void Connections::finish() {
   drain();
-  {
-    const std::scoped_lock lock(mutex_);
-    end_ = finished_error();
-  }
+  std::unique_lock lock(mutex_);
+  end_ = finished_error();
+  const auto refused = std::exchange(retired_, {});
+  lock.unlock();
   bell_.ring();
+  for (const std::shared_ptr<Exchange>& exchange : refused) exchange->wait();
   member_.finish();
 }
 

@@ -23,7 +23,7 @@ class Connections {
   /// Waits for all replies. Throws if the job has failed, or a request whose reply was dropped unread.
   void drain();
 
-  /// Drains, and then waits for the other roles. Requests throw from then on.
+  /// Drains, throws any refusal that nobody has seen, and waits for the other roles. Requests throw from then on.
   void finish();
   bool ended() const;
 

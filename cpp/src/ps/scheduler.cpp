@@ -13,7 +13,9 @@ constexpr size_t kMaxNames = 16;
 }  // namespace
 
 Scheduler::Scheduler(const JobSettings& job)
-    : network_(job), socket_(network_, Socket::Side::Listen, job.endpoint_for_scheduler(), bell_), pulse_(job_timeout()) {
+    : network_(job),
+      socket_(network_, Socket::Side::Listen, job.endpoint_for_scheduler(), bell_),
+      pulse_(job_timeout()) {
   // Launchers look for a free TCP port, so they must find this one taken. Nothing listens on it.
   if (job.security == JobSettings::Security::OwnUser) {
     const sockaddr_in address = internet_address("127.0.0.1", job.port);

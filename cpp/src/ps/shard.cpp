@@ -12,7 +12,7 @@ namespace {
 /// Of a push in pieces, unless the shard is larger.
 constexpr size_t kMaxPushBytes = size_t{4} << 30;
 
-constexpr size_t kRowsAhead = 8;
+constexpr size_t kRowsAhead = 24;
 constexpr int64_t kDrawsForThread = 1 << 14;
 
 /// Calls `use(i, row)` for the row of each id, which is in the cache by then.

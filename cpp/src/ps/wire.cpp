@@ -136,7 +136,22 @@ Reader& Reader::text(std::string& value) {
 
 Reader& Reader::list(std::vector<int64_t>& values) {
   values.resize(varint(left()));
-  for (int64_t& value : values) value = static_cast<int64_t>(varint(INT64_MAX));
+  size_t position = position_;  // in a register
+  for (int64_t& value : values) {
+    // Ids are most of what a server reads. Those of up to four bytes take no branch that depends on their length.
+    uint32_t word = UINT32_MAX;
+    if (position + sizeof word <= bytes_.size()) std::memcpy(&word, &bytes_[position], sizeof word);
+    if (const uint32_t ends = ~word & 0x80808080U; ends != 0) {
+      word &= ends ^ (ends - 1);
+      value = (word & 0x7FU) | (word >> 1 & 0x3F80U) | (word >> 2 & 0x1FC000U) | (word >> 3 & 0xFE00000U);
+      position += static_cast<size_t>(std::countr_zero(ends) / 8 + 1);
+    } else {
+      position_ = position;
+      value = static_cast<int64_t>(varint(INT64_MAX));
+      position = position_;
+    }
+  }
+  position_ = position;
   return *this;
 }
 
