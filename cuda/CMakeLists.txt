@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp */*.cu)
 add_library(hetu_cuda MODULE ${sources})
 target_include_directories(hetu_cuda PRIVATE . ../cpp/src)
-target_link_libraries(hetu_cuda PRIVATE hetu hetu_cudart hetu_cublaslt hetu_cudnn hetu_cudnn_frontend hetu_cusparse hetu_nvrtc)
+target_link_libraries(hetu_cuda PRIVATE hetu hetu_cudart hetu_cublaslt hetu_cudnn hetu_cudnn_frontend hetu_cusparse hetu_nccl hetu_nvrtc)
 hetu_enable_warnings(hetu_cuda)
 target_compile_options(hetu_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda --expt-relaxed-constexpr --threads=0 -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>

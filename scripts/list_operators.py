@@ -45,6 +45,7 @@ TITLES = {
     "transfer": "Transfers",
     "dispatch": "Layouts",
     "collectives": "Collectives",
+    "distgcn": "Distributed graph convolution",
 }
 
 

@@ -1,5 +1,6 @@
 #include "bindings.h"
 #include "hetu/ops/collectives.h"
+#include "hetu/ops/distgcn.h"
 
 namespace hetu::python {
 namespace {
@@ -64,6 +65,16 @@ void bind_communicators(nb::module_& module) {
              nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   HETU_BIND(set_split_strategy_by_index);
   HETU_BIND(set_split_strategy_by_size);
+
+  nb::class_<GraphPartition>(module, "GraphPartition")
+      .def(nb::init<Communicator, int64_t, int>())
+      .def_rw("weight_group", &GraphPartition::weight_group)
+      .def("own_rows", &GraphPartition::own_rows);
+  HETU_BIND(distgcn_15d_op);
+  module.def("distgcn_15d_op",
+             [](const Node& adjacency, const Node& features, const GraphPartition& partition, const Site& site) {
+    return distgcn_15d_op(adjacency, features, {}, partition, site);
+  });
 }
 
 }  // namespace hetu::python

@@ -4,6 +4,7 @@
 #include "driver/cuda_driver.h"
 #include "driver/status.h"
 #include "kernels/kernels.h"
+#include "libraries/collectives.h"
 #include "libraries/libraries.h"
 
 namespace hetu::cuda {
@@ -63,6 +64,7 @@ std::string register_devices() {
     if (major < kOldestCapability) continue;
     // Never destroyed: tensors may be dropped during exit.
     register_gpu(device, new CudaDriver(device), new CudaBackend(device));
+    register_nccl(device);
     any = true;
   }
   return any ? "" : message("Hetu needs a GPU of compute capability {}.0 or newer", kOldestCapability);

@@ -9,7 +9,6 @@ import hetu as ht
 from helpers import assert_close, assert_equal, evaluate, refused, run
 from jobs import run_job
 
-CPU = ht.cpu()
 REDUCERS = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min, "prod": np.prod}
 
 
@@ -180,7 +179,7 @@ def check_buckets(comm, ctx, trace):
 def check_order(comm, ctx):
     """No pass drops, merges, repeats or swaps collectives, though each rank runs other passes."""
     n = comm.nrank
-    options = [{}, {"optimize": False}, {"amp": "bf16"}, {"check_nan": True}][comm.rank]
+    options = [{}, {"optimize": False}, {"amp": "bf16"}, {"check_nan": True}][comm.rank % 4]
     x, flag = ht.Variable("x", value=np.full(3, comm.rank + 1.0)), ht.Variable("flag")
     total = n * (n + 1) / 2
     twins = [ht.allreduceCommunicate_op(x, comm) for _ in range(2)]
@@ -237,9 +236,9 @@ def check_classic_calls(comm, ctx):
     assert_equal(out.asnumpy(), values[rank - 1])
 
 
-def check_everything(folder, on_gpu=False):
+def check_everything(folder, gpus):
     world, device = ht.mpi_nccl_init()
-    ctx = ht.gpu(device % on_gpu) if on_gpu else CPU
+    ctx = ht.gpu(device % gpus) if gpus else ht.cpu()
     check_values_and_gradients(world, ctx)
     check_values_and_gradients(ht.new_group_comm(list(range(world.nrank))[::-1]), ctx, optimize=False)
     check_reductions(world, ctx)
@@ -254,5 +253,15 @@ def check_everything(folder, on_gpu=False):
 
 
 @pytest.mark.parametrize("workers", [2, 3, 4])
-def test_collectives(workers, tmp_path):
-    assert run_job(check_everything, tmp_path, workers=workers).values == list(range(workers))
+def test_collectives(workers, device, tmp_path):
+    """On a GPU the ranks share it, and stage through MPI."""
+    assert run_job(check_everything, tmp_path, int(device == "gpu"), workers=workers).values == list(range(workers))
+
+
+def test_collectives_with_a_gpu_for_each_rank(device, tmp_path):
+    info = dict(ht._core.build_info())
+    gpus = int(info["GPU"].split()[0]) if device == "gpu" else 0
+    if gpus < 2:
+        pytest.skip("NCCL needs --device=gpu and two GPUs")
+    assert "unavailable" not in info["NCCL"]
+    assert run_job(check_everything, tmp_path, gpus, workers=gpus).values == list(range(gpus))

@@ -73,8 +73,8 @@ def exchange(ctx):
         assert list(run(gather, {x: own})[0]) == [*np.repeat(range(comm.nrank), 2), *[comm.nrank - 1] * extra]
 
 
-def work(gpus=0):
-    ctx = ht.gpu(ht.get_local_rank_id() % gpus) if gpus else ht.cpu()
+def work(device):
+    ctx = getattr(ht, device)(0)
     exchange(ctx)
     return train_stage(ctx)
 
@@ -90,8 +90,8 @@ def trained_alone(stages):
     return [executor.state_dict()[w.name] for w in weights]
 
 
-def test_hand_written_pipeline_matches_one_process():
-    for actual, expected in zip(run_job(work, workers=3).values, trained_alone(3), strict=True):
+def test_hand_written_pipeline_matches_one_process(device):
+    for actual, expected in zip(run_job(work, device, workers=3).values, trained_alone(3), strict=True):
         assert_close(actual, expected)
 
 

@@ -22,6 +22,7 @@
 #include "hetu/ops/creation.h"
 #include "hetu/ops/custom.h"
 #include "hetu/ops/dispatch.h"
+#include "hetu/ops/distgcn.h"
 #include "hetu/ops/dropout.h"
 #include "hetu/ops/elementwise.h"
 #include "hetu/ops/embedding.h"

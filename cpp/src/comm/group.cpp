@@ -154,7 +154,11 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
     run_staged(what, exchange, device);
     return;
   }
-  job_.complete(*device_channel(what, places, *library).start(exchange), input_bytes(exchange), others_, what);
+  // The library may connect as it starts, and block while it does.
+  const auto request = std::make_shared<std::unique_ptr<Request>>();
+  Channel& channel = device_channel(what, places, *library);
+  job_.call_library([request, &channel, exchange] { *request = channel.start(exchange); }, others_, what);
+  job_.complete(**request, 0, others_, what);
 }
 
 void Group::run_on_host(const std::string& what, const Exchange& exchange) {

@@ -11,6 +11,7 @@ from .control import *
 from .creation import *
 from .custom import *
 from .dispatch import *
+from .distgcn import *
 from .dropout import *
 from .elementwise import *
 from .embedding import *

@@ -1,11 +1,13 @@
 """The collectives in a world of one. test_collectives.py has them among several processes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import hetu as ht
 
 from .case import Call, Case
-from .inputs import normal
+from .inputs import normal, sparse
 
 
 def same(x, *arguments, **keywords):
@@ -14,6 +16,15 @@ def same(x, *arguments, **keywords):
 
 def in_branch(x):
     return ht.cond(ht.full_op((1,), 1.0), lambda: ht.gatherCommunicate_op(x), lambda: x)
+
+
+def symmetric(size):
+    def draw(rng):
+        half = matrix.draw(rng)
+        return half + half.T
+
+    matrix = sparse(size, size)
+    return replace(matrix, draw=draw)
 
 
 def plain(signature, *arguments, rejects=()):
@@ -42,5 +53,11 @@ CASES = [
             Call(normal(2), [1, 1]),
             Call(normal(2), [[-1]]),
         ],
+    ),
+    Case(
+        "distgcn_15d_op",
+        lambda a, h, w, *counts: a @ h @ w,
+        [Call(symmetric(5), normal(5, 3), normal(3, width), 5, 5, 1, 1) for width in (2, 4)],
+        [Call(symmetric(5), normal(4, 3), normal(3, 2), 5, 5, 1, 1)],
     ),
 ]

@@ -1,0 +1,165 @@
+#include "libraries/collectives.h"
+
+#ifndef HETU_HAS_NCCL
+
+void hetu::cuda::register_nccl(int /*device*/) {}
+
+#else
+
+#include <nccl.h>
+
+#include <cstring>
+
+#include "backend/transport.h"
+#include "driver/cuda_stream.h"
+
+namespace hetu::cuda {
+namespace {
+
+using comm::Exchange;
+using comm::Pattern;
+
+void check_nccl(ncclResult_t status, std::string_view action) {
+  if (status == ncclSuccess) return;
+  fail(ErrorKind::Communication, "NCCL could not {}: {}. NCCL_DEBUG=WARN tells more", action,
+       ncclGetErrorString(status));
+}
+
+ncclDataType_t type_of(DType dtype) {
+  switch (dtype) {
+    case DType::Float32: return ncclFloat32;
+    case DType::Float64: return ncclFloat64;
+    case DType::Float16: return ncclFloat16;
+    case DType::BFloat16: return ncclBfloat16;
+    case DType::Int32: return ncclInt32;
+    case DType::Int64: return ncclInt64;
+    default: return ncclUint8;
+  }
+}
+
+ncclRedOp_t op_of(ReduceOp reduction) {
+  switch (reduction) {
+    case ReduceOp::Max: return ncclMax;
+    case ReduceOp::Min: return ncclMin;
+    case ReduceOp::Prod: return ncclProd;
+    default: return ncclSum;
+  }
+}
+
+/// It has a stream of its own, and lasts as long as the process.
+class NcclChannel final : public comm::Channel {
+ public:
+  NcclChannel(int device, const ncclUniqueId& id, int rank, int size) : device_(device), stream_(device) {
+    const OnDevice on(device);
+    check_nccl(ncclCommInitRank(&comm_, size, id, rank), "connect the GPUs");
+  }
+
+  std::unique_ptr<comm::Request> start(const Exchange& exchange) override {
+    const OnDevice on(device_);
+    check_nccl(issue(exchange), "start a collective");
+    return std::make_unique<Queued>(*this);
+  }
+
+ private:
+  class Queued final : public comm::Request {
+   public:
+    explicit Queued(NcclChannel& channel) : channel_(channel) {}
+    Queued(const Queued&) = delete;
+    Queued& operator=(const Queued&) = delete;
+
+    // Its kernel would wait for the others for ever, and whatever synchronises the device with it.
+    ~Queued() override {
+      if (!done_) ncclCommAbort(channel_.comm_);
+    }
+
+    bool done() override {
+      ncclResult_t trouble = ncclSuccess;
+      check_nccl(ncclCommGetAsyncError(channel_.comm_, &trouble), "tell its state");
+      check_nccl(trouble, "move data");
+      const OnDevice on(channel_.device_);
+      const cudaError_t status = cudaStreamQuery(channel_.stream_.native());
+      if (status == cudaErrorNotReady) ignore(status);
+      else check(status, "finish a collective");
+      return done_ = status == cudaSuccess;
+    }
+
+   private:
+    NcclChannel& channel_;
+    bool done_ = false;
+  };
+
+  ncclResult_t issue(const Exchange& exchange) const {
+    const auto& [pattern, dtype, input, output, elements, reduction, root, sent, received] = exchange;
+    const auto count = static_cast<size_t>(elements);
+    const ncclDataType_t type = type_of(dtype);
+    const ncclRedOp_t op = op_of(reduction);
+    cudaStream_t stream = stream_.native();
+    switch (pattern) {
+      case Pattern::AllReduce: return ncclAllReduce(input, output, count, type, op, comm_, stream);
+      case Pattern::Reduce: return ncclReduce(input, output, count, type, op, root, comm_, stream);
+      case Pattern::ReduceScatter: return ncclReduceScatter(input, output, count, type, op, comm_, stream);
+      case Pattern::Broadcast: return ncclBroadcast(input, output, count, type, root, comm_, stream);
+      case Pattern::AllGather: return ncclAllGather(input, output, count, type, comm_, stream);
+      case Pattern::AllToAll: break;
+    }
+    check_nccl(ncclGroupStart(), "start an all-to-all");
+    const auto* from = static_cast<const char*>(input);
+    auto* to = static_cast<char*>(output);
+    for (size_t peer = 0; peer < sent.size(); ++peer) {
+      const auto out = static_cast<size_t>(sent[peer]);
+      const auto in = static_cast<size_t>(received[peer]);
+      if (out > 0) check_nccl(ncclSend(from, out, type, static_cast<int>(peer), comm_, stream), "send");
+      if (in > 0) check_nccl(ncclRecv(to, in, type, static_cast<int>(peer), comm_, stream), "receive");
+      from += out * size_of(dtype);
+      to += in * size_of(dtype);
+    }
+    return ncclGroupEnd();
+  }
+
+  int device_;
+  CudaStream stream_;
+  ncclComm_t comm_ = nullptr;
+};
+
+class Nccl final : public comm::DeviceLibrary {
+ public:
+  explicit Nccl(int device) : device_(device) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, device), "describe the device");
+    identity_ = std::hash<std::string_view>{}({&properties.uuid.bytes[0], sizeof properties.uuid.bytes}) | 1U;
+  }
+
+  std::string name() const override {
+    int version = 0;
+    check_nccl(ncclGetVersion(&version), "tell its version");
+    return message("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  }
+
+  uint64_t identity() const override { return identity_; }
+  size_t token_bytes() const override { return sizeof(ncclUniqueId); }
+
+  void make_token(void* token) override {
+    const OnDevice on(device_);
+    ncclUniqueId id{};
+    check_nccl(ncclGetUniqueId(&id), "name a group");
+    std::memcpy(token, &id, sizeof id);
+  }
+
+  std::unique_ptr<comm::Channel> open(const void* token, int rank, int size) override {
+    ncclUniqueId id{};
+    std::memcpy(&id, token, sizeof id);
+    return std::make_unique<NcclChannel>(device_, id, rank, size);
+  }
+
+ private:
+  int device_;
+  uint64_t identity_ = 0;
+};
+
+}  // namespace
+
+void register_nccl(int device) { comm::register_device_library(device, new Nccl(device)); }
+
+}  // namespace hetu::cuda
+
+#endif

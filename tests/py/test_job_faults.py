@@ -1,0 +1,227 @@
+"""A rank that fails in any way ends the job, with a message that names it and the collective."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hetu as ht
+from helpers import in_new_process, refused, run
+from jobs import FAILURE, Job, run_job
+
+# Far longer than a test may last, so that a fault which is only found by waiting fails the test.
+PATIENT = {"HETU_TIMEOUT": 3000}
+
+
+def trainer():
+    """Its allreduce runs beside the other steps, on the communication thread."""
+    x, weight = ht.Variable("x"), ht.Variable("w", value=np.zeros(1))
+    total = ht.allreduceCommunicate_op(x)
+    update = ht.assign_op(weight, weight + ht.reduce_sum_op(ht.exp_op(x), [0]) + ht.reduce_sum_op(total, [0]))
+    executor = ht.Executor([total, update], ctx=ht.cpu())
+    return executor, lambda length=4: run(executor, {x: np.ones(length)})
+
+
+def misbehave(fault, step):
+    if fault == "is killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif fault == "is stopped":
+        os.kill(os.getpid(), signal.SIGSTOP)
+    elif fault == "stalls":
+        time.sleep(1000)
+    elif fault == "raises":
+        raise RuntimeError("a bug in the program")
+    elif fault == "exits":
+        sys.exit(7)
+    elif fault == "brings another shape":
+        step(5)
+    elif fault == "brings another collective":
+        ht.wrapped_mpi_nccl_init().barrier()
+
+
+def train_with(fault, timeout):
+    comm = ht.wrapped_mpi_nccl_init()
+    executor, step = trainer()
+    step()
+    os.environ["HETU_TIMEOUT"] = str(timeout)
+    if comm.rank == 1:
+        return misbehave(fault, step)
+    before = executor.state_dict()["w"]
+    try:
+        step()
+    finally:
+        print("state is intact:", executor.state_dict()["w"] == before)
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers", "timeout", "status", "pattern"),
+    [
+        ("is killed", 2, 3000, FAILURE, r"rank 1 has died, but rank 0 waits for it in allreduce"),
+        ("raises", 3, 3000, 1, r"finish allreduce .*: rank 1 has exited with status 1"),
+        ("exits", 2, 3000, 7, r"finish allreduce .*: rank 1 has exited with status 7"),
+        ("misses it", 4, 3000, FAILURE, r"rank 1 has reached the end of its program, but rank \d waits .* allreduce"),
+        ("brings another shape", 3, 3000, FAILURE, r"rank 1 (is )?at allreduce \(sum\) of f32\[5\]"),
+        ("brings another collective", 2, 3000, FAILURE, r"rank 1 (is )?at a barrier"),
+        ("stalls", 3, 1, FAILURE, r"HetuTimeoutError: .*waited 1 s for rank 1 in allreduce \(sum\) of f32\[4\]"),
+        ("is stopped", 2, 1, FAILURE, r"for rank 1 in allreduce .* Rank 1 has been stopped"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "rank" not in value and "any" not in value else "",
+)
+def test_fault_ends_the_job(fault, workers, timeout, status, pattern):
+    output = run_job(train_with, fault, timeout, workers=workers, status=status).output
+    assert re.search(pattern, output), output
+    assert "state is intact: [False]" not in output
+
+
+def wait_in_a_chain():
+    comm = ht.wrapped_mpi_nccl_init()
+    comm.barrier()
+    os.environ["HETU_TIMEOUT"] = ["2", "3", "3000"][comm.rank]
+    time.sleep(1000 * (comm.rank == 2))
+    comm.dlarrayRecv(ht.empty((1,)), None, comm.rank + 1)
+
+
+def test_timeout_names_the_rank_that_holds_up_the_missing_one():
+    output = run_job(wait_in_a_chain, workers=3, status=FAILURE).output
+    assert "for rank 1 in a receive from rank 1. Rank 1 waits for rank 2 in a receive from rank 2" in output
+
+
+def disagree(about):
+    comm = ht.wrapped_mpi_nccl_init()
+    x = ht.Variable("x", value=np.ones(4))
+    if about == "counts":
+        node = ht.alltoallv_op(x, [2, 2], recv_counts=[2, 2] if comm.rank else [2, 3])
+    elif comm.rank == 0:
+        node = ht.pipeline_send_op(x, 1)
+    else:
+        node = ht.pipeline_receive_op(0, shape=(3,)) if about == "a message" else x
+    run(ht.Executor([node], ctx=ht.cpu()))
+
+
+@pytest.mark.parametrize(
+    ("about", "text"),
+    [
+        ("counts", "in alltoallv of f32, rank 1 sends 2 elements to rank 0, which expects 3"),
+        ("a message", "rank 1 is at a receive of f32[3] from rank 0, but that rank has sent f32[4]"),
+        (
+            "whether there is one",
+            "rank 1 has reached the end of its program, but never received rank 0's send of f32[4]",
+        ),
+    ],
+)
+def test_disagreement_ends_the_job(about, text):
+    assert text in run_job(disagree, about, environment=PATIENT, status=FAILURE).output
+
+
+def swallow_a_fault():
+    table, ids = ht.Variable("table", value=np.ones((2, 2))), ht.Variable("ids")
+    executor = ht.Executor([ht.allreduceCommunicate_op(ht.embedding_lookup_op(table, ids))], ctx=ht.cpu())
+    with pytest.raises(ht.HetuError):
+        run(executor, {ids: [5 * ht.get_rank_id()]})
+    time.sleep(1000 * ht.get_rank_id())
+
+
+def test_catching_the_error_does_not_save_the_job():
+    output = run_job(swallow_a_fault, environment=PATIENT, status=FAILURE).output
+    assert re.search(r"rank 1 failed: embedding_lookup", output), output
+
+
+def wait_for_ctrl_c(in_a_run):
+    comm = ht.wrapped_mpi_nccl_init()
+    time.sleep(1000 * comm.rank)
+    step = trainer()[1]
+    print("waiting", flush=True)
+    step() if in_a_run else comm.barrier()
+
+
+@pytest.mark.parametrize("in_a_run", [True, False])
+def test_ctrl_c_stops_a_wait(in_a_run):
+    with Job(wait_for_ctrl_c, in_a_run, environment=PATIENT) as job:
+        job.wait_for("waiting")
+        time.sleep(0.3)
+        os.kill(job.processes(PMI_RANK=0)[0], signal.SIGINT)
+        assert "KeyboardInterrupt" in job.finish(FAILURE).output
+
+
+def listening_sockets():
+    own = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        own.update(re.findall(r"socket:\[(\d+)]", os.path.realpath(descriptor)))
+    tables = [Path("/proc/self/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
+    return [
+        line for table in tables if table.exists() for line in table.read_text().splitlines() if line.split()[9] in own
+    ]
+
+
+def work_apart():
+    """Ranks that share no collective never wait for each other, however short the timeout."""
+    comm = ht.wrapped_mpi_nccl_init()
+    pair = ht.new_group_comm([0, 1])
+    comm.barrier()
+    if comm.rank == 2:
+        os.environ["HETU_TIMEOUT"] = "2"
+        return listening_sockets()
+    time.sleep(3 * comm.rank)
+    pair.barrier()
+    return listening_sockets()
+
+
+def test_only_members_wait_and_nobody_listens():
+    assert run_job(work_apart, workers=3).values == [[], [], []]
+
+
+def join():
+    comm = ht.wrapped_mpi_nccl_init()
+    comm.barrier()
+    print(f"rank {comm.rank} of {comm.nrank} has sockets {listening_sockets()}")
+
+
+def test_runs_under_mpiexec():
+    launcher = shutil.which("mpiexec.gforker", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    if launcher is None:
+        pytest.skip("MPICH's mpiexec.gforker is not installed")
+    output = run_job(join, launcher=[launcher, "-n", 2], environment={"UCX_TLS": None}).output
+    assert "rank 0 of 2 has sockets []" in output
+    assert "rank 1 of 2 has sockets []" in output
+
+
+def join_alone():
+    assert ht.get_rank_size() == 1
+    trainer()[1]()
+    assert "libmpi" not in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize("environment", [{}, {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}], ids=["plain", "batch script"])
+def test_process_that_was_not_launched_is_a_world_of_one(environment):
+    in_new_process(join_alone, environment=environment)
+
+
+def join_in_vain(*words):
+    for _ in range(2):
+        with refused(ht.errors.CommunicationError, "heturun -n 4", *words):
+            ht.wrapped_mpi_nccl_init()
+
+
+@pytest.mark.parametrize(
+    ("environment", "word"),
+    [
+        ({"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "1"}, "Open MPI"),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "1"}, "srun --mpi=pmi2 -n 4"),
+        ({"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4"}, "torchrun"),
+    ],
+)
+def test_launcher_that_does_not_fit_is_refused(environment, word):
+    in_new_process(join_in_vain, word, environment=environment)
+
+
+def test_info_names_the_libraries():
+    info = dict(ht._core.build_info())
+    assert "MPI" in info["MPI"]
+    assert "unavailable" not in info["MPI"]
+    assert info["NCCL"]
