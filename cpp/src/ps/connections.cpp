@@ -166,6 +166,7 @@ std::map<int64_t, ServerTraffic> Connections::traffic_by_key() const {
 
 void Connections::run() {
   std::vector<Socket*> sockets;
+  sockets.reserve(sockets_.size());
   for (Socket& socket : sockets_) sockets.push_back(&socket);
   try {
     for (Pulse pulse(member_.timeout()); !ended() && !member_.failure();

@@ -60,7 +60,7 @@ void Scheduler::run() {
   }
   say_goodbye(failure);
   const std::scoped_lock lock(mutex_);
-  failure_ = failure;
+  failure_ = std::move(failure);
   ended_ = true;
   changed_.notify_all();
 }

@@ -97,6 +97,7 @@ Executor& ShardOptimizer::executor_for(const ServedStep& step) {
     formula->hyper = rule.hyper;
     formula->decay = {step.l2reg, step.weight_decay};
     std::vector<Node> variables;
+    variables.reserve(states.size());
     for (const Tensor& state : states) {
       variables.push_back(make_variable("shard", {.type = state.type(), .value = state, .borrowed = true}, false, {}));
     }
