@@ -11,6 +11,7 @@ from server_wire import (
     FINISH,
     HELD,
     REQUEST,
+    REST,
     Refusal,
     barrier,
     create,
@@ -101,6 +102,17 @@ def test_nobody_waits_for_a_worker_that_has_finished():
         assert staying.receive().block() == [3]
         staying.ask(*barrier())
         finish(cluster, workers)
+
+
+def test_a_worker_that_vanishes_after_its_last_executor_has_finished():
+    """As a child of `multiprocessing` does, which runs no exit handlers."""
+    with Cluster(workers=2) as cluster:
+        staying, leaving = join(cluster, 2)
+        leaving.scheduler.send(REST, 1)
+        leaving.scheduler.receive()
+        leaving.scheduler.socket.close()
+        staying.ask(*barrier())
+        finish(cluster, [staying])
 
 
 def test_workers_that_wait_for_each_other_are_named():
