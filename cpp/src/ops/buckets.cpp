@@ -20,6 +20,12 @@ constexpr double kLastPercentage = 3.46;
 // The rest is cut into parts of at least this size, which start on their way sooner than one would.
 constexpr size_t kLeastBucketBytes = size_t{4} << 20;
 
+// Less than this is over before a second transfer could begin.
+constexpr size_t kLeastSplitBytes = size_t{256} << 10;
+
+// A member this many times smaller than the next is its bias or the like, and is made along with it.
+constexpr size_t kSlightRatio = 16;
+
 struct Strategy {
   std::vector<int64_t> last_indices;
   std::vector<double> percentages;
@@ -33,6 +39,7 @@ Strategy& strategy_of(const Communicator& group) {
 }
 
 std::vector<double> default_percentages(size_t bytes) {
+  if (bytes < kLeastSplitBytes) return {100};
   const size_t parts = std::clamp<size_t>(bytes / kLeastBucketBytes, 1, kMaxBuckets - 1);
   std::vector<double> percentages(parts, (100 - kLastPercentage) / static_cast<double>(parts));
   percentages.push_back(kLastPercentage);
@@ -82,6 +89,14 @@ std::vector<bool> bucket_ends(const Communicator& group, std::span<const size_t>
     border += percentage / 100 * static_cast<double>(total);
     while (next < sizes.size() && static_cast<double>(2 * bytes + sizes[next]) <= 2 * border) bytes += sizes[next++];
     if (next > 0) ends[next - 1] = true;
+  }
+  // Even if the first layer is most of the model, the others need not wait for it.
+  if (strategy.percentages.empty() && total >= kLeastSplitBytes && std::ranges::count(ends, true) == 1) {
+    size_t first = sizes.size() - 1;
+    for (size_t largest = sizes[first]; first > 0; largest = std::max(largest, sizes[--first])) {
+      if (sizes[first - 1] * kSlightRatio >= largest && largest * kSlightRatio >= total) break;
+    }
+    if (first > 0) ends[first - 1] = true;
   }
   return ends;
 }
