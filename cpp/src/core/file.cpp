@@ -16,7 +16,7 @@ std::string last_error() { return std::generic_category().message(errno); }
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   // Asking for the size first also refuses folders, and pipes, which could block for ever.
   std::error_code error;
-  bytes_left_ = std::filesystem::file_size(path_, error);
+  size_ = bytes_left_ = std::filesystem::file_size(path_, error);
   expect(!error, "{}", error.message());
   file_.reset(std::fopen(path_.c_str(), "rbe"));
   expect(file_ != nullptr, "{}", last_error());
@@ -37,6 +37,18 @@ std::string InputFile::read_text(size_t bytes) {
   std::string text(bytes, '\0');
   read(text.data(), bytes);
   return text;
+}
+
+void InputFile::seek(size_t position) {
+  expect(position <= size_ && ::fseeko(file_.get(), static_cast<off_t>(position), SEEK_SET) == 0, "reading it failed");
+  bytes_left_ = size_ - position;
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const int descriptor = ::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  ::fsync(descriptor);
+  ::close(descriptor);
 }
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
@@ -77,11 +89,7 @@ void AtomicFile::close() {
 void AtomicFile::publish() {
   check(std::rename(temporary_.c_str(), path_.c_str()) == 0);
   temporary_.clear();
-  // This makes the new name outlast a power cut, on the file systems that can sync a folder.
-  const int folder = ::open(path_.has_parent_path() ? path_.parent_path().c_str() : ".", O_RDONLY | O_CLOEXEC);
-  if (folder < 0) return;
-  ::fsync(folder);
-  ::close(folder);
+  sync_folder(path_.parent_path());
 }
 
 }  // namespace hetu

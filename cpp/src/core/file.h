@@ -23,6 +23,9 @@ class InputFile {
   void read(void* to, size_t bytes);
   std::string read_text(size_t bytes);
 
+  size_t position() const { return size_ - bytes_left_; }
+  void seek(size_t position);
+
   /// Throws unless `holds`, saying what is wrong with the content.
   template <class... Arguments>
   void expect(bool holds, std::string_view pattern, const Arguments&... arguments) const {
@@ -34,8 +37,12 @@ class InputFile {
 
   std::filesystem::path path_;
   std::unique_ptr<std::FILE, FileCloser> file_;
+  size_t size_ = 0;
   size_t bytes_left_ = 0;
 };
+
+/// Makes the names in a folder outlast a power cut, on the file systems that can do that.
+void sync_folder(const std::filesystem::path& folder);
 
 /// Writes beside `path`, and takes its place only in `publish`. Until then, and after any failure, `path` is as it was.
 class AtomicFile {

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
+#include <utility>
 
 #include "hetu/core/error.h"
 #include "hetu/runtime/executor.h"
+#include "runtime/served_variables.h"
+#include "runtime/shards.h"
 #include "runtime/signal_watch.h"
+#include "runtime/variable_store.h"
 
 namespace hetu {
 namespace {
@@ -15,6 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
 constexpr size_t kDigits = 8;
+constexpr double kSecondsBetweenAsking = 1;
 
 std::string name_of(int64_t step) {
   const std::string digits = std::to_string(step);
@@ -22,7 +27,7 @@ std::string name_of(int64_t step) {
 }
 
 // Only a name that we would have given counts, so no other file is ever deleted.
-std::vector<int64_t> steps_in(const fs::path& folder) {
+std::vector<int64_t> steps_in(const fs::path& folder, std::string_view suffix = "") {
   std::vector<int64_t> steps;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
@@ -30,7 +35,7 @@ std::vector<int64_t> steps_in(const fs::path& folder) {
     const std::string name = entry->path().filename();
     int64_t step = -1;
     if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
-    if (step >= 0 && name == name_of(step)) steps.push_back(step);
+    if (step >= 0 && name == name_of(step).append(suffix)) steps.push_back(step);
   }
   require(!error, ErrorKind::Io, "cannot list {}: {}", folder.string(), error.message());
   std::ranges::sort(steps);
@@ -44,6 +49,11 @@ void keep_newest(const fs::path& folder, int64_t count) {
     std::error_code error;
     fs::remove(path, error);
     require(!error, ErrorKind::Io, "cannot delete {}: {}", path.string(), error.message());
+  }
+  // These include the shards of saves that were killed.
+  for (const int64_t step : steps_in(folder, kShardsSuffix)) {
+    std::error_code error;
+    if (!fs::exists(folder / name_of(step), error) && !error) remove_shards(folder / name_of(step));
   }
 }
 
@@ -71,24 +81,56 @@ Checkpoints::~Checkpoints() {
 }
 
 Checkpoints::Resumed Checkpoints::resume() {
-  const std::vector<int64_t> saved = steps();
-  if (saved.empty()) return {};
-  return {saved.back(), executor_.load_checkpoint(path_of(saved.back()))};
+  // The first worker decides, so one that cannot see its file fails, and does not start afresh.
+  const std::string newest = Peers(executor_.store(), "resume")
+                                 .gather([&] {
+    const std::vector<int64_t> saved = steps();
+    return saved.empty() ? "" : std::to_string(saved.back());
+  }).front();
+  if (newest.empty()) return {};
+  const int64_t step = std::stoll(newest);
+  return {step, executor_.load_checkpoint(path_of(step))};
 }
 
 void Checkpoints::save(int64_t step, const Metadata& metadata) {
-  require(step >= 0, ErrorKind::Value, "the step is {}, but cannot be negative", step);
-  const std::vector<int64_t> saved = steps();
-  if (!saved.empty() && saved.back() > step) {
-    fail(ErrorKind::Value, "cannot save step {} in {}, which holds step {}. Resume from that, or use another folder",
-         step, folder_.string(), saved.back());
-  }
+  Peers(executor_.store(), "save").together([&] {
+    require(step >= 0, ErrorKind::Value, "the step is {}, but cannot be negative", step);
+    const std::vector<int64_t> saved = steps();
+    if (!saved.empty() && saved.back() > step) {
+      fail(ErrorKind::Value, "cannot save step {} in {}, which holds step {}. Resume from that, or use another folder",
+           step, folder_.string(), saved.back());
+    }
+  });
   const auto prune = [folder = folder_, count = options_.keep] { keep_newest(folder, count); };
   executor_.save_checkpoint(path_of(step), {metadata, options_.background, prune});
 }
 
-// In a job every rank must return the same for the same step: this is where the ranks combine what they received.
-bool Checkpoints::agree_to_stop() { return signals_ && signals_->received(); }
+// A signal reaches the workers of a job at different steps, or only some of them, and all must stop at one.
+bool Checkpoints::agree_to_stop() {
+  if (!signals_ || options_.signals.empty()) return false;
+  const bool received = signals_->received();
+  const VariableStore& store = executor_.store();
+  if (const auto communicator = store.communicator()) {
+    const Tensor anyone = Tensor::from(std::vector<int32_t>{received ? 1 : 0}, {});
+    communicator->all_reduce(anyone, ReduceOp::Max);
+    return anyone.item() != 0;
+  }
+  if (store.servers() == nullptr || store.servers()->client().workers() == 1) return received;
+
+  // Asking at every step would make asynchronous workers synchronous, so each proposes when to ask again.
+  if (++calls_since_asking_ < calls_until_asking_) return false;
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - asked_;
+  const auto calls = static_cast<double>(std::exchange(calls_since_asking_, 0));
+  const auto proposal =
+      static_cast<int64_t>(std::clamp(calls * kSecondsBetweenAsking / elapsed.count(), 1.0, 2 * calls));
+  calls_until_asking_ = INT64_MAX;
+  for (const std::string& each :
+       Peers(store, "after_step").gather([&] { return std::to_string(received ? 0 : proposal); })) {
+    calls_until_asking_ = std::min<int64_t>(calls_until_asking_, std::stoll(each));
+  }
+  asked_ = std::chrono::steady_clock::now();
+  return calls_until_asking_ == 0;
+}
 
 bool Checkpoints::after_step(int64_t step, const std::function<Metadata()>& metadata) {
   const bool stop = agree_to_stop();

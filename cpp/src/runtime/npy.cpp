@@ -52,12 +52,12 @@ Tensor from_column_major(const Tensor& stored) {
 
 }  // namespace
 
-void write_npy(AtomicFile& file, const Tensor& tensor) {
-  const Tensor host = tensor.to(cpu()).to(tensor.dtype() == DType::BFloat16 ? DType::Float32 : tensor.dtype());
+void write_npy(AtomicFile& file, const TensorType& type, const std::function<Tensor(const Box&)>& read) {
+  const DType dtype = type.dtype == DType::BFloat16 ? DType::Float32 : type.dtype;
   std::string extents;
-  for (const int64_t extent : host.shape()) extents += message("{},", extent);
+  for (const int64_t extent : type.shape) extents += message("{},", extent);
   std::string header = message("{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }",
-                               kTypeCodes[static_cast<size_t>(host.dtype())], extents);
+                               kTypeCodes[static_cast<size_t>(dtype)], extents);
   const size_t preamble = kMagic.size() + 4;
   header.resize((preamble + header.size()) / 64 * 64 + 63 - preamble, ' ');
   header += '\n';
@@ -65,10 +65,15 @@ void write_npy(AtomicFile& file, const Tensor& tensor) {
   file.write(kMagic.data(), kMagic.size());
   file.write(version_and_length.data(), 4);
   file.write(header.data(), header.size());
-  file.write(host.data(), host.bytes());
+  for (const Box& run : Box::whole(type.shape).runs(dtype)) {
+    const Tensor host = read(run).to(cpu()).to(dtype);
+    file.write(host.data(), host.bytes());
+  }
 }
 
-Tensor read_npy(InputFile& file) {
+StoredTensor open_npy(const std::filesystem::path& path) {
+  const auto opened = std::make_shared<InputFile>(path);
+  InputFile& file = *opened;
   file.expect(file.read_text(kMagic.size()) == kMagic, "it is no .npy file");
   const int version = static_cast<unsigned char>(file.read_text(2).front());
   file.expect(version >= 1 && version <= 3, "its .npy version, {}, is unknown", version);
@@ -87,6 +92,9 @@ Tensor read_npy(InputFile& file) {
   file.expect(bytes <= static_cast<double>(file.bytes_left()), "it is truncated: {} of its {} bytes of data are left",
               file.bytes_left(), bytes);
 
+  const bool column_major = field(file, header, "fortran_order", ':', ',').find("True") != std::string_view::npos;
+  if (!column_major && code.front() != '>') return {{dtype, shape}, StoredTensor::Location{opened, file.position()}};
+
   const Tensor tensor = Tensor::empty(shape, dtype);
   file.read(tensor.data(), tensor.bytes());
   if (code.front() == '>') {
@@ -95,8 +103,7 @@ Tensor read_npy(InputFile& file) {
       std::reverse(element, element + size_of(dtype));
     }
   }
-  const bool column_major = field(file, header, "fortran_order", ':', ',').find("True") != std::string_view::npos;
-  return column_major ? from_column_major(tensor) : tensor;
+  return StoredTensor(column_major ? from_column_major(tensor) : tensor);
 }
 
 }  // namespace hetu

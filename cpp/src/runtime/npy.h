@@ -1,15 +1,14 @@
 // NumPy's .npy format, for arrays of numbers.
 #pragma once
 
-#include "core/file.h"
-#include "hetu/core/tensor.h"
+#include "runtime/stored_tensor.h"
 
 namespace hetu {
 
-/// Writes bfloat16, which NumPy lacks, as float32.
-void write_npy(AtomicFile& file, const Tensor& tensor);
+/// Writes the tensor of which `read` returns any run of rows. Bfloat16, which NumPy lacks, becomes float32.
+void write_npy(AtomicFile& file, const TensorType& type, const std::function<Tensor(const Box&)>& read);
 
-/// Reads either byte order and either memory order.
-Tensor read_npy(InputFile& file);
+/// Takes either byte order and either memory order, though only the usual ones can stay in the file until needed.
+StoredTensor open_npy(const std::filesystem::path& path);
 
 }  // namespace hetu

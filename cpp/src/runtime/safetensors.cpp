@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <nlohmann/json.hpp>
+
+#include "runtime/box.h"
+#include "runtime/checksum.h"
 
 namespace hetu {
 namespace {
@@ -18,53 +20,45 @@ constexpr int kMaxNesting = 3;
 // In the order of DType.
 constexpr std::array<std::string_view, 8> kDTypeNames{"F32", "F64", "F16", "BF16", "I32", "I64", "U8", "BOOL"};
 
-// Each step is invertible, so no change to a single word goes unnoticed.
-uint64_t mix(uint64_t sum, const void* data, size_t bytes) {
-  const auto absorb = [&](uint64_t word) { sum = std::rotl((sum ^ word) * 0x9E3779B97F4A7C15U, 29); };
-  const auto* next = static_cast<const char*>(data);
-  for (; bytes >= 8; next += 8, bytes -= 8) {
-    uint64_t word = 0;
-    std::memcpy(&word, next, 8);
-    absorb(word);
-  }
-  for (; bytes > 0; --bytes) absorb(static_cast<unsigned char>(*next++));
-  return sum;
+void add_label(Checksum& sum, const std::string& name, const TensorType& type) {
+  const std::string label = name + type.str();
+  sum.add(label.data(), label.size());
 }
 
 std::string checksum(const StateDict& tensors) {
-  uint64_t sum = 1;
+  Checksum sum;
   for (const auto& [name, tensor] : tensors) {
-    const std::string label = name + tensor.type().str();
-    sum = mix(mix(sum, label.data(), label.size()), tensor.to(cpu()).data(), tensor.bytes());
+    add_label(sum, name, tensor.type());
+    sum.add(tensor.to(cpu()).data(), tensor.bytes());
   }
-  return std::to_string(sum);
+  return std::to_string(sum.value);
 }
 
 }  // namespace
 
 std::string checksum(const Metadata& metadata) {
-  uint64_t sum = 1;
+  Checksum sum;
   // The NUL that ends each string keeps them apart.
-  for (const auto& [key, value] : metadata)
-    sum = mix(mix(sum, key.c_str(), key.size() + 1), value.c_str(), value.size() + 1);
-  return std::to_string(sum);
+  for (const auto& [key, value] : metadata) sum.add(key.c_str(), key.size() + 1).add(value.c_str(), value.size() + 1);
+  return std::to_string(sum.value);
 }
 
-void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata) {
+std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::map<std::string, TensorType>& types,
+                                                  const Metadata& metadata) {
   // Wider elements come first, which keeps every tensor aligned for readers that map the file.
-  std::vector<const StateDict::value_type*> order;
-  for (const auto& item : tensors) order.push_back(&item);
-  std::ranges::stable_sort(order, std::greater(), [](const auto* item) { return size_of(item->second.dtype()); });
+  std::vector<std::string> order;
+  order.reserve(types.size());
+  for (const auto& [name, type] : types) order.push_back(name);
+  std::ranges::stable_sort(order, std::greater(), [&](const auto& name) { return size_of(types.at(name).dtype); });
 
-  metadata["checksum"] = checksum(tensors);
   Json header{{"__metadata__", metadata}};
   size_t offset = 0;
-  for (const auto* item : order) {
-    const Tensor& tensor = item->second;
-    header[item->first] = {{"dtype", kDTypeNames[static_cast<size_t>(tensor.dtype())]},
-                           {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
-                           {"data_offsets", {offset, offset + tensor.bytes()}}};
-    offset += tensor.bytes();
+  for (const std::string& name : order) {
+    const TensorType& type = types.at(name);
+    header[name] = {{"dtype", kDTypeNames[static_cast<size_t>(type.dtype)]},
+                    {"shape", std::vector(type.shape.begin(), type.shape.end())},
+                    {"data_offsets", {offset, offset + type.bytes()}}};
+    offset += type.bytes();
   }
   std::string text;
   try {
@@ -78,7 +72,17 @@ void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata meta
           kMaxHeaderBytes);
   file.write(&length, sizeof length);
   file.write(text.data(), text.size());
-  for (const auto* item : order) file.write(item->second.to(cpu()).data(), item->second.bytes());
+  return order;
+}
+
+void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata) {
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, tensor] : tensors) types[name] = tensor.type();
+  metadata["checksum"] = checksum(tensors);
+  for (const std::string& name : write_safetensors_header(file, types, metadata)) {
+    const Tensor host = tensors.at(name).to(cpu());
+    file.write(host.data(), host.bytes());
+  }
 }
 
 SafetensorsReader::SafetensorsReader(InputFile& file) : file_(file) {
@@ -95,11 +99,17 @@ SafetensorsReader::SafetensorsReader(InputFile& file) : file_(file) {
     throw;
   }
 
-  std::ranges::sort(entries_, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::vector<std::tuple<size_t, size_t, std::string_view>> extents;
+  extents.reserve(entries_.size());
+  for (auto& [name, entry] : entries_) {
+    extents.emplace_back(entry.offset, entry.offset + entry.type.bytes(), name);
+    entry.offset += file.position();
+  }
+  std::ranges::sort(extents);
   size_t end = 0;
-  for (const Entry& entry : entries_) {
-    file.expect(entry.begin == end, "it is damaged: \"{}\" does not follow the tensor before it", entry.name);
-    end = entry.end;
+  for (const auto& [first, last, name] : extents) {
+    file.expect(first == end, "it is damaged: \"{}\" does not follow the tensor before it", name);
+    end = last;
   }
   file.expect(end <= file.bytes_left(), "it is truncated: {} of its {} bytes of data are left", file.bytes_left(), end);
   file.expect(end == file.bytes_left(), "it is damaged: {} bytes follow its last tensor", file.bytes_left() - end);
@@ -129,20 +139,39 @@ void SafetensorsReader::parse(const std::string& header) {
                           Shape(item.at("shape").get<std::vector<int64_t>>())};
     const auto [begin, end] = item.at("data_offsets").get<std::array<size_t, 2>>();
     file_.expect(begin <= end && end - begin == type.bytes(), "it is damaged: \"{}\" has the wrong size", name);
-    entries_.push_back({name, type, begin, end});
+    entries_[name] = {type, begin};
   }
+}
+
+void SafetensorsReader::expect_checksum(const std::string& actual) const {
+  const auto recorded = metadata_.find("checksum");
+  file_.expect(recorded == metadata_.end() || recorded->second == actual,
+               "it is damaged: its content does not match its checksum");
 }
 
 StateDict SafetensorsReader::read_tensors() {
   StateDict tensors;
-  for (const Entry& entry : entries_) {
-    const Tensor& tensor = tensors[entry.name] = Tensor::empty(entry.type.shape, entry.type.dtype);
+  for (const auto& [name, entry] : entries_) {
+    const Tensor& tensor = tensors[name] = Tensor::empty(entry.type.shape, entry.type.dtype);
+    file_.seek(entry.offset);
     file_.read(tensor.data(), tensor.bytes());
   }
-  const auto recorded = metadata_.find("checksum");
-  file_.expect(recorded == metadata_.end() || recorded->second == checksum(tensors),
-               "it is damaged: its content does not match its checksum");
+  if (metadata_.contains("checksum")) expect_checksum(checksum(tensors));
   return tensors;
+}
+
+void SafetensorsReader::verify() {
+  Checksum sum;
+  for (const auto& [name, entry] : entries_) {
+    add_label(sum, name, entry.type);
+    file_.seek(entry.offset);
+    for (const Box& run : Box::whole(entry.type.shape).runs(entry.type.dtype)) {
+      const Tensor values = Tensor::empty(run.size, entry.type.dtype);
+      file_.read(values.data(), values.bytes());
+      sum.add(values.data(), values.bytes());
+    }
+  }
+  expect_checksum(std::to_string(sum.value));
 }
 
 }  // namespace hetu

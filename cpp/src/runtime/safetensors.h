@@ -13,6 +13,10 @@ std::string checksum(const Metadata& metadata);
 /// Writes tensors of any device. The metadata gains a "checksum".
 void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata);
 
+/// Writes the header alone, with no checksum. The tensors' bytes must follow in the order of the names returned.
+std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::map<std::string, TensorType>& types,
+                                                  const Metadata& metadata);
+
 /// Reads a file in two stages, so that the caller can refuse it by its metadata alone.
 class SafetensorsReader {
  public:
@@ -23,19 +27,23 @@ class SafetensorsReader {
   /// Reads all tensors to the host, and verifies the checksum if there is one.
   StateDict read_tensors();
 
- private:
+  /// Verifies the checksum if there is one, holding little of the file at a time.
+  void verify();
+
   struct Entry {
-    std::string name;
     TensorType type;
-    size_t begin = 0;
-    size_t end = 0;
+    size_t offset = 0;  ///< From the start of the file.
   };
 
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+ private:
   void parse(const std::string& header);
+  void expect_checksum(const std::string& actual) const;
 
   InputFile& file_;
   Metadata metadata_;
-  std::vector<Entry> entries_;
+  std::map<std::string, Entry> entries_;
 };
 
 }  // namespace hetu

@@ -1,6 +1,7 @@
 // Checkpoints for long runs. The Executor saves and loads a single one.
 #pragma once
 
+#include <chrono>
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
@@ -23,7 +24,8 @@ struct SaveOptions {
   /// Returns once the state has been copied, and writes on another thread. A process writes one file at a time.
   bool background = false;
 
-  std::function<void()> when_saved;  ///< Called, on the thread that wrote, once the file is in place.
+  /// Called, on the thread that wrote, once the file is in place. In a job only the first worker calls its own.
+  std::function<void()> when_saved;
 };
 
 /// Waits for a background save, and throws its error. So does every later save and load of a checkpoint.
@@ -43,6 +45,7 @@ struct CheckpointsOptions {
 };
 
 /// A run's folder of checkpoints, which are numbered by the count of steps done. The executor must outlive it.
+/// In a job all workers make the same calls, and a signal to any of them stops all at one step.
 class Checkpoints {
  public:
   struct Resumed {
@@ -80,6 +83,9 @@ class Checkpoints {
   std::filesystem::path folder_;
   CheckpointsOptions options_;
   std::unique_ptr<SignalWatch> signals_;
+  std::chrono::steady_clock::time_point asked_ = std::chrono::steady_clock::now();
+  int64_t calls_since_asking_ = 0;
+  int64_t calls_until_asking_ = 1;
 };
 
 }  // namespace hetu
