@@ -82,7 +82,7 @@ class StepLowering {
     // A sum of row-sparse gradients is held dense, but acts as they would.
     if (const Value rows = gradients_.rows_seen(index)) {
       decay.l2reg = 0;
-      if (!rule_.moves_all_rows) update.applies = rows * cast(applies_, rows.dtype());
+      if (!rule_.moves_all_rows) update.applies = applies_ ? rows * cast(applies_, rows.dtype()) : rows;
     }
     const NodeData& variable = op_.node.inputs[variables_ + index].data();
     if (op_.context.remote != nullptr && op_.context.remote->holds(variable)) emit_push(variable, update, decay);
