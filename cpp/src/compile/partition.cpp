@@ -195,10 +195,12 @@ class Partitioner {
                               std::ranges::equal(division.input(0).shares, first.shares, &Share::same_box) &&
                               !division.output(0).partial();
     Values inputs;
+    if (instruction.is(kMicroBatchMean)) local_.phase = Phase::Backward;
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       const Value input = instruction.inputs[i];
       inputs.push_back(passes_terms || team.empty() ? versions(input).front().local : bring(input, division.input(i)));
     }
+    local_.phase = instruction.phase;
     Value value;
     if (team.empty() || std::ranges::count(team, rank()) > 0)
       value = emit_part(instruction, division, std::move(inputs));

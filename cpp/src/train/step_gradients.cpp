@@ -1,6 +1,7 @@
 #include "train/step_gradients.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/full_width.h"
 #include "ops/along_axis.h"
@@ -112,10 +113,11 @@ void StepGradients::combine(const Lowering& op, size_t index, const NodeData* va
   Replicas& replicas = *op.context.replicas;
   Value& gradient = gradients_[index];
   if (replicas.average_micro_batches) {
-    if (gradient.made_by(kScatterRows)) {
-      rows_seen_[index] = replica_sum(micro_batch_mean(rows_of(gradient, gradient.dtype())));
-    }
+    const Phase phase = std::exchange(op.graph.phase, Phase::Backward);
+    const Value rows = gradient.made_by(kScatterRows) ? micro_batch_mean(rows_of(gradient, gradient.dtype())) : Value{};
     gradient = micro_batch_mean(gradient);
+    op.graph.phase = phase;
+    if (rows) rows_seen_[index] = replica_sum(rows);
   }
   gradient =
       combine_gradients(replicas, gradient, variable != nullptr ? op.state(*variable, 0, variable->types[0]) : Value{});
