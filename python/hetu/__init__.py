@@ -49,6 +49,7 @@ _LAZY = {
     "drawing": "drawing",
     "metrics": "metrics",
     "onnx": "onnx",
+    "static": "static",
     "tokenizers": "tokenizers",
 }
 
@@ -56,6 +57,7 @@ if _typing.TYPE_CHECKING:
     from . import data as data
     from . import metrics as metrics
     from . import onnx as onnx
+    from . import static as static
     from . import tokenizers as tokenizers
     from .drawing import draw as draw
     from .tokenizers import BertTokenizer as BertTokenizer

@@ -1,7 +1,7 @@
 """The node class, and how the constructors make one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from . import _core
 from ._arguments import Number, integer, is_number, listed, number, refuse, text
@@ -24,10 +24,14 @@ class Op:
     __array_ufunc__ = None
     __iter__ = None
 
+    _observer: ClassVar["Callable[[Op], None] | None"] = None  # lets hetu.static see each new node
+
     def __init__(self, handle: _core.Node, inputs: list["Op"], raw_ctx: DeviceGroup | None) -> None:
         self.handle = handle
         self.inputs = inputs
         self.raw_ctx = raw_ctx
+        if Op._observer is not None:
+            Op._observer(self)
 
     @property
     def id(self) -> int:

@@ -107,6 +107,9 @@ class Optimizer:
         Gradients whose global norm is above `clip_norm` are all scaled down to it. Every `accumulate` runs make one
         step, by the mean of their gradients. `groups` give some of the variables rates or decay of their own.
         """
+        if (in_program := getattr(loss, "_minimize", None)) is not None:
+            update: OptimizerOp = in_program(self, var_list, clip_norm, accumulate, groups)
+            return update
         params = [] if var_list is None else nodes_of(var_list, "var_list")
         if not params:
             by_id = {variable.id: variable for variable in self.get_var_list(loss)}

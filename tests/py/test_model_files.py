@@ -1,14 +1,18 @@
 """`Executor.export` and `ht.load_model`."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import hetu as ht
 from helpers import assert_close, assert_equal, assert_same_state, refused, run, total
 from operator_table import CASES, collectives
 from operator_table.case import Sample
+from released_models import MODEL_1
 
 CALLBACKS = {"custom_op", "system_init_op", "system_shutdown_op"}
 CALLBACKS |= {"decode_and_resize_jpeg_op", "decode_and_crop_and_resize_jpeg_op"}
@@ -192,6 +196,49 @@ def test_what_cannot_be_exported_leaves_the_old_file(trained, path):
         executor.export(path.parent / "absent" / "model", [net.x], [net.logits])
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_the_first_version_still_opens_and_trains(path, ctx):
+    path.write_bytes(MODEL_1)
+    model, batch = ht.load_model(path, ctx), ([[1.0, 2], [3, -1], [0, 1]], [[1.0, 0], [0, 1], [1, 1]])
+    assert_close(np.ravel(model(*batch)), [1.32634985, 10.6107988])
+    losses = [model.train(*batch)[0]]
+    model.step_schedules()
+    losses += [model.train(*batch)[0], model.train(*batch)[0]]
+    assert_close(np.ravel(losses), [1.39922619, 1.10579526, 1.18240321])
+
+
+def test_files_hold_the_released_names(ctx):
+    """Renaming an operator or an attribute would strand the files that exist. New ones are added to the list."""
+    written = set()
+    for sample in SAMPLES:
+        nodes, feeds = sample.leaves(ctx, np.float32)
+        graph = ht._core.graph_to_text([node.handle for node in feeds], [sample.build(nodes).handle])
+        for record in json.loads(graph.json)["records"]:
+            kinds = {list: "[]", int: ""}
+            attributes = [name + kinds.get(type(value), ".") for name, value in record.get("attributes", {}).items()]
+            written.add(" ".join([record["op"], *attributes]))
+    assert written == set(Path(__file__).with_name("released_operators.txt").read_text().splitlines())
+
+
+def test_weights_travel_through_the_safetensors_library(trained, path):
+    _, executor = trained
+    state = executor.state_dict()
+    executor.save_checkpoint(path)
+    assert_same_state({name: array for name, array in load_file(path).items() if name in state}, state)
+    save_file({name: array.astype(np.float16) for name, array in state.items()}, path)
+    executor.load_state_dict(load_file(path))
+    assert_same_state(executor.state_dict(), {name: array.astype(np.float16) for name, array in state.items()})
+
+
+def test_bfloat16_weights_from_pytorch(trained, path):
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    library, (_, executor) = pytest.importorskip("safetensors.torch"), trained
+    executor.save_checkpoint(path)
+    rounded = {name: library.load_file(path)[name].to(torch.bfloat16) for name in executor.state_dict()}
+    library.save_file(rounded, path)
+    executor.load_state_dict(library.load_file(path))
+    assert_same_state(executor.state_dict(), {name: tensor.float().numpy() for name, tensor in rounded.items()})
 
 
 def test_bad_calls(trained, path, ctx):

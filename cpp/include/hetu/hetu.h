@@ -47,6 +47,7 @@
 #include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
 #include "hetu/runtime/executor.h"
+#include "hetu/runtime/front_end.h"
 #include "hetu/runtime/model.h"
 #include "hetu/runtime/profile.h"
 #include "hetu/train/dataloader.h"

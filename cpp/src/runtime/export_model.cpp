@@ -1,8 +1,8 @@
+#include "hetu/runtime/front_end.h"
 #include "hetu/runtime/model.h"
 #include "runtime/graph_records.h"
 #include "runtime/model_file.h"
 #include "runtime/remote_tensor.h"
-#include "runtime/safetensors.h"
 
 namespace hetu {
 namespace {
@@ -68,10 +68,7 @@ void export_model(const Executor& executor, const std::filesystem::path& path, c
     throw error.about(message("cannot export {}", path.string()));
   }
   tensors[std::string(kGraphTensor)] = Tensor::wrap(text.data(), {std::ssize(text)}, DType::UInt8);
-  AtomicFile file(path);
-  write_safetensors(file, tensors, {{"format", std::string(kModelFormat)}, {"version", std::string(kModelVersion)}});
-  file.close();
-  file.publish();
+  save_tensors(path, tensors, {{"format", std::string(kModelFormat)}, {"version", std::string(kModelVersion)}});
 }
 
 }  // namespace hetu

@@ -1,0 +1,71 @@
+#include "front_end.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+
+#include "hetu/ops/gradients.h"
+#include "hetu/ops/normalization.h"
+#include "hetu/runtime/front_end.h"
+
+namespace hetu::python {
+namespace {
+
+using Type = std::optional<std::pair<Shape, DType>>;
+
+Type as_pair(const std::optional<TensorType>& type) { return type ? Type({type->shape, type->dtype}) : std::nullopt; }
+
+template <class T>
+std::optional<T> if_defined(const T& item) {
+  return item.defined() ? std::optional(item) : std::nullopt;
+}
+
+Type type_of(TypeProbe& probe, const Node& node, const std::function<Type(int64_t)>& fed) {
+  return as_pair(probe.type_of(node, [&](const Node& leaf) {
+    const Type type = fed(leaf.id());
+    return type ? std::optional(TensorType{type->second, type->first}) : std::nullopt;
+  }));
+}
+
+std::vector<std::optional<Node>> record_nodes(const GraphText& text) {
+  std::vector<std::optional<Node>> nodes;
+  nodes.reserve(text.nodes.size());
+  for (const Node& node : text.nodes) nodes.push_back(if_defined(node));
+  return nodes;
+}
+
+}  // namespace
+
+void bind_front_end(nb::module_& module) {
+  using nb::arg;
+  nb::class_<TypeProbe>(module, "TypeProbe").def(nb::init<>()).def("type_of", type_of);
+  nb::class_<NodeState>(module, "NodeState")
+      .def_ro("variable", &NodeState::variable)
+      .def_ro("suffix", &NodeState::suffix)
+      .def_ro("fill", &NodeState::fill)
+      .def_prop_ro("type", [](const NodeState& state) { return as_pair(state.type); });
+  nb::class_<GraphText>(module, "GraphText")
+      .def_ro("json", &GraphText::json)
+      .def_ro("inputs", &GraphText::inputs)
+      .def_ro("outputs", &GraphText::outputs)
+      .def_prop_ro("nodes", record_nodes);
+  HETU_BIND(is_enclosed);
+  HETU_BIND(node_states);
+  HETU_BIND(graph_to_text);
+  HETU_BIND(graph_from_text);
+  HETU_BIND(gradients_up_to);
+  HETU_BIND(reached_up_to);
+  HETU_BIND(tracked_batch_norm);
+  module.def("state_value", [](const Executor& executor, const Node& node, size_t index) {
+    return if_defined(state_value(executor, node, index));
+  }, WithoutGil());
+  module.def("set_state_value",
+             [](Executor& executor, const Node& node, size_t index, const std::optional<Tensor>& value) {
+    set_state_value(executor, node, index, value.value_or(Tensor()));
+  }, arg(), arg(), arg(), arg().none(), WithoutGil());
+  module.def("save_tensors", save_tensors, WithoutGil());
+  module.def("load_tensors", load_tensors, WithoutGil());
+}
+
+}  // namespace hetu::python

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "bindings.h"
+
+namespace hetu::python {
+
+void bind_front_end(nb::module_& module);
+
+}  // namespace hetu::python

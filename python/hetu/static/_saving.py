@@ -1,0 +1,217 @@
+"""Files of state, which are safetensors, and of programs. Loading checks everything first, and never runs code."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from .. import _core
+from .._arguments import PathLike, checked_path, instance
+from .._array import tensor_of
+from .._tensors import Array
+from ..errors import HetuOSError, HetuValueError
+from ._executor import Executor
+from ._program import Program, Type, Variable, default_main_program, set_values, variables_named
+from ._scope import global_scope, initialised
+from ._serialising import from_bytes, normalize_program, serialize_program, to_bytes
+from ._strategy import program_of
+from ._variables import is_persistable
+
+_METADATA = {"format": "hetu-static-state", "version": "1"}
+_SUFFIXES = ".pdparams", ".pdopt", ".pdmodel"
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HetuOSError(f"cannot make the folder {folder}: {error.strerror}") from None
+
+
+def _prefix(path: PathLike) -> str:
+    prefix = os.fspath(checked_path(path))
+    if not os.path.basename(prefix):
+        raise HetuValueError(f'the path is "{prefix}", but must end in the first part of a file\'s name')
+    return prefix
+
+
+def _write(path: PathLike, arrays: Mapping[str, Array]) -> None:
+    _make_folder(Path(path).parent)
+    _core.save_tensors(path, {name: tensor_of(array, name) for name, array in arrays.items()}, _METADATA)
+
+
+def _read(path: PathLike) -> dict[str, Array]:
+    tensors, metadata = _core.load_tensors(path)
+    if metadata.get("format") == _METADATA["format"] and metadata.get("version") != _METADATA["version"]:
+        raise HetuOSError(f"cannot load {path}: its format version is {metadata.get('version')}. Upgrade Hetu")
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def _file_of(folder: PathLike, name: str) -> Path:
+    """Whatever the name, it is one file within the folder."""
+    return Path(folder, quote(name, safe="@") if name.strip(".") else name.replace(".", "%2E"))
+
+
+def _restore(types: Mapping[str, Type | None], values: Mapping[str, Array], source: object) -> None:
+    if missing := [name for name, known in types.items() if name not in values and known is not None]:
+        raise HetuValueError(f"cannot load {source}: it lacks {', '.join(missing)}")
+    set_values(types, {name: values[name] for name in types if name in values}, global_scope())
+
+
+def _types(variables: Iterable[Variable]) -> dict[str, Type | None]:
+    return {variable.name: variable._type() for variable in variables}
+
+
+def save_to_file(path: PathLike, content: bytes) -> None:
+    """Replaces the file with `content` atomically."""
+    target, data = Path(checked_path(path)), instance(content, bytes, "content")
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            with open(draft := Path(folder, "draft"), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise HetuOSError(f"cannot write {target}: {error.strerror}") from None
+
+
+def load_from_file(path: PathLike) -> bytes:
+    """The file's bytes."""
+    try:
+        return Path(checked_path(path)).read_bytes()
+    except OSError as error:
+        raise HetuOSError(f"cannot read {path}: {error.strerror}") from None
+
+
+def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
+    """Writes the parameters to `model_path` + ".pdparams", other state to ".pdopt", and the graph to ".pdmodel"."""
+    program, prefix = program_of(program, default_main_program()), _prefix(model_path)
+    states = program.state_dict("param"), program.state_dict("opt")
+    for suffix, state in zip(_SUFFIXES, states, strict=False):
+        _write(prefix + suffix, state)
+    ops = [op for op in program.global_block().ops if not _core.is_enclosed(op.node.handle)]
+    read = {variable for op in program.global_block().ops for variable in op.inputs}
+    ends = [variable for op in ops for variable in op.outputs if op.has_effect or variable not in read]
+    feeds = [variable for variable in program.list_vars() if variable.operator_name in ("placeholder", "dataloader")]
+    try:
+        graph = to_bytes(feeds, ends, program._for_test)
+    except HetuValueError as error:
+        Path(f"{prefix}.pdmodel").unlink(missing_ok=True)
+        warnings.warn(f"the state is saved, but not the graph: {error}", stacklevel=2)
+    else:
+        save_to_file(f"{prefix}.pdmodel", graph)
+
+
+def load_program_state(model_path: PathLike, var_list: Any = None) -> dict[str, Array]:
+    """The arrays, by name, that `save` or `save_vars` wrote. The path may have one of `save`'s suffixes."""
+    path = os.fspath(checked_path(model_path))
+    prefix = next((path.removesuffix(suffix) for suffix in _SUFFIXES if path.endswith(suffix)), path)
+    names = None if var_list is None else [getattr(item, "name", item) for item in var_list]
+    if os.path.isfile(f"{prefix}.pdparams"):
+        files = [Path(prefix + suffix) for suffix in _SUFFIXES[:2] if os.path.exists(prefix + suffix)]
+    elif os.path.isdir(path):
+        wanted = Path(path).iterdir() if names is None else (_file_of(path, name) for name in names)
+        files = sorted(file for file in wanted if file.is_file())
+    else:
+        files = [Path(path if os.path.exists(path) else f"{prefix}.pdparams")]
+    state = {name: array for file in files for name, array in _read(file).items()}
+    if missing := [name for name in names or () if name not in state]:
+        raise HetuValueError(f"cannot load {path}: it lacks {', '.join(missing)}")
+    return state if names is None else {name: state[name] for name in names}
+
+
+def load(program: Program, model_path: PathLike, executor: Executor | None = None, var_list: Any = None) -> None:
+    """Sets all of the program's state, or `var_list`, in the global scope. The startup program need not have run."""
+    program = program_of(program, default_main_program())
+    types = program._state_types() if var_list is None else _types(variables_named(var_list, program, "var_list"))
+    _restore(types, load_program_state(model_path, None if var_list is None else list(types)), model_path)
+
+
+def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
+    """`program.set_state_dict`, in the global scope."""
+    program_of(program, default_main_program()).set_state_dict(state_dict)
+
+
+def _chosen(
+    program: Program | None, given: Any, predicate: Callable[[Variable], bool] | None
+) -> dict[str, Type | None]:
+    program = program_of(program, default_main_program())
+    if given is not None:
+        return _types(variables_named(given, program, "vars"))
+    if predicate is None or predicate is is_persistable:
+        return program._state_types()
+    return _types(filter(predicate, program.list_vars()))
+
+
+def save_vars(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Any = None,
+    predicate: Callable[[Variable], bool] | None = None,
+    filename: str | None = None,
+) -> None:
+    """Writes `vars`, else those that pass `predicate`, else all state: a file for each, or all in `filename`."""
+    arrays = {name: np.array(initialised(global_scope(), name)) for name in _chosen(main_program, vars, predicate)}
+    if filename is not None:
+        _write(Path(checked_path(dirname), filename), arrays)
+        return
+    for name, array in arrays.items():
+        _write(_file_of(checked_path(dirname), name), {name: array})
+
+
+def load_vars(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Any = None,
+    predicate: Callable[[Variable], bool] | None = None,
+    filename: str | None = None,
+) -> None:
+    """Reads what `save_vars` wrote into the global scope."""
+    types = _chosen(main_program, vars, predicate)
+    source = Path(checked_path(dirname), filename or "")
+    _restore(types, load_program_state(source, list(types)), source)
+
+
+def serialize_persistables(feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any) -> bytes | None:
+    """The bytes of the state that `serialize_program` of the same arguments needs; None if there is none."""
+    program = program_of(kwargs.get("program"), default_main_program())
+    if not (state := normalize_program(program, feed_vars, fetch_vars).state_dict()):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        _write(path := Path(folder, "persistables"), state)
+        return load_from_file(path)
+
+
+def deserialize_persistables(program: Program, data: bytes | None, executor: Executor) -> None:
+    """Fills the global scope with the program's state from `serialize_persistables`."""
+    state = {}
+    if data is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "persistables")).write_bytes(instance(data, bytes, "data"))
+            state = _read(path)
+    _restore(instance(program, Program, "program")._state_types(), state, "the persistables")
+
+
+def save_inference_model(
+    path_prefix: PathLike, feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any
+) -> None:
+    """Writes the normalised main program, or `program=`, to a file ".pdmodel", and its state to ".pdiparams"."""
+    prefix, graph = _prefix(path_prefix), serialize_program(feed_vars, fetch_vars, **kwargs)
+    _write(f"{prefix}.pdiparams", from_bytes(graph, prefix).state_dict())
+    save_to_file(f"{prefix}.pdmodel", graph)
+
+
+def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: Any) -> list[Any]:
+    """`[program, the feeds' names, the fetches]`, with the state loaded into the global scope."""
+    prefix = _prefix(path_prefix)
+    program = from_bytes(load_from_file(f"{prefix}.pdmodel"), f"{prefix}.pdmodel")
+    _restore(program._state_types(), _read(f"{prefix}.pdiparams"), f"{prefix}.pdiparams")
+    return [program, [feed.name for feed in program._feeds], list(program._fetches)]

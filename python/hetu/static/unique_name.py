@@ -1,0 +1,23 @@
+"""The counters that name variables: "fc_0", "fc_1", and so on."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_counts = [Counter[str]()]
+
+
+def generate(key: str) -> str:
+    """`key` and the count of the earlier calls with it."""
+    _counts[-1][key] += 1
+    return f"{key}_{_counts[-1][key] - 1}"
+
+
+@contextmanager
+def guard() -> Iterator[None]:
+    """Counts from 0 inside `with`, so that a model which is built twice gets the same names, and shares its weights."""
+    _counts.append(Counter())
+    try:
+        yield
+    finally:
+        _counts.pop()
