@@ -183,3 +183,32 @@ def test_bad_micro_batches_change_nothing():
         with pytest.raises(ValueError, match=message):
             executor.run(**{"name": "train", **arguments})
     np.testing.assert_array_equal(executor.state_dict()["w"], before["w"])
+
+
+def train_in_half_width(amp):
+    """An input that overflows float16 reaches one replica of the last stage alone."""
+    with ht.context([ht.cpu(0), ht.cpu(1)]):
+        x = ht.Variable("x")
+        hidden = ht.tanh_op(ht.matmul_op(x, weight("a", WIDTH, WIDTH)))
+    with ht.context([ht.cpu(2), ht.cpu(3)]):
+        target = ht.Variable("target")
+        loss = squared_error(ht.matmul_op(hidden, weight("b", WIDTH, WIDTH)), target)
+        precision = ht.MixedPrecision("fp16", init_loss_scaling=64) if amp == "fp16" else amp
+        executor = ht.Executor([OPTIMIZERS["sgd"]().minimize(loss)], amp=precision, pipeline="1f1b", seed=0)
+    executor.run(feed_dict={x: X[:4], target: TARGET[:4]}, batch_num=2)
+    state = executor.state_dict()
+    executor.run(feed_dict={x: X[:4], target: TARGET[:4] * (1e8 if executor.rank == 3 else 1)}, batch_num=2)
+    return state, executor.state_dict(), executor.get_loss_scaling()
+
+
+def train_in_all_widths():
+    return [train_in_half_width(amp) for amp in (None, "bf16", "fp16")]
+
+
+def test_mixed_precision_skips_an_overflow_on_all_workers():
+    for (exact, _, _), (brain, _, _), (half, after, scale) in run_job(train_in_all_widths, workers=4).values:
+        assert scale == 32
+        for name in exact:
+            np.testing.assert_allclose(brain[name], exact[name], atol=2**-7)
+            np.testing.assert_allclose(half[name], exact[name], atol=2**-10)
+            np.testing.assert_array_equal(after[name], half[name])

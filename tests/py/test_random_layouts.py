@@ -5,10 +5,10 @@ import os
 
 import numpy as np
 import pytest
-from jobs import run_job
-from parallel_models import OPTIMIZERS, assert_same, assert_same_state, cpus, draw
 
 import hetu as ht
+from jobs import run_job
+from parallel_models import OPTIMIZERS, assert_same, assert_same_state, cpus, draw
 
 GRAPHS = int(os.environ.get("HETU_TEST_GRAPHS", "200")) // 8
 WORKERS = 4

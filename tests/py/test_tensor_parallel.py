@@ -88,7 +88,7 @@ CASES = [
     *[(model, "adam", {}) for model in (perceptron, by_rows, convolutions, attention, tables, without_rules, grid)],
     (perceptron, "row_wise", {"optimize": False}),
     (tables, "momentum", {}),
-    (tables, "row_wise", {}),
+    (tables, "row_wise", {"shard_optimizer": True}),
     (attention, "adam", {"clip_norm": 0.2, "shard_optimizer": True}),
 ]
 

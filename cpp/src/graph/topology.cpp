@@ -6,9 +6,9 @@
 namespace hetu {
 namespace {
 
-std::optional<Placement> placement_of(const NodeData& node) {
-  if (node.site.placement != nullptr) return *node.site.placement;
-  return node.site.device ? std::optional(Placement::replicas({*node.site.device})) : std::nullopt;
+std::optional<Placement> placement_of(const Site& site) {
+  if (site.placement != nullptr) return *site.placement;
+  return site.device ? std::optional(Placement::replicas({*site.device})) : std::nullopt;
 }
 
 bool is_leaf_state(const NodeData& node) { return node.inputs.empty() && !node.states.empty(); }
@@ -31,11 +31,12 @@ void include(Team& team, const Team& more) {
 
 std::vector<Placement> placements_of(const std::vector<Node>& order, const std::optional<Placement>& fallback) {
   std::vector<Placement> placements;
-  const auto note = [&](const std::optional<Placement>& placement) {
+  const auto note = [&](const Site& site) {
+    const std::optional<Placement> placement = placement_of(site);
     if (placement && std::ranges::count(placements, *placement) == 0) placements.push_back(*placement);
   };
-  for (const Node& node : order) note(placement_of(node.data()));
-  note(fallback);
+  for (const Node& node : order) note(node.site());
+  if (fallback) note(Site(*fallback));
   return placements;
 }
 
@@ -75,7 +76,7 @@ class Topology::Placer {
 
   Entry named(const NodeData& node) {
     const Options& options = topology_.options_;
-    const std::optional<Placement> own = placement_of(node);
+    const std::optional<Placement> own = placement_of(node.site);
     require(node.site.placement == nullptr || workers().placed(), ErrorKind::Device,
             "{} is placed on {}, so the Executor can have no device or comm_mode of its own", node,
             own.value_or(Placement{}));
@@ -103,6 +104,7 @@ class Topology::Placer {
     const NodeData& source = node.inputs[0].data();
     const bool is_new = std::ranges::count(fresh_, &source) > 0;
     Entry& variable = entries_.at(source.id);
+    variable.table |= is_new && entries_.at(node.id).table;
     if (team(node).empty()) team(node) = variable.team.empty() ? fallback() : variable.team;
     if (!workers().placed()) return;
     const Shape& parts = node.attributes.list("parts");

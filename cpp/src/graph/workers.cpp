@@ -46,7 +46,7 @@ Workers::Workers(Membership membership, const std::vector<Placement>& placements
 
 const std::string& Workers::host_of(const HostDevice& device) const {
   const std::vector<std::string>& hosts = membership_.hosts;
-  if (device.host.empty()) return hosts[static_cast<size_t>(rank())];
+  if (device.host.empty() || device.host == "localhost") return hosts[static_cast<size_t>(rank())];
   const auto found = std::ranges::find_if(hosts, [&](const std::string& host) { return same_host(host, device.host); });
   if (found != hosts.end()) return *found;
   std::string known;

@@ -211,7 +211,9 @@ Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, 
                                          batch_norm_attributes(momentum, eps, false, site), site);
   StateSpec statistic{.role = StateSpec::Role::Statistic, .device = site.device};
   if (const std::optional<TensorType> type = scale.type()) statistic.type = statistics_type(*type);
-  if (!scale.data().given_name.empty()) statistic.variable = &scale.data();
+  // They have the same names however the scale is laid out.
+  const NodeData& named = scale.data().op.traits.dispatches ? scale.inputs()[0].data() : scale.data();
+  if (!named.given_name.empty()) statistic.variable = &named;
   node->states = {statistic, statistic};
   node->states[0].suffix = ".running_mean";
   node->states[1].suffix = ".running_var";
