@@ -137,6 +137,16 @@ def test_external_data(layer, ctx, rng, tmp_path):
     assert_close(in_hetu(path, ctx, array)[0], expected)
 
 
+def test_large_weights_go_to_a_second_file(layer, tmp_path, monkeypatch):
+    executor, x, y = layer
+    run(executor, {x: np.ones((1, 40))})
+    monkeypatch.setattr(ht.onnx._files, "_LARGEST_PROTOBUF", 4000)
+    with refused(ValueError, "external_data"):
+        ht.onnx.export(executor, x, y, tmp_path / "a.onnx", external_data=False)
+    ht.onnx.export(executor, x, y, tmp_path / "a.onnx")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "a.onnx.data"]
+
+
 def test_any_node_can_be_an_input_or_an_output(ctx, tmp_path):
     loader = ht.dataloader_op([ht.Dataloader(np.ones((6, 2), np.float32), 3, "default")])
     middle = ht.custom_op(lambda x: x + 1, [loader])

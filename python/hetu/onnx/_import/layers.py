@@ -1,12 +1,10 @@
-"""Norms, dropout, recurrent layers and quantisation."""
-
-import numpy as np
+"""Norms, dropout and recurrent layers."""
 
 from ... import gpu_ops
 from .._codes import Cell, Fold
 from .rules import Node, require, rule
 from .shapes import reversed_sequences
-from .values import BOOL, FARTHEST, FLOAT32, FLOAT64, Value, apply, arange, concat, constant, dtype_for, where
+from .values import BOOL, FARTHEST, Value, apply, arange, concat, constant, dtype_for, where
 
 
 def _spatial_axes(x: Value) -> Value:
@@ -126,40 +124,3 @@ def _recurrent(node: Node, x: Value, w: Value, r: Value, *optional: Value | None
         last.append(steps.slice([-2], [FARTHEST]).unsqueeze([1]))
     y = concat(outputs, 1).transpose([2, 0, 1, 3]) if batch_first else concat(outputs, 1)
     return [y, *(concat(last, 1).gather(state).swap(0, batch_first) for state in range(2))]
-
-
-def _spread(node: Node, factor: Value, x: Value) -> Value:
-    """A scale or a zero point, for all of `x`, for each place along an axis, or for each block of places."""
-    axis, block = node.get("axis", 1), node.get("block_size", 0)
-    if block:
-        return factor.gather(arange(0, x.dim(axis)) // block, axis)
-    return factor.reshape([]) if factor.sizes in ([], [1]) else factor.along(axis, x)
-
-
-@rule("QuantizeLinear")
-def _quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    node.ignore("saturate")  # of 8-bit floats
-    dtype = dtype_for(node["output_dtype"] or 2)
-    dtype = zero.dtype if zero else dtype
-    scale = scale.cast(
-        dtype_for(node["precision"]) if node["precision"] else scale.dtype if scale.floating else FLOAT64
-    )
-    steps = (x.cast(scale.dtype) / _spread(node, scale, x)).map(gpu_ops.round_op).widened()
-    steps = steps + _spread(node, zero, x).cast(steps.dtype) if zero else steps
-    return steps.maximum(np.iinfo(dtype).min).minimum(np.iinfo(dtype).max).cast(dtype)
-
-
-@rule("DequantizeLinear")
-def _dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    steps = x.cast(FLOAT32) - _spread(node, zero, x).cast(FLOAT32) if zero else x.cast(FLOAT32)
-    y = steps * _spread(node, scale, x).widened()
-    return y.cast(dtype_for(node["output_dtype"]) if node["output_dtype"] else scale.dtype)
-
-
-@rule("MatMulInteger")
-def _integer_product(node: Node, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    # Products of bytes and their sums are exact in float64.
-    a, b = a.cast(FLOAT64), b.cast(FLOAT64)
-    if a_zero:
-        a = a - (a_zero.unsqueeze([1]) if a_zero.rank == 1 and a_zero.sizes != [1] else a_zero).cast(FLOAT64)
-    return (a @ (b - b_zero.cast(FLOAT64) if b_zero else b)).cast(np.dtype("int32"))

@@ -1,7 +1,9 @@
-"""Resizing, one axis after the other. Positions are float64, and the axes that keep their size cost nothing."""
+"""Resizing and sampling of images. A resize takes one axis after the other; those that stay cost nothing."""
 
+import itertools
 from collections.abc import Callable
 
+from ... import gpu_ops
 from .._codes import Fold
 from .rules import Node, require, rule
 from .values import FLOAT32, FLOAT64, INT64, Value, arange, choose, constant, vector, where
@@ -16,6 +18,12 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 }
 
 
+def _cubic(distance: Value, slope: float) -> Value:
+    near = (distance * (slope + 2) - (slope + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * slope
+    return where(distance <= 1, near, where(distance < 2, far, 0))
+
+
 class _Resizer:
     def __init__(self, node: Node) -> None:
         self.is_old = node.version < 11
@@ -28,26 +36,25 @@ class _Resizer:
 
     def positions(self, old: Value, new: Value, count: Value, crop: list[Value]) -> Value:
         """Where each of `count` lines lies among the `old`. The `new` length may have a fraction."""
-        lines = arange(0, count.cast(INT64)).cast(FLOAT64)
+        # Which pixel is nearest can hang on the last bit, so there the arithmetic is that of other runtimes.
+        dtype = FLOAT32 if self.mode == "nearest" else FLOAT64
+        scale, old, new, count, *crop = (number.cast(dtype) for number in (new / old, old, new, count, *crop))
+        lines = arange(0, count.cast(INT64)).cast(dtype)
         if self.transform == "asymmetric":
-            return lines * old / new
+            return lines / scale
         spread = lines * (old - 1) / (count - 1).maximum(1)
         if self.transform == _CROP:
             first, last = crop
             return where(count.equal(1), (old - 1) / 2, spread) * (last - first) + first * (old - 1)
         if self.transform == "align_corners":
             return spread
-        centres = (lines + 0.5) * old / new - 0.5
+        centres = (lines + 0.5) / scale - 0.5
         if self.transform == "half_pixel_symmetric":
             return centres + old / 2 * (1 - count / new)
         return where(count > 1, centres, 0) if self.transform == "pytorch_half_pixel" else centres
 
     def weights(self, distance: Value) -> Value:
-        if self.mode == "linear":
-            return (1 - distance).maximum(0)
-        near = (distance * (self.slope + 2) - (self.slope + 3)) * distance * distance + 1
-        far = (((distance - 5) * distance + 8) * distance - 4) * self.slope
-        return where(distance <= 1, near, where(distance < 2, far, 0))
+        return (1 - distance).maximum(0) if self.mode == "linear" else _cubic(distance, self.slope)
 
     def blend(self, x: Value, axis: int, positions: Value, old: Value, new: Value) -> Value:
         squeeze = (new / old).minimum(1) if self.antialias else old.like(1)
@@ -63,7 +70,7 @@ class _Resizer:
     def resize(self, x: Value, axis: int, new: Value, count: Value, crop: list[Value]) -> Value:
         """`axis` counts from the end."""
         old = x.dim(axis).cast(FLOAT64)
-        positions = self.positions(old, new, count, crop)
+        positions = self.positions(old, new, count, crop).cast(FLOAT64)
         if self.mode == "nearest":
             nearest = where(new < old, positions.ceil(), positions.floor()) if self.is_old else self.rounding(positions)
             y = x.gather(nearest.maximum(0).minimum(old - 1).cast(INT64), axis)
@@ -96,3 +103,47 @@ def _resize(node: Node, x: Value, *given: Value | None) -> Value:
         crop = [roi.gather(j).cast(FLOAT64) for j in (i, i + len(axes))] if roi and resizer.transform == _CROP else []
         y = resizer.resize(y, axis, new.gather(i), counts.gather(i), crop)
     return y.cast(x.dtype)
+
+
+def _grid_taps(node: Node, coordinates: Value, size: Value) -> list[tuple[Value, Value]]:
+    """Along one axis: the pixels that each point mixes, with their weights."""
+    mode = node.choice("mode", ["linear", "nearest", "cubic", "bilinear", "bicubic"]).removeprefix("bi")
+    padding, margin = (
+        node.choice("padding_mode", ["zeros", "border", "reflection"]),
+        0 if node["align_corners"] else 0.5,
+    )
+    last = size.cast(coordinates.dtype) - 1
+    span = last + 2 * margin
+
+    def inside(places: Value) -> Value:
+        if padding == "reflection":
+            places = span - abs((places + margin) % (span * 2).maximum(1) - span) - margin
+        return places.maximum(0).minimum(last)
+
+    places = (coordinates + 1) / 2 * span - margin
+    places = places if padding == "zeros" or mode == "cubic" else inside(places)
+    if mode == "nearest":
+        taps = [(places.map(gpu_ops.round_op), places.like(1))]
+    elif mode == "linear":
+        taps = [(places.floor(), 1 - (share := places - places.floor())), (places.floor() + 1, share)]
+    else:
+        taps = [(pixel := places.floor() + step, _cubic(abs(places - pixel), -0.75)) for step in range(-1, 3)]
+    if padding == "zeros":
+        taps = [(pixel, where((pixel >= 0) & (pixel <= last), weight, 0)) for pixel, weight in taps]
+    return [(inside(pixel).cast(INT64).maximum(0), weight) for pixel, weight in taps]
+
+
+@rule("GridSample")
+def _grid_sample(node: Node, x: Value, grid: Value) -> Value:
+    require(x.floating and x.rank <= 5, "integers, or more than 3 spatial axes")
+    pixels = x.widened().reshape([x.shape(0, 2), x.shape(2).product()])
+    points = grid.cast(pixels.dtype).reshape([x.dim(0), 1, grid.shape(1, -1).product(), x.rank - 2])
+    # A point's coordinates start with the last axis.
+    taps = [_grid_taps(node, points.gather(x.rank - 1 - axis, 3), x.dim(axis)) for axis in range(2, x.rank)]
+    y = pixels.like(0)
+    for corner in itertools.product(*taps):
+        place, weight = corner[0]
+        for axis, (pixel, factor) in enumerate(corner[1:], 3):
+            place, weight = place * x.dim(axis) + pixel, weight * factor
+        y = y + pixels.gather_elements(place.expand([x.shape(0, 2), 1]), 2) * weight
+    return y.reshape([x.shape(0, 2), grid.shape(1, -1)]).cast(x.dtype)

@@ -1,9 +1,11 @@
 """Constants, shapes, and operators that only move elements."""
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
+from ... import _core
 from .._codes import PAD_MODES, SCATTER_REDUCTIONS, Fold
+from .._files import element_type
 from .rules import Node, require, rule
 from .values import FARTHEST, INT64, Value, apply, arange, concat, constant, dtype_for, vector, where
 
@@ -46,7 +48,11 @@ def _range(node: Node, start: Value, limit: Value, step: Value) -> Value:
 
 @rule("Reshape")
 def _reshape(node: Node, x: Value, sizes: Value) -> Value:
-    return x.reshape(sizes, node.get("allowzero", 0))
+    y = x.reshape(sizes, node.get("allowzero", 0))
+    if sizes.array is None and sizes.sizes and sizes.sizes[0] in range(_core.MAX_RANK + 1):
+        # ONNX infers this rank only from opset 14 on.
+        y.type = helper.make_tensor_type_proto(element_type(y.dtype), [None] * (sizes.sizes[0] or 0))
+    return y
 
 
 @rule("Flatten")

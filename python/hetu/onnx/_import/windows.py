@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ... import gpu_ops
 from .._codes import Fold
 from .rules import Node, require, rule
-from .values import FLOAT32, FLOAT64, Size, Value, arange, scalar
+from .values import FLOAT32, Size, Value, arange, scalar
 
 
 class _Window:
@@ -77,7 +75,8 @@ def _with_bias(y: Value, bias: Value | None) -> Value:
     return y + bias.along(1, y) if bias else y
 
 
-def _convolve(node: Node, window: _Window, x: Value, weight: Value) -> Value:
+def _convolve(node: Node, x: Value, weight: Value) -> Value:
+    window = _Window(node, weight)
     require(window.rank <= 3, "more than 3 spatial axes")
     window.fit(x)
     inside = window.even and window.rank < 3
@@ -98,16 +97,8 @@ def _convolve(node: Node, window: _Window, x: Value, weight: Value) -> Value:
 
 
 @rule("Conv")
-def _conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    return _with_bias(_convolve(node, _Window(node, weight), x, weight), bias)
-
-
-@rule("ConvInteger")
-def _integer_conv(node: Node, x: Value, weight: Value, x_zero: Value | None = None, zero: Value | None = None) -> Value:
-    images, filters = x.cast(FLOAT64), weight.cast(FLOAT64)
-    images = images - x_zero.cast(FLOAT64) if x_zero else images
-    filters = filters - zero.cast(FLOAT64).along(0, weight) if zero else filters
-    return _convolve(node, _Window(node, weight), images, filters).cast(np.dtype("int32"))
+def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    return _with_bias(_convolve(node, x, weight), bias)
 
 
 @rule("ConvTranspose")
