@@ -9,7 +9,7 @@ import hetu as ht
 from helpers import assert_equal, refused
 from onnx_helpers import onnx, parse
 
-LEAST_PASSING = 1760  # of the 2,228 in onnx 1.24
+LEAST_PASSING = 1796  # of the 2,228 in onnx 1.24
 
 
 def as_arrays(items):

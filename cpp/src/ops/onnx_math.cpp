@@ -104,15 +104,16 @@ Value lower_scan(Lowering& op) {
 }
 
 /// A stable sort brings the updates of each place together. The last of them gathers the others, and is written.
-Value scatter(Fold fold, Value x, Value updates, Value ids) {
-  const int64_t count = ids.shape()[0];
-  if (fold == Fold::Sum && is_floating(x.dtype())) return x + identity(scatter_rows(ids, updates, x.shape()));
-  const Value order = reshape(emit(kArgsort, {reshape(ids, {1, count})}, {1, count}, {{"descending", false}}), {count});
-  ids = gather_rows(ids, order);
+Value scatter(Fold fold, Value x, Value updates, Value places) {
+  const int64_t count = places.shape()[0];
+  if (fold == Fold::Sum && is_floating(x.dtype())) return x + identity(scatter_rows(places, updates, x.shape()));
+  const Value order =
+      reshape(emit(kArgsort, {reshape(places, {1, count})}, {1, count}, {{"descending", false}}), {count});
+  places = gather_rows(places, order);
   updates = gather_rows(updates, order);
   const auto differ = [&](int64_t apart) {
-    return integer_arithmetic(IntegerFunction::Compare, slice_axis(ids, 0, apart, count - apart),
-                              slice_axis(ids, 0, 0, count - apart));
+    return integer_arithmetic(IntegerFunction::Compare, slice_axis(places, 0, apart, count - apart),
+                              slice_axis(places, 0, 0, count - apart));
   };
   for (int64_t apart = 1; apart < count && fold != Fold::Replace; apart *= 2) {
     const Value later = slice_axis(updates, 0, apart, count - apart);
@@ -120,7 +121,8 @@ Value scatter(Fold fold, Value x, Value updates, Value ids) {
     updates = concat({slice_axis(updates, 0, 0, apart), pick(differ(apart), later, both)}, 0);
   }
   const Value is_last = concat({cast(differ(1), DType::Float64), fill(x.graph(), {DType::Float64, {1}}, 1)}, 0);
-  const Value winner = identity(scatter_rows(ids, (iota(x.graph(), count, DType::Float64) + 1) * is_last, x.shape()));
+  const Value winner =
+      identity(scatter_rows(places, (iota(x.graph(), count, DType::Float64) + 1) * is_last, x.shape()));
   return pick(winner, combine(fold, x, gather_rows(updates, cast(winner - 1, DType::Int64))), x);
 }
 

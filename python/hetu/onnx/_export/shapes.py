@@ -15,7 +15,9 @@ _POSITION, _RANGE, _NEW_AXIS, _ELLIPSIS = (
 _FILLERS = {"oneslike": 1, "zeroslike": 0}
 
 
-@rule("stop_gradient", "data_transfer", "dropout", "dropout2d", "branch_result", "onnx_declared", exact=True)
+@rule(
+    "stop_gradient", "data_transfer", "dispatch", "dropout", "dropout2d", "branch_result", "onnx_declared", exact=True
+)
 def _unchanged(node: Node, x: Tensor) -> Tensor:
     return x.reshape([]) if node.rank < x.rank else x
 

@@ -26,6 +26,10 @@ OLDEST_OPSET, NEWEST_OPSET = 7, min(29, defs.onnx_opset_version())
 _MOST_CONSTANT_ELEMENTS = 4096
 _MOST_NODES_EXPANDED = 2_000_000
 
+_ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
+# What a rule may raise for attributes or inputs that make no sense.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError, *_ONNX_ERRORS)
+
 # The inputs whose values the runtime works out when it specialises a node.
 _SPECIALISED = {"onnx_range": [0, 1, 2], "onnx_slice": [1, 2, 3, 4], "onnx_pad": [1, 3], "onnx_choose": [2]}
 _SPECIALISED |= {
@@ -221,7 +225,7 @@ class _Scope:
             outputs = self.convert(node, schema, inputs)
         except Refusal as refusal:
             self.refuse(node, [str(refusal)])
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+        except _MALFORMED as error:
             # After a refusal the inputs may be stand-ins, of which any complaint is idle.
             if not self.run.problems:
                 kind, text = (type(error), error.args[0]) if isinstance(error, HetuError) else (HetuValueError, error)
@@ -281,7 +285,7 @@ class _Scope:
         opsets = [helper.make_opsetid(*entry) for entry in self.opsets.items()]
         try:
             return onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        except _ONNX_ERRORS:
             return {}  # the runtime says better what is wrong, if anything is
 
     def convert(self, proto: NodeProto, schema: defs.OpSchema, inputs: list[Value | None]) -> Sequence[Value]:
