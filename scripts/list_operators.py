@@ -45,6 +45,7 @@ TITLES = {
     "transfer": "Transfers",
     "dispatch": "Layouts",
     "collectives": "Collectives",
+    "server_nodes": "Parameter servers",
     "distgcn": "Distributed graph convolution",
 }
 

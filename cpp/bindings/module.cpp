@@ -73,6 +73,7 @@ NB_MODULE(_core, module) {
   bind_links(module);
   bind_communicators(module);
   bind_servers(module);
+  bind_cache(module);
   bind_models(module);
   bind_graph_reading(module);
 }

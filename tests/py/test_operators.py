@@ -215,6 +215,7 @@ def test_every_constructor_has_a_row():
         "iterable_op",
     }
     constructors -= {"pipeline_send_op", "pipeline_receive_op"}
+    constructors -= {"parameterServerCommunicate_op", "parameterServerSparsePull_op"}
     assert constructors == {case.name for case in CASES if case.name.endswith("_op")}
 
 

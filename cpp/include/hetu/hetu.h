@@ -40,6 +40,7 @@
 #include "hetu/ops/slicing.h"
 #include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
+#include "hetu/ps/cache_table.h"
 #include "hetu/ps/roles.h"
 #include "hetu/ps/worker_communicator.h"
 #include "hetu/runtime/build_info.h"

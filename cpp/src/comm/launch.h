@@ -1,6 +1,7 @@
 // What the launcher, if there is one, says of the job.
 #pragma once
 
+#include "backend/own_host.h"
 #include "backend/transport.h"
 
 namespace hetu::comm {
@@ -10,8 +11,5 @@ Transport& transport_for_launcher();
 
 /// Throws likewise unless the launcher started as many ranks as MPI finds.
 void require_launched_size(int size);
-
-/// `HETU_HOST`, or else the host's name.
-std::string own_host();
 
 }  // namespace hetu::comm

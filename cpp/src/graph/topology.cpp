@@ -165,7 +165,9 @@ Device device_of(const std::optional<Device>& named, Device own, const Topology*
 
 Topology::Entry Topology::entry(const NodeData& node) const {
   const std::scoped_lock lock(mutex_);
-  return entries_.at(node.id);
+  // A node that the runtime made has none, and follows its data.
+  const auto found = entries_.find(node.id);
+  return found == entries_.end() ? Entry{} : found->second;
 }
 
 Team Topology::team_of(const NodeData& node) const { return entry(node).team; }

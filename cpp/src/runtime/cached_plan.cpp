@@ -65,7 +65,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
       .precision = source.precision,
       .topology = topology,
-      .replicas = topology != nullptr ? &replicas : nullptr,
+      .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
       .remote = store.servers()};
   auto cached = std::make_shared<CachedPlan>(CachedPlan{feed_types, options});
   try {

@@ -15,7 +15,7 @@ struct Job {
   Job(const std::vector<Node>& order, const ExecutorOptions& options);
 
   /// Whether there are several workers that talk to each other.
-  bool divided() const { return topology && topology->workers.size() > 1; }
+  bool divided() const { return topology && topology->workers.size() > 1 && !servers_only; }
 
   /// Under placements, each replica loads a block of the rows.
   Dataloader own_part(const Dataloader& loader) const;
@@ -29,6 +29,7 @@ struct Job {
   Distribution options;
   std::unique_ptr<Topology> topology;        ///< Null for a process that works alone, and in no pipeline.
   std::shared_ptr<ServedVariables> servers;  ///< Null unless they hold some variable.
+  bool servers_only;                         ///< The workers talk only to the servers, and need no MPI.
   std::optional<WorkerRole> role;
   Device device;
   uint64_t seed = 0;

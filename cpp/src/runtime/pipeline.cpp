@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/served_variables.h"
+
 namespace hetu {
 namespace {
 
@@ -22,11 +24,17 @@ class ScheduleRun {
     const size_t count = batches_.size();
     const size_t depth = schedule == Pipeline::GPipe ? count : static_cast<size_t>(plan_of(0).depth);
     const bool updates_at_once = schedule == Pipeline::PipeDream || schedule == Pipeline::HetPipe;
+    const HetPipe* het_pipe = schedule == Pipeline::HetPipe ? &store_.servers()->het_pipe(store_) : nullptr;
+    const size_t stages = store_.job.topology->workers.own_replica().size();
     size_t started = 0;
     for (size_t batch = 0; batch < count; ++batch) {
       while (started < std::min(batch + depth, count)) run_phase(Phase::Forward, started++);
       run_phase(Phase::Backward, batch);
       if (updates_at_once || (schedule == Pipeline::OneFOneB && batch + 1 == count)) run_phase(Phase::Update, batch);
+      if (het_pipe != nullptr && ((batch + 1) % stages == 0 || batch + 1 == count)) {
+        store_.lock.note_change();
+        het_pipe->exchange();
+      }
       if (schedule != Pipeline::GPipe) tensors_[batch].resize(plan_of(batch).result_count);
     }
     for (size_t batch = 0; schedule == Pipeline::GPipe && batch < count; ++batch) run_phase(Phase::Update, batch);

@@ -1,21 +1,12 @@
 #include "runtime/served_variables.h"
 
 #include <cmath>
-#include <unordered_set>
 
+#include "graph/topology.h"
 #include "ops/variable.h"
 
 namespace hetu {
 namespace {
-
-std::unordered_set<int64_t> tables_of(const std::vector<Node>& order) {
-  std::unordered_set<int64_t> tables;
-  for (const Node& node : order) {
-    const std::string_view name = node.operator_name();
-    if (name == "embedding_lookup" || name.ends_with("embedding_bag")) tables.insert(node.inputs().front().id());
-  }
-  return tables;
-}
 
 const OptimizerSettings* settings_of(const NodeData& node) {
   const auto* settings = dynamic_cast<const OptimizerSettings*>(node.payload.get());
@@ -24,35 +15,34 @@ const OptimizerSettings* settings_of(const NodeData& node) {
 
 }  // namespace
 
-ServedVariables::ServedVariables(std::shared_ptr<ServerClient> client, const Distribution& distribution, Choice choice)
+ServedVariables::ServedVariables(std::shared_ptr<ServerClient> client, const Distribution& distribution,
+                                 const Topology& topology)
     : client_(std::move(client)),
-      choice_(std::move(choice)),
-      link_(client_, distribution.servers, distribution.grad_reduce != GradReduce::Sum) {}
+      topology_(topology),
+      averages_(distribution.grad_reduce != GradReduce::Sum),
+      link_(client_, distribution.servers, averages_) {}
 
 uint64_t ServedVariables::shared_seed(uint64_t own) const {
   const std::string first = client_->all_gather(std::to_string(own)).front();
   return first.empty() ? own : std::stoull(first);
 }
 
-void ServedVariables::adopt(const std::vector<Node>& order, const std::vector<Node>& fresh, uint64_t seed,
-                            uint64_t number) {
-  declare(order, fresh, seed, number);
+void ServedVariables::adopt(const std::vector<Node>& fresh, uint64_t seed, uint64_t number) {
+  declare(fresh, seed, number);
   for (const Node& node : fresh) {
     if (settings_of(node.data()) != nullptr) learn_optimizer(node.data());
   }
 }
 
-void ServedVariables::declare(const std::vector<Node>& order, const std::vector<Node>& fresh, uint64_t seed,
-                              uint64_t number) {
+void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed, uint64_t number) {
   using Kind = ServedTensor::Kind;
-  const std::unordered_set<int64_t> tables = tables_of(order);
   std::vector<ServedTensor> tensors;
   std::vector<int64_t> ids;
   for (const Node& node : fresh) {
     if (!is_variable(node.data())) continue;
     const uint64_t own_number = number++;
-    const bool table = tables.contains(node.id());
-    if (!node.trainable() || holds(node.data()) || !choice_(node.data(), table)) continue;
+    const bool table = topology_.is_table(node.data());
+    if (!topology_.on_servers(node.data()) || holds(node.data())) continue;
     const StateSpec& spec = node.data().states.front();
     const TensorType& type = node.data().types.front();
     require(type.dtype == arithmetic_dtype(type.dtype) && !type.shape.empty(), ErrorKind::Type,
@@ -105,6 +95,16 @@ void ServedVariables::learn_optimizer(const NodeData& training) {
     }
     client_->set_rule(value->key, served);
   }
+}
+
+void ServedVariables::forget() {
+  link_.forget();
+  if (het_pipe_) het_pipe_->restart();
+}
+
+const HetPipe& ServedVariables::het_pipe(const VariableStore& store) {
+  if (!het_pipe_) het_pipe_.emplace(client_, store, averages_ ? 1.0 / topology_.workers.replica_count() : 1);
+  return *het_pipe_;
 }
 
 void ServedVariables::add(StateKey key, const TensorType& type, int64_t served_key, int state) {

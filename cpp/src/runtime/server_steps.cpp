@@ -32,6 +32,7 @@ ServerSteps::ServerSteps(const LoweringContext& context, std::vector<FetchForm>&
     : served_(served), reader_(std::move(reader)), fetches_(forms.size()) {
   require(context.precision.numerics == Numerics::Float, ErrorKind::Value,
           "servers compute in floating point, so Flexpoint cannot be simulated with them. Leave out numerics");
+  refuse_assignments(context.graph);
   replace_pushes(context.graph, forms);
   require(pushes_.empty() || !context.precision.scales_loss(), ErrorKind::Value,
           "servers cannot skip a step whose scaled gradients overflow. Use amp='bf16', which scales no loss");
@@ -45,30 +46,37 @@ ServerLink::Variable* ServerSteps::variable_behind(Value value) const {
   return &served_.link().variable(key_of(*value.producer).node);
 }
 
+void ServerSteps::refuse_assignments(const Graph& graph) const {
+  for (const Instruction* instruction : graph.order) {
+    for (const Value target : instruction->targets) {
+      if (!target || variable_behind(target) == nullptr) continue;
+      fail(ErrorKind::Value, "{}: servers hold {}, which only an optimizer or a load can change",
+           *instruction->origin.node, *target.producer->origin.node);
+    }
+  }
+}
+
 void ServerSteps::replace_pushes(Graph& graph, std::vector<FetchForm>& forms) {
   int64_t slot = std::ranges::count(graph.order, &kResult, &Instruction::primitive);
   std::map<std::pair<size_t, int>, size_t> handed;
   const auto hand_over = [&](Value value) {
     const auto [entry, is_new] = handed.try_emplace({value.producer->index, value.output}, forms.size());
     if (is_new) {
-      result(value, slot++);
-      graph.order.back()->origin.device = cpu();
+      const Value on_host = identity(value);
+      on_host.producer->origin.device = cpu();
+      result(on_host, slot++);
       forms.push_back({FetchForm::Kind::Dense, value.shape()});
     }
     return entry->second;
   };
+  // Their results follow the fetches', so that all stay in the order of their slots.
+  std::vector<Instruction*> pushes;
   for (Instruction* instruction : std::exchange(graph.order, {})) {
-    for (const Value target : instruction->targets) {
-      if (target && variable_behind(target) != nullptr) {
-        fail(ErrorKind::Value, "{}: servers hold {}, which only an optimizer or a load can change",
-             *instruction->origin.node, *target.producer->origin.node);
-      }
-    }
-    if (!instruction->is(kPushGradient)) {
-      graph.order.push_back(instruction);
-      continue;
-    }
+    (instruction->is(kPushGradient) ? pushes : graph.order).push_back(instruction);
+  }
+  for (const Instruction* instruction : pushes) {
     graph.origin = instruction->origin;
+    graph.phase = instruction->phase;
     const Attributes& attributes = instruction->attributes;
     ServerLink::Variable& variable = served_.link().variable(attributes.integer("variable"));
     require(std::ranges::count(pushes_, &variable, &Push::variable) == 0, ErrorKind::Value,
@@ -119,6 +127,7 @@ void ServerSteps::replace_reads(Graph& graph) {
   const std::vector<size_t> depths = sort_into_waves(graph);
   std::vector<Value> replacements(graph.capacity());
   size_t emitted = 0;
+  graph.phase = Phase::Forward;
   rewrite(graph, [&](const Instruction& instruction) {
     if (depths[instruction.index] > emitted) emit_wave(graph, emitted++, replacements);
     return replacements[instruction.index];

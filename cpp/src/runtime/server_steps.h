@@ -57,6 +57,7 @@ class ServerSteps {
   };
 
   ServerLink::Variable* variable_behind(Value value) const;
+  void refuse_assignments(const Graph& graph) const;
   void replace_pushes(Graph& graph, std::vector<FetchForm>& forms);
   std::vector<size_t> sort_into_waves(Graph& graph);
   void replace_reads(Graph& graph);

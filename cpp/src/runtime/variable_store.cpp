@@ -36,7 +36,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
     if (!entries_.contains({data.id, 0}) && !random_numbers_.contains(data.id)) fresh.push_back(node);
   }
   std::ranges::sort(fresh, {}, &Node::id);
-  if (job.servers) job.servers->adopt(nodes, fresh, seed_, variable_count_);
+  if (job.servers) job.servers->adopt(fresh, seed_, variable_count_);
 
   std::vector<Entry> made;
   uint64_t variable_count = variable_count_;

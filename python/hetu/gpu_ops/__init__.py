@@ -25,6 +25,7 @@ from .normalization import *
 from .product import *
 from .recurrence import *
 from .reduction import *
+from .server_nodes import *
 from .servers import *
 from .shape import *
 from .slicing import *

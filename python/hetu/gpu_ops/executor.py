@@ -24,6 +24,7 @@ from ..context import group_for
 from ..dataloader import GNNDataLoaderOp
 from ..errors import HetuValueError
 from ..optimizer import OptimizerOp
+from .servers import get_worker_communicate
 
 __all__ = ["Executor", "HetuConfig", "MixedPrecision", "find_topo_sort", "gradients"]
 
@@ -134,7 +135,6 @@ class HetuConfig:
             whole(cache_bound, "cache_bound"),
         )
         self.bsp, self.prefetch, self.enable_lazy, self.log_path = bsp, prefetch, enable_lazy, log_path
-        self.ps_comm = None
         self.optimize, self.tf32 = bool(optimize), bool(tf32)
         self.memory_limit = None if memory_limit is None else whole(memory_limit, "memory_limit")
         if self.memory_limit is not None and self.memory_limit < 0:
@@ -165,6 +165,10 @@ class HetuConfig:
         )
         role = self._state.role()
         self.comm_mode = None if role is None or role.comm_mode is None else role.comm_mode.name
+        served = self.comm_mode in ("PS", "Hybrid") or self.pipeline == "hetpipe"
+        self.ps_comm = get_worker_communicate() if served else None
+        if self.ps_comm is not None and log_path is not None:
+            self.ps_comm.startRecord(log_path)
         self.rank = None if role is None else role.rank
         self.local_rank = None if role is None else role.local_rank
         self.nrank = None if role is None else role.workers
@@ -314,6 +318,11 @@ class Executor:
         groups = ", ".join(map(repr, self.eval_node_dict))
         size = sum(math.prod(variable.shape or ()) for variable in self.param_nodes)
         return f"<Executor on {self.config.context} with the groups {groups} and {size:,} parameters>"
+
+    def recordLoads(self) -> None:
+        """Adds the traffic with the servers since the last call to `<log_path>/loads_<rank>.txt`, if that is set."""
+        if self.ps_comm is not None and self.config.log_path is not None:
+            self.ps_comm.getLoads()
 
     def get_loss_scaling(self) -> float:
         """What the next backward pass starts from: 1 unless `amp` scales the loss."""
