@@ -260,15 +260,7 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(tmp_path, unbroken):
     assert_resumed(run_job(train, tmp_path), 7, unbroken)
 
 
-def test_sigterm_to_heturun_leaves_a_checkpoint(tmp_path):
-    with Job(train_until_stopped, tmp_path) as job:
-        job.wait_for("training", 2)
-        job.process.terminate()
-        first, second = job.finish(128 + signal.SIGTERM).values
-    assert first == second and (tmp_path / f"step-{first:08}.safetensors").exists()
-
-
-def train_until_stopped(folder, comm_mode="AllReduce"):
+def train_until_stopped(folder, comm_mode):
     count = ht.init.zeros((1,), name="count")
     executor = ht.Executor([ht.optim.SGDOptimizer(1).minimize(-count)], ctx=ht.cpu(0), comm_mode=comm_mode)
     with ht.Checkpoints(executor, folder) as checkpoints:
@@ -278,3 +270,52 @@ def train_until_stopped(folder, comm_mode="AllReduce"):
             executor.run()
             step += 1
     return step
+
+
+@pytest.mark.parametrize(("comm_mode", "servers"), [("AllReduce", 0), ("PS", 1)])
+def test_sigterm_to_heturun_leaves_a_checkpoint(tmp_path, comm_mode, servers):
+    with Job(train_until_stopped, tmp_path, comm_mode, servers=servers) as job:
+        job.wait_for("training", 2)
+        job.process.terminate()
+        first, second = job.finish(128 + signal.SIGTERM).values
+    assert first == second and (tmp_path / f"step-{first:08}.safetensors").exists()
+
+
+def with_a_table(seed, **options):
+    """The table is long enough that a worker's share of it travels in several runs."""
+    ids = ht.Variable("ids", value=np.array([0, 5, 299_999]), trainable=False)
+    rows = ht.embedding_lookup_op(ht.init.random_normal((300_000, 15), name="table"), ids)
+    loss = ht.reduce_mean_op((rows @ ht.init.random_normal((15, 2), name="weight")) ** 2, [0, 1])
+    return ht.Executor([ht.optim.AdaGradOptimizer(0.1).minimize(loss)], ctx=ht.cpu(0), seed=seed, **options)
+
+
+def pass_on_through_servers(comm_mode, source, target):
+    executor = with_a_table(2, comm_mode=comm_mode, bsp=True, grad_reduce="mean")
+    executor.run()
+    assert ht.get_worker_communicate().traffic().rows_pulled > 0
+    executor.load_checkpoint(source)
+    executor.save_checkpoint(target, background=True)
+    executor.save(target.parent)
+    executor.run()
+    trained = executor.state_dict()
+    executor.load_state_dict({"table": np.zeros((300_000, 15))}, strict=False)
+    assert not executor.state_dict()["table"].any()
+    executor.load(target.parent)
+    assert_equal(executor.state_dict()["table"], np.load(target.parent / "table.npy"))
+    return trained["table"][[0, 5, -1]]
+
+
+def test_the_servers_tensors_load_on_other_servers_and_in_one_process(tmp_path):
+    one, first, second = (tmp_path / name for name in ("one", "first", "second"))
+    executor = with_a_table(1)
+    executor.run()
+    executor.save_checkpoint(one)
+    executor.run()
+    trained = run_job(pass_on_through_servers, "PS", one, first, workers=2, servers=2).values
+    trained += run_job(pass_on_through_servers, "Hybrid", first, second, workers=3, servers=1).values
+    for rows in trained:
+        assert_close(rows, executor.state_dict()["table"][[0, 5, -1]])
+    executor.load_checkpoint(second)
+    assert_equal(np.load(tmp_path / "table.npy"), executor.state_dict()["table"])
+    executor.save_checkpoint(second)
+    assert second.read_bytes() == one.read_bytes()
