@@ -22,6 +22,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=training.positive, default=default, help="a size")
     parser.add_argument("--sample", type=training.positive, default=300, help="the characters to write")
     args = parser.parse_args()
+    if args.width % args.heads:
+        parser.error("--heads must divide --width")
 
     is_file = args.data and args.data.is_file()
     text = args.data.read_text("utf-8-sig", "replace") if is_file else ht.data.tiny_shakespeare(args.data)

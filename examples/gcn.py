@@ -42,11 +42,14 @@ def normalised_edges(graph: Graph) -> tuple[NDArray[Any], NDArray[Any], NDArray[
     return (degrees[rows] * degrees[columns]) ** -0.5, rows, columns
 
 
-def training_loss(logits: ht.Op, graph: Graph, own: range | slice = slice(None)) -> ht.Op:
-    """The share of the mean loss that falls to the nodes `own`, whose logits are given. The label -1 has no loss."""
+def known_labels(graph: Graph) -> NDArray[Any]:
+    """All but the training nodes get the label -1, which has no loss."""
     known = np.full(len(graph.labels), -1)
     known[graph.train_idx] = graph.labels[graph.train_idx]
-    labels = ht.Variable("labels", known[own], trainable=False)
+    return known
+
+
+def training_loss(logits: ht.Op, labels: ht.Op, graph: Graph) -> ht.Op:
     return ht.reduce_sum_op(ht.softmaxcrossentropy_sparse_op(logits, labels), 0) / len(graph.train_idx)
 
 
@@ -65,12 +68,12 @@ def argument_parser(description: str, steps: int = 200) -> argparse.ArgumentPars
 
 def train_and_test(graph: Graph, args: argparse.Namespace) -> float:
     values, rows, columns = normalised_edges(graph)
-    adjacency = ht.Variable("adjacency")
-    feeds = {adjacency: ht.sparse_array(values, (rows, columns), [len(graph.labels)] * 2)}
+    adjacency, features, labels = ht.Variable("adjacency"), ht.Variable("features"), ht.Variable("labels")
+    edges = ht.sparse_array(values, (rows, columns), [len(graph.labels)] * 2)
+    feeds = {adjacency: edges, features: word_shares(graph), labels: known_labels(graph)}
     model = GCN(graph)
-    features = ht.Variable("features", word_shares(graph), trainable=False)
     logits = model(features, lambda x, weight: ht.csrmm_op(adjacency, x @ weight))
-    loss = training_loss(logits, graph)
+    loss = training_loss(logits, labels, graph)
     executor = training.make_executor({"train": [loss, model.minimize(loss)], "test": [logits]}, args)
     training.train(executor, args, args.steps, lambda rng: feeds)
     return report_accuracy(training.predict(executor, feeds), graph)

@@ -1,7 +1,6 @@
 """What the examples share: their common flags, and a training loop with a progress bar, checkpoints and a loss plot."""
 
 import argparse
-import os
 import shutil
 import sys
 import time
@@ -19,7 +18,7 @@ from tqdm import tqdm
 import hetu as ht
 
 # Under heturun, every worker runs the same script.
-RANK, WORKERS = int(os.environ.get("PMI_RANK", 0)), int(os.environ.get("PMI_SIZE", 1))
+RANK, WORKERS = ht.get_rank_id(), ht.get_rank_size()
 
 # The Executor's options for each.
 PRECISIONS: dict[str, dict[str, Any]] = {
@@ -72,10 +71,7 @@ def report(line: str) -> None:
 
 
 def device(args: argparse.Namespace) -> Any:
-    """Left to itself, an Executor takes this worker's GPU if there is one."""
-    if args.device == "cpu":
-        return ht.cpu(0)
-    return ht.gpu(0) if args.device == "gpu" and not ht.cuda_available() else None  # Using it then says why not.
+    return {"auto": None, "cpu": ht.cpu(0), "gpu": ht.gpu(ht.get_local_rank_id())}[args.device]
 
 
 def make_executor(groups: Mapping[str, Sequence[ht.Op]], args: argparse.Namespace, **options: Any) -> ht.Executor:

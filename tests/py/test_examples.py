@@ -15,7 +15,7 @@ import data_files
 import hetu as ht
 from example_runs import command, imported, output_of, run_example
 from helpers import assert_close, assert_same_state, run
-from jobs import wait_until
+from jobs import run_job, wait_until
 
 TINY_GPT = "--layers", 1, "--heads", 2, "--width", 32, "--context", 8, "--sample", 30
 VERSE = "to be, or not to be: é\n"
@@ -278,3 +278,21 @@ def test_generate_continues_a_prompt_from_a_folder(tiny_gpt, tmp_path):
         text.append(logits_of(text)[-1].argmax())
     output = output_of("generate.py", "bad", "--model", tmp_path, "--tokens", 3, "--temperature", 0)
     assert output.splitlines()[0].replace(" ", "") == "".join("abcdefg"[token] for token in text)
+
+
+def test_two_workers_share_the_images(idx_folder):
+    outcome = run_job(command("images.py", "--data", idx_folder, "--model", "mlp", "--epochs", 10))
+    assert_learnt("\n".join(outcome.lines(0)), held_out=270)
+    assert outcome.lines(1) == []
+
+
+@pytest.mark.parametrize("flags", ["PS --bsp", "Hybrid --cache LFU --cache-bound 3"])
+def test_clicks_trains_with_a_server(flags, tmp_path):
+    arguments = "--data", data_files.write_adult(tmp_path, 200), "--epochs", 20, "--comm-mode", *flags.split()
+    assert score(run_job(command("clicks.py", *arguments), servers=1).output, "AUC") == 1
+
+
+def test_the_cut_graph_learns_on_a_grid_of_workers(graph_folder):
+    assert score(run_job(command("gcn_15d.py", "--data", graph_folder, "--replication", 2), workers=4).output) >= 90
+    saved = load_file("runs/gcn_15d/final.safetensors")
+    assert {name for name in saved if "/" not in name} == {"first", "second"}, "a worker's own data must not be saved"
