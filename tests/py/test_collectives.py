@@ -130,8 +130,16 @@ def check_fusion(comm, ctx):
         fused = [kind(x * 2, comm, fusion=2, fusion_id=i % 2) + 1 for i, x in enumerate(xs)]
         executor = ht.Executor(fused, ctx=ctx, optimize=comm.rank == 0)
         assert len(transfers(executor)) == 2
-        for actual, wanted in zip(run(executor), expected, strict=True):
+        # The second run keeps what it computed from constants.
+        for actual, wanted in zip(run(executor) + run(executor), expected * 2, strict=True):
             assert_close(actual, wanted)
+
+    counts = np.arange(n * n).reshape(n, n) % 2
+    results = [
+        evaluate([ht.alltoallv_op(x, counts, comm=comm, fusion=fusion) for x in xs], ctx) for fusion in (0, 2)
+    ]
+    for alone, merged in zip(*results, strict=True):
+        assert_equal(merged, alone)
 
     first = ht.allreduceCommunicate_op(xs[0], comm, fusion=2)
     others = [ht.allreduceCommunicate_op(x, comm, fusion=2) for x in (first, xs[1])]
@@ -174,6 +182,18 @@ def check_buckets(comm, ctx, trace):
     assert [event["name"].split()[0] for event in events if event["tid"] == lane and event["ph"] == "X"] == [
         "allreduce"
     ] * 2
+
+
+def check_recomputation(comm, ctx):
+    """One rank is short of memory. It repeats other steps, but no collective."""
+    x = y = ht.Variable("x", value=of_each(comm.nrank, 64, 64)[comm.rank])
+    for layer in range(12):
+        y = ht.tanh_op((ht.allreduceCommunicate_op(y, comm, reduction="mean") if layer % 6 == 3 else y) @ x / 8)
+    gradients = ht.gradients(y, [x])
+    usual = ht.Executor(gradients, ctx=ctx)
+    lean = ht.Executor(gradients, ctx=ctx, memory_limit=usual.explain().arena_bytes * 7 // 8)
+    assert len(lean.explain().steps) > len(usual.explain().steps)
+    assert_close(run(usual if comm.rank else lean)[0], run(usual)[0])
 
 
 def check_order(comm, ctx):
@@ -244,6 +264,7 @@ def check_everything(folder, gpus):
     check_reductions(world, ctx)
     check_fusion(world, ctx)
     check_buckets(world, ctx, folder / f"trace{world.rank}.json")
+    check_recomputation(world, ctx)
     check_order(world, ctx)
     check_groups(world, ctx)
     check_classic_calls(world, ctx)

@@ -173,7 +173,9 @@ class MpiTransport final : public Transport {
       if (std::isspace(*next) == 0) first_line += *next;
       else if (!first_line.ends_with(' ')) first_line += ' ';
     }
-    return first_line;
+    constexpr std::string_view kLabel = "Version: ";
+    const size_t label = first_line.find(kLabel);
+    return label == std::string::npos ? first_line : first_line.erase(label, kLabel.size());
   }
 
   void start() override {
