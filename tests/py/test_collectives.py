@@ -135,9 +135,7 @@ def check_fusion(comm, ctx):
             assert_close(actual, wanted)
 
     counts = np.arange(n * n).reshape(n, n) % 2
-    results = [
-        evaluate([ht.alltoallv_op(x, counts, comm=comm, fusion=fusion) for x in xs], ctx) for fusion in (0, 2)
-    ]
+    results = [evaluate([ht.alltoallv_op(x, counts, comm=comm, fusion=fusion) for x in xs], ctx) for fusion in (0, 2)]
     for alone, merged in zip(*results, strict=True):
         assert_equal(merged, alone)
 

@@ -141,7 +141,8 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
   }
   const std::scoped_lock lock(mutex_);
   DeviceLibrary* const library = library_for(device);
-  const std::vector<Envelope> members = announce(what, {.place = library ? library->identity() : 0}, exchange);
+  const uint64_t place = library != nullptr ? library->identity() : 0;
+  const std::vector<Envelope> members = announce(what, {.place = place}, exchange);
   if (exchange.count == 0 && exchange.pattern != Pattern::AllToAll) return;
   if (device.is_cpu()) {
     run_on_host(what, exchange);

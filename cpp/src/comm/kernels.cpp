@@ -123,7 +123,7 @@ Body expectation_body(const Instruction& source, Group& group) {
             : lengths_type(group, {static_cast<DType>(number("own_dtype")), attributes.list("own")}, number("axis"));
     const TensorType expected{static_cast<DType>(number("dtype")), attributes.list("expected"),
                               attributes.flag("unknown")};
-    if (found != expected) throw LearnedType{attributes.integer("slot"), found};
+    if (found != expected) throw LearnedType(attributes.integer("slot"), found);
   };
 }
 

@@ -121,7 +121,7 @@ void mark_journaled(const Schedule& schedule, Plan& plan) {
   for (size_t place = 0; place < plan.steps.size(); ++place) {
     const Task& task = schedule.tasks[place];
     const bool calls = task.primitive == &kHostCall || task.primitive == &kHostCallGradient || task.primitive == &kLoop;
-    if (!calls && !(task.primitive->communicates && checks_left > 0)) continue;
+    if (!calls && (!task.primitive->communicates || checks_left == 0)) continue;
     for (const View& output : task.outputs) plan.steps[place].journaled.push_back(output.type);
     checks_left -= checks(task) ? 1 : 0;
   }

@@ -67,8 +67,10 @@ int64_t counts_id(const Counts& counts);
 const Counts& counts_of(int64_t id);
 
 /// Stops a run whose plan was made for another type in feed `slot`. It starts anew: see `Journal`.
-struct LearnedType {
-  int64_t slot = 0;
+struct LearnedType : std::exception {
+  LearnedType(int64_t slot, const TensorType& type) : slot(slot), type(type) {}
+
+  int64_t slot;
   TensorType type;
 };
 
@@ -78,7 +80,7 @@ bool learns_its_type(const NodeData& node);
 inline const TensorType kNotLearned{.csr = true};
 
 /// Thrown by the lowering of a node whose type is not learned. The graph so far is a plan that learns it.
-struct PlanEndsHere {};
+struct PlanEndsHere : std::exception {};
 
 std::string_view name_of(ReduceOp reduction);
 

@@ -64,7 +64,8 @@ void keep_extremes(const T* others, T* kept, int count) {
 /// MPI's own maximum and minimum may drop a NaN.
 template <bool kLargest>
 MPI_Op extreme() {
-  static const MPI_Op op = [] {
+  static const auto op = [] {
+    // NOLINTNEXTLINE(readability-non-const-parameter): MPI gives the signature
     const auto combine = [](void* others, void* kept, int* count, MPI_Datatype* type) {
       if (*type == MPI_FLOAT) keep_extremes<kLargest>(static_cast<float*>(others), static_cast<float*>(kept), *count);
       else keep_extremes<kLargest>(static_cast<double*>(others), static_cast<double*>(kept), *count);
