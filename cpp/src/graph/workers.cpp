@@ -22,7 +22,8 @@ std::vector<HostDevice> named_workers(const std::vector<Placement>& placements) 
   std::vector<HostDevice> named;
   for (const Placement& placement : placements) {
     for (const Placement::Member& member : placement.members) {
-      for (const HostDevice& device : member) {
+      for (HostDevice device : member) {
+        if (device.host == "localhost") device.host.clear();
         if (std::ranges::count(named, device) == 0) named.push_back(device);
       }
     }
