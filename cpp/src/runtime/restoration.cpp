@@ -52,11 +52,11 @@ void Restoration::apply() {
         }
       }
     });
-    store_.servers()->forget();
   }
   // Scales that were predicted for other weights would clip these.
   store_.forget_flex_scales();
   for (const auto& [key, value] : values_) store_.tensor(key, value.type()).copy_from(value);
+  if (store_.servers() != nullptr) store_.servers()->forget();
 }
 
 }  // namespace hetu
