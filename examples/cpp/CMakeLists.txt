@@ -11,5 +11,9 @@ find_package(hetu REQUIRED)
 add_executable(replicas replicas.cpp)
 target_link_libraries(replicas PRIVATE hetu::hetu)
 
+find_package(Threads REQUIRED)
+add_executable(serve serve.cpp)
+target_link_libraries(serve PRIVATE hetu::hetu Threads::Threads)
+
 add_executable(spirals spirals.cpp)
 target_link_libraries(spirals PRIVATE hetu::hetu)
