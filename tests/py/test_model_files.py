@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import hetu as ht
 from helpers import assert_close, assert_equal, assert_same_state, refused, run, total
+from jobs import rank, run_job
 from operator_table import CASES, collectives
 from operator_table.case import Sample
 from released_models import MODEL_1
@@ -239,6 +240,34 @@ def test_bfloat16_weights_from_pytorch(trained, path):
     library.save_file(rounded, path)
     executor.load_state_dict(library.load_file(path))
     assert_same_state(executor.state_dict(), {name: tensor.float().numpy() for name, tensor in rounded.items()})
+
+
+def export_from_two_stages(folder):
+    with ht.context(ht.cpu(0)):
+        x = ht.Variable("x")
+        hidden = ht.tanh_op(x @ ht.init.he_normal((3, 4), "first"))
+    with ht.context(ht.cpu(1)):
+        y = hidden @ ht.init.he_normal((4, 2), "second")
+        train = ht.optim.AdamOptimizer().minimize(y)
+    executor, feeds = ht.Executor([y, train]), {x: np.eye(3)}
+    run(executor, feeds)
+    executor.export(folder / f"{rank()}.hetu", [x], [y, train])
+    return [run(executor, feeds)[0] for _ in range(2)]
+
+
+def test_a_job_exports_what_its_workers_divide(tmp_path, cpu):
+    expected = run_job(export_from_two_stages, tmp_path, workers=2).values[1]
+    for worker in range(2):
+        model = ht.load_model(tmp_path / f"{worker}.hetu", cpu)
+        assert_close([model.train(np.eye(3))[0] for _ in range(2)], expected)
+
+
+def test_a_long_chain(path, ctx):
+    x = y = ht.Variable("x")
+    for _ in range(20_000):
+        y = y + 1
+    ht.Executor([y], ctx=ctx).export(path, x, y)
+    assert_equal(ht.load_model(path, ctx)([0.0])[0], [20_000])
 
 
 def test_bad_calls(trained, path, ctx):

@@ -1,23 +1,33 @@
 #include "hetu/runtime/front_end.h"
 #include "hetu/runtime/model.h"
 #include "runtime/graph_records.h"
+#include "runtime/held_state.h"
 #include "runtime/model_file.h"
-#include "runtime/remote_tensor.h"
 
 namespace hetu {
 namespace {
 
-Tensor value_of(const VariableStore::Record& record) {
-  if (!record.remote) return record.tensor;
-  Tensor whole = Tensor::empty(record.remote->type.shape, record.remote->type.dtype);
-  record.remote->read(0, whole);
-  return whole;
+using KeptRecords = std::map<StateKey, VariableStore::Record>;
+
+/// The state that `nodes` have among `kept`, wherever it is. If workers divide it, all of them must ask.
+StateDict whole_values(const VariableStore& store, const KeptRecords& kept, const std::vector<Node>& nodes) {
+  NamedRecords needed;
+  for (const Node& node : nodes) {
+    for (const auto& [key, spec] : states_of(node)) {
+      if (kept.contains(key)) needed[kept.at(key).name] = kept.at(key);
+    }
+  }
+  settle(store);
+  StateDict values;
+  visit_whole(store, needed, any_divided(store, needed) ? Peers(store, "export") : Peers(),
+              [&](const std::string& name, const Holding& holding) { values[name] = holding.read(holding.box); });
+  return values;
 }
 
 /// Ties the records to the store's state, and returns its tensors.
 StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
   StateDict tensors;
-  std::map<StateKey, VariableStore::Record> kept;
+  KeptRecords kept;
   for (const VariableStore::Record& record : store.records()) {
     if (belongs_to_executor(record)) tensors[record.name] = record.tensor;
     else kept[record.key] = record;
@@ -31,6 +41,7 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
             node.data());
   }
   store.adopt(nodes, false);
+  StateDict values = whole_values(store, kept, nodes);
 
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     const Node& node = graph.nodes[number];
@@ -38,9 +49,9 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
     GraphRecord& record = graph.records[number];
     if (node.data().op.traits.random) record.random = store.random_number(node.data());
     for (const auto& [key, spec] : states_of(node)) {
-      const Tensor tensor = kept.contains(key) ? value_of(kept[key]) : store.find(key);
+      const Tensor tensor = kept.contains(key) ? values[kept[key].name] : store.find(key);
       require(!spec->type || (tensor.defined() && tensor.type() == *spec->type), ErrorKind::Value,
-              "this process does not hold the whole state of {}. Save a checkpoint, and export from one process",
+              "{} is in none of the executor's groups, and this process does not hold all of it",
               node.data());
       std::string& name = record.states.emplace_back();
       if (!tensor.defined()) continue;

@@ -124,7 +124,9 @@ Node index(Arguments a) {
 }
 
 Node split_gradient(Arguments a) {
-  const Shape &axes = a.list("axes"), &indices = a.list("indices"), &splits = a.list("splits");
+  const Shape& axes = a.list("axes");
+  const Shape& indices = a.list("indices");
+  const Shape& splits = a.list("splits");
   const Node forward = a.optional(1).defined() ? split_op(a[1], axes, indices, splits, a.site) : Node();
   return split_gradient_op(a[0], axes, indices, splits, forward, a.site);
 }
@@ -340,6 +342,7 @@ const Node& RecordArguments::operator[](size_t input) const {
 
 std::vector<Node> RecordArguments::run(int64_t first, int64_t count) const {
   std::vector<Node> nodes;
+  nodes.reserve(static_cast<size_t>(std::max<int64_t>(count, 0)));
   for (int64_t i = 0; i < count; ++i) nodes.push_back((*this)[static_cast<size_t>(first + i)]);
   return nodes;
 }
