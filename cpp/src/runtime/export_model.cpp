@@ -51,8 +51,7 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
     for (const auto& [key, spec] : states_of(node)) {
       const Tensor tensor = kept.contains(key) ? values[kept[key].name] : store.find(key);
       require(!spec->type || (tensor.defined() && tensor.type() == *spec->type), ErrorKind::Value,
-              "{} is in none of the executor's groups, and this process does not hold all of it",
-              node.data());
+              "{} is in none of the executor's groups, and this process does not hold all of it", node.data());
       std::string& name = record.states.emplace_back();
       if (!tensor.defined()) continue;
       name = kept.contains(key) ? kept[key].name : message("{}constant.{}.{}", kInternalPrefix, number, key.slot);
