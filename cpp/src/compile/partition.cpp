@@ -176,7 +176,7 @@ class Partitioner {
       const Spread state = spread(instruction.targets[0]);
       return state.everywhere() && located ? involved_ : state.team();
     }
-    const Team team = topology_.team_of(*instruction.origin.node);
+    Team team = topology_.team_of(*instruction.origin.node);
     // What advances a counter that every worker has is every worker's.
     const bool counts = !located && !instruction.inputs.empty() && instruction.types[0].shape.empty() &&
                         !instruction.primitive->effect && instruction.primitive->kind != PrimitiveKind::Control;

@@ -167,7 +167,7 @@ std::optional<Held> Redistributor::all_gather(const Held& from, const Spread& to
 }
 
 // The reader itself if it can be; or else one of its replica, and not the same for all readers.
-const Share& Redistributor::holder_for(const Spread& from, const Share& box, int reader) const {
+Share Redistributor::holder_for(const Spread& from, const Share& box, int reader) const {
   const Workers& workers = topology_.workers;
   std::vector<const Share*> near;
   for (const Share& share : from.shares) {
@@ -185,7 +185,7 @@ Held Redistributor::exchange(const Held& from, const Spread& to, DType dtype) {
   Shares awaited;
   for (const Share& wanted : to.shares) {
     for (const Shares& copies : boxes) {
-      const Share& holder = holder_for(from.spread, copies.front(), wanted.rank);
+      const Share holder = holder_for(from.spread, copies.front(), wanted.rank);
       const std::optional<Share> piece = overlap(holder, wanted);
       if (!piece) continue;
       if (graph_.phase == Phase::Forward) forward_edges.emplace(holder.rank, wanted.rank);

@@ -37,7 +37,7 @@ class Redistributor {
   std::optional<Held> reduce_scatter(const Held& from, const Spread& to);
   std::optional<Held> all_gather(const Held& from, const Spread& to);
   Held exchange(const Held& from, const Spread& to, DType dtype);
-  const Share& holder_for(const Spread& from, const Share& box, int reader) const;
+  Share holder_for(const Spread& from, const Share& box, int reader) const;
 
   Graph& graph_;
   const Topology& topology_;

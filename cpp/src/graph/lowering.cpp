@@ -14,6 +14,11 @@ bool is_black_listed(const NodeData& node, const Precision& precision) {
   });
 }
 
+Phase phase_of(const NodeData& node) {
+  if (node.op.traits.optimizes) return Phase::Update;
+  return node.op.traits.differentiates ? Phase::Backward : Phase::Forward;
+}
+
 }  // namespace
 
 Device LoweringContext::place(const std::optional<Device>& device) const {
@@ -70,8 +75,7 @@ Value Lowering::narrowed(Value result) const { return half_ ? cast(result, *half
 Values lower_node(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs) {
   try {
     context.graph.origin = {&node, context.checking_only() ? cpu() : context.place(node.site.device)};
-    const OperatorTraits& traits = node.op.traits;
-    context.graph.phase = traits.optimizes ? Phase::Update : (traits.differentiates ? Phase::Backward : Phase::Forward);
+    context.graph.phase = phase_of(node);
     Lowering lowering(context, node, inputs);
     Value result = node.op.lower(lowering);
     context.graph.phase = Phase::Forward;

@@ -12,7 +12,7 @@ class ServedVariables;
 /// What the executors that share one store have settled with the other workers.
 struct Job {
   /// Joins the other workers, if `order` or the options ask for any.
-  Job(const std::vector<Node>& order, const ExecutorOptions& options);
+  Job(const std::vector<Node>& order, const ExecutorOptions& executor);
 
   /// Whether there are several workers that talk to each other.
   bool divided() const { return topology && topology->workers.size() > 1 && !servers_only; }
