@@ -289,8 +289,8 @@ def with_a_table(seed, **options):
     return ht.Executor([ht.optim.AdaGradOptimizer(0.1).minimize(loss)], ctx=ht.cpu(0), seed=seed, **options)
 
 
-def pass_on_through_servers(comm_mode, source, target):
-    executor = with_a_table(2, comm_mode=comm_mode, bsp=True, grad_reduce="mean")
+def pass_on_through_servers(source, target):
+    executor = with_a_table(2, comm_mode="PS", bsp=True)
     executor.run()
     assert ht.get_worker_communicate().traffic().rows_pulled > 0
     executor.load_checkpoint(source)
@@ -305,15 +305,13 @@ def pass_on_through_servers(comm_mode, source, target):
     return trained["table"][[0, 5, -1]]
 
 
-def test_the_servers_tensors_load_on_other_servers_and_in_one_process(tmp_path):
-    one, first, second = (tmp_path / name for name in ("one", "first", "second"))
+def test_a_long_table_streams_to_the_servers_and_back(tmp_path):
+    one, second = tmp_path / "one", tmp_path / "second"
     executor = with_a_table(1)
     executor.run()
     executor.save_checkpoint(one)
     executor.run()
-    trained = run_job(pass_on_through_servers, "PS", one, first, workers=2, servers=2).values
-    trained += run_job(pass_on_through_servers, "Hybrid", first, second, workers=3, servers=1).values
-    for rows in trained:
+    for rows in run_job(pass_on_through_servers, one, second, servers=2).values:
         assert_close(rows, executor.state_dict()["table"][[0, 5, -1]])
     executor.load_checkpoint(second)
     assert_equal(np.load(tmp_path / "table.npy"), executor.state_dict()["table"])

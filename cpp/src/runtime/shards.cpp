@@ -65,7 +65,8 @@ class Save {
     end_waiting();
     if (!index_file_) return;
     std::error_code error;
-    fs::remove_all(folder_, error);
+    // Each of the others may yet rename or delete its file, which spoils one attempt.
+    for (int attempt = 0; attempt <= workers_ && is_there(folder_); ++attempt) fs::remove_all(folder_, error);
     fs::remove(folder_.parent_path(), error);
   }
 
@@ -149,7 +150,7 @@ class Save {
     try {
       write_shard();
     } catch (const Error&) {
-      expect_written(is_there(folder_));  // The leader removes it when any worker fails.
+      expect_written(is_there(under_way()));  // After another's failure the leader deletes this file too.
       throw;
     }
     holdings.clear();
