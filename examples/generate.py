@@ -37,7 +37,7 @@ def main() -> None:
     if not (args.prompt and args.temperature >= 0 and 0 < args.top_p <= 1):
         parser.error("it needs a prompt, a --temperature of at least 0, and a --top-p above 0 and at most 1")
 
-    tokenizer = Tokenizer.from_file(model_file(args.model, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(model_file(args.model, "tokenizer.json"))
     prompt, end = tokenizer.encode(args.prompt).ids, tokenizer.token_to_id("<|endoftext|>")
     decoder = Decoder(*load_gpt2(args.model), len(prompt) + args.tokens, training.device(args))
     sampler = Sampler(np.random.default_rng(args.seed % 2**64), args.temperature, args.top_k, args.top_p)

@@ -12,7 +12,7 @@ from .errors import HetuIndexError, HetuValueError
 
 __all__ = ["BertTokenizer"]
 
-_PACKAGES = "'tokenizers>=1' huggingface_hub"
+_PACKAGES = "'tokenizers>=0.20,<1' huggingface_hub"
 _UNKNOWN = "[UNK]"
 _LONGEST_WORD = 100
 _POSITIONS = 512
@@ -65,7 +65,7 @@ class BertTokenizer:
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         whole = [instance(token, str, "a token") for token in listed(never_split or (), "never_split")]
         tokenizer.add_tokens([AddedToken(token, normalized=False) for token in whole])
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer = tokenizer
 
     def tokenize(self, text: str) -> list[str]:
         """The tokens of `text`, all of which are in `vocab`."""

@@ -52,7 +52,7 @@ def test_agrees_with_onnx_runtime(ctx, rng):
 
 def test_fine_tunes_and_exports(ctx, rng, tmp_path):
     model = ht.onnx.import_model(download("onnx/model.onnx"))
-    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(download("tokenizer.json")).compile()
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(download("tokenizer.json"))
     rows = [np.array(tokenizer.encode(text).ids[:16]) for text in REVIEWS]
     ids = np.array([np.pad(row, (0, 16 - len(row))) for row in rows])
     states, labels = model.outputs["last_hidden_state"], ht.Variable("labels")

@@ -1,5 +1,8 @@
 """BERT's tokenizer."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 import hetu as ht
@@ -51,3 +54,11 @@ def test_from_pretrained(vocabulary, monkeypatch):
     assert (named.tokenize("Café"), named.max_len) == (["Café"], 512)
     assert BertTokenizer.from_pretrained("bert-base-chinese") is None
     assert BertTokenizer.from_pretrained(vocabulary.with_name("absent")) is None
+
+
+def test_the_missing_library_is_asked_for_in_the_versions_of_every_extra(vocabulary, monkeypatch):
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    (requirement,) = {text for text in project.split('"') if text.startswith("tokenizers")}
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(ImportError, match=f"pip install '{requirement}'"):
+        BertTokenizer(vocabulary)
