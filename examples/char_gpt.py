@@ -60,7 +60,7 @@ def main() -> None:
                 board.add_scalar("loss/validation", validation_loss(stride=16 * args.context), step)
 
         training.train(executor, args, args.steps, random_windows, after_step)
-    training.report(f"To see the curves: tensorboard --logdir {logs}")
+    training.report(f"To see the curves: pip install tensorboard; tensorboard --logdir {logs}")
     training.report(f"Validation loss: {validation_loss(stride=args.context):.4f} nats a character")
 
     decoder = Decoder(model, executor.state_dict(), args.context, training.device(args))
