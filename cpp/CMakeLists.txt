@@ -23,7 +23,7 @@ target_compile_options(hetu PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-inter
 target_link_libraries(hetu PRIVATE hetu_openblas hetu_json OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(hetu PROPERTIES INSTALL_RPATH "$ORIGIN" VISIBILITY_INLINES_HIDDEN ON)
 set_source_files_properties(src/core/settings.cpp PROPERTIES COMPILE_DEFINITIONS HETU_VERSION="${PROJECT_VERSION}")
-set_property(TARGET hetu APPEND PROPERTY BUILD_RPATH ${HETU_ZEROMQ_DIR})
+file(COPY ${HETU_ZEROMQ_LIBRARIES} DESTINATION "${CMAKE_CURRENT_BINARY_DIR}")
 set_source_files_properties(src/ps/zeromq.cpp PROPERTIES COMPILE_DEFINITIONS HETU_ZEROMQ_NAME="${HETU_ZEROMQ_NAME}")
 set_source_files_properties(src/runtime/build_info.cpp PROPERTIES
   COMPILE_DEFINITIONS HETU_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")

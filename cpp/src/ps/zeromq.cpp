@@ -2,13 +2,18 @@
 
 #include <dlfcn.h>
 
+#include "backend/plugin_loader.h"
 #include "hetu/core/error.h"
 
 namespace hetu::ps::zmq {
 namespace {
 
 Library load() {
-  void* handle = dlopen(HETU_ZEROMQ_NAME, RTLD_NOW | RTLD_LOCAL);
+  // A bare name is sought on the caller's RUNPATH, and under a sanitizer the caller is not this library.
+  const std::filesystem::path bundled = plugin_beside_library(HETU_ZEROMQ_NAME);
+  std::error_code ignored;
+  void* handle =
+      dlopen(std::filesystem::exists(bundled, ignored) ? bundled.c_str() : HETU_ZEROMQ_NAME, RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     fail(ErrorKind::Communication,
          "parameter servers need ZeroMQ ({}). Install it (Debian: libzmq5), or build Hetu with pip, which brings it",
