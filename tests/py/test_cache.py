@@ -139,7 +139,31 @@ def bad_calls_change_nothing():
     assert (table.stored(1, 2), table.after()) == ([0, 0], [])
 
 
-def check_alone():
+def saving_flushes_and_loading_forgets(folder):
+    table = Table(3)
+    table.read(1)
+    table.add(1)
+    table.servers.SaveParam(table.id, folder)
+    assert np.fromfile(folder / f"{table.id}_0.dat", np.float32)[WIDTH] == 1
+    table.add(1)
+    table.servers.LoadParam(table.id, folder)
+    table.cache.flush()
+    assert (table.read(1), table.stored(1)) == ([1], [1])
+
+
+def a_cache_may_outlive_its_table():
+    forgotten, deleted = Table(3), Table(3)
+    for table in (forgotten, deleted):
+        table.read(1)
+        table.add(1)
+    forgotten.servers.Clear(forgotten.id)
+    deleted.servers.ClearOnServer(deleted.id)
+    forgotten.cache.flush(), deleted.cache.flush()
+    forgotten.servers.InitTensor(forgotten.id, 2, LENGTH, WIDTH, 0, 0, 0, 0, 0, [0.1], 1)
+    assert forgotten.stored(1) == [1]
+
+
+def check_alone(folder):
     ht.worker_init()
     policies_evict_as_they_say()
     updates_wait_for_the_bound()
@@ -148,11 +172,13 @@ def check_alone():
     statistics_count_each_call()
     bypassing_goes_straight_to_the_servers()
     bad_calls_change_nothing()
+    saving_flushes_and_loading_forgets(folder)
+    a_cache_may_outlive_its_table()
     ht.worker_finish()
 
 
-def test_one_worker():
-    run_job(check_alone, workers=1, servers=2)
+def test_one_worker(tmp_path):
+    run_job(check_alone, tmp_path, workers=1, servers=2)
 
 
 def a_row_is_refreshed_past_the_bound():

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import hetu as ht
+from jobs import rank, run_job
 from roles_by_hand import Cluster
 
 TIMEOUT = 2
@@ -139,6 +141,31 @@ def test_idling_finishing_early_and_suspension_are_no_faults():
         late.proceed()
         assert "total 96" in late.succeeds()
         for role in [scheduler, server, early]:
+            role.succeeds()
+
+
+def outlast_the_other_rank():
+    servers = ht.get_worker_communicate()
+    ht.wrapped_mpi_nccl_init()
+    if rank() == 1:
+        servers.BarrierWorker()
+
+
+def test_a_worker_that_exits_finishes_at_the_servers_before_it_waits_for_the_other_ranks():
+    run_job(outlast_the_other_rank, workers=2, servers=1, environment={"HETU_DEVICE_MAP": "cpu"})
+
+
+def test_the_bundled_zeromq_is_opened_by_its_path(tmp_path):
+    """A search by name would find the decoy here, and under a sanitizer nothing."""
+    library = next(word for word in Path("/proc/self/maps").read_text().split() if "/libhetu.so" in word)
+    bundled = list(Path(library).parent.glob("libzmq*"))
+    if not bundled:
+        pytest.skip("this build uses the system's ZeroMQ")
+    (tmp_path / bundled[0].name).write_text("no library")
+    with Cluster(LD_LIBRARY_PATH=f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', tmp_path)}") as cluster:
+        cluster.scheduler(), cluster.server(), cluster.add("table()")
+        cluster.start()
+        for role in cluster.roles:
             role.succeeds()
 
 

@@ -286,12 +286,24 @@ def dropping_an_executor_flushes_its_cache():
         assert executor.state_dict()["table"][7:9, 0].tolist() == [1, 1]
 
 
+def nobody_waits_for_an_executor_that_is_gone():
+    for options in [{"bsp": True}, {"staleness": 1}]:
+        executor = lookup_trainer(loaded(np.zeros(1), 1), (1, 1), comm_mode="PS", **options)
+        for _ in range(2 + 5 * rank()):
+            executor.run()
+        if rank() == 1:
+            assert executor.state_dict()["table"].item() == 2 + 7
+        del executor
+        ht.get_worker_communicate().BarrierWorker()
+
+
 def check_in_pairs(folder):
     asynchronous_workers_take_unequal_steps()
     staleness_bounds_the_lead(folder)
     seeds_and_values_are_worker_zeros()
     placements_choose_the_mode()
     dropping_an_executor_flushes_its_cache()
+    nobody_waits_for_an_executor_that_is_gone()
 
 
 def test_two_workers(tmp_path):
@@ -306,9 +318,13 @@ def test_a_job_of_servers_alone_needs_no_launcher_and_no_mpi():
     for _ in range(4):
         executor.run()
     print(executor.config.nrank, executor.state_dict()["weight"].tolist(), "libmpi" in open("/proc/self/maps").read())
+    try:
+        ht.Executor([train], comm_mode="Hybrid")
+    except ht.HetuError as error:
+        print(error)
     """
     with Cluster(workers=2) as cluster:
         roles = [cluster.add(worker), cluster.add(worker), cluster.server(), cluster.scheduler()]
         cluster.start()
         outputs = [role.succeeds() for role in roles]
-    assert all("2 [6.0] False" in output for output in outputs[:2])
+    assert all("2 [6.0] False" in output and "cannot all-reduce" in output for output in outputs[:2])

@@ -234,6 +234,8 @@ def move_large_tensors():
     ids = np.array([2**24, 2**24 + 1])
     ps.SparsePush(0, ht.array(ids, data_type=np.int64), ht.array([0.25, 0.5]), None)
     assert_array_equal(pulled(0, (2,), ids), values[ids] + [0.25, 0.5])
+    with pytest.raises(IndexError, match="too large for f32"):
+        ps.SparsePush(0, ht.array(ids), ht.array([0.25, 0.5]), None)
 
     init(1, TABLE, 17, 2**20)
     ids = np.array([*range(17), 0, 16])

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "backend/leaving.h"
 #include "backend/waiting.h"
 #include "comm/job.h"
 #include "comm/launch.h"
@@ -147,6 +148,7 @@ void Job::end(const Error& error) {
 // A rank that fails exits without finishing MPI, which would wait for the others.
 void Job::leave(int status) {
   set_wait_poll(nullptr);
+  if (const auto first = leave_servers.load()) first(status);
   if (status != 0) {
     note_failure({ErrorKind::Communication, message("rank {} has exited with status {}", rank_, status)});
     return;

@@ -3,24 +3,23 @@
 #include <mutex>
 
 #include "hetu/core/error.h"
-#include "ops/along_axis.h"
+#include "ps/client.h"
 #include "runtime/embedding_cache.h"
 #include "runtime/parting.h"
 
 namespace hetu {
+namespace {
 
-class CacheSparseTable::State {
+class CachedTable final : public ps::RowCache {
  public:
-  State(int64_t limit, int64_t length, int64_t width, int64_t key, CachePolicy policy, int64_t bound)
-      : cache(key, static_cast<size_t>(limit), static_cast<size_t>(width), policy, bound),
-        length_(length),
-        width_(width) {
-    const ServedTensor table = client_->describe(key);
-    require(table.kind == ServedTensor::Kind::VersionedTable, ErrorKind::Value,
+  CachedTable(int64_t limit, int64_t length, int64_t width, int64_t key, CachePolicy policy, int64_t bound)
+      : cache(key, static_cast<size_t>(limit), static_cast<size_t>(width), policy, bound) {
+    table_ = client_->describe(key);
+    require(table_.kind == ServedTensor::Kind::VersionedTable, ErrorKind::Value,
             "the servers' tensor {} has no versions, which a cache needs: make it with ptype 2", key);
     const TensorType type{DType::Float32, {length, width}};
-    require(table.type == type, ErrorKind::Shape, "the cache is for {}, but the servers' tensor {} is {}", type, key,
-            table.type);
+    require(table_.type == type, ErrorKind::Shape, "the cache is for {}, but the servers' tensor {} is {}", type, key,
+            table_.type);
     client_->barrier();
   }
 
@@ -48,10 +47,17 @@ class CacheSparseTable::State {
     looks_up_ = pulled.defined();
   }
 
-  void flush() {
+  void flush() override {
     const auto lock = settled();
     cache.flush();
-    client_->exchange(std::array{cache.take_due()}, {})->wait();
+    const std::array due{cache.take_due()};
+    // With nothing to push, the table need not exist any more.
+    if (due[0].ids.elements() > 0) client_->exchange(due, {})->wait();
+  }
+
+  void discard() override {
+    const auto lock = settled();
+    cache.clear();
   }
 
   EmbeddingCache cache;
@@ -69,20 +75,13 @@ class CacheSparseTable::State {
     require(given.defined() && rows.defined(), ErrorKind::Value, "a cache needs both ids and their rows");
     require(given.device().is_cpu() && rows.device().is_cpu(), ErrorKind::Device,
             "a cache takes arrays on the CPU, but these are on {} and {}", given.device(), rows.device());
-    require(rows.elements() == given.elements() * width_, ErrorKind::Shape,
-            "the ids {} need {} rows of width {}, not {}", given.type(), given.elements(), width_, rows.type());
-    Tensor ids = given.to(DType::Int64);
-    for (const int64_t id : ids.values<int64_t>()) {
-      require(id >= 0 && id < length_, ErrorKind::Index, "the id {} is out of range. The table has {} rows", id,
-              length_);
-      require(id < exact_ids(given.dtype()), ErrorKind::Index,
-              "the id {} is too large for {} to tell from its neighbours. Use integers", id, given.type());
-    }
-    return ids;
+    const int64_t width = table_.type.shape[1];
+    require(rows.elements() == given.elements() * width, ErrorKind::Shape,
+            "the ids {} need {} rows of width {}, not {}", given.type(), given.elements(), width, rows.type());
+    return ps::checked_ids(given, table_);
   }
 
-  int64_t length_;
-  int64_t width_;
+  ServedTensor table_;
   std::shared_ptr<ServerClient> client_ = join_servers();
   std::mutex mutex_;
   std::shared_ptr<ServerReply> reply_;
@@ -90,47 +89,55 @@ class CacheSparseTable::State {
   Parting parting_{client_, [this] { flush(); }};
 };
 
+}  // namespace
+
+class CacheSparseTable::State {
+ public:
+  std::shared_ptr<CachedTable> table;  // The worker shares it while it saves or loads the tensor.
+};
+
 CacheSparseTable::CacheSparseTable(int64_t limit, int64_t length, int64_t width, int64_t key, CachePolicy policy,
                                    int64_t bound) {
   require(limit >= 0 && bound >= 0, ErrorKind::Value,
           "a cache's limit is {} and its bound {}, but neither can be negative", limit, bound);
-  state_ = std::make_unique<State>(limit, length, width, key, policy, bound);
+  state_ = std::make_unique<State>(std::make_shared<CachedTable>(limit, length, width, key, policy, bound));
+  ps::current_client()->add_cache(key, state_->table);
 }
 
 CacheSparseTable::~CacheSparseTable() = default;
 
 void CacheSparseTable::exchange(const Tensor& pull_ids, const Tensor& out, const Tensor& push_ids,
                                 const Tensor& deltas) {
-  state_->exchange(pull_ids, out, push_ids, deltas);
+  state_->table->exchange(pull_ids, out, push_ids, deltas);
 }
 
-void CacheSparseTable::wait() { state_->settled(); }
-void CacheSparseTable::flush() { state_->flush(); }
+void CacheSparseTable::wait() { state_->table->settled(); }
+void CacheSparseTable::flush() { state_->table->flush(); }
 
 void CacheSparseTable::set_bypassed(bool bypassed) {
   if (bypassed) flush();
-  const auto lock = state_->settled();
-  state_->cache.bypassed = bypassed;
+  const auto lock = state_->table->settled();
+  state_->table->cache.bypassed = bypassed;
 }
 
 std::vector<int64_t> CacheSparseTable::cached_ids() {
-  const auto lock = state_->settled();
-  return state_->cache.cached_ids();
+  const auto lock = state_->table->settled();
+  return state_->table->cache.cached_ids();
 }
 
 std::optional<CachedRow> CacheSparseTable::peek(int64_t id) {
-  const auto lock = state_->settled();
-  return state_->cache.peek(id);
+  const auto lock = state_->table->settled();
+  return state_->table->cache.peek(id);
 }
 
 void CacheSparseTable::set_recording(bool recording) {
-  const auto lock = state_->settled();
-  state_->cache.recording = recording;
+  const auto lock = state_->table->settled();
+  state_->table->cache.recording = recording;
 }
 
 std::vector<CacheCall> CacheSparseTable::calls() {
-  const auto lock = state_->settled();
-  return state_->cache.calls;
+  const auto lock = state_->table->settled();
+  return state_->table->cache.calls;
 }
 
 }  // namespace hetu

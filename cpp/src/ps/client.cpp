@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/along_axis.h"
+
 namespace hetu::ps {
 namespace {
 
@@ -32,6 +34,21 @@ std::string summary_of(const std::vector<ServedTensor>& tensors) {
 }
 
 }  // namespace
+
+Tensor checked_ids(const Tensor& ids, const ServedTensor& tensor) {
+  if (!ids.defined()) return {};
+  const auto check = [&, rows = tensor.type.shape[0], exact = exact_ids(ids.dtype())]<class Id>(Id id) {
+    require(id >= 0 && id < static_cast<Id>(rows), ErrorKind::Index,
+            "id {} is out of range for tensor {}, which has {} rows", id, tensor.key, rows);
+    if (id < static_cast<Id>(exact)) return;
+    fail(ErrorKind::Index, "the id {} is too large for {} to tell from its neighbours. Use integers",
+         static_cast<int64_t>(id), ids.type());
+  };
+  const Tensor wide = ids.to(cpu()).to(is_floating(ids.dtype()) ? DType::Float64 : DType::Int64);
+  if (wide.dtype() == DType::Float64) std::ranges::for_each(wide.values<double>(), check);
+  else std::ranges::for_each(wide.values<int64_t>(), check);
+  return wide.to(DType::Int64);
+}
 
 std::shared_ptr<ServerReply> Client::send(Batch batch) {
   require(!is_inherited(), ErrorKind::Communication, "a forked child cannot use the servers of its parent");
@@ -168,6 +185,21 @@ void Client::before_finish(std::weak_ptr<const std::function<void()>> hook) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(hooks_, [](const auto& old) { return old.expired(); });
   hooks_.push_back(std::move(hook));
+}
+
+void Client::add_cache(int64_t key, std::weak_ptr<RowCache> cache) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(caches_, [](const auto& old) { return old.second.expired(); });
+  caches_.emplace(key, std::move(cache));
+}
+
+std::vector<std::shared_ptr<RowCache>> Client::caches_of(int64_t key) const {
+  std::vector<std::shared_ptr<RowCache>> alive;
+  const std::scoped_lock lock(mutex_);
+  for (auto [entry, end] = caches_.equal_range(key); entry != end; ++entry) {
+    if (auto cache = entry->second.lock()) alive.push_back(std::move(cache));
+  }
+  return alive;
 }
 
 void Client::add_user() {

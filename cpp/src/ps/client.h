@@ -4,6 +4,19 @@
 
 namespace hetu::ps {
 
+/// Rows of a tensor that this worker keeps, with updates that the servers have yet to see.
+class RowCache {
+ public:
+  virtual ~RowCache() = default;
+  virtual void flush() = 0;
+
+  /// Forgets the rows and the updates.
+  virtual void discard() = 0;
+};
+
+/// As int64 on the host. Throws unless each is a row of the tensor, and its dtype can tell it from its neighbours.
+Tensor checked_ids(const Tensor& ids, const ServedTensor& tensor);
+
 class Client final : public ServerClient {
  public:
   explicit Client(const JobSettings& job) : connections_(job) {}
@@ -29,6 +42,9 @@ class Client final : public ServerClient {
   std::shared_ptr<ServerReply> send(Batch batch);
   void forget(int64_t key);
   std::map<int64_t, ServerTraffic> traffic_by_key() const { return connections_.traffic_by_key(); }
+
+  void add_cache(int64_t key, std::weak_ptr<RowCache> cache);
+  std::vector<std::shared_ptr<RowCache>> caches_of(int64_t key) const;
 
   /// Counts those who need the servers. With none left, the process may end in any way without failing the job.
   void add_user();
@@ -58,6 +74,7 @@ class Client final : public ServerClient {
   mutable std::mutex mutex_;
   std::map<int64_t, Declared> tensors_;
   std::vector<std::weak_ptr<const std::function<void()>>> hooks_;
+  std::multimap<int64_t, std::weak_ptr<RowCache>> caches_;
 
   std::mutex users_mutex_;
   int users_ = 0;

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "backend/leaving.h"
 #include "ps/client.h"
 #include "ps/scheduler.h"
 #include "ps/server.h"
@@ -51,7 +52,7 @@ struct Seat {
 
 using WorkerSeat = Seat<ps::Client>;
 
-void end_worker(int status, void* /*argument*/) {
+void end_worker(int status) {
   set_interrupt_check(nullptr);
   const std::shared_ptr<ps::Client> client = WorkerSeat::get().vacate();
   if (!client) return;
@@ -68,7 +69,8 @@ void end_worker(int status, void* /*argument*/) {
 std::shared_ptr<ps::Client> joined_worker() {
   std::shared_ptr<ps::Client> client = WorkerSeat::get().init();
   // Handlers run in reverse order, so this one precedes those of the libraries that joining has loaded.
-  [[maybe_unused]] static const int registered = on_exit(end_worker, nullptr);
+  [[maybe_unused]] static const int registered = on_exit([](int status, void*) { end_worker(status); }, nullptr);
+  leave_servers = end_worker;
   client->add_user();
   return client;
 }

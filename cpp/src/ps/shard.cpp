@@ -115,7 +115,7 @@ void Shard::write(const Operation& op) {
 
 std::optional<int> Shard::behind(int64_t clock) const {
   for (size_t worker = 0; worker < pushers_.size(); ++worker) {
-    if (pushers_[worker].clock < clock && !finished_[worker]) return static_cast<int>(worker);
+    if (pushers_[worker].clock < clock && !has_left(worker)) return static_cast<int>(worker);
   }
   return {};
 }
@@ -148,17 +148,15 @@ std::optional<int> Shard::holding_back(int worker) const {
   return pusher.held.empty() ? std::nullopt : std::optional(behind(pusher.clock).value_or(worker));
 }
 
-void Shard::settle() {
-  const std::scoped_lock lock(mutex_);
-  apply_held();
-}
-
 void Shard::apply_held() {
+  // It is found once, since a worker that finished in the middle of the loop would split a step in two.
+  int64_t reached = INT64_MAX;
+  for (size_t worker = 0; worker < pushers_.size(); ++worker) {
+    if (!has_left(worker)) reached = std::min(reached, pushers_[worker].clock);
+  }
   Pieces step;
-  std::optional<int64_t> reached;  // by all
   for (Pusher& pusher : pushers_) {
-    if (pusher.held.empty() || (pusher.clock != reached && behind(pusher.clock))) continue;
-    reached = pusher.clock;
+    if (pusher.clock > reached) continue;
     std::ranges::move(pusher.held, std::back_inserter(step));
     pusher.held.clear();
   }
@@ -216,7 +214,7 @@ std::optional<int> Shard::pull(int worker, const Operation& op, Writer& reply) c
   const Pusher& own = pushers_[static_cast<size_t>(worker)];
   if (op.staleness >= 0) {
     if (const auto slow = behind(own.clock - op.staleness)) return slow;
-    // The last of the others has only just finished, and `settle` is about to run.
+    // The last of the others has only just finished, and `release` is about to run.
     if (op.staleness == 0 && !own.held.empty()) return worker;
   }
   const Tensor& state = state_for(op);
@@ -244,8 +242,9 @@ void Shard::pull_newer(const Operation& op, Writer& reply) const {
 bool Shard::release(int worker) {
   const std::scoped_lock lock(mutex_);
   pushers_[static_cast<size_t>(worker)].released = true;
+  apply_held();
   for (size_t other = 0; other < pushers_.size(); ++other) {
-    if (!pushers_[other].released && !finished_[other]) return false;
+    if (!has_left(other)) return false;
   }
   return true;
 }

@@ -36,10 +36,7 @@ class Shard {
   /// A worker for whose push that of `worker` is still held back.
   std::optional<int> holding_back(int worker) const;
 
-  /// Applies a step that was held back only for workers that have now finished.
-  void settle();
-
-  /// Whether no worker wants it any more.
+  /// Nobody waits for that worker's steps from now on. Returns whether no worker wants the shard any more.
   bool release(int worker);
 
   const ServedTensor tensor;
@@ -61,7 +58,9 @@ class Shard {
 
   const Tensor& state_for(const Operation& op) const;
 
-  /// The first worker that has not finished and whose clock is below `clock`.
+  bool has_left(size_t worker) const { return pushers_[worker].released || finished_[worker]; }
+
+  /// The first worker that has not left and whose clock is below `clock`.
   std::optional<int> behind(int64_t clock) const;
 
   void apply_held();

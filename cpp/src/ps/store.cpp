@@ -66,6 +66,7 @@ std::optional<int> Store::perform(Request& request, Operation& op, Shard* shard)
     case Code::SetRule: shard->set_rule(op.rule); break;
     case Code::Release:
       if (shard != nullptr && shard->release(request.worker)) erase(op.key);
+      on_progress_();
       break;
     case Code::Delete: erase(op.key); break;
     case Code::Push: {
@@ -155,7 +156,6 @@ void Store::note_finished(int worker) {
   const auto shards = shards_;
   lock.unlock();
   for (const auto& [key, shard] : shards) {
-    shard->settle();
     if (shard->release(worker)) erase(key);
   }
   on_progress_();

@@ -50,20 +50,6 @@ ServedRule served_rule(const Options& options) {
   return {"sgd"};
 }
 
-/// As int64.
-Tensor checked_ids(const Tensor& ids, const ServedTensor& tensor) {
-  if (!ids.defined()) return {};
-  const int64_t rows = tensor.type.shape[0];
-  const auto check = [&](auto id) {
-    require(id >= 0 && id < static_cast<decltype(id)>(rows), ErrorKind::Index,
-            "id {} is out of range for tensor {}, which has {} rows", id, tensor.key, rows);
-  };
-  Tensor exact = ids.to(cpu()).to(is_floating(ids.dtype()) ? DType::Float64 : DType::Int64);
-  if (exact.dtype() == DType::Float64) std::ranges::for_each(exact.values<double>(), check);
-  else std::ranges::for_each(exact.values<int64_t>(), check);
-  return exact.to(DType::Int64);
-}
-
 }  // namespace
 
 class WorkerCommunicator::State {
@@ -180,8 +166,9 @@ void WorkerCommunicator::push_pull(int64_t id, const std::optional<Rows>& pushed
   const ServedTensor tensor = state_->client->describe(id);
   std::vector<ServerPush> pushes;
   std::vector<ServerPull> pulls;
-  if (pushed) pushes.push_back({id, pushed->values.to(cpu()).to(tensor.type.dtype), checked_ids(pushed->ids, tensor)});
-  if (pulled) pulls.push_back({id, pulled->values, checked_ids(pulled->ids, tensor)});
+  if (pushed)
+    pushes.push_back({id, pushed->values.to(cpu()).to(tensor.type.dtype), ps::checked_ids(pushed->ids, tensor)});
+  if (pulled) pulls.push_back({id, pulled->values, ps::checked_ids(pulled->ids, tensor)});
   state_->remember(state_->transfers, id, state_->client->exchange(pushes, pulls, {}));
 }
 
@@ -202,9 +189,13 @@ void WorkerCommunicator::wait_data(int64_t query) {
   state_->await(state_->queries, query);
 }
 
-void WorkerCommunicator::clear(int64_t id) { state_->client->forget(id); }
+void WorkerCommunicator::clear(int64_t id) {
+  for (const auto& cache : state_->client->caches_of(id)) cache->flush();
+  state_->client->forget(id);
+}
 
 void WorkerCommunicator::clear_on_servers(int64_t id) {
+  for (const auto& cache : state_->client->caches_of(id)) cache->discard();
   ps::Batch batch(state_->client->servers());
   batch.add_for_all({.code = Code::Delete, .key = id});
   state_->client->send(std::move(batch))->wait();
@@ -212,6 +203,7 @@ void WorkerCommunicator::clear_on_servers(int64_t id) {
 
 void WorkerCommunicator::save_param(int64_t id, const std::filesystem::path& folder) {
   const TensorType type = state_->client->describe(id).type;
+  for (const auto& cache : state_->client->caches_of(id)) cache->flush();
   std::deque<AtomicFile> files = state_->shard_files<AtomicFile>(id, folder);
   state_->for_pieces(type, [&](size_t shard, int64_t first, const Tensor& rows) {
     state_->client->read(id, 0, first, rows);
@@ -230,6 +222,7 @@ void WorkerCommunicator::load_param(int64_t id, const std::filesystem::path& fol
     file.expect(file.bytes_left() == bytes, "it has {} bytes, but that shard of {} has {}", file.bytes_left(), type,
                 bytes);
   }
+  for (const auto& cache : state_->client->caches_of(id)) cache->discard();
   state_->for_pieces(type, [&](size_t shard, int64_t first, const Tensor& rows) {
     files[shard].read(rows.data(), rows.bytes());
     state_->client->write(id, 0, first, rows);

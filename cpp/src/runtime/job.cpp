@@ -83,7 +83,13 @@ std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::opti
             "servers cannot hold the variables of a pipeline, or of a model that is divided among workers. Only "
             "pipeline='hetpipe' uses both");
   }
-  return std::make_shared<ServedVariables>(join_servers(), options, topology);
+  std::shared_ptr<ServerClient> client = join_servers();
+  // Otherwise each worker would keep its own copy of what should be all-reduced, and they would drift apart unnoticed.
+  require(client->workers() == topology.workers.size(), ErrorKind::Communication,
+          "the servers have {} workers, but this one was launched in a job of {}, so they cannot all-reduce. Start "
+          "them together with heturun or mpirun, or keep every variable on the servers with comm_mode='PS'",
+          client->workers(), topology.workers.size());
+  return std::make_shared<ServedVariables>(std::move(client), options, topology);
 }
 
 std::optional<WorkerRole> role_in(const Topology& topology, const std::vector<Node>& order,

@@ -167,7 +167,7 @@ class WorkerCommunicator:
         self._transfer(id, evt, val=val, out=out)
 
     def SparsePull(self, id: Any, ids: Any, out: Any) -> None:
-        """Reads a row for each id. Only integer ids are exact above 2^24."""
+        """Reads a row for each id. From 2^24 on, float32 ids are refused: use integers."""
         self._transfer(id, out=out, out_ids=ids)
 
     def SparsePush(self, id: Any, ids: Any, val: Any, evt: Any = None) -> None:
