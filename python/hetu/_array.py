@@ -85,6 +85,9 @@ class NDArray:
     def __float__(self) -> float:
         return number(self.handle.numpy(), "an array that is converted to a float")
 
+    def __format__(self, spec: str) -> str:
+        return format(as_result(self.handle.numpy()), spec) if spec else str(self)
+
     def __repr__(self) -> str:
         facts = f"shape={self.shape}, dtype={self.handle.dtype.name}, ctx={self.ctx}"
         if not self.handle.device.is_cpu and math.prod(self.shape) > _MOST_TO_DOWNLOAD:

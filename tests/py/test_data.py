@@ -295,6 +295,13 @@ def test_a_download_happens_once_and_shows_its_progress(tmp_path, publisher, cap
     assert ht.data.tiny_shakespeare(tmp_path / "mine", download=True) == (tmp_path / "mine/input.txt").read_text()[1:]
 
 
+def test_offline_is_blamed_only_for_a_download_that_was_due(tmp_path):
+    with refused(OSError, "HETU_OFFLINE"):
+        ht.data.adult()
+    with refused(OSError, "download=True", tmp_path / "mine"):
+        ht.data.adult(tmp_path / "mine")
+
+
 # Pooch leaves the socket of a refused request to the garbage collector.
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_a_failed_download_leaves_nothing(tmp_path, publisher, monkeypatch):

@@ -13,6 +13,11 @@ from hetu import ndarray, stream
 VALUE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
 
+def test_a_result_of_one_element_is_formatted_as_a_number(ctx):
+    (loss,) = ht.Executor([ht.init.ones((1,)) / 3], ctx=ctx).run()
+    assert (f"{loss:.2f}", f"{loss}") == ("0.33", repr(loss))
+
+
 @pytest.mark.parametrize("name", ["NDArray", "ND_Sparse_Array", "IndexedSlices", "array", "empty", "cpu", "gpu"])
 def test_ndarray_module_has_the_same_objects(name):
     assert getattr(ndarray, name) is getattr(ht, name)

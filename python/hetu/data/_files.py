@@ -53,10 +53,10 @@ class Folder:
         """Finds each file, or else downloads it."""
         paths = [self.find(source.name) for source in sources]
         missing = [source for source, path in zip(sources, paths, strict=True) if path is None]
-        if missing and os.environ.get("HETU_OFFLINE", "") not in ("", "0"):
-            self._give_up(missing, "HETU_OFFLINE forbids downloading it")
         if missing and not self.may_download:
             self._give_up(missing, "download=True was not given")
+        if missing and os.environ.get("HETU_OFFLINE", "") not in ("", "0"):
+            self._give_up(missing, "HETU_OFFLINE forbids downloading it")
         for done, source in enumerate(missing):
             try:
                 _download(source, self.target)
