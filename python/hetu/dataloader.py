@@ -12,7 +12,9 @@ import numpy as np
 from . import _core
 from ._arguments import function, listed, text, whole
 from ._array import HOST, tensor_of
+from ._device import is_gpu_ctx
 from ._node import Ctx, Op, site_for
+from .context import get_current_context
 from .errors import HetuTypeError, HetuValueError
 
 _string_loaders = itertools.count()
@@ -128,7 +130,12 @@ class GNNDataLoaderOp(Op):
     nxt_graph: ClassVar[Any] = None
 
     def __init__(self, handler: Callable[[Any], Any], ctx: Ctx = HOST) -> None:
-        site, group = site_for(ctx)
+        # Within a scope, the default must not be taken for the first of its CPU workers.
+        scope = get_current_context()
+        among_cpus = scope is not None and not any(
+            is_gpu_ctx(device) for member in scope for device in (member if isinstance(member, tuple) else [member])
+        )
+        site, group = site_for(None if ctx is HOST and among_cpus else ctx)
         super().__init__(_core.placeholder("GNNDataLoaderOp", None, site), [], group)
         self.handler = function(handler, "handler")
 

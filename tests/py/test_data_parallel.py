@@ -89,6 +89,16 @@ def classic_rules(folder):
     seen["placed"] = list(batch[:, 0]), executor.batch_num, executor.comm_mode
     seen["mask"], seen["drawn"] = list(mask), list(drawn)
 
+    for name, first, second in [("replicas", both, both), ("stages", *both)]:
+        with ht.context(first):
+            start = ht.init.ones((1,))
+        with ht.context(second):
+            product = start * ht.GNNDataLoaderOp(np.atleast_1d)
+        for _ in range(2):
+            ht.GNNDataLoaderOp.step(5.0 + rank())
+        (value,) = ht.Executor([ht.datad2h_op(product)]).run(convert_to_numpy_ret_vals=True)
+        seen[name] = None if value is None else float(value)
+
     table, ids = ht.init.zeros((6, 1), name="table"), ht.Variable("ids")
     step = ht.optim.SGDOptimizer(1.0).minimize(ht.reduce_sum_op(ht.embedding_lookup_op(table, ids), [0]))
     executor = ht.Executor([step], comm_mode="AllReduce")
@@ -126,6 +136,10 @@ def test_an_explicit_mode_sums_gradients_and_leaves_the_data_alone(seen):
 
 def test_a_context_shards_the_loaders(seen):
     assert [each["placed"] for each in seen] == [([0, 1], 2, "AllReduce"), ([4, 5], 2, "AllReduce")]
+
+
+def test_host_memory_is_every_workers_own(seen):
+    assert [(each["replicas"], each["stages"]) for each in seen] == [(5, None), (6, 6)]
 
 
 def test_unseeded_replicas_start_equal_and_drop_out_differently(seen):

@@ -11,6 +11,11 @@ std::optional<Placement> placement_of(const Site& site) {
   return site.device ? std::optional(Placement::replicas({*site.device})) : std::nullopt;
 }
 
+/// Every worker has host memory, so a copy to it names none of them, even where they are CPUs.
+std::optional<Placement> placement_of(const NodeData& node) {
+  return node.op.name == "data_transfer" && node.site.device == cpu() ? std::nullopt : placement_of(node.site);
+}
+
 bool is_leaf_state(const NodeData& node) { return node.inputs.empty() && !node.states.empty(); }
 
 /// A gradient belongs with its target, wherever it was asked for.
@@ -31,12 +36,11 @@ void include(Team& team, const Team& more) {
 
 std::vector<Placement> placements_of(const std::vector<Node>& order, const std::optional<Placement>& fallback) {
   std::vector<Placement> placements;
-  const auto note = [&](const Site& site) {
-    const std::optional<Placement> placement = placement_of(site);
+  const auto note = [&](const std::optional<Placement>& placement) {
     if (placement && std::ranges::count(placements, *placement) == 0) placements.push_back(*placement);
   };
-  for (const Node& node : order) note(node.site());
-  if (fallback) note(Site(*fallback));
+  for (const Node& node : order) note(placement_of(node.data()));
+  if (fallback) note(placement_of(Site(*fallback)));
   return placements;
 }
 
@@ -76,7 +80,7 @@ class Topology::Placer {
 
   Entry named(const NodeData& node) {
     const Options& options = topology_.options_;
-    const std::optional<Placement> own = placement_of(node.site);
+    const std::optional<Placement> own = placement_of(node);
     require(node.site.placement == nullptr || workers().placed(), ErrorKind::Device,
             "{} is placed on {}, so the Executor can have no device or comm_mode of its own", node,
             own.value_or(Placement{}));
