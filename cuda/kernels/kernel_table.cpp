@@ -4,6 +4,7 @@
 #include "kernels/indexing_kernels.h"
 #include "kernels/kernels.h"
 #include "kernels/precision.h"
+#include "ops/exact_integers.h"
 #include "ops/along_axis.h"
 #include "ops/attention.h"
 #include "ops/embedding.h"
@@ -43,6 +44,7 @@ KernelList kernel_table(const Libraries& libraries) {
       {&kElementIds, prepare_element_ids},
       {&kIota, prepare_iota},
       {&kCheckNaturals, prepare_check_ids},
+      {&kCheckUnrounded, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
       {&kArgsort, prepare_argsort},

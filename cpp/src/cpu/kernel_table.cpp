@@ -6,6 +6,7 @@
 #include "cpu/matmul.h"
 #include "cpu/normalization.h"
 #include "cpu/precision.h"
+#include "ops/exact_integers.h"
 #include "ops/along_axis.h"
 #include "ops/attention.h"
 #include "ops/cpu_product.h"
@@ -47,6 +48,7 @@ KernelList kernel_table() {
       {&kElementIds, prepare_element_ids},
       {&kIota, prepare_iota},
       {&kCheckNaturals, prepare_check_ids},
+      {&kCheckUnrounded, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
       {&kArgsort, prepare_argsort},

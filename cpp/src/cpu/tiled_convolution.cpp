@@ -6,6 +6,7 @@
 
 #include "core/team.h"
 #include "cpu/convolution.h"
+#include "cpu/image_groups.h"
 #include "cpu/simd/convolution_routines.h"
 #include "ops/fused_images.h"
 
@@ -375,7 +376,9 @@ Prepared prepare_tiled_convolution(const KernelSpec& spec) {
 }
 
 Prepared prepare_tiled_filter_gradient(const KernelSpec& spec) {
-  return std::make_unique<FilterGradientKernel>(spec, TiledConvolution(spec.attributes));
+  return prepare_in_image_groups(spec, kMostPixelsInBlocks, [](const KernelSpec& group) -> Prepared {
+    return std::make_unique<FilterGradientKernel>(group, TiledConvolution(group.attributes));
+  });
 }
 
 }  // namespace hetu::cpu_kernels

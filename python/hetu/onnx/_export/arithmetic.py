@@ -139,9 +139,13 @@ def _reduce(node: Node, x: Tensor) -> Tensor:
 @rule("norm")
 def _norm(node: Node, x: Tensor) -> Tensor:
     def norm(axes: list[int]) -> Tensor:
+        sizes = x.op("Abs")
+        largest = sizes.reduce("ReduceMax", axes, True).op("Max", 0)
         if math.isinf(p := node["p"]):
-            return x.op("Abs").reduce("ReduceMax", axes, True).op("Max", 0)
-        return x.op("Abs").op("Pow", p).reduce("ReduceSum", axes, True).op("Pow", 1 / p)
+            return largest
+        # Powers of what is at most 1 cannot overflow.
+        scale = where((largest > 0).op("And", largest < math.inf), largest, 1) if p > 1 else x.like(1)
+        return (sizes / scale).op("Pow", p).reduce("ReduceSum", axes, True).op("Pow", 1 / p) * scale
 
     return _reduced(node, x, norm)
 
