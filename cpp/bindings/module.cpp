@@ -1,4 +1,8 @@
 #include <nanobind/stl/pair.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <exception>
 
 #include "bindings.h"
 #include "checkpoints.h"
@@ -42,6 +46,16 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
+/// While Python exits, it unwinds any daemon thread that asks for the GIL. We ask in destructors, where that would
+/// abort the process. Such a thread sleeps instead, until the process is gone.
+void park_daemon_threads_at_exit() {
+  static const std::terminate_handler previous = std::set_terminate([] {
+    while (Py_IsInitialized() == 0 && !std::current_exception() && ::gettid() != ::getpid()) ::pause();
+    previous();
+    std::abort();
+  });
+}
+
 }  // namespace
 }  // namespace hetu::python
 
@@ -51,6 +65,7 @@ NB_MODULE(_core, module) {
   // Graphs in a program's globals are still alive at exit.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  park_daemon_threads_at_exit();
 
   module.attr("MAX_RANK") = kMaxRank;
   module.def("version", version);

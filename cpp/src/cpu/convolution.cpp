@@ -7,7 +7,8 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-// oneDNN keeps one running sum for each weight of a filter's gradient, which loses up to 1e-8 of itself with each pixel.
+// oneDNN keeps one running sum for each weight of a filter's gradient, which loses up to 1e-8 of itself with each
+// pixel.
 constexpr int64_t kMostOneDnnPixels = int64_t{1} << 14;
 constexpr int64_t kLargestOneDnnImage = int64_t{1} << 16;
 
