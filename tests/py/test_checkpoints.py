@@ -240,3 +240,9 @@ def test_kill_during_a_save_leaves_a_whole_checkpoint(seconds, path):
     executor.load_checkpoint(path)
     counter = executor.state_dict()["counter"]
     assert counter.min() == counter.max() <= -1
+
+
+def test_load_state_dict_takes_a_checkpoint_that_safetensors_loads(saved, path, ctx):
+    job = TrainingJob(ctx, seed=9)
+    job.executor.load_state_dict(pytest.importorskip("safetensors.numpy").load_file(path))
+    assert_same_state(job.executor.state_dict(), saved.executor.state_dict())

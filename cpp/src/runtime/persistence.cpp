@@ -198,6 +198,8 @@ void write_state_dict(VariableStore& store, const StateDict& values, bool strict
       require(value.defined() || !wanted, ErrorKind::Value, "cannot load the state dict: \"{}\" is undefined", name);
       // PyTorch counts a batch norm's batches, which only its momentum=None reads.
       if (!wanted && ("." + name).ends_with(".num_batches_tracked")) continue;
+      // A checkpoint that another library has read also has the optimizer's state and the like.
+      if (!wanted && name.starts_with(kInternalPrefix)) continue;
       left.try_emplace(name, wanted ? value.to(cpu()) : value);
     }
     for (const Record& record : store.records()) {
