@@ -216,18 +216,6 @@ Tensor Executor::live_value(const Node& variable) const {
 
 std::optional<TensorType> Executor::fed_type(const Node& node) const { return engine_->fed_type(node.data()); }
 
-std::vector<Tensor> Executor::state_of(const Node& node) const {
-  const StateLock::Hold hold(engine_->store.lock, Access::Read);
-  std::vector<Tensor> values;
-  for (const StateSpec& spec : node.data().states) {
-    const Tensor tensor = engine_->store.find({node.id(), std::ssize(values)});
-    require(tensor.defined() && spec.type.value_or(tensor.type()) == tensor.type(), ErrorKind::Value,
-            "the executor does not hold the whole value of {}", node.data());
-    values.push_back(tensor.copy_to(cpu()));
-  }
-  return values;
-}
-
 StateDict Executor::state_dict() const { return read_state_dict(engine_->store); }
 void Executor::load_state_dict(const StateDict& values, bool strict) {
   write_state_dict(engine_->store, values, strict);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "hetu/runtime/front_end.h"
 #include "hetu/runtime/model.h"
 #include "runtime/graph_records.h"
@@ -63,6 +65,25 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
 }
 
 }  // namespace
+
+std::vector<Tensor> Executor::state_of(const Node& node) const {
+  const StateLock::Hold hold(store().lock, StateLock::Access::Read);
+  const auto states = states_of(node);
+  KeptRecords kept;
+  for (const VariableStore::Record& record : store().records()) {
+    if (std::ranges::any_of(states, [&](const auto& state) { return state.first == record.key; }))
+      kept[record.key] = record;
+  }
+  StateDict whole = whole_values(store(), kept, {node});
+  std::vector<Tensor> values;
+  for (const auto& [key, spec] : states) {
+    const Tensor tensor = kept.contains(key) ? whole[kept[key].name] : store().find(key);
+    require(tensor.defined() && spec->type.value_or(tensor.type()) == tensor.type(), ErrorKind::Value,
+            "the executor does not hold the whole value of {}", node.data());
+    values.push_back(tensor.copy_to(cpu()));
+  }
+  return values;
+}
 
 void export_model(const Executor& executor, const std::filesystem::path& path, const std::vector<Node>& inputs,
                   const std::vector<Node>& outputs) {

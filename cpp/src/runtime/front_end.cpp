@@ -4,6 +4,8 @@
 
 #include "graph/lowering.h"
 #include "runtime/graph_records.h"
+#include "runtime/remote_tensor.h"
+#include "runtime/restoration.h"
 #include "runtime/safetensors.h"
 #include "runtime/variable_store.h"
 
@@ -14,6 +16,14 @@ std::pair<StateKey, const StateSpec*> state_at(const Node& node, size_t index) {
   const auto states = states_of(node);
   require(index < states.size(), ErrorKind::Index, "{} has no state {}", node.data(), index);
   return states[index];
+}
+
+std::optional<VariableStore::Record> served_record(const VariableStore& store, StateKey key) {
+  if (store.servers() == nullptr) return std::nullopt;
+  for (VariableStore::Record& record : store.records()) {
+    if (record.key == key && record.remote) return std::move(record);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -69,7 +79,12 @@ std::vector<NodeState> node_states(const Node& node) {
 
 Tensor state_value(const Executor& executor, const Node& node, size_t index) {
   const StateLock::Hold hold(executor.store().lock, StateLock::Access::Read);
-  const Tensor tensor = executor.store().find(state_at(node, index).first);
+  const StateKey key = state_at(node, index).first;
+  if (const auto record = served_record(executor.store(), key)) {
+    settle(executor.store());
+    if (const auto holding = holding_of(executor.store(), *record, Peers())) return holding->read(holding->box);
+  }
+  const Tensor tensor = executor.store().find(key);
   return tensor.defined() ? tensor.copy_to(cpu()) : tensor;
 }
 
@@ -77,6 +92,15 @@ void set_state_value(Executor& executor, const Node& node, size_t index, const T
   VariableStore& store = executor.store();
   const StateLock::Hold hold(store.lock, StateLock::Access::Write);
   const auto [key, spec] = state_at(node, index);
+  if (const auto record = served_record(store, key)) {
+    const Peers peers(store, "setting state that servers hold");
+    const TensorType& type = record->remote->type;
+    const Tensor whole = value.defined() ? value : Tensor::full(type.shape, spec->fill, type.dtype);
+    Restoration restoration(store, peers, "cannot set the state");
+    peers.together([&] { restoration.add(*record, StoredTensor(whole)); });
+    restoration.apply();
+    return;
+  }
   const Tensor tensor = value.defined() && !spec->type ? store.tensor(key, value.type()) : store.find(key);
   if (!tensor.defined()) return;
   require(!value.defined() || value.shape() == tensor.shape(), ErrorKind::Shape, "{}: it keeps {}, and cannot take {}",
