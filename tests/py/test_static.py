@@ -42,7 +42,7 @@ def test_classic_variables_and_modules_get_state_in_the_scope(ctx):
     normalised = ht.batch_normalization_op(layers(x), ht.init.ones([4], "w"), ht.init.zeros([4], "w"))
     loss = mean(ht.square_op(normalised - 1))
     ht.optim.SGDOptimizer(0.5).minimize(loss)
-    executor, feed = started(ctx), Regression.feed()
+    executor, feed = started(ctx), {"x": Regression.feed()["x"]}
     losses = [executor.run(feed=feed, fetch_list=loss)[0] for _ in range(10)]
     assert losses[-1] < losses[0] / 4
     assert {"w_0", "w_1", "w_0.running_mean_0", "0.weight_0"} <= main().state_dict("param").keys()
@@ -340,3 +340,78 @@ def test_amp_lists(ctx):
     static.amp.decorate(ht.optim.SGDOptimizer(0), lists, dtype="bfloat16").minimize(ht.sum_op(products))
     value = np.float32(1.001)
     assert_equal(np.ravel(started(ctx).run(feed={"x": [[value]]}, fetch_list=products)), [value, 1, value])
+
+
+@pytest.mark.parametrize(("guard", "outside"), [(True, 1.001), (False, 1)])
+def test_amp_guard(guard, outside, ctx):
+    x = static.data("x", [1, 1])
+    w = static.create_parameter([1, 1], "float32", default_initializer=1)
+    with static.amp.fp16_guard():
+        guarded = x @ w
+    products = [guarded, ht.matmul_op(x, w)]
+    sgd = ht.optim.SGDOptimizer(0)
+    static.amp.decorate(sgd, level="O2", dtype="bfloat16", use_amp_guard=guard).minimize(ht.sum_op(products))
+    values = started(ctx).run(feed={"x": [[1.001]]}, fetch_list=products)
+    assert_equal(np.ravel(values), np.float32([1, outside]))
+
+
+def test_settings_without_an_effect_warn():
+    sgd = ht.optim.SGDOptimizer(0)
+    with pytest.warns(UserWarning, match="only at O2"):
+        static.amp.decorate(sgd, use_amp_guard=True)
+    with pytest.warns(UserWarning, match="master_weight"):
+        static.amp.decorate(sgd, level="O2", master_weight=False)
+    with pytest.warns(UserWarning, match="HETU_CUDA_GRAPHS"):
+        static.BuildStrategy().allow_cuda_graph_capture = False
+
+
+def test_the_loss_scale_follows_loads_and_startups(ctx, tmp_path):
+    optimizer = static.amp.decorate(ht.optim.SGDOptimizer(0.01), init_loss_scaling=4, incr_every_n_steps=1)
+    model, executor = Regression(optimizer), started(ctx)
+
+    def step():
+        return executor.run(feed=model.feed(), fetch_list=[optimizer.get_loss_scaling(), model.loss])
+
+    first = step()
+    static.save(main(), tmp_path / "run")
+    second = step()
+    assert [first[0], second[0], step()[0]] == [8, 16, 32]
+    static.load(main(), tmp_path / "run")
+    assert_equal(step(), second)
+    executor.run(static.default_startup_program())
+    assert step()[0] == 8
+
+
+def test_a_feed_is_used_or_reported(ctx):
+    x, ids = static.data("x", [1]), static.data("ids", [1], "int32")
+    doubled = x * 2
+    y = doubled + static.create_parameter([1], "float32", "w")
+    executor = started(ctx)
+    for name, advice in ((doubled.name, "normalize_program"), ("w", "set_value")):
+        with pytest.raises(ht.HetuError, match=advice):
+            executor.run(feed={"x": [1.0], name: [0.0]}, fetch_list=y)
+    with pytest.warns(UserWarning, match='no variable "z"'):
+        executor.run(feed={"x": [1.0], "z": [0.0]}, fetch_list=y)
+    with pytest.raises(ht.HetuError, match="is int32, but was fed 1099511627776"):
+        executor.run(feed={"ids": [2**40]}, fetch_list=ids)
+
+
+def test_integers_stay_exact(ctx):
+    count, small = static.create_global_var([1], 2**24, "int64"), static.data("small", [None], "int32")
+    results = [3 - small, small * count, small * (2**53 + 1), small + 0.5]
+    ht.assign_op(count, count + 1)
+    assert [str(result.dtype) for result in results] == ["int32", "int64", "int64", "float32"]
+    executor = started(ctx)
+    executor.run()
+    values = [value.item() for value in executor.run(feed={"small": [5]}, fetch_list=[*results, count])]
+    assert values == [-2, 5 * (2**24 + 1), 5 * (2**53 + 1), 5.5, 2**24 + 2]
+
+
+def test_comparisons_steer_branches_and_loops(ctx):
+    n = static.data("n", [1], "int64")
+    _, power = static.nn.while_loop(lambda i, _: i < n, lambda i, power: [i + 1, power * 3], [0, 1])
+    sign = static.nn.cond(n >= 30, lambda: 1, lambda: -1)
+    values = started(ctx).run(feed={"n": [30]}, fetch_list=[power, sign, n > 30, static.setitem(n, n <= 30, 4)])
+    assert [value.item() for value in values] == [3**30, 1, False, 4]
+    with pytest.raises(ht.HetuError, match="no value until it runs"):
+        bool(n > 0)

@@ -135,3 +135,19 @@ def test_damaged_programs():
             document["checksum"] = zlib.crc32(json.dumps(document["program"], sort_keys=True).encode())
             with refused(OSError, "cannot load"):
                 static.deserialize_program(json.dumps(document).encode())
+
+
+def test_inference_models_by_file_name_and_as_bytes(trained, tmp_path):
+    model, executor = trained
+    feed = {"x": model.feed()["x"]}
+    expected = executor.run(main().clone(for_test=True), feed, model.prediction)
+    static.save_inference_model(tmp_path / "net", model.x, model.prediction, executor)
+    contents = [static.load_from_file(tmp_path / f"net.{suffix}") for suffix in ("pdmodel", "pdiparams")]
+    for folder, graph, state in ((tmp_path, "net", "net.pdiparams"), (None, *contents)):
+        with static.scope_guard(static.Scope()):
+            program, _, fetches = static.load_inference_model(
+                folder, executor, model_filename=graph, params_filename=state
+            )
+            assert_equal(executor.run(program, feed, fetches), expected)
+    with pytest.raises(ht.HetuError, match="no keyword progam"):
+        static.save_inference_model(tmp_path / "net", model.x, model.prediction, executor, progam=main())

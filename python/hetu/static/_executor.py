@@ -1,6 +1,7 @@
 """Runs programs on `ht.Executor`, and keeps its state in step with the scope."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from weakref import WeakSet
 import numpy as np
 
 from .. import _core
-from .._arguments import PathLike, instance, listed
+from .._arguments import PathLike, instance, listed, text
 from .._array import NDArray, tensor_of
 from .._node import Ctx, Op
 from ..drawing import draw
@@ -42,10 +43,10 @@ _WRITERS = {"assign", "fill", "optimizer", "batch_normalization"}
 class _Store:
     """The one copy of a family's state that the runs with equal options share."""
 
-    def __init__(self, roots: Sequence[Op], options: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Sequence[Op], options: Mapping[str, Any], loss_scale: float | None = None) -> None:
         self.config = HetuConfig(roots, **options)
         self.slots: dict[tuple[int, int], _Slot] = {}
-        self.writes = 0
+        self.writes, self.loss_scale = 0, loss_scale
 
 
 class _Slot:
@@ -148,7 +149,22 @@ def _checked_feed(variable: Variable, feed: Mapping[str, Any]) -> Any:
         raise ShapeError(f'"{variable.name}" has the shape {shape}, but was fed {tensor.shape}')
     if "float" in tensor.dtype.name and "float" not in dtype.name:
         raise HetuTypeError(f'"{variable.name}" is {dtype.name}, but was fed {tensor.dtype.name}')
+    if tensor.dtype != dtype and dtype.name in ("int32", "uint8") and (array := tensor.numpy()).size:
+        limits = np.iinfo(dtype.name)
+        if array.min() < limits.min or array.max() > limits.max:
+            raise HetuValueError(f'"{variable.name}" is {dtype.name}, but was fed {array.min()} to {array.max()}')
     return value if type(value) is np.ndarray else NDArray(tensor)
+
+
+def _check_names(feed: Mapping[str, Any], program: Program) -> None:
+    """A feed that no run would read must not pass for one that it does."""
+    for name in feed:
+        variable = program.global_block().vars.get(text(name, "each key of the feed"))
+        if variable is None:
+            warnings.warn(f'the program has no variable "{name}" to feed', stacklevel=3)
+        elif variable.operator_name != "placeholder":
+            advice = "Use its set_value" if _in_scope(variable) else "Cut the program there with normalize_program"
+            raise HetuValueError(f'"{name}" is no input, so it cannot be fed. {advice}')
 
 
 def _flattened(fetch_list: Any) -> list[Any]:
@@ -199,6 +215,7 @@ class Executor:
         source = program_of(program, default_main_program())
         scope = chosen_scope(scope or source._scope)
         feed = {} if feed is None else instance(feed, Mapping, "feed")  # type: ignore[type-abstract]
+        _check_names(feed, source)
         plan, fetches, kept = self._plan(program, fetch_list, scope, use_prune)
         self._initialise(source, scope)
         if source._micro_batches is None:
@@ -209,8 +226,9 @@ class Executor:
             writable(scope, variable.name).set(results[variable])
         if source._amp is not None and plan.training and plan.stages:
             scale = np.array([plan.stages[0][1].get_loss_scaling()], np.float32)
-            if scale != np.array(entry := initialised(scope, source._amp[1])):
-                entry.set(scale)
+            if scale.item() != plan.store.loss_scale:
+                initialised(scope, source._amp[1]).set(scale)
+                plan.store.loss_scale = scale.item()
 
         def state(variable: Variable) -> Any:
             value = np.array(initialised(scope, variable.name))
@@ -265,6 +283,11 @@ class Executor:
         self._families.add(program._family)
         ops, setting = program.global_block().ops, repr((options, program._amp))
         key = program.global_block(), len(ops), tuple(items), setting, bool(prunes)
+        scale = None if program._amp is None else np.array(initialised(scope, program._amp[1])).item()
+        if setting in cache["stores"] and cache["stores"][setting].loss_scale != scale:
+            # A load or a startup program has set the scale, which a store takes only when it is made.
+            stale = cache["stores"].pop(setting)
+            cache["plans"] = {known: kept for known, kept in cache["plans"].items() if kept[0].store is not stale}
         if key in cache["plans"]:
             found: tuple[_Plan, list[Variable], list[Variable]] = cache["plans"][key]
             return found
@@ -283,10 +306,8 @@ class Executor:
 
         if setting not in cache["stores"]:
             if program._amp is not None:
-                precision, scale = program._amp
-                start = float(np.array(initialised(scope, scale))[0])
-                options["amp"] = dataclasses.replace(precision, init_loss_scaling=start)
-            cache["stores"][setting] = _Store(roots, options)
+                options["amp"] = dataclasses.replace(program._amp[0], init_loss_scaling=scale)
+            cache["stores"][setting] = _Store(roots, options, scale)
         plan = _Plan(cache["stores"][setting], roots, not program._for_test)
         if strategy and strategy.debug_graphviz_path:
             Path(strategy.debug_graphviz_path).write_bytes(draw(roots).render("dot"))

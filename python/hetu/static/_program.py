@@ -20,6 +20,7 @@ from .._tensors import Array, to_dtype
 from .._variable import PlaceholderOp
 from ..errors import HetuValueError, ShapeError
 from . import unique_name
+from ._arithmetic import Arithmetic
 from ._scope import Scope, chosen_scope, initialised, writable
 
 Type = tuple[tuple[int, ...], _core.DType]
@@ -36,7 +37,7 @@ class Role(IntEnum):
     OPTIMIZE = 2
 
 
-class Variable(Op):
+class Variable(Arithmetic):
     """A symbolic tensor of a program, and a node that all of Hetu's operators take. Its `shape` has -1 for any size."""
 
     program: "Program"

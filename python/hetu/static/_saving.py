@@ -18,7 +18,7 @@ from ..errors import HetuOSError, HetuValueError
 from ._executor import Executor
 from ._program import Program, Type, Variable, default_main_program, set_values, variables_named
 from ._scope import global_scope, initialised
-from ._serialising import from_bytes, normalize_program, serialize_program, to_bytes
+from ._serialising import check_keywords, from_bytes, normalize_program, serialize_program, to_bytes
 from ._strategy import program_of
 from ._variables import is_persistable
 
@@ -91,6 +91,7 @@ def load_from_file(path: PathLike) -> bytes:
 
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
     """Writes the parameters to `model_path` + ".pdparams", other state to ".pdopt", and the graph to ".pdmodel"."""
+    check_keywords(configs)
     program, prefix = program_of(program, default_main_program()), _prefix(model_path)
     states = program.state_dict("param"), program.state_dict("opt")
     for suffix, state in zip(_SUFFIXES, states, strict=False):
@@ -182,6 +183,7 @@ def load_vars(
 
 def serialize_persistables(feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any) -> bytes | None:
     """The bytes of the state that `serialize_program` of the same arguments needs; None if there is none."""
+    check_keywords(kwargs, "program")
     program = program_of(kwargs.get("program"), default_main_program())
     if not (state := normalize_program(program, feed_vars, fetch_vars).state_dict()):
         return None
@@ -209,9 +211,26 @@ def save_inference_model(
     save_to_file(f"{prefix}.pdmodel", graph)
 
 
-def load_inference_model(path_prefix: PathLike, executor: Executor, **kwargs: Any) -> list[Any]:
-    """`[program, the feeds' names, the fetches]`, with the state loaded into the global scope."""
-    prefix = _prefix(path_prefix)
-    program = from_bytes(load_from_file(f"{prefix}.pdmodel"), f"{prefix}.pdmodel")
-    _restore(program._state_types(), _read(f"{prefix}.pdiparams"), f"{prefix}.pdiparams")
+def _named_file(folder: PathLike, name: PathLike, suffix: str) -> str:
+    path = os.path.join(checked_path(folder), checked_path(name))
+    return path + suffix if os.path.exists(path + suffix) else path
+
+
+def load_inference_model(path_prefix: PathLike | None, executor: Executor, **kwargs: Any) -> list[Any]:
+    """`[program, the feeds' names, the fetches]`, with the state loaded into the global scope.
+
+    `model_filename=` and `params_filename=` name two files in the folder `path_prefix`, or for None are their bytes.
+    """
+    check_keywords(kwargs, "model_filename", "params_filename")
+    names = kwargs.get("model_filename"), kwargs.get("params_filename")
+    if path_prefix is None:
+        program = from_bytes(instance(names[0], bytes, "model_filename"), "the program")
+        deserialize_persistables(program, names[1], executor)
+    else:
+        graph, state = (
+            _prefix(path_prefix) + suffix if name is None else _named_file(path_prefix, name, suffix)
+            for name, suffix in zip(names, (".pdmodel", ".pdiparams"), strict=True)
+        )
+        program = from_bytes(load_from_file(graph), graph)
+        _restore(program._state_types(), _read(state), state)
     return [program, [feed.name for feed in program._feeds], list(program._fetches)]

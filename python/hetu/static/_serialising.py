@@ -2,12 +2,12 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .. import _core
 from .._arguments import instance, text
-from ..errors import HetuError, HetuOSError, HetuValueError
+from ..errors import HetuError, HetuOSError, HetuTypeError, HetuValueError
 from ._program import (
     Leaf,
     Operator,
@@ -32,6 +32,14 @@ _FLAGS = {
     "do_model_average": bool,
     "need_clip": bool,
 }
+# Paddle's keywords for its own formats and attributes, which Hetu has no use for.
+_PADDLE_KEYWORDS = "clip_extra", "legacy_format", "use_binary_format", "pickle_protocol"
+
+
+def check_keywords(given: Iterable[str], *known: str) -> None:
+    """So that a misspelt `program=` does not save another program."""
+    if unknown := [name for name in given if name not in (*known, *_PADDLE_KEYWORDS)]:
+        raise HetuTypeError(f"there is no keyword {', '.join(unknown)}. It takes {', '.join(known) or 'no others'}")
 
 
 def _checksum(content: object) -> int:
@@ -139,6 +147,7 @@ def from_bytes(data: bytes, source: str) -> Program:
 
 def serialize_program(feed_vars: Any, fetch_vars: Any, **kwargs: Any) -> bytes:
     """The bytes of `normalize_program` of the main program, or of `program=`. Callbacks are an error."""
+    check_keywords(kwargs, "program")
     program = program_of(kwargs.get("program"), default_main_program())
     if not program.global_block().ops:
         raise HetuValueError("the program is empty")
@@ -163,4 +172,5 @@ def normalize_program(program: Program, feed_vars: Any, fetch_vars: Any, **kwarg
 
     Its variables have the same names, and so the same values in a scope. Fetch from it by name.
     """
+    check_keywords(kwargs)
     return deserialize_program(serialize_program(feed_vars, fetch_vars, program=instance(program, Program, "program")))

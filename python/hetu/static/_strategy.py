@@ -21,7 +21,10 @@ _PASSES = {
 }
 _REORDERING_PASSES = "merge_products", "hoist_invariants", "batch_updates"
 _WITHOUT_A_PASS = "fuse_broadcast_ops", "fuse_relu_depthwise_conv", "fuse_resunit", "fused_feedforward"
-_ALWAYS_ON = "allow_cuda_graph_capture", "fuse_all_reduce_ops"
+_ALWAYS_ON = {
+    "allow_cuda_graph_capture": "set HETU_CUDA_GRAPHS=0 to launch kernels one by one",
+    "fuse_all_reduce_ops": "gradients always travel in buckets",
+}
 
 
 class BuildStrategy:
@@ -47,6 +50,8 @@ class BuildStrategy:
             instance(value, bool if default is None else type(default), name)
         if value is True and name in _WITHOUT_A_PASS:
             warnings.warn(f"Hetu has no pass for {name}, so it has no effect", stacklevel=2)
+        if value is False and name in _ALWAYS_ON:
+            warnings.warn(f"{name}=False has no effect: {_ALWAYS_ON[name]}", stacklevel=2)
         vars(self)[name] = value
 
     def executor_options(self) -> dict[str, Any]:

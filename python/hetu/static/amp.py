@@ -1,8 +1,9 @@
-"""Mixed precision for programs. Weights always stay float32, so the levels O1 and O2 are the same."""
+"""Mixed precision for programs. Weights always stay float32, so O1 and O2 differ only in that O2 can have a guard."""
 
 import dataclasses
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from .. import _core
@@ -12,7 +13,7 @@ from .._precision import MixedPrecision, precision_of
 from ..errors import HetuValueError
 from ..optimizer import Optimizer
 from . import unique_name
-from ._program import Role, Variable, default_main_program, variable_of, within_program_of
+from ._program import Role, Variable, building, default_main_program, variable_of, within_program_of
 from ._variables import create_global_var
 
 _WHITE = {"matmul", "batch_matmul", "dot", "linear", "addmm", "baddbmm", "tensordot", "attention"}
@@ -59,13 +60,19 @@ class AutoMixedPrecisionLists:
 CustomOpLists = AutoMixedPrecisionLists
 
 
+def fp16_guard() -> AbstractContextManager[None]:
+    """Under `use_amp_guard`, only the operators that are made inside `with` compute in half width."""
+    return building({"amp_guard": True})
+
+
 class OptimizerWithMixedPrecision:
     """An optimizer whose `minimize` also sets the precision of the program's runs."""
 
     def __init__(
-        self, optimizer: Optimizer, lists: AutoMixedPrecisionLists, level: str, precision: MixedPrecision
+        self, optimizer: Optimizer, lists: AutoMixedPrecisionLists, level: str, precision: MixedPrecision, guarded: bool
     ) -> None:
         self.optimizer, self._lists, self._level, self._precision = optimizer, lists, level, precision
+        self._guarded = guarded
         self._scale: Variable | None = None
 
     def minimize(self, loss: Op, *arguments: Any, **keywords: Any) -> Any:
@@ -78,7 +85,8 @@ class OptimizerWithMixedPrecision:
             self._scale = create_global_var([1], start, "float32", persistable=True, name=name)
         black = set(_core.operator_names()) - lists.white_list if self._level == "OD" else set(lists.black_list)
         for op in program.global_block().ops:
-            if lists.black_varnames & {*op.input_arg_names, *op.output_arg_names}:
+            unguarded = self._guarded and op.role == Role.FORWARD and "amp_guard" not in op.tags
+            if unguarded or lists.black_varnames & {*op.input_arg_names, *op.output_arg_names}:
                 black.add(op.node.handle.name)
         if self._level != "O0":
             program._amp = dataclasses.replace(self._precision, custom_black_list=sorted(black)), name
@@ -118,11 +126,11 @@ def decorate(
     """Makes the programs that `optimizer` trains compute in 'float16' or 'bfloat16'.
 
     O0 is off, OD rounds only at products and convolutions, and O1 and O2 keep all but the black list in half width.
+    With `use_amp_guard`, O2 leaves all outside `fp16_guard` in float32. Weights and their gradients are float32 and
+    mixed operands are promoted, whatever `master_weight`, `master_grad` and `use_promote` say.
     The scale's defaults are 2 ** 16, 2000, 1, 2 and 0.5, or with one of the last three keywords, which make the older
     form, 2 ** 15, 1000, 2, 2 and 0.8. It adapts by default for float16 only.
     """
-    if use_amp_guard or use_fp16_guard:
-        raise HetuValueError("Hetu has no amp guard. Put what must stay float32 in amp_lists")
     older = any(flag is not None for flag in (use_pure_fp16, use_fp16_guard, use_bf16))
     dtype = "bfloat16" if use_bf16 else choice(dtype, "dtype", ["float16", "bfloat16"])
     dynamic = dtype == "float16" if use_dynamic_loss_scaling is None else bool(use_dynamic_loss_scaling)
@@ -140,5 +148,12 @@ def decorate(
     lists = (
         AutoMixedPrecisionLists() if amp_lists is None else instance(amp_lists, AutoMixedPrecisionLists, "amp_lists")
     )
-    level = choice(level, "level", ["O0", "OD", "O1", "O2"])
-    return OptimizerWithMixedPrecision(instance(optimizer, Optimizer, "optimizer"), lists, level, precision)
+    level = "O2" if use_pure_fp16 else choice(level, "level", ["O0", "OD", "O1", "O2"])
+    guarded = bool(use_amp_guard or use_fp16_guard)
+    if guarded and level != "O2":
+        warnings.warn(f"the amp guard has no effect at {level}, only at O2", stacklevel=2)
+    if master_weight is not None and not master_weight and level == "O2":
+        warnings.warn("master_weight=False has no effect: Hetu's weights stay float32", stacklevel=2)
+    return OptimizerWithMixedPrecision(
+        instance(optimizer, Optimizer, "optimizer"), lists, level, precision, guarded and level == "O2"
+    )

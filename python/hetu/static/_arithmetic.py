@@ -1,0 +1,72 @@
+"""Where Python's operators mean more on a program's variables than on other nodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _core, gpu_ops
+from .._node import Op, Operand, build, handles_of, site_for
+from ..errors import HetuError, HetuTypeError
+
+# Of `IntegerFunction` in ops/integer.h.
+_ADD, _SUBTRACT, _MULTIPLY = 5, 6, 7
+_INTEGERS = _core.DType.int32, _core.DType.int64
+
+
+def _integer_dtype(operand: Any) -> _core.DType | None:
+    if isinstance(operand, int | np.integer):
+        return _INTEGERS[abs(int(operand)) >= 2**31] if -(2**63) <= int(operand) < 2**63 else None
+    if not isinstance(operand, Op):
+        return None
+    from ._program import variable_of
+
+    try:
+        known = variable_of(operand)._type()
+    except HetuError:  # Its shapes fit only some sizes of the feeds, which a run will judge.
+        return None
+    return known[1] if known is not None and known[1] in _INTEGERS else None
+
+
+def _node_of(operand: Any) -> Op:
+    if isinstance(operand, Op):
+        return operand
+    site, group = site_for(None)
+    arguments: dict[str, Any] = {"values": [int(operand)], "shape": (1,), "dtype": _core.DType.int64.value}
+    return Op(_core.onnx_op("constant", [], arguments, site), [], group)
+
+
+def _exact(function: int, of_floats: Callable[[Any, Any], Op], reflected: bool = False) -> Callable[[Op, Any], Op]:
+    def method(self: Op, other: Any) -> Op:
+        if (own := _integer_dtype(self)) is None or (others := _integer_dtype(other)) is None:
+            return of_floats(self, other)
+        nodes = [self, _node_of(other)][:: -1 if reflected else 1]
+        site, group = site_for(None)
+        result = Op(_core.onnx_op("integer", handles_of(nodes), {"function": function}, site), nodes, group)
+        return build(_core.cast_op, None, [result], own) if own == others == _core.DType.int32 else result
+
+    return method
+
+
+def _comparison(compare: Callable[[Operand, Operand], Op]) -> Callable[[Op, Operand], Op]:
+    def method(self: Op, other: Operand) -> Op:
+        result = build(_core.cast_op, None, [compare(self, other)], _core.DType.bool)
+        vars(result)["_is_comparison"] = True
+        return result
+
+    return method
+
+
+class Arithmetic(Op):
+    """Compares by order, and keeps sums and products of integers exact: in float32 a counter would stop at 2 ** 24."""
+
+    __add__, __radd__ = _exact(_ADD, Op.__add__), _exact(_ADD, Op.__radd__, True)
+    __sub__, __rsub__ = _exact(_SUBTRACT, Op.__sub__), _exact(_SUBTRACT, Op.__rsub__, True)
+    __mul__, __rmul__ = _exact(_MULTIPLY, Op.__mul__), _exact(_MULTIPLY, Op.__rmul__, True)
+    __lt__, __le__ = _comparison(gpu_ops.less_op), _comparison(gpu_ops.less_equal_op)
+    __gt__, __ge__ = _comparison(gpu_ops.greater_op), _comparison(gpu_ops.greater_equal_op)
+
+    def __bool__(self) -> bool:
+        if "_is_comparison" in vars(self):
+            raise HetuTypeError("a comparison has no value until it runs. Give it to static.nn.cond or while_loop")
+        return True
