@@ -7,7 +7,6 @@
 #include "ops/along_axis.h"
 #include "ops/attention.h"
 #include "ops/embedding.h"
-#include "ops/exact_integers.h"
 #include "ops/integer.h"
 #include "ops/loss.h"
 #include "ops/ordering.h"
@@ -44,7 +43,6 @@ KernelList kernel_table(const Libraries& libraries) {
       {&kElementIds, prepare_element_ids},
       {&kIota, prepare_iota},
       {&kCheckNaturals, prepare_check_ids},
-      {&kCheckUnrounded, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
       {&kArgsort, prepare_argsort},

@@ -40,23 +40,14 @@ PICKS = {
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize("pick", PICKS.values(), ids=PICKS)
-def test_picking_never_rounds_an_id(pick, dtype, ctx, optimize):
-    ids = ht.Variable("ids")
-    groups = {"default": [pick(ids)], "wide": [pick(ht.cast_op(ids, "float64"))]}
+def test_a_picked_id_that_was_rounded_is_never_looked_up(pick, dtype, ctx, optimize):
+    ids, table = ht.Variable("ids"), ht.init.zeros((FIRST + 2, 1), trainable=False)
+    groups = {"default": [ht.embedding_lookup_op(table, pick(ids))], "wide": [pick(ht.cast_op(ids, "float64"))]}
     executor = ht.Executor(groups, ctx=ctx, optimize=optimize)
     large = {ids: np.array([FIRST + 1, 3], dtype)}
-    with pytest.raises(ValueError, match=f"{FIRST + 1}.*float64"):
+    with pytest.raises(ht.HetuError, match="float32"):
         run(executor, large)
     assert_equal(run(executor, large, "wide")[0], [FIRST + 1, 0])
-    (result,) = run(executor, {ids: np.array([FIRST, FIRST + 1], dtype)})
-    assert (result.dtype, result.tolist()) == (np.float32, [FIRST, 0])
-
-
-def test_a_sum_or_a_filler_that_would_be_rounded_is_refused(ctx, optimize):
-    ids, one = constant([FIRST]), constant([1])
-    for node in (ht.scatter_add_op(ids, 0, constant([0]), one), ht.masked_fill_op(ids, one, FIRST + 1)):
-        with pytest.raises(ValueError, match=str(FIRST + 1)):
-            evaluate([node], ctx, optimize=optimize)
 
 
 UPDATES = {

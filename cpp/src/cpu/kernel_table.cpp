@@ -10,7 +10,6 @@
 #include "ops/attention.h"
 #include "ops/cpu_product.h"
 #include "ops/embedding.h"
-#include "ops/exact_integers.h"
 #include "ops/fused_images.h"
 #include "ops/fused_rows.h"
 #include "ops/integer.h"
@@ -48,7 +47,6 @@ KernelList kernel_table() {
       {&kElementIds, prepare_element_ids},
       {&kIota, prepare_iota},
       {&kCheckNaturals, prepare_check_ids},
-      {&kCheckUnrounded, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
       {&kArgsort, prepare_argsort},

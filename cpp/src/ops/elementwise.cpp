@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/exact_integers.h"
 #include "ops/integer.h"
 #include "ops/operands.h"
 
@@ -152,7 +151,7 @@ const Operator kZerosLikeOp{"zeroslike", [](Lowering& op) { return fill_like(op[
 const Operator kWhereOp{"where", {.exact = only(0), .no_gradient = only(0)}, [](Lowering& op) {
   // By way of bool, or a tiny float64 would round to false.
   const Value condition = op[0].dtype() == op[1].dtype() ? op[0] : cast(cast(op[0], DType::Bool), op[1].dtype());
-  return select_inputs(op, condition, 1, 2);
+  return select(condition, op[1], op[2]);
 }};
 
 const Operator kCastOp{

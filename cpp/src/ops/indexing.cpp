@@ -5,7 +5,6 @@
 
 #include "ops/along_axis.h"
 #include "ops/box.h"
-#include "ops/exact_integers.h"
 
 namespace hetu {
 namespace {
@@ -19,19 +18,7 @@ Value lower_scatter_add(Lowering& op) {
   require_shape(std::ranges::equal(used, op[2].shape(), std::less_equal{}),
                 "the values {} must have an element for each of the indices {}", op[2], op[1]);
   const Value indices = checked_indices(op[1], op[0].shape()[axis]);
-  const auto scattered = [&](Value values) {
-    return scatter_along(op[0].shape(), axis, indices, slice(values, Box(used)));
-  };
-  if (!has_wide_integers(op, 0) && !has_wide_integers(op, 2)) return op[0] + scattered(op[2]);
-  const auto part = [&](size_t input, bool integers) {
-    const Value given = cast(op.outputs_of(input).front(), DType::Float64);
-    return has_wide_integers(op, input) == integers ? given : fill_like(given, 0);
-  };
-  // It is the integers' sums that are checked: small ones add up to large ones.
-  const Value sums = part(0, true) + scattered(part(2, true));
-  const Value held = equal(sums, cast(cast(sums, op[0].dtype()), DType::Float64));
-  const Value result = cast(sums + part(0, false) + scattered(part(2, false)), op[0].dtype());
-  return unless_rounded(result, select(held, fill_like(sums, 0), sums));
+  return op[0] + scatter_along(op[0].shape(), axis, indices, slice(op[2], Box(used)));
 }
 
 Value lower_tile(Lowering& op) {
@@ -92,11 +79,11 @@ const Operator kScatterAddOp{"scatter_add", {.exact = only(1), .no_gradient = on
 
 const Operator kMaskedFillOp{"masked_fill", {.exact = only(1), .no_gradient = only(1)}, [](Lowering& op) {
   const Value mask = cast(op[1], op[0].dtype());
-  return select_input_or_value(op, broadcast(1 - equal(mask, fill_like(mask, 1)), op[0].shape()), 0);
+  return select(broadcast(equal(mask, fill_like(mask, 1)), op[0].shape()), fill_like(op[0], op.number("value")), op[0]);
 }};
 
 const Operator kWhereConstOp{"where_const", {.exact = only(0), .no_gradient = only(0)}, [](Lowering& op) {
-  return select_input_or_value(op, cast(cast(op[0], DType::Bool), op[1].dtype()), 1);
+  return select(cast(cast(op[0], DType::Bool), op[1].dtype()), op[1], fill_like(op[1], op.number("value")));
 }};
 
 const Operator kArangeOp{"arange", [](Lowering& op) {
