@@ -1,6 +1,7 @@
 """The device that the suite runs on: `pytest --device=gpu` repeats it on a GPU."""
 
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ pytest.register_assert_rewrite("helpers")
 
 # No test, and no process that one starts, downloads a data set.
 os.environ["HETU_OFFLINE"] = "1"
+
+# A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

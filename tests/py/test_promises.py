@@ -45,7 +45,7 @@ def test_a_picked_id_that_was_rounded_is_never_looked_up(pick, dtype, ctx, optim
     groups = {"default": [ht.embedding_lookup_op(table, pick(ids))], "wide": [pick(ht.cast_op(ids, "float64"))]}
     executor = ht.Executor(groups, ctx=ctx, optimize=optimize)
     large = {ids: np.array([FIRST + 1, 3], dtype)}
-    with pytest.raises(ht.HetuError, match="float32"):
+    with pytest.raises(ht.HetuError, match="a float too large to be exact"):
         run(executor, large)
     assert_equal(run(executor, large, "wide")[0], [FIRST + 1, 0])
 

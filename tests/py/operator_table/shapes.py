@@ -65,9 +65,9 @@ CASES = [
         build=lambda x: ht.datah2d_op(x, ht.gpu(0) if ht.cuda_available() else ht.cpu(0)),
     ),
     Case(
-        "dispatch(node, parts, duplicate=1)",
+        "dispatch(node, parts, duplicate)",
         lambda x, parts, duplicate=1: x,
-        [Call(normal(3, 4), (1, 1)), Call(normal(3, 4), (2, 1), 2), Call(normal(0, 5), (1, 2))],
+        [Call(normal(3, 4), (2, 1), 2), Call(normal(3, 4), (1, 1)), Call(normal(0, 5), (1, 2))],
         rejects=[Call(normal(3, 4), parts) for parts in [(2,), (4, 1), (0, 1)]],
     ),
     Case(
