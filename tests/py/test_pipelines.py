@@ -212,3 +212,15 @@ def test_mixed_precision_skips_an_overflow_on_all_workers():
             np.testing.assert_allclose(brain[name], exact[name], atol=2**-7)
             np.testing.assert_allclose(half[name], exact[name], atol=2**-10)
             np.testing.assert_array_equal(after[name], half[name])
+
+
+def receive_two_of_a_kind():
+    with ht.context(ht.cpu(0)):
+        a, b = ht.Variable("a", value=[1.0]), ht.Variable("b", value=[2.0])
+    with ht.context(ht.cpu(1)):
+        difference = ht.stop_gradient_op(a) - ht.stop_gradient_op(b)
+    return ht.Executor([difference]).run(convert_to_numpy_ret_vals=True)[0]
+
+
+def test_messages_that_look_alike_are_not_merged():
+    assert run_job(receive_two_of_a_kind).values[1].tolist() == [-1]

@@ -91,6 +91,8 @@ void simplify(Graph& graph) {
     if (instruction.has_effect()) return {};
     const Value simpler = simplified(instruction);
     const Value value = simpler ? simpler : instruction.output();
+    // Two receives may look alike, and a view that changes nothing leads back to one.
+    if (value.producer->has_effect()) return value;
     Instruction* first = *known.insert(value.producer).first;
     return first == &instruction ? Value{} : first->output(value.output);
   });
