@@ -68,9 +68,10 @@ class Splitter {
       return copies_[key];
     }
     const Phase made = value.producer->phase;
-    require(made < phase, ErrorKind::Value,
-            "{}: a micro-batch's gradient depends on it, but it needs those of all. Use clip_norm to clip by their norm",
-            *value.producer->origin.node);
+    require(
+        made < phase, ErrorKind::Value,
+        "{}: a micro-batch's gradient depends on it, but it needs those of all. Use clip_norm to clip by their norm",
+        *value.producer->origin.node);
     const auto [known, is_new] =
         handovers_.try_emplace({value.producer->index, value.output}, phases_.handovers.size());
     if (is_new) {
