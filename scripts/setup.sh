@@ -53,6 +53,21 @@ install_hetu_with_tests() {
     --config-settings cmake.define.HETU_WERROR=ON
 }
 
+# build_sanitized address|thread TARGET...: builds with Clang in build/address or build/thread, without Python.
+# The first has UBSan and libFuzzer's counters too, so that the tests and the fuzzers share one build.
+build_sanitized() {
+  local kind=$1 sanitizers=$1
+  shift
+  [[ $kind == thread ]] || sanitizers=address,undefined,float-cast-overflow,fuzzer-no-link
+  install_debian_packages clang-19 libclang-rt-19-dev libomp-19-dev llvm-19 \
+    libgtest-dev libopenblas-dev libzmq5 nlohmann-json3-dev
+  command -v cmake ninja >/dev/null || install_debian_packages cmake ninja-build
+  cmake -S . -B "build/$kind" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER="${CLANG:-clang++-19}" \
+    -DCMAKE_BUILD_TYPE=None -DHETU_USE_ONEDNN=OFF -DHETU_MPI=none \
+    -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=$sanitizers -fno-sanitize-recover=all"
+  cmake --build "build/$kind" --parallel "$(nproc)" --target "$@"
+}
+
 # Runs a command with the emulator of build/test as its gpu(0). Python is not built with AddressSanitizer, so that
 # has to be loaded first; and it does not free everything at exit.
 on_emulated_gpu() {
