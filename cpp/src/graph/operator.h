@@ -39,6 +39,9 @@ struct OperatorTraits {
   bool decides = false;         ///< It ends a branch or a loop, whose nodes may be its inputs.
   bool follows_data = false;    ///< In a job it has no workers of its own: each part runs where its operands are.
   bool dispatches = false;      ///< It gives its input a layout on the workers that read it.
+  bool transfers = false;       ///< It copies its input to the device that it names.
+  bool selects_output = false;  ///< It is that output of its input which the attribute "output" numbers.
+  bool looks_up = false;        ///< Its first input is a table, of which it reads some rows.
 };
 
 struct Operator;

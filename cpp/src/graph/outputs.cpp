@@ -5,7 +5,7 @@
 namespace hetu {
 namespace {
 
-const Operator kOutputOp{"output", {.exact = kAllInputs}, [](Lowering& op) {
+const Operator kOutputOp{"output", {.exact = kAllInputs, .selects_output = true}, [](Lowering& op) {
   return op.outputs_of(0)[static_cast<size_t>(op.integer("output"))];
 }};
 

@@ -13,14 +13,14 @@ std::optional<Placement> placement_of(const Site& site) {
 
 /// Every worker has host memory, so a copy to it names none of them, even where they are CPUs.
 std::optional<Placement> placement_of(const NodeData& node) {
-  return node.op.name == "data_transfer" && node.site.device == cpu() ? std::nullopt : placement_of(node.site);
+  return node.op.traits.transfers && node.site.device == cpu() ? std::nullopt : placement_of(node.site);
 }
 
 bool is_leaf_state(const NodeData& node) { return node.inputs.empty() && !node.states.empty(); }
 
 /// A gradient belongs with its target, wherever it was asked for.
 const NodeData* target_of_gradient(const NodeData& node) {
-  if (node.op.name != "output" || !node.inputs[0].data().op.traits.differentiates) return nullptr;
+  if (!node.op.traits.selects_output || !node.inputs[0].data().op.traits.differentiates) return nullptr;
   const NodeData& all = node.inputs[0].data();
   const int64_t from_end = all.attributes.integer("targets") - node.attributes.integer("output");
   return &all.inputs[all.inputs.size() - 1 - static_cast<size_t>(from_end)].data();
@@ -87,7 +87,7 @@ class Topology::Placer {
     Entry entry;
     if (own && !node.op.traits.follows_data) entry.team = workers().team(*own);
     entry.table = std::ranges::any_of(readers_[node.id], [&](const NodeData* reader) {
-      return reader->op.name.find("embedding") != std::string_view::npos && reader->inputs[0].id() == node.id;
+      return reader->op.traits.looks_up && reader->inputs[0].id() == node.id;
     });
     const std::optional<Placement>& home = own ? own : options.fallback;
     const bool placed_on_servers = servers_named_ && home && workers().names_server(*home);

@@ -65,11 +65,12 @@ Value flat_rows(Value scattered) {
                  Shape{scattered.operand(0).shape().elements()}.followed_by(scattered.shape().slice(1)));
 }
 
-const Operator kLookupOp{"embedding_lookup", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
-  return gather_rows(op[0], checked_ids(op));
-}};
+const Operator kLookupOp{"embedding_lookup",
+                         {.exact = kAllInputs, .no_gradient = only(1), .looks_up = true},
+                         [](Lowering& op) { return gather_rows(op[0], checked_ids(op)); }};
 
-const Operator kBagOp{"embedding_bag", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
+const Operator kBagOp{
+    "embedding_bag", {.exact = kAllInputs, .no_gradient = only(1), .looks_up = true}, [](Lowering& op) {
   require_shape(op[1].rank() >= 2, "without offsets, the ids {} need a last axis for each bag's ids, and one before it",
                 op[1]);
   const Shape bags = op[1].shape().slice(0, op[1].rank() - 1);
@@ -79,7 +80,8 @@ const Operator kBagOp{"embedding_bag", {.exact = kAllInputs, .no_gradient = only
 
 const Operator kPaddingOp{"bag_padding", {.fed = true}, [](Lowering& op) { return op.take_feed(); }};
 
-const Operator kRaggedBagOp{"ragged_embedding_bag", {.exact = kAllInputs, .no_gradient = only(1, 2)}, [](Lowering& op) {
+const Operator kRaggedBagOp{
+    "ragged_embedding_bag", {.exact = kAllInputs, .no_gradient = only(1, 2), .looks_up = true}, [](Lowering& op) {
   require_shape(op[1].rank() == 1, "with offsets, the ids {} must be a vector", op[1]);
   const int64_t bags = op[2].shape().elements() - op.integer("last_offset");
   require_shape(op[2].rank() == 1 && bags >= 0, "the offsets {} must be a vector{}", op[2],

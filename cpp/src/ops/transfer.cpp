@@ -5,7 +5,8 @@
 namespace hetu {
 namespace {
 
-const Operator kTransferOp{"data_transfer", {.exact = kAllInputs}, [](Lowering& op) { return identity(op[0]); }};
+const Operator kTransferOp{
+    "data_transfer", {.exact = kAllInputs, .transfers = true}, [](Lowering& op) { return identity(op[0]); }};
 
 }  // namespace
 
