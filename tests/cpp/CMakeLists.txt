@@ -22,3 +22,18 @@ list(FILTER sources EXCLUDE REGEX "/allocation_test.cpp$")
 hetu_add_tests(hetu_tests ${sources})
 # It replaces the process's allocator, so it is a program of its own.
 hetu_add_tests(hetu_allocation_tests allocation_counter.cpp allocation_test.cpp)
+
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  # The pool, the streams and the team of threads alone, which build in a minute.
+  file(GLOB core_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/src/core/*.cpp")
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  add_executable(hetu_core_tests EXCLUDE_FROM_ALL ${core_sources} support.cpp core_test.cpp core_threads_test.cpp)
+  target_include_directories(hetu_core_tests PRIVATE "${PROJECT_SOURCE_DIR}/cpp/include" "${PROJECT_SOURCE_DIR}/cpp/src")
+  target_compile_definitions(hetu_core_tests PRIVATE HETU_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(hetu_core_tests PRIVATE GTest::gtest_main OpenMP::OpenMP_CXX Threads::Threads)
+endif()
+
+add_library(hetu_fences SHARED fenced_cpu.cpp ../cuda/fenced_kernel.cpp)
+hetu_enable_warnings(hetu_fences)
+target_include_directories(hetu_fences PRIVATE ../cuda "${PROJECT_SOURCE_DIR}/cpp/src")
+target_link_libraries(hetu_fences PRIVATE hetu::hetu)

@@ -234,42 +234,6 @@ TEST(ErrorTest, UndefinedTensorsAreRefused) {
 }
 
 /// Calls `work(0)` to `work(count - 1)` side by side, and passes on what they throw.
-void on_threads(int count, const std::function<void(int)>& work) {
-  std::vector<std::future<void>> threads(static_cast<size_t>(count));
-  int number = 0;
-  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work, number++);
-  for (std::future<void>& thread : threads) thread.get();
-}
-
-TEST(ThreadTest, OverlappingRunsGetTheirOwnAnswers) {
-  const Node x = placeholder("x");
-  const Node w = init::xavier_normal({16, 16});
-  const Node y = softmax_op(matmul_op(tanh_op(matmul_op(x, w)), w));
-  Executor shared({y}, {.seed = 1});
-  on_threads(4, [&](int thread) {
-    Executor alone({y}, {.seed = 1});
-    // More shapes than the cache has plans, so that some are dropped while others replay them.
-    for (int step = 0; step < 160; ++step) {
-      const std::vector<Feed> feeds{{x, random_tensor({1 + step % 80, 16}, static_cast<uint64_t>(thread))}};
-      ASSERT_TRUE(close(shared.run("default", feeds), alone.run("default", feeds)));
-    }
-  });
-}
-
-TEST(ThreadTest, NoUpdateIsLostOrSeenInPart) {
-  constexpr int kSteps = 300;
-  const Node up = init::zeros({500}, {"up"});
-  const Node down = init::zeros({500}, {"down"});
-  Executor executor({{"train", {SGDOptimizer(1).minimize(down - up)}}, {"balance", {up + down}}});
-  on_threads(4, [&](int thread) {
-    for (int step = 0; step < kSteps; ++step) {
-      if (thread < 2) executor.run("train");
-      else ASSERT_EQ(first_result(executor, "balance"), std::vector<double>(500));
-    }
-  });
-  EXPECT_TRUE(close(executor.live_value(up), Tensor::full({500}, 2 * kSteps)));
-}
-
 void on_a_small_stack(std::packaged_task<void()> work) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);

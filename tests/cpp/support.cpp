@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <future>
 #include <random>
 
 namespace hetu::test {
@@ -84,6 +85,13 @@ int count_steps(const Explanation& plan, const std::string& name) {
   int count = 0;
   for (const std::string& step : plan.steps) count += step.starts_with(name + " ") ? 1 : 0;
   return count;
+}
+
+void on_threads(int count, const std::function<void(int)>& work) {
+  std::vector<std::future<void>> threads(static_cast<size_t>(count));
+  int number = 0;
+  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work, number++);
+  for (std::future<void>& thread : threads) thread.get();
 }
 
 ScopedEnvironment::ScopedEnvironment(std::string name, const std::string& value) : name_(std::move(name)) {

@@ -34,6 +34,9 @@ testing::AssertionResult refused(const std::function<void()>& action, ErrorKind 
 /// How many steps of a plan run the primitive `name`.
 int count_steps(const Explanation& plan, const std::string& name);
 
+/// Calls `work(number)` on `count` threads at once, and throws what they throw.
+void on_threads(int count, const std::function<void(int)>& work);
+
 class ScopedEnvironment {
  public:
   ScopedEnvironment(std::string name, const std::string& value);

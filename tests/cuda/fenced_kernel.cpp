@@ -52,7 +52,8 @@ void FencedKernel::add(const View& view, size_t argument, bool is_read, bool is_
   Reach& reach = buffers_.try_emplace(view.buffer, Reach{lowest * size, lowest * size}).first->second;
   reach.begin = std::min(reach.begin, lowest * size);
   reach.end = std::max(reach.end, (highest + 1) * size);
-  reach.is_read |= is_read;
+  // What lies between the elements of an output is copied back with them.
+  reach.is_read |= is_read || !reach.arguments.empty() || view.elements() != highest + 1 - lowest;
   reach.is_written |= is_written;
   reach.arguments[argument] = view.offset * size;
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backend/stand_in.h"
 #include "core/driver.h"
 
 namespace hetu {
@@ -12,11 +13,18 @@ std::map<int, const Backend*>& gpu_backends() {
   return *backends;
 }
 
+const Backend* cpu_stand_in = nullptr;
+
 }  // namespace
 
 const Primitive kFused{"elementwise"};
 
-const Backend& backend_for(Device device) { return device.is_cpu() ? cpu_backend() : *gpu_backends().at(device.index); }
+const Backend& backend_for(Device device) {
+  if (!device.is_cpu()) return *gpu_backends().at(device.index);
+  return cpu_stand_in != nullptr ? *cpu_stand_in : cpu_backend();
+}
+
+void stand_in_for_cpu(const Backend* backend) { cpu_stand_in = backend; }
 
 void register_gpu(int index, Driver* driver, const Backend* backend) {
   register_gpu_driver(index, driver);

@@ -15,7 +15,18 @@ namespace hetu {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+
+// AddressSanitizer sees no use of a block that is merely cached.
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define HETU_ADDRESS_SANITIZER
+#endif
+#endif
+#if defined(HETU_ADDRESS_SANITIZER) || defined(__SANITIZE_ADDRESS__)
+constexpr size_t kHostCacheLimit = 0;
+#else
 constexpr size_t kHostCacheLimit = size_t{256} << 20;
+#endif
 
 // Eight classes per power of two: near sizes share blocks, and at most an eighth is wasted.
 size_t size_class(size_t bytes) {

@@ -25,8 +25,9 @@ std::vector<Node> roots_of(const Executor::Groups& groups, std::vector<Node> roo
 
 class Executor::Engine {
  public:
-  Engine(const Groups& groups, const ExecutorOptions& options)
-      : shared_store(store_for(groups, options)),
+  /// `order` holds all groups at once, so that numbers follow creation order whatever the groups are called.
+  Engine(const Groups& groups, const std::vector<Node>& order, const ExecutorOptions& options)
+      : shared_store(store_for(groups, order, options)),
         store(*shared_store),
         compile_options_{.optimize = options.optimize,
                          .disabled_passes = pass_set(options.disabled_passes),
@@ -36,8 +37,6 @@ class Executor::Engine {
         precision_(options.precision) {
     precision_.validate();
     const StateLock::Hold hold(store.lock, Access::Read);
-    // All groups at once, so that numbers follow creation order whatever the groups are called.
-    const std::vector<Node> order = topological_order(roots_of(groups));
     store.adopt(order, true);
     store.keep(order, precision_);
     for (const auto& [name, nodes] : groups)
@@ -87,8 +86,10 @@ class Executor::Engine {
   VariableStore& store;
 
  private:
-  static std::shared_ptr<VariableStore> store_for(const Groups& groups, const ExecutorOptions& options) {
+  static std::shared_ptr<VariableStore> store_for(const Groups& groups, const std::vector<Node>& order,
+                                                  const ExecutorOptions& options) {
     if (options.share_state_with != nullptr) return options.share_state_with->engine_->shared_store;
+    if (options.later_nodes.empty()) return std::make_shared<VariableStore>(Job(order, options));
     return std::make_shared<VariableStore>(Job(topological_order(roots_of(groups, options.later_nodes)), options));
   }
 
@@ -143,7 +144,7 @@ class Executor::Engine {
 };
 
 Executor::Executor(const Groups& groups, const ExecutorOptions& options)
-    : engine_(std::make_unique<Engine>(groups, options)) {}
+    : engine_(std::make_unique<Engine>(groups, topological_order(roots_of(groups)), options)) {}
 Executor::Executor(Executor&&) noexcept = default;
 Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;

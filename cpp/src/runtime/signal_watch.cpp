@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <mutex>
 
 #include "hetu/core/error.h"
@@ -16,9 +17,9 @@ constexpr std::array kWatchable{SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2};
 
 struct Slot {
   std::atomic<int> count = 0;
-  int count_at_start = 0;
+  std::atomic<int> count_at_start = 0;
+  std::atomic<pid_t> process = 0;
   int watches = 0;
-  pid_t process = 0;
   struct sigaction before{};
 };
 
@@ -31,8 +32,10 @@ void count_signal(int signal) {
   Slot& slot = slot_of(signal);
   // A pool ends its forked workers with SIGTERM, and a user who presses Ctrl-C again does not want to wait.
   if (slot.process == ::getpid() && (slot.count++ == slot.count_at_start || signal != SIGINT)) return;
+  const int interrupted_errno = errno;
   ::sigaction(signal, &slot.before, nullptr);
   std::raise(signal);
+  errno = interrupted_errno;
 }
 
 }  // namespace
@@ -46,7 +49,7 @@ SignalWatch::SignalWatch(const std::vector<int>& signals) {
   for (const int signal : signals) {
     Slot& slot = slot_of(signal);
     watched_.push_back({signal, slot.count});
-    slot.count_at_start = slot.count;
+    slot.count_at_start = slot.count.load();
     slot.process = ::getpid();
     struct sigaction action{};
     action.sa_handler = count_signal;
