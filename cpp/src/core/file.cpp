@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <random>
+
+#include "core/drafts.h"
 
 namespace hetu {
 namespace {
@@ -51,7 +52,18 @@ void sync_folder(const std::filesystem::path& folder) {
   ::close(descriptor);
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+std::filesystem::path behind_links(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // as many as the kernel follows
+  std::error_code error;
+  for (int link = 0; link < kMostLinks; ++link) {
+    const std::filesystem::path target = std::filesystem::read_symlink(path, error);
+    if (error) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers) : path_(std::move(path)) {
   namespace fs = std::filesystem;
   std::error_code error;
   const fs::file_status old = fs::status(path_, error);
@@ -59,9 +71,9 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   require(!fs::exists(old) || fs::is_regular_file(old), ErrorKind::Io,
           "cannot save {}: it exists, and is no regular file", path_.string());
   // A link stays, and the file behind it is replaced.
-  if (fs::exists(old) && fs::is_symlink(path_, error)) path_ = fs::canonical(path_, error);
-  std::random_device entropy;
-  temporary_ = path_.parent_path() / message(".hetu-{}-{}.tmp", entropy(), entropy());
+  path_ = behind_links(path_);
+  if (leftovers == Leftovers::Remove) remove_abandoned_drafts(path_.parent_path());
+  temporary_ = new_draft(path_.parent_path());
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
   check(file_ != nullptr);
   // A child that is forked meanwhile would write the buffer a second time when it exits.

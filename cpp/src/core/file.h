@@ -44,10 +44,16 @@ class InputFile {
 /// Makes the names in a folder outlast a power cut, on the file systems that can do that.
 void sync_folder(const std::filesystem::path& folder);
 
+/// The path that the links at `path` lead to, whether or not a file is there.
+std::filesystem::path behind_links(std::filesystem::path path);
+
 /// Writes beside `path`, and takes its place only in `publish`. Until then, and after any failure, `path` is as it was.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  /// What killed saves left in the folder. Finding it takes a listing, which a save of many files needs only once.
+  enum class Leftovers : uint8_t { Remove, Keep };
+
+  explicit AtomicFile(std::filesystem::path path, Leftovers leftovers = Leftovers::Remove);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -71,7 +71,8 @@ void save_folder(VariableStore& store, const std::filesystem::path& folder) {
   visit_whole(store, records, peers, [&](const std::string& name, const Holding& holding) {
     if (!peers.leads() || failure) return;
     try {
-      write_npy(files.emplace_back(file_for(folder, name)), holding.whole,
+      const auto leftovers = files.empty() ? AtomicFile::Leftovers::Remove : AtomicFile::Leftovers::Keep;
+      write_npy(files.emplace_back(file_for(folder, name), leftovers), holding.whole,
                 [&](const Box& run) { return holding.read(run); });
       files.back().close();
     } catch (const Error&) {

@@ -1,14 +1,14 @@
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "runtime/graph_records.h"
+#include "runtime/json_reader.h"
 
 namespace hetu {
 namespace {
 
-using Json = nlohmann::json;
+constexpr size_t kMaxGraphBytes = 1'000'000'000;
 
-void expect(bool holds, std::string_view what) { require(holds, ErrorKind::Value, "its graph is damaged: {}", what); }
+void expect(bool holds, std::string_view what) { require(holds, ErrorKind::Value, "{}", what); }
 
 // JSON has no numbers that are not finite.
 Json encoded(double number) {
@@ -43,26 +43,6 @@ Json json_of(const GraphRecord& record) {
   return json;
 }
 
-// Values are only ever passed by reference: the parser and the destructor do not recurse, but a copy would.
-template <class Read>
-auto list_of(const Json& json, const Read& read) {
-  expect(json.is_array(), "a list is expected");
-  std::vector<decltype(read(json))> items;
-  for (const Json& item : json) items.push_back(read(item));
-  return items;
-}
-
-int64_t integer_of(const Json& json) {
-  expect(json.is_number_integer() && (!json.is_number_unsigned() || json.get<uint64_t>() <= INT64_MAX),
-         "an integer of 64 bits is expected");
-  return json.get<int64_t>();
-}
-
-std::string text_of(const Json& json) {
-  expect(json.is_string(), "a string is expected");
-  return json.get<std::string>();
-}
-
 double number_of(const Json& json) {
   if (json.is_number()) return json.get<double>();
   const std::string text = text_of(json);
@@ -85,13 +65,8 @@ NodeArguments::mapped_type attribute_of(const Json& json) {
   return number_of(json);
 }
 
-auto fields_of(const Json& json) {
-  expect(json.is_object(), "an object is expected");
-  return json.items();
-}
-
 [[noreturn]] void refuse_field(const std::string& key) {
-  fail(ErrorKind::Value, "its graph has the unknown field \"{}\". If the file is newer, upgrade Hetu", key);
+  fail(ErrorKind::Value, "it has the unknown field \"{}\". If the file is newer, upgrade Hetu", key);
 }
 
 GraphRecord record_of(const Json& json) {
@@ -107,6 +82,7 @@ GraphRecord record_of(const Json& json) {
     else
       for (const auto& [name, item] : fields_of(value)) record.attributes[name] = attribute_of(item);
   }
+  expect(!record.op.empty(), "a record has no operator");
   return record;
 }
 
@@ -117,22 +93,32 @@ std::string to_json(const GraphRecords& graph) {
   for (const GraphRecord& record : graph.records) records.push_back(json_of(record));
   const Json json{
       {"records", std::move(records)}, {"inputs", encoded(graph.inputs)}, {"outputs", encoded(graph.outputs)}};
+  std::string text;
   try {
-    return json.dump();
+    text = json.dump();
   } catch (const Json::exception& error) {
     fail(ErrorKind::Value, "a name is not UTF-8: {}", error.what());
   }
+  records_from_json(text);  // What could not be loaded is not saved.
+  return text;
+}
+
+void require_graph_size(size_t bytes) {
+  require(bytes <= kMaxGraphBytes, ErrorKind::Value, "its graph is longer than {} bytes", kMaxGraphBytes);
 }
 
 GraphRecords records_from_json(std::string_view text) {
-  const Json json = Json::parse(text, nullptr, false);
-  expect(!json.is_discarded(), "it is no JSON");
+  require_graph_size(text.size());
   GraphRecords graph;
-  for (const auto& [key, value] : fields_of(json)) {
-    if (key == "records") graph.records = list_of(value, record_of);
-    else if (key == "inputs") graph.inputs = list_of(value, reference_of);
-    else if (key == "outputs") graph.outputs = list_of(value, reference_of);
-    else refuse_field(key);
+  try {
+    read_json_object(text, 2, [&](const std::string& key, size_t level, const Json& value) {
+      if (key != "records" && key != "inputs" && key != "outputs") refuse_field(key);
+      if (level == 1) expect(value.is_array(), "a list is expected");
+      else if (key == "records") graph.records.push_back(record_of(value));
+      else (key == "inputs" ? graph.inputs : graph.outputs).push_back(reference_of(value));
+    });
+  } catch (const Error& error) {
+    throw error.about("its graph cannot be read");
   }
   return graph;
 }

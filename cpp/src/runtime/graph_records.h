@@ -62,6 +62,9 @@ std::vector<std::pair<StateKey, const StateSpec*>> states_of(const Node& node);
 std::string to_json(const GraphRecords& graph);
 GraphRecords records_from_json(std::string_view text);
 
+/// Throws if no graph's JSON can be that long.
+void require_graph_size(size_t bytes);
+
 /// Branches and loops nest no deeper than this.
 inline constexpr int kMaxSavedNesting = 200;
 

@@ -17,8 +17,7 @@ constexpr std::string_view kTrain = "train";
 
 bool trains(const Node& node) { return node.data().op.traits.optimizes; }
 
-StateDict read_model(InputFile& file) {
-  SafetensorsReader reader(file);
+void check_header(const SafetensorsReader& reader, const InputFile& file) {
   Metadata metadata = reader.metadata();
   file.expect(metadata["format"] == kModelFormat,
               "it is no model file of Hetu's, which export writes. A checkpoint or plain weights have no graph");
@@ -26,7 +25,13 @@ StateDict read_model(InputFile& file) {
               "its format version is \"{}\", but this Hetu reads version {}. Upgrade Hetu", metadata["version"],
               kModelVersion);
   file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
-  return reader.read_tensors();
+}
+
+void check_graph_entry(const SafetensorsReader& reader) {
+  const auto entry = reader.entries().find(std::string(kGraphTensor));
+  require(entry != reader.entries().end() && entry->second.type.dtype == DType::UInt8, ErrorKind::Value,
+          "it is damaged: it has no graph");
+  require_graph_size(entry->second.type.bytes());
 }
 
 /// Removes a tensor, so that no two states share one. Without a `type`, it must be a vector of statistics.
@@ -42,7 +47,6 @@ Tensor take(StateDict& tensors, const std::string& name, const std::optional<Ten
 
 GraphRecords take_graph(StateDict& tensors) {
   const auto entry = tensors.extract(std::string(kGraphTensor));
-  require(!entry.empty() && entry.mapped().dtype() == DType::UInt8, ErrorKind::Value, "it is damaged: it has no graph");
   return records_from_json({static_cast<const char*>(entry.mapped().data()), entry.mapped().bytes()});
 }
 
@@ -167,7 +171,8 @@ void Model::save(const std::filesystem::path& path) const {
 Model load_model(const std::filesystem::path& path, const ExecutorOptions& options) {
   require(options.share_state_with == nullptr, ErrorKind::Value, "a loaded model cannot share an executor's state");
   InputFile file(path);
-  StateDict tensors = read_model(file);
+  SafetensorsReader reader(file);
+  check_header(reader, file);
   const auto checked = [&](const auto& read) {
     try {
       return read();
@@ -175,6 +180,8 @@ Model load_model(const std::filesystem::path& path, const ExecutorOptions& optio
       fail(ErrorKind::Io, "cannot load {}: {}", path.string(), error.what());
     }
   };
+  checked([&] { check_graph_entry(reader); });
+  StateDict tensors = reader.read_tensors();
   const auto value_of = [&](const GraphRecord& record, const TensorType& type) {
     require(record.states.size() == 1, ErrorKind::Value, "it must name one tensor");
     return take(tensors, record.states.front(), type);

@@ -27,9 +27,15 @@ Shape parse_shape(const InputFile& file, std::string_view text) {
   for (size_t next = text.find_first_not_of(", L"); next != std::string_view::npos;) {
     int64_t extent = 0;
     const auto [end, error] = std::from_chars(text.data() + next, text.data() + text.size(), extent);
-    file.expect(error == std::errc() && extent >= 0 && shape.rank() < kMaxRank, "it is damaged: its shape is invalid");
+    file.expect(error == std::errc() && extent >= 0, "it is damaged: its shape is invalid");
+    file.expect(shape.rank() < kMaxRank, "it has more than {} axes", kMaxRank);
     shape.push_back(extent);
     next = text.find_first_not_of(", L", static_cast<size_t>(end - text.data()));
+  }
+  try {
+    shape.elements();
+  } catch (const Error& error) {
+    file.expect(false, "it is damaged: {}", error.what());
   }
   return shape;
 }
@@ -83,14 +89,15 @@ StoredTensor open_npy(const std::filesystem::path& path) {
   const std::string header = file.read_text(length);
 
   const std::string_view code = field(file, header, "descr", '\'', '\'');
-  const auto* known = code.size() == 3 ? std::ranges::find(kTypeCodes, code.substr(1)) : kTypeCodes.end();
+  // A structured dtype begins with the name of a field.
+  const bool is_plain = code.find_first_of("<>|=") == 0 && code.size() == 3;
+  const auto* known = is_plain ? std::ranges::find(kTypeCodes, code.substr(1)) : kTypeCodes.end();
   file.expect(known != kTypeCodes.end(), "its dtype is none of float16, 32 and 64, int32, int64, uint8 and bool");
   const auto dtype = static_cast<DType>(known - kTypeCodes.begin());
   const Shape shape = parse_shape(file, field(file, header, "shape", '(', ')'));
-  auto bytes = static_cast<double>(size_of(dtype));
-  for (const int64_t extent : shape) bytes *= static_cast<double>(extent);
-  file.expect(bytes <= static_cast<double>(file.bytes_left()), "it is truncated: {} of its {} bytes of data are left",
-              file.bytes_left(), bytes);
+  const size_t bytes = TensorType{dtype, shape}.bytes();
+  file.expect(bytes <= file.bytes_left(), "it is truncated: {} of its {} bytes of data are left", file.bytes_left(),
+              bytes);
 
   const bool column_major = field(file, header, "fortran_order", ':', ',').find("True") != std::string_view::npos;
   if (!column_major && code.front() != '>') return {{dtype, shape}, StoredTensor::Location{opened, file.position()}};

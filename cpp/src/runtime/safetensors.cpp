@@ -2,20 +2,17 @@
 
 #include <algorithm>
 #include <bit>
-#include <nlohmann/json.hpp>
 
 #include "runtime/box.h"
 #include "runtime/checksum.h"
+#include "runtime/json_reader.h"
 
 namespace hetu {
 namespace {
 
-using Json = nlohmann::json;
-
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr size_t kMaxHeaderBytes = 100'000'000;
-constexpr int kMaxNesting = 3;
 
 // In the order of DType.
 constexpr std::array<std::string_view, 8> kDTypeNames{"F32", "F64", "F16", "BF16", "I32", "I64", "U8", "BOOL"};
@@ -32,6 +29,22 @@ std::string checksum(const StateDict& tensors) {
     sum.add(tensor.to(cpu()).data(), tensor.bytes());
   }
   return std::to_string(sum.value);
+}
+
+SafetensorsReader::Entry entry_of(const Json& item) {
+  const auto field = [&](const char* name) -> const Json& {
+    require(item.contains(name), ErrorKind::Value, "it has no {}", name);
+    return item[name];
+  };
+  const std::string dtype = text_of(field("dtype"));
+  const auto* known = std::ranges::find(kDTypeNames, dtype);
+  require(known != kDTypeNames.end(), ErrorKind::Value, "it has the unsupported dtype {}", dtype);
+  const TensorType type{static_cast<DType>(known - kDTypeNames.begin()), Shape(list_of(field("shape"), integer_of))};
+  const std::vector<int64_t> ends = list_of(field("data_offsets"), integer_of);
+  require(
+      ends.size() == 2 && ends[0] >= 0 && ends[0] <= ends[1] && static_cast<size_t>(ends[1] - ends[0]) == type.bytes(),
+      ErrorKind::Value, "it has the wrong size");
+  return {type, static_cast<size_t>(ends[0])};
 }
 
 }  // namespace
@@ -51,6 +64,8 @@ std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::m
   for (const auto& [name, type] : types) order.push_back(name);
   std::ranges::stable_sort(order, std::greater(), [&](const auto& name) { return size_of(types.at(name).dtype); });
 
+  require(metadata.size() < kMaxItemValues, ErrorKind::Value, "cannot save metadata of {} keys or more",
+          kMaxItemValues);
   Json header{{"__metadata__", metadata}};
   size_t offset = 0;
   for (const std::string& name : order) {
@@ -88,15 +103,21 @@ void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata meta
 SafetensorsReader::SafetensorsReader(InputFile& file) : file_(file) {
   uint64_t length = 0;
   file.read(&length, sizeof length);
-  file.expect(length <= kMaxHeaderBytes, "it is no safetensors file");
+  file.expect(length <= kMaxHeaderBytes, "it is no safetensors file, or its header is longer than {} bytes",
+              kMaxHeaderBytes);
+  const std::string header = file.read_text(length);
   try {
-    parse(file.read_text(length));
-  } catch (const Json::exception& error) {
-    // What the parser quotes from the file may be no text at all.
-    file.expect(false, "it is damaged, or no safetensors file (JSON error {})", error.id);
+    read_json_object(header, 1, [this](const std::string& name, size_t, const Json& item) {
+      try {
+        if (name != "__metadata__") entries_[name] = entry_of(item);
+        else
+          for (const auto& [key, value] : fields_of(item)) metadata_[key] = text_of(value);
+      } catch (const Error& error) {
+        throw error.about(message("\"{}\"", name));
+      }
+    });
   } catch (const Error& error) {
-    file.expect(error.kind() == ErrorKind::Io, "it is damaged: {}", error.what());
-    throw;
+    file.expect(false, "it is damaged, or no safetensors file: {}", error.what());
   }
 
   std::vector<std::tuple<size_t, size_t, std::string_view>> extents;
@@ -113,34 +134,6 @@ SafetensorsReader::SafetensorsReader(InputFile& file) : file_(file) {
   }
   file.expect(end <= file.bytes_left(), "it is truncated: {} of its {} bytes of data are left", file.bytes_left(), end);
   file.expect(end == file.bytes_left(), "it is damaged: {} bytes follow its last tensor", file.bytes_left() - end);
-}
-
-void SafetensorsReader::parse(const std::string& header) {
-  // A callback would check this while parsing, but makes the parser quadratic.
-  int depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < header.size(); ++i) {
-    if (header[i] == '"') quoted = !quoted;
-    else if (quoted) i += header[i] == '\\' ? 1 : 0;
-    else if (header[i] == '[' || header[i] == '{') file_.expect(++depth <= kMaxNesting, "its header nests too deeply");
-    else if (header[i] == ']' || header[i] == '}') --depth;
-  }
-  const Json json = Json::parse(header);
-  file_.expect(json.is_object(), "it is no safetensors file");
-  for (const auto& [name, item] : json.items()) {
-    if (name == "__metadata__") {
-      metadata_ = item.get<Metadata>();
-      continue;
-    }
-    const auto dtype = item.at("dtype").get<std::string>();
-    const auto* known = std::ranges::find(kDTypeNames, dtype);
-    file_.expect(known != kDTypeNames.end(), "\"{}\" has the unsupported dtype {}", name, dtype);
-    const TensorType type{static_cast<DType>(known - kDTypeNames.begin()),
-                          Shape(item.at("shape").get<std::vector<int64_t>>())};
-    const auto [begin, end] = item.at("data_offsets").get<std::array<size_t, 2>>();
-    file_.expect(begin <= end && end - begin == type.bytes(), "it is damaged: \"{}\" has the wrong size", name);
-    entries_[name] = {type, begin};
-  }
 }
 
 void SafetensorsReader::expect_checksum(const std::string& actual) const {

@@ -38,7 +38,6 @@ class SafetensorsReader {
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
  private:
-  void parse(const std::string& header);
   void expect_checksum(const std::string& actual) const;
 
   InputFile& file_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <set>
 
 #include "hetu/core/error.h"
 #include "runtime/remote_tensor.h"
@@ -83,7 +84,9 @@ std::vector<Piece> ShardIndex::Entry::tiling(int holder) const {
   }
   std::vector<Piece> tiles;
   int64_t left = type.shape.elements();
+  std::set<int> shards;
   for (const auto& [key, piece] : by_box) {
+    require(shards.insert(piece.shard).second, ErrorKind::Value, "two parts of a tensor of {} are in one shard", type);
     if (left >= 0) left -= tiles.emplace_back(piece).box.size.elements();
   }
   require(left == 0, ErrorKind::Value, "the workers' parts of a tensor of {} do not add up to it", type);

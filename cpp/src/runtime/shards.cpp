@@ -33,8 +33,7 @@ bool is_token(const std::string& name) {
 // Beside the file itself, if `path` is a link.
 fs::path shards_of(const fs::path& path) {
   std::error_code error;
-  const fs::path file = fs::canonical(path, error);
-  return (error ? fs::absolute(path, error) : file).string().append(kShardsSuffix);
+  return fs::absolute(behind_links(path), error).string().append(kShardsSuffix);
 }
 
 fs::path shard_file(const fs::path& folder, int shard) { return folder / message("{}.safetensors", shard); }

@@ -34,6 +34,10 @@ void StoredTensor::scan(Piece& piece, const Box& wanted,
 
 Tensor StoredTensor::read(const Box& box) {
   if (in_memory_.defined() && box.size == type_.shape) return in_memory_;
+  // An index can claim any size, so nothing is allocated until the files have shown that they hold it.
+  for (const Piece& piece : pieces_) {
+    if (!piece.box.overlap(box).empty()) piece.locate();
+  }
   const Tensor values = Tensor::full(box.size, 0, type_.dtype);
   const auto copy = [&](const Tensor& from, const Box& run) { copy_overlap(from, run, values, box); };
   if (in_memory_.defined()) copy(in_memory_, Box::whole(type_.shape));
