@@ -20,7 +20,7 @@ MemoryPool::Source device_memory(int device) {
     else check(status, "allocate memory");
     return status == cudaSuccess ? block : nullptr;
   };
-  return {allocate, [](void* block) { ignore(cudaFree(block)); }};
+  return {allocate, [device](void* block) { release_on(device, [&] { ignore(cudaFree(block)); }); }};
 }
 
 class CudaGraph final : public Recording {
@@ -28,7 +28,10 @@ class CudaGraph final : public Recording {
   CudaGraph(int device, cudaGraphExec_t graph) : device_(device), graph_(graph) {}
   CudaGraph(const CudaGraph&) = delete;
   CudaGraph& operator=(const CudaGraph&) = delete;
-  ~CudaGraph() override { ignore(cudaGraphExecDestroy(graph_)); }
+
+  ~CudaGraph() override {
+    release_on(device_, [&] { ignore(cudaGraphExecDestroy(graph_)); });
+  }
 
   void replay(Stream& stream) const override {
     const OnDevice on(device_);

@@ -29,21 +29,27 @@ cudaEvent_t native_event(Event& event) {
 
 }  // namespace
 
-CudaEvent::CudaEvent(int device) {
+CudaEvent::CudaEvent(int device) : device_(device) {
   const OnDevice on(device);
   check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
 }
 
-CudaEvent::~CudaEvent() { ignore(cudaEventDestroy(event_)); }
+CudaEvent::~CudaEvent() {
+  release_on(device_, [&] { ignore(cudaEventDestroy(event_)); });
+}
 
 bool CudaEvent::reached() {
+  const OnDevice on(device_);
   const cudaError_t status = cudaEventQuery(event_);
   if (status == cudaErrorNotReady) ignore(status);
   else check(status, "query an event");
   return status == cudaSuccess;
 }
 
-void CudaEvent::synchronize() { check(cudaEventSynchronize(event_), "wait for an event"); }
+void CudaEvent::synchronize() {
+  const OnDevice on(device_);
+  check(cudaEventSynchronize(event_), "wait for an event");
+}
 
 /// Lies in the staging buffer, before the bytes that it is about.
 struct CudaStream::HostCopy {
@@ -65,10 +71,12 @@ CudaStream::CudaStream(int device) : device_(device) {
 }
 
 CudaStream::~CudaStream() {
-  ignore(cudaStreamSynchronize(stream_));
-  companions_.clear();
-  ignore(cudaFreeHost(staging_));
-  ignore(cudaStreamDestroy(stream_));
+  release_on(device_, [&] {
+    ignore(cudaStreamSynchronize(stream_));
+    companions_.clear();
+    ignore(cudaFreeHost(staging_));
+    ignore(cudaStreamDestroy(stream_));
+  });
 }
 
 void CudaStream::call(void (*function)(void*), void* context) {
@@ -140,6 +148,7 @@ void CudaStream::wait(Event& event) {
 
 void CudaStream::synchronize() {
   const std::scoped_lock lock(mutex_);
+  const OnDevice on(device_);
   drain();
 }
 

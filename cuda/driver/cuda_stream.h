@@ -22,6 +22,7 @@ class CudaEvent final : public Event {
   cudaEvent_t native() const { return event_; }
 
  private:
+  int device_;
   cudaEvent_t event_ = nullptr;
 };
 

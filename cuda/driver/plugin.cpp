@@ -12,7 +12,29 @@ namespace {
 
 constexpr int kOldestCapability = 8;
 
-/// Kernels are prepared and launched with their device current.
+/// Launches and destroys a kernel with its device current.
+class DeviceKernel final : public Kernel {
+ public:
+  DeviceKernel(int device, Prepared kernel) : device_(device), kernel_(std::move(kernel)) {
+    workspace_bytes = kernel_->workspace_bytes;
+  }
+  DeviceKernel(const DeviceKernel&) = delete;
+  DeviceKernel& operator=(const DeviceKernel&) = delete;
+
+  ~DeviceKernel() override {
+    release_on(device_, [&] { kernel_.reset(); });
+  }
+
+  void launch(const Launch& launch) const override {
+    const OnDevice on(device_);
+    kernel_->launch(launch);
+  }
+
+ private:
+  int device_;
+  Prepared kernel_;
+};
+
 class CudaBackend final : public TableBackend {
  public:
   explicit CudaBackend(int device)
@@ -22,13 +44,7 @@ class CudaBackend final : public TableBackend {
 
   Prepared prepare(const KernelSpec& spec) const override {
     const OnDevice on(device_);
-    Prepared kernel = TableBackend::prepare(spec);
-    const size_t workspace_bytes = kernel->workspace_bytes;
-    auto body = [device = device_, kernel = std::move(kernel)](const Launch& launch) {
-      const OnDevice on(device);
-      kernel->launch(launch);
-    };
-    return make_kernel(std::move(body), workspace_bytes);
+    return std::make_unique<DeviceKernel>(device_, TableBackend::prepare(spec));
   }
 
   std::vector<std::pair<std::string, std::string>> describe() const override {

@@ -26,7 +26,8 @@ inline int current_device() {
   return device;
 }
 
-/// Makes a device current, and afterwards restores the one that another library on this thread may count on.
+/// Makes a device current, and afterwards restores the one that another library on this thread may count on. Waiting
+/// and releasing need it too: on a thread that has chosen no device, they may make a context on device 0.
 class OnDevice {
  public:
   explicit OnDevice(int device);
@@ -38,5 +39,15 @@ class OnDevice {
   int device_;
   int before_;
 };
+
+/// For destructors. A device that cannot be selected, as at exit or in a forked child, has nothing left to release.
+template <class Release>
+void release_on(int device, const Release& release) noexcept {
+  try {
+    const OnDevice on(device);
+    release();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
 
 }  // namespace hetu::cuda

@@ -1,4 +1,3 @@
-#include "kernels/arithmetic.h"
 #include "kernels/launch.cuh"
 #include "ops/integer.h"
 

@@ -10,6 +10,14 @@ Prepared prepare_copy(const KernelSpec& spec);
 Prepared prepare_embed(const KernelSpec& spec);
 Prepared prepare_concat(const KernelSpec& spec);
 Prepared prepare_sum(const KernelSpec& spec);
+Prepared prepare_max(const KernelSpec& spec);
+Prepared prepare_argsort(const KernelSpec& spec);
+Prepared prepare_cumsum(const KernelSpec& spec);
+Prepared prepare_integer_arithmetic(const KernelSpec& spec);
+Prepared prepare_iota(const KernelSpec& spec);
+Prepared prepare_element_ids(const KernelSpec& spec);
+Prepared prepare_assign_bags(const KernelSpec& spec);
+Prepared prepare_hash_ids(const KernelSpec& spec);
 Prepared prepare_check_ids(const KernelSpec& spec);
 Prepared prepare_gather_rows(const KernelSpec& spec);
 Prepared prepare_scatter_rows(const KernelSpec& spec);
@@ -26,8 +34,11 @@ Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
 Prepared prepare_random_uniform(const KernelSpec& spec);
 Prepared prepare_softmax(const KernelSpec& spec);
 Prepared prepare_softmax_gradient(const KernelSpec& spec);
+Prepared prepare_softmax_terms(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
+Prepared prepare_check_nan(const KernelSpec& spec);
+Prepared prepare_autoflex(const KernelSpec& spec);
 
 /// What NVIDIA's libraries do. All but the first two may return null, and our own kernels then serve.
 struct Libraries {

@@ -1,3 +1,4 @@
+#include "kernels/norm_arguments.h"
 #include "kernels/reduce.cuh"
 
 namespace hetu::gpu_kernels {
@@ -9,23 +10,18 @@ Prepared forward(const KernelSpec& spec) {
   const int64_t width = spec.inputs[0].shape()[1];
   const double eps = spec.attributes.number("eps");
   return make_kernel([=](const Launch& launch) {
-    const T* x = launch.get<T>(0);
-    const T* scale = launch.get<T>(1);
-    const T* bias = launch.get<T>(2);
-    T* y = launch.get<T>(3);
-    T* means = launch.get<T>(4);
-    T* variances = launch.get<T>(5);
+    const NormArguments<T> a(launch);
     for_each_row(*launch.stream, rows, width, [=] __device__(int64_t row) {
-      const T* in = x + row * width;
+      const T* in = a.x + row * width;
       const auto count = static_cast<double>(width);
       const auto mean = static_cast<T>(sum_of_row(width, [&](int64_t i) { return in[i]; }) / count);
       const auto variance =
           static_cast<T>(sum_of_row(width, [&](int64_t i) { return (in[i] - mean) * (in[i] - mean); }) / count);
       const auto factor = static_cast<T>(1 / std::sqrt(variance + eps));
-      along_row(width, [&](int64_t i) { y[row * width + i] = (in[i] - mean) * factor * scale[i] + bias[i]; });
+      along_row(width, [&](int64_t i) { a.y[row * width + i] = (in[i] - mean) * factor * a.scale[i] + a.bias[i]; });
       if (threadIdx.x != 0) return;
-      means[row] = mean;
-      variances[row] = variance;
+      a.means[row] = mean;
+      a.variances[row] = variance;
     });
   });
 }
@@ -39,33 +35,27 @@ Prepared backward(const KernelSpec& spec) {
   const ColumnSums sums(layout, rows, width);
   const auto factor_array = layout.add<T>(rows);
   const auto body = [=](const Launch& launch) {
-    const T* g = launch.get<T>(0);
-    const T* x = launch.get<T>(1);
-    const T* scale = launch.get<T>(2);
-    const T* means = launch.get<T>(3);
-    const T* variances = launch.get<T>(4);
-    T* dx = launch.get<T>(5);
-    T* dscale = launch.get<T>(6);
-    T* dbias = launch.get<T>(7);
+    const NormGradientArguments<T> a(launch);
     T* factors = factor_array.in(launch);
     for_each_row(*launch.stream, rows, width, [=] __device__(int64_t row) {
-      const T mean = means[row];
-      const auto factor = static_cast<T>(1 / std::sqrt(variances[row] + eps));
-      const auto normalised = [&](int64_t i) { return (x[row * width + i] - mean) * factor; };
-      const auto scaled = [&](int64_t i) { return g[row * width + i] * scale[i]; };
+      const T mean = a.means[row];
+      const auto factor = static_cast<T>(1 / std::sqrt(a.variances[row] + eps));
+      const auto normalised = [&](int64_t i) { return (a.x[row * width + i] - mean) * factor; };
+      const auto scaled = [&](int64_t i) { return a.dy[row * width + i] * a.scale[i]; };
       const auto count = static_cast<double>(width);
       const auto shift = static_cast<T>(sum_of_row(width, scaled) / count);
       const auto slope =
           static_cast<T>(sum_of_row(width, [&](int64_t i) { return scaled(i) * normalised(i); }) / count);
-      along_row(width, [&](int64_t i) { dx[row * width + i] = (scaled(i) - shift - normalised(i) * slope) * factor; });
+      along_row(width,
+                [&](int64_t i) { a.dx[row * width + i] = (scaled(i) - shift - normalised(i) * slope) * factor; });
       if (threadIdx.x == 0) factors[row] = factor;
     });
     sums.run(launch, [=] __device__(int64_t row, int64_t i) {
-      const T gradient = g[row * width + i];
-      return Pair{gradient * (x[row * width + i] - means[row]) * factors[row], gradient};
+      const T gradient = a.dy[row * width + i];
+      return Pair{gradient * (a.x[row * width + i] - a.means[row]) * factors[row], gradient};
     }, [=] __device__(int64_t i, Pair sum) {
-      dscale[i] = static_cast<T>(sum.first);
-      dbias[i] = static_cast<T>(sum.second);
+      a.dscale[i] = static_cast<T>(sum.first);
+      a.dbias[i] = static_cast<T>(sum.second);
     });
   };
   return make_kernel(body, layout.bytes);

@@ -1,5 +1,4 @@
 // Sorting, and running sums.
-#include "kernels/indexing_kernels.h"
 #include "kernels/launch.cuh"
 #include "ops/ordering.h"
 

@@ -1,5 +1,4 @@
-#include "kernels/precision.h"
-
+#include "kernels/fault.cuh"
 #include "kernels/launch.cuh"
 #include "ops/autoflex.h"
 
@@ -9,12 +8,9 @@ namespace {
 template <class T>
 void find_nan(const Launch& launch, int64_t count) {
   const T* x = launch.get<T>(0);
-  Fault* fault = launch.fault;
-  const auto step = static_cast<unsigned long long>(launch.step);
+  const FaultWord fault(launch);
   for_each(*launch.stream, count, [=] __device__(int64_t i) {
-    constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
-    if (x[i] == x[i] || atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, step) != kNone) return;
-    fault->id = Fault::kNotANumber;
+    if (x[i] != x[i] && fault.claim()) fault.describe(Fault::kNotANumber);
   });
 }
 

@@ -1,4 +1,3 @@
-#include "kernels/arithmetic.h"
 #include "kernels/reduce.cuh"
 
 namespace hetu::gpu_kernels {

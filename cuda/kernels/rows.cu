@@ -1,6 +1,6 @@
 // Kernels that pick rows by id.
 #include "core/elements.h"
-#include "kernels/indexing_kernels.h"
+#include "kernels/fault.cuh"
 #include "kernels/launch.cuh"
 #include "ops/embedding.h"
 
@@ -29,13 +29,6 @@ struct IdRange {
   bool ignores;
   int64_t ignored;
 };
-
-/// Whether this thread is the first of its run to record a fault, and so must fill in the detail.
-__device__ bool claim(Fault* fault, int64_t step) {
-  constexpr auto kNone = static_cast<unsigned long long>(Fault::kNone);
-  return atomicCAS(reinterpret_cast<unsigned long long*>(&fault->step), kNone, static_cast<unsigned long long>(step)) ==
-         kNone;
-}
 
 /// Copies between rows of a table and consecutive rows. An id of -1 reads zeros, and writes nothing.
 struct RowCopy {
@@ -83,17 +76,16 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
   return make_kernel([=](const Launch& launch) {
     const void* given = launch.arguments[0];
     auto* checked = launch.get<int64_t>(1);
-    Fault* fault = launch.fault;
-    const int64_t step = launch.step;
+    const FaultWord fault(launch);
     for_each(*launch.stream, count, [=] __device__(int64_t i) {
       const int64_t id = with_element(dtype, ReadId{given, i});
       const bool valid = range.allows(id);
       checked[i] = range.skips(id) ? -1 : (valid ? id : 0);
-      if (valid || !claim(fault, step)) return;
+      if (valid || !fault.claim()) return;
       // Any thread may get here, but the first bad id is the one to report.
       int64_t first = 0;
       while (range.allows(with_element(dtype, ReadId{given, first}))) ++first;
-      fault->id = with_element(dtype, ReadId{given, first});
+      fault.describe(with_element(dtype, ReadId{given, first}));
     });
   });
 }
@@ -132,14 +124,13 @@ Prepared prepare_assign_bags(const KernelSpec& spec) {
     auto* kept = launch.get<int64_t>(3);
     auto* bag_of = launch.get<int64_t>(4);
     auto* sizes = launch.get<int64_t>(5);
-    Fault* fault = launch.fault;
-    const int64_t step = launch.step;
+    const FaultWord fault(launch);
     for_each(*launch.stream, count + 1, [=] __device__(int64_t bag) {
       const BagOffsets bags{offsets, given, count, capacity - *padding};
-      if (!bags.in_order(bag) && claim(fault, step)) {
+      if (!bags.in_order(bag) && fault.claim()) {
         int64_t first = 0;
         while (bags.in_order(first)) ++first;
-        fault->id = first;
+        fault.describe(first);
       }
       if (bag == count) return;
       int64_t rows = 0;

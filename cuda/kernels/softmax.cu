@@ -1,5 +1,4 @@
 // Softmax and its cross-entropy, a warp or a block for each row.
-#include "kernels/arithmetic.h"
 #include "kernels/reduce.cuh"
 
 namespace hetu::gpu_kernels {

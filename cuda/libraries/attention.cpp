@@ -23,6 +23,11 @@ constexpr size_t kLastUnrecordable = 91500;
 // Tensors are known by the number of their argument, plus one.
 constexpr int64_t kLogSums = 100;
 
+// For these sizes, cuDNN's gradient on Hopper is NaN where all of a query's scores are below about -89.
+bool gradient_may_overflow(const AttentionProblem& p) {
+  return p.pass != AttentionProblem::Pass::Forward && (p.queries == 1 || p.keys % 128 == 64);
+}
+
 /// cuDNN's dropout draws other numbers than ours, and it does not promise zeros for a query that sees no key.
 bool applies(const KernelSpec& spec, const AttentionProblem& p) {
   const auto in_whole_vectors = [&](const View& view) {
@@ -34,8 +39,8 @@ bool applies(const KernelSpec& spec, const AttentionProblem& p) {
            aligned_axis(0) && aligned_axis(1) && aligned_axis(2);
   };
   return is_half(p.dtype) && !p.mask && !p.seed && p.reach > 0 && p.batch <= kMostImages && p.heads <= kMostImages &&
-         cudnnGetVersion() > kLastUnrecordable && std::ranges::all_of(spec.inputs, in_whole_vectors) &&
-         std::ranges::all_of(spec.outputs, in_whole_vectors);
+         !gradient_may_overflow(p) && cudnnGetVersion() > kLastUnrecordable &&
+         std::ranges::all_of(spec.inputs, in_whole_vectors) && std::ranges::all_of(spec.outputs, in_whole_vectors);
 }
 
 class Attention final : public Kernel {
@@ -83,6 +88,7 @@ class Attention final : public Kernel {
     std::unordered_map<int64_t, void*> addresses{{kLogSums, log_sums}};
     for (const int argument : arguments_) addresses[argument + 1] = launch.arguments[static_cast<size_t>(argument)];
     if (!forward()) gpu_kernels::to_log_sums(*launch.stream, log_sums, statistics, rows());
+    const std::scoped_lock lock(executing_);
     fe::error_t status = graph_.execute(cudnn_for(launch), addresses, scratch_.in(launch));
     require(status.is_good(), ErrorKind::Device, "cuDNN could not compute attention: {}", status.get_message());
     if (forward()) gpu_kernels::to_statistics(*launch.stream, statistics, log_sums, rows());
@@ -125,6 +131,7 @@ class Attention final : public Kernel {
 
   AttentionProblem p_;
   fe::graph::Graph graph_;
+  mutable std::mutex executing_;  // concurrent runs share this kernel, and a cuDNN plan serves one thread at a time
   std::vector<int> arguments_;
   WorkspaceLayout::Array<float> log_sums_;
   WorkspaceLayout::Array<char> scratch_;

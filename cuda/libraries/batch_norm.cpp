@@ -1,5 +1,6 @@
 // Batch normalisation of images through cuDNN.
 #include "kernels/kernels.h"
+#include "kernels/norm_arguments.h"
 #include "kernels/platform.h"
 #include "libraries/cudnn_support.h"
 #include "ops/primitives.h"
@@ -27,26 +28,25 @@ class BatchNorm final : public Kernel {
  private:
   // cuDNN tells the variance only by moving a running one: all the way, from zero, and to the unbiased value.
   void forward(const Launch& launch) const {
-    auto* mean = launch.get<float>(4);
-    auto* variance = launch.get<float>(5);
-    for (float* running : {mean, variance}) {
+    const gpu_kernels::NormArguments<float> a(launch);
+    for (float* running : {a.means, a.variances}) {
       gpu_kernels::clear(*launch.stream, running, static_cast<size_t>(channels_) * sizeof(float));
     }
-    check(cudnnBatchNormalizationForwardTraining(
-              cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false), images_, launch.arguments[0],
-              images_, launch.arguments[3], parameters_, launch.arguments[1], launch.arguments[2], 1, mean, variance,
-              eps_, scratch_.in(launch, 0), scratch_.in(launch, 1)),
-          "normalise a batch");
-    gpu_kernels::scale(*launch.stream, variance, channels_, (count_ - 1) / count_);
+    check(
+        cudnnBatchNormalizationForwardTraining(cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false),
+                                               images_, a.x, images_, a.y, parameters_, a.scale, a.bias, 1, a.means,
+                                               a.variances, eps_, scratch_.in(launch, 0), scratch_.in(launch, 1)),
+        "normalise a batch");
+    gpu_kernels::scale(*launch.stream, a.variances, channels_, (count_ - 1) / count_);
   }
 
   void backward(const Launch& launch) const {
+    const gpu_kernels::NormGradientArguments<float> a(launch);
     float* inverse = scratch_.in(launch);
-    gpu_kernels::inverse_deviations(*launch.stream, inverse, launch.get<float>(4), channels_, eps_);
-    check(cudnnBatchNormalizationBackward(
-              cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false), scalar(true), scalar(false),
-              images_, launch.arguments[1], images_, launch.arguments[0], images_, launch.arguments[5], parameters_,
-              launch.arguments[2], launch.arguments[6], launch.arguments[7], eps_, launch.arguments[3], inverse),
+    gpu_kernels::inverse_deviations(*launch.stream, inverse, a.variances, channels_, eps_);
+    check(cudnnBatchNormalizationBackward(cudnn_for(launch), CUDNN_BATCHNORM_SPATIAL, scalar(true), scalar(false),
+                                          scalar(true), scalar(false), images_, a.x, images_, a.dy, images_, a.dx,
+                                          parameters_, a.scale, a.dscale, a.dbias, eps_, a.means, inverse),
           "find a batch norm's gradients");
   }
 

@@ -9,6 +9,7 @@ void hetu::cuda::register_nccl(int /*device*/) {}
 #include <nccl.h>
 
 #include <cstring>
+#include <utility>
 
 #include "backend/transport.h"
 #include "driver/cuda_stream.h"
@@ -69,14 +70,14 @@ class NcclChannel final : public comm::Channel {
 
     // Its kernel would wait for the others for ever, and whatever synchronises the device with it.
     ~Queued() override {
-      if (!done_) ncclCommAbort(channel_.comm_);
+      if (!done_) release_on(channel_.device_, [&] { ncclCommAbort(std::exchange(channel_.comm_, nullptr)); });
     }
 
     bool done() override {
+      const OnDevice on(channel_.device_);
       ncclResult_t trouble = ncclSuccess;
       check_nccl(ncclCommGetAsyncError(channel_.comm_, &trouble), "tell its state");
       check_nccl(trouble, "move data");
-      const OnDevice on(channel_.device_);
       const cudaError_t status = cudaStreamQuery(channel_.stream_.native());
       if (status == cudaErrorNotReady) ignore(status);
       else check(status, "finish a collective");

@@ -1,6 +1,8 @@
 // Sparse products through cuSPARSE. The count of entries changes from run to run, so each launch describes them anew.
 #include <cusparse.h>
 
+#include <algorithm>
+
 #include "driver/cuda_stream.h"
 #include "hetu/core/sparse.h"
 #include "kernels/kernels.h"
@@ -9,6 +11,11 @@
 
 namespace hetu::cuda {
 namespace {
+
+using Dense = Owned<cusparseDnMatDescr_t, cusparseDestroyDnMat>;
+
+// In CUDA 13.0, more columns of the result overflow a kernel's grid, and the product is left zero with no error.
+constexpr int64_t kMostColumns = 65535 * int64_t{16};
 
 void check(cusparseStatus_t status, std::string_view action) {
   require(status == CUSPARSE_STATUS_SUCCESS,
@@ -68,24 +75,30 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
     const cudaDataType_t type = output.dtype == DType::Float64 ? CUDA_R_64F : CUDA_R_32F;
     const int64_t width = output.shape[1];
     Owned<cusparseSpMatDescr_t, cusparseDestroySpMat> a;
-    Owned<cusparseDnMatDescr_t, cusparseDestroyDnMat> b;
-    Owned<cusparseDnMatDescr_t, cusparseDestroyDnMat> c;
     check(
         cusparseCreateCsr(a.out(), matrix.rows, matrix.columns, matrix.values.elements(), matrix.row_starts.data(),
                           matrix.column_indices.data(), values_as(output.dtype, matrix.values, sparse, *launch.stream),
                           CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, type),
         "describe the sparse matrix");
-    check(cusparseCreateDnMat(b.out(), inner, width, width, launch.arguments[1], type, CUSPARSE_ORDER_ROW),
-          "describe the dense matrix");
-    check(cusparseCreateDnMat(c.out(), output.shape[0], width, width, launch.arguments[2], type, CUSPARSE_ORDER_ROW),
-          "describe the result");
-    const auto call = [&](auto function, auto last) {
-      return function(sparse.handle, operation, CUSPARSE_OPERATION_NON_TRANSPOSE, scalar(true, output.dtype), a, b,
-                      scalar(false, output.dtype), c, type, CUSPARSE_SPMM_ALG_DEFAULT, last);
-    };
-    size_t bytes = 0;
-    check(call(cusparseSpMM_bufferSize, &bytes), "size its workspace");
-    check(call(cusparseSpMM, sparse.reserve(sparse.workspace, bytes)), "multiply");
+    for (int64_t first = 0; first < width; first += kMostColumns) {
+      const auto describe = [&](Dense& dense, size_t argument, int64_t rows) {
+        void* data = launch.get<char>(argument) + static_cast<size_t>(first) * size_of(output.dtype);
+        check(cusparseCreateDnMat(dense.out(), rows, std::min(kMostColumns, width - first), width, data, type,
+                                  CUSPARSE_ORDER_ROW),
+              "describe a dense matrix");
+      };
+      Dense b;
+      Dense c;
+      describe(b, 1, inner);
+      describe(c, 2, output.shape[0]);
+      const auto call = [&](auto function, auto last) {
+        return function(sparse.handle, operation, CUSPARSE_OPERATION_NON_TRANSPOSE, scalar(true, output.dtype), a, b,
+                        scalar(false, output.dtype), c, type, CUSPARSE_SPMM_ALG_DEFAULT, last);
+      };
+      size_t bytes = 0;
+      check(call(cusparseSpMM_bufferSize, &bytes), "size its workspace");
+      check(call(cusparseSpMM, sparse.reserve(sparse.workspace, bytes)), "multiply");
+    }
   });
 }
 

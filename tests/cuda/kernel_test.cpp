@@ -6,6 +6,7 @@
 #include <cmath>
 #include <random>
 
+#include "core/driver.h"
 #include "hetu/hetu.h"
 #include "kernels/kernels.h"
 #include "ops/cpu_product.h"
@@ -17,9 +18,8 @@ namespace {
 
 class KernelTest : public testing::TestWithParam<DType> {
  protected:
-  void SetUp() override {
-    if (!cuda_available()) GTEST_SKIP() << "there is no GPU, and HETU_CUDA_PLUGIN does not name the emulator";
-  }
+  // A skip would let scripts/check-gpu pass without having used the GPU.
+  void SetUp() override { ASSERT_TRUE(cuda_available()) << gpu_absence(); }
 
   Node random(const Shape& shape, double center = 0) {
     const Tensor values = Tensor::empty(shape, DType::Float64);

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from helpers import assert_close, assert_equal, in_new_process, refused, run
+from helpers import assert_close, assert_equal, evaluate, in_new_process, refused, run, total
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BACK_END = Path(ht.__file__).with_name("lib") / "libhetu_cuda.so"
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_damaged_back_end_is_named(tmp_path):
 
 
 def test_installed_back_end_loads_and_finds_no_device():
-    if not Path(ht.__file__).with_name("lib").joinpath("libhetu_cuda.so").exists():
+    if not BACK_END.exists():
         pytest.skip("Hetu was installed without HETU_CUDA=1")
     hidden = {"HETU_CUDA_PLUGIN": None, "CUDA_VISIBLE_DEVICES": ""}
     reason = in_new_process(why_there_is_no_gpu, environment=hidden)
@@ -111,3 +112,39 @@ def test_benchmark_model_compiles(gpu, name, monkeypatch):
     plan = executor.explain(feed_dict=feeds)
     assert any(step.startswith("elementwise") for step in plan.steps)
     assert all("on gpu(0)" in step for step in plan.steps)
+
+
+def test_a_sparse_product_fills_more_columns_than_one_grid_holds(gpu, rng):
+    a, x, value = ht.Variable("a"), ht.Variable("x"), rng.standard_normal((2, 65535 * 16 + 5), np.float32)
+    swap = ht.sparse_array([1.0, 1.0], ([0, 1], [1, 0]), (2, 2), gpu)
+    assert_equal(evaluate([ht.csrmm_op(a, x)], gpu, {a: swap, x: value})[0], value[::-1])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 128), (2, 64)])
+def test_attention_gradients_are_finite_where_all_scores_are_far_below_zero(queries, keys, gpu):
+    q, k, v = (
+        ht.Variable(name, value=np.full((1, 1, length, 64), fill), dtype=np.float16)
+        for name, length, fill in [("q", queries, 4.0), ("k", keys, -4.0), ("v", keys, 1.0)]
+    )
+    dq, dk, dv = evaluate(ht.gradients(ht.attention_op(q, k, v), [q, k, v]), gpu)
+    assert_close(dq, np.zeros(dq.shape))
+    assert_close(dk, np.zeros(dk.shape))
+    assert_close(dv, np.full(dv.shape, queries / keys))
+
+
+def train_nodes_named(name):
+    weight, x = ht.init.ones((3,), name=name), ht.Variable(f"x{name}")
+    loss = total(weight * x)
+    executor = ht.Executor({name: [ht.optim.SGDOptimizer(0.5).minimize(loss)]}, ctx=ht.gpu(0))
+    run(executor, {x: [2, 4, 6]}, name)
+    return executor.state_dict()[name].tolist()
+
+
+def test_names_never_reach_generated_kernels(gpu, tmp_path):
+    # As an identifier, or within a string or either kind of comment, this would stop the compiler.
+    name = 'telltale"*/\n#error telltale\n'
+    assert in_new_process(train_nodes_named, name, environment={"HETU_CACHE_DIR": str(tmp_path)}) == [0, -1, -2]
+    # NVRTC's cache holds each kernel's source.
+    sources = [path.read_bytes() for path in tmp_path.glob("kernels/*")]
+    assert sources or not BACK_END.exists()
+    assert not any(b"telltale" in source for source in sources)

@@ -24,6 +24,23 @@ def test_links_tell_large_ids_apart(ctx):
     assert_equal(rows.asnumpy(), [[0], [-1]])
 
 
+@pytest.mark.parametrize("trains", [False, True], ids=["lookup", "training"])
+def test_no_id_is_looked_up_in_a_table_without_rows(trains, ctx, optimize):
+    table, ids = ht.Variable("table", value=np.zeros((0, 4))), ht.Variable("ids")
+    rows = ht.embedding_lookup_op(table, ids)
+    nodes = [rows, *ht.gradients(total(rows), [table])] if trains else [rows]
+    with refused(IndexError, 3):
+        evaluate([node + 1 for node in nodes], ctx, {ids: [3]}, optimize=optimize)
+
+
+def test_the_gradient_of_an_id_that_repeats_a_million_times_stays_accurate(ctx, optimize):
+    table, ids = ht.init.zeros((3, 1), name="table"), ht.Variable("ids")
+    train = ht.optim.SGDOptimizer(1).minimize(total(ht.embedding_lookup_op(table, ids) * 0.1))
+    executor = ht.Executor([train], ctx=ctx, optimize=optimize)
+    run(executor, {ids: np.ones(10**6, np.int64)})
+    assert_close(executor.state_dict()["table"], [[0], [-1e5], [0]], 1e-5)
+
+
 def constant(values):
     return ht.Variable("constant", value=np.array(values), trainable=False)
 
@@ -101,6 +118,22 @@ def test_an_unoptimized_job_resumes_bit_for_bit(cpu, tmp_path):
     job.executor.save_checkpoint(tmp_path / "model")
     threads = {"OMP_NUM_THREADS": str(ht.get_num_threads())}
     assert in_new_process(resume_unoptimized, tmp_path / "model", environment=threads) == job.train(3)
+
+
+def resume_on_gpu(path):
+    job = TrainingJob(ht.gpu(0), seed=99)
+    job.executor.load_checkpoint(path)
+    return job.train(3)
+
+
+def test_a_job_resumes_on_a_gpu(device, tmp_path):
+    """Within rounding, since cuDNN may sum in any order."""
+    if device != "gpu":
+        pytest.skip("needs --device=gpu")
+    job = TrainingJob(ht.gpu(0))
+    job.train(3)
+    job.executor.save_checkpoint(tmp_path / "model")
+    assert_close(in_new_process(resume_on_gpu, tmp_path / "model"), job.train(3), 1e-4)
 
 
 @pytest.mark.parametrize(
