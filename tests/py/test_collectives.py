@@ -96,6 +96,11 @@ def check_reductions(comm, ctx):
             np.testing.assert_allclose(everywhere, expected, 1e-5, 1e-6)
             np.testing.assert_allclose(at_root, expected if comm.rank == 0 else 0, 1e-5, 1e-6)
             np.testing.assert_allclose(block[0], expected[comm.rank], 1e-5, 1e-6)
+    bytes_ = constant(np.array([255 * (comm.rank == 0), 127 + (comm.rank == 1)], np.uint8))
+    least, largest = evaluate(
+        [ht.allreduceCommunicate_op(bytes_, comm, reduction=name) for name in ("min", "max")], ctx
+    )
+    assert (least.tolist(), largest.tolist()) == ([0, 127], [255, 128])
     halves = of_each(n, 7, dtype=np.float16)
     (total,) = evaluate([ht.allreduceCommunicate_op(constant(halves[comm.rank]), comm)], ctx)
     assert_equal(total, halves.astype(np.float32).sum(0).astype(np.float16))
@@ -254,6 +259,16 @@ def check_classic_calls(comm, ctx):
     assert_equal(out.asnumpy(), values[rank - 1])
 
 
+def check_arrays_that_overlap(comm):
+    n, values = comm.nrank, of_each(comm.nrank, 100_000)
+    everyone = values * (np.arange(n) == comm.rank)[:, None]
+    comm.dlarrayAllGather(ht.from_dlpack(everyone[comm.rank]), ht.from_dlpack(everyone))
+    assert_equal(everyone, values)
+    own = values[comm.rank].copy()
+    comm.dlarrayNcclAllReduce(ht.from_dlpack(own[:-1]), ht.from_dlpack(own[1:]))
+    assert_close(own[1:], values.sum(0)[:-1])
+
+
 def check_everything(folder, gpus):
     world, device = ht.mpi_nccl_init()
     ctx = ht.gpu(device % gpus) if gpus else ht.cpu()
@@ -266,6 +281,7 @@ def check_everything(folder, gpus):
     check_order(world, ctx)
     check_groups(world, ctx)
     check_classic_calls(world, ctx)
+    check_arrays_that_overlap(world)
     evaluate([ht.system_init_op(), ht.system_shutdown_op(), ht.system_shutdown_op()], ctx)
     ht.mpi_nccl_finish(world)
     return world.rank

@@ -140,6 +140,23 @@ def test_nothing_outlives_a_killed_heturun():
         job.finish(-signal.SIGKILL)
 
 
+def test_processes_that_do_not_end_are_named_and_given_up():
+    impatient = "from hetu import heturun, _launch; _launch.supervisor.TIME_TO_DIE = 1; exit(heturun.main())"
+    with Job(
+        shell("echo agent $PPID; exec sleep 100"), launcher=[sys.executable, "-c", impatient, "-n", 2, "--grace", 0]
+    ) as job:
+        job.wait_for("agent", 2)
+        os.kill(int(job.output().split()[-1]), signal.SIGSTOP)
+        job.process.terminate()
+        job.wait_for("rank 0, rank 1 did not end within 1 s")
+        assert job.process.wait(30) == 128 + signal.SIGTERM
+
+
+def test_a_connection_that_breaks_within_an_order_ends_the_hosts_processes(two_hosts, tmp_path):
+    (tmp_path / "ssh").write_text("""for last; do :; done; { head -n 1; printf '["sig'; } | sh -c "$last" """)
+    run_job(["sleep", 100], workers=None, options=two_hosts, status=137, deadline=30)
+
+
 def test_a_closed_output_ends_the_job():
     with Job(["yes"], stdout=subprocess.PIPE) as job:
         assert job.process.stdout.readline().endswith(b"] y\n")

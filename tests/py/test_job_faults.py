@@ -1,11 +1,15 @@
 """A rank that fails in any way ends the job, with a message that names it and the collective."""
 
+import itertools
 import os
 import re
+import resource
 import shutil
 import signal
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +17,7 @@ import pytest
 
 import hetu as ht
 from helpers import in_new_process, refused, run
-from jobs import FAILURE, Job, run_job
+from jobs import FAILURE, Job, rank, run_job
 
 # Far longer than a test may last, so that a fault which is only found by waiting fails the test.
 PATIENT = {"HETU_TIMEOUT": 3000}
@@ -130,6 +134,95 @@ def swallow_a_fault():
 def test_catching_the_error_does_not_save_the_job():
     output = run_job(swallow_a_fault, environment=PATIENT, status=FAILURE).output
     assert re.search(r"rank 1 failed: embedding_lookup", output), output
+
+
+def swallow_a_fault_of_a_micro_batch():
+    """Its forward phase talks to nobody."""
+    with ht.context([ht.cpu(0), ht.cpu(1)]):
+        ids = ht.Variable("ids")
+        loss = ht.reduce_sum_op(ht.embedding_lookup_op(ht.init.ones((2, 2)), ids), [0, 1])
+        executor = ht.Executor([ht.optim.SGDOptimizer(0.1).minimize(loss)], pipeline="pipedream")
+    with pytest.raises(ht.HetuError):
+        executor.run(feed_dict=[{ids: [0]}, {ids: [5 * rank()]}])
+    time.sleep(1000 * rank())
+
+
+def test_fault_between_the_updates_of_a_pipeline_ends_the_job():
+    output = run_job(swallow_a_fault_of_a_micro_batch, environment=PATIENT, status=FAILURE, deadline=30).output
+    assert re.search(r"rank 1 failed: embedding_lookup", output), output
+
+
+def join_unless_first():
+    time.sleep(1000 * (rank() == 0))
+    ht.wrapped_mpi_nccl_init()
+
+
+def test_timeout_at_the_start_names_both_ranks():
+    output = run_job(join_unless_first, environment={"HETU_TIMEOUT": 2}, status=1).output
+    assert "rank 1 has waited 2 s" in output and "while waiting for rank 0 to join" in output
+
+
+def wait_with_no_file_to_spare():
+    comm = ht.wrapped_mpi_nccl_init()
+    comm.barrier()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    time.sleep(0.5 * comm.rank)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        comm.barrier()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_slow_rank_is_not_taken_for_dead_by_one_that_cannot_open_files():
+    run_job(wait_with_no_file_to_spare)
+
+
+def use_new_groups_at_once():
+    """Each thread has a group, and the ranks start them in different orders."""
+    world = ht.wrapped_mpi_nccl_init()
+    groups = [world.subgroup(ranks) for ranks in itertools.permutations(range(world.nrank))]
+
+    def add_up(group):
+        total = ht.array(np.ones(1), ht.cpu())
+        group.dlarrayNcclAllReduce(total, total)
+        return total.asnumpy().item()
+
+    with ThreadPoolExecutor(len(groups)) as pool:
+        return list(pool.map(add_up, groups[:: -1 if world.rank else 1]))
+
+
+def test_threads_can_use_new_groups_at_once():
+    assert run_job(use_new_groups_at_once, workers=3, environment={"HETU_TIMEOUT": 60}).values == [[3] * 6] * 3
+
+
+def fork_during_a_collective():
+    comm = ht.wrapped_mpi_nccl_init()
+    if comm.rank == 1:
+        comm.dlarrayRecv(ht.empty((1,)), None, 0)
+        return comm.barrier()
+    waiter = threading.Thread(target=comm.barrier)
+    waiter.start()
+    time.sleep(0.3)
+    if (child := os.fork()) == 0:
+        with refused(ht.errors.CommunicationError, "forked child"):
+            comm.barrier()
+        sys.exit(5)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    comm.dlarraySend(ht.empty((1,)), None, 1)
+    waiter.join()
+    return status
+
+
+def test_forked_child_is_refused_and_leaves_the_job_alone():
+    assert run_job(fork_during_a_collective, deadline=30).values == [5, None]
+
+
+def exit_while_a_daemon_listens():
+    comm = ht.wrapped_mpi_nccl_init()
+    threading.Thread(target=comm.dlarrayRecv, args=(ht.empty((1,)), None, 1 - comm.rank), daemon=True).start()
+    comm.barrier()
+    time.sleep(0.2)
 
 
 def wait_for_ctrl_c(in_a_run):

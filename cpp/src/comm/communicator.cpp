@@ -18,6 +18,13 @@ void require_defined(const Tensor& tensor) {
   require(tensor.defined(), ErrorKind::Value, "an undefined tensor cannot be communicated");
 }
 
+/// `input`, or a copy of it: MPI forbids an input to share memory with the output.
+Tensor apart_from(const Tensor& output, const Tensor& input) {
+  const auto begin = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
+  const bool overlaps = begin(input) < begin(output) + output.bytes() && begin(output) < begin(input) + input.bytes();
+  return overlaps ? input.copy_to(input.device()) : input;
+}
+
 /// The members on this host among the first `count`.
 int count_local(const Communicator& communicator, int count) {
   const Job& job = Job::get();
@@ -73,7 +80,8 @@ void Communicator::all_reduce(const Tensor& input, const Tensor& output, ReduceO
   require(!mean || is_floating(input.dtype()), ErrorKind::Type, "cannot take the mean of {}", input.type());
   Group& group = Group::of(*this);
   const DType dtype = reduced_dtype(input.dtype());
-  const Tensor from = input.to(output.device()).to(dtype);
+  const Tensor operand = input.to(output.device()).to(dtype);
+  const Tensor from = operand.data() == output.data() ? operand : apart_from(output, operand);
   const Tensor to = dtype == input.dtype() ? output : from;
   group.run(message("allreduce ({}) of {}{}", name_of(reduction), input.type(), group.suffix()),
             {Pattern::AllReduce, dtype, from.data(), to.data(), to.elements(), mean ? ReduceOp::Sum : reduction},
@@ -105,7 +113,7 @@ void Communicator::all_gather(const Tensor& input, const Tensor& output) const {
   require(output.defined() && output.dtype() == input.dtype() && output.elements() == input.elements() * size(),
           ErrorKind::Shape, "{} cannot hold {} from each of {} rank(s)", output.type(), input.type(), size());
   Group& group = Group::of(*this);
-  const Tensor own = input.to(output.device());
+  const Tensor own = apart_from(output, input.to(output.device()));
   group.run(message("allgather of {}{}", own.type(), group.suffix()),
             {Pattern::AllGather, own.dtype(), own.data(), output.data(), own.elements()}, own.device());
 }

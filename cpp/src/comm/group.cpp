@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/driver.h"
+#include "core/host_stream.h"
 #include "graph/attributes.h"
 
 namespace hetu::comm {
@@ -125,9 +126,21 @@ std::vector<Envelope> Group::announce(const std::string& what, Envelope own, con
   return envelopes;
 }
 
+std::unique_lock<std::mutex> Group::take_turn() {
+  if (others_.empty()) return {};
+  job_.require_rank();
+  return std::unique_lock(mutex_);
+}
+
+// On a thread that groups shared, two of them could block in one order here and in the other on another rank.
+void Group::call_library(std::function<void()> call, const std::string& what) {
+  if (!library_thread_) library_thread_ = create_host_stream();
+  job_.call_library(*library_thread_, std::move(call), others_, what);
+}
+
 std::vector<TensorType> Group::meet(const std::string& what, const TensorType& type) {
   require_member();
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock turn = take_turn();
   std::vector<TensorType> types;
   for (const Envelope& envelope : announce(what, {.type = type}, {})) types.push_back(envelope.type);
   return types;
@@ -139,15 +152,23 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
     copy_bytes(device, exchange.output, exchange.input, output_bytes(exchange));
     return;
   }
-  const std::scoped_lock lock(mutex_);
-  DeviceLibrary* const library = library_for(device);
+  const std::unique_lock turn = take_turn();
+  const DeviceLibrary* const library = library_for(device);
   const uint64_t place = library != nullptr ? library->identity() : 0;
   const std::vector<Envelope> members = announce(what, {.place = place}, exchange);
   if (exchange.count == 0 && exchange.pattern != Pattern::AllToAll) return;
-  if (device.is_cpu()) {
-    run_on_host(what, exchange);
-    return;
+  try {
+    device.is_cpu() ? run_on_host(what, exchange) : run_on_device(what, exchange, device, members);
+  } catch (const Error& error) {
+    // The others have been told that this rank takes part.
+    job_.note_failure(error.about(message("rank {} failed in {}", job_.rank(), what)));
+    throw;
   }
+}
+
+void Group::run_on_device(const std::string& what, const Exchange& exchange, Device device,
+                          const std::vector<Envelope>& members) {
+  DeviceLibrary* const library = library_for(device);
   std::vector<uint64_t> places(members.size());
   std::ranges::transform(members, places.begin(), &Envelope::place);
   const std::set<uint64_t> distinct(places.begin(), places.end());
@@ -158,15 +179,14 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
   // The library may connect as it starts, and block while it does.
   const auto request = std::make_shared<std::unique_ptr<Request>>();
   Channel& channel = device_channel(what, places, *library);
-  job_.call_library([request, &channel, exchange] { *request = channel.start(exchange); }, others_, what);
-  job_.complete(**request, 0, others_, what);
+  call_library([request, &channel, exchange] { *request = channel.start(exchange); }, what);
+  job_.transfer([&] { return std::move(*request); }, 0, others_, what);
 }
 
 void Group::run_on_host(const std::string& what, const Exchange& exchange) {
-  if (!host_channel_) {
-    job_.call_library([this] { host_channel_ = job_.transport().open(ranks_, key_); }, others_, what);
-  }
-  job_.complete(*host_channel_->start(exchange), input_bytes(exchange) + output_bytes(exchange), others_, what);
+  if (!host_channel_) call_library([this] { host_channel_ = job_.transport().open(ranks_, key_); }, what);
+  job_.transfer([&] { return host_channel_->start(exchange); }, input_bytes(exchange) + output_bytes(exchange), others_,
+                what);
 }
 
 void Group::run_staged(const std::string& what, Exchange exchange, Device device) {
@@ -189,8 +209,7 @@ Channel& Group::device_channel(const std::string& what, const std::vector<uint64
   const Tensor token = host_bytes(library.token_bytes());
   if (rank_ == 0) library.make_token(token.data());
   run_on_host(what, {Pattern::Broadcast, DType::UInt8, token.data(), token.data(), token.elements()});
-  job_.call_library([this, &channel, &library, token] { channel = library.open(token.data(), rank_, size()); }, others_,
-                    what);
+  call_library([this, &channel, &library, token] { channel = library.open(token.data(), rank_, size()); }, what);
   return *channel;
 }
 
@@ -218,6 +237,8 @@ TensorType Group::next_type(int peer, int64_t tag) {
 
 void Group::receive(const Tensor& tensor, int peer, int64_t tag) {
   const std::string what = describe_message(message("a receive of {} from", tensor.type()), peer, tag);
+  // Before the message is taken, which could not be put back if memory were short.
+  const Tensor on_host = tensor.device().is_cpu() ? tensor : host_bytes(tensor.bytes());
   const Letter letter = next_message(peer, tag, what, false);
   const int sender = ranks_[static_cast<size_t>(peer)];
   if (letter.envelope.type != tensor.type()) {
@@ -226,12 +247,11 @@ void Group::receive(const Tensor& tensor, int peer, int64_t tag) {
     if (job_.size() == 1) throw Error(error);
     job_.end(error);
   }
-  Tensor arrived = letter.tensor;
-  if (!arrived.defined()) {
-    arrived = tensor.device().is_cpu() ? tensor : host_bytes(tensor.bytes());
+  const Tensor& arrived = letter.tensor.defined() ? letter.tensor : on_host;
+  if (!letter.tensor.defined()) {
     const auto number = static_cast<uint64_t>(letter.envelope.count);
-    job_.complete(*job_.transport().receive(arrived.data(), arrived.bytes(), sender, number), arrived.bytes(),
-                  std::span(&sender, 1), what);
+    const auto start = [&] { return job_.transport().receive(arrived.data(), arrived.bytes(), sender, number); };
+    job_.transfer(start, arrived.bytes(), std::span(&sender, 1), what);
   }
   copy_bytes(tensor.device(), tensor.data(), arrived.data(), tensor.bytes());
 }

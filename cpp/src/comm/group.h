@@ -42,6 +42,10 @@ class Group {
  private:
   /// Each member's envelope.
   std::vector<Envelope> announce(const std::string& what, Envelope own, const Exchange& exchange);
+  std::unique_lock<std::mutex> take_turn();
+  void call_library(std::function<void()> call, const std::string& what);
+  void run_on_device(const std::string& what, const Exchange& exchange, Device device,
+                     const std::vector<Envelope>& members);
   void run_on_host(const std::string& what, const Exchange& exchange);
   void run_staged(const std::string& what, Exchange exchange, Device device);
   Channel& device_channel(const std::string& what, const std::vector<uint64_t>& places, DeviceLibrary& library);
@@ -58,6 +62,7 @@ class Group {
   std::string suffix_;
 
   std::mutex mutex_;  // held through a collective
+  std::unique_ptr<Stream> library_thread_;
   std::unique_ptr<Channel> host_channel_;
   std::map<std::vector<uint64_t>, std::unique_ptr<Channel>> device_channels_;  // by the members' devices
 };

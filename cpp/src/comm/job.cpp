@@ -2,11 +2,14 @@
 #include "comm/job.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <future>
 #include <utility>
 
+#include "backend/backlog.h"
 #include "backend/waiting.h"
 #include "core/parallel.h"
 #include "hetu/core/timeout.h"
@@ -31,12 +34,13 @@ constexpr double kLookInterval = 0.05;
 // The rank that failed gets this long to exit first, since a launcher shows the first error and returns its status.
 constexpr auto kHeadStart = 250ms;
 
-/// The letter of a process's state in /proc, or 'X' if it is gone.
+/// The letter of a process's state in /proc, 'X' if it is gone, or '?' if its file cannot be read.
 char state_of_process(int process) {
   std::string line;
   std::getline(std::ifstream(message("/proc/{}/stat", process)), line);
   const size_t name_end = line.rfind(") ");
-  return name_end == std::string::npos ? 'X' : line[name_end + 2];
+  if (name_end != std::string::npos) return line[name_end + 2];
+  return kill(process, 0) != 0 && errno == ESRCH ? 'X' : '?';
 }
 
 }  // namespace
@@ -62,7 +66,13 @@ void Job::require_rank() const {
   require(fork_generation() == fork_generation_, ErrorKind::Communication, "a forked child is no rank of the job");
 }
 
+Error Job::too_late_for(std::string_view what) const {
+  return {ErrorKind::Communication,
+          message("rank {} has reached the end of its program, so it cannot finish {}", rank_, what)};
+}
+
 void Job::require_running(std::string_view what) {
+  if (is_shut_out()) throw too_late_for(what);
   if (!failure_) return;
   if (failure_is_foreign_) std::this_thread::sleep_until(failed_at_ + kHeadStart);
   fail(failure_->kind(), "rank {} cannot finish {}, since the job has failed: {}", rank_, what, failure_->what());
@@ -140,6 +150,7 @@ std::vector<Letter> Job::read(std::span<const int> peers, const Tray& tray, std:
     return true;
   };
   if (peers.size() == 1 && peers[0] == rank_) {
+    require_rank();
     const std::scoped_lock lock(mutex_);
     require(take_all(), ErrorKind::Value, "{} would wait for ever: this rank has sent itself nothing", what);
     return letters;
@@ -164,18 +175,21 @@ void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what
     parcel_bytes_ -= parcels_.front().tensor.bytes();
     parcels_.pop_front();
   }
-  if (parcel_bytes_ > kMaxUndelivered) {
+  // Negative tags are a divided model's, whose workers wait between runs: within one, they may all be sending.
+  if (parcel_bytes_ > kMaxUndelivered && envelope.tag >= 0) {
     lock.unlock();
     flush(kMaxUndelivered);
     lock.lock();
+    require_running(what);
   }
+  // The note comes last, so that nobody waits for a message that the transport has refused.
   envelope.count = messages_sent_++;
-  post_locked(peer, envelope, what);
-  parcel_bytes_ += tensor.bytes();
   auto request = transport_->send(tensor.data(), tensor.bytes(), peer, static_cast<uint64_t>(envelope.count));
+  parcel_bytes_ += tensor.bytes();
   if (parcels_.empty()) changed_.notify_all();
   parcels_.push_back({std::move(request), std::move(tensor), peer, std::string(what)});
   last_moved_ = Clock::now();
+  post_locked(peer, envelope, what);
 }
 
 void Job::flush(std::optional<size_t> bytes) {
@@ -195,17 +209,30 @@ void Job::flush(std::optional<size_t> bytes) {
   }
 }
 
-void Job::complete(Request& request, size_t bytes, std::span<const int> peers, std::string_view what) {
+void Job::transfer(const std::function<std::unique_ptr<Request>()>& start, size_t bytes, std::span<const int> peers,
+                   std::string_view what) {
+  // It starts within the wait: so never once the job has failed, and failing to start fails the job.
+  std::unique_ptr<Request> request;
+  std::list<std::string>::iterator listed;
+  const auto done = [&] {
+    if (!request) {
+      listed = transfers_.emplace(transfers_.end(), what);
+      request = start();
+    }
+    if (!request->done()) return false;
+    transfers_.erase(listed);
+    return true;
+  };
   // Those that are held up by another say so.
   const auto suspects = [&] {
     Ranks quiet;
     std::ranges::copy_if(peers, std::back_inserter(quiet), [&](int rank) { return peer(rank).waiting.empty(); });
     return quiet.empty() ? Ranks(peers.begin(), peers.end()) : quiet;
   };
-  wait({what, [&] { return request.done(); }, suspects, false, bytes});
+  wait({what, done, suspects, false, bytes});
 }
 
-void Job::call_library(std::function<void()> call, std::span<const int> peers, std::string_view what) {
+void Job::call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what) {
   using Task = std::packaged_task<void()>;
   struct Call final : Request {
     bool done() override {
@@ -214,11 +241,15 @@ void Job::call_library(std::function<void()> call, std::span<const int> peers, s
       return ready;
     }
     std::future<void> result;
-  } request;
-  auto task = std::make_unique<Task>(std::move(call));
-  request.result = task->get_future();
-  library_->call([](void* owned) { (*std::unique_ptr<Task>(static_cast<Task*>(owned)))(); }, task.release());
-  complete(request, 0, peers, what);
+  };
+  const auto start = [&] {
+    auto request = std::make_unique<Call>();
+    auto task = std::make_unique<Task>(std::move(call));
+    request->result = task->get_future();
+    thread.call([](void* owned) { (*std::unique_ptr<Task>(static_cast<Task*>(owned)))(); }, task.release());
+    return request;
+  };
+  transfer(start, 0, peers, what);
 }
 
 void Job::wait(const Wait& wait) {
@@ -228,6 +259,8 @@ void Job::wait(const Wait& wait) {
   try {
     for (Backoff backoff(wait.bytes);; backoff.pause()) {
       const std::scoped_lock lock(mutex_);
+      // A thread that only listens leaves nothing undone when the program ends.
+      if (is_shut_out() && wait.needs_them) break;
       collect();
       require_running(wait.what);
       if (wait.over()) {
@@ -246,6 +279,7 @@ void Job::wait(const Wait& wait) {
     note_failure({ErrorKind::Communication, message("rank {} was interrupted in {}", rank_, wait.what)});
     throw;
   }
+  throw too_late_for(wait.what);
 }
 
 void Job::look_into(const Wait& wait, double seconds, bool& announced) {
@@ -258,7 +292,7 @@ void Job::look_into(const Wait& wait, double seconds, bool& announced) {
                                                   died ? "died" : "reached the end of its program", rank_, wait.what)});
   }
   const double timeout = job_timeout();
-  if (seconds > timeout / 2 && connected_ && !std::exchange(announced, true)) {
+  if (seconds > timeout / 2 && connected_ && !leaving_ && !std::exchange(announced, true)) {
     tell_all({Kind::Waiting}, message("waits for {} in {}", name_ranks(missing), wait.what));
   }
   if (seconds < timeout) return;
@@ -284,3 +318,7 @@ std::string Job::explain_absence(const Ranks& missing) {
 }
 
 }  // namespace hetu::comm
+
+void hetu::await_backlog() {
+  if (comm::Job* const job = comm::Job::shared()) job->flush(comm::kMaxUndelivered);
+}

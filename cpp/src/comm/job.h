@@ -27,7 +27,8 @@ struct Envelope {
     Waiting,     ///< The sender has long been waiting, as the text says.
     Ping,
     Pong,
-    Leaving,  ///< The sender's program has ended well.
+    Leaving,   ///< The sender's program has ended well.
+    Farewell,  ///< The sender's last note.
     Failure,
   };
 
@@ -71,11 +72,15 @@ class Job {
   /// Announces `tensor`, which is on the host and nobody else's, and keeps it until it is received.
   void send(int peer, Envelope envelope, Tensor tensor, std::string_view what);
 
-  /// Waits for what `peers` have agreed to.
-  void complete(Request& request, size_t bytes, std::span<const int> peers, std::string_view what);
+  /// Starts what `peers` have agreed to, and waits for it.
+  void transfer(const std::function<std::unique_ptr<Request>()>& start, size_t bytes, std::span<const int> peers,
+                std::string_view what);
 
-  /// Gives a deadline to a call that has none. It runs on another thread, so it must own what it uses.
-  void call_library(std::function<void()> call, std::span<const int> peers, std::string_view what);
+  /// Gives a deadline to a call that has none. It may stay on `thread` for ever, so it must own what it uses.
+  void call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what);
+
+  /// Throws in a forked child. Call it before taking a lock, which a thread of the parent may have held.
+  void require_rank() const;
 
   /// Waits until all messages are received, or all but `bytes` of them.
   void flush(std::optional<size_t> bytes = std::nullopt);
@@ -118,13 +123,15 @@ class Job {
   void watch();
   void leave(int status);
   void await_the_others();
+  void disconnect();
   void wait(const Wait& wait);
   Peer& peer(int rank) { return peers_[static_cast<size_t>(rank)]; }
   Ranks others() const;
-  void require_rank() const;
 
   // These need the lock.
   void require_running(std::string_view what);
+  bool is_shut_out() const { return leaving_ && std::this_thread::get_id() != leaver_; }
+  Error too_late_for(std::string_view what) const;
   void post_locked(int peer, const Envelope& envelope, std::string_view text);
   void tell_all(const Envelope& envelope, std::string_view text = "");
   void collect();
@@ -137,7 +144,7 @@ class Job {
 
   const int fork_generation_;
   Transport* transport_ = nullptr;   // null in a world of one
-  std::unique_ptr<Stream> library_;  // the thread of its blocking calls
+  std::unique_ptr<Stream> library_;  // the thread that starts and finishes it
   int rank_ = 0;
   std::thread watchdog_;
 
@@ -150,7 +157,9 @@ class Job {
   int64_t messages_sent_ = 0;
   Clock::time_point last_moved_;  // when a parcel was last sent or delivered
   bool connected_ = false;
+  std::list<std::string> transfers_;  // what the waits that have a request are in
   bool leaving_ = false;
+  std::thread::id leaver_;  // the one thread that may then communicate, until it has left
   bool finished_ = false;
   std::optional<Error> failure_;
   bool failure_is_foreign_ = false;

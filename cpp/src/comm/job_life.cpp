@@ -33,6 +33,9 @@ constexpr auto kGrace = 3s;
 // How long a failing rank tries to tell the others.
 constexpr auto kLastWords = 200ms;
 
+constexpr std::string_view kStart = "the start of the job";
+constexpr std::string_view kEnd = "the end of the job";
+
 std::atomic<Job*> shared_job{nullptr};
 
 /// Equal in the processes that know each other's ids, and 0 if that cannot be told.
@@ -73,8 +76,12 @@ void Job::join() {
   transport_ = &transport_for_launcher();
   job_timeout();
   library_ = create_host_stream();
-  call_library([this] { transport_->start(); }, {}, "the start of the job");
-  require_launched_size(transport_->size());
+  rank_ = launched_rank();  // for errors, until the transport can tell
+  const auto start = [this] {
+    transport_->start();
+    require_launched_size(transport_->size());
+  };
+  call_library(*library_, start, {}, kStart);
   rank_ = transport_->rank();
   peers_.assign(static_cast<size_t>(transport_->size()), {own_host()});
   connected_ = true;
@@ -90,7 +97,7 @@ void Job::greet() {
   const uint64_t table = process_table();
   const Ranks ranks = others();
   for (const int rank : ranks) post(rank, {.kind = Kind::Greeting, .count = getpid(), .place = table}, own_host());
-  const std::vector<Letter> letters = read(ranks, {Kind::Greeting, 0, 0}, "the start of the job");
+  const std::vector<Letter> letters = read(ranks, {Kind::Greeting, 0, 0}, kStart);
   for (size_t i = 0; i < ranks.size(); ++i) {
     const Envelope& envelope = letters[i].envelope;
     peer(ranks[i]).host = letters[i].text;
@@ -155,8 +162,10 @@ void Job::leave(int status) {
   }
   try {
     await_the_others();
-    watchdog_.join();
-    call_library([this] { transport_->finish(); }, {}, "the end of the job");
+    disconnect();
+    call_library(*library_, [this] { transport_->finish(); }, {}, kEnd);
+    const std::scoped_lock lock(mutex_);
+    leaver_ = {};
   } catch (const Error& error) {
     note_failure(error);
     exit_with(error.what(), 1);
@@ -165,17 +174,19 @@ void Job::leave(int status) {
 
 // They may have hours of work of their own left, so this lasts as long as they answer.
 void Job::await_the_others() {
-  constexpr std::string_view kWhat = "the end of the job";
   std::fflush(stdout);
   Clock::time_point pinged = Clock::now();
   std::unique_lock lock(mutex_);
-  require_running(kWhat);
+  require_running(kEnd);
+  // MPI must not be finished under another thread's request.
+  if (!transfers_.empty()) throw too_late_for(transfers_.front());
   tell_all({Kind::Leaving});
   leaving_ = true;
+  leaver_ = std::this_thread::get_id();
   const Clock::time_point start = pinged;
   for (Backoff backoff;; lock.unlock(), backoff.pause(), lock.lock()) {
     collect();
-    require_running(kWhat);
+    require_running(kEnd);
     drop_delivered();
     const Clock::time_point now = Clock::now();
     const std::chrono::duration<double> timeout(job_timeout());
@@ -193,20 +204,35 @@ void Job::await_the_others() {
       if (other.left) continue;
       if (pings) post_locked(rank, {Kind::Ping}, "");
       require(now - std::max(other.heard, start) < timeout, ErrorKind::Timeout,
-              "rank {} waits for {}, but rank {} has not answered for {} s", rank_, kWhat, rank, timeout.count());
+              "rank {} waits for {}, but rank {} has not answered for {} s", rank_, kEnd, rank, timeout.count());
     }
     if (!parcels_.empty()) {
       const Parcel& parcel = parcels_.front();
       require(now - std::max(last_moved_, start) < timeout, ErrorKind::Timeout,
               "rank {} has waited {} s for rank {} to receive its {}", rank_, timeout.count(), parcel.peer,
               parcel.what);
-    } else if (all_left && notes_.empty()) {
-      break;
+    } else if (all_left) {
+      tell_all({Kind::Farewell});
+      return;
     }
   }
-  connected_ = false;
-  finished_ = true;
+}
+
+// MPI may be finished only when every note has been received, and a ping can follow its sender's leaving.
+void Job::disconnect() {
+  const auto missing = [&] {
+    Ranks ranks = others();
+    std::erase_if(ranks, [&](int rank) { return peer(rank).trays.contains({Kind::Farewell, 0, 0}); });
+    return ranks;
+  };
+  const auto over = [&] {
+    finished_ = notes_.empty() && missing().empty();
+    connected_ = !finished_;
+    return finished_;
+  };
+  wait({kEnd, over, missing, false});
   changed_.notify_all();
+  watchdog_.join();
 }
 
 }  // namespace hetu::comm

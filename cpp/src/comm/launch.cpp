@@ -95,8 +95,7 @@ const std::string& load_transport() {
         plugin_beside_library("libhetu_mpi.so"),
         "this build of Hetu has no MPI. Install it with pip, which brings MPICH, or build it where CMake finds MPI",
         "the MPI plugin cannot be loaded ({}). pip install mpich brings its library; if that lies outside this "
-        "Python's "
-        "lib folder, add its own to LD_LIBRARY_PATH"));
+        "Python's lib folder, add its own to LD_LIBRARY_PATH"));
   }();
   return *absence;
 }
@@ -124,6 +123,8 @@ Transport& transport_for_launcher() {
   if (!connects || launcher.kind == Launcher::Kind::Torch) refuse(launcher);
   return *loaded_transport;
 }
+
+int launched_rank() { return number_in(is_set("PMI_RANK") ? "PMI_RANK" : "PMIX_RANK"); }
 
 void require_launched_size(int size) {
   if (const Launcher launcher = find_launcher(); launcher.ranks != size) refuse(launcher);

@@ -6,6 +6,9 @@
 
 namespace hetu::comm {
 
+/// What it calls this process, or 0.
+int launched_rank();
+
 /// Loads MPI, but does not start it. Throws, with the command that would do, if the launcher cannot start its ranks.
 Transport& transport_for_launcher();
 

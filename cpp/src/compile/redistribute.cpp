@@ -108,10 +108,10 @@ bool Redistributor::suffices(const Spread& from, const Spread& to) {
   }));
 }
 
-Held Redistributor::convert(Held from, const Spread& to, DType dtype, bool buckets) {
+Held Redistributor::convert(Held from, const Spread& to, DType dtype) {
   if (from.spread.partial()) {
     if (const std::optional<Held> scattered = reduce_scatter(from, to)) return *scattered;
-    from = reduce(from, buckets);
+    from = reduce(from, false);
   }
   if (!suffices(from.spread, to)) {
     const std::optional<Held> gathered = all_gather(from, to);

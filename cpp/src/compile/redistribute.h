@@ -17,11 +17,11 @@ class Redistributor {
  public:
   Redistributor(Graph& graph, const Topology& topology) : graph_(graph), topology_(topology) {}
 
-  /// `to` has one term. With `buckets`, a sum may wait to travel with others.
-  Held convert(Held from, const Spread& to, DType dtype, bool buckets = false);
+  /// `to` has one term.
+  Held convert(Held from, const Spread& to, DType dtype);
 
-  /// Sums the terms, each among those that hold its box.
-  Held reduce(const Held& from, bool buckets = false);
+  /// Sums the terms, each among those that hold its box. With `buckets`, the sum may wait to travel with others.
+  Held reduce(const Held& from, bool buckets);
 
   /// The values of all replicas, joined along axis 0.
   Value gather_replicas(Value local);

@@ -32,6 +32,10 @@ void include(Team& team, const Team& more) {
   }
 }
 
+Spread cut_into(const Shape& parts, const Team& team, const Shape& shape) {
+  return team.size() == 1 || parts.elements() == 1 ? Spread::copies(team, shape) : Spread::pieces(team, shape, parts);
+}
+
 }  // namespace
 
 std::vector<Placement> placements_of(const std::vector<Node>& order, const std::optional<Placement>& fallback) {
@@ -67,7 +71,7 @@ class Topology::Placer {
       for (const NodeData* node : fresh_) place_dispatch(*node);
       for (const NodeData* node : fresh_) follow_inputs(*node);
       for (const NodeData* node : std::views::reverse(fresh_)) follow_readers(*node);
-      for (const NodeData* node : fresh_) settle(*node);
+      for (const NodeData* node : fresh_) follow_target(*node);
     } catch (...) {
       for (const NodeData* node : fresh_) entries_.erase(node->id);
       throw;
@@ -122,10 +126,7 @@ class Topology::Placer {
   }
 
   void follow_inputs(const NodeData& node) {
-    if (const NodeData* target = target_of_gradient(node)) {
-      team(node) = team(*target);
-      return;
-    }
+    if (follow_target(node)) return;
     for (const Node& input : node.inputs) {
       if (team(node).empty() && !node.op.traits.follows_data) team(node) = team(input.data());
     }
@@ -140,8 +141,11 @@ class Topology::Placer {
     if (team(node).empty()) team(node) = fallback();
   }
 
-  void settle(const NodeData& node) {
-    if (const NodeData* target = target_of_gradient(node)) team(node) = team(*target);
+  /// Whether it is a gradient, which then has its target's team.
+  bool follow_target(const NodeData& node) {
+    const NodeData* target = target_of_gradient(node);
+    if (target != nullptr) team(node) = team(*target);
+    return target != nullptr;
   }
 
   Team fallback() const {
@@ -190,16 +194,12 @@ Team Topology::involved_in(const std::vector<Node>& order) const {
 }
 
 Spread Topology::dispatched(const NodeData& dispatch, const Shape& shape) const {
-  const Team team = team_of(dispatch);
-  const Shape& parts = dispatch.attributes.list("parts");
-  return team.size() == 1 || parts.elements() == 1 ? Spread::copies(team, shape) : Spread::pieces(team, shape, parts);
+  return cut_into(dispatch.attributes.list("parts"), team_of(dispatch), shape);
 }
 
 Spread Topology::variable_spread(const NodeData& variable) const {
   const Entry known = entry(variable);
-  const Shape& shape = variable.types.front().shape;
-  return known.parts.elements() == 1 ? Spread::copies(known.team, shape)
-                                     : Spread::pieces(known.team, shape, known.parts);
+  return cut_into(known.parts, known.team, variable.types.front().shape);
 }
 
 Spread Topology::in_all_replicas(const Spread& spread) const {

@@ -29,8 +29,7 @@ Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& stor
 
 std::unique_ptr<PipelinePlan> plan_phases(const Graph& step, int depth, const CachedPlan& cached,
                                           VariableStore& store) {
-  const Pipeline schedule = store.job.options.pipeline.value_or(Pipeline::GPipe);
-  const bool stash_weights = depth > 1 && (schedule == Pipeline::PipeDream || schedule == Pipeline::HetPipe);
+  const bool stash_weights = depth > 1 && updates_at_once(store.job.options.pipeline.value_or(Pipeline::GPipe));
   PhaseGraphs split;
   split_phases(step, cached.feed_types.size() + 1, stash_weights, cached.options.compile.results_on_host, split);
   auto pipeline =
@@ -87,7 +86,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
   cached->row_counts = replicas.row_counts;
   settle_phases(graph);
   Graph local;
-  const int depth = partition(graph, local, *topology, topology->involved_in(source.order), cached->forms);
+  const int depth = partition(graph, local, *topology, source.involved, cached->forms);
   if (options.in_phases) cached->pipeline = plan_phases(local, depth, *cached, store);
   else cached->plan = bound_plan(local, options.compile, store);
   return cached;

@@ -44,10 +44,16 @@ struct PipelinePlan {
   int depth = 1;  ///< The micro-batches that this stage starts before it finishes one.
 };
 
+/// Whether each micro-batch's update follows its backward pass, while later ones are under way.
+constexpr bool updates_at_once(Pipeline schedule) {
+  return schedule == Pipeline::PipeDream || schedule == Pipeline::HetPipe;
+}
+
 /// What a fetch list lends to the making of its plans.
 struct PlanSource {
   const std::vector<Node>& order;  ///< The topological order of `fetches`.
   const std::vector<Node>& fetches;
+  const Team& involved;  ///< The workers of this replica that run it.
   const Precision& precision;
   const void* identity;
   std::function<Tensor(size_t slot)> upcoming_feed;

@@ -41,7 +41,7 @@ void share_feed_types(const Team& involved, const std::vector<FedNode>& slots,
         const Tensor theirs = all.rows(std::ranges::find(involved, rank) - involved.begin(), 1);
         return decode(&theirs.values<int64_t>()[(batch * slots.size() + slot) * kWords]);
       };
-      const Team& owners = *slots[slot].owners;
+      const Team& owners = slots[slot].owners;
       for (const int owner : owners) {
         const TensorType& type = (*micro_batches[batch])[slot].type = type_on(owners.front());
         require(type_on(owner) == type, ErrorKind::Shape,

@@ -7,7 +7,7 @@ namespace hetu {
 
 struct FedNode {
   const NodeData* node;
-  const Team* owners;  ///< None if every worker has it.
+  Team owners;  ///< Those of this replica that are fed it; none for all.
 };
 
 /// Every worker plans the whole graph, but is fed only its own inputs. This tells all of `involved` the types that the

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/backlog.h"
 #include "ops/communication.h"
 #include "ops/variable.h"
-#include "runtime/feed_types.h"
 #include "train/update_rules.h"
 
 namespace hetu {
@@ -39,9 +39,13 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     slot_of_[&data] = slots_.size();
     const Team owners = topology != nullptr ? topology->team_of(data) : Team{};
     const bool foreign = !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
-    slots_.push_back({&data, std::move(batches), owners, foreign});
+    slots_.push_back({&data, std::move(batches), foreign});
+    fed_.push_back({&data, owners});
   }
-  if (topology != nullptr) involved_ = topology->involved_in(order_);
+  if (topology != nullptr) {
+    involved_ = topology->involved_in(order_);
+    if (std::ranges::count(involved_, topology->workers.rank()) == 0) idle_plan_ = idle_plan(fetches_.size());
+  }
   ragged_.find(order_, fetches_, slot_of_);
   if (has_loaders()) batches_consumed_ = &store.batches_consumed(group_);
 }
@@ -139,12 +143,9 @@ void FetchList::consume_batches() {
 
 std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& feeds, BoundFeeds& bound,
                                                       const PlanOptions& options) {
-  const Topology* topology = store_.job.topology.get();
-  if (topology != nullptr && std::ranges::count(involved_, topology->workers.rank()) == 0) {
-    return idle_plan(fetches_.size());
-  }
+  if (idle_plan_) return idle_plan_;
   bind(feeds, bound, 0);
-  share_types(std::array{&bound.types});
+  keep_in_step(std::array{&bound.types});
   return agreed_plan(bound, options);
 }
 
@@ -167,18 +168,15 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
     }
     types.push_back(&batch.feeds.types);
   }
-  share_types(types);
+  keep_in_step(types);
   options.in_phases = true;
   for (MicroBatch& batch : batches) batch.plan = agreed_plan(batch.feeds, options);
   return batches;
 }
 
-void FetchList::share_types(std::span<std::vector<FeedType>* const> types) const {
-  if (involved_.size() < 2 || slots_.empty()) return;
-  std::vector<FedNode> fed;
-  fed.reserve(slots_.size());
-  for (const Slot& slot : slots_) fed.push_back({slot.node, &slot.owners});
-  share_feed_types(involved_, fed, types);
+// A divided model's sends never wait, so this is what keeps a fast stage from running ever further ahead.
+void FetchList::keep_in_step(std::span<std::vector<FeedType>* const> types) const {
+  if (involved_.size() > 1) fed_.empty() ? await_backlog() : share_feed_types(involved_, fed_, types);
 }
 
 // Replicas gather one another's row-sparse gradients, which must have one size.
@@ -204,7 +202,8 @@ std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, c
     return cached->options == options && std::ranges::equal(cached->feed_types, bound.types, serves);
   };
   return plans_.find_or_add(fits, [&] {
-    const PlanSource source{order_, fetches_, precision_, this, [this](size_t slot) { return upcoming_feed(slot); }};
+    const auto upcoming = [this](size_t slot) { return upcoming_feed(slot); };
+    const PlanSource source{order_, fetches_, involved_, precision_, this, upcoming};
     const std::shared_ptr<CachedPlan> cached = make_plan(source, bound.types, options, store_);
     cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };
     return cached;

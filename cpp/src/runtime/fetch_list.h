@@ -3,6 +3,7 @@
 #include "core/recently_used.h"
 #include "hetu/runtime/executor.h"
 #include "runtime/cached_plan.h"
+#include "runtime/feed_types.h"
 #include "runtime/ragged_feeds.h"
 #include "train/batch_source.h"
 
@@ -59,8 +60,7 @@ class FetchList {
   struct Slot {
     const NodeData* node;
     std::unique_ptr<BatchSource> batches;
-    Team owners;  ///< Those of this replica that are fed it; none for all.
-    bool foreign = false;
+    bool foreign = false;  ///< Only other workers are fed it.
   };
 
   std::unique_ptr<BatchSource> open_loader(const NodeData& node, const Loaders& loaders);
@@ -68,7 +68,7 @@ class FetchList {
   std::shared_ptr<const CachedPlan> replan(const CachedPlan& stopped, const LearnedType& learned);
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
   void bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead);
-  void share_types(std::span<std::vector<FeedType>* const> types) const;
+  void keep_in_step(std::span<std::vector<FeedType>* const> types) const;
   std::shared_ptr<const CachedPlan> agreed_plan(const BoundFeeds& bound, const PlanOptions& options);
   std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, const PlanOptions& options);
 
@@ -81,6 +81,8 @@ class FetchList {
   std::unordered_map<const NodeData*, size_t> slot_of_;
   RaggedFeeds ragged_;
   Team involved_;
+  std::vector<FedNode> fed_;                     // by slot
+  std::shared_ptr<const CachedPlan> idle_plan_;  // if this worker is not involved
   bool optimizes_ = false;
   bool assigns_ = false;
   std::optional<int64_t> batch_num_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hetu/core/communicator.h"
 #include "runtime/served_variables.h"
 
 namespace hetu {
@@ -23,14 +24,14 @@ class ScheduleRun {
   void run(Pipeline schedule) {
     const size_t count = batches_.size();
     const size_t depth = schedule == Pipeline::GPipe ? count : static_cast<size_t>(plan_of(0).depth);
-    const bool updates_at_once = schedule == Pipeline::PipeDream || schedule == Pipeline::HetPipe;
     const HetPipe* het_pipe = schedule == Pipeline::HetPipe ? &store_.servers()->het_pipe(store_) : nullptr;
     const size_t stages = store_.job.topology->workers.own_replica().size();
     size_t started = 0;
     for (size_t batch = 0; batch < count; ++batch) {
       while (started < std::min(batch + depth, count)) run_phase(Phase::Forward, started++);
       run_phase(Phase::Backward, batch);
-      if (updates_at_once || (schedule == Pipeline::OneFOneB && batch + 1 == count)) run_phase(Phase::Update, batch);
+      if (updates_at_once(schedule) || (schedule == Pipeline::OneFOneB && batch + 1 == count))
+        run_phase(Phase::Update, batch);
       if (het_pipe != nullptr && ((batch + 1) % stages == 0 || batch + 1 == count)) {
         store_.lock.note_change();
         het_pipe->exchange();
@@ -87,12 +88,21 @@ class ScheduleRun {
 
 std::vector<std::vector<Result>> run_schedule(Pipeline schedule, std::vector<MicroBatch>& batches, RunContext& context,
                                               VariableStore& store, void (*poll)()) {
-  ScheduleRun run(batches, context, store, poll);
-  run.run(schedule);
-  std::vector<std::vector<Result>> results;
-  results.reserve(batches.size());
-  for (size_t batch = 0; batch < batches.size(); ++batch) results.push_back(run.results(batch));
-  return results;
+  // Even after a phase that talks to nobody, this worker would be some micro-batches apart from the others.
+  try {
+    ScheduleRun run(batches, context, store, poll);
+    run.run(schedule);
+    std::vector<std::vector<Result>> results;
+    results.reserve(batches.size());
+    for (size_t batch = 0; batch < batches.size(); ++batch) results.push_back(run.results(batch));
+    return results;
+  } catch (const Error& error) {
+    if (store.job.divided()) fail_job(error.what());
+    throw;
+  } catch (...) {
+    if (store.job.divided()) fail_job("its pipeline was interrupted, or a function that it called failed");
+    throw;
+  }
 }
 
 }  // namespace hetu

@@ -123,7 +123,8 @@ class Agent:
 
     def obey(self) -> None:
         """On a thread of its own, so that a reader who is slow to take the output cannot keep processes alive."""
-        with open(0, closefd=False) as orders:
+        # A connection that breaks may cut the last order short.
+        with contextlib.suppress(json.JSONDecodeError, OSError), open(0, closefd=False) as orders:
             for line in orders:
                 match json.loads(line):
                     case ["pmi", name, reply]:

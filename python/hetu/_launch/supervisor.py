@@ -3,12 +3,14 @@
 import collections
 import contextlib
 import json
+import math
 import os
 import selectors
 import shlex
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +23,8 @@ from .pmi import ProcessManager
 GRACE_AFTER_SIGTERM, GRACE_AFTER_CTRL_C, GRACE_AFTER_FAILURE, GRACE_FOR_SERVERS = 30, 5, 2, 3
 # After a failure the others have this long to say what they were waiting for.
 TIME_TO_NOTICE = 1
+# A process that is stuck in a driver survives SIGKILL, and a frozen host sends none. They are given up after this long.
+TIME_TO_DIE = 30
 LINES_OF_AN_ERROR = 20
 _AGENT = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(os.path.abspath(__file__)), "agent.py")]
 
@@ -79,6 +83,7 @@ class _Attempt:
         )
         self.ended_ranks: set[int] = set()
         self.stopping = False
+        self.killed_at = math.inf
         self.failure: _Failure | None = None
 
     def connect(self, host: Host, order: dict[str, Any]) -> None:
@@ -110,6 +115,8 @@ class _Attempt:
         self.link_of[str(rank)].send(["pmi", str(rank), line])
 
     def send_signal(self, number: int, delay: float = 0) -> None:
+        if number == signal.SIGKILL:
+            self.killed_at = min(self.killed_at, time.monotonic() + delay)
         for link in self.links:
             link.send(["signal", number, delay])
 
@@ -189,11 +196,21 @@ class _Attempt:
                 self.ended_ranks.update(int(name) for name in link.running if name.isdigit())
                 self.end_servers_after_workers()
 
+    def give_up(self, link: _Link) -> None:
+        left = ", ".join(map(self.title, sorted(link.running))) or f"what the job started on {link.host.name}"
+        say(f"{left} did not end within {TIME_TO_DIE} s of SIGKILL, and may still be there")
+        link.process.kill()
+
     def watch(self) -> None:
         # An SSH master that persists keeps standard error open, so only the reports say when an agent is done.
-        while any(key.data[1] == "stdout" for key in self.selector.get_map().values()):
-            for key, _ in self.selector.select():
+        while links := [key.data[0] for key in self.selector.get_map().values() if key.data[1] == "stdout"]:
+            ready = self.selector.select(1)  # A signal's handler may set the deadline meanwhile.
+            for key, _ in ready:
                 self.read(key)
+            if not ready and time.monotonic() > self.killed_at + TIME_TO_DIE:
+                for link in links:
+                    self.give_up(link)
+                return
         for key, _ in self.selector.select(0):
             self.read(key)
 

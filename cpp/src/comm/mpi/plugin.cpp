@@ -40,7 +40,7 @@ void check(int status, std::string_view action) {
 template <class Integer>
 Count count_of(Integer count) {
   require(std::cmp_less_equal(count, std::numeric_limits<Count>::max()), ErrorKind::Communication,
-          "this MPI library cannot move {} elements at once. One of MPI 4 or later can", count);
+          "this MPI library cannot move {} elements, or bytes of a message, at once. One of MPI 4 or later can", count);
   return static_cast<Count>(count);
 }
 
@@ -55,32 +55,36 @@ MPI_Datatype type_of(DType dtype) {
 }
 
 template <bool kLargest, class T>
-void keep_extremes(const T* others, T* kept, int count) {
-  for (int i = 0; i < count; ++i) {
+void keep_extremes(const void* from, void* to, Count count) {
+  const auto* others = static_cast<const T*>(from);
+  auto* kept = static_cast<T*>(to);
+  for (Count i = 0; i < count; ++i) {
     if (std::isnan(others[i]) || (kLargest ? others[i] > kept[i] : others[i] < kept[i])) kept[i] = others[i];
   }
 }
 
-/// MPI's own maximum and minimum may drop a NaN.
+/// MPI's own maximum and minimum may drop a NaN, and some releases of MPICH compare unsigned numbers as signed.
 template <bool kLargest>
 MPI_Op extreme() {
   static const auto op = [] {
     // NOLINTNEXTLINE(readability-non-const-parameter): MPI gives the signature
-    const auto combine = [](void* others, void* kept, int* count, MPI_Datatype* type) {
-      if (*type == MPI_FLOAT) keep_extremes<kLargest>(static_cast<float*>(others), static_cast<float*>(kept), *count);
-      else keep_extremes<kLargest>(static_cast<double*>(others), static_cast<double*>(kept), *count);
+    const auto combine = [](void* others, void* kept, Count* count, MPI_Datatype* type) {
+      if (*type == MPI_FLOAT) keep_extremes<kLargest, float>(others, kept, *count);
+      else if (*type == MPI_DOUBLE) keep_extremes<kLargest, double>(others, kept, *count);
+      else keep_extremes<kLargest, uint8_t>(others, kept, *count);
     };
     MPI_Op made = MPI_OP_NULL;
-    check(MPI_Op_create(combine, 1, &made), "define a reduction");
+    check(HETU_LARGE(MPI_Op_create)(combine, 1, &made), "define a reduction");
     return made;
   }();
   return op;
 }
 
 MPI_Op op_of(ReduceOp reduction, DType dtype) {
+  const bool is_signed_integer = dtype == DType::Int32 || dtype == DType::Int64;
   switch (reduction) {
-    case ReduceOp::Max: return is_floating(dtype) ? extreme<true>() : MPI_MAX;
-    case ReduceOp::Min: return is_floating(dtype) ? extreme<false>() : MPI_MIN;
+    case ReduceOp::Max: return is_signed_integer ? MPI_MAX : extreme<true>();
+    case ReduceOp::Min: return is_signed_integer ? MPI_MIN : extreme<false>();
     case ReduceOp::Prod: return MPI_PROD;
     default: return MPI_SUM;
   }
