@@ -61,6 +61,12 @@ def whole(value: Any, name: str) -> int:
         refuse(value, name, "an integer")
 
 
+def byte_count(value: Any, name: str) -> int:
+    if (count := whole(value, name)) < 0:
+        raise HetuValueError(f"{name} is {value}, but is a count of bytes and cannot be negative")
+    return count
+
+
 def function(value: Any, name: str) -> Callable[..., Any]:
     if not callable(value):
         refuse(value, name, "a function")

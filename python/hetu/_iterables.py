@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
@@ -21,6 +21,9 @@ Fed: TypeAlias = _core.Tensor | _core.CsrMatrix
 Feeds: TypeAlias = list[tuple[_core.Node, Fed]]
 
 _SECONDS_TO_STOP = 2
+
+# A forked child keeps these, since dropping one would run the clean-up of a generator that its parent still reads.
+_inherited: "list[_Prefetcher]" = []
 
 
 @dataclass(eq=False)
@@ -79,7 +82,7 @@ def _users_line() -> str:
     return f"{os.path.basename(file)}:{line}"
 
 
-def _numbered(batches: Any, first: int, title: str) -> Iterator[tuple[int, Any]]:
+def _numbered(batches: Any, first: int, title: str) -> Generator[tuple[int, Any], None, None]:
     """The items of all epochs, from the epoch of item `first` on if that can be told."""
     number = first - first % len(batches) if isinstance(batches, Sized) and len(batches) else 0
     while True:
@@ -114,9 +117,8 @@ class _Bell:
         if self._rings.empty():
             self._rings.put(None)
 
-    def wait_for(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            self._rings.get()
+    def wait(self) -> None:
+        self._rings.get()
 
 
 class _Prefetcher:
@@ -126,10 +128,12 @@ class _Prefetcher:
         self.source, self.group, self.wanted, self.process = source, group, first, os.getpid()
         self.error: BaseException | None = None
         self._ready: dict[int, list[Fed]] = {}
+        self._items, self._next = _numbered(source.by_group[group], first, source.title(group)), 0
         self._stopped = False
-        self._for_run, self._for_thread = _Bell(), _Bell()
+        self._for_run, self._for_thread = _Bell(), (bell := _Bell())
+        arguments = weakref.ref(self, lambda _: bell.ring()), bell
         # A daemon, so that an iterable that waits for ever does not keep the process from ending.
-        self._thread = threading.Thread(target=self._work, name="hetu-prefetch", daemon=True)
+        self._thread = threading.Thread(target=_work, args=arguments, name="hetu-prefetch", daemon=True)
         self._thread.start()
 
     def batch(self, number: int) -> list[Fed]:
@@ -138,7 +142,8 @@ class _Prefetcher:
             if earlier < number:
                 del self._ready[earlier]
         self._for_thread.ring()
-        self._for_run.wait_for(lambda: number in self._ready or self.error is not None)
+        while number not in self._ready and self.error is None:
+            self._for_run.wait()
         if self.error is None or number in self._ready:
             return self._ready[number]
         if isinstance(self.error, HetuError):
@@ -146,11 +151,12 @@ class _Prefetcher:
         raise self.error
 
     def serves(self, number: int) -> bool:
-        return self.process == os.getpid() and number >= self.wanted
+        return self.process == os.getpid() and number >= self.wanted and not self._stopped
 
     def stop(self) -> None:
         """It waits a little, since a daemon that is inside an extension when Python ends can crash the process."""
         if self.process != os.getpid():
+            _inherited.append(self)
             return
         self._stopped = True
         self._for_thread.ring()
@@ -165,25 +171,33 @@ class _Prefetcher:
             refuse(item, name, f"a tuple of {count} arrays")
         return [_own_copy(part, name) for part in ([item] if count is None else item)]
 
-    def _work(self) -> None:
+    def catch_up(self) -> bool:
+        """Makes the batches that are due, and says whether more can follow."""
         try:
-            for number, item in _numbered(self.source.by_group[self.group], self.wanted, self.source.title(self.group)):
+            while not self._stopped and self._next <= self.wanted + self.source.prefetch:
+                number, item = next(self._items)
+                self._next = number + 1
                 if number >= self.wanted:
                     self._ready[number] = self._parts(item, number)
                     self._for_run.ring()
-                if not self._wait_until_due(number + 1):
-                    return
+            if not self._stopped:
+                return True
+            self._items.close()
         except BaseException as error:
             self.error = error
             self._for_run.ring()
-
-    def _wait_until_due(self, number: int) -> bool:
-        self._for_thread.wait_for(lambda: self._stopped or number <= self.wanted + self.source.prefetch)
-        return not self._stopped
+        return False
 
 
-def _stop_all(prefetchers: Mapping[Any, _Prefetcher]) -> None:
-    for prefetcher in prefetchers.values():
+def _work(reference: "weakref.ref[_Prefetcher]", bell: _Bell) -> None:
+    """Asleep it lets go of the prefetcher, whose iterable may be a method of the object that holds the executor."""
+    while (prefetcher := reference()) is not None and prefetcher.catch_up():
+        del prefetcher
+        bell.wait()
+
+
+def _stop_all(prefetchers: Iterable[_Prefetcher]) -> None:
+    for prefetcher in list(prefetchers):
         prefetcher.stop()
 
 
@@ -197,14 +211,15 @@ class IterableFeeds:
     def __init__(self, executor: _core.Executor, groups: Mapping[str, Sequence[Op]], all_nodes: Iterable[Op]) -> None:
         self._executor = executor
         self._prefetchers: dict[tuple[_Source, str], _Prefetcher] = {}
-        self._turns: dict[int, threading.RLock] = {}  # by process, since a forked child cannot use its parent's
-        weakref.finalize(self, _stop_all, self._prefetchers)
+        self._turns: dict[tuple[int, str], threading.RLock] = {}  # also by process: a child cannot use its parent's
+        self._started: weakref.WeakSet[_Prefetcher] = weakref.WeakSet()
+        weakref.finalize(self, _stop_all, self._started)
         has_any = any(isinstance(node, IterableOp) for node in all_nodes)
-        self.of_group = {name: self.under(roots, name) for name, roots in groups.items() if has_any}
+        self.of_group = {name: self.among(find_topo_sort(roots), name) for name, roots in groups.items() if has_any}
 
-    def under(self, roots: Sequence[Op], group: str) -> list[IterableOp]:
-        """The nodes to feed when `roots` run as `group`."""
-        found = [node for node in find_topo_sort(roots) if isinstance(node, IterableOp)]
+    def among(self, nodes: Sequence[Op], group: str) -> list[IterableOp]:
+        """Those of `nodes` to feed when they run as `group`."""
+        found = [node for node in nodes if isinstance(node, IterableOp)]
         for node in found:
             if group not in node.source.by_group:
                 raise HetuValueError(
@@ -227,18 +242,18 @@ class IterableFeeds:
         if fed := {handle.id for handle, _ in feeds} & {node.id for node in nodes}:
             site = next(node.source.site for node in nodes if node.id in fed)
             raise HetuValueError(f"a node of an iterable_op ({site}) cannot be fed: its iterable does that")
-        with self._turn():
+        with self._turn(group):
             number = self._executor.batches_consumed(group)
             return feeds + [(node.handle, self._batch(node.source, group, number)[node.part]) for node in nodes]
 
     def run(self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, *options: Any) -> Any:
         """The runtime's `run`, with the next batch. No two threads take the same one."""
-        with self._turn():
+        with self._turn(group):
             fetches, training, on_host = options
             return self._executor.run(group, self.add(group, feeds, nodes), fetches, training, on_host, True)
 
-    def _turn(self) -> "threading.RLock":
-        return self._turns.setdefault(os.getpid(), threading.RLock())
+    def _turn(self, group: str) -> "threading.RLock":
+        return self._turns.setdefault((os.getpid(), group), threading.RLock())
 
     def _batch(self, source: _Source, group: str, number: int) -> list[Fed]:
         once = isinstance(source.by_group[group], Iterator)
@@ -252,6 +267,7 @@ class IterableFeeds:
             if prefetcher is not None:
                 prefetcher.stop()
             prefetcher = self._prefetchers[source, group] = _Prefetcher(source, group, number)
+            self._started.add(prefetcher)
         try:
             return prefetcher.batch(number)
         except BaseException as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _core
-from ._arguments import Number, PathLike, checked_path, number, seed_bits, whole
+from ._arguments import Number, PathLike, byte_count, checked_path, number, seed_bits
 from ._array import tensor_of
 from ._device import to_device
 from ._node import Ctx
@@ -12,7 +12,7 @@ from ._precision import MixedPrecision, precision_of
 from ._sparse import csr_of
 from ._tensors import Array, as_result
 from .context import group_for
-from .errors import DeviceError, HetuValueError
+from .errors import DeviceError
 
 
 def _inputs(arrays: Sequence[Any]) -> list[_core.Tensor | _core.CsrMatrix]:
@@ -85,8 +85,6 @@ def load_model(
         if group.local_device is None:
             raise DeviceError(f"a loaded model runs on one device of this host, not on {group}")
         device = to_device(group.local_device)
-    limit = None if memory_limit is None else whole(memory_limit, "memory_limit")
-    if limit is not None and limit < 0:
-        raise HetuValueError(f"memory_limit is {limit}, but is a count of bytes and cannot be negative")
+    limit = None if memory_limit is None else byte_count(memory_limit, "memory_limit")
     bits, precision = None if seed is None else seed_bits(seed), precision_of(amp, None, False)
     return Model(_core.load_model(checked_path(path), device, bits, bool(optimize), precision, limit))

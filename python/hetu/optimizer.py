@@ -5,10 +5,11 @@ no l2reg, its repeated rows are summed, and but for momentum only those rows mov
 An optimizer has its arguments as attributes, such as `momentum`; of those only `learning_rate` can be changed.
 """
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from . import _core
 from ._arguments import Number, instance, integer, is_number, listed, number, refuse
@@ -27,14 +28,20 @@ class Schedule(Protocol):
 LearningRate: TypeAlias = Number | Schedule
 
 
-def _schedule_for(rate: LearningRate) -> tuple[Schedule, _core.Scheduler]:
-    """The schedule, and what the runtime reads it through."""
-    schedule: Any = FixedScheduler(number(rate, "learning_rate")) if is_number(rate) else rate
-    if not callable(getattr(schedule, "get", None)) or isinstance(schedule, dict):
-        refuse(rate, "learning_rate", "a number or a schedule")
-    if getattr(type(schedule), "get", None) is Scheduler.get:
-        return schedule, schedule.handle
-    return schedule, _core.CallbackScheduler(lambda: number(schedule.get(), "the schedule's rate"))
+class _Rate:
+    """Owns a schedule for the runtime, where the garbage collector could not see a cycle through it."""
+
+    schedule: Schedule
+
+    def follow(self, rate: LearningRate) -> _core.Scheduler:
+        """Takes `rate`, and gives what the runtime reads it through."""
+        schedule: Any = FixedScheduler(number(rate, "learning_rate")) if is_number(rate) else rate
+        if not callable(getattr(schedule, "get", None)) or isinstance(schedule, dict):
+            refuse(rate, "learning_rate", "a number or a schedule")
+        self.schedule, owner = schedule, weakref.proxy(self)
+        if isinstance(schedule, Scheduler) and type(schedule).get is Scheduler.get:
+            return cast(_core.Scheduler, schedule.handle)
+        return _core.CallbackScheduler(lambda: number(owner.schedule.get(), "the schedule's rate"))
 
 
 def _optional_number(value: Number | None, name: str) -> float | None:
@@ -55,11 +62,11 @@ class ParameterGroup:
     l2reg: Number | None = None
 
 
-def _group_handle(item: object) -> _core.ParameterGroup:
+def _group_handle(item: object, rate: _Rate) -> _core.ParameterGroup:
     group = instance(item, ParameterGroup, "each item of groups")
     return _core.ParameterGroup(
         handles_of(nodes_of(group.params, "a group's params")),
-        None if group.learning_rate is None else _core.LearningRate(_schedule_for(group.learning_rate)[1]),
+        None if group.learning_rate is None else _core.LearningRate(rate.follow(group.learning_rate)),
         number(group.lr_scale, "lr_scale"),
         _optional_number(group.weight_decay, "weight_decay"),
         _optional_number(group.l2reg, "l2reg"),
@@ -75,6 +82,7 @@ class Optimizer:
         self.handle = handle
         vars(self).update(handle.hyperparameters())
         self.params: list[Op] | None = None
+        self._rate = _Rate()
         self.learning_rate = learning_rate
 
     @property
@@ -84,9 +92,8 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        schedule, handle = _schedule_for(rate)
-        self.handle.set_schedule(handle)
-        self.lr_sched: Schedule = schedule
+        self.handle.set_schedule(self._rate.follow(rate))
+        self.lr_sched: Schedule = self._rate.schedule
 
     @staticmethod
     def get_var_list(loss: Op | Sequence[Op]) -> list[Op]:
@@ -114,7 +121,7 @@ class Optimizer:
         if not params:
             by_id = {variable.id: variable for variable in self.get_var_list(loss)}
             chosen = _core.variables_to_train(handles_of(nodes_of(loss, "loss")), site_for(None)[0])
-            params = [by_id[handle.id] for handle in chosen]
+            params = [by_id[handle.id] for handle in chosen if handle.id in by_id]
         grads = gradients(loss, params)
         self.params = params
         return OptimizerOp(grads, self, clip_norm, accumulate, groups)
@@ -137,10 +144,11 @@ class OptimizerOp(Op):
         self.optimizer = instance(optimizer, Optimizer, "optimizer")
         self.params = nodes_of(optimizer.params, "optimizer.params")
         inputs = nodes_of(grads, "grads")
+        self._groups = [(item, _Rate()) for item in listed(groups, "groups")]
         options = _core.StepOptions(
             _optional_number(clip_norm, "clip_norm"),
             integer(accumulate, "accumulate"),
-            [_group_handle(item) for item in listed(groups, "groups")],
+            [_group_handle(item, rate) for item, rate in self._groups],
         )
         site, group = site_for(None)
         handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)

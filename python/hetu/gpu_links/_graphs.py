@@ -4,6 +4,7 @@ The function that builds the graph is part of the cache's key, so it must be a m
 So are its arguments after the nodes, which must be plain values: `compute` keys on their `repr`, to tell -0.0 from 0.0.
 """
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -115,6 +116,9 @@ class _Cache:
     """The most recently used graphs, within both limits but for the newest."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._lock = threading.Lock()
         self.graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
 
@@ -134,6 +138,8 @@ class _Cache:
 
 
 CACHE = _Cache()
+# Another thread may be within the lock, or within a graph, and the child does not have that thread.
+os.register_at_fork(after_in_child=CACHE.reset)
 
 
 def _run(

@@ -1,5 +1,6 @@
 """Operators that run on the host: a function of your own, and the devices' start and stop."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -82,16 +83,17 @@ def custom_op(
             shapes = [integers(item, f"the shape of {subject}") for item in _one_for_each(given, count, "shape")]
         return list(zip(shapes, dtypes or [types[0][1]] * count, strict=True))
 
-    handles = _core.custom(
-        handles_of(nodes),
-        name,
-        max(count, 0),
+    callbacks = (
         infer,
         _on_arrays(forward, subject, may_skip=False),
         backward and _on_arrays(function(backward, "backward"), f"the backward function of {subject}", may_skip=True),
-        site,
     )
+    # The nodes own them, and not the runtime, where the garbage collector could not see a cycle through them.
+    weak_infer, weak_forward, weak_backward = (item and weakref.proxy(item) for item in callbacks)
+    handles = _core.custom(handles_of(nodes), name, max(count, 0), weak_infer, weak_forward, weak_backward, site)
     results = [Op(handle, nodes, group) for handle in handles]
+    for result in results:
+        vars(result)["_callbacks"] = callbacks
     return results[0] if count == 1 else results
 
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from ..errors import HetuTypeError, HetuValueError, ShapeError
 from .custom import custom_op
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor
 
 __all__ = ["decode_and_crop_and_resize_jpeg_op", "decode_and_resize_jpeg_op"]
 
@@ -69,24 +68,29 @@ def _workers(process: int) -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(_core.num_threads(), "hetu-jpeg")
 
 
+def _start(work: Callable[[], Array]) -> Callable[[], Array]:
+    """The function that waits for its result."""
+    try:
+        return _workers(os.getpid()).submit(work).result
+    except RuntimeError:  # Python shuts all pools when the main thread ends, though another may train on.
+        return work
+
+
 class _Prefetcher:
     """Works on a loader's next batch while the rest of this run goes on."""
 
     def __init__(self, loader: DataloaderOp, work: Callable[[bytes], Array]) -> None:
         self.loader, self.work = loader, work
-        self.lock = threading.Lock()
-        self.started: dict[tuple[int, int], dict[int, Future[Array]]] = {}
+        self.started: dict[tuple[int, int], dict[int, Callable[[], Array]]] = {}
 
     def take(self, keys: Array, upcoming: Array) -> list[Callable[[], Array]]:
         """For each image of this batch, the function that waits for it."""
-        process = os.getpid()
-        with self.lock:
-            started = self.started.get(owner := (process, int(keys[0, 0])), {})
-            for key in [*keys, *upcoming]:
-                if key[1] not in started:
-                    started[key[1]] = _workers(process).submit(self.work, self.loader.bytes_of(key))
-            self.started[owner] = {row: started[row] for row in upcoming[:, 1]}
-        return [started[row].result for row in keys[:, 1]]
+        started = dict(self.started.get(owner := (os.getpid(), int(keys[0, 0])), {}))
+        for key in [*keys, *upcoming]:
+            if key[1] not in started:
+                started[key[1]] = _start(partial(self.work, self.loader.bytes_of(key)))
+        self.started[owner] = {row: started[row] for row in upcoming[:, 1]}
+        return [started[row] for row in keys[:, 1]]
 
 
 def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx) -> Op:

@@ -16,8 +16,8 @@ from .._array import NDArray, tensor_of
 from .._node import Ctx, Op
 from ..drawing import draw
 from ..errors import HetuTypeError, HetuValueError, ShapeError
+from ..gpu_ops._config import HetuConfig
 from ..gpu_ops.executor import Executor as GraphExecutor
-from ..gpu_ops.executor import HetuConfig
 from ..optimizer import OptimizerOp
 from ._backward import Update
 from ._program import (
@@ -282,7 +282,7 @@ class Executor:
         cache = program._family.caches.setdefault(self, {"stores": {}, "plans": {}})
         self._families.add(program._family)
         ops, setting = program.global_block().ops, repr((options, program._amp))
-        key = program.global_block(), len(ops), tuple(items), setting, bool(prunes)
+        key = program.global_block(), len(ops), Program._revision, tuple(items), setting, bool(prunes)
         scale = None if program._amp is None else np.array(initialised(scope, program._amp[1])).item()
         if setting in cache["stores"] and cache["stores"][setting].loss_scale != scale:
             # A load or a startup program has set the scale, which a store takes only when it is made.

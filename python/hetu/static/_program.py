@@ -42,14 +42,25 @@ class Variable(Arithmetic):
 
     program: "Program"
     op: "Operator | None" = None
-    persistable = False
     stop_gradient = False
+    _persistable = False
     _name: str
     _declared: Type | None = None
 
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def persistable(self) -> bool:
+        """Whether state is saved with its program; for a computed variable, whether each run leaves it in the scope."""
+        return self._persistable
+
+    @persistable.setter
+    def persistable(self, persistable: bool) -> None:
+        if self.op is not None and bool(persistable) != self._persistable:
+            Program._revision += 1
+        self._persistable = bool(persistable)
 
     @property
     def block(self) -> "Block":
@@ -117,7 +128,7 @@ class Leaf(Variable, PlaceholderOp):
 class Parameter(Leaf):
     """A persistent variable that optimizers train, unless it is not `trainable`."""
 
-    persistable = True
+    _persistable = True
     learning_rate = 1.0
     regularizer: float | None = None
     do_model_average = True
@@ -196,6 +207,8 @@ class Program:
 
     `random_seed`, unless it is 0, keys a startup program's initial values and a main program's dropout.
     """
+
+    _revision = 0  # counts the changes, other than new operators, that outdate what an executor has planned
 
     def __init__(self) -> None:
         self.random_seed = 0

@@ -100,7 +100,8 @@ def _program_of(content: dict[str, Any], source: str) -> Program:
         declared = feed.get("type") and (declared_shape(feed["type"][0]), _core.DType[feed["type"][1]])
         name = feed.get("name") or note.get("name") or names.get(handle.id) or handle.name
         program._declare(variable, text(name, "a name"), declared or None)
-        vars(variable).update({flag: convert(note[flag]) for flag, convert in _FLAGS.items() if flag in note})
+        for flag in _FLAGS.keys() & note.keys():
+            setattr(variable, flag, _FLAGS[flag](note[flag]))
         variable.stop_gradient |= bool(feed)
         if kind == "variable":
             variable.persistable = True

@@ -232,7 +232,7 @@ def create_global_var(
 
 
 def is_persistable(var: Op) -> bool:
-    """Whether saving a program's state includes it."""
+    """Whether it is `persistable`, and no input."""
     variable = variable_of(var, "var")
     return bool(variable.persistable) and variable.operator_name not in ("placeholder", "dataloader")
 
