@@ -3,21 +3,20 @@
 import json
 import resource
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 from safetensors.numpy import load, save
 
 import hetu as ht
-from helpers import in_new_process, refused, total
+from helpers import in_new_process, refused
 from released_checkpoints import VERSION_2
-from released_models import MODEL_1
 from test_checkpoints import split_file
-from test_damaged_models import checksum, rewritten
+from test_damaged_models import checksum
 
-SPARE_BYTES = 200 << 20
-MANY = 20_000_000
+SPARE_BYTES = 128 << 20
+MANY = 4_000_000
 
 
 def header(text, length=None):
@@ -61,8 +60,9 @@ def load_npy(path):
     ht.Executor([ht.init.zeros((2,), name="w")], ctx=ht.cpu(0)).load(path.parent)
 
 
-def load_graph(path):
-    ht.static.deserialize_program
+def with_graph(text):
+    tensors = {"hetu/graph": np.frombuffer(text, np.uint8)}
+    return save(tensors, {"format": "hetu-model", "version": "1", "checksum": checksum(tensors)})
 
 
 # The loader, the file's beginning, the count of zeros that follow it, and words of the error.
@@ -70,7 +70,12 @@ BEYOND = {
     "long header": (load_checkpoint, lambda: header(b"{", 10**8 + 1), 10**8, "100000000 bytes"),
     "deep header": (load_checkpoint, lambda: header(b'{"w":' + b"[" * MANY), 0, "8 deep"),
     "long shape": (load_checkpoint, lambda: header(b'{"w":{"shape":[' + b"0," * MANY + b"0]}}"), 0, "2000000 values"),
-    "many empty entries": (load_checkpoint, lambda: header(b"{%s}" % b",".join(b'"%d":{}' % i for i in range(2 * 10**6))), 0, "no dtype"),
+    "many empty entries": (
+        load_checkpoint,
+        lambda: header(b"{%s}" % b",".join(b'"%d":{}' % i for i in range(2 * 10**6))),
+        0,
+        "no dtype",
+    ),
     "13 axes": (load_checkpoint, lambda: entry([1] * 13, 4), 4, "12 axes"),
     "half an extent": (load_checkpoint, lambda: entry([1.5], 4), 4, "integer"),
     "too many elements": (load_checkpoint, lambda: entry([2**26, 2**27]), 0, "too large"),
@@ -79,11 +84,38 @@ BEYOND = {
     "repeated piece": (load_checkpoint, lambda: index_with_statistics([(0, 3), (3, 3)]), 0, "one shard"),
     "long graph": (ht.load_model, lambda: model(10**9 + 1), 10**9 + 1, "1000000000 bytes"),
     "deep graph": (ht.load_model, lambda: with_graph(b'{"records":' + b"[" * MANY), 0, "8 deep"),
-    "long record": (ht.load_model, lambda: with_graph(b'{"records":[{"inputs":[' + b"0," * MANY + b"0]}]}"), 0, "2000000 values"),
-    "many empty records": (ht.load_model, lambda: with_graph(b'{"records":[' + b"{}," * MANY + b"{}]}"), 0, "no operator"),
+    "long record": (
+        ht.load_model,
+        lambda: with_graph(b'{"records":[{"inputs":[' + b"0," * MANY + b"0]}]}"),
+        0,
+        "2000000 values",
+    ),
+    "many empty records": (
+        ht.load_model,
+        lambda: with_graph(b'{"records":[' + b"{}," * MANY + b"{}]}"),
+        0,
+        "no operator",
+    ),
     "npy long header": (load_npy, lambda: npy((2,), length=2**31), 2**31, "65535 bytes"),
     "npy 13 axes": (load_npy, lambda: npy((1,) * 13), 0, "12 axes"),
     "npy too many elements": (load_npy, lambda: npy((0, 2**62)), 0, "too large"),
     "npy absent data": (load_npy, lambda: npy((2**40,)), 0, "truncated"),
     "npy structured": (load_npy, lambda: npy((2,), "[('xf4', '<i4')]"), 0, "dtype"),
 }
+
+
+def refuse_each(folder):
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    for name, (load_file, beginning, zeros, words) in BEYOND.items():
+        with (path := Path(folder, "w.npy")).open("wb") as file:
+            file.truncate(file.write(beginning()) + zeros)
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES, limits[1]))
+        print(name, file=sys.stderr)
+        with refused(OSError, words):
+            load_file(path)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+def test_each_limit_is_refused_under_a_memory_cap(cpu, tmp_path):
+    in_new_process(refuse_each, tmp_path, environment={"OMP_NUM_THREADS": "1"})

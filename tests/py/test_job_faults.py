@@ -225,6 +225,10 @@ def exit_while_a_daemon_listens():
     time.sleep(0.2)
 
 
+def test_a_rank_may_end_while_a_daemon_listens():
+    run_job(exit_while_a_daemon_listens, deadline=30)
+
+
 def wait_for_ctrl_c(in_a_run):
     comm = ht.wrapped_mpi_nccl_init()
     time.sleep(1000 * comm.rank)

@@ -111,6 +111,16 @@ def large_ids_stay_distinct():
     assert rows.ravel().tolist() == [0, 2, 1]
 
 
+def repeated_ids_are_summed_before_the_update():
+    for options in [{}, {"optimize": False}, {"cstable_policy": "LRU", "cache_bound": 0}]:
+        ids = ht.Variable("ids")
+        executor = lookup_trainer(ids, (4, 1), ht.optim.AdaGradOptimizer(0.1), comm_mode="PS", **options)
+        kept = [executor.run(feed_dict={ids: np.array([1, 1])[::-1].astype(">i8")})[0] for _ in range(3)]
+        # The accumulator is 4 and then 8, and each result keeps the row as its own run saw it.
+        rows = [result.asnumpy()[0, 0] for result in kept]
+        np.testing.assert_allclose(rows, [0, 0.1, 0.1 + 0.2 / 8**0.5], 1e-5, err_msg=str(options))
+
+
 def a_refused_run_pushes_nothing():
     for options in [{}, {"cstable_policy": "LRU"}]:
         ids, others = ht.Variable("ids"), ht.Variable("others")
@@ -119,7 +129,7 @@ def a_refused_run_pushes_nothing():
         train = ht.optim.SGDOptimizer(1).minimize(ht.reduce_sum_op(rows, [0, 1]))
         late = ht.embedding_lookup_op(rows, others)
         executor = ht.Executor([train, late], comm_mode="PS", **options)
-        for feeds in [{ids: [1, 30], others: [0]}, {ids: [1, 2], others: [2]}]:
+        for feeds in [{ids: [1, 30], others: [0]}, {ids: [1, -1], others: [0]}, {ids: [1, 2], others: [2]}]:
             with pytest.raises(IndexError, match="out of range"):
                 executor.run(feed_dict=feeds)
         assert all((value == 1).all() for value in executor.state_dict().values())
@@ -202,6 +212,7 @@ def check_alone(folder):
     repeated_ids_travel_once()
     large_batches_are_fetched_early_and_stay_exact()
     large_ids_stay_distinct()
+    repeated_ids_are_summed_before_the_update()
     a_refused_run_pushes_nothing()
     ids_may_come_from_other_rows_and_tables_may_be_tied()
     half_width_products_train()

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <functional>
 
 #include "compile/communication_passes.h"
 #include "compile/precision.h"
@@ -24,6 +25,25 @@ uint32_t bit_of(std::string_view pass) {
   std::string names;
   for (const std::string_view name : kOptionalPasses) names += message("{}{}", names.empty() ? "" : ", ", name);
   fail(ErrorKind::Value, "there is no optional pass \"{}\". They are {}", pass, names);
+}
+
+using Finish = std::function<Plan(Schedule ordered, bool hoists)>;
+
+/// The budgets that are tried do not depend on the limit, so the limit that the error names is sure to do.
+Plan fit_in_memory(Plan plan, size_t limit, const Schedule& schedule, bool recomputes, const Finish& finish) {
+  const size_t usual = plan.arena_bytes();
+  size_t least = usual;
+  for (size_t budget = usual; least > limit; budget -= budget / kBudgetSteps + 1) {
+    const bool tries = recomputes && budget > usual / kLeastBudgetShare;
+    std::optional<Schedule> leaner = tries ? recompute(schedule, budget) : std::nullopt;
+    require(
+        leaner.has_value(), ErrorKind::Memory,
+        "the run does not fit in a memory_limit of {} bytes. The smallest that would do is {}; without one it takes {}",
+        limit, least, usual);
+    plan = finish(std::move(*leaner), false);
+    least = std::min(least, plan.arena_bytes());
+  }
+  return plan;
 }
 
 }  // namespace
@@ -99,22 +119,8 @@ Plan compile(Graph& graph, const CompileOptions& options) {
     return plan;
   };
   if (!options.memory_limit) return finish(std::move(schedule), wanted("hoist_invariants"));
-
-  // The budgets that are tried do not depend on the limit, so the limit that the error names is sure to do.
-  Plan plan = finish(schedule, wanted("hoist_invariants"));
-  const size_t usual = plan.arena_bytes();
-  size_t least = usual;
-  for (size_t budget = usual; least > *options.memory_limit; budget -= budget / kBudgetSteps + 1) {
-    const bool tries = budget > usual / kLeastBudgetShare && wanted("recompute") && wanted("share_memory");
-    std::optional<Schedule> leaner = tries ? recompute(schedule, budget) : std::nullopt;
-    require(
-        leaner.has_value(), ErrorKind::Memory,
-        "the run does not fit in a memory_limit of {} bytes. The smallest that would do is {}; without one it takes {}",
-        *options.memory_limit, least, usual);
-    plan = finish(std::move(*leaner), false);
-    least = std::min(least, plan.arena_bytes());
-  }
-  return plan;
+  return fit_in_memory(finish(schedule, wanted("hoist_invariants")), *options.memory_limit, schedule,
+                       wanted("recompute") && wanted("share_memory"), finish);
 }
 
 }  // namespace hetu
