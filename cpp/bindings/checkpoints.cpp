@@ -1,10 +1,10 @@
 #include "checkpoints.h"
 
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
+#include "callbacks.h"
 #include "hetu/runtime/executor.h"
 
 namespace hetu::python {

@@ -1,14 +1,10 @@
 #include "bindings.h"
 #include "hetu/ops/collectives.h"
 #include "hetu/ops/distgcn.h"
+#include "signals.h"
 
 namespace hetu::python {
 namespace {
-
-void check_signals() {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 void bind_handle(nb::module_& module) {
   nb::enum_<ReduceOp>(module, "ReduceOp")
@@ -42,7 +38,7 @@ void bind_handle(nb::module_& module) {
 }  // namespace
 
 void bind_communicators(nb::module_& module) {
-  set_wait_poll(check_signals);
+  set_wait_poll(run_signal_handlers);
   bind_handle(module);
   nb::class_<FusionOptions>(module, "FusionOptions").def(nb::init<int, int64_t>());
   nb::class_<PeerBlocks>(module, "PeerBlocks").def(nb::init<std::vector<int64_t>, std::vector<int64_t>>());

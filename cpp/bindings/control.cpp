@@ -1,9 +1,9 @@
 #include "hetu/ops/control.h"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
+#include "callbacks.h"
 #include "hetu/ops/custom.h"
 #include "hetu/train/dataloader.h"
 

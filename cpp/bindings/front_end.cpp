@@ -1,10 +1,10 @@
 #include "front_end.h"
 
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
+#include "callbacks.h"
 #include "hetu/ops/gradients.h"
 #include "hetu/ops/normalization.h"
 #include "hetu/runtime/front_end.h"

@@ -1,8 +1,8 @@
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
 
 #include "bindings.h"
+#include "callbacks.h"
 #include "hetu/graph/precision.h"
 #include "hetu/train/dataloader.h"
 #include "hetu/train/initializers.h"
