@@ -90,6 +90,18 @@ def test_threads_build_and_train_jobs_of_their_own(cpu):
         assert_close(history, alone, 1e-4)
 
 
+def multiply_on_hundreds_of_threads(log):
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
+    ht.set_num_threads(300)
+    x = ht.Variable("x", np.ones((300, 400, 400)), dtype=np.float64)
+    return np.unique(run(ht.Executor([ht.batch_matmul_op(x, x)], ctx=ht.cpu(0)))[0][:, 0]).tolist()
+
+
+def test_more_threads_than_openblas_has_buffers_for(cpu, tmp_path):
+    assert in_new_process(multiply_on_hundreds_of_threads, tmp_path / "log") == [400]
+    assert (tmp_path / "log").read_text() == ""
+
+
 def train_on_both_sides_of_a_fork():
     job = TrainingJob(ht.cpu(0), optimizer="SGDOptimizer")
     job.train(2)

@@ -1,8 +1,11 @@
 #include "cpu/blas.h"
 
 #include <cblas.h>
+#include <pthread.h>
+#include <semaphore.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 
 #include "hetu/core/error.h"
@@ -18,6 +21,33 @@ namespace hetu::cpu_kernels {
 namespace {
 
 [[maybe_unused]] const bool kSingleThreaded = (HETU_BLAS(openblas_set_num_threads)(1), true);
+
+/// OpenBLAS has buffers for only so many callers at once, and ends the process if there are many more.
+class Turn {
+ public:
+  Turn() {
+    [[maybe_unused]] static const int kOnce = (open_all(), pthread_atfork(nullptr, nullptr, open_all));
+    while (sem_wait(&free_) != 0) {
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { sem_post(&free_); }
+
+ private:
+  static void open_all() { sem_init(&free_, 0, count()); }
+
+  /// A build without threads names no limit, and is not safe to call from two.
+  static unsigned count() {
+    constexpr std::string_view kLabel = "MAX_THREADS=";
+    const std::string_view build = HETU_BLAS(openblas_get_config)();
+    const size_t at = build.find(kLabel);
+    return at == std::string_view::npos ? 1
+                                        : static_cast<unsigned>(std::strtoul(&build[at + kLabel.size()], nullptr, 10));
+  }
+
+  static inline sem_t free_;
+};
 
 template <class T>
 struct Blas;
@@ -54,6 +84,7 @@ void gemv(int64_t rows, int64_t inner, MatrixOperand<T> matrix, const T* x, int6
 template <class T>
 void gemm(ProductSize size, MatrixOperand<T> a, MatrixOperand<T> b, T* c, int64_t c_leading, bool accumulate) {
   if (size.rows == 0 || size.columns == 0) return;
+  const Turn turn;
   if (size.inner == 0) {
     for (int64_t row = 0; !accumulate && row < size.rows; ++row) std::fill_n(c + row * c_leading, size.columns, T{0});
   } else if (size.columns == 1) {

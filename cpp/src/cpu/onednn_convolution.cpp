@@ -48,6 +48,7 @@ memory::desc describe_filter(const Convolution& p, bool row_major) {
                   row_major ? Tag::goihw : Tag::any);
 }
 
+// With oneDNN's own, a primitive may run only on the thread that made it.
 dnnl::primitive_attr with_our_scratch() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -107,11 +108,12 @@ class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
         scratch_(chosen.scratchpad_desc()) {
     const bool unpacks = p_.unknown == Unknown::Filter;
     const dnnl::reorder::primitive_desc reorder(engine(), unpacks ? packed_ : filter_, engine(),
-                                                unpacks ? filter_ : packed_);
+                                                unpacks ? filter_ : packed_, with_our_scratch());
     reorder_ = dnnl::reorder(reorder);
+    reorder_scratch_ = reorder.scratchpad_desc();
     WorkspaceLayout layout;
     packed_bytes_ = layout.add<char>(static_cast<int64_t>(packed_.get_size()));
-    scratch_bytes_ = layout.add<char>(static_cast<int64_t>(scratch_.get_size()));
+    scratch_bytes_ = layout.add<char>(static_cast<int64_t>(std::max(scratch_.get_size(), reorder_scratch_.get_size())));
     workspace_bytes = layout.bytes;
   }
 
@@ -120,16 +122,21 @@ class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
     const ThreadCount threads(p_.threads);
     try {
       dnnl::stream stream(engine());
-      memory filter(filter_, engine(), launch.arguments[p_.filter.argument]);
-      memory packed(packed_, engine(), packed_bytes_.in(launch));
-      if (p_.unknown != Unknown::Filter) reorder_.execute(stream, filter, packed);
+      const memory filter(filter_, engine(), launch.arguments[p_.filter.argument]);
+      const memory packed(packed_, engine(), packed_bytes_.in(launch));
+      const auto reorder = [&](const memory& from, const memory& to) {
+        reorder_.execute(stream, {{DNNL_ARG_FROM, from},
+                                  {DNNL_ARG_TO, to},
+                                  {DNNL_ARG_SCRATCHPAD, {reorder_scratch_, engine(), scratch_bytes_.in(launch)}}});
+      };
+      if (p_.unknown != Unknown::Filter) reorder(filter, packed);
       convolution_.execute(stream, {{p_.unknown == Unknown::X ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
                                      {x_, engine(), launch.arguments[p_.x.argument]}},
                                     {p_.unknown == Unknown::Y ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST,
                                      {y_, engine(), launch.arguments[p_.y.argument]}},
                                     {p_.unknown == Unknown::Filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS, packed},
                                     {DNNL_ARG_SCRATCHPAD, {scratch_, engine(), scratch_bytes_.in(launch)}}});
-      if (p_.unknown == Unknown::Filter) reorder_.execute(stream, packed, filter);
+      if (p_.unknown == Unknown::Filter) reorder(packed, filter);
       stream.wait();
     } catch (const dnnl::error& error) {
       fail(ErrorKind::Device, "oneDNN failed in a convolution: {}", error.what());
@@ -145,6 +152,7 @@ class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
   memory::desc filter_;
   memory::desc packed_;
   memory::desc scratch_;
+  memory::desc reorder_scratch_;
   WorkspaceLayout::Array<char> packed_bytes_;
   WorkspaceLayout::Array<char> scratch_bytes_;
 };
