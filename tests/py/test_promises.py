@@ -29,16 +29,28 @@ def test_no_id_is_looked_up_in_a_table_without_rows(trains, ctx, optimize):
     table, ids = ht.Variable("table", value=np.zeros((0, 4))), ht.Variable("ids")
     rows = ht.embedding_lookup_op(table, ids)
     nodes = [rows, *ht.gradients(total(rows), [table])] if trains else [rows]
-    with refused(IndexError, 3):
+    with refused(IndexError, "0 rows"):
         evaluate([node + 1 for node in nodes], ctx, {ids: [3]}, optimize=optimize)
 
 
-def test_the_gradient_of_an_id_that_repeats_a_million_times_stays_accurate(ctx, optimize):
-    table, ids = ht.init.zeros((3, 1), name="table"), ht.Variable("ids")
-    train = ht.optim.SGDOptimizer(1).minimize(total(ht.embedding_lookup_op(table, ids) * 0.1))
-    executor = ht.Executor([train], ctx=ctx, optimize=optimize)
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("dense", [False, True], ids=["sparse", "dense"])
+def test_the_gradient_of_an_id_that_repeats_a_million_times_stays_accurate(dense, width, ctx, optimize):
+    table, ids = ht.init.zeros((3, width), name="table"), ht.Variable("ids")
+    loss = total(ht.embedding_lookup_op(table * 2 if dense else table, ids)) * (0.05 if dense else 0.1)
+    executor = ht.Executor([ht.optim.SGDOptimizer(1).minimize(loss)], ctx=ctx, optimize=optimize)
     run(executor, {ids: np.ones(10**6, np.int64)})
-    assert_close(executor.state_dict()["table"], [[0], [-1e5], [0]], 1e-5)
+    assert_close(executor.state_dict()["table"], np.tile([[0], [-1e5], [0]], width), 1e-5)
+
+
+@pytest.mark.parametrize("rows", [5, 30_001])
+def test_many_ids_give_the_dense_gradient_of_any_table(rows, ctx):
+    random = np.random.default_rng(0)
+    picks, weights = random.integers(0, rows, 9000), random.normal(size=(9000, 11)).astype(np.float32)
+    table, ids = ht.init.zeros((rows, 11)), ht.Variable("ids")
+    (gradient,) = ht.gradients(total(ht.embedding_lookup_op(table * 2, ids) * constant(weights)), [table])
+    np.add.at(expected := np.zeros((rows, 11)), picks, 2 * weights)
+    assert_close(evaluate([gradient], ctx, {ids: picks})[0], expected, 1e-5)
 
 
 def constant(values):

@@ -160,10 +160,13 @@ class UpdateKernel final : public Kernel {
 
   void sum(T* out, const Groups& groups, const T* rows, simd::Span which) const {
     if (column_stride_ == 1) return routines_.sum_lists(out, groups.lists, groups.entries.size(), rows, width_, which);
-    std::fill_n(out, (which.end - which.begin) * width_, T{0});
     for (int64_t list = which.begin; list < which.end; ++list, out += width_) {
-      for (int64_t entry = groups.lists.starts[list]; entry < groups.lists.starts[list + 1]; ++entry) {
-        for (int64_t i = 0; i < width_; ++i) out[i] += rows[groups.lists.offsets[entry] + i * column_stride_];
+      for (int64_t i = 0; i < width_; ++i) {
+        double total = 0;
+        for (int64_t entry = groups.lists.starts[list]; entry < groups.lists.starts[list + 1]; ++entry) {
+          total += rows[groups.lists.offsets[entry] + i * column_stride_];
+        }
+        out[i] = static_cast<T>(total);
       }
     }
   }

@@ -11,6 +11,9 @@ constexpr int64_t kLine = 64;
 // How many rows ahead to ask the memory for: those of a large table are in no cache.
 constexpr int64_t kAhead = 16;
 
+// Longer sums are split, since a million float32 terms in a row drift by 1%.
+constexpr int64_t kMostInOrder = 256;
+
 template <class T, class Value>
 struct WeightedEntries {
   const T* row(int64_t entry) const { return b + columns[entry] * width; }
@@ -43,29 +46,65 @@ struct Problem {
 
 /// `Vectors` vectors of each row, from the column `first` on, summed in registers. The last starts at `last`.
 template <int Vectors, class T, class Entries, class Lanes>
-void sum_strip(const Problem<T> problem, const Entries entries, int64_t first, int64_t last, Lanes lanes) {
-  const auto column = [=](int v) { return v == Vectors - 1 ? last : first + v * kLanes<T>; };
-  constexpr int64_t kBytes = int64_t{Vectors} * kVectorBytes;
-  T* out = problem.out;
-  for (int64_t row = problem.rows.begin; row < problem.rows.end; ++row, out += problem.width) {
-    Vector<T> sums[Vectors]{};
-    const int64_t end = problem.starts[row + 1];
-    for (int64_t entry = problem.starts[row]; entry < end; ++entry) {
-      const auto* next =
-          reinterpret_cast<const char*>(entries.row(smaller(entry + kAhead, problem.entries - 1)) + first);
+struct Strip {
+  struct Sums {
+    Vector<T> of[Vectors];
+  };
+
+  int64_t column(int v) const { return v == Vectors - 1 ? last : first + v * kLanes<T>; }
+
+  [[gnu::always_inline]] Sums in_order(int64_t begin, int64_t end) const {
+    constexpr int64_t kBytes = int64_t{Vectors} * kVectorBytes;
+    Sums sums{};
+    for (int64_t entry = begin; entry < end; ++entry) {
+      const auto* next = reinterpret_cast<const char*>(entries.row(smaller(entry + kAhead, known - 1)) + first);
 #pragma GCC unroll 8
       for (int64_t byte = 0; byte < kBytes; byte += kLine) __builtin_prefetch(next + byte);
       // A narrow row often ends in the next line.
-      if constexpr (kBytes <= kLine) __builtin_prefetch(next + (problem.width - first) * int64_t{sizeof(T)} - 1);
+      if constexpr (kBytes <= kLine) __builtin_prefetch(next + (width - first) * int64_t{sizeof(T)} - 1);
       const T* from = entries.row(entry);
 #pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) sums[v] += entries.term(entry, load(from + column(v), lanes));
+      for (int v = 0; v < Vectors; ++v) sums.of[v] += entries.term(entry, load(from + column(v), lanes));
     }
+    return sums;
+  }
+
+  /// Takes a copy, so that the caller's stays in registers.
+  [[gnu::noinline]] static Sums in_halves(const Strip strip, int64_t begin, int64_t end) {
+    if (end - begin <= kMostInOrder) return strip.in_order(begin, end);
+    Sums sums = in_halves(strip, begin, (begin + end) / 2);
+    const Sums rest = in_halves(strip, (begin + end) / 2, end);
+    for (int v = 0; v < Vectors; ++v) sums.of[v] += rest.of[v];
+    return sums;
+  }
+
+  [[gnu::always_inline]] void write(T* out, const Sums& sums, bool relu) const {
 #pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
-      if (problem.relu) sums[v] = sums[v] < Vector<T>{} ? Vector<T>{} : sums[v];
-      store(out + column(v), sums[v], lanes);
+      Vector<T> sum = sums.of[v];
+      if (relu) sum = sum < Vector<T>{} ? Vector<T>{} : sum;
+      store(out + column(v), sum, lanes);
     }
+  }
+
+  Entries entries;
+  int64_t known;
+  int64_t width;
+  int64_t first;
+  int64_t last;
+  Lanes lanes;
+};
+
+template <int Vectors, class T, class Entries, class Lanes>
+void sum_strip(const Problem<T> problem, const Entries entries, int64_t first, int64_t last, Lanes lanes) {
+  const Strip<Vectors, T, Entries, Lanes> strip{entries, problem.entries, problem.width, first, last, lanes};
+  T* out = problem.out;
+  for (int64_t row = problem.rows.begin; row < problem.rows.end; ++row, out += problem.width) {
+    const int64_t begin = problem.starts[row];
+    const int64_t end = problem.starts[row + 1];
+    if (end - begin > kMostInOrder) [[unlikely]]
+      strip.write(out, strip.in_halves(strip, begin, end), problem.relu);
+    else strip.write(out, strip.in_order(begin, end), problem.relu);
   }
 }
 

@@ -22,7 +22,8 @@ struct RowLists {
   const int64_t* offsets;
 };
 
-/// Sums follow the order of the entries or ids. `known` counts all of those that may be read, to prefetch their rows.
+/// A sum depends only on the order of its entries or ids. `known` counts all of those that may be read, to prefetch
+/// their rows.
 template <class T>
 struct RowRoutines {
   /// These write the rows `rows` of their result from `out` on.
