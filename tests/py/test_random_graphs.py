@@ -16,7 +16,7 @@ from random_graph import RandomGraph
 GRAPHS = int(os.environ.get("HETU_TEST_GRAPHS", "150"))
 # The emulated GPU would take minutes over one large batch.
 LARGE_BATCH = 9 if "emulator" in os.environ.get("HETU_CUDA_PLUGIN", "") else 211
-TOLERANCE = {"float32": 1e-4, "float64": 1e-11}
+TOLERANCE = {"float32": 1e-4, "float64": 1e-11, "int64": 0}
 
 
 def optional_passes():
@@ -72,12 +72,12 @@ def test_a_graph_agrees_with_the_plain_one_and_with_float64(seed, ctx, device, m
     wide, narrow = Trial(seed, ctx, np.float64), Trial(seed, ctx)
     fed = narrow.fed_bytes()
     exact = wide.results(optimize=False)
-    assert {result.dtype.name for result in exact} == {"float64"}
+    assert {result.dtype.name for result in exact} <= {"float64", "int64"}
     assert_agree(wide.results(), exact)
     for level in LEVELS if device == "cpu" else LEVELS[-1:]:
         monkeypatch.setenv("HETU_SIMD", level)
         optimized, plain = narrow.results(), narrow.results(optimize=False)
-        assert {result.dtype.name for result in optimized + plain} == {"float32"}
+        assert {result.dtype.name for result in optimized + plain} <= {"float32", "int64"}
         assert_agree(optimized, plain)
         assert_agree(optimized, exact)
         assert_agree(plain, exact)

@@ -55,7 +55,7 @@ void concatenate_in_place(Schedule& schedule) {
     }
     if (placed == boxes.size()) task.primitive = nullptr;
   }
-  schedule.first_commit -= std::erase_if(schedule.tasks, [](const Task& task) { return task.primitive == nullptr; });
+  schedule.remove_dissolved();
 }
 
 }  // namespace hetu

@@ -273,7 +273,10 @@ void fill_buckets_in_place(Schedule& schedule) {
     target = place;
     return true;
   };
-  schedule.first_commit -= std::erase_if(schedule.tasks, dissolves);
+  for (Task& task : schedule.tasks) {
+    if (dissolves(task)) task.primitive = nullptr;
+  }
+  schedule.remove_dissolved();
   for (Task& task : schedule.tasks) {
     for (std::vector<View>* views : {&task.inputs, &task.outputs}) {
       for (View& view : *views) {

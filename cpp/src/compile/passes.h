@@ -75,6 +75,9 @@ struct Schedule {
   /// Appends the task that copies `from` into a new buffer in `layout`, and returns that.
   View copy(const View& from, Layout layout, const Instruction& purpose, int guard = Guards::kNone);
 
+  /// Removes the tasks whose primitive has been set to null, and moves the borders below with the rest.
+  void remove_dissolved();
+
   Region& region_of(const View& view) { return buffers[static_cast<size_t>(view.buffer)].region; }
   const Region& region_of(const View& view) const { return buffers[static_cast<size_t>(view.buffer)].region; }
 
