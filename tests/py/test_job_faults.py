@@ -162,6 +162,15 @@ def test_timeout_at_the_start_names_both_ranks():
     assert "rank 1 has waited 2 s" in output and "while waiting for rank 0 to join" in output
 
 
+def join_or_leave():
+    if rank() == 1:
+        ht.wrapped_mpi_nccl_init()
+
+
+def test_a_rank_that_ends_without_joining_ends_the_job():
+    assert "rank 0 exited without joining" in run_job(join_or_leave, environment=PATIENT, status=1, deadline=30).output
+
+
 def wait_with_no_file_to_spare():
     comm = ht.wrapped_mpi_nccl_init()
     comm.barrier()

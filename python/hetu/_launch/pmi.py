@@ -19,8 +19,9 @@ class ProcessManager:
         self.joined: set[int] = set()
 
     def awaited(self) -> list[int]:
-        """The ranks that keep others waiting in the barrier."""
-        return sorted(set(range(self._size)) - self._waiting) if self._waiting else []
+        """The ranks that keep others waiting: in the barrier, or to join, which on one host needs no barrier."""
+        present = self._waiting or self.joined
+        return sorted(set(range(self._size)) - present) if present else []
 
     def shared_memory(self) -> str:
         """A pattern for the files that MPICH leaves unless it is finalized. It names them by the store's FNV-1a."""

@@ -127,7 +127,7 @@ class _Attempt:
     def fail(self, name: str, message: str, code: int) -> None:
         if self.stopping:
             return
-        absent = [str(rank) for rank in self.pmi.awaited() if rank not in self.pmi.joined and str(rank) != name]
+        absent = [str(rank) for rank in self.pmi.awaited() if rank not in self.pmi.joined]
         if absent and name.isdigit() and int(name) in self.pmi.joined:
             message += f", while waiting for {', '.join(map(self.title, absent))} to join"
         self.stopping, self.failure = True, _Failure(name, message, code)
