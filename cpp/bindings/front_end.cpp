@@ -1,5 +1,6 @@
 #include "front_end.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -35,6 +36,19 @@ std::vector<std::optional<Node>> record_nodes(const GraphText& text) {
   return nodes;
 }
 
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+void replace_files_with(const std::vector<std::pair<std::filesystem::path, std::vector<Bytes>>>& given) {
+  std::vector<FileContent> files;
+  for (const auto& [path, pieces] : given) {
+    files.push_back({path, {}});
+    for (const Bytes& piece : pieces)
+      files.back().pieces.push_back(std::as_bytes(std::span(piece.data(), piece.size())));
+  }
+  const nb::gil_scoped_release released;
+  replace_files(files);
+}
+
 }  // namespace
 
 void bind_front_end(nb::module_& module) {
@@ -65,6 +79,7 @@ void bind_front_end(nb::module_& module) {
     set_state_value(executor, node, index, value.value_or(Tensor()));
   }, arg(), arg(), arg(), arg().none(), WithoutGil());
   module.def("save_tensors", save_tensors, WithoutGil());
+  module.def("replace_files", replace_files_with);
   module.def("load_tensors", load_tensors, WithoutGil());
 }
 

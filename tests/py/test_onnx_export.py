@@ -195,6 +195,6 @@ def test_bad_calls_leave_the_old_file(layer, tmp_path):
     with refused(ValueError, "axis 2"):
         ht.onnx.export(executor, [x], [y], path, dynamic_axes={x: {2: "n"}})
     for place in (tmp_path, tmp_path / "absent" / "a.onnx"):
-        with refused(OSError, "cannot write"):
+        with refused(OSError, "cannot", place.name):
             ht.onnx.export(executor, [x], [y], place, external_data=True)
     assert [(item.name, item.read_text()) for item in tmp_path.iterdir()] == [("a.onnx", "old")]

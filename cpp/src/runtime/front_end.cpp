@@ -1,5 +1,7 @@
 #include "hetu/runtime/front_end.h"
 
+#include <list>
+
 #include <algorithm>
 
 #include "graph/lowering.h"
@@ -129,6 +131,16 @@ void save_tensors(const std::filesystem::path& path, const StateDict& tensors, c
   write_safetensors(file, tensors, metadata);
   file.close();
   file.publish();
+}
+
+void replace_files(const std::vector<FileContent>& files) {
+  std::list<AtomicFile> drafts;
+  for (const FileContent& file : files) {
+    AtomicFile& draft = drafts.emplace_back(file.path);
+    for (const std::span<const std::byte> piece : file.pieces) draft.write(piece.data(), piece.size());
+    draft.close();
+  }
+  for (AtomicFile& draft : drafts) draft.publish();
 }
 
 std::pair<StateDict, Metadata> load_tensors(const std::filesystem::path& path) {

@@ -83,7 +83,7 @@ def custom_op(
             shapes = [integers(item, f"the shape of {subject}") for item in _one_for_each(given, count, "shape")]
         return list(zip(shapes, dtypes or [types[0][1]] * count, strict=True))
 
-    callbacks = (
+    callbacks: tuple[Any, ...] = (
         infer,
         _on_arrays(forward, subject, may_skip=False),
         backward and _on_arrays(function(backward, "backward"), f"the backward function of {subject}", may_skip=True),

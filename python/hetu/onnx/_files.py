@@ -1,18 +1,16 @@
 """Reading and writing ONNX files. Nothing that a file says about sizes or places is trusted."""
 
 import math
-import os
-import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
+from .. import _core
 from .._tensors import Array
 from ..errors import HetuOSError, HetuValueError
 
@@ -90,20 +88,6 @@ def read_tensor(tensor: TensorProto, dtype: np.dtype, model_path: Path | None) -
         return np.frombuffer(data, dtype).reshape(tensor.dims)
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_model(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path, external: bool | None) -> None:
     """Gives the initializers named in `weights` their data, there or in a second file, and writes the model."""
     too_large = model.ByteSize() + sum(weight.nbytes + 16 for weight in weights.values()) > _LARGEST_PROTOBUF
@@ -111,24 +95,26 @@ def write_model(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path
         raise HetuValueError(
             "the weights exceed the 2 GiB that one ONNX file can hold, so external_data cannot be False"
         )
-    with _reporting(f"write {path}"), ExitStack() as files:
+    data_path, separate = Path(f"{path}.data"), external or too_large
+    pieces: list[Array] = []
+    end = 0
+    with _reporting(f"write {path}"):
         if path.is_dir():
             raise ValueError("it is a folder; give the name of a file")
-        file = files.enter_context(_replacing(path))
-        data_path = path.with_name(path.name + ".data")
-        data = files.enter_context(_replacing(data_path)) if external or too_large else None
         for tensor in model.graph.initializer:
             if (weight := weights.get(tensor.name)) is None:
                 continue
-            if data is None or weight.nbytes < _LEAST_EXTERNAL_BYTES:
+            if not separate or weight.nbytes < _LEAST_EXTERNAL_BYTES:
                 tensor.raw_data = weight.tobytes()
                 continue
-            data.write(bytes(-data.tell() % _ALIGNMENT))
+            offset = end + -end % _ALIGNMENT
             tensor.data_location = TensorProto.EXTERNAL
-            for key, value in {"location": data_path.name, "offset": data.tell(), "length": weight.nbytes}.items():
+            for key, value in {"location": data_path.name, "offset": offset, "length": weight.nbytes}.items():
                 tensor.external_data.add(key=key, value=str(value))
-            data.write(weight.reshape(-1).view(np.uint8).data)
-        file.write(model.SerializeToString())
+            pieces += [np.zeros(offset - end, np.uint8), weight.ravel().view(np.uint8)]
+            end = offset + weight.nbytes
+        files = [(path, [np.frombuffer(model.SerializeToString(), np.uint8)])]
+    _core.replace_files([(data_path, pieces), *files] if separate else files)
 
 
 def element_type(dtype: np.dtype) -> int:

@@ -69,16 +69,7 @@ def _types(variables: Iterable[Variable]) -> dict[str, Type | None]:
 
 def save_to_file(path: PathLike, content: bytes) -> None:
     """Replaces the file with `content` atomically."""
-    target, data = Path(checked_path(path)), instance(content, bytes, "content")
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with open(draft := Path(folder, "draft"), "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-    except OSError as error:
-        raise HetuOSError(f"cannot write {target}: {error.strerror}") from None
+    _core.replace_files([(checked_path(path), [np.frombuffer(instance(content, bytes, "content"), np.uint8)])])
 
 
 def load_from_file(path: PathLike) -> bytes:

@@ -59,4 +59,12 @@ GraphText graph_from_text(const std::string& json, std::string_view source);
 void save_tensors(const std::filesystem::path& path, const StateDict& tensors, const Metadata& metadata);
 std::pair<StateDict, Metadata> load_tensors(const std::filesystem::path& path);
 
+struct FileContent {
+  std::filesystem::path path;
+  std::vector<std::span<const std::byte>> pieces;
+};
+
+/// Writes all of the files, and only then replaces each atomically, in order.
+void replace_files(const std::vector<FileContent>& files);
+
 }  // namespace hetu
