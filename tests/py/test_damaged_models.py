@@ -58,6 +58,10 @@ def nest_branches(graph, _):
 
 DAMAGED = {
     "empty": (b"", "truncated"),
+    "no count": (
+        rewritten(MODEL_1, lambda _, tensors: tensors.update({"hetu/random_step": np.array(np.nan)})),
+        "count",
+    ),
     "truncated": (MODEL_1[:-1], "truncated"),
     "foreign": (b"\x89PNG\r\n\x1a\n" * 9, "no safetensors"),
     "checkpoint": (CHECKPOINT, "no model file"),

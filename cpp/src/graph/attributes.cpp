@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <stdexcept>
+
+#include "hetu/core/error.h"
 
 namespace hetu {
 namespace {
@@ -29,7 +30,7 @@ const Attributes::Entry& Attributes::find(std::string_view name) const {
   for (const Entry& entry : entries_) {
     if (entry.name == name) return entry;
   }
-  throw std::logic_error("no attribute " + std::string(name));
+  fail(ErrorKind::Value, "the setting \"{}\" is missing", name);
 }
 
 bool Attributes::operator==(const Attributes& other) const {

@@ -126,10 +126,11 @@ int64_t take_newer_rows(Reader& reader, const Leg& leg, const Tensor& out, size_
   std::vector<int64_t> skipped;
   std::vector<int64_t> versions;
   reader.list(skipped).list(versions);
+  expect(skipped.size() == versions.size(), "its rows and their versions differ in number");
   const std::byte* rows = read_block(reader, versions.size() * row_bytes);
   const std::span<int64_t> own = own_versions.values<int64_t>();
   for (size_t i = 0, slot = 0; i < versions.size(); ++i, ++slot) {
-    slot += static_cast<size_t>(skipped.at(i));
+    slot += static_cast<size_t>(skipped[i]);
     expect(slot < leg.count, "it has a row that was not asked for");
     const size_t position = leg.route->positions[leg.first + slot];
     std::memcpy(bytes_of(out) + position * row_bytes, rows + i * row_bytes, row_bytes);

@@ -6,6 +6,7 @@
 #include "ops/variable.h"
 #include "runtime/graph_records.h"
 #include "runtime/model_file.h"
+#include "runtime/restoration.h"
 #include "runtime/safetensors.h"
 #include "train/update_rules.h"
 
@@ -197,6 +198,7 @@ Model load_model(const std::filesystem::path& path, const ExecutorOptions& optio
     if (!belongs_to_executor(record) || !tensors.contains(record.name)) continue;
     if (record.key == kSeedKey && options.seed) continue;
     states[record.key] = checked([&] { return take(tensors, record.name, record.tensor.type()); });
+    require_possible(record, states[record.key], message("cannot load {}", path.string()));
   }
   for (const auto& [key, value] : states) store.tensor(key, value.type()).copy_from(value);
   store.refresh_seed();

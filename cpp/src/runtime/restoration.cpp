@@ -6,6 +6,12 @@ namespace hetu {
 
 using Record = VariableStore::Record;
 
+void require_possible(const Record& record, const Tensor& value, std::string_view source) {
+  if (record.key != kRandomStepKey) return;
+  const double step = value.values<double>()[0];
+  require(step >= 0 && step <= 0x1p53, ErrorKind::Io, "{}: \"{}\" is {}, which is no count", source, record.name, step);
+}
+
 Restoration::Restoration(VariableStore& store, const Peers& peers, std::string source, Keep keep)
     : store_(store), peers_(peers), source_(std::move(source)), keep_(keep) {
   // Or an update that is still on its way would land on the new values.
@@ -25,6 +31,7 @@ void Restoration::add(const Record& record, StoredTensor value) {
     served_.emplace_back(holding, std::move(value));
   } else {
     const Tensor own = value.read(holding.box).to(holding.whole.dtype);
+    require_possible(record, own, source_);
     values_.emplace_back(record.key, keep_ == Keep::Copies ? own.copy_to(cpu()) : own);
   }
 }

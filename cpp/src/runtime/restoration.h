@@ -5,6 +5,9 @@
 
 namespace hetu {
 
+/// Throws if no executor could have saved `value` for that record. `source` begins the error.
+void require_possible(const VariableStore::Record& record, const Tensor& value, std::string_view source);
+
 /// Values that have been checked, and wait to be written. It reads no more of each than this worker holds.
 class Restoration {
  public:
