@@ -64,7 +64,7 @@ TEST_F(TeamTest, AnErrorOfTheLeaderDismissesTheTeam) {
 TEST(HostMemoryTest, ThreadsNeverShareALiveBlock) {
   on_threads(4, [](int thread) {
     for (int round = 0; round < 500; ++round) {
-      const auto bytes = static_cast<size_t>(64 << (round % 5));
+      const size_t bytes = size_t{64} << (round % 5);
       const std::shared_ptr<void> block = host_memory().allocate(bytes);
       const std::span data(static_cast<char*>(block.get()), bytes);
       std::ranges::fill(data, static_cast<char>(thread));

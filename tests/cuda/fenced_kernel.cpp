@@ -7,6 +7,7 @@
 #include <cstring>
 #include <list>
 
+#include "ops/fused_rows.h"
 #include "ops/primitives.h"
 
 namespace emulator {
@@ -38,7 +39,8 @@ class Fenced {
 FencedKernel::FencedKernel(Prepared kernel, const KernelSpec& spec) : kernel_(std::move(kernel)) {
   size_t argument = 0;
   for (const View& input : spec.inputs) add(input, argument++, true, false);
-  for (const View& output : spec.outputs) add(output, argument++, &spec.primitive == &kAssignRows, true);
+  const bool keeps_other_rows = &spec.primitive == &kAssignRows || &spec.primitive == &kUpdateRows;
+  for (const View& output : spec.outputs) add(output, argument++, keeps_other_rows, true);
 }
 
 void FencedKernel::add(const View& view, size_t argument, bool is_read, bool is_written) {

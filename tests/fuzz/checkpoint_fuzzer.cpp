@@ -106,7 +106,7 @@ void change_index(ShardIndex& index, Choices& choices) {
     case 1: choices.among(piece.box.size) = choices.integer(); break;
     case 2: (choices.one_in(2) ? piece.shard : piece.holder) = static_cast<int>(choices.below(3)); break;
     case 3: entry.type.dtype = static_cast<DType>(choices.below(8)); break;
-    case 4: entry.pieces.push_back(ShardIndex::Piece(piece)); break;
+    case 4: entry.pieces.push_back(piece); break;
     default:
       choices.among(entry.type.shape) = choices.integer();
       piece.box = Box::whole(entry.type.shape);

@@ -70,6 +70,7 @@ struct Strip {
   }
 
   /// Takes a copy, so that the caller's stays in registers.
+  // NOLINTNEXTLINE(misc-no-recursion): 23 deep at most
   [[gnu::noinline]] static Sums in_halves(const Strip strip, int64_t begin, int64_t end) {
     if (end - begin <= kMostInOrder) return strip.in_order(begin, end);
     Sums sums = in_halves(strip, begin, (begin + end) / 2);
