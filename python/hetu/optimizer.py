@@ -82,7 +82,7 @@ class Optimizer:
         self.handle = handle
         vars(self).update(handle.hyperparameters())
         self.params: list[Op] | None = None
-        self._rate = _Rate()
+        self.__rate = _Rate()
         self.learning_rate = learning_rate
 
     @property
@@ -92,8 +92,8 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        self.handle.set_schedule(self._rate.follow(rate))
-        self.lr_sched: Schedule = self._rate.schedule
+        self.handle.set_schedule(self.__rate.follow(rate))
+        self.lr_sched: Schedule = self.__rate.schedule
 
     @staticmethod
     def get_var_list(loss: Op | Sequence[Op]) -> list[Op]:
@@ -144,11 +144,11 @@ class OptimizerOp(Op):
         self.optimizer = instance(optimizer, Optimizer, "optimizer")
         self.params = nodes_of(optimizer.params, "optimizer.params")
         inputs = nodes_of(grads, "grads")
-        self._groups = [(item, _Rate()) for item in listed(groups, "groups")]
+        self.__groups = [(item, _Rate()) for item in listed(groups, "groups")]
         options = _core.StepOptions(
             _optional_number(clip_norm, "clip_norm"),
             integer(accumulate, "accumulate"),
-            [_group_handle(item, rate) for item, rate in self._groups],
+            [_group_handle(item, rate) for item, rate in self.__groups],
         )
         site, group = site_for(None)
         handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)

@@ -97,6 +97,15 @@ def test_a_link_to_a_file_that_is_yet_to_be_saved_stays(tmp_path):
     assert_equal(executor.state_dict()["w"], np.full(BYTES // 4, 3))
 
 
+def test_an_onnx_export_leaves_the_file_behind_a_link_alone(tmp_path):
+    pytest.importorskip("onnx")
+    (tmp_path / "old").write_text("old")
+    (tmp_path / "file").symlink_to("old")
+    weight, executor = holding(1)
+    ht.onnx.export(executor, [], [weight * 2], tmp_path / "file", external_data=True)
+    assert (tmp_path / "old").read_text() == "old" and (tmp_path / "file.data").stat().st_size == BYTES
+
+
 def run_under(command, function, *arguments):
     """Calls a function of this module in an interpreter that `command` starts, or skips if that cannot be done here."""
     if not shutil.which(command[0]):

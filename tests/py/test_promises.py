@@ -46,11 +46,40 @@ def test_the_gradient_of_an_id_that_repeats_a_million_times_stays_accurate(dense
 @pytest.mark.parametrize("rows", [5, 30_001])
 def test_many_ids_give_the_dense_gradient_of_any_table(rows, ctx):
     random = np.random.default_rng(0)
-    picks, weights = random.integers(0, rows, 9000), random.normal(size=(9000, 11)).astype(np.float32)
+    picks, weights = random.integers(0, rows, 40_000), random.normal(size=(40_000, 11)).astype(np.float32)
+    picks[::4], picks[1::4], picks[2::4] = rows - 1, 1, 0
     table, ids = ht.init.zeros((rows, 11)), ht.Variable("ids")
     (gradient,) = ht.gradients(total(ht.embedding_lookup_op(table * 2, ids) * constant(weights)), [table])
     np.add.at(expected := np.zeros((rows, 11)), picks, 2 * weights)
     assert_close(evaluate([gradient], ctx, {ids: picks})[0], expected, 1e-5)
+
+
+def test_a_concatenation_of_weights_hoists_no_other_step(ctx):
+    a, b, x = constant([1.0, 2]), constant([3.0, 4]), ht.Variable("x")
+    joined = ht.softmax_op(ht.concatenate_op([a * 0, b * 0]))
+    executor = ht.Executor([ht.reduce_sum_op(x, [0]) * joined], ctx=ctx)
+    for step in (1, 2, 3):
+        assert_close(run(executor, {x: np.full((4, 4), step)})[0], [step] * 4)
+
+
+def test_a_subclass_may_choose_the_variables_and_name_its_own_attributes(ctx):
+    class Half:
+        def get(self):
+            return 0.5
+
+    class OnlyFirst(ht.optim.SGDOptimizer):
+        def __init__(self):
+            super().__init__(Half())
+            self._rate = "mine"
+
+        @staticmethod
+        def get_var_list(loss):
+            return [first]
+
+    first, second = ht.init.zeros((1,), name="first"), ht.init.zeros((1,), name="second")
+    executor = ht.Executor([OnlyFirst().minimize(first + second)], ctx=ctx)
+    executor.run()
+    assert {name: value.item() for name, value in executor.state_dict().items()} == {"first": -0.5, "second": 0}
 
 
 def constant(values):

@@ -105,6 +105,15 @@ def test_assignments_act_in_order_whatever_is_fetched(ctx):
     assert_equal(executor.run(fetch_list=[before, count], use_prune=True), [[60], [6]])
 
 
+def test_a_variable_can_be_made_persistable_after_a_run(ctx):
+    doubled = static.create_global_var([1], 3, "float32") * 2
+    executor = started(ctx)
+    executor.run()
+    doubled.persistable = True
+    executor.run()
+    assert_equal(doubled.get_value(), [6])
+
+
 def test_fetching_one_update_prunes_the_other(ctx):
     a, b = (static.create_parameter([1], "float32", name, default_initializer=1) for name in "ab")
     first, second = (ht.optim.SGDOptimizer(0.25).minimize(item * item) for item in (a, b))

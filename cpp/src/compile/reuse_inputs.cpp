@@ -43,8 +43,9 @@ void reuse_inputs(Schedule& schedule) {
     Task& task = schedule.tasks[place];
     for (View& input : task.inputs) input.buffer = renamed[static_cast<size_t>(input.buffer)];
     for (View& output : task.outputs) {
-      if (schedule.region_of(output).storage != Storage::Arena || writers[static_cast<size_t>(output.buffer)] > 1)
-        continue;
+      const Region& own = schedule.region_of(output);
+      const bool is_whole = own.type.bytes() == output.type.bytes() && writers[static_cast<size_t>(output.buffer)] <= 1;
+      if (own.storage != Storage::Arena || !is_whole) continue;
       const auto donor = std::ranges::find_if(task.inputs, [&](const View& input) {
         const Region& region = schedule.region_of(input);
         View in_place = output;

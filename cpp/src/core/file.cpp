@@ -63,15 +63,14 @@ std::filesystem::path behind_links(std::filesystem::path path) {
   return path;
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers) : path_(std::move(path)) {
+AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers, Link link) : path_(std::move(path)) {
   namespace fs = std::filesystem;
   std::error_code error;
   const fs::file_status old = fs::status(path_, error);
   require(old.type() != fs::file_type::none, ErrorKind::Io, "cannot save {}: {}", path_.string(), error.message());
   require(!fs::exists(old) || fs::is_regular_file(old), ErrorKind::Io,
           "cannot save {}: it exists, and is no regular file", path_.string());
-  // A link stays, and the file behind it is replaced.
-  path_ = behind_links(path_);
+  if (link == Link::Follow) path_ = behind_links(path_);
   if (leftovers == Leftovers::Remove) remove_abandoned_drafts(path_.parent_path());
   temporary_ = new_draft(path_.parent_path());
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));

@@ -53,7 +53,10 @@ class AtomicFile {
   /// What killed saves left in the folder. Finding it takes a listing, which a save of many files needs only once.
   enum class Leftovers : uint8_t { Remove, Keep };
 
-  explicit AtomicFile(std::filesystem::path path, Leftovers leftovers = Leftovers::Remove);
+  /// Whether a link at `path` stays, so that the file behind it is replaced.
+  enum class Link : uint8_t { Follow, Replace };
+
+  explicit AtomicFile(std::filesystem::path path, Leftovers leftovers = Leftovers::Remove, Link link = Link::Follow);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -1,5 +1,7 @@
 // Kernels that pick rows by id.
 #include <algorithm>
+#include <functional>
+#include <ranges>
 
 #include "cpu/indexing_kernels.h"
 
@@ -17,27 +19,45 @@ int parts_for_rows(int64_t count, const View& table, int threads) {
 // Up to so many float32 terms in a row drift by about 1e-4 at most.
 constexpr int64_t kMostFloatTerms = 8192;
 
-/// Sums in float64, for a block of the table at a time: no more rows than there are ids.
+/// Lists in order those of the rows `own` that have very many terms. It counts in the first column of `table`.
+std::span<int64_t> find_crowded(std::span<const int64_t> ids, Range own, float* table, int64_t width, int64_t* found) {
+  auto owned = ids | std::views::filter([&](int64_t id) { return id >= own.begin && id < own.end; });
+  for (const int64_t id : owned) table[id * width] = 0;
+  int64_t* end = found;
+  for (const int64_t id : owned) {
+    if (++table[id * width] == kMostFloatTerms) *end++ = id;
+  }
+  std::sort(found, end);
+  return {found, end};
+}
+
+/// Scatters as usual, and then sums the crowded rows again in float64.
 Prepared scatter_accurately(simd::Rows size, int64_t table_rows, int parts) {
-  const int64_t height = ceil_div(std::min(table_rows, size.count), parts);
+  const int64_t most_crowded = std::min(table_rows, size.count / kMostFloatTerms);
   WorkspaceLayout layout;
-  const auto blocks = layout.add<double>(height * size.width, parts);
-  const auto body = [=](const Launch& launch) {
-    const auto* ids = launch.get<int64_t>(0);
+  const auto lists = layout.add<int64_t>(most_crowded, parts);
+  const auto totals = layout.add<double>(most_crowded * size.width, parts);
+  const auto body = [=, scatter = simd::row_routines<float>().scatter](const Launch& launch) {
+    const std::span<const int64_t> ids(launch.get<int64_t>(0), static_cast<size_t>(size.count));
+    auto* table = launch.get<float>(2);
     parallel_parts(parts, [&](int part) {
       const Range own = share_of(table_rows, part, parts);
-      double* sums = blocks.in(launch, part);
-      for (int64_t first = own.begin; first < own.end; first += height) {
-        const int64_t rows = std::min(height, own.end - first);
-        std::fill_n(sums, rows * size.width, 0.0);
-        for (int64_t i = 0; i < size.count; ++i) {
-          if (ids[i] < first || ids[i] >= first + rows) continue;
-          const float* from = launch.get<float>(1) + i * size.width;
-          double* to = sums + (ids[i] - first) * size.width;
-#pragma omp simd
-          for (int64_t column = 0; column < size.width; ++column) to[column] += from[column];
+      const std::span<int64_t> crowded = find_crowded(ids, own, table, size.width, lists.in(launch, part));
+      const float* from = launch.get<float>(1);
+      scatter(table, {own.begin, own.end}, ids.data(), from, size);
+      if (crowded.empty()) return;
+      double* sums = totals.in(launch, part);
+      std::fill_n(sums, std::ssize(crowded) * size.width, 0.0);
+      for (const int64_t id : ids) {
+        if (const auto place = std::ranges::lower_bound(crowded, id); place != crowded.end() && *place == id) {
+          double* to = sums + (place - crowded.begin()) * size.width;
+          std::transform(to, to + size.width, from, to, std::plus<>());
         }
-        std::copy_n(sums, rows * size.width, launch.get<float>(2) + first * size.width);
+        from += size.width;
+      }
+      for (const int64_t id : crowded) {
+        std::copy_n(sums, size.width, table + id * size.width);
+        sums += size.width;
       }
     });
   };
@@ -75,7 +95,7 @@ Prepared prepare_scatter_rows(const KernelSpec& spec) {
   const simd::Rows size{spec.inputs[0].elements(), row_width(spec.outputs[0])};
   const int64_t table_rows = spec.outputs[0].shape()[0];
   const int parts = parts_for(spec.outputs[0].elements() + spec.inputs[1].elements(), kGrain, spec.threads);
-  if (spec.outputs[0].dtype() == DType::Float32 && size.count > kMostFloatTerms)
+  if (spec.outputs[0].dtype() == DType::Float32 && size.count > kMostFloatTerms && size.width > 0)
     return scatter_accurately(size, table_rows, parts);
   return for_dtype(spec, [&]<class T>(T) {
     return make_kernel([=, scatter = simd::row_routines<T>().scatter](const Launch& launch) {

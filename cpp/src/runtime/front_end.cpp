@@ -1,8 +1,7 @@
 #include "hetu/runtime/front_end.h"
 
-#include <list>
-
 #include <algorithm>
+#include <list>
 
 #include "graph/lowering.h"
 #include "runtime/graph_records.h"
@@ -136,7 +135,7 @@ void save_tensors(const std::filesystem::path& path, const StateDict& tensors, c
 void replace_files(const std::vector<FileContent>& files) {
   std::list<AtomicFile> drafts;
   for (const FileContent& file : files) {
-    AtomicFile& draft = drafts.emplace_back(file.path);
+    AtomicFile& draft = drafts.emplace_back(file.path, AtomicFile::Leftovers::Remove, AtomicFile::Link::Replace);
     for (const std::span<const std::byte> piece : file.pieces) draft.write(piece.data(), piece.size());
     draft.close();
   }

@@ -149,7 +149,8 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
   for (const std::string& group : store.loader_groups()) {
     const Tensor saved = take_internal(tensors, position_name(group), {DType::Int64, {}}, file);
     positions[group] = saved.defined() ? saved.values<int64_t>().front() : 0;
-    file.expect(positions[group] >= 0, "it is damaged: a loader's position is negative");
+    file.expect(positions[group] >= 0 && positions[group] <= int64_t{1} << 53,
+                "it is damaged: a loader's position is {}", positions[group]);
   }
   // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
   const std::string unused = schedules.empty() ? std::string(kInternalPrefix) : position_name("");

@@ -64,7 +64,8 @@ struct FileContent {
   std::vector<std::span<const std::byte>> pieces;
 };
 
-/// Writes all of the files, and only then replaces each atomically, in order.
+/// Writes all of the files, and only then replaces each atomically, in order. A link is itself replaced, since
+/// the files may name each other as neighbours.
 void replace_files(const std::vector<FileContent>& files);
 
 }  // namespace hetu
