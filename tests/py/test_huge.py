@@ -45,7 +45,8 @@ ROW_BY_ROW = {
     "argmax": lambda x: ht.argmax_op(x, 1),
     "softmax": ht.softmax_op,
     "layer norm": lambda x: ht.layer_normalization_op(x, weight(256), weight(256)),
-    "cumsum": lambda x: ht.cumsum_with_bias_op(x, 0, 1),
+    # All of its columns would be a third tensor of 8 GB.
+    "cumsum": lambda x: ht.cumsum_with_bias_op(x, 0, 1)[:, 15::16],
     "narrow product": lambda x: x @ weight(256, 3),
     "wide product": lambda x: x[:, :2] @ weight(2, 256),
     "batched product": lambda x: ht.array_reshape_op(x, [-1, 16, 16]) @ ht.array_reshape_op(x[:, :16], [-1, 16, 1]),
@@ -81,20 +82,26 @@ class TestFeeds:
         # BLAS adds a product's terms in float32.
         assert_close(product, exact.T @ exact[:, :2] * PERIODS, 1e-3)
 
-    def test_a_place_beyond_2_to_the_31_is_found(self, rows, cpu):
+    def test_a_vector_is_read_beyond_2_to_the_31(self, rows, cpu):
         x, flat = ht.Variable("x"), rows.reshape(-1)
         before, flat[-5] = flat[-5], 100
         try:
-            place, tail = evaluate([ht.argmax_op(x, 0), x[-6:-3]], cpu, {x: flat})
+            largest, tail = evaluate([ht.reduce_max_op(x, [0]), x[-6:-3]], cpu, {x: flat})
             assert_equal(tail, flat[-6:-3])
         finally:
             flat[-5] = before
-        assert place.item() == place.dtype.type(flat.size - 5)
+        assert largest.item() == 100
+
+    def test_argmax_refuses_places_that_int32_cannot_hold(self, rows, cpu):
+        x = ht.Variable("x")
+        with pytest.raises(ht.HetuError, match="from 1 to 2147483647 elements"):
+            evaluate([ht.argmax_op(x, 0)], cpu, {x: rows.reshape(-1)})
 
     def test_dropout_draws_anew_beyond_2_to_the_31(self, rows, cpu):
         x = ht.Variable("x")
-        kept = evaluate([ht.dropout_op(x + 1, 0.5)], cpu, {x: rows}, training=True, seed=1)[0].reshape(-1)
-        first, late = kept[:50_000] != 0, kept[2**31 :][:50_000] != 0
+        kept = ht.array_reshape_op(ht.dropout_op(x + 1, 0.5), [-1])
+        parts = evaluate([kept[:50_000], kept[2**31 : 2**31 + 50_000]], cpu, {x: rows}, training=True, seed=1)
+        first, late = (part != 0 for part in parts)
         assert abs(late.mean() - 0.5) < 0.02 and abs((first == late).mean() - 0.5) < 0.02
 
 
