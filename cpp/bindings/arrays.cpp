@@ -88,7 +88,6 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("device", &Tensor::device, nb::rv_policy::copy)
       .def("reshaped", &Tensor::reshaped)
       .def("copy_to", nb::overload_cast<Device>(&Tensor::copy_to, nb::const_), WithoutGil())
-      .def("to_device", nb::overload_cast<Device>(&Tensor::to, nb::const_), WithoutGil())
       .def("to_dtype", nb::overload_cast<DType>(&Tensor::to, nb::const_), WithoutGil())
       .def("copy_from", nb::overload_cast<const Tensor&>(&Tensor::copy_from, nb::const_), WithoutGil())
       .def("copy_on", nb::overload_cast<const Tensor&, Stream&>(&Tensor::copy_from, nb::const_), WithoutGil())

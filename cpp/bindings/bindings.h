@@ -33,7 +33,9 @@ void bind_servers(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_graph_reading(nb::module_& module);
-void bind_loaders(nb::module_& module);
+void bind_front_end(nb::module_& module);
+void bind_layers(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
 
 }  // namespace hetu::python
 

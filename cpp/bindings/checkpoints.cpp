@@ -1,9 +1,8 @@
-#include "checkpoints.h"
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
+#include "bindings.h"
 #include "callbacks.h"
 #include "hetu/runtime/executor.h"
 

@@ -30,7 +30,6 @@ void bind_handle(nb::module_& module) {
       .def("all_gather_each", &Communicator::all_gather_each, WithoutGil())
       .def("send", &Communicator::send, WithoutGil())
       .def("receive_into", &Communicator::receive_into, WithoutGil());
-  module.def("launched_ranks", launched_ranks);
   module.def("flush_messages", flush_messages, WithoutGil());
   module.def("abort_job", [](const std::string& reason, int status) { abort_job(reason, status); }, WithoutGil());
 }

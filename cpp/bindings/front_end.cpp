@@ -1,10 +1,9 @@
-#include "front_end.h"
-
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
+#include "bindings.h"
 #include "callbacks.h"
 #include "hetu/ops/gradients.h"
 #include "hetu/ops/normalization.h"

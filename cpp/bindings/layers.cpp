@@ -1,5 +1,4 @@
-#include "layers.h"
-
+#include "bindings.h"
 #include "hetu/ops/normalization.h"
 #include "hetu/ops/recurrence.h"
 #include "hetu/ops/shape.h"

@@ -3,7 +3,6 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings.h"
-#include "front_end.h"
 #include "hetu/runtime/model.h"
 #include "signals.h"
 
@@ -24,7 +23,6 @@ void bind_models(nb::module_& module) {
       .def("step_schedules", &Model::step_schedules, arg().none(), WithoutGil())
       .def("state_dict", &Model::state_dict, WithoutGil())
       .def("save", &Model::save, WithoutGil());
-  bind_front_end(module);
   module.def("export_model", export_model, WithoutGil());
   module.def("load_model",
              [](const std::filesystem::path& path, std::optional<Device> device, std::optional<uint64_t> seed,

@@ -5,12 +5,10 @@
 #include <exception>
 
 #include "bindings.h"
-#include "checkpoints.h"
 #include "hetu/core/device.h"
 #include "hetu/core/error.h"
 #include "hetu/core/settings.h"
 #include "hetu/runtime/build_info.h"
-#include "layers.h"
 
 namespace hetu::python {
 namespace {
@@ -89,6 +87,7 @@ NB_MODULE(_core, module) {
   bind_communicators(module);
   bind_servers(module);
   bind_cache(module);
+  bind_front_end(module);
   bind_models(module);
   bind_graph_reading(module);
 }

@@ -264,26 +264,6 @@ class LayoutAssignment {
 
 }  // namespace
 
-View Schedule::allocate(const TensorType& type, const Shape& strides, Device device, const NodeData* node) {
-  buffers.push_back({{.device = device, .type = type, .node = node}});
-  return {type, strides, static_cast<int>(buffers.size() - 1)};
-}
-
-void Schedule::remove_dissolved() {
-  const auto is_dissolved = [](const Task& task) { return task.primitive == nullptr; };
-  for (size_t* border : {&first_step, &first_commit}) {
-    *border -= static_cast<size_t>(std::ranges::count_if(std::span(tasks).first(*border), is_dissolved));
-  }
-  std::erase_if(tasks, is_dissolved);
-}
-
-View Schedule::copy(const View& from, Layout layout, const Instruction& purpose, int guard) {
-  const Device device = region_of(from).device;
-  const View to = allocate(from.type, strides_for(from.shape(), layout), device, purpose.origin.node);
-  if (to.elements() > 0) tasks.push_back({&kCopy, &purpose, {device}, {from}, {to}, guard});
-  return to;
-}
-
 Schedule assign_layouts(const Graph& graph) {
   LayoutAssignment assignment(graph);
   for (Instruction* instruction : graph.order) assignment.add(*instruction);

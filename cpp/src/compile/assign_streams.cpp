@@ -46,10 +46,7 @@ void assign_streams(const Schedule& schedule, Plan& plan) {
     }
     for (const View& input : task.inputs)
       touches[static_cast<size_t>(input.buffer)][step.lane] = static_cast<int>(place);
-    if (std::ranges::any_of(task.inputs,
-                            [&](const View& v) { return schedule.region_of(v).storage == Storage::Feed; })) {
-      feed_reads[step.lane] = static_cast<int>(place);
-    }
+    if (schedule.reads_feed(task)) feed_reads[step.lane] = static_cast<int>(place);
     for (const View& output : task.outputs) {
       const auto buffer = static_cast<size_t>(output.buffer);
       touches[buffer][step.lane] = writes[buffer][step.lane] = static_cast<int>(place);

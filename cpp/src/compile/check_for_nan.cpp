@@ -11,8 +11,7 @@ namespace {
 
 void check(Value value, Making made) {
   Graph& graph = value.graph();
-  graph.emit(kCheckNan, {cast(value, arithmetic_dtype(value.dtype()))}, {{DType::Bool, {}}},
-             {{"made", static_cast<int64_t>(made)}});
+  graph.emit(kCheckNan, {for_arithmetic(value)}, {{DType::Bool, {}}}, {{"made", static_cast<int64_t>(made)}});
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace hetu {
 
-/// Merges the collectives that allow it. It runs before any other pass and whether or not the plan is optimised, and
+/// Merges the collectives that allow it. It runs before any optional pass and whether or not the plan is optimised, and
 /// goes by the collectives' order and types alone, so that all ranks make the same transfers whatever their batches
 /// are.
 void fuse_collectives(Graph& graph);

@@ -12,8 +12,8 @@ namespace {
 // Every optional pass, in the order in which they run.
 constexpr auto kOptionalPasses = std::to_array<std::string_view>(
     {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "split_products", "merge_products", "fold_products",
-     "pack_weights", "fuse_elementwise", "hoist_invariants", "batch_updates", "concatenate_in_place", "reuse_inputs",
-     "share_memory", "recompute"});
+     "pack_weights", "fuse_elementwise", "recompute", "hoist_invariants", "batch_updates", "concatenate_in_place",
+     "reuse_inputs", "share_memory"});
 
 // Under a memory limit, each budget is a sixteenth below the one before, down to this share of the usual arena.
 constexpr size_t kBudgetSteps = 16;

@@ -8,11 +8,6 @@ namespace {
 // Replaying fewer launches than this saves nothing.
 constexpr size_t kShortestSegment = 3;
 
-bool reads_feed(const Schedule& schedule, const Task& task) {
-  return std::ranges::any_of(task.inputs,
-                             [&](const View& input) { return schedule.region_of(input).storage == Storage::Feed; });
-}
-
 /// Whether the step is a device's kernel whose addresses are the same in every run.
 bool is_fixed(const Plan& plan, const Step& step) {
   const auto moves = [&](const Address& address) {
@@ -24,13 +19,6 @@ bool is_fixed(const Plan& plan, const Step& step) {
 }
 
 }  // namespace
-
-void hoist_feeds(Schedule& schedule) {
-  std::ranges::stable_partition(schedule.tasks, [&](const Task& task) {
-    return !task.lane.device.is_cpu() && task.guard == Guards::kNone && task.inputs.size() == 1 &&
-           reads_feed(schedule, task);
-  });
-}
 
 void find_segments(Plan& plan) {
   for (size_t begin = plan.first_step; begin < plan.steps.size();) {

@@ -7,9 +7,9 @@
 #include "compile/communication_passes.h"
 #include "compile/ordering.h"
 #include "graph/operator.h"
-#include "ops/box.h"
 #include "ops/buckets.h"
 #include "ops/communication.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
@@ -54,8 +54,6 @@ Counts blocks_of(const Instruction& collective, bool input) {
   return Counts(static_cast<size_t>(blocks),
                 (input ? collective.inputs[0].type() : collective.types[0]).shape.elements() / blocks);
 }
-
-Value flattened(Value x) { return reshape(x, {x.shape().elements()}); }
 
 /// One collective in the place of `members`, whose results it returns. For each rank it has a block of each member.
 Values merge_blocks(const std::vector<Instruction*>& members) {
@@ -255,38 +253,6 @@ class CollectiveFusion {
 void fuse_collectives(Graph& graph) {
   const auto merges = [](const Instruction* instruction) { return mode_of(*instruction) != Merging::Never; };
   if (std::ranges::any_of(graph.order, merges)) CollectiveFusion(graph).run();
-}
-
-void fill_buckets_in_place(Schedule& schedule) {
-  std::vector<std::optional<View>> moved(schedule.buffers.size());
-  const auto dissolves = [&](const Task& task) {
-    if (task.primitive != &kCopy || !keeps_type(*task.source->primitive)) return false;
-    const View& member = task.inputs[0];
-    const View& place = task.outputs[0];
-    const Region& region = schedule.region_of(member);
-    std::optional<View>& target = moved[static_cast<size_t>(member.buffer)];
-    const bool whole = region.storage == Storage::Arena && region.type.bytes() == member.type.bytes() &&
-                       has_layout(member, Layout::RowMajor);
-    // A bucket that is kept from run to run has members that are copied only once.
-    const Region& bucket = schedule.region_of(place);
-    if (target || !whole || bucket.storage != Storage::Arena || bucket.type.bytes() == place.type.bytes()) return false;
-    target = place;
-    return true;
-  };
-  for (Task& task : schedule.tasks) {
-    if (dissolves(task)) task.primitive = nullptr;
-  }
-  schedule.remove_dissolved();
-  for (Task& task : schedule.tasks) {
-    for (std::vector<View>* views : {&task.inputs, &task.outputs}) {
-      for (View& view : *views) {
-        const std::optional<View>& place = moved[static_cast<size_t>(view.buffer)];
-        if (!place) continue;
-        view.buffer = place->buffer;
-        view.offset += place->offset;
-      }
-    }
-  }
 }
 
 }  // namespace hetu

@@ -7,9 +7,6 @@
 
 namespace hetu {
 
-const Primitive kCsrMatmulRelu{"csr_matmul_relu"};
-const Primitive kUpdateRows{"update_rows"};
-
 namespace {
 
 void fold_relus(Graph& graph) {

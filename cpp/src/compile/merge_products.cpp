@@ -6,8 +6,8 @@
 
 #include "compile/ordering.h"
 #include "compile/passes.h"
-#include "ops/box.h"
 #include "ops/cpu_product.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {

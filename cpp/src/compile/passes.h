@@ -78,6 +78,8 @@ struct Schedule {
   /// Removes the tasks whose primitive has been set to null, and moves the borders below with the rest.
   void remove_dissolved();
 
+  bool reads_feed(const Task& task) const;
+
   Region& region_of(const View& view) { return buffers[static_cast<size_t>(view.buffer)].region; }
   const Region& region_of(const View& view) const { return buffers[static_cast<size_t>(view.buffer)].region; }
 

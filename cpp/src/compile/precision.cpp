@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "compile/ordering.h"
 #include "compile/passes.h"
 
 namespace hetu {
@@ -36,18 +37,13 @@ std::vector<NodeOutput> first_outputs(const Graph& graph) {
 
 }  // namespace
 
-Value stored_value(Value value) {
-  while (value.producer->primitive->kind == PrimitiveKind::View) value = value.operand(0);
-  return value;
-}
-
 std::vector<std::vector<NodeOutput>> find_node_outputs(Graph& graph) {
   const std::vector<NodeOutput> firsts = first_outputs(graph);
   remove_dead(graph);
   std::vector<std::vector<NodeOutput>> outputs(graph.capacity());
   for (const Instruction* reader : graph.order) {
     for (const Value input : reader->inputs) {
-      const Value value = stored_value(input);
+      const Value value = under_views(input);
       if (!is_floating(value.dtype()) || value.type().csr || value.shape().elements() == 0) continue;
       if (value.producer->origin.node == reader->origin.node && !reader->is(kResult)) continue;
       std::vector<NodeOutput>& known = outputs[value.producer->index];

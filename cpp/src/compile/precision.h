@@ -14,9 +14,6 @@ void store_in_half(Graph& graph, DType half);
 
 // The parts of `apply_precision`.
 
-/// The value whose memory `value` is a view of.
-Value stored_value(Value value);
-
 /// A float that one of the user's nodes hands to another or to the caller, as opposed to a step of its formula.
 struct NodeOutput {
   Value value;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/box.h"
 #include "ops/communication.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
@@ -35,7 +35,7 @@ bool contains(const Share& outer, const Share& inner) {
 
 /// `part` of a `local` value that is `whole`.
 Value cut_out(Value local, const Share& whole, const Share& part) {
-  Box box(part.size);
+  Section box(part.size);
   for (int axis = 0; axis < part.size.rank(); ++axis) box.begin[axis] = part.begin[axis] - whole.begin[axis];
   return slice(local, box);
 }

@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "compile/ordering.h"
 #include "compile/precision.h"
 #include "graph/control_primitives.h"
 #include "ops/autoflex.h"
@@ -46,8 +47,8 @@ Values id_sources(const Graph& graph) {  // NOLINT(misc-no-recursion): as deep a
     }
   }
   for (Value& value : sources) {
-    value = stored_value(value);
-    while (value.made_by(kSwitch)) value = stored_value(value.operand(0));
+    value = under_views(value);
+    while (value.made_by(kSwitch)) value = under_views(value.operand(0));
   }
   return sources;
 }
@@ -116,7 +117,7 @@ class Simulation {
   Value round_output(const NodeOutput& output) {
     const Instruction& producer = *output.value.producer;
     if (producer.is(kMaxPool) || producer.is(kAvgPool)) {
-      const auto inherited = scales_.find(key_for(stored_value(producer.inputs[0])));
+      const auto inherited = scales_.find(key_for(under_views(producer.inputs[0])));
       if (inherited != scales_.end()) return round_to(output.value, inherited->second);
     }
     return round_at(output.value, *producer.origin.node, output.site);

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "compile/passes.h"
-#include "ops/box.h"
 #include "ops/cpu_product.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/slicing.h"
+#include "compile/ordering.h"
 #include "compile/passes.h"
 #include "compile/precision.h"
 #include "graph/full_width.h"
@@ -84,7 +85,7 @@ class HalfStorage {
       white_[instruction->index] = is_white(*instruction);
       products_so_far.push_back(products += white_[instruction->index] ? 1 : 0);
       if (!white_[instruction->index]) continue;
-      for (const Value factor : factors_of(*instruction)) ++entry(stored_value(factor)).products;
+      for (const Value factor : factors_of(*instruction)) ++entry(under_views(factor)).products;
     }
     for (size_t place = graph.order.size(); place-- > 0;) {
       Instruction& reader = *graph.order[place];
@@ -149,7 +150,7 @@ class HalfStorage {
     Entry& stored = entry(value);
     Value narrow = stored.narrow ? stored.narrow : converted(value, half_);
     // A weight or a feed stays in memory anyway, so a CPU keeps its copy only for many products.
-    const Value base = stored_value(value);
+    const Value base = under_views(value);
     const bool given = base.producer->primitive->kind == PrimitiveKind::Source && base.producer->origin.device.is_cpu();
     if (!given || entry(base).products > 2) stored.narrow = narrow;
     for (size_t i = views.size(); i-- > 0;) {

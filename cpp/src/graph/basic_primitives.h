@@ -43,5 +43,6 @@ void result(Value x, int64_t slot);
 
 /// The dtype that arithmetic on `dtype` is done in: float64 or float32.
 constexpr DType arithmetic_dtype(DType dtype) { return dtype == DType::Float64 ? dtype : DType::Float32; }
+inline Value for_arithmetic(Value x) { return cast(x, arithmetic_dtype(x.dtype())); }
 
 }  // namespace hetu

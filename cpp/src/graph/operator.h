@@ -44,6 +44,10 @@ struct OperatorTraits {
   bool looks_up = false;        ///< Its first input is a table, of which it reads some rows.
 };
 
+inline constexpr OperatorTraits kExact{.exact = kAllInputs};
+inline constexpr OperatorTraits kExactNoGradient{.exact = kAllInputs, .no_gradient = kAllInputs};
+inline constexpr OperatorTraits kExactNoSecondGradient{.exact = kAllInputs, .no_gradient = only(1)};
+
 struct Operator;
 
 /// The registry's entry, or null.

@@ -1,7 +1,5 @@
 #include "graph/scope.h"
 
-#include "graph/open_scope.h"
-
 namespace hetu {
 namespace {
 

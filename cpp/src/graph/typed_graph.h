@@ -74,7 +74,7 @@ struct Primitive {
   bool row_sparse = false;          ///< Its inputs are the indices and values of an IndexedSlices.
   bool effect = false;              ///< It runs even if nothing reads it, in its order, and is never merged.
 
-  bool communicates = false;  ///< It talks to other processes, on its device's communication stream.
+  bool communicates = false;  ///< It talks to other processes, on the host's communication lane.
 
   /// Its outputs from simpler primitives, which are differentiated in its place if it has no rule.
   Values (*decompose)(const Values& inputs, const Attributes& attributes) = nullptr;

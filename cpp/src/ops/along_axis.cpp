@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/box.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
@@ -34,13 +34,13 @@ Error explain_unnatural(const Attributes& /*attributes*/, int64_t number) {
 }
 
 /// The part of a tensor of `shape` that `indices` along `axis` can reach.
-Box reach_of(const Shape& shape, int axis, Value indices) {
+Section reach_of(const Shape& shape, int axis, Value indices) {
   require_shape(indices.rank() == shape.rank(), "the indices {} need as many axes as the shape {}", indices, shape);
-  Box box(indices.shape());
-  box.size[axis] = shape[axis];
-  require_shape(std::ranges::equal(box.size, shape, std::less_equal{}),
+  Section section(indices.shape());
+  section.size[axis] = shape[axis];
+  require_shape(std::ranges::equal(section.size, shape, std::less_equal{}),
                 "the indices {} may be larger than the shape {} only along axis {}", indices, shape, axis);
-  return box;
+  return section;
 }
 
 Value element_ids(Value indices, int axis, int64_t extent) {
@@ -101,10 +101,10 @@ Value gather_along(Value x, int axis, Value indices) {
 Value scatter_along(const Shape& shape, int axis, Value indices, Value values) {
   require_shape(values.shape() == indices.shape(), "the values {} must have the shape of the indices {}", values,
                 indices);
-  const Box box = reach_of(shape, axis, indices);
+  const Section section = reach_of(shape, axis, indices);
   const Value rows = reshape(values, as_table(values.shape()));
-  const Value sums = scatter_rows(element_ids(indices, axis, shape[axis]), rows, as_table(box.size));
-  return embed(reshape(sums, box.size), box, shape);
+  const Value sums = scatter_rows(element_ids(indices, axis, shape[axis]), rows, as_table(section.size));
+  return embed(reshape(sums, section.size), section, shape);
 }
 
 }  // namespace hetu

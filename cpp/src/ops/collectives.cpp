@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/open_scope.h"
-#include "ops/box.h"
+#include "graph/scope.h"
 #include "ops/communication.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
-
-constexpr OperatorTraits kMoves{.exact = kAllInputs};
 
 // A run supplies such a node with a type that it has learned from other ranks.
 constexpr OperatorTraits kLearns{.exact = kAllInputs, .fed = true};
@@ -76,7 +74,7 @@ Value lower_gather(Lowering& op) {
 
 Value lower_alltoallv(Lowering& op) {
   const auto list = [&](std::string_view name) -> const Counts& { return counts_of(op.integer(name)); };
-  const Value flat = reshape(op[0], {op[0].shape().elements()});
+  const Value flat = flattened(op[0]);
   const Counts& sent = list("sent");
   const Counts& received = list("received");
   Values blocks;
@@ -120,27 +118,27 @@ Value lower_receive(Lowering& op) {
   return receive(op.graph, type, group_of(op), peer_of(op), op.integer("tag"));
 }
 
-const Operator kAllReduceOp{"allreduce", kMoves, [](Lowering& op) {
+const Operator kAllReduceOp{"allreduce", kExact, [](Lowering& op) {
   return all_reduce(op[0], group_of(op), reduction_of(op), merging_of(op));
 }};
-const Operator kReduceToRootOp{"reduce_to_root", kMoves, [](Lowering& op) {
+const Operator kReduceToRootOp{"reduce_to_root", kExact, [](Lowering& op) {
   return reduce_to_root(op[0], group_of(op), root_of(op), reduction_of(op), merging_of(op));
 }};
-const Operator kReduceScatterOp{"reduce_scatter", kMoves, [](Lowering& op) {
+const Operator kReduceScatterOp{"reduce_scatter", kExact, [](Lowering& op) {
   return reduce_scatter(op[0], group_of(op), reduction_of(op), merging_of(op));
 }};
-const Operator kBroadcastFromRootOp{"broadcast_from_root", kMoves, [](Lowering& op) {
+const Operator kBroadcastFromRootOp{"broadcast_from_root", kExact, [](Lowering& op) {
   return broadcast_from(op[0], group_of(op), root_of(op), merging_of(op));
 }};
-const Operator kAllGatherOp{"allgather", kMoves,
+const Operator kAllGatherOp{"allgather", kExact,
                             [](Lowering& op) { return all_gather(op[0], group_of(op), merging_of(op)); }};
-const Operator kAllToAllOp{"alltoall", kMoves,
+const Operator kAllToAllOp{"alltoall", kExact,
                            [](Lowering& op) { return all_to_all(op[0], group_of(op), merging_of(op)); }};
-const Operator kAllToAllVOp{"alltoallv", kMoves, lower_alltoallv};
-const Operator kScatterFromRootOp{"scatter_from_root", kMoves, lower_scatter};
+const Operator kAllToAllVOp{"alltoallv", kExact, lower_alltoallv};
+const Operator kScatterFromRootOp{"scatter_from_root", kExact, lower_scatter};
 const Operator kGatherToRootOp{"gather_to_root", kLearns, lower_gather};
-const Operator kGatherEvenlyOp{"gather_evenly", kMoves, lower_gather};
-const Operator kSendOp{"pipeline_send", kMoves, [](Lowering& op) {
+const Operator kGatherEvenlyOp{"gather_evenly", kExact, lower_gather};
+const Operator kSendOp{"pipeline_send", kExact, [](Lowering& op) {
   send(op[0], group_of(op), peer_of(op), op.integer("tag"));
   return Value{};
 }};

@@ -22,14 +22,12 @@ Value lower(Lowering& op) {
   return cast(Compare(operands[0], operands[1]), floating_dtype(op.inputs()));
 }
 
-constexpr OperatorTraits kCompares{.exact = kAllInputs, .no_gradient = kAllInputs};
-
-const Operator kEqualOp{"equal", kCompares, lower<equal>};
-const Operator kNotEqualOp{"not_equal", kCompares, lower<not_equal>};
-const Operator kGreaterOp{"greater", kCompares, lower<greater>};
-const Operator kGreaterEqualOp{"greater_equal", kCompares, lower<greater_equal>};
-const Operator kLessOp{"less", kCompares, lower<less>};
-const Operator kLessEqualOp{"less_equal", kCompares, lower<less_equal>};
+const Operator kEqualOp{"equal", kExactNoGradient, lower<equal>};
+const Operator kNotEqualOp{"not_equal", kExactNoGradient, lower<not_equal>};
+const Operator kGreaterOp{"greater", kExactNoGradient, lower<greater>};
+const Operator kGreaterEqualOp{"greater_equal", kExactNoGradient, lower<greater_equal>};
+const Operator kLessOp{"less", kExactNoGradient, lower<less>};
+const Operator kLessEqualOp{"less_equal", kExactNoGradient, lower<less_equal>};
 
 }  // namespace
 

@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "core/seed.h"
-#include "ops/box.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {

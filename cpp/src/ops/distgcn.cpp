@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/parallel.h"
-#include "ops/box.h"
 #include "ops/communication.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {

@@ -68,15 +68,14 @@ Value lower_reverse_layout_transform(Lowering& op) {
   return sum;
 }
 
-constexpr OperatorTraits kOrders{.exact = kAllInputs, .no_gradient = kAllInputs};
 constexpr InputSet kAfterFirst{~1U};
 
-const Operator kArgsortOp{"argsort", kOrders, [](Lowering& op) {
+const Operator kArgsortOp{"argsort", kExactNoGradient, [](Lowering& op) {
   const int axis = axis_of(op[0], op.integer("axis"));
   return argsort(op[0], axis, op.flag("descending"), op[0].shape()[axis]);
 }};
 
-const Operator kTopkIdxOp{"topk_idx", kOrders, [](Lowering& op) {
+const Operator kTopkIdxOp{"topk_idx", kExactNoGradient, [](Lowering& op) {
   const int axis = axis_of(op[0], -1);
   require_shape(op.integer("k") <= op[0].shape()[axis], "k is {}, but the last axis of {} has only {} elements",
                 op.integer("k"), op[0], op[0].shape()[axis]);

@@ -4,13 +4,10 @@
 #include <cmath>
 
 #include "ops/along_axis.h"
-#include "ops/box.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
-
-constexpr OperatorTraits kExact{.exact = kAllInputs};
-constexpr OperatorTraits kExactFirstDifferentiable{.exact = kAllInputs, .no_gradient = only(1)};
 
 Value lower_scatter_add(Lowering& op) {
   const int axis = axis_of(op[0], op.integer("axis"));
@@ -18,7 +15,7 @@ Value lower_scatter_add(Lowering& op) {
   require_shape(std::ranges::equal(used, op[2].shape(), std::less_equal{}),
                 "the values {} must have an element for each of the indices {}", op[2], op[1]);
   const Value indices = checked_indices(op[1], op[0].shape()[axis]);
-  return op[0] + scatter_along(op[0].shape(), axis, indices, slice(op[2], Box(used)));
+  return op[0] + scatter_along(op[0].shape(), axis, indices, slice(op[2], Section(used)));
 }
 
 Value lower_tile(Lowering& op) {
@@ -47,7 +44,7 @@ Value roll(Value x, int axis, int64_t shift) {
 Value lower_roll(Lowering& op) {
   const Shape& shifts = op.list("shifts");
   const Shape& axes = op.list("axes");
-  if (axes.empty()) return reshape(roll(reshape(op[0], {op[0].shape().elements()}), 0, shifts[0]), op[0].shape());
+  if (axes.empty()) return reshape(roll(flattened(op[0]), 0, shifts[0]), op[0].shape());
   Value x = op[0];
   for (int i = 0; i < axes.rank(); ++i) x = roll(x, axis_of(x, axes[i]), shifts[shifts.rank() == 1 ? 0 : i]);
   return x;
@@ -70,7 +67,7 @@ Value lower_tril_lookup(Lowering& op) {
   return reshape(swap_axes(picked), batch.followed_by({picked.shape()[0]}));
 }
 
-const Operator kGatherOp{"gather", kExactFirstDifferentiable, [](Lowering& op) {
+const Operator kGatherOp{"gather", kExactNoSecondGradient, [](Lowering& op) {
   const int axis = axis_of(op[0], op.integer("axis"));
   return gather_along(op[0], axis, checked_indices(op[1], op[0].shape()[axis]));
 }};
@@ -94,7 +91,7 @@ const Operator kArangeOp{"arange", [](Lowering& op) {
 const Operator kTileOp{"tile", kExact, lower_tile};
 const Operator kRollOp{"roll", kExact, lower_roll};
 const Operator kTrilLookupOp{"tril_lookup", kExact, lower_tril_lookup};
-const Operator kReshapeToOp{"reshape_to", kExactFirstDifferentiable,
+const Operator kReshapeToOp{"reshape_to", kExactNoSecondGradient,
                             [](Lowering& op) { return reshape(op[0], op[1].shape()); }};
 
 }  // namespace

@@ -132,7 +132,7 @@ const Operator kNllLossOp{"nll_loss", kTakesClasses, [](Lowering& op) {
   require_shape(op[0].shape().back() == op.integer("classes"), "{} must have {} classes along its last axis", op[0],
                 op.integer("classes"));
   const Value picked = gather_along(op[0], op[0].rank() - 1, classes);
-  return -mean_to(reshape(picked, {picked.shape().elements()}), {1});
+  return -mean_to(flattened(picked), {1});
 }};
 
 }  // namespace

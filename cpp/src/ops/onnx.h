@@ -2,9 +2,9 @@
 #pragma once
 
 #include "ops/along_axis.h"
-#include "ops/box.h"
 #include "ops/integer.h"
 #include "ops/known_values.h"
+#include "ops/section.h"
 
 namespace hetu {
 

@@ -10,9 +10,6 @@ namespace {
 
 using enum IntegerFunction;
 
-// Far past any real extent, and safe to add to one.
-constexpr int64_t kFarthest = int64_t{1} << 56;
-
 /// A float among the `values` is the bits of a double.
 Value constant(Graph& graph, DType dtype, const Shape& values, const Shape& shape) {
   Values elements;
@@ -100,20 +97,20 @@ Value lower_slice(Lowering& op) {
   require_shape(ends.rank() == starts.rank() && axes.rank() == starts.rank() && steps.rank() == starts.rank() &&
                     std::ranges::count(steps, 0) == 0,
                 "cannot slice the axes {} of {} from {} to {} in steps of {}", axes, op[0], starts, ends, steps);
-  Box box(op[0].shape());
+  Section section(op[0].shape());
   for (int i = 0; i < axes.rank(); ++i) {
-    const int64_t extent = box.size[axes[i]];
+    const int64_t extent = section.size[axes[i]];
     if (extent == 0) continue;
-    const int64_t step = std::clamp(steps[i], -kFarthest, kFarthest);
+    const int64_t step = std::clamp(steps[i], -kFar, kFar);
     const int64_t last = step > 0 ? extent : extent - 1;
     const int64_t start = std::clamp<int64_t>(starts[i] < 0 ? starts[i] + extent : starts[i], 0, last);
     const int64_t end = std::clamp(ends[i] < 0 ? ends[i] + extent : ends[i], last - extent, last);
     const int64_t count = std::max<int64_t>((end - start + step - (step > 0 ? 1 : -1)) / step, 0);
-    box.size[axes[i]] = count;
-    box.begin[axes[i]] = count > 0 ? start : 0;
-    box.step[axes[i]] = count > 1 ? step : 1;
+    section.size[axes[i]] = count;
+    section.begin[axes[i]] = count > 0 ? start : 0;
+    section.step[axes[i]] = count > 1 ? step : 1;
   }
-  return slice(op[0], box);
+  return slice(op[0], section);
 }
 
 Value lower_range(Lowering& op) {
@@ -202,8 +199,8 @@ Value lower_pad(Lowering& op) {
   require_shape(std::ssize(pads) == 2 * int64_t{axes.rank()}, "the axes {} need two pads each, not {}", axes, op[1]);
   for (size_t i = 0; i < count; ++i) {
     const auto axis = static_cast<int>(axes[static_cast<int64_t>(i)]);
-    const int64_t before = std::clamp(pads[i], -kFarthest, kFarthest);
-    const int64_t after = std::clamp(pads[i + count], -kFarthest, kFarthest);
+    const int64_t before = std::clamp(pads[i], -kFar, kFar);
+    const int64_t after = std::clamp(pads[i + count], -kFar, kFar);
     const int64_t size = x.shape()[axis] + before + after;
     require_shape(size >= 0, "axis {} of {} is too short for the pads {} and {}", axis, x, before, after);
     const int64_t kept = std::max<int64_t>(size - std::max<int64_t>(before, 0) - std::max<int64_t>(after, 0), 0);

@@ -50,6 +50,7 @@ extern const Primitive kTranspose;  ///< "permutation": the input axis of each o
 extern const Primitive kBroadcast;  ///< Keeps the rank.
 
 Value reshape(Value x, const Shape& shape);
+inline Value flattened(Value x) { return reshape(x, {x.shape().elements()}); }
 Value transpose(Value x, const Shape& permutation);
 Value broadcast(Value x, const Shape& shape);
 Shape broadcast_shapes(const Shape& a, const Shape& b);

@@ -1,8 +1,8 @@
 #include "hetu/ops/recurrence.h"
 
 #include "graph/outputs.h"
-#include "ops/box.h"
 #include "ops/primitives.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {

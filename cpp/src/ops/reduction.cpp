@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "ops/along_axis.h"
-#include "ops/box.h"
 #include "ops/reduction.h"
+#include "ops/section.h"
 
 namespace hetu {
 
@@ -120,9 +120,8 @@ const Operator kNormOp{"norm", [](Lowering& op) {
   return reduce(op, [&](Value x, const Shape& shape) { return norm_to(x, shape, op.number("p")); });
 }};
 
-constexpr OperatorTraits kFindsPlaces{.exact = kAllInputs, .no_gradient = kAllInputs};
-const Operator kArgmaxOp{"argmax", kFindsPlaces, lower_arg_reduction<false>};
-const Operator kArgminOp{"argmin", kFindsPlaces, lower_arg_reduction<true>};
+const Operator kArgmaxOp{"argmax", kExactNoGradient, lower_arg_reduction<false>};
+const Operator kArgminOp{"argmin", kExactNoGradient, lower_arg_reduction<true>};
 
 const Operator kChannelSumOp{"conv2d_reducesum", [](Lowering& op) {
   Shape shape = Shape::filled(op[0].rank(), 1);
@@ -135,13 +134,13 @@ const Operator kChannelSumOp{"conv2d_reducesum", [](Lowering& op) {
 
 Value sum_to(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  const Value sum = emit(kSum, {cast(x, arithmetic_dtype(x.dtype()))}, shape);
+  const Value sum = emit(kSum, {for_arithmetic(x)}, shape);
   return cast(sum, x.dtype());
 }
 
 Value max_to(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  return cast(emit(kMax, {cast(x, arithmetic_dtype(x.dtype()))}, shape), x.dtype());
+  return cast(emit(kMax, {for_arithmetic(x)}, shape), x.dtype());
 }
 
 Value mean_to(Value x, const Shape& shape) {

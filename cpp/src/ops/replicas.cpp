@@ -1,7 +1,7 @@
 #include "ops/replicas.h"
 
 #include "ops/along_axis.h"
-#include "ops/box.h"
+#include "ops/section.h"
 
 namespace hetu {
 
@@ -21,7 +21,7 @@ Value gather_rows_of(Replicas& replicas, Value gradient) {
   replicas.row_counts.push_back(count);
   const auto gathered = [&](Value x, const Shape& row, double padding) {
     const Value list = reshape(x, Shape{count}.followed_by(row));
-    const Value padded = embed(list, Box(list.shape()), Shape{capacity}.followed_by(row), padding);
+    const Value padded = embed(list, Section(list.shape()), Shape{capacity}.followed_by(row), padding);
     return emit(kReplicaGather, {padded}, Shape{capacity * replicas.count}.followed_by(row));
   };
   const Value ids = gathered(gradient.operand(0), {}, -1);
@@ -34,14 +34,14 @@ Value gather_rows_of(Replicas& replicas, Value gradient) {
 Value replica_sum(Value x) { return emit(kReplicaSum, {x}, x.shape()); }
 
 Value micro_batch_mean(Value x) {
-  const Value mean = emit(kMicroBatchMean, {cast(x, arithmetic_dtype(x.dtype()))}, x.shape());
+  const Value mean = emit(kMicroBatchMean, {for_arithmetic(x)}, x.shape());
   mean.producer->phase = Phase::Update;
   return mean;
 }
 
 Value combine_gradients(Replicas& replicas, Value gradient, Value variable) {
   if (gradient.made_by(kScatterRows)) return replicas.count > 1 ? gather_rows_of(replicas, gradient) : gradient;
-  Values inputs{cast(gradient, arithmetic_dtype(gradient.dtype()))};
+  Values inputs{for_arithmetic(gradient)};
   if (variable) inputs.push_back(variable);
   return averaged(replicas, emit(kReplicaSum, std::move(inputs), gradient.shape()));
 }

@@ -2,7 +2,7 @@
 
 #include "hetu/ops/attention.h"
 #include "ops/along_axis.h"
-#include "ops/box.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {

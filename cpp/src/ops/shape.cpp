@@ -59,9 +59,6 @@ Shape with_added_axes(Value x, const Shape& shape, const Shape& add_axes) {
   return result;
 }
 
-constexpr OperatorTraits kExact{.exact = kAllInputs};
-constexpr OperatorTraits kShapedLikeSecond{.exact = kAllInputs, .no_gradient = only(1)};
-
 const Operator kReshapeOp{"array_reshape", kExact, [](Lowering& op) {
   return at_least_1d(reshape(op[0], resolve_wildcard(op[0], op.list("shape"))));
 }};
@@ -103,7 +100,7 @@ const Operator kTransposeOp{"transpose", kExact, [](Lowering& op) {
   return transpose(op[0], permutation);
 }};
 
-const Operator kBroadcastToOp{"broadcastto", kShapedLikeSecond,
+const Operator kBroadcastToOp{"broadcastto", kExactNoSecondGradient,
                               [](Lowering& op) { return broadcast(op[0], op[1].shape()); }};
 
 const Operator kBroadcastShapeOp{"broadcast_shape", kExact, [](Lowering& op) {
@@ -116,7 +113,7 @@ const Operator kBroadcastShapeOp{"broadcast_shape", kExact, [](Lowering& op) {
   return broadcast(x, shape);
 }};
 
-const Operator kChannelBroadcastOp{"conv2d_broadcastto", kShapedLikeSecond,
+const Operator kChannelBroadcastOp{"conv2d_broadcastto", kExactNoSecondGradient,
                                    [](Lowering& op) { return broadcast(along_channels(op[0], op[1]), op[1].shape()); }};
 
 }  // namespace

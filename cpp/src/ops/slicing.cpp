@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
-#include "ops/box.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
-
-constexpr OperatorTraits kExact{.exact = kAllInputs};
-constexpr OperatorTraits kShapedBySecond{.exact = kAllInputs, .no_gradient = only(1)};
-
-// Far past any real extent, and safe to add to one.
-constexpr int64_t kFar = int64_t{1} << 56;
 
 DType common_dtype(DType a, DType b) {
   if (a == b) return a;
@@ -19,22 +13,22 @@ DType common_dtype(DType a, DType b) {
   return is_floating(a) || is_floating(b) ? DType::Float32 : DType::Int64;
 }
 
-Box checked_box(const Shape& whole, const Shape& begin, const Shape& size) {
+Section checked_section(const Shape& whole, const Shape& begin, const Shape& size) {
   require_shape(begin.rank() == whole.rank() && size.rank() == whole.rank(),
                 "begin {} and size {} need one entry for each axis of {}", begin, size, whole);
-  Box box(whole);
-  box.begin = begin;
+  Section section(whole);
+  section.begin = begin;
   for (int axis = 0; axis < whole.rank(); ++axis) {
     require_shape(
         begin[axis] >= 0 && begin[axis] <= whole[axis] && size[axis] >= -1 && size[axis] <= whole[axis] - begin[axis],
         "a slice of size {} from {} does not lie within {}", size, begin, whole);
-    box.size[axis] = size[axis] == -1 ? whole[axis] - begin[axis] : size[axis];
+    section.size[axis] = size[axis] == -1 ? whole[axis] - begin[axis] : size[axis];
   }
-  return box;
+  return section;
 }
 
 Value split(Value x, const Lowering& op) {
-  Box box(x.shape());
+  Section section(x.shape());
   Shape seen;
   for (int i = 0; i < op.list("axes").rank(); ++i) {
     const int axis = axis_of(x, op.list("axes")[i]);
@@ -43,10 +37,10 @@ Value split(Value x, const Lowering& op) {
     const int64_t index = op.list("indices")[i];
     const int64_t pieces = op.list("splits")[i];
     const int64_t piece = x.shape()[axis] / pieces;
-    box.begin[axis] = index * piece;
-    box.size[axis] = index == pieces - 1 ? x.shape()[axis] - index * piece : piece;
+    section.begin[axis] = index * piece;
+    section.size[axis] = index == pieces - 1 ? x.shape()[axis] - index * piece : piece;
   }
-  return slice(x, box);
+  return slice(x, section);
 }
 
 Attributes split_attributes(const Operator& op, const Shape& axes, const Shape& indices, const Shape& splits,
@@ -86,11 +80,11 @@ Value pad(Value x, const Lowering& op) {
     for (int axis = 0; axis < before.rank(); ++axis) x = mirror(x, axis, before[axis], after[axis], mode);
     return x;
   }
-  Box box(x.shape());
-  box.begin = before;
+  Section section(x.shape());
+  section.begin = before;
   Shape whole = x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) whole[axis] += before[axis] + after[axis];
-  return embed(x, box, whole, op.number("constant"));
+  return embed(x, section, whole, op.number("constant"));
 }
 
 Attributes pad_attributes(const Operator& op, const Shape& before, const Shape& after, PadMode mode, double constant,
@@ -102,17 +96,17 @@ Attributes pad_attributes(const Operator& op, const Shape& before, const Shape& 
   return {{"before", before}, {"after", after}, {"mode", static_cast<int64_t>(mode)}, {"constant", constant}};
 }
 
-/// Narrows one axis of `box` as Python's `start:stop:step` does.
-void apply_range(Box& box, int axis, int64_t start, int64_t stop, int64_t step) {
-  const int64_t extent = box.size[axis];
+/// Narrows one axis of `section` as Python's `start:stop:step` does.
+void apply_range(Section& section, int axis, int64_t start, int64_t stop, int64_t step) {
+  const int64_t extent = section.size[axis];
   const auto clipped = [&](int64_t position) {
     const int64_t lowest = step > 0 ? 0 : -1;
     return std::clamp(position < 0 ? position + extent : position, lowest, extent + lowest);
   };
   const int64_t distance = step > 0 ? clipped(stop) - clipped(start) : clipped(start) - clipped(stop);
-  box.size[axis] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
-  box.begin[axis] = distance > 0 ? clipped(start) : 0;
-  box.step[axis] = box.size[axis] > 1 ? step : 1;
+  section.size[axis] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
+  section.begin[axis] = distance > 0 ? clipped(start) : 0;
+  section.step[axis] = section.size[axis] > 1 ? step : 1;
 }
 
 Value lower_index(Lowering& op) {
@@ -122,7 +116,7 @@ Value lower_index(Lowering& op) {
   const int64_t spare = x.rank() - count(Index::Kind::Position) - count(Index::Kind::Range);
   require(spare >= 0 && count(Index::Kind::Ellipsis) <= 1, ErrorKind::Index, "too many indices for {}", x);
 
-  Box box(x.shape());
+  Section section(x.shape());
   Shape shape;
   int axis = 0;
   for (int i = 0; i < kinds.rank(); ++i) {
@@ -131,12 +125,12 @@ Value lower_index(Lowering& op) {
       case Index::Kind::Position:
         require(start >= -x.shape()[axis] && start < x.shape()[axis], ErrorKind::Index,
                 "index {} is out of range for axis {} of {}", start, axis, x);
-        box.begin[axis] = start < 0 ? start + x.shape()[axis] : start;
-        box.size[axis++] = 1;
+        section.begin[axis] = start < 0 ? start + x.shape()[axis] : start;
+        section.size[axis++] = 1;
         break;
       case Index::Kind::Range:
-        apply_range(box, axis, start, op.list("stops")[i], op.list("steps")[i]);
-        shape.push_back(box.size[axis++]);
+        apply_range(section, axis, start, op.list("stops")[i], op.list("steps")[i]);
+        shape.push_back(section.size[axis++]);
         break;
       case Index::Kind::NewAxis: shape.push_back(1); break;
       case Index::Kind::Ellipsis:
@@ -144,7 +138,7 @@ Value lower_index(Lowering& op) {
         break;
     }
   }
-  return reshape(slice(x, box), shape.followed_by(x.shape().slice(axis)));
+  return reshape(slice(x, section), shape.followed_by(x.shape().slice(axis)));
 }
 
 const Operator kConcatOp{"concat", kExact, [](Lowering& op) {
@@ -155,7 +149,7 @@ const Operator kConcatOp{"concat", kExact, [](Lowering& op) {
   return concat(parts, axis_of(op[0], op.integer("axis")));
 }};
 
-const Operator kConcatGradientOp{"concat_gradient", kShapedBySecond, [](Lowering& op) {
+const Operator kConcatGradientOp{"concat_gradient", kExactNoSecondGradient, [](Lowering& op) {
   const int axis = axis_of(op[0], op.integer("axis"));
   Shape expected = op[0].shape();
   if (op[1].rank() == op[0].rank()) expected[axis] = std::min(expected[axis], op[1].shape()[axis]);
@@ -164,11 +158,11 @@ const Operator kConcatGradientOp{"concat_gradient", kShapedBySecond, [](Lowering
 }};
 
 const Operator kSliceOp{"slice", kExact, [](Lowering& op) {
-  return slice(op[0], checked_box(op[0].shape(), op.list("begin"), op.list("size")));
+  return slice(op[0], checked_section(op[0].shape(), op.list("begin"), op.list("size")));
 }};
 
 const Operator kSliceGradientOp{"slice_gradient", kExact, [](Lowering& op) {
-  return embed(op[0], checked_box(op.list("shape"), op.list("begin"), op[0].shape()), op.list("shape"));
+  return embed(op[0], checked_section(op.list("shape"), op.list("begin"), op[0].shape()), op.list("shape"));
 }};
 
 const Operator kSplitOp{"split", kExact, [](Lowering& op) { return split(op[0], op); }};

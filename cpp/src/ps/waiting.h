@@ -45,7 +45,6 @@ class Pulse {
   /// True once for each beat, however late.
   bool beats();
   double seconds_to_beat() const { return interval() - since_beat_.seconds(); }
-  double seconds_of(int64_t beats) const { return static_cast<double>(beats) * interval(); }
   bool is_overdue(int64_t beats) const { return beats >= beats_in_timeout(); }
 
   double timeout;

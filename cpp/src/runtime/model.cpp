@@ -116,7 +116,7 @@ struct Model::Parts {
     const auto training = std::ranges::find_if(graph.outputs, trains);
     require(training != graph.outputs.end(), ErrorKind::Value,
             "the model has no optimizer. Export it with a training node among the outputs");
-    return static_cast<const OptimizerSettings&>(*training->data().payload).schedule();
+    return settings_of(training->data()).schedule();
   }
 
   RebuiltGraph graph;

@@ -168,7 +168,7 @@ class GraphRecorder {
 
   /// The number of the record of a node's schedule, which several nodes may share.
   int64_t schedule_of(const Node& node) {
-    const auto schedule = static_cast<const OptimizerSettings&>(*node.data().payload).schedule();
+    const auto schedule = settings_of(node.data()).schedule();
     const auto [entry, is_new] = schedules_.emplace(schedule, std::ssize(graph.records));
     if (!is_new) return entry->second;
     const Scheduler::Recipe recipe = schedule->recipe();
@@ -185,7 +185,7 @@ class GraphRecorder {
     const auto given =
         std::span(node.inputs()).first(2 * static_cast<size_t>(node.data().attributes.integer("variables")));
     GraphRecord record = call_of(node, given);
-    record.name = static_cast<const OptimizerSettings&>(*node.data().payload).rule->name;
+    record.name = settings_of(node.data()).rule->name;
     record.attributes["schedule"] = schedule_of(node);
     for (const Node& part : std::span(node.inputs()).subspan(given.size())) {
       if (is(part, "gradient_sums")) {

@@ -8,9 +8,9 @@
 namespace hetu {
 namespace {
 
-const OptimizerSettings* settings_of(const NodeData& node) {
+bool is_optimizer(const NodeData& node) {
   const auto* settings = dynamic_cast<const OptimizerSettings*>(node.payload.get());
-  return settings != nullptr && settings->rule != nullptr ? settings : nullptr;
+  return settings != nullptr && settings->rule != nullptr;
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ uint64_t ServedVariables::shared_seed(uint64_t own) const {
 void ServedVariables::adopt(const std::vector<Node>& fresh, uint64_t seed, uint64_t number) {
   declare(fresh, seed, number);
   for (const Node& node : fresh) {
-    if (settings_of(node.data()) != nullptr) learn_optimizer(node.data());
+    if (is_optimizer(node.data())) learn_optimizer(node.data());
   }
 }
 
@@ -65,7 +65,7 @@ void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed, uin
 }
 
 void ServedVariables::learn_optimizer(const NodeData& training) {
-  const OptimizerSettings& settings = *settings_of(training);
+  const OptimizerSettings& settings = settings_of(training);
   const UpdateRule& rule = *settings.rule;
   const auto count = static_cast<size_t>(training.attributes.integer("variables"));
   for (size_t index = 0; index < count; ++index) {

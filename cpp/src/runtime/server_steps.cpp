@@ -7,15 +7,13 @@
 #include "compile/passes.h"
 #include "hetu/ops/custom.h"
 #include "hetu/ops/variable.h"
-#include "ops/box.h"
 #include "ops/embedding.h"
+#include "ops/section.h"
 
 namespace hetu {
 namespace {
 
 bool is_alias(const Instruction& instruction) { return instruction.is(kIdentity) || instruction.is(kStopGradient); }
-
-Value flat(Value ids) { return reshape(ids, {ids.shape().elements()}); }
 
 /// The instruction of `primitive` whose elements `ids` has in the same order, or null.
 const Instruction* source_of(Value ids, const Primitive& primitive) {
@@ -85,7 +83,7 @@ void ServerSteps::replace_pushes(Graph& graph, std::vector<FetchForm>& forms) {
     const bool sparse = gradient.made_by(kScatterRows);
     const Value values = cast(sparse ? gradient.operand(1) : gradient, variable.type.dtype);
     pushes_.push_back({&variable,
-                       sparse ? std::optional(hand_over(flat(gradient.operand(0)))) : std::nullopt,
+                       sparse ? std::optional(hand_over(flattened(gradient.operand(0)))) : std::nullopt,
                        hand_over(values * served_.link().gradient_scale()),
                        hand_over(instruction->inputs[1]),
                        hand_over(instruction->inputs[2]),
@@ -145,7 +143,7 @@ void ServerSteps::emit_wave(Graph& graph, size_t number, std::vector<Value>& rep
     Values parts;
     for (const Instruction* lookup : pull.replaced) {
       graph.origin = lookup->origin;
-      parts.push_back(flat(lookup->inputs[1]));
+      parts.push_back(flattened(lookup->inputs[1]));
       const Instruction* check = source_of(lookup->inputs[1], kCheckIds);
       const Instruction* feed = check != nullptr ? source_of(check->inputs[0], kFeed) : nullptr;
       if (feed != nullptr)

@@ -224,8 +224,7 @@ std::map<std::string, std::shared_ptr<Scheduler>> VariableStore::schedules() con
   const std::scoped_lock guard(mutex_);
   std::map<std::string, std::shared_ptr<Scheduler>> schedules;
   for (const auto& [id, node] : scheduled_) {
-    schedules[message("{}schedule.{}", kInternalPrefix, schedules.size())] =
-        static_cast<const OptimizerSettings&>(*node.data().payload).schedule();
+    schedules[message("{}schedule.{}", kInternalPrefix, schedules.size())] = settings_of(node.data()).schedule();
   }
   return schedules;
 }

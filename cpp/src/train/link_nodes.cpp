@@ -45,7 +45,6 @@ Shape without_ones(const Shape& shape) {
   return result;
 }
 
-Value arithmetic(Value x) { return cast(x, arithmetic_dtype(x.dtype())); }
 Value scalar(Value x, DType dtype) { return cast(reshape(x, {}), dtype); }
 
 Value gradient_of(Value y, Value gradient) {
@@ -55,7 +54,7 @@ Value gradient_of(Value y, Value gradient) {
 
 /// The checked input of a norm, and the vectors that go with it.
 struct Norm {
-  Norm(Normalize each, Value input) : x(arithmetic(input)) {
+  Norm(Normalize each, Value input) : x(for_arithmetic(input)) {
     const bool rows = each == Normalize::Rows;
     require_shape(rows ? x.rank() == 2 : x.rank() >= 2, "{} has the wrong number of axes to be normalised", x);
     require(rows || x.shape().elements() > x.shape()[1], ErrorKind::Value,
@@ -139,7 +138,7 @@ Node fitted(const Node& value, const Tensor& output, const Site& site) {
 
 Node softmax_gradient(const Node& y, const Node& gradient, const Site& site) {
   return lowered_by({y, gradient}, site, [](Lowering& op) {
-    const Value output = arithmetic(op[0]);
+    const Value output = for_arithmetic(op[0]);
     return emit(kSoftmaxGradient, {gradient_of(output, op[1]), output}, output.shape());
   });
 }
@@ -149,7 +148,7 @@ Node seeded_dropout(const Node& x, const Node& seed, const Shape& mask_shape, do
     const Value step = fill(op.graph, {DType::Float64, {}}, 0);
     const Value draws = op.graph.emit(kRandomUniform, {scalar(op[1], DType::Int64), step},
                                       {{DType::Float32, mask_shape}}, {{"number", 0}});
-    return masked(arithmetic(op[0]), less(draws, fill_like(draws, keep_prob)), keep_prob);
+    return masked(for_arithmetic(op[0]), less(draws, fill_like(draws, keep_prob)), keep_prob);
   });
 }
 

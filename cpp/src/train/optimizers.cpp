@@ -31,7 +31,7 @@ class StepLowering {
  public:
   explicit StepLowering(const Lowering& op)
       : op_(op),
-        rule_(*static_cast<const OptimizerSettings&>(*op.node.payload).rule),
+        rule_(*settings_of(op.node).rule),
         variables_(static_cast<size_t>(op.integer("variables"))),
         runs_(op.integer("accumulate")),
         rate_(op.take_feed()),

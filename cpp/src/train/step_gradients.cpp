@@ -31,11 +31,10 @@ const Operator kNormOp{
   return reshape(cast(gradients.norm(), exact ? DType::Float64 : DType::Float32), {1});
 }};
 
-Value arithmetic(Value x) { return cast(x, arithmetic_dtype(x.dtype())); }
 Value total(Value x) { return cast(reshape(sum_to(x, Shape::filled(x.rank(), 1)), {}), DType::Float64); }
 
 Value sum_of_squares(Value gradient) {
-  if (!gradient.made_by(kScatterRows)) return total(arithmetic(gradient) * arithmetic(gradient));
+  if (!gradient.made_by(kScatterRows)) return total(for_arithmetic(gradient) * for_arithmetic(gradient));
   // Repeated rows add up before they are squared.
   const Value ids = merge_rows(gradient);
   const Value rows = ids.sibling(1);
@@ -127,7 +126,7 @@ Value StepGradients::norm() const { return sqrt(sum_over(means_, sum_of_squares)
 
 Value StepGradients::checksum() const {
   return sum_over(gradients_, [](Value gradient) {
-    return total(arithmetic(before_unscaling(gradient.made_by(kScatterRows) ? gradient.operand(1) : gradient)));
+    return total(for_arithmetic(before_unscaling(gradient.made_by(kScatterRows) ? gradient.operand(1) : gradient)));
   });
 }
 

@@ -70,4 +70,8 @@ struct OptimizerSettings : Payload {
   std::shared_ptr<Scheduler> schedule_;
 };
 
+inline const OptimizerSettings& settings_of(const NodeData& optimizer) {
+  return static_cast<const OptimizerSettings&>(*optimizer.payload);
+}
+
 }  // namespace hetu

@@ -63,7 +63,7 @@ class Node {
   const std::vector<Node>& inputs() const;
   const Site& site() const;
 
-  /// Unknown for what depends on a feed or a gradient, until it runs.
+  /// Unknown for what depends on a feed, until it runs.
   std::optional<TensorType> type() const;
 
   bool trainable() const;

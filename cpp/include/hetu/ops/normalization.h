@@ -13,7 +13,8 @@ Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, 
 /// A float32 variable that starts at `start`, and that is saved and protected as a batch norm's own statistics are.
 Node running_statistic(const std::string& name, int64_t channels, double start, const Site& site = {});
 
-/// The same norm, with its running statistics in two variables, which several nodes can share.
+/// The same norm, with its running statistics in two variables, which several nodes can share. Only one of
+/// those may train in a run.
 Node tracked_batch_normalization_op(const Node& x, const Node& scale, const Node& bias, const Node& running_mean,
                                     const Node& running_var, double momentum = 0.99, double eps = 0.01,
                                     const Site& site = {});

@@ -1,18 +1,18 @@
-#include "ops/box.h"
+#include "ops/section.h"
 
 #include <algorithm>
 
 namespace hetu {
 namespace {
 
-Box box_of(const Attributes& attributes, Value smaller) {
-  Box box(smaller.shape());
-  box.begin = attributes.list("begin");
-  box.step = attributes.list("step");
-  return box;
+Section box_of(const Attributes& attributes, Value smaller) {
+  Section section(smaller.shape());
+  section.begin = attributes.list("begin");
+  section.step = attributes.list("step");
+  return section;
 }
 
-Box box_of(Value embedded) { return box_of(embedded.producer->attributes, embedded.operand(0)); }
+Section box_of(Value embedded) { return box_of(embedded.producer->attributes, embedded.operand(0)); }
 
 }  // namespace
 
@@ -34,22 +34,22 @@ const Primitive kConcat{"concat", PrimitiveKind::Kernel, [](const Backward& op) 
   return gradients;
 }};
 
-Value slice(Value x, const Box& box) {
-  if (box.size == x.shape() && box.step == Shape::filled(x.rank(), 1)) return x;
-  return emit(kSlice, {x}, box.size, {{"begin", box.begin}, {"step", box.step}});
+Value slice(Value x, const Section& section) {
+  if (section.size == x.shape() && section.step == Shape::filled(x.rank(), 1)) return x;
+  return emit(kSlice, {x}, section.size, {{"begin", section.begin}, {"step", section.step}});
 }
 
-Value embed(Value x, const Box& box, const Shape& whole, double fill) {
-  if (whole == x.shape() && box.step == Shape::filled(x.rank(), 1)) return x;
-  return emit(kEmbed, {x}, whole, {{"begin", box.begin}, {"step", box.step}, {"fill", fill}});
+Value embed(Value x, const Section& section, const Shape& whole, double fill) {
+  if (whole == x.shape() && section.step == Shape::filled(x.rank(), 1)) return x;
+  return emit(kEmbed, {x}, whole, {{"begin", section.begin}, {"step", section.step}, {"fill", fill}});
 }
 
 Value slice_axis(Value x, int axis, int64_t begin, int64_t size, int64_t step) {
-  Box box(x.shape());
-  box.begin[axis] = begin;
-  box.size[axis] = size;
-  box.step[axis] = step;
-  return slice(x, box);
+  Section section(x.shape());
+  section.begin[axis] = begin;
+  section.size[axis] = size;
+  section.step[axis] = step;
+  return slice(x, section);
 }
 
 Value concat(const Values& parts, int axis) {
@@ -74,12 +74,12 @@ Value join_embeds(const Values& embeds) {
   Values sorted = embeds;
   std::ranges::sort(sorted, {}, [axis](Value term) { return box_of(term).begin[axis]; });
   Values parts;
-  Box expected(whole);
+  Section expected(whole);
   for (const Value term : sorted) {
-    const Box box = box_of(term);
-    expected.size[axis] = box.size[axis];
-    if (box.begin != expected.begin || box.size != expected.size || box.step != expected.step) return {};
-    expected.begin[axis] += box.size[axis];
+    const Section section = box_of(term);
+    expected.size[axis] = section.size[axis];
+    if (section.begin != expected.begin || section.size != expected.size || section.step != expected.step) return {};
+    expected.begin[axis] += section.size[axis];
     parts.push_back(term.operand(0));
   }
   return expected.begin[axis] == whole[axis] ? concat(parts, axis) : Value{};

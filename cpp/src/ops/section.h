@@ -5,9 +5,12 @@
 
 namespace hetu {
 
+/// Far past any real extent, and safe to add to one.
+inline constexpr int64_t kFar = int64_t{1} << 56;
+
 /// For each axis: the first position, the count of positions, and the distance between them.
-struct Box {
-  explicit Box(const Shape& whole)
+struct Section {
+  explicit Section(const Shape& whole)
       : begin(Shape::filled(whole.rank(), 0)), size(whole), step(Shape::filled(whole.rank(), 1)) {}
 
   Shape begin;
@@ -15,9 +18,9 @@ struct Box {
   Shape step;
 };
 
-/// The box must lie within `x`, or within `whole`.
-Value slice(Value x, const Box& box);
-Value embed(Value x, const Box& box, const Shape& whole, double fill = 0);
+/// The section must lie within `x`, or within `whole`.
+Value slice(Value x, const Section& section);
+Value embed(Value x, const Section& section, const Shape& whole, double fill = 0);
 
 Value slice_axis(Value x, int axis, int64_t begin, int64_t size, int64_t step = 1);
 
