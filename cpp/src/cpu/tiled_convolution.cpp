@@ -226,7 +226,7 @@ class TiledConvolutionKernel final : public Kernel {
 
   void launch(const Launch& launch) const override {
     const auto optional = [&](size_t argument) { return argument == 0 ? nullptr : launch.get<float>(argument); };
-    const simd::Epilogue epilogue{optional(bias_), optional(addend_), relu_, optional(gate_)};
+    const simd::TileEpilogue epilogue{optional(bias_), optional(addend_), relu_, optional(gate_)};
     std::fill_n(zeros_.in(launch), phases_[0].tiling.channels, 0);
     parallel_parts(split_.parts(), [&](int part) {
       offer_items(split_.blocks, [&](int64_t number, int worker) {
@@ -236,7 +236,7 @@ class TiledConvolutionKernel final : public Kernel {
   }
 
  private:
-  void run(const Launch& launch, float* slots, const simd::Epilogue& epilogue, const Phase& phase, int part,
+  void run(const Launch& launch, float* slots, const simd::TileEpilogue& epilogue, const Phase& phase, int part,
            int64_t number) const {
     const simd::TileBlock block = split_.block(part, phase.tiles, number);
     if (size_of(block.tiles) == 0) return;

@@ -133,9 +133,9 @@ struct OutputTile {
 };
 
 template <int Size, int Tile>
-void scatter(float* output, Panels from, const Epilogue& epilogue, const Tiling& tiling, TileBlock block) {
+void scatter(float* output, Panels from, const TileEpilogue& epilogue, const Tiling& tiling, TileBlock block) {
   const Tiling t = tiling;
-  const Epilogue e = epilogue;
+  const TileEpilogue e = epilogue;
   const bool plain = e.bias == nullptr && e.addend == nullptr && !e.relu && e.gate == nullptr;
   for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
     const OutputTile pixels(t, image, y, x);

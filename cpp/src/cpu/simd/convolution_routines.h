@@ -81,7 +81,7 @@ struct Lookahead {
 };
 
 /// What happens to each output, in this order. Pointers may be null, and the images may be the output itself.
-struct Epilogue {
+struct TileEpilogue {
   const float* bias;
   const float* addend;
   bool relu;
@@ -97,7 +97,7 @@ struct TileBlock {
 struct ConvolutionMethod {
   /// `zeros` has one for each channel.
   void (*gather)(Matrices to, const float* input, const float* zeros, const Tiling& tiling, Interval tiles);
-  void (*scatter)(float* output, Panels from, const Epilogue& epilogue, const Tiling& tiling, TileBlock block);
+  void (*scatter)(float* output, Panels from, const TileEpilogue& epilogue, const Tiling& tiling, TileBlock block);
   void (*pack)(Panels to, const float* filter, const Tiling& tiling, Interval channels);
 
   /// The transposes of `scatter` and `pack`, for the filter's gradient. That is the sum of `copies`, `distance` apart.
