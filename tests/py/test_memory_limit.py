@@ -76,3 +76,12 @@ def test_bad_options_are_refused(ctx):
         net.executor(memory_limit="1 GB")
     with refused(ValueError, "fusion", "fuse_elementwise"):
         net.executor(disabled_passes=["fusion"])
+
+
+def test_a_loop_is_the_same_under_a_limit(ctx):
+    net, start = DeepNet(ctx, layers=8), np.eye(2) * 3
+    _, y = ht.while_loop(
+        lambda i, v: ht.less_op(i, 1), lambda i, v: [i + 1, (v + 1) @ ((v * 2) @ v)], [0, ht.Variable("v", value=start)]
+    )
+    executor = ht.Executor([y, net.train], ctx=ctx, memory_limit=int(0.7 * net.arena()))
+    assert_equal(run(executor, net.feeds)[0], (start + 1) @ (start * 2) @ start)

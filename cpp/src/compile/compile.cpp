@@ -27,6 +27,15 @@ uint32_t bit_of(std::string_view pass) {
   fail(ErrorKind::Value, "there is no optional pass \"{}\". They are {}", pass, names);
 }
 
+/// Compiling rewrites a body's graph, so it must happen once, however many budgets are tried for the plan around it.
+void compile_loops(Schedule& schedule, CompileOptions options) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  options.results_on_host = false;
+  options.memory_limit.reset();
+  for (Task& task : schedule.tasks) {
+    if (task.primitive == &kLoop) task.body = std::make_shared<Plan>(compile(*task.source->body, options));
+  }
+}
+
 using Finish = std::function<Plan(Schedule ordered, bool hoists)>;
 
 /// The budgets that are tried do not depend on the limit, so the limit that the error names is sure to do.
@@ -63,7 +72,7 @@ size_t Plan::arena_bytes() const {  // NOLINT(misc-no-recursion): as deep as loo
   return bytes;
 }
 
-Plan compile(Graph& graph, const CompileOptions& options) {
+Plan compile(Graph& graph, const CompileOptions& options) {  // NOLINT(misc-no-recursion): as deep as loops nest
   size_t result_count = 0;
   for (Instruction* instruction : graph.order) {
     if (!instruction->is(kResult)) continue;
@@ -101,6 +110,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {
   Schedule schedule = assign_layouts(graph);
   hoist_feeds(schedule);
   order_commit(schedule);
+  compile_loops(schedule, options);
   const auto finish = [&](Schedule ordered, bool hoists) {
     static std::atomic<uint64_t> next_serial{0};
     Plan plan{.serial = next_serial++, .result_count = result_count};

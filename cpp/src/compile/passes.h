@@ -66,6 +66,7 @@ struct Task {
   std::vector<View> outputs;
   int guard = Guards::kNone;
   int workspace = -1;
+  std::shared_ptr<Plan> body;  ///< Of a loop.
 };
 
 struct Schedule {

@@ -56,7 +56,7 @@ struct Step {
 
   Action action = Action::Launch;
   std::unique_ptr<Kernel> kernel;
-  std::unique_ptr<Plan> body;
+  std::shared_ptr<Plan> body;
   int opens = 0;
   int guard = Guards::kNone;  ///< It is skipped unless the run has opened this one.
   std::vector<Address> arguments;

@@ -87,11 +87,8 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
     step.action = Step::Action::Decide;
     step.opens = schedule.guards.of_decision(*task.source);
   } else if (&primitive == &kLoop) {
-    CompileOptions for_body = options;
-    for_body.results_on_host = false;
-    for_body.memory_limit.reset();
     step.action = Step::Action::Loop;
-    step.body = std::make_unique<Plan>(compile(*task.source->body, for_body));
+    step.body = task.body;
   } else {
     step.kernel = prepare_kernel(task, options);
   }
