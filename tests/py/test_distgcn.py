@@ -49,6 +49,18 @@ def test_matches_dense_products(workers, replications, device):
     run_job(check_layers, replications, device, workers=workers)
 
 
+def aggregate_in_a_branch(device):
+    comm, ctx = ht.wrapped_mpi_nccl_init(), getattr(ht, device)(0)
+    a, h, taken = ht.Variable("a"), ht.Variable("h"), ht.Variable("taken")
+    y = ht.cond(taken, lambda: ht.distgcn_15d_op(a, h, None, 1, 2, 2, 1, comm.dev_id, comm, need_W=False), lambda: h)
+    feeds = {a: ht.sparse_array([1.0, 1.0], ([0, 0], [0, 1]), (1, 2), ctx=ctx), h: [[comm.rank + 1.0]]}
+    return [evaluate([y], ctx, {**feeds, taken: [side]}, timeout=10)[0].item() for side in (0, 1)]
+
+
+def test_no_rank_communicates_for_a_branch_that_is_skipped(device):
+    assert run_job(aggregate_in_a_branch, device).values == [[1, 3], [2, 3]]
+
+
 def test_world_of_one(ctx):
     check_layer(ht.wrapped_mpi_nccl_init(), ctx, 7, 1, 3)
 

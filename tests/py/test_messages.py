@@ -99,6 +99,20 @@ def test_world_of_one_sends_to_itself(ctx):
     exchange(ctx)
 
 
+def test_a_receive_takes_a_message_only_if_its_branch_runs(ctx, optimize):
+    x, taken = ht.Variable("x"), ht.Variable("taken")
+    chosen = ht.cond(taken, lambda: ht.pipeline_receive_op(0, shape=(1,)), lambda: taken)
+    _, summed = ht.while_loop(
+        lambda i, y: ht.less_op(i, 2), lambda i, y: [i + 1, y + ht.pipeline_receive_op(0, shape=(1,))], [0, 0]
+    )
+    groups = {"send": [ht.pipeline_send_op(x, 0)], "branch": [chosen], "loop": [summed]}
+    executor = ht.Executor(groups, ctx=ctx, optimize=optimize)
+    for value in (10, 20, 30):
+        executor.run("send", feed_dict={x: [value]})
+    assert [run(executor, {taken: [side]}, "branch")[0].item() for side in (0, 1, 0)] == [0, 10, 0]
+    assert run(executor, {}, "loop")[0].item() == 50
+
+
 def test_bad_messages_are_refused(ctx):
     x = ht.Variable("x", value=np.ones(2))
     with refused(ValueError, "destination", "1 rank"):

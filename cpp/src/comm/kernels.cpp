@@ -93,10 +93,10 @@ Body collective_body(const KernelSpec& spec, const Instruction& source, Group& g
 
 Body message_body(const KernelSpec& spec, const Instruction& source, Group& group) {
   const bool sends = source.is(kSend);
-  return [&group, sends, type = (sends ? spec.inputs : spec.outputs)[0].type, device = source.origin.device,
-          peer = static_cast<int>(spec.attributes.integer("peer")),
+  return [&group, sends, argument = sends ? 0 : spec.inputs.size(), type = (sends ? spec.inputs : spec.outputs)[0].type,
+          device = source.origin.device, peer = static_cast<int>(spec.attributes.integer("peer")),
           tag = spec.attributes.integer("tag")](const Launch& launch) {
-    const Tensor tensor = Tensor::wrap(launch.arguments[0], type.shape, type.dtype, device);
+    const Tensor tensor = Tensor::wrap(launch.arguments[argument], type.shape, type.dtype, device);
     sends ? group.send(tensor, peer, tag) : group.receive(tensor, peer, tag);
   };
 }

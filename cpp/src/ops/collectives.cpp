@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/scope.h"
+#include "hetu/ops/creation.h"
 #include "ops/communication.h"
 #include "ops/section.h"
 
@@ -115,7 +116,7 @@ Value lower_receive(Lowering& op) {
   const TensorType type = op.node.op.traits.fed ? expect(op, kExpectMessage, op.node.attributes)
                                                 : TensorType{static_cast<DType>(op.integer("dtype")), op.list("shape")};
   if (type == kNotLearned) throw PlanEndsHere{};
-  return receive(op.graph, type, group_of(op), peer_of(op), op.integer("tag"));
+  return receive(op.graph, type, group_of(op), peer_of(op), op.integer("tag"), op.inputs());
 }
 
 const Operator kAllReduceOp{"allreduce", kExact, [](Lowering& op) {
@@ -258,7 +259,10 @@ Node pipeline_receive_op(const Communicator& group, int source, int64_t tag, con
                    "within a branch or a loop it cannot learn its shape. Give it one");
   const Attributes attributes{{"group", group.id()}, {"peer", source}, {"tag", tag}};
   if (!type) return apply(kReceiveOp, {}, attributes, site);
-  return apply(kTypedReceiveOp, {},
+  // Only an input ties a step to its branch.
+  std::vector<Node> anchors;
+  if (scope_is_open()) anchors.push_back(full_op({1}, 0, DType::Float32, site));
+  return apply(kTypedReceiveOp, std::move(anchors),
                attributes.with({"dtype", static_cast<int>(type->dtype)}).with({"shape", type->shape}), site);
 }
 

@@ -208,9 +208,10 @@ void send(Value x, const Communicator& group, int peer, int64_t tag) {
   emit(kSend, {x}, {0}, {{"group", group.id()}, {"peer", peer}, {"tag", tag}});
 }
 
-Value receive(Graph& graph, const TensorType& type, const Communicator& group, int peer, int64_t tag) {
+Value receive(Graph& graph, const TensorType& type, const Communicator& group, int peer, int64_t tag,
+              const Values& anchors) {
   require_member(group, peer, "source");
-  return graph.emit(kReceive, {}, {type}, {{"group", group.id()}, {"peer", peer}, {"tag", tag}});
+  return graph.emit(kReceive, anchors, {type}, {{"group", group.id()}, {"peer", peer}, {"tag", tag}});
 }
 
 }  // namespace hetu

@@ -57,7 +57,10 @@ Value gather_to(Value x, const Communicator& group, int root, const Counts& rows
 
 /// Messages of one group, peer and tag arrive in order, also across runs. Negative tags are Hetu's own.
 void send(Value x, const Communicator& group, int peer, int64_t tag);
-Value receive(Graph& graph, const TensorType& type, const Communicator& group, int peer, int64_t tag);
+
+/// It does not read its `anchors`, but is skipped with the branch that they lie in.
+Value receive(Graph& graph, const TensorType& type, const Communicator& group, int peer, int64_t tag,
+              const Values& anchors = {});
 
 /// What a kAllToAll is to its user, as its attribute "form".
 enum class Dealing : uint8_t { Uneven, Even, Scatter, Gather };

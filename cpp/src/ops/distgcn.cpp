@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/parallel.h"
+#include "graph/control_primitives.h"
 #include "ops/communication.h"
 #include "ops/section.h"
 
@@ -35,6 +36,15 @@ const Primitive kShared{"shared", PrimitiveKind::View, [](const Backward& op) {
   return Values{all_reduce(op.gradient, Communicator::from_id(op.attributes.integer("weight_group")))};
 }};
 
+/// Zeros that lie in the branch of `x`, so that what reads them is skipped with it.
+Value zeros_beside(Value x, const Shape& shape) {
+  Guards guards;
+  for (Instruction* instruction : x.graph().order) guards.add(*instruction);
+  const Value zeros = fill(x.graph(), {x.dtype(), shape}, 0);
+  const int guard = guards.of(x);
+  return guard == Guards::kNone ? zeros : switched(zeros, guards.decision_of(guard), Guards::side_of(guard));
+}
+
 /// This rank's rows of the whole adjacency times the whole of `x`.
 Value aggregate(Value adjacency, Value x, const Attributes& layout) {
   const Communicator column = Communicator::from_id(layout.integer("column_group"));
@@ -44,8 +54,7 @@ Value aggregate(Value adjacency, Value x, const Attributes& layout) {
   Values blocks;
   for (int root = row.rank() * stages; root < (row.rank() + 1) * stages; ++root) {
     const Shape shape{rows_of_block(root, column.size(), layout.integer("vertices")), x.shape()[1]};
-    blocks.push_back(
-        broadcast_from(root == column.rank() ? own : fill(x.graph(), {x.dtype(), shape}, 0), column, root));
+    blocks.push_back(broadcast_from(root == column.rank() ? own : zeros_beside(own, shape), column, root));
   }
   const Value part = concat(blocks, 0);
   require_shape(adjacency.shape() == Shape{x.shape()[0], part.shape()[0]},
