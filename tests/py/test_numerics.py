@@ -66,6 +66,29 @@ def test_binary_cross_entropy_of_a_sigmoid_comes_from_the_logit(value_and_gradie
     assert_close(dx, [-1, 1, 0, -1])
 
 
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        lambda p, y: ht.binarycrossentropy_op(p[:, 0], y),
+        lambda p, y: ht.binarycrossentropy_op(ht.transpose_op(p)[0], y),
+        lambda p, y: ht.binarycrossentropy_op(ht.broadcast_shape_op(p[:, 0], (1, 2))[0], y),
+        lambda p, y: ht.cond(y[:1], lambda: ht.binarycrossentropy_op(p[:, 0], y), lambda: y),
+    ],
+    ids=["sliced", "transposed", "broadcast", "in a branch"],
+)
+def test_the_logit_is_found_behind_moves(loss_of, value_and_gradient):
+    loss, dx = value_and_gradient(lambda x, y: loss_of(ht.sigmoid_op(x), y), [[-50, 1], [40, 2]], [1, 0])
+    assert_close(loss, [50, 40], 1e-7)
+    assert_close(dx, [[-1, 0], [1, 0]])
+
+
+def test_an_ignored_row_may_hold_anything(value_and_gradient):
+    logits = [[0, 0], [NAN, 1], [INF, 0], [-INF, -INF]]
+    loss, dx = value_and_gradient(ht.softmaxcrossentropy_sparse_op, logits, [0, -1, -1, -1])
+    assert_close(loss, [np.log(2), 0, 0, 0])
+    assert_close(dx, [[-0.5, 0.5], [0, 0], [0, 0], [0, 0]])
+
+
 def test_binary_cross_entropy_is_finite_at_zero_and_one(value_and_gradient):
     loss, dp = value_and_gradient(ht.binarycrossentropy_op, [0, 1, 0, 1], [1, 0, 0, 1])
     assert_close(loss, [-np.log(1e-12), -np.log(1e-12), 0, 0])

@@ -1,5 +1,9 @@
 #include "hetu/ops/loss.h"
 
+#include <algorithm>
+#include <array>
+
+#include "graph/control_primitives.h"
 #include "ops/along_axis.h"
 #include "ops/loss.h"
 #include "ops/reduction.h"
@@ -28,6 +32,11 @@ Values decomposed_cross_entropy_gradient(const Values& inputs, const Attributes&
   return {(probabilities * sum_of_rows(inputs[2]) - inputs[2]) * reshape(inputs[0], collapsed(inputs[1], -1))};
 }
 
+/// `x` for the samples that count, and `otherwise` for those that are ignored.
+Value unless_ignored(Value classes, Value x, double otherwise) {
+  return select(cast(classes, x.dtype()) + 1, x, fill_like(x, otherwise));
+}
+
 // Elementwise throughout, so it becomes one pass over the logits, and the one-hot matrix never reaches memory.
 Values softmax_terms_gradient(const Backward& op) {
   const Value x = op[0];
@@ -35,7 +44,8 @@ Values softmax_terms_gradient(const Backward& op) {
   if (op.inputs.size() == 1 || !op.gradients[2]) return {dx};
   const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
   const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(op[1], exact));
-  return {dx + cast(is_class, x.dtype()) * op.gradients[2]};
+  // An ignored row may hold anything, and zero times its NaN is no zero.
+  return {unless_ignored(op[1], dx + cast(is_class, x.dtype()) * op.gradients[2], 0)};
 }
 
 Value softmax_terms(const Values& inputs) {
@@ -56,11 +66,6 @@ Value checked_classes(Value predictions, Value labels, std::optional<int64_t> ig
   return reshape(checked_indices(labels, predictions.shape().back(), ignored), shape);
 }
 
-/// `x` for the samples that count, and `otherwise` for those that are ignored.
-Value unless_ignored(Value classes, Value x, double otherwise) {
-  return select(cast(classes, x.dtype()) + 1, x, fill_like(x, otherwise));
-}
-
 void require_labels(Value predictions, Value labels) {
   require_shape(predictions.shape() == labels.shape(), "the predictions {} and the labels {} must have one shape",
                 predictions, labels);
@@ -71,14 +76,28 @@ Value binary_cross_entropy(Elementwise form, Value predictions, Value labels) {
   return elementwise(form, {predictions, labels});
 }
 
-/// The argument of the sigmoid that made `probabilities`, if one did.
+bool only_moves_floats(Value x) {
+  const auto made = [&](const Primitive* primitive) { return x.made_by(*primitive); };
+  return std::ranges::any_of(std::array{&kReshape, &kTranspose, &kBroadcast, &kSlice, &kSwitch, &kCopy}, made) &&
+         is_floating(x.operand(0).dtype());
+}
+
+/// If a sigmoid made `probabilities`, its argument, moved as they have been since.
 Value logit_of(Value probabilities) {
+  Values moves;
   Value source = probabilities;
-  while (source.made_by(kReshape) || (source.made_by(kCopy) && is_floating(source.operand(0).dtype()))) {
-    source = source.operand(0);
+  for (; only_moves_floats(source); source = source.operand(0)) {
+    if (!source.made_by(kCopy)) moves.push_back(source);
   }
   if (!source.made_by(primitive_of(Elementwise::Sigmoid))) return {};
-  return cast(reshape(source.operand(0), probabilities.shape()), probabilities.dtype());
+  Value logit = source.operand(0);
+  std::ranges::reverse(moves);
+  for (const Value move : moves) {
+    const Attributes& attributes = move.producer->attributes;
+    logit = move.made_by(kSwitch) ? switched(logit, move.operand(1), attributes.flag("side"))
+                                  : emit(*move.producer->primitive, {logit}, move.shape(), attributes);
+  }
+  return cast(logit, probabilities.dtype());
 }
 
 const Operator kSoftmaxOp{"softmax", [](Lowering& op) {
