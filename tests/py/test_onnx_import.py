@@ -214,6 +214,14 @@ def test_statistics_and_scales_are_not_trained(ctx):
     assert {name: np.array_equal(state[name], NORM[name]) for name in state} == dict(s=False, b=False, m=True, v=True)
 
 
+def test_a_tiled_weight_is_regularised_like_any_other(ctx):
+    text = "(float[N, 1] x) => (float[] y) { t = Tile(w, counts) y = Mul(t, x) }"
+    model = ht.onnx.import_model(parse(text, w=np.ones((2, 1), np.float32), counts=np.int64([2, 1])))
+    executor = ht.Executor([ht.optim.SGDOptimizer(0.1, l2reg=1).minimize(total(model.outputs["y"]))], ctx=ctx)
+    run(executor, {model.inputs["x"]: np.ones((4, 1))})
+    assert_close(executor.state_dict()["w"], [[0.7], [0.7]])
+
+
 def test_integers_are_exact(ctx):
     model = parse(
         """(int64[N] a, int64[N] b) => (int64[N] product, int64[N] quotient, int64 sum, int32[N] low, int64[N] chosen)

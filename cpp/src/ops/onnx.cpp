@@ -41,7 +41,6 @@ Value whole_number(Graph& graph, int64_t number) {
 }
 
 Value take(Value x, int axis, Value ids) {
-  if (axis == 0) return gather_rows(x, ids);
   Shape shape = x.shape();
   shape[axis] = ids.shape()[0];
   const Value rows = transpose(reshape(x, lines_along(x.shape(), axis)), {1, 0, 2});

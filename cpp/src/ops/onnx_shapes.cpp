@@ -139,7 +139,8 @@ Value lower_gather(Lowering& op) {
   const Shape& shape = op[0].shape();
   const int axis = axis_of(op[0], op.integer("axis"));
   const Value ids = reshape(positions(op[1], shape[axis]), {op[1].shape().elements()});
-  return reshape(take(op[0], axis, ids),
+  // Only a lookup of rows gives its table a row-sparse gradient.
+  return reshape(axis == 0 ? gather_rows(op[0], ids) : take(op[0], axis, ids),
                  shape.slice(0, axis).followed_by(op[1].shape()).followed_by(shape.slice(axis + 1)));
 }
 
