@@ -102,6 +102,17 @@ TEST(ThreadTest, SavesAndCopiesDuringTrainingHoldWholeSteps) {
   });
 }
 
+TEST(ThreadTest, ABackgroundSavesCallbackMayReadItsFile) {
+  Executor executor({init::zeros({2})});
+  const TemporaryFile file;
+  Metadata read;
+  executor.save_checkpoint(file.path(), {.metadata = {{"epoch", "3"}}, .background = true, .when_saved = [&] {
+    read = checkpoint_metadata(file.path());
+  }});
+  wait_for_checkpoint();
+  EXPECT_EQ(read.at("epoch"), "3");
+}
+
 TEST(ThreadTest, AProfileCountsTheCallsOfAllThreads) {
   const Node x = placeholder("x");
   Executor executor({relu_op(x)});

@@ -1,8 +1,32 @@
 // Training options and precisions, as a C++ program meets them.
+#include <span>
+
 #include "support.h"
 
 namespace hetu::test {
 namespace {
+
+TEST(TrainingTest, ALinksStatisticsHaveTypesBeforeTheyRun) {
+  const Node scale = init::ones({3});
+  const std::vector<Node> outputs = link::normalization(link::Normalize::Rows, init::ones({4, 3}), scale, scale, 1e-5);
+  for (const Node& statistic : std::span(outputs).subspan(1)) {
+    EXPECT_EQ(statistic.type().value_or(TensorType{}).shape, Shape{4});
+  }
+}
+
+TEST(TrainingTest, ALoaderRefusesABlockThatItLacks) {
+  const Dataloader loader(random_tensor({8, 2}, 1), 2);
+  EXPECT_TRUE(refused([&] { loader.block(0, 0); }, ErrorKind::Value, "no block 0 of 0"));
+  EXPECT_TRUE(refused([&] { loader.block(2, 2); }, ErrorKind::Value, "no block 2 of 2"));
+}
+
+TEST(TrainingTest, FedMicroBatchesCountAsConsumed) {
+  const Node x = placeholder("x");
+  Executor executor({SGDOptimizer(1).minimize(x * init::zeros({1}))}, {.distribution = {.pipeline = Pipeline::GPipe}});
+  const std::vector<Feed> feeds{{x, Tensor::full({1}, 1)}};
+  executor.run_pipeline("default", {feeds, feeds, feeds}, {.consumes_batch = true});
+  EXPECT_EQ(executor.batches_consumed(), 3);
+}
 
 TEST(TrainingTest, GroupsShareOneClippedNorm) {
   const Node a = init::zeros({1});

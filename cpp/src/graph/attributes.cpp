@@ -14,6 +14,12 @@ Shape bits_of(const Attributes::Entry& entry) {
   return std::get<Shape>(entry.value);
 }
 
+template <class T>
+const T& value_of(const Attributes::Entry& entry, std::string_view kind) {
+  require(std::holds_alternative<T>(entry.value), ErrorKind::Type, "the setting \"{}\" must be {}", entry.name, kind);
+  return std::get<T>(entry.value);
+}
+
 }  // namespace
 
 Attributes Attributes::with(const Entry& entry) const {
@@ -22,9 +28,9 @@ Attributes Attributes::with(const Entry& entry) const {
   return result;
 }
 
-int64_t Attributes::integer(std::string_view name) const { return std::get<int64_t>(find(name).value); }
-double Attributes::number(std::string_view name) const { return std::get<double>(find(name).value); }
-const Shape& Attributes::list(std::string_view name) const { return std::get<Shape>(find(name).value); }
+int64_t Attributes::integer(std::string_view name) const { return value_of<int64_t>(find(name), "an integer"); }
+double Attributes::number(std::string_view name) const { return value_of<double>(find(name), "a float"); }
+const Shape& Attributes::list(std::string_view name) const { return value_of<Shape>(find(name), "a list"); }
 
 const Attributes::Entry& Attributes::find(std::string_view name) const {
   for (const Entry& entry : entries_) {

@@ -238,6 +238,8 @@ Node pad_gradient_op(const Node& gradient, const Shape& before, const Shape& aft
 }
 
 Node index_op(const Node& x, const std::vector<Index>& indices, const Site& site) {
+  require_argument(indices.size() <= kMaxRank, kIndexOp, site, "it has {} indices, but can have at most {}",
+                   indices.size(), kMaxRank);
   Shape kinds;
   Shape starts;
   Shape stops;

@@ -31,6 +31,11 @@ Pending& pending() {
   return *instance;
 }
 
+thread_local bool is_writer = false;
+
+/// A forked child has no writer, and a writer's `when_saved` would wait for itself.
+bool may_use_writer() { return fork_generation() == 0 && !is_writer; }
+
 void wait_at_exit() {
   try {
     wait_for_checkpoint();
@@ -44,7 +49,7 @@ void wait_at_exit() {
 }  // namespace
 
 void save_in_background(std::function<void()> write) {
-  if (fork_generation() > 0) {
+  if (!may_use_writer()) {
     write();
     return;
   }
@@ -54,13 +59,14 @@ void save_in_background(std::function<void()> write) {
   [[maybe_unused]] static const int registered = std::atexit(wait_at_exit);
   // The copy of the state goes as soon as it is written, and not when the result is read.
   pending().result = std::async(std::launch::async, [write = std::move(write)]() mutable {
+    is_writer = true;
     const std::function<void()> owned = std::move(write);
     owned();
   });
 }
 
 void wait_for_checkpoint() {
-  if (fork_generation() > 0) return;
+  if (!may_use_writer()) return;
   const std::scoped_lock lock(pending().mutex);
   pending().finish();
 }

@@ -168,6 +168,8 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
     std::vector<MicroBatch> batches = list.plan_micro_batches(feeds, wanted);
     auto results = run_schedule(schedule.value_or(Pipeline::GPipe), batches, context, engine_->store, options.poll);
     for (size_t batch = 0; batch < batches.size(); ++batch) list.consume_batches();
+    if (options.consumes_batch && !list.has_loaders())
+      engine_->store.batches_consumed(list.group()) += std::ssize(batches);
     return results;
   });
 }

@@ -32,6 +32,8 @@ Dataloader::Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions opt
 }
 
 Dataloader Dataloader::block(int64_t index, int64_t count) const {
+  require(index >= 0 && index < count, ErrorKind::Value, "the loader \"{}\" has no block {} of {}", options_.name,
+          index, count);
   require(count <= rows(), ErrorKind::Shape, "the loader \"{}\" has {} row(s), too few for {} replicas", options_.name,
           rows(), count);
   Dataloader part = *this;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/outputs.h"
 #include "ops/primitives.h"
 #include "ops/variable.h"
 #include "train/update_rules.h"
@@ -30,11 +31,12 @@ Node lowered_by(std::vector<Node> inputs, const Site& site, Body body) {
 
 /// A node for each of the three outputs of the instruction that `body` emits.
 std::vector<Node> three_outputs(std::vector<Node> inputs, const Site& site, const Body& body) {
-  const Node first = lowered_by(std::move(inputs), site, body);
-  const auto sibling = [&](int output) {
-    return lowered_by({first}, site, [output](Lowering& op) { return op[0].sibling(output); });
-  };
-  return {first, sibling(1), sibling(2)};
+  const Node all = lowered_by(std::move(inputs), site, [body](Lowering& op) {
+    const Value first = body(op);
+    op.more_outputs = {first.sibling(1), first.sibling(2)};
+    return first;
+  });
+  return outputs_of(all, 3, site);
 }
 
 Shape without_ones(const Shape& shape) {
