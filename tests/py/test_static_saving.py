@@ -151,3 +151,61 @@ def test_inference_models_by_file_name_and_as_bytes(trained, tmp_path):
             assert_equal(executor.run(program, feed, fetches), expected)
     with pytest.raises(ht.HetuError, match="no keyword progam"):
         static.save_inference_model(tmp_path / "net", model.x, model.prediction, executor, progam=main())
+
+
+@pytest.mark.parametrize("filename", [None, "run", "run.pdparams"])
+def test_load_vars_reads_its_own_files_beside_those_of_save(trained, filename, tmp_path):
+    model, executor = trained
+    static.save(main(), tmp_path / "run")
+    model.losses(executor)
+    folder, expected = tmp_path if filename else tmp_path / "run", main().state_dict()
+    static.save_vars(executor, folder, filename=filename)
+    model.losses(executor)
+    static.load_vars(executor, folder, filename=filename)
+    assert_same_state(main().state_dict(), expected)
+
+
+def test_an_interrupted_save_leaves_the_old_files(trained, tmp_path, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def interrupted(path, *arguments):
+        if ".pdopt" in str(path):
+            raise KeyboardInterrupt
+        save_tensors(path, *arguments)
+
+    (model, executor), save_tensors = trained, ht._core.save_tensors
+    static.save(main(), tmp_path / "run")
+    before = contents()
+    assert set(before) == {"run.pdparams", "run.pdopt", "run.pdmodel"}
+    model.losses(executor)
+    monkeypatch.setattr(ht._core, "save_tensors", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        static.save(main(), tmp_path / "run")
+    assert contents() == before
+
+
+def test_an_inference_model_is_saved_whole_or_not_at_all(trained, tmp_path):
+    model, executor = trained
+    (tmp_path / "net.pdmodel").mkdir()
+    with refused(OSError, "net.pdmodel"):
+        static.save_inference_model(tmp_path / "net", model.x, model.prediction, executor)
+    assert [path.name for path in tmp_path.iterdir()] == ["net.pdmodel"]
+
+
+@pytest.mark.usefixtures("trained")
+def test_save_writes_state_through_a_link(tmp_path):
+    (tmp_path / "run.pdparams").symlink_to(tmp_path / "elsewhere")
+    static.save(main(), tmp_path / "run")
+    assert_same_state(load_file(tmp_path / "elsewhere"), main().state_dict("param"))
+
+
+@pytest.mark.usefixtures("trained")
+def test_load_program_state_takes_a_lone_variable_or_name(tmp_path):
+    static.save(main(), tmp_path / "run")
+    weight = main().all_parameters()[0]
+    for lone in (weight, weight.name):
+        assert list(static.load_program_state(tmp_path / "run", lone)) == [weight.name]
+    for wrong in (7, [7]):
+        with refused(TypeError, "var_list"):
+            static.load_program_state(tmp_path / "run", wrong)

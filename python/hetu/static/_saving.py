@@ -1,9 +1,12 @@
 """Files of state, which are safetensors, and of programs. Loading checks everything first, and never runs code."""
 
+import contextlib
 import os
+import secrets
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,8 +14,9 @@ from urllib.parse import quote
 import numpy as np
 
 from .. import _core
-from .._arguments import PathLike, checked_path, instance
+from .._arguments import PathLike, checked_path, instance, listed, text
 from .._array import tensor_of
+from .._node import Op
 from .._tensors import Array
 from ..errors import HetuOSError, HetuValueError
 from ._executor import Executor
@@ -43,6 +47,21 @@ def _prefix(path: PathLike) -> str:
 def _write(path: PathLike, arrays: Mapping[str, Array]) -> None:
     _make_folder(Path(path).parent)
     _core.save_tensors(path, {name: tensor_of(array, name) for name, array in arrays.items()}, _METADATA)
+
+
+def _write_together(states: Mapping[str, Callable[[], Mapping[str, Array]]], graphs: Mapping[str, bytes]) -> None:
+    """Replaces no file before all are written. The runtime encodes state only into files, so each takes a detour."""
+    contents = {}
+    for path, state in states.items():
+        target = os.path.realpath(path)  # a link stays, as it does for `_write`
+        detour = Path(f"{target}.{secrets.token_hex(4)}")
+        try:
+            _write(detour, state())
+            contents[target] = load_from_file(detour)
+        finally:
+            with contextlib.suppress(OSError):
+                detour.unlink()
+    _core.replace_files([(path, [np.frombuffer(data, np.uint8)]) for path, data in {**contents, **graphs}.items()])
 
 
 def _read(path: PathLike) -> dict[str, Array]:
@@ -84,9 +103,10 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     """Writes the parameters to `model_path` + ".pdparams", other state to ".pdopt", and the graph to ".pdmodel"."""
     check_keywords(configs)
     program, prefix = program_of(program, default_main_program()), _prefix(model_path)
-    states = program.state_dict("param"), program.state_dict("opt")
-    for suffix, state in zip(_SUFFIXES, states, strict=False):
-        _write(prefix + suffix, state)
+    states = {
+        f"{prefix}.pdparams": partial(program.state_dict, "param"),
+        f"{prefix}.pdopt": partial(program.state_dict, "opt"),
+    }
     ops = [op for op in program.global_block().ops if not _core.is_enclosed(op.node.handle)]
     read = {variable for op in program.global_block().ops for variable in op.inputs}
     ends = [variable for op in ops for variable in op.outputs if op.has_effect or variable not in read]
@@ -94,28 +114,43 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     try:
         graph = to_bytes(feeds, ends, program._for_test)
     except HetuValueError as error:
+        _write_together(states, {})
         Path(f"{prefix}.pdmodel").unlink(missing_ok=True)
         warnings.warn(f"the state is saved, but not the graph: {error}", stacklevel=2)
     else:
-        save_to_file(f"{prefix}.pdmodel", graph)
+        _write_together(states, {f"{prefix}.pdmodel": graph})
+
+
+def _files_at(path: PathLike, names: list[str] | None) -> list[Path]:
+    """What `save_vars` wrote: those of a folder, or the one file."""
+    if not os.path.isdir(path):
+        return [Path(path)]
+    wanted = Path(path).iterdir() if names is None else (_file_of(path, name) for name in names)
+    return sorted(file for file in wanted if file.is_file())
+
+
+def _read_all(files: Iterable[Path], names: list[str] | None, source: PathLike) -> dict[str, Array]:
+    state = {name: array for file in files for name, array in _read(file).items()}
+    if missing := [name for name in names or () if name not in state]:
+        raise HetuValueError(f"cannot load {source}: it lacks {', '.join(missing)}")
+    return state if names is None else {name: state[name] for name in names}
+
+
+def _names(var_list: Any) -> list[str]:
+    items = [var_list] if isinstance(var_list, str | Op) else listed(var_list, "var_list")
+    return [text(getattr(item, "name", item), "each name in var_list") for item in items]
 
 
 def load_program_state(model_path: PathLike, var_list: Any = None) -> dict[str, Array]:
     """The arrays, by name, that `save` or `save_vars` wrote. The path may have one of `save`'s suffixes."""
     path = os.fspath(checked_path(model_path))
     prefix = next((path.removesuffix(suffix) for suffix in _SUFFIXES if path.endswith(suffix)), path)
-    names = None if var_list is None else [getattr(item, "name", item) for item in var_list]
+    names = None if var_list is None else _names(var_list)
     if os.path.isfile(f"{prefix}.pdparams"):
         files = [Path(prefix + suffix) for suffix in _SUFFIXES[:2] if os.path.exists(prefix + suffix)]
-    elif os.path.isdir(path):
-        wanted = Path(path).iterdir() if names is None else (_file_of(path, name) for name in names)
-        files = sorted(file for file in wanted if file.is_file())
     else:
-        files = [Path(path if os.path.exists(path) else f"{prefix}.pdparams")]
-    state = {name: array for file in files for name, array in _read(file).items()}
-    if missing := [name for name in names or () if name not in state]:
-        raise HetuValueError(f"cannot load {path}: it lacks {', '.join(missing)}")
-    return state if names is None else {name: state[name] for name in names}
+        files = _files_at(path if os.path.exists(path) else f"{prefix}.pdparams", names)
+    return _read_all(files, names, path)
 
 
 def load(program: Program, model_path: PathLike, executor: Executor | None = None, var_list: Any = None) -> None:
@@ -169,7 +204,14 @@ def load_vars(
     """Reads what `save_vars` wrote into the global scope."""
     types = _chosen(main_program, vars, predicate)
     source = Path(checked_path(dirname), filename or "")
-    _restore(types, load_program_state(source, list(types)), source)
+    names = list(types)
+    # The files that `save` wrote under the same prefix count only where there are none of `save_vars`.
+    state = (
+        _read_all(_files_at(source, names), names, source)
+        if os.path.exists(source)
+        else load_program_state(source, names)
+    )
+    _restore(types, state, source)
 
 
 def serialize_persistables(feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any) -> bytes | None:
@@ -198,8 +240,7 @@ def save_inference_model(
 ) -> None:
     """Writes the normalised main program, or `program=`, to a file ".pdmodel", and its state to ".pdiparams"."""
     prefix, graph = _prefix(path_prefix), serialize_program(feed_vars, fetch_vars, **kwargs)
-    _write(f"{prefix}.pdiparams", from_bytes(graph, prefix).state_dict())
-    save_to_file(f"{prefix}.pdmodel", graph)
+    _write_together({f"{prefix}.pdiparams": from_bytes(graph, prefix).state_dict}, {f"{prefix}.pdmodel": graph})
 
 
 def _named_file(folder: PathLike, name: PathLike, suffix: str) -> str:
