@@ -209,3 +209,14 @@ def test_load_program_state_takes_a_lone_variable_or_name(tmp_path):
     for wrong in (7, [7]):
         with refused(TypeError, "var_list"):
             static.load_program_state(tmp_path / "run", wrong)
+
+
+def test_a_serialised_program_keeps_regularizers():
+    x = static.data("x", [None, 2])
+    y = static.nn.fc(
+        static.nn.fc(x, 2, weight_attr=static.ParamAttr(regularizer=0.5)),
+        1,
+        weight_attr=static.ParamAttr(regularizer=0),
+    )
+    loaded = static.deserialize_program(static.serialize_program(x, y))
+    assert [parameter.regularizer for parameter in loaded.all_parameters()] == [0.5, None, 0, None]

@@ -29,6 +29,7 @@ _FLAGS = {
     "persistable": bool,
     "stop_gradient": bool,
     "learning_rate": float,
+    "regularizer": float,
     "do_model_average": bool,
     "need_clip": bool,
 }
@@ -54,7 +55,7 @@ def to_bytes(feeds: Sequence[Variable], fetches: Sequence[Variable], for_test: b
         if handle is None or handle.id not in known:
             return None
         variable = variable_of(known[handle.id])
-        flags = {flag: getattr(variable, flag) for flag in _FLAGS if hasattr(variable, flag)}
+        flags = {flag: value for flag in _FLAGS if (value := getattr(variable, flag, None)) is not None}
         role = variable.op.role if variable.op else Role.FORWARD
         states = state_names(variable.op.node if variable.op else variable)
         return {
