@@ -424,3 +424,14 @@ def test_comparisons_steer_branches_and_loops(ctx):
     assert [value.item() for value in values] == [3**30, 1, False, 4]
     with pytest.raises(ht.HetuError, match="no value until it runs"):
         bool(n > 0)
+
+
+def test_state_without_a_dtype_declares_the_one_that_it_holds(ctx):
+    weight = static.create_parameter([2], None, "weight")
+    variables = weight, static.create_global_var([1], 0.5, None), static.create_global_var([1], 3, None)
+    assert static.create_parameter([2], None, "weight") is static.create_parameter([2], "float32", "weight") is weight
+    started(ctx)
+    assert weight.dtype == np.float32
+    for variable in variables:
+        assert variable.get_value().dtype == variable.dtype
+        variable.set_value(variable.get_value())

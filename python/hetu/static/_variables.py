@@ -141,7 +141,7 @@ def _state(kind: type[_Leaf], name: str, shape: tuple[int, ...], dtype: Any, ini
     if node.shape != shape:
         raise ShapeError(f'"{name}" has the shape {shape}, but its initializer gives {node.shape}')
     variable = kind(node.handle, [], node.raw_ctx)
-    default_main_program()._declare(variable, name, (shape, to_dtype(dtype)))
+    default_main_program()._declare(variable, name, None if dtype is None else (shape, to_dtype(dtype)))
     startup = default_startup_program()
     startup._initial[name] = startup.global_block().vars[name] = variable
     return variable
@@ -152,7 +152,10 @@ def _parameter(
 ) -> Parameter:
     known = default_main_program().global_block().vars.get(name)
     if known is not None:
-        if not isinstance(known, Parameter) or known._type() != (shape, to_dtype(dtype)):
+        if not isinstance(known, Parameter) or known._type() != (
+            shape,
+            to_dtype(known.dtype if dtype is None else dtype),
+        ):
             raise ShapeError(f'the program has a variable "{name}" that is no parameter of this shape and dtype')
         return known
     rate = number(attr.learning_rate, "learning_rate")
