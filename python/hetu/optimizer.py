@@ -74,7 +74,7 @@ def _group_handle(item: object, rate: _Rate) -> _core.ParameterGroup:
 
 
 class Optimizer:
-    """The base of the optimizers. `params` are the variables of the latest `minimize`, and `lr_sched` the schedule."""
+    """The base of the optimizers. `params` are the variables of the latest `minimize`."""
 
     l2reg: float
 
@@ -92,8 +92,19 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        self.handle.set_schedule(self.__rate.follow(rate))
-        self.lr_sched: Schedule = self.__rate.schedule
+        self.lr_sched = rate
+
+    @property
+    def lr_sched(self) -> Schedule:
+        """The schedule. Assigning to it is assigning to `learning_rate`."""
+        return self.__schedule
+
+    @lr_sched.setter
+    def lr_sched(self, rate: LearningRate) -> None:
+        if hasattr(self, "handle"):  # A subclass may assign it before it calls `__init__`.
+            self.handle.set_schedule(self.__rate.follow(rate))
+            rate = self.__rate.schedule
+        self.__schedule = cast(Schedule, rate)
 
     @staticmethod
     def get_var_list(loss: Op | Sequence[Op]) -> list[Op]:

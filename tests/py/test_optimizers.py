@@ -278,3 +278,23 @@ def test_state_is_shared_by_the_plans_and_groups_of_one_training_node(ctx, rng):
         run(executor, {g: gradient}, "loss")
         reference.step(gradient.sum(0), 0.1)
     assert_close(executor.state_dict()["p"], reference.value)
+
+
+def test_assigning_lr_sched_changes_the_training(ctx):
+    weight, optimizer = ht.init.ones((1,), name="weight"), ht.optim.SGDOptimizer(1)
+    executor = ht.Executor([optimizer.minimize(weight * 1)], ctx=ctx)
+    optimizer.lr_sched = schedule = ht.lr.FixedScheduler(0.25)
+    with refused(TypeError, "schedule"):
+        optimizer.lr_sched = "fast"
+    run(executor)
+    assert (optimizer.lr_sched, optimizer.learning_rate) == (schedule, 0.25)
+    assert_equal(executor.state_dict()["weight"], [0.75])
+
+
+def test_a_subclass_may_assign_lr_sched_first():
+    class Slow(ht.optim.SGDOptimizer):
+        def __init__(self):
+            self.lr_sched = ht.lr.FixedScheduler(0.25)
+            super().__init__(self.lr_sched)
+
+    assert Slow().learning_rate == 0.25
