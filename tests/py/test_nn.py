@@ -255,3 +255,14 @@ def test_layers_go_through_a_model_file(ctx, rng, tmp_path):
     executor.export(tmp_path / "model.hetu", [x], [y])
     data = rng.normal(size=(7, 5, 3))
     assert_close(ht.load_model(tmp_path / "model.hetu", ctx)(data)[0], run(executor, {x: data})[0])
+
+
+def test_a_tied_table_keeps_its_padding_row(ctx):
+    table, head, ids = nn.Embedding(4, 3, padding_idx=0), nn.Linear(3, 4, bias=False), ht.Variable("ids")
+    table.weight = head.weight
+    model = nn.Sequential({"head": head, "table": table})
+    executor = ht.Executor([head(table(ids))], ctx=ctx)
+    before = executor.state_dict()
+    for module in (model, table):
+        module.load_state_dict(executor, module.state_dict(executor))
+        assert_same_state(executor.state_dict(), before)

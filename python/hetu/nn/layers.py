@@ -9,7 +9,7 @@ from .._tensors import Array
 from ..errors import HetuValueError
 from ..initializers import random_normal
 from ._common import drop_rate, equal_share, linear, size, uniform
-from .module import Module, Parameter, _joined
+from .module import Module, Parameter
 
 __all__ = [
     "GELU",
@@ -85,9 +85,9 @@ class Embedding(Module):
     def forward(self, ids: Op) -> Op:
         return ops.embedding_lookup_op(self.weight, ids, padding_idx=self.padding_idx)
 
-    def _amend_state(self, state: dict[str, Array], path: str) -> None:
-        if self.padding_idx is not None:
-            state[_joined(path, "weight")][self.padding_idx] = 0  # PyTorch reads that row.
+    def _amend_state(self, state: dict[str, Array]) -> None:
+        if self.padding_idx is not None and "weight" in state:
+            state["weight"][self.padding_idx] = 0  # PyTorch reads that row.
 
 
 class Dropout(Module):

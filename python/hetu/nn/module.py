@@ -1,5 +1,6 @@
 """Modules, which own parameters and other modules, and name them by their attributes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar
@@ -111,12 +112,14 @@ class Module(_Part):
                     pending.append((_joined(path, name), (*lineage, child)))
         return found
 
+    def _own_variables(self) -> dict[str, PlaceholderOp]:
+        return {name: item for name, item in vars(self).items() if isinstance(item, PlaceholderOp) and not item.is_fed}
+
     def _variables(self) -> dict[str, PlaceholderOp]:
         return {
-            _joined(path, name): value
+            _joined(path, name): variable
             for path, module in self.named_modules()
-            for name, value in vars(module).items()
-            if isinstance(value, PlaceholderOp) and not value.is_fed
+            for name, variable in module._own_variables().items()
         }
 
     def named_parameters(self) -> list[tuple[str, PlaceholderOp]]:
@@ -134,12 +137,21 @@ class Module(_Part):
         """Copies of the values in `executor`, by their paths from this module. A shared one is there under each."""
         variables = self._variables()
         state = dict(zip(variables, _run(executor, list(variables.values()), {}), strict=True))
+        tied = self._tied()
         for path, module in self.named_modules():
-            module._amend_state(state, path)
+            own = module._own_variables().items()
+            module._amend_state({name: state[_joined(path, name)] for name, variable in own if variable not in tied})
         return state
 
-    def _amend_state(self, state: dict[str, Array], path: str) -> None:
-        """Lets a layer give its entries the values that mean the same to PyTorch."""
+    def _tied(self) -> set[PlaceholderOp]:
+        """The variables that several modules hold, within this one or the model that owns it."""
+        roots = self, *(owner for owner, _ in self._lineage())
+        modules = {id(module): module for root in roots for _, module in root.named_modules()}
+        holders = Counter(variable for module in modules.values() for variable in module._own_variables().values())
+        return {variable for variable, count in holders.items() if count > 1}
+
+    def _amend_state(self, state: dict[str, Array]) -> None:
+        """Lets a layer give the variables that it alone holds the values that mean the same to PyTorch."""
 
     def load_state_dict(self, executor: Executor, state: Mapping[str, Any], strict: bool = True) -> None:
         """Sets the values in `executor`. With `strict`, the names must be those of `state_dict`.
