@@ -266,3 +266,13 @@ def test_a_tied_table_keeps_its_padding_row(ctx):
     for module in (model, table):
         module.load_state_dict(executor, module.state_dict(executor))
         assert_same_state(executor.state_dict(), before)
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
+@pytest.mark.parametrize(("shape", "wrong"), [((2, 3), (1, 3, 2)), ((2, 3), (2, 4)), ((2, 3, 4), (2, 4, 3))], ids=str)
+def test_a_norm_refuses_other_last_axes(norm, shape, wrong, ctx):
+    x = ht.Variable("x")
+    executor = ht.Executor([norm(shape)(x)], ctx=ctx)
+    assert run(executor, {x: np.ones((5, *shape))})[0].shape == (5, *shape)
+    with pytest.raises(ht.errors.ShapeError):
+        run(executor, {x: np.ones(wrong)})

@@ -37,7 +37,11 @@ class _Norm(Module):
     def _over_last_axes(self, x: Op, normalise: Callable[[Op], Op]) -> Op:
         if len(self._shape) == 1:
             return normalise(x)
-        return ops.reshape_to_op(normalise(ops.flatten_op(x, -len(self._shape))), x)
+        # Cutting an axis into one size only checks it. The norm checks the sizes' product, and so the last.
+        checked = x
+        for axis, extent in enumerate(self._shape[:-1], -len(self._shape)):
+            checked = ops.unflatten_op(checked, axis, extent)
+        return ops.reshape_to_op(normalise(ops.flatten_op(checked, -len(self._shape))), x)
 
 
 class BatchNorm2d(_Norm):

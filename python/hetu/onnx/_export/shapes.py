@@ -112,6 +112,8 @@ def _flatten(node: Node, x: Tensor) -> Tensor:
 
 @rule("unflatten", exact=True)
 def _unflatten(node: Node, x: Tensor) -> Tensor:
+    if len(node["sizes"]) == 1:
+        return x
     axis = node["axis"] % x.rank
     rest = x.dim(axis) / abs(math.prod(node["sizes"]) or 1)
     return x.reshape([x.shape(0, axis), *(rest if size == -1 else size for size in node["sizes"]), x.shape(axis + 1)])
