@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
@@ -77,6 +77,14 @@ def _is_iterable(value: object) -> bool:
     return isinstance(value, Iterable) or hasattr(value, "__getitem__")
 
 
+def _length(batches: Any) -> int | None:
+    """PyTorch's DataLoader has a `__len__` even over a stream, for which that raises."""
+    try:
+        return len(batches)
+    except TypeError:
+        return None
+
+
 def _users_line() -> str:
     file, line = user_line()
     return f"{os.path.basename(file)}:{line}"
@@ -84,7 +92,7 @@ def _users_line() -> str:
 
 def _numbered(batches: Any, first: int, title: str) -> Generator[tuple[int, Any], None, None]:
     """The items of all epochs, from the epoch of item `first` on if that can be told."""
-    number = first - first % len(batches) if isinstance(batches, Sized) and len(batches) else 0
+    number = first - first % length if (length := _length(batches)) else 0
     while True:
         epoch = batches if _is_iterable(batches) else batches()
         before = number
@@ -232,7 +240,7 @@ class IterableFeeds:
     def batch_num(self, group: str) -> int | None:
         """The length of the group's iterables, if they have one and agree on it."""
         iterables = [node.source.by_group[group] for node in self.of_group.get(group, ())]
-        lengths = {len(iterable) if isinstance(iterable, Sized) else None for iterable in iterables}
+        lengths = {_length(iterable) for iterable in iterables}
         return lengths.pop() if len(lengths) == 1 else None
 
     def add(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp] | None = None) -> Feeds:

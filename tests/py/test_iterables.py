@@ -209,3 +209,16 @@ def fork_and_exit():
 
 def test_fork_and_exit_are_clean(cpu):
     assert in_new_process(fork_and_exit) == [0, [2]]
+
+
+def test_an_iterable_whose_len_raises_has_no_length(ctx):
+    class Stream:
+        def __iter__(self):
+            return counting(3)
+
+        def __len__(self):
+            raise TypeError("the data set has no len()")
+
+    executor = ht.Executor([ht.iterable_op(Stream())], ctx=ctx)
+    assert executor.get_batch_num() is None
+    assert take(executor, 4) == [0, 1, 2, 0]
