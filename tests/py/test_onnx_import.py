@@ -330,3 +330,10 @@ def test_missing_package_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r"\[onnx\].*pip install onnx"):
         importlib.import_module("hetu.onnx")
+
+
+def test_the_norm_of_a_zero_row_has_a_gradient(ctx):
+    x, y = ht.onnx.from_onnx(parse("(float[2, 2] x) => (float[2, 1] y) { y = ReduceL2<axes = [1]>(x) }", opset=13))
+    norms, gradient = evaluate([y, *ht.gradients(total(y), [x])], ctx, {x: np.float32([[0, 0], [3, 4]])})
+    assert_close(norms, [[0], [5]])
+    assert_close(gradient, [[0, 0], [0.6, 0.8]])

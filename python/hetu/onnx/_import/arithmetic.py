@@ -282,7 +282,9 @@ def _reduce(node: Node, x: Value, given_axes: Value | None = None) -> Value:
         return total(abs(x) if node.operator == "ReduceL1" else x * x)
     real = x if x.floating else x.cast(FLOAT64)
     if node.operator == "ReduceL2":
-        return total(real * real).sqrt().cast(x.dtype)
+        squares = total(real * real)
+        zero = squares.equal(0)  # The root's gradient is infinite there, so it must not see those.
+        return where(zero, squares.like(0), where(zero, squares.like(1), squares).sqrt()).cast(x.dtype)
     return (total(real).log() if node.operator == "ReduceLogSum" else log_total(real)).cast(x.dtype)
 
 
