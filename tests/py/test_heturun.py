@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -15,7 +16,7 @@ import hetu as ht
 from hetu import heturun
 from hetu._launch.cluster import Host, parse_hosts, read_cluster
 from hetu._launch.plan import reserved_port
-from jobs import Job, rank, run_job
+from jobs import Job, rank, run_job, wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
 AWKWARD = ["two words", "$(touch made)", "`touch made`", "; touch made", "'\"\\", "line\nbreak", "", "-n", "naïve"]
@@ -333,3 +334,15 @@ def test_the_console_script_is_installed():
     if not script.exists():
         pytest.skip("needs the wheel")
     assert run_job(["echo", "hi"], launcher=[script, "-n", 2]).lines(1) == ["hi"]
+
+
+def test_output_waits_for_a_full_pipe_that_does_not_block():
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with open(reading, "rb") as pipe, Job(shell("seq 50000"), workers=1, stdout=writing) as job:
+        wait_until(lambda: not select.select([], [writing], [], 0)[1])
+        with contextlib.suppress(subprocess.TimeoutExpired):  # time to try another write
+            job.process.wait(0.5)
+        os.close(writing)
+        assert len(pipe.read().splitlines()) == 50000
+        job.finish()

@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import os
+import select
 import selectors
 import shlex
 import signal
@@ -36,7 +37,10 @@ def say(message: str) -> None:
 def _write(descriptor: int, data: bytes) -> None:
     """Unbuffered, since a signal's handler may write too."""
     while data:
-        data = data[os.write(descriptor, data) :]
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # Whoever shares the pipe may have made it non-blocking.
+            select.select([], [descriptor], [])
 
 
 def describe_exit(status: int) -> tuple[str, int]:
