@@ -224,3 +224,10 @@ def receive_two_of_a_kind():
 
 def test_messages_that_look_alike_are_not_merged():
     assert run_job(receive_two_of_a_kind).values[1].tolist() == [-1]
+
+
+@pytest.mark.parametrize("given", [lambda step: step, lambda step: iter([step])], ids=["lone", "iterator"])
+def test_a_pipeline_takes_any_eval_node_list(given):
+    w = ht.init.ones((1,))
+    step = ht.optim.SGDOptimizer(0.1).minimize(w * w)
+    assert ht.Executor([w * 2, step], pipeline="gpipe").run(eval_node_list=given(step), batch_num=2) == [None]

@@ -129,33 +129,34 @@ class Executor:
         if type(name) is not str or name not in self.eval_node_dict:
             name = text(name, "the group's name")
         fetches, loaders, iterated = [], self._graph_loaders.get(name, ()), self._iterables.of_group.get(name, ())
-        if eval_node_list is not None and (nodes := nodes_of(eval_node_list, "eval_node_list")):
+        nodes = () if eval_node_list is None else nodes_of(eval_node_list, "eval_node_list")
+        if nodes:
             order = find_topo_sort(nodes)
             fetches, loaders, iterated = handles_of(nodes), _graph_loaders(order), self._iterables.among(order, name)
         as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
         if self.config.pipeline is not None or batch_num is not None:
-            if self._is_pipelined(name, eval_node_list):
+            if self._is_pipelined(name, nodes):
                 if iterated:
                     raise HetuValueError("a pipeline takes no iterable_op: pass its items as a list of feed dicts")
                 feeds = [_feeds(each, loaders) for each in _micro_batch_feeds(feed_dict, batch_num)]
-                return self._run_pipeline(name, feeds, eval_node_list, mode, as_numpy)
+                return self._run_pipeline(name, feeds, nodes, mode, as_numpy)
             if batch_num is not None:
                 raise HetuValueError('batch_num needs a pipeline, and a group "train" or "default" with an optimizer')
         run = partial(self._iterables.run, iterated) if iterated else self._executor.run
         fetched = run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
         return [_value_of(item, as_numpy) for item in fetched]
 
-    def _is_pipelined(self, name: str, nodes: Sequence[Op] | None) -> bool:
+    def _is_pipelined(self, name: str, nodes: Sequence[Op]) -> bool:
         if self.config.pipeline is None or name not in ("train", "default"):
             return False
         return any(isinstance(node, OptimizerOp) for node in nodes or self.eval_node_dict.get(name, ()))
 
     def _run_pipeline(
-        self, name: str, feeds: list[_Feeds], nodes: Sequence[Op] | None, training: bool | None, as_numpy: bool
+        self, name: str, feeds: list[_Feeds], nodes: Sequence[Op], training: bool | None, as_numpy: bool
     ) -> list[Any]:
         by_node = self.config.pipeline in ("gpipe", "1f1b")
         as_numpy = as_numpy or not by_node
-        fetched = self._executor.run_pipeline(name, feeds, handles_of(nodes or ()), training, as_numpy)
+        fetched = self._executor.run_pipeline(name, feeds, handles_of(nodes), training, as_numpy)
         batches = [[_value_of(item, as_numpy) for item in batch] for batch in fetched]
         if by_node:
             return [None if values[0] is None else list(values) for values in zip(*batches, strict=True)]
