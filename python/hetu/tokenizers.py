@@ -70,7 +70,7 @@ class BertTokenizer:
     def tokenize(self, text: str) -> list[str]:
         """The tokens of `text`, all of which are in `vocab`."""
         encodable = instance(text, str, "text").encode(errors="ignore").decode()
-        return [self.ids_to_tokens.get(number, _UNKNOWN) for number in self._tokenizer.encode(encodable).ids]
+        return [token if token in self.vocab else _UNKNOWN for token in self._tokenizer.encode(encodable).tokens]
 
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
         """Refuses more than `max_len` tokens."""

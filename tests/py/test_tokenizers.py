@@ -62,3 +62,8 @@ def test_the_missing_library_is_asked_for_in_the_versions_of_every_extra(vocabul
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(ImportError, match=f"pip install '{requirement}'"):
         BertTokenizer(vocabulary)
+
+
+def test_a_whole_token_that_the_vocabulary_lacks_is_unknown(vocabulary):
+    vocabulary.write_text("[UNK]\na\na\nb\n")
+    assert BertTokenizer(vocabulary).tokenize("[SEP] a b") == ["[UNK]", "a", "b"]
