@@ -1,6 +1,7 @@
 """Python functions as nodes, and the JPEG operators."""
 
 import io
+import sys
 import threading
 import traceback
 
@@ -172,3 +173,10 @@ def test_a_corrupt_jpeg_fails_its_own_batch_and_names_its_row(grey, ctx):
     assert_equal(run(executor)[0][:, 0, 0, 0], [1, 2])
     with refused(ValueError, "row 3"):
         run(executor)
+
+
+def test_without_pillow_the_error_says_what_to_install(ctx, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    image = ht.Variable("image")
+    with refused(ImportError, "[jpeg]", "pip install pillow"):
+        evaluate([ht.decode_and_resize_jpeg_op(image, 2)], ctx, {image: b"abc"})

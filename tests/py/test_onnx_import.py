@@ -1,6 +1,7 @@
 """Imported graphs: sizes that stay free, training, and what is refused."""
 
 import importlib
+import pickle
 import sys
 
 import numpy as np
@@ -337,3 +338,10 @@ def test_the_norm_of_a_zero_row_has_a_gradient(ctx):
     norms, gradient = evaluate([y, *ht.gradients(total(y), [x])], ctx, {x: np.float32([[0, 0], [3, 4]])})
     assert_close(norms, [[0], [5]])
     assert_close(gradient, [[0, 0], [0.6, 0.8]])
+
+
+def test_the_error_for_shapes_from_data_survives_pickling():
+    with pytest.raises(ht.HetuError, match="depend on data") as caught:
+        ht.onnx.import_model(parse("(float[4] x, int64[2] sizes) => (float[A, B] y) { y = Reshape(x, sizes) }"))
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (str(copy), copy.names, copy.problems) == (str(caught.value), ["sizes"], caught.value.problems)

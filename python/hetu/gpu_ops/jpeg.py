@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import Integers, integers, pair
+from .._extras import needing
 from .._node import Ctx, Op, build, handle_of, site_for
 from .._tensors import Array
 from ..dataloader import DataloaderOp
@@ -26,7 +27,8 @@ _Window = tuple[int, ...] | None
 
 
 def _decode(data: bytes) -> Array:
-    from PIL import Image, UnidentifiedImageError
+    with needing("jpeg", "pillow"):
+        from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:

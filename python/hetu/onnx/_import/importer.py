@@ -55,6 +55,9 @@ class ValuesNeeded(UnsupportedError):
         subject = "the model's shapes depend on data. Fix each of these inputs with inputs={name: array}:"
         super().__init__(subject, (f"the input {name!r}" for name in self.names))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.names,), vars(self)
+
 
 def _type_of(value: Value) -> TypeProto:
     return helper.make_tensor_type_proto(element_type(value.dtype), value.sizes)
