@@ -53,6 +53,12 @@ def integer(value: Any, name: str) -> int:
     return result
 
 
+def size(value: int, name: str) -> int:
+    if (result := integer(value, name)) < 1:
+        raise HetuValueError(f"{name} is {result}, but must be at least 1")
+    return result
+
+
 def whole(value: Any, name: str) -> int:
     """What `int` makes of a count that classic programs compute with floats."""
     try:

@@ -95,6 +95,15 @@ class NDArray:
         return f"NDArray({np.array2string(self.handle.numpy(), separator=', ', prefix='NDArray(')}, {facts})"
 
 
+def array_handle(array: object, name: str) -> _core.Tensor:
+    """For an argument that may be written to, so that a converted copy would not do."""
+    if isinstance(array, NDArray):
+        return array.handle
+    if not isinstance(array, _core.Tensor):
+        refuse(array, name, "an NDArray or its handle (see ht.array and ht.numpyasdlarrayhandle)")
+    return array
+
+
 def tensor_of(value: Any, name: str) -> _core.Tensor:
     return value.handle if isinstance(value, NDArray) else to_tensor(value, name)
 

@@ -15,3 +15,9 @@ def user_line() -> tuple[str, int]:
     while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def user_location() -> str:
+    """That line as errors name it, such as "train.py:41"."""
+    file, line = user_line()
+    return f"{os.path.basename(file)}:{line}"

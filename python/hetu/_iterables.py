@@ -11,13 +11,12 @@ from typing import Any, TypeAlias, overload
 from . import _core
 from ._arguments import integer, refuse, text
 from ._array import tensor_of
-from ._caller import user_line
+from ._caller import user_location
 from ._node import Op, find_topo_sort, site_for
-from ._sparse import csr_of
+from ._sparse import Fed, csr_of
 from .errors import EndOfData, HetuError, HetuValueError
 
 Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
-Fed: TypeAlias = _core.Tensor | _core.CsrMatrix
 Feeds: TypeAlias = list[tuple[_core.Node, Fed]]
 
 _SECONDS_TO_STOP = 2
@@ -69,7 +68,7 @@ def iterable_op(
     count, depth = None if outputs is None else integer(outputs, "outputs"), integer(prefetch, "prefetch")
     if depth < 0 or (count is not None and count < 1):
         raise HetuValueError(f"outputs is {outputs} and prefetch {prefetch}, but they must be at least 1 and 0")
-    source = _Source(by_group, count, depth, _users_line())
+    source = _Source(by_group, count, depth, user_location())
     return IterableOp(source, 0) if count is None else [IterableOp(source, part) for part in range(count)]
 
 
@@ -83,11 +82,6 @@ def _length(batches: Any) -> int | None:
         return len(batches)
     except TypeError:
         return None
-
-
-def _users_line() -> str:
-    file, line = user_line()
-    return f"{os.path.basename(file)}:{line}"
 
 
 def _numbered(batches: Any, first: int, title: str) -> Generator[tuple[int, Any], None, None]:
@@ -155,7 +149,7 @@ class _Prefetcher:
         if self.error is None or number in self._ready:
             return self._ready[number]
         if isinstance(self.error, HetuError):
-            self.error.location = _users_line()
+            self.error.location = user_location()
         raise self.error
 
     def serves(self, number: int) -> bool:
@@ -254,10 +248,17 @@ class IterableFeeds:
             number = self._executor.batches_consumed(group)
             return feeds + [(node.handle, self._batch(node.source, group, number)[node.part]) for node in nodes]
 
-    def run(self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, *options: Any) -> Any:
+    def run(
+        self,
+        nodes: Sequence[IterableOp],
+        group: str,
+        feeds: Feeds,
+        fetches: Sequence[_core.Node],
+        training: bool | None,
+        on_host: bool,
+    ) -> Any:
         """The runtime's `run`, with the next batch. No two threads take the same one."""
         with self._turn(group):
-            fetches, training, on_host = options
             return self._executor.run(group, self.add(group, feeds, nodes), fetches, training, on_host, True)
 
     def _turn(self, group: str) -> "threading.RLock":

@@ -5,18 +5,17 @@ from typing import Any
 
 from . import _core
 from ._arguments import Number, PathLike, byte_count, checked_path, number, seed_bits
-from ._array import tensor_of
 from ._device import to_device
 from ._node import Ctx
 from ._precision import MixedPrecision, precision_of
-from ._sparse import csr_of
+from ._sparse import Fed, fed_of
 from ._tensors import Array, as_result
 from .context import group_for
 from .errors import DeviceError
 
 
-def _inputs(arrays: Sequence[Any]) -> list[_core.Tensor | _core.CsrMatrix]:
-    return [csr_of(array, f"input {i}") or tensor_of(array, f"input {i}") for i, array in enumerate(arrays)]
+def _inputs(arrays: Sequence[Any]) -> list[Fed]:
+    return [fed_of(array, f"input {i}") for i, array in enumerate(arrays)]
 
 
 class Model:

@@ -1,6 +1,6 @@
 """Sparse matrices, and the sparse gradients of embeddings."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _core
 from ._arguments import Integers, integers, listed
@@ -8,6 +8,8 @@ from ._array import HOST, NDArray, tensor_of
 from ._device import DLContext, to_device
 from ._tensors import Array
 from .errors import HetuValueError, ShapeError
+
+Fed: TypeAlias = _core.Tensor | _core.CsrMatrix
 
 
 class ND_Sparse_Array:
@@ -53,6 +55,11 @@ def csr_of(value: Any, name: str) -> _core.CsrMatrix | None:
     return _core.CsrMatrix(
         rows, width, starts.to_dtype(_core.DType.int32), columns.to_dtype(_core.DType.int32), entries
     )
+
+
+def fed_of(value: Any, name: str) -> Fed:
+    """A sparse matrix or any array, as the runtime takes a feed."""
+    return csr_of(value, name) or tensor_of(value, name)
 
 
 class IndexedSlices:

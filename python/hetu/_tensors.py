@@ -48,6 +48,11 @@ def to_dtype(dtype: Any) -> _core.DType:
         refuse(dtype, "the dtype", f"one of {', '.join(_core.DType.__members__)}")
 
 
+def from_dtype(dtype: _core.DType) -> Any:
+    """A NumPy dtype, or "bfloat16", which NumPy lacks."""
+    return dtype.name if dtype == _core.DType.bfloat16 else np.dtype(dtype.name)
+
+
 def to_tensor(value: Any, name: str) -> _core.Tensor:
     """A tensor to read `value` through: its own memory where possible, and otherwise a copy."""
     if isinstance(value, bytes | bytearray):

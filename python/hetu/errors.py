@@ -1,8 +1,6 @@
 """Hetu's errors. Each also derives from the built-in that fits, and the call that raised one has changed nothing."""
 
-import os
-
-from ._caller import user_line
+from ._caller import user_location
 
 
 class HetuError(Exception):
@@ -10,8 +8,7 @@ class HetuError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        file, line = user_line()
-        self.location = f"{os.path.basename(file)}:{line}"
+        self.location = user_location()
 
     def __str__(self) -> str:
         message = str(self.args[0])

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeAlias
 
 from .. import _core
-from .._arguments import Number, instance, integer, number, refuse
-from .._array import NDArray
+from .._arguments import Number, instance, integer, number
+from .._array import NDArray, array_handle
 from ..errors import HetuError, HetuValueError, ShapeError
 from ..stream import Stream
 
@@ -40,11 +40,7 @@ def link(function: Callable[_P, None]) -> Callable[_P, None]:
 
 
 def handle(array: object) -> _core.Tensor:
-    if isinstance(array, NDArray):
-        return array.handle
-    if not isinstance(array, _core.Tensor):
-        refuse(array, "each array", "an NDArray or its handle (see ht.array and ht.numpyasdlarrayhandle)")
-    return array
+    return array_handle(array, "each array")
 
 
 def shape_of(array: Arr) -> Shape:

@@ -12,10 +12,10 @@ from .._arguments import PathLike, checked_path, instance, text, whole
 from .._array import NDArray, tensor_of
 from .._checkpoints import Metadata, decode_metadata, encode_metadata
 from .._gradients import gradients
-from .._iterables import IterableFeeds
+from .._iterables import Feeds, IterableFeeds
 from .._node import Op, find_topo_sort, handle_of, handles_of, nodes_of
 from .._precision import MixedPrecision
-from .._sparse import IndexedSlices, csr_of
+from .._sparse import Fed, IndexedSlices, fed_of
 from .._tensors import Array, as_result
 from ..dataloader import GNNDataLoaderOp
 from ..errors import HetuValueError
@@ -24,25 +24,22 @@ from ._config import HetuConfig, reachable, variables_among
 
 __all__ = ["Executor", "HetuConfig", "MixedPrecision", "find_topo_sort", "gradients"]
 
-_Feeds = list[tuple[_core.Node, _core.Tensor | _core.CsrMatrix]]
-
 
 def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
     return [node for node in nodes if isinstance(node, GNNDataLoaderOp)]
 
 
-def _feeds(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> _Feeds:
+def _feeds(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> Feeds:
     if type(feed_dict) is not dict:
         feed_dict = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
     if loaders:
         feed_dict = {**{loader: loader.current() for loader in loaders}, **feed_dict}
-    feeds: _Feeds = []
+    feeds: Feeds = []
     for node, value in feed_dict.items():
         handle = handle_of(node, "each key of feed_dict")
-        fed: _core.Tensor | _core.CsrMatrix | None = _core.Tensor.borrow(value) if type(value) is np.ndarray else None
+        fed: Fed | None = _core.Tensor.borrow(value) if type(value) is np.ndarray else None
         if fed is None:
-            name = f'the feed for "{handle.name}" ({handle.site})'
-            fed = csr_of(value, name) or tensor_of(value, name)
+            fed = fed_of(value, f'the feed for "{handle.name}" ({handle.site})')
         feeds.append((handle, fed))
     return feeds
 
@@ -152,7 +149,7 @@ class Executor:
         return any(isinstance(node, OptimizerOp) for node in nodes or self.eval_node_dict.get(name, ()))
 
     def _run_pipeline(
-        self, name: str, feeds: list[_Feeds], nodes: Sequence[Op], training: bool | None, as_numpy: bool
+        self, name: str, feeds: list[Feeds], nodes: Sequence[Op], training: bool | None, as_numpy: bool
     ) -> list[Any]:
         by_node = self.config.pipeline in ("gpipe", "1f1b")
         as_numpy = as_numpy or not by_node

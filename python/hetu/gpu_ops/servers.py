@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import _core
-from .._arguments import PathLike, checked_path, instance, integer, listed, number, refuse, seed_bits
-from .._array import NDArray
+from .._arguments import PathLike, checked_path, instance, integer, listed, number, seed_bits
+from .._array import array_handle
 from ..errors import HetuValueError
 from ..stream import Event
 
@@ -80,12 +80,6 @@ def _items(values: Any, count: Any, name: str, convert: Callable[[Any, str], _T]
     return [convert(item, name) for item in items[:wanted]]
 
 
-def _handle(array: Any, name: str) -> _core.Tensor:
-    if not isinstance(array, NDArray | _core.Tensor):
-        refuse(array, name, "an NDArray or its handle")
-    return array.handle if isinstance(array, NDArray) else array
-
-
 def _folder(value: Any) -> PathLike:
     plain = _plain(value)
     return checked_path(os.fsdecode(plain) if isinstance(plain, bytes) else plain)
@@ -148,7 +142,7 @@ class WorkerCommunicator:
         )
 
     def _transfer(self, id: Any, evt: Any = None, **arrays: Any) -> None:
-        handles = {name: _handle(array, name) for name, array in arrays.items()}
+        handles = {name: array_handle(array, name) for name, array in arrays.items()}
         if evt is not None:
             instance(evt.handle if isinstance(evt, Event) else evt, _core.Event, "evt").synchronize()
         get = handles.get
@@ -193,11 +187,11 @@ class WorkerCommunicator:
 
     def PushData(self, keys: Any, n: Any, val: Any, lengths: Any) -> int:
         """Adds to `n` records, which start as zeros. They lie one after another in `val`. Returns a query."""
-        return self._use_data(True, keys, n, _handle(val, "val"), lengths)
+        return self._use_data(True, keys, n, array_handle(val, "val"), lengths)
 
     def PullData(self, keys: Any, n: Any, out: Any, lengths: Any) -> int:
         """Reads `n` records, one after another. Returns a query."""
-        return self._use_data(False, keys, n, _handle(out, "out"), lengths)
+        return self._use_data(False, keys, n, array_handle(out, "out"), lengths)
 
     def WaitData(self, query: Any) -> None:
         """Waits for a query."""

@@ -1,17 +1,11 @@
 """What the layers share."""
 
-from .._arguments import Integers, Number, integer, number
+from .._arguments import Integers, Number, number, size
 from .._node import Op
 from ..errors import HetuValueError
 from ..gpu_ops import linear_op, transpose_op
 from ..initializers import random_uniform
 from .module import Parameter
-
-
-def size(value: int, name: str) -> int:
-    if (result := integer(value, name)) < 1:
-        raise HetuValueError(f"{name} is {result}, but must be at least 1")
-    return result
 
 
 def equal_share(whole: int, whole_name: str, parts: int, parts_name: str) -> int:

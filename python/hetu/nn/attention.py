@@ -3,11 +3,11 @@
 import math
 
 from .. import gpu_ops as ops
-from .._arguments import Number
+from .._arguments import Number, size
 from .._node import Op
 from ..errors import HetuValueError
 from ..initializers import xavier_uniform, zeros
-from ._common import drop_rate, equal_share, linear, size
+from ._common import drop_rate, equal_share, linear
 from .layers import Linear
 from .module import Module, Parameter
 

@@ -3,12 +3,12 @@
 import math
 
 from .. import gpu_ops as ops
-from .._arguments import Integers, Number, choice, integer, pair
+from .._arguments import Integers, Number, choice, integer, pair, size
 from .._node import Op
 from .._tensors import Array
 from ..errors import HetuValueError
 from ..initializers import random_normal
-from ._common import drop_rate, equal_share, linear, size, uniform
+from ._common import drop_rate, equal_share, linear, uniform
 from .module import Module, Parameter
 
 __all__ = [

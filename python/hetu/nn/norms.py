@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import _core
 from .. import gpu_ops as ops
-from .._arguments import Integers, Number, integers, number
+from .._arguments import Integers, Number, integers, number, size
 from .._node import Op
 from ..initializers import constant, ones, zeros
-from ._common import equal_share, size
+from ._common import equal_share
 from .module import Module, Parameter
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "InstanceNorm2d", "LayerNorm", "RMSNorm"]

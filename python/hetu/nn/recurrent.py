@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from .. import gpu_ops as ops
-from .._arguments import Number, choice, refuse
+from .._arguments import Number, choice, refuse, size
 from .._node import Op
-from ._common import drop_rate, linear, size, uniform
+from ._common import drop_rate, linear, uniform
 from .module import Module
 
 __all__ = ["LSTM", "RNN"]

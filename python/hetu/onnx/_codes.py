@@ -3,27 +3,6 @@
 from enum import IntEnum, auto
 
 
-class Integer(IntEnum):
-    """`IntegerFunction` of ops/integer.h."""
-
-    COMPARE = 0
-    FLOOR_DIVIDE = auto()
-    MODULO = auto()
-    DIVIDE = auto()
-    REMAINDER = auto()
-    ADD = auto()
-    SUBTRACT = auto()
-    MULTIPLY = auto()
-    POWER = auto()
-    LARGER = auto()
-    SMALLER = auto()
-    AND = auto()
-    OR = auto()
-    XOR = auto()
-    SHIFT_LEFT = auto()
-    SHIFT_RIGHT = auto()
-
-
 class Fold(IntEnum):
     """How a reduction, a scan or a scatter joins two elements."""
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import _core, gpu_ops
+from .._integer import Integer
 from .._node import Op, Operand, build, handles_of, site_for
 from ..errors import HetuError, HetuTypeError
 
-# Of `IntegerFunction` in ops/integer.h.
-_ADD, _SUBTRACT, _MULTIPLY = 5, 6, 7
 _INTEGERS = _core.DType.int32, _core.DType.int64
 
 
@@ -36,13 +35,13 @@ def _node_of(operand: Any) -> Op:
     return Op(_core.onnx_op("constant", [], arguments, site), [], group)
 
 
-def _exact(function: int, of_floats: Callable[[Any, Any], Op], reflected: bool = False) -> Callable[[Op, Any], Op]:
+def _exact(function: Integer, of_floats: Callable[[Any, Any], Op], reflected: bool = False) -> Callable[[Op, Any], Op]:
     def method(self: Op, other: Any) -> Op:
         if (own := _integer_dtype(self)) is None or (others := _integer_dtype(other)) is None:
             return of_floats(self, other)
         nodes = [self, _node_of(other)][:: -1 if reflected else 1]
         site, group = site_for(None)
-        result = Op(_core.onnx_op("integer", handles_of(nodes), {"function": function}, site), nodes, group)
+        result = Op(_core.onnx_op("integer", handles_of(nodes), {"function": int(function)}, site), nodes, group)
         return build(_core.cast_op, None, [result], own) if own == others == _core.DType.int32 else result
 
     return method
@@ -60,9 +59,9 @@ def _comparison(compare: Callable[[Operand, Operand], Op]) -> Callable[[Op, Oper
 class Arithmetic(Op):
     """Compares by order, and keeps sums and products of integers exact: in float32 a counter would stop at 2 ** 24."""
 
-    __add__, __radd__ = _exact(_ADD, Op.__add__), _exact(_ADD, Op.__radd__, True)
-    __sub__, __rsub__ = _exact(_SUBTRACT, Op.__sub__), _exact(_SUBTRACT, Op.__rsub__, True)
-    __mul__, __rmul__ = _exact(_MULTIPLY, Op.__mul__), _exact(_MULTIPLY, Op.__rmul__, True)
+    __add__, __radd__ = _exact(Integer.ADD, Op.__add__), _exact(Integer.ADD, Op.__radd__, True)
+    __sub__, __rsub__ = _exact(Integer.SUBTRACT, Op.__sub__), _exact(Integer.SUBTRACT, Op.__rsub__, True)
+    __mul__, __rmul__ = _exact(Integer.MULTIPLY, Op.__mul__), _exact(Integer.MULTIPLY, Op.__rmul__, True)
     __lt__, __le__ = _comparison(gpu_ops.less_op), _comparison(gpu_ops.less_equal_op)
     __gt__, __ge__ = _comparison(gpu_ops.greater_op), _comparison(gpu_ops.greater_equal_op)
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import gpu_ops
 from .._arguments import choice, function, instance, integer, listed
 from .._node import Op
-from .._tensors import Array, to_dtype
+from .._tensors import Array, from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ._program import Leaf, Variable, declared_shape, default_main_program, rename, variable_of, variables_named
 
@@ -136,8 +136,7 @@ class MetaTensor:
         self.shape = list(declared_shape(shape))
 
     def set_dtype(self, dtype: Any) -> None:
-        name = to_dtype(dtype).name
-        self.dtype: Any = name if name == "bfloat16" else np.dtype(name)
+        self.dtype = from_dtype(to_dtype(dtype))
 
     def __repr__(self) -> str:
         return f"MetaTensor(shape={self.shape}, dtype={self.dtype})"

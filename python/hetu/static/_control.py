@@ -140,9 +140,10 @@ def while_loop(
     def advance(_token: Op, *variables: Op) -> list[Op]:
         returned, token = effects.traced(lambda: function(body, "body")(*arguments(variables)))
         # A loop's body cannot turn an integer into the float32 that arithmetic gives.
-        pairs = zip(_nodes(returned), initial, strict=False)
+        nodes = _nodes(returned)
+        pairs = zip(nodes, initial, strict=False)
         kept = [new if "float" in str(old.dtype) else new.astype(old.dtype) for new, old in pairs]
-        return [token, *kept, *_nodes(returned)[len(kept) :]]
+        return [token, *kept, *nodes[len(kept) :]]
 
     def goes_on(_token: Op, *variables: Op) -> Op:
         return variable_of(function(cond, "cond")(*arguments(variables)), "what cond returns")

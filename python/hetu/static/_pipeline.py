@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from .. import _core
-from .._arguments import function, instance, integer
+from .._arguments import function, instance, integer, size
 from .._device import cpu, gpu
 from .._node import Op
 from ..context import context
@@ -53,12 +53,6 @@ def set_ipu_shard(call_func: _Callable, index: int = -1, stage: int = -1) -> _Ca
     return call_func
 
 
-def _count(value: int, name: str) -> int:
-    if integer(value, name) < 1:
-        raise HetuValueError(f"{name} is {value}, but must be at least 1")
-    return value
-
-
 class IpuStrategy:
     """The settings of a pipeline."""
 
@@ -71,9 +65,9 @@ class IpuStrategy:
         self, num_ipus: int = 1, is_training: bool = True, micro_batch_size: int = 1, enable_manual_shard: bool = False
     ) -> None:
         """`micro_batch_size` is the count of rows in each micro-batch, where a run has several."""
-        if _count(num_ipus, "num_ipus") == 1 and enable_manual_shard:
+        if size(num_ipus, "num_ipus") == 1 and enable_manual_shard:
             raise StrategyError("enable_manual_shard needs num_ipus above 1")
-        self.micro_batch_size = _count(micro_batch_size, "micro_batch_size")
+        self.micro_batch_size = size(micro_batch_size, "micro_batch_size")
         self.num_ipus, self.is_training, self.enable_manual_shard = (
             num_ipus,
             bool(is_training),
@@ -90,7 +84,7 @@ class IpuStrategy:
         """A run makes `batches_per_step` steps, each by the mean gradient of `accumulation_factor` micro-batches."""
         if enable_pipelining and not self.enable_manual_shard:
             raise StrategyError("enable_pipelining needs enable_manual_shard, of set_graph_config")
-        counts = _count(batches_per_step, "batches_per_step"), _count(accumulation_factor, "accumulation_factor")
+        counts = size(batches_per_step, "batches_per_step"), size(accumulation_factor, "accumulation_factor")
         self.batches_per_step, self.accumulation_factor = counts
         self.enable_pipelining, self.enable_gradient_accumulation = (
             bool(enable_pipelining),

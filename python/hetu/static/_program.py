@@ -16,7 +16,7 @@ from .._arguments import choice, instance, integer, listed, refuse, text
 from .._array import tensor_of
 from .._node import Op, find_topo_sort, handle_of, site_for
 from .._precision import MixedPrecision
-from .._tensors import Array, to_dtype
+from .._tensors import Array, from_dtype, to_dtype
 from .._variable import PlaceholderOp
 from ..errors import HetuValueError, ShapeError
 from . import unique_name
@@ -98,8 +98,7 @@ class Variable(Arithmetic):
     @property
     def dtype(self) -> Any:
         """A NumPy dtype, or "bfloat16"."""
-        name = self._known_type()[1].name
-        return name if name == "bfloat16" else np.dtype(name)
+        return from_dtype(self._known_type()[1])
 
     def astype(self, dtype: Any) -> "Variable":
         site, group = site_for(None)

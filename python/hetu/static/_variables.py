@@ -10,7 +10,7 @@ import numpy as np
 from .. import gpu_ops, initializers
 from .._arguments import Number, integer, integers, is_number, number, refuse, text
 from .._node import Op
-from .._tensors import to_dtype
+from .._tensors import from_dtype, to_dtype
 from .._variable import PlaceholderOp
 from .._variable import Variable as classic_variable
 from ..errors import HetuValueError, ShapeError
@@ -47,8 +47,7 @@ class InputSpec:
     def __init__(
         self, shape: Any, dtype: Any = "float32", name: str | None = None, stop_gradient: bool = False
     ) -> None:
-        kind = to_dtype(dtype).name
-        self.shape, self.dtype = declared_shape(shape), kind if kind == "bfloat16" else np.dtype(kind)
+        self.shape, self.dtype = declared_shape(shape), from_dtype(to_dtype(dtype))
         self.name, self.stop_gradient = name, stop_gradient
 
     @classmethod

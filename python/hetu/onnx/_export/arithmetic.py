@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .builder import BOOL, FLOAT64, INT64, Tensor, where
+from .._dtypes import BOOL, FLOAT64, INT64
+from .builder import Tensor, where
 from .rules import Node, arithmetic_dtype, rule
 
 _UNARY = {name.lower(): name for name in ("Sqrt", "Sigmoid", "Tanh", "Relu", "Abs", "Exp", "Sin", "Cos", "Erf")}

@@ -9,21 +9,15 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from ... import _core
 from ..._tensors import Array
 from .._codes import FROZEN
+from .._dtypes import BOOL, INT64, is_floating
 from .._files import element_type
 
 Operand: TypeAlias = "Tensor | float"
 Sizes: TypeAlias = "Tensor | Sequence[Tensor | int]"
 
-BOOL, INT64, FLOAT32, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
-FARTHEST = 2**63 - 1
-
 
 def numpy_dtype(dtype: _core.DType) -> np.dtype:
     return np.dtype(helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16) if dtype.name == "bfloat16" else dtype.name)
-
-
-def is_floating(dtype: np.dtype) -> bool:
-    return dtype.kind not in "biu"
 
 
 class Builder:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from .._codes import PAD_MODES, REDUCTIONS, SCATTER_REDUCTIONS, Cell, Fold, Integer
+from ..._integer import Integer
+from .._codes import PAD_MODES, REDUCTIONS, SCATTER_REDUCTIONS, Cell, Fold
+from .._dtypes import BOOL, FLOAT64, INT64, is_floating
 from .._errors import Refusal
 from .arithmetic import divide_integers
-from .builder import BOOL, FLOAT64, INT64, Tensor, concat, is_floating, where
+from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 
 # These have the inputs and the attributes of their namesakes.

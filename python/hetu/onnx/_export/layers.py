@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from ... import _core
-from .builder import FARTHEST, FLOAT64, INT64, Tensor, concat, where
+from .._dtypes import FARTHEST, FLOAT64, INT64
+from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 
 _TRANSFORMS = {

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .builder import FLOAT32, FLOAT64, Builder, Tensor
+from .._dtypes import FLOAT32, FLOAT64
+from .builder import Builder, Tensor
 
 
 @dataclass

@@ -6,7 +6,8 @@ import math
 from onnx import TypeProto, helper
 
 from ... import _core
-from .builder import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, Sizes, Tensor, concat, where
+from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64
+from .builder import Sizes, Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 
 _POSITION, _RANGE, _NEW_AXIS, _ELLIPSIS = (

@@ -8,10 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import gpu_ops
+from ..._integer import Integer
 from ..._node import Op
-from .._codes import REDUCTIONS, Fold, Integer
+from .._codes import REDUCTIONS, Fold
+from .._dtypes import FARTHEST, FLOAT32, FLOAT64, INT64
 from .rules import Node, Rule, require, rule
-from .values import FARTHEST, FLOAT32, FLOAT64, INT64, Sizes, Value, apply, arange, constant, dtype_for, where
+from .values import Sizes, Value, apply, arange, constant, dtype_for, where
 
 
 def _formula(*operators: str) -> Callable[[Rule], None]:

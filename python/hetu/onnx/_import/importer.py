@@ -16,11 +16,12 @@ from ..._tensors import Array
 from ..._variable import PlaceholderOp, Variable
 from ...errors import HetuError, HetuValueError
 from .._codes import FROZEN
+from .._dtypes import FLOAT32, INT64, is_floating
 from .._errors import Refusal, UnsupportedError
 from .._files import element_type, header_fault, read_tensor
 from .rules import RULES, Node
 from .structure import DEEPEST, all_nodes, body_for, definition_of, domain_of, functions_of, in_order, key_of
-from .values import FLOAT32, INT64, Value, apply, arange, choose, constant, dtype_for, holder, is_floating
+from .values import Value, apply, arange, choose, constant, dtype_for, holder
 
 OLDEST_OPSET, NEWEST_OPSET = 7, min(29, defs.onnx_opset_version())
 _MOST_CONSTANT_ELEMENTS = 4096

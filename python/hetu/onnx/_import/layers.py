@@ -2,9 +2,10 @@
 
 from ... import gpu_ops
 from .._codes import Cell, Fold
+from .._dtypes import BOOL, FARTHEST
 from .rules import Node, require, rule
 from .shapes import reversed_sequences
-from .values import BOOL, FARTHEST, Value, apply, arange, concat, constant, dtype_for, where
+from .values import Value, apply, arange, concat, constant, dtype_for, where
 
 
 def _spatial_axes(x: Value) -> Value:

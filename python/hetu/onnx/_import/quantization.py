@@ -3,8 +3,9 @@
 import numpy as np
 
 from ... import gpu_ops
+from .._dtypes import FLOAT32, FLOAT64
 from .rules import Node, rule
-from .values import FLOAT32, FLOAT64, Value, arange, dtype_for
+from .values import Value, arange, dtype_for
 from .windows import conv
 
 _INT32 = np.dtype("int32")

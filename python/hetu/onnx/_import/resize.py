@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from ... import gpu_ops
 from .._codes import Fold
+from .._dtypes import FLOAT32, FLOAT64, INT64
 from .rules import Node, require, rule
-from .values import FLOAT32, FLOAT64, INT64, Value, arange, choose, constant, vector, where
+from .values import Value, arange, choose, constant, vector, where
 
 _TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 _CROP = "tf_crop_and_resize"

@@ -5,9 +5,10 @@ from onnx import helper, numpy_helper
 
 from ... import _core
 from .._codes import PAD_MODES, SCATTER_REDUCTIONS, Fold
+from .._dtypes import FARTHEST, INT64
 from .._files import element_type
 from .rules import Node, require, rule
-from .values import FARTHEST, INT64, Value, apply, arange, concat, constant, dtype_for, vector, where
+from .values import Value, apply, arange, concat, constant, dtype_for, vector, where
 
 
 @rule("Constant")

@@ -7,17 +7,17 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from ... import _core, gpu_ops
+from ..._integer import Integer
 from ..._node import Op, handles_of, site_for
 from ..._tensors import Array, to_dtype
-from .._codes import PAD_MODES, Fold, Integer
+from .._codes import PAD_MODES, Fold
+from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
 from .._errors import Refusal
 
 Operand: TypeAlias = "Value | int | float"
 Size: TypeAlias = "Value | int"
 Sizes: TypeAlias = "Value | Sequence[Size]"
 
-BOOL, INT64, FLOAT32, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
-FARTHEST = 2**63 - 1
 
 _TYPES = [
     "FLOAT",
@@ -46,10 +46,6 @@ def dtype_for(element_type: int) -> np.dtype:
 def holder(dtype: np.dtype) -> _core.DType:
     """The runtime's dtype that holds it, which for some integers is wider."""
     return to_dtype(dtype.name)
-
-
-def is_floating(dtype: np.dtype) -> bool:
-    return dtype.kind not in "biu"
 
 
 def apply(name: str, dtype: np.dtype, /, *inputs: "Value", **arguments: Any) -> "Value":

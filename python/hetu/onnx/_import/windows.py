@@ -5,8 +5,9 @@ from typing import Any
 
 from ... import gpu_ops
 from .._codes import Fold
+from .._dtypes import FLOAT32
 from .rules import Node, require, rule
-from .values import FLOAT32, Size, Value, arange, scalar
+from .values import Size, Value, arange, scalar
 
 
 class _Window:
