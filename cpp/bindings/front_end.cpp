@@ -37,15 +37,16 @@ std::vector<std::optional<Node>> record_nodes(const GraphText& text) {
 
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-void replace_files_with(const std::vector<std::pair<std::filesystem::path, std::vector<Bytes>>>& given) {
+using Files = std::vector<std::pair<std::filesystem::path, std::vector<Bytes>>>;
+
+std::vector<FileContent> contents_of(const Files& given) {
   std::vector<FileContent> files;
   for (const auto& [path, pieces] : given) {
     files.push_back({path, {}});
     for (const Bytes& piece : pieces)
       files.back().pieces.push_back(std::as_bytes(std::span(piece.data(), piece.size())));
   }
-  const nb::gil_scoped_release released;
-  replace_files(files);
+  return files;
 }
 
 }  // namespace
@@ -77,8 +78,10 @@ void bind_front_end(nb::module_& module) {
              [](Executor& executor, const Node& node, size_t index, const std::optional<Tensor>& value) {
     set_state_value(executor, node, index, value.value_or(Tensor()));
   }, arg(), arg(), arg(), arg().none(), WithoutGil());
-  module.def("save_tensors", save_tensors, WithoutGil());
-  module.def("replace_files", replace_files_with);
+  module.def("replace_files", [](const Files& files) { replace_files(contents_of(files)); }, WithoutGil());
+  module.def("save_together", [](const TensorFiles& tensors, const Metadata& metadata, const Files& files) {
+    save_together(tensors, metadata, contents_of(files));
+  }, WithoutGil());
   module.def("load_tensors", load_tensors, WithoutGil());
 }
 

@@ -165,24 +165,17 @@ def test_load_vars_reads_its_own_files_beside_those_of_save(trained, filename, t
     assert_same_state(main().state_dict(), expected)
 
 
-def test_an_interrupted_save_leaves_the_old_files(trained, tmp_path, monkeypatch):
-    def contents():
-        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-
-    def interrupted(path, *arguments):
-        if ".pdopt" in str(path):
-            raise KeyboardInterrupt
-        save_tensors(path, *arguments)
-
-    (model, executor), save_tensors = trained, ht._core.save_tensors
+def test_a_save_that_fails_at_its_second_file_leaves_the_first(trained, tmp_path):
+    model, executor = trained
     static.save(main(), tmp_path / "run")
-    before = contents()
-    assert set(before) == {"run.pdparams", "run.pdopt", "run.pdmodel"}
+    before = (tmp_path / "run.pdparams").read_bytes()
+    (tmp_path / "run.pdopt").unlink()
+    (tmp_path / "run.pdopt").mkdir()
     model.losses(executor)
-    monkeypatch.setattr(ht._core, "save_tensors", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    with refused(OSError, "run.pdopt"):
         static.save(main(), tmp_path / "run")
-    assert contents() == before
+    assert (tmp_path / "run.pdparams").read_bytes() == before
+    assert {path.name for path in tmp_path.iterdir()} == {"run.pdparams", "run.pdopt", "run.pdmodel"}
 
 
 def test_an_inference_model_is_saved_whole_or_not_at_all(trained, tmp_path):

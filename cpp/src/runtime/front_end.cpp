@@ -125,15 +125,19 @@ GraphText graph_from_text(const std::string& json, std::string_view source) {
 }
 
 void save_tensors(const std::filesystem::path& path, const StateDict& tensors, const Metadata& metadata) {
-  require(!tensors.contains("__metadata__"), ErrorKind::Value, "no tensor can be named \"__metadata__\"");
-  AtomicFile file(path);
-  write_safetensors(file, tensors, metadata);
-  file.close();
-  file.publish();
+  save_together({{path, tensors}}, metadata, {});
 }
 
-void replace_files(const std::vector<FileContent>& files) {
+void replace_files(const std::vector<FileContent>& files) { save_together({}, {}, files); }
+
+void save_together(const TensorFiles& tensors, const Metadata& metadata, const std::vector<FileContent>& files) {
   std::list<AtomicFile> drafts;
+  for (const auto& [path, state] : tensors) {
+    require(!state.contains("__metadata__"), ErrorKind::Value, "no tensor can be named \"__metadata__\"");
+    AtomicFile& draft = drafts.emplace_back(path);
+    write_safetensors(draft, state, metadata);
+    draft.close();
+  }
   for (const FileContent& file : files) {
     AtomicFile& draft = drafts.emplace_back(file.path, AtomicFile::Leftovers::Remove, AtomicFile::Link::Replace);
     for (const std::span<const std::byte> piece : file.pieces) draft.write(piece.data(), piece.size());

@@ -1,12 +1,9 @@
 """Files of state, which are safetensors, and of programs. Loading checks everything first, and never runs code."""
 
-import contextlib
 import os
-import secrets
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -44,24 +41,18 @@ def _prefix(path: PathLike) -> str:
     return prefix
 
 
+def _write_together(states: Mapping[PathLike, Mapping[str, Array]], graphs: Mapping[str, bytes]) -> None:
+    """Replaces no file before all are written."""
+    for path in states:
+        _make_folder(Path(path).parent)
+    tensors = [
+        (path, {name: tensor_of(array, name) for name, array in state.items()}) for path, state in states.items()
+    ]
+    _core.save_together(tensors, _METADATA, [(path, [np.frombuffer(data, np.uint8)]) for path, data in graphs.items()])
+
+
 def _write(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    _make_folder(Path(path).parent)
-    _core.save_tensors(path, {name: tensor_of(array, name) for name, array in arrays.items()}, _METADATA)
-
-
-def _write_together(states: Mapping[str, Callable[[], Mapping[str, Array]]], graphs: Mapping[str, bytes]) -> None:
-    """Replaces no file before all are written. The runtime encodes state only into files, so each takes a detour."""
-    contents = {}
-    for path, state in states.items():
-        target = os.path.realpath(path)  # a link stays, as it does for `_write`
-        detour = Path(f"{target}.{secrets.token_hex(4)}")
-        try:
-            _write(detour, state())
-            contents[target] = load_from_file(detour)
-        finally:
-            with contextlib.suppress(OSError):
-                detour.unlink()
-    _core.replace_files([(path, [np.frombuffer(data, np.uint8)]) for path, data in {**contents, **graphs}.items()])
+    _write_together({path: arrays}, {})
 
 
 def _read(path: PathLike) -> dict[str, Array]:
@@ -103,9 +94,9 @@ def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: A
     """Writes the parameters to `model_path` + ".pdparams", other state to ".pdopt", and the graph to ".pdmodel"."""
     check_keywords(configs)
     program, prefix = program_of(program, default_main_program()), _prefix(model_path)
-    states = {
-        f"{prefix}.pdparams": partial(program.state_dict, "param"),
-        f"{prefix}.pdopt": partial(program.state_dict, "opt"),
+    states: dict[PathLike, Mapping[str, Array]] = {
+        f"{prefix}.pdparams": program.state_dict("param"),
+        f"{prefix}.pdopt": program.state_dict("opt"),
     }
     ops = [op for op in program.global_block().ops if not _core.is_enclosed(op.node.handle)]
     read = {variable for op in program.global_block().ops for variable in op.inputs}
@@ -240,7 +231,7 @@ def save_inference_model(
 ) -> None:
     """Writes the normalised main program, or `program=`, to a file ".pdmodel", and its state to ".pdiparams"."""
     prefix, graph = _prefix(path_prefix), serialize_program(feed_vars, fetch_vars, **kwargs)
-    _write_together({f"{prefix}.pdiparams": from_bytes(graph, prefix).state_dict}, {f"{prefix}.pdmodel": graph})
+    _write_together({f"{prefix}.pdiparams": from_bytes(graph, prefix).state_dict()}, {f"{prefix}.pdmodel": graph})
 
 
 def _named_file(folder: PathLike, name: PathLike, suffix: str) -> str:

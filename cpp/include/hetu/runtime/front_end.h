@@ -68,4 +68,9 @@ struct FileContent {
 /// the files may name each other as neighbours.
 void replace_files(const std::vector<FileContent>& files);
 
+using TensorFiles = std::vector<std::pair<std::filesystem::path, StateDict>>;
+
+/// Several `save_tensors` and a `replace_files`, none of which replaces a file before all are written.
+void save_together(const TensorFiles& tensors, const Metadata& metadata, const std::vector<FileContent>& files);
+
 }  // namespace hetu
