@@ -177,7 +177,9 @@ TEST_F(PassTest, AChainTakesTurnsInTwoBuffers) {
 }
 
 TEST_F(PassTest, AnActivationOverwritesTheProductBeforeIt) {
-  EXPECT_LT(plan({softmax_op(relu_op(matmul_op(x, w)))}).arena_bytes, 2 * kMatrixBytes);
+  // The product of a column and a row dwarfs the scratch memory, whose size depends on the SIMD level.
+  const Node product = matmul_op(array_reshape_op(x, {-1, 1}), array_reshape_op(bias, {1, -1}));
+  EXPECT_LT(plan({softmax_op(relu_op(product))}).arena_bytes, 2 * kSide * kMatrixBytes);
 }
 
 TEST_F(PassTest, ASparseUpdateNeedsNoMemoryOfTheTablesSize) {
