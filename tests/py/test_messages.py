@@ -107,9 +107,9 @@ def test_a_receive_takes_a_message_only_if_its_branch_runs(ctx, optimize):
     )
     groups = {"send": [ht.pipeline_send_op(x, 0)], "branch": [chosen], "loop": [summed]}
     executor = ht.Executor(groups, ctx=ctx, optimize=optimize)
-    for value in (10, 20, 30):
+    for value in (10.0, 20.0, 30.0):
         executor.run("send", feed_dict={x: [value]})
-    assert [run(executor, {taken: [side]}, "branch")[0].item() for side in (0, 1, 0)] == [0, 10, 0]
+    assert [run(executor, {taken: [side]}, "branch")[0].item() for side in (0.0, 1.0, 0.0)] == [0, 10, 0]
     assert run(executor, {}, "loop")[0].item() == 50
 
 
