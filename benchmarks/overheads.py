@@ -59,5 +59,6 @@ def report_shapes() -> None:
 
 
 if __name__ == "__main__":
-    for report in (report_import, report_run, report_planning, report_shapes):
+    # Planning comes last: malloc keeps what its large graphs free, which would count as resident.
+    for report in (report_import, report_run, report_shapes, report_planning):
         report()
