@@ -92,7 +92,8 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        self.lr_sched = rate
+        self.handle.set_schedule(self.__rate.follow(rate))
+        self.lr_sched = self.__rate.schedule
 
     @property
     def lr_sched(self) -> Schedule:
@@ -100,11 +101,12 @@ class Optimizer:
         return self.__schedule
 
     @lr_sched.setter
-    def lr_sched(self, rate: LearningRate) -> None:
-        if hasattr(self, "handle"):  # A subclass may assign it before it calls `__init__`.
-            self.handle.set_schedule(self.__rate.follow(rate))
-            rate = self.__rate.schedule
-        self.__schedule = cast(Schedule, rate)
+    def lr_sched(self, rate: LearningRate | None) -> None:
+        # A subclass may clear it, or assign it before it calls `__init__`.
+        if rate is not None and hasattr(self, "handle") and rate is not self.__rate.schedule:
+            self.learning_rate = rate
+        else:
+            self.__schedule = cast(Schedule, rate)
 
     @staticmethod
     def get_var_list(loss: Op | Sequence[Op]) -> list[Op]:

@@ -257,6 +257,16 @@ def test_layers_go_through_a_model_file(ctx, rng, tmp_path):
     assert_close(ht.load_model(tmp_path / "model.hetu", ctx)(data)[0], run(executor, {x: data})[0])
 
 
+@pytest.mark.parametrize(("other", "zeroed"), [(0, True), (-4, True), (1, False), (None, False)])
+def test_a_shared_table_loses_only_a_row_that_nobody_reads(other, zeroed, ctx):
+    first, second, ids = nn.Embedding(4, 3, padding_idx=0), nn.Embedding(4, 3, padding_idx=other), ht.Variable("ids")
+    second.weight = first.weight
+    model = nn.Sequential({"first": first, "second": second})
+    state = model.state_dict(ht.Executor([first(ids) + second(ids)], ctx=ctx))
+    assert_equal(state["first.weight"], state["second.weight"])
+    assert state["first.weight"].any(axis=1).tolist() == [not zeroed, True, True, True]
+
+
 def test_a_tied_table_keeps_its_padding_row(ctx):
     table, head, ids = nn.Embedding(4, 3, padding_idx=0), nn.Linear(3, 4, bias=False), ht.Variable("ids")
     table.weight = head.weight

@@ -153,6 +153,17 @@ def test_inference_models_by_file_name_and_as_bytes(trained, tmp_path):
         static.save_inference_model(tmp_path / "net", model.x, model.prediction, executor, progam=main())
 
 
+@pytest.mark.parametrize("filename", ["run", "run.pdparams", "run.pdopt", "run.pdmodel"])
+def test_load_vars_reads_the_files_of_save_where_it_has_none(trained, filename, tmp_path):
+    model, executor = trained
+    static.save(main(), tmp_path / "run")
+    (tmp_path / "run").mkdir()
+    expected = main().state_dict()
+    model.losses(executor)
+    static.load_vars(executor, tmp_path, filename=filename)
+    assert_same_state(main().state_dict(), expected)
+
+
 @pytest.mark.parametrize("filename", [None, "run", "run.pdparams"])
 def test_load_vars_reads_its_own_files_beside_those_of_save(trained, filename, tmp_path):
     model, executor = trained
@@ -213,3 +224,10 @@ def test_a_serialised_program_keeps_regularizers():
     )
     loaded = static.deserialize_program(static.serialize_program(x, y))
     assert [parameter.regularizer for parameter in loaded.all_parameters()] == [0.5, None, 0, None]
+
+
+def test_a_regularizer_may_be_a_numpy_number():
+    x, weight = static.data("x", [None, 2]), static.create_parameter([2, 1], "float32")
+    weight.regularizer = np.float32(0.5)
+    loaded = static.deserialize_program(static.serialize_program(x, x @ weight))
+    assert [parameter.regularizer for parameter in loaded.all_parameters()] == [0.5]

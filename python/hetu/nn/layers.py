@@ -5,7 +5,6 @@ import math
 from .. import gpu_ops as ops
 from .._arguments import Integers, Number, choice, integer, pair, size
 from .._node import Op
-from .._tensors import Array
 from ..errors import HetuValueError
 from ..initializers import random_normal
 from ._common import drop_rate, equal_share, linear, uniform
@@ -85,9 +84,8 @@ class Embedding(Module):
     def forward(self, ids: Op) -> Op:
         return ops.embedding_lookup_op(self.weight, ids, padding_idx=self.padding_idx)
 
-    def _amend_state(self, state: dict[str, Array]) -> None:
-        if self.padding_idx is not None and "weight" in state:
-            state["weight"][self.padding_idx] = 0  # PyTorch reads that row.
+    def _padding_row(self, name: str) -> int | None:
+        return None if name != "weight" or self.padding_idx is None else self.padding_idx % self.num_embeddings
 
 
 class Dropout(Module):

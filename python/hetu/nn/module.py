@@ -1,6 +1,6 @@
 """Modules, which own parameters and other modules, and name them by their attributes."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar
@@ -137,21 +137,24 @@ class Module(_Part):
         """Copies of the values in `executor`, by their paths from this module. A shared one is there under each."""
         variables = self._variables()
         state = dict(zip(variables, _run(executor, list(variables.values()), {}), strict=True))
-        tied = self._tied()
-        for path, module in self.named_modules():
-            own = module._own_variables().items()
-            module._amend_state({name: state[_joined(path, name)] for name, variable in own if variable not in tied})
+        unread = self._unread_rows()
+        for path, variable in variables.items():
+            if (row := unread.get(variable)) is not None:
+                state[path][row] = 0  # PyTorch reads that row.
         return state
 
-    def _tied(self) -> set[PlaceholderOp]:
-        """The variables that several modules hold, within this one or the model that owns it."""
-        roots = self, *(owner for owner, _ in self._lineage())
-        modules = {id(module): module for root in roots for _, module in root.named_modules()}
-        holders = Counter(variable for module in modules.values() for variable in module._own_variables().values())
-        return {variable for variable, count in holders.items() if count > 1}
+    def _unread_rows(self) -> dict[PlaceholderOp, int | None]:
+        """The row that all holders of a variable take for zeros, within this module or the model that owns it."""
+        rows = defaultdict[PlaceholderOp, set[int | None]](set)
+        for root in self, *(owner for owner, _ in self._lineage()):
+            for _, module in root.named_modules():
+                for name, variable in module._own_variables().items():
+                    rows[variable].add(module._padding_row(name))
+        return {variable: each.pop() for variable, each in rows.items() if len(each) == 1}
 
-    def _amend_state(self, state: dict[str, Array]) -> None:
-        """Lets a layer give the variables that it alone holds the values that mean the same to PyTorch."""
+    def _padding_row(self, name: str) -> int | None:
+        """The row of the variable `name` in whose place this module reads zeros."""
+        return None
 
     def load_state_dict(self, executor: Executor, state: Mapping[str, Any], strict: bool = True) -> None:
         """Sets the values in `executor`. With `strict`, the names must be those of `state_dict`.

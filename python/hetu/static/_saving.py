@@ -196,13 +196,12 @@ def load_vars(
     types = _chosen(main_program, vars, predicate)
     source = Path(checked_path(dirname), filename or "")
     names = list(types)
-    # The files that `save` wrote under the same prefix count only where there are none of `save_vars`.
-    state = (
-        _read_all(_files_at(source, names), names, source)
-        if os.path.exists(source)
-        else load_program_state(source, names)
-    )
-    _restore(types, state, source)
+    # The files that `save` wrote under the same prefix count only where those of `save_vars` do not suffice.
+    files = _files_at(source, names) if os.path.exists(source) and source.suffix != ".pdmodel" else []
+    state = _read_all(files, None, source)
+    if not state.keys() >= types.keys():
+        state = load_program_state(source, names)
+    _restore(types, {name: state[name] for name in names}, source)
 
 
 def serialize_persistables(feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any) -> bytes | None:

@@ -55,7 +55,9 @@ def to_bytes(feeds: Sequence[Variable], fetches: Sequence[Variable], for_test: b
         if handle is None or handle.id not in known:
             return None
         variable = variable_of(known[handle.id])
-        flags = {flag: value for flag in _FLAGS if (value := getattr(variable, flag, None)) is not None}
+        flags = {
+            flag: kind(value) for flag, kind in _FLAGS.items() if (value := getattr(variable, flag, None)) is not None
+        }
         role = variable.op.role if variable.op else Role.FORWARD
         states = state_names(variable.op.node if variable.op else variable)
         return {
