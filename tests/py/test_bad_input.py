@@ -216,6 +216,24 @@ def test_bad_argument(call):
         call()
 
 
+@pytest.mark.parametrize("name", ["padding", "stride", "dilation"])
+def test_window_past_its_limit(name):
+    with refused(ValueError, name, str(2**20)):
+        ht.conv2d_op(ones(1, 1, 2, 2), ones(1, 1, 1, 1), **{name: 2**20 + 1})
+
+
+def test_sides_past_their_limits(cpu):
+    with refused(ValueError, str(2**31 - 2)):
+        ht.sparse_array([1.0], ([0], [0]), (1, 2**31 - 1), cpu)
+    with refused(ValueError, str(2**31 - 1)):
+        ht.argmax_op(ones(2**31), 0)
+    x = ht.Variable("x", dtype=np.float64)
+    row = ht.broadcast_shape_op(x, (1, 2**31))
+    product, line = ht.matmul_op(row, row, trans_B=True), here()
+    with refused(ValueError, str(2**31 - 1), at=line):
+        ht.Executor([product], ctx=cpu).explain(feed_dict={x: np.ones(1)})
+
+
 def test_lists_of_outputs_and_starting_gradients_must_be_parallel():
     x = ones(2)
     with refused(ValueError):

@@ -105,6 +105,16 @@ class TestFeeds:
         assert abs(late.mean() - 0.5) < 0.02 and abs((first == late).mean() - 0.5) < 0.02
 
 
+def test_any_side_of_a_product_may_pass_2_to_the_31(cpu):
+    x, values = ht.Variable("x"), np.zeros(2**31 + 100, np.float32)
+    values[[1, -2]] = 3, 4
+    row, column, two = ht.array_reshape_op(x, [1, -1]), ht.array_reshape_op(x, [-1, 1]), ht.init.constant((1, 1), 2)
+    assert_equal(evaluate([row @ column], cpu, {x: values})[0], [[25]])
+    for product in (two @ row, column @ two):
+        flat = ht.array_reshape_op(product, [-1])
+        assert_equal(np.concatenate(evaluate([flat[:3], flat[-3:]], cpu, {x: values})), [0, 6, 0, 0, 8, 0])
+
+
 def test_the_last_rows_of_a_table_are_trained(cpu):
     table, ids = ht.init.ones((ROWS, 256), name="table"), ht.Variable("ids")
     rows = ht.embedding_lookup_op(table, ids)
