@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEADLINE_SECONDS = 120
+# For workers that name no device. Each would take a GPU of its own if any were visible.
+ON_CPUS = {"HETU_DEVICE_MAP": "cpu"}
 FAILURE = "any status but 0"
 HETURUN = [sys.executable, "-m", "hetu.heturun"]
 MARK = "HETU_TEST_JOB"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import tempfile
 from pathlib import Path
@@ -143,6 +144,7 @@ def try_mutants(seed, count):
     return loaded, tried - loaded
 
 
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer cannot run under a memory cap")
 def test_changed_graphs_never_crash():
     limited = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))"
     assert min(in_new_process(try_mutants, 0, 8, prelude=limited)) > 300

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from jobs import rank, run_job
+from jobs import ON_CPUS, rank, run_job
 from parallel_models import OPTIMIZERS, assert_same, assert_same_state, block, draw, on, squared_error, weight
 
 STEPS = 4
@@ -126,7 +126,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def seen(folder):
-    return run_job(classic_rules, folder).values
+    return run_job(classic_rules, folder, environment=ON_CPUS).values
 
 
 def test_an_explicit_mode_sums_gradients_and_leaves_the_data_alone(seen):

@@ -5,7 +5,7 @@ import numpy as np
 import hetu as ht
 from helpers import assert_close, assert_equal
 from hetu import static
-from jobs import rank, run_job
+from jobs import ON_CPUS, rank, run_job
 from onnx_helpers import in_onnx_runtime
 
 IDS = np.arange(8).reshape(4, 2)
@@ -71,6 +71,6 @@ def train_save_and_load(folder):
 
 
 def test_a_scope_reaches_the_servers(tmp_path):
-    one, other = run_job(train_save_and_load, tmp_path, servers=1).values
+    one, other = run_job(train_save_and_load, tmp_path, servers=1, environment=ON_CPUS).values
     assert_equal(one[0], other[0])
     assert_equal(one[1], other[1])

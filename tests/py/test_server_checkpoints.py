@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from jobs import processes_of_job, rank, restarts, run_job
+from jobs import ON_CPUS, processes_of_job, rank, restarts, run_job
 from served_model import STEPS, Model, assert_same_state
 
 HALF = STEPS // 2
@@ -68,8 +68,8 @@ def resume(folder, origin):
 def test_checkpoints_move_between_any_counts_of_servers(tmp_path):
     for name in CASES:
         first_half(Model(name, 2), tmp_path / f"local.{name}")
-    resumed = run_job(save_and_resume_from_one_process, tmp_path, workers=2, servers=2).values
-    resumed += run_job(resume, tmp_path, "served", workers=2, servers=1).values
+    resumed = run_job(save_and_resume_from_one_process, tmp_path, workers=2, servers=2, environment=ON_CPUS).values
+    resumed += run_job(resume, tmp_path, "served", workers=2, servers=1, environment=ON_CPUS).values
     resumed.append({name: second_half(Model(name, 2, seed=9), tmp_path / f"served.{name}") for name in CASES})
     for name in CASES:
         _, expected = Model(name, 2).train()
@@ -90,7 +90,14 @@ def train_until_a_server_dies(path):
 
 
 def test_a_job_resumes_after_a_servers_death(tmp_path):
-    job = run_job(train_until_a_server_dies, tmp_path / "saved", workers=2, servers=2, options=["--max-restarts", 1])
+    job = run_job(
+        train_until_a_server_dies,
+        tmp_path / "saved",
+        workers=2,
+        servers=2,
+        options=["--max-restarts", 1],
+        environment=ON_CPUS,
+    )
     assert "server 1" in job.output
     for state in job.values:
         assert_same_state(state, Model("adam", 2).train()[1])

@@ -321,7 +321,8 @@ def test_two_workers(tmp_path):
     run_job(check_in_pairs, tmp_path, workers=2, servers=2, environment={"HETU_DEVICE_MAP": "cpu"})
 
 
-def test_a_job_of_servers_alone_needs_no_launcher_and_no_mpi():
+def test_a_job_of_servers_alone_needs_no_launcher_and_no_mpi(monkeypatch):
+    monkeypatch.setenv("HETU_DEVICE_MAP", "cpu")
     worker = """
     weight = ht.init.zeros((1,), name="weight")
     train = ht.optim.SGDOptimizer(1).minimize(-weight * (1 + ht.get_worker_communicate().rank()))
