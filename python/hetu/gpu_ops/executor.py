@@ -17,10 +17,12 @@ from .._node import Op, find_topo_sort, handle_of, handles_of, nodes_of
 from .._precision import MixedPrecision
 from .._sparse import Fed, IndexedSlices, fed_of
 from .._tensors import Array, as_result
+from .._variable import PlaceholderOp  # noqa: F401 - programs import it from here
 from ..dataloader import GNNDataLoaderOp
 from ..errors import HetuValueError
 from ..optimizer import OptimizerOp
 from ._config import HetuConfig, reachable, variables_among
+from .servers import get_worker_communicate  # noqa: F401 - programs import it from here
 
 __all__ = ["Executor", "HetuConfig", "MixedPrecision", "find_topo_sort", "gradients"]
 
