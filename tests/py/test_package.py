@@ -46,6 +46,8 @@ def test_unknown_command_shows_the_usage():
 
 @pytest.mark.parametrize("module_name", PUBLIC_MODULES)
 def test_public_functions_and_classes_have_docstrings(module_name):
+    if module_name == "hetu.onnx":
+        pytest.importorskip("onnx")
     module = importlib.import_module(module_name)
     exported = vars(module) if hasattr(module, "__path__") else getattr(module, "__all__", ())
     undocumented = [
