@@ -1,7 +1,11 @@
 // The team, the pool and the streams under several threads at once. These matter most under ThreadSanitizer.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <numeric>
 
+#include "core/first_touch.h"
 #include "core/memory_pool.h"
 #include "core/parallel.h"
 #include "core/team.h"
@@ -59,6 +63,15 @@ TEST_F(TeamTest, AnErrorOfTheLeaderDismissesTheTeam) {
   };
   for (int run = 0; run < 3; ++run) EXPECT_TRUE(refused([&] { with_team(count_and_fail); }, ErrorKind::Value));
   EXPECT_EQ(counts, std::vector<int>(counts.size(), 3));
+}
+
+TEST_F(TeamTest, ObtainsThePagesOfAResidentTensor) {
+  // Large enough for a mapping of its own, which starts on a page.
+  const Tensor tensor = resident_tensor({DType::UInt8, {(40 << 20) + 7}});
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> pages(tensor.bytes() / page);
+  ASSERT_EQ(mincore(tensor.data(), pages.size() * page, pages.data()), 0);
+  EXPECT_TRUE(std::ranges::all_of(pages, [](unsigned char flags) { return (flags & 1) != 0; }));
 }
 
 TEST(HostMemoryTest, ThreadsNeverShareALiveBlock) {

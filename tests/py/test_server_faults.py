@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hetu as ht
-from jobs import rank, run_job
+from jobs import ON_CPUS, rank, run_job
 from roles_by_hand import Cluster
 
 TIMEOUT = 2
@@ -152,7 +152,7 @@ def outlast_the_other_rank():
 
 
 def test_a_worker_that_exits_finishes_at_the_servers_before_it_waits_for_the_other_ranks():
-    run_job(outlast_the_other_rank, workers=2, servers=1, environment={"HETU_DEVICE_MAP": "cpu"})
+    run_job(outlast_the_other_rank, workers=2, servers=1, environment=ON_CPUS)
 
 
 def test_the_bundled_zeromq_is_opened_by_its_path(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from jobs import rank, run_job, wait_until
+from jobs import ON_CPUS, rank, run_job, wait_until
 from roles_by_hand import Cluster
 from served_model import OPTIMIZERS, STEPS, Model, assert_same_state
 
@@ -318,7 +318,7 @@ def check_in_pairs(folder):
 
 
 def test_two_workers(tmp_path):
-    run_job(check_in_pairs, tmp_path, workers=2, servers=2, environment={"HETU_DEVICE_MAP": "cpu"})
+    run_job(check_in_pairs, tmp_path, workers=2, servers=2, environment=ON_CPUS)
 
 
 def test_a_job_of_servers_alone_needs_no_launcher_and_no_mpi(monkeypatch):

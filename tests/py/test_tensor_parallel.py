@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from jobs import rank, run_job
+from jobs import ON_CPUS, rank, run_job
 from parallel_models import (
     OPTIMIZERS,
     assert_same,
@@ -188,7 +188,7 @@ def classic_all():
 
 
 def test_the_classic_spelling():
-    outcomes = run_job(classic_all, workers=4, environment={"HETU_DEVICE_MAP": "cpu"}).values
+    outcomes = run_job(classic_all, workers=4, environment=ON_CPUS).values
     for layouts, *ranks in zip(CLASSIC, *outcomes, strict=True):
         losses, state, _ = classic(*layouts, [ht.cpu()] * 3)
         assert [own[0] for own in ranks[:3]] == [[None] * 3] * 3

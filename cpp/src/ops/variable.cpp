@@ -1,5 +1,6 @@
 #include "ops/variable.h"
 
+#include "core/first_touch.h"
 #include "hetu/ops/variable.h"
 #include "ops/primitives.h"
 
@@ -46,7 +47,7 @@ Node variable(const std::string& name, const Tensor& value, bool trainable, std:
   require_argument(value.defined(), kVariableOp, site, "the value of \"{}\" is undefined", name);
   const Tensor source = value.shape().empty() ? value.reshaped({1}) : value;
   const Tensor copy =
-      Tensor::empty(source.shape(), dtype.value_or(trainable ? DType::Float32 : default_dtype(value.dtype())));
+      resident_tensor({dtype.value_or(trainable ? DType::Float32 : default_dtype(value.dtype())), source.shape()});
   copy.copy_from(source);
   return make_variable(name, {.type = copy.type(), .value = copy}, trainable, site);
 }

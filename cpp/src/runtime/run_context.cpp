@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/communication_passes.h"
+#include "core/first_touch.h"
 #include "core/team.h"
 #include "ops/communication.h"
 #include "runtime/server_steps.h"
@@ -20,6 +21,7 @@ Tensor fault_tensor(Fault& fault) { return Tensor::wrap(&fault, {2}, DType::Int6
 
 Tensor allocate(const Region& region) {
   try {
+    if (region.storage == Storage::Arena) return resident_tensor(region.type, region.device);
     return Tensor::empty(region.type.shape, region.type.dtype, region.device);
   } catch (const Error& error) {
     throw region.node != nullptr ? error.about(region.node->str()) : error;

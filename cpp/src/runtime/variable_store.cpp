@@ -4,6 +4,8 @@
 #include <bit>
 #include <charconv>
 
+#include "core/convert.h"
+#include "core/first_touch.h"
 #include "ops/precision.h"
 #include "ops/variable.h"
 #include "runtime/served_variables.h"
@@ -130,8 +132,16 @@ Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& typ
   const Device device = job.place(spec.device);
   const Share box = share != nullptr ? *share : Spread::copies({0}, type.shape).shares.front();
   if (spec.borrowed) return spec.value.to(device);
-  if (spec.value.defined() && box.size == type.shape) return spec.value.to(type.dtype).copy_to(device);
-  if (!spec.value.defined() && !spec.sampler) return Tensor::full(box.size, spec.fill, type.dtype, device);
+  if (spec.value.defined() && box.size == type.shape) {
+    const Tensor copy = resident_tensor(type, device);
+    copy.copy_from(spec.value);
+    return copy;
+  }
+  if (!spec.value.defined() && !spec.sampler) {
+    const Tensor filled = resident_tensor({type.dtype, box.size});
+    converter(type.dtype, DType::Float64)(filled.data(), 1, &spec.fill, 0, filled.elements());
+    return filled.to(device);
+  }
 
   const Tensor part = Tensor::empty({box.size.elements()}, spec.sampler ? DType::Float32 : spec.value.dtype());
   for_each_run(box, type.shape, [&](int64_t source, int64_t target, int64_t count) {
