@@ -60,6 +60,19 @@ def test_memory_is_flat_over_executors(cpu):
     check_flat("executors", EXECUTORS)
 
 
+def growth_beside_a_branch_not_taken():
+    x, taken = ht.static.data("x", [10000, 1]), ht.static.data("taken", [1], "bool")
+    result = ht.static.nn.cond(taken, lambda: ht.matmul_op(ht.matmul_op(x, x, trans_B=True), x), lambda: x * 2)
+    executor, before = ht.static.Executor(ht.cpu(0)), resident_bytes()
+    executor.run(feed={"x": np.ones((10000, 1), np.float32), "taken": np.array([False])}, fetch_list=[result])
+    return resident_bytes() - before
+
+
+def test_a_branch_that_is_not_taken_occupies_no_memory(cpu):
+    # Its product would take 400 MB.
+    assert in_new_process(growth_beside_a_branch_not_taken, environment={"OMP_NUM_THREADS": "2"}) < 100 << 20
+
+
 def kill_saves(path, kills):
     """Each child resumes, then trains and saves until it is killed. Returns how many kills fell within a write."""
     counters = [ht.init.zeros((250_000,), name=name) for name in "ab"]

@@ -18,6 +18,7 @@ import pytest
 
 import hetu as ht
 from helpers import assert_close, assert_equal, evaluate, in_new_process, run, total
+from jobs import wait_until
 from training_job import TrainingJob
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -128,6 +129,16 @@ def test_forked_child_computes_on_one_thread(cpu):
     assert threads == 1
     assert_close(inherited, parent, 1e-4)
     assert_close(fresh, parent, 1e-4)
+
+
+def a_large_variable_leaves_no_thread():
+    before = len(os.listdir("/proc/self/task"))
+    ht.Variable("table", value=np.ones(2**20, np.float32))
+    return wait_until(lambda: len(os.listdir("/proc/self/task")) == before, 10)
+
+
+def test_building_a_graph_leaves_no_thread_that_a_forked_child_would_miss():
+    assert in_new_process(a_large_variable_leaves_no_thread, environment={"OMP_NUM_THREADS": "2"})
 
 
 def press_ctrl_c_during(work, seconds):

@@ -1,5 +1,9 @@
 #include "core/first_touch.h"
 
+#include <system_error>
+#include <thread>
+#include <vector>
+
 #include "core/parallel.h"
 #include "hetu/core/settings.h"
 
@@ -7,7 +11,11 @@ namespace hetu {
 namespace {
 
 constexpr int64_t kSmallestPage = 4096;
-constexpr int64_t kPagesWorthAThread = 32;
+constexpr int64_t kPagesWorthAThread = 64;
+
+void touch(char* bytes, Range pages) {
+  for (int64_t page = pages.begin; page < pages.end; ++page) bytes[page * kSmallestPage] = 0;
+}
 
 }  // namespace
 
@@ -16,9 +24,14 @@ Tensor resident_tensor(const TensorType& type, Device device) {
   const int64_t pages = static_cast<int64_t>(tensor.bytes()) / kSmallestPage;
   const int parts = parts_for(pages, kPagesWorthAThread, num_threads());
   if (parts == 1 || !tensor.device().is_cpu()) return tensor;
-  parallel_for(pages, parts, [bytes = static_cast<char*>(tensor.data())](Range range) {
-    for (int64_t page = range.begin; page < range.end; ++page) bytes[page * kSmallestPage] = 0;
-  });
+  // Not OpenMP's threads. Those would stay, and hang another library in a child forked after merely building a graph.
+  std::vector<std::jthread> helpers;
+  auto* bytes = static_cast<char*>(tensor.data());
+  try {
+    for (int part = 1; part < parts; ++part) helpers.emplace_back(touch, bytes, share_of(pages, part, parts));
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the pages then come when they are written
+  }
+  touch(bytes, share_of(pages, 0, parts));
   return tensor;
 }
 

@@ -6,7 +6,7 @@
 
 namespace hetu {
 
-/// Like `Tensor::empty`, for a tensor that is about to be written whole. On the CPU all threads obtain its pages.
+/// Like `Tensor::empty`, for a tensor that is about to be written whole. On the CPU several threads obtain its pages.
 Tensor resident_tensor(const TensorType& type, Device device = cpu());
 
 }  // namespace hetu

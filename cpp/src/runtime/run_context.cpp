@@ -19,9 +19,9 @@ constexpr size_t kMaxPlansWithDerivedRegions = 4;
 
 Tensor fault_tensor(Fault& fault) { return Tensor::wrap(&fault, {2}, DType::Int64); }
 
-Tensor allocate(const Region& region) {
+Tensor allocate(const Region& region, bool resident = false) {
   try {
-    if (region.storage == Storage::Arena) return resident_tensor(region.type, region.device);
+    if (resident) return resident_tensor(region.type, region.device);
     return Tensor::empty(region.type.shape, region.type.dtype, region.device);
   } catch (const Error& error) {
     throw region.node != nullptr ? error.about(region.node->str()) : error;
@@ -126,7 +126,7 @@ void RunContext::bind_regions(const Plan& plan) {
         if (!arena.defined() || arena.shape()[0] < region.type.shape[0]) {
           for (Kept& kept : kept_by_plan_.items) kept.recordings.clear();
           arena = {};
-          arena = allocate(region);
+          arena = allocate(region, /*resident=*/plan.guard_count == 0);  // A branch may never need its part.
         }
         base = arena.data();
       }
