@@ -1,4 +1,4 @@
-# The plugin: kernels/ are our own and also build for the tests' emulator, libraries/ call NVIDIA's, and driver/ has
+# The plugin: kernels/ are our own, libraries/ call NVIDIA's, and driver/ has
 # memory, streams, graphs and run-time compilation.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp */*.cu)
 add_library(hetu_cuda MODULE ${sources})

@@ -68,13 +68,9 @@ build_sanitized() {
   cmake --build "build/$kind" --parallel "$(nproc)" --target "$@"
 }
 
-# Runs a command with the emulator of build/test as its gpu(0). Python is not built with AddressSanitizer, so that
-# has to be loaded first; and it does not free everything at exit.
+# Runs a command with the emulated GPU of $HETU_BUILD_DIR, by default build/test, as its gpu(0).
 on_emulated_gpu() {
-  local runtimes
-  runtimes="$("${CXX:-c++}" -print-file-name=libasan.so) $("${CXX:-c++}" -print-file-name=libstdc++.so)"
-  HETU_CUDA_PLUGIN="$PWD/build/test/tests/cuda/libhetu_emulator.so" HETU_CACHE_DIR="$PWD/build/test/cache" \
-    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 LD_PRELOAD="$runtimes" "$@"
+  sh "${HETU_BUILD_DIR:-build/test}/tests/cuda/emulate" "$@"
 }
 
 # Configures examples/cpp in build/example, against the Hetu of the active environment.

@@ -57,6 +57,7 @@ void bind_executor(nb::module_& module) {
   using nb::arg;
   nb::class_<Explanation>(module, "Explanation", "What a run would do. Print it to see the steps.")
       .def_ro("steps", &Explanation::steps, "One line for each step, in order.")
+      .def_ro("fallbacks", &Explanation::fallbacks, "The steps that do not get a GPU library's kernel, and why.")
       .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that holds all intermediate values.")
       .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
       .def_ro("edges", &Explanation::edges,

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "driver/cuda_stream.h"
+#include "driver/stopwatch.h"
 
 namespace hetu::cuda {
 namespace {
@@ -44,8 +45,11 @@ class CudaGraph final : public Recording {
 };
 
 bool graph_setting_is(std::string_view value) {
-  const char* setting = std::getenv("HETU_CUDA_GRAPHS");
-  return setting != nullptr && setting == value;
+  const char* const variable = std::getenv("HETU_CUDA_GRAPHS");
+  const std::string_view setting = variable != nullptr ? variable : "";
+  require(setting.empty() || setting == "0" || setting == "1" || setting == "require", ErrorKind::Value,
+          "HETU_CUDA_GRAPHS is \"{}\", but must be 0, 1 or require", setting);
+  return setting == value;
 }
 
 }  // namespace
@@ -54,6 +58,7 @@ CudaDriver::CudaDriver(int device) : device_(device), pool_(device_memory(device
 
 std::unique_ptr<Stream> CudaDriver::create_stream() { return std::make_unique<CudaStream>(device_); }
 std::unique_ptr<Event> CudaDriver::create_event() { return std::make_unique<CudaEvent>(device_); }
+std::unique_ptr<Stopwatch> CudaDriver::start_stopwatch() { return cuda::start_stopwatch(device_); }
 
 // cudaMemcpy may return before the data has arrived, and our streams would not wait for it.
 void CudaDriver::copy(void* to, const void* from, size_t bytes) {

@@ -13,6 +13,7 @@ class CudaDriver final : public Driver {
   std::unique_ptr<Event> create_event() override;
   void copy(void* to, const void* from, size_t bytes) override;
   std::unique_ptr<Recording> record(Stream& stream, const std::function<void()>& enqueue) override;
+  std::unique_ptr<Stopwatch> start_stopwatch() override;
   void await_other_libraries() override;
 
  private:

@@ -29,9 +29,9 @@ cudaEvent_t native_event(Event& event) {
 
 }  // namespace
 
-CudaEvent::CudaEvent(int device) : device_(device) {
+CudaEvent::CudaEvent(int device, unsigned flags) : device_(device) {
   const OnDevice on(device);
-  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
+  check(cudaEventCreateWithFlags(&event_, flags), "create an event");
 }
 
 CudaEvent::~CudaEvent() {

@@ -11,7 +11,7 @@ namespace hetu::cuda {
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(int device);
+  explicit CudaEvent(int device, unsigned flags = cudaEventDisableTiming);
   CudaEvent(const CudaEvent&) = delete;
   CudaEvent& operator=(const CudaEvent&) = delete;
   ~CudaEvent() override;

@@ -2,8 +2,8 @@
 
 #include "driver/compiler.h"
 #include "driver/cuda_driver.h"
+#include "driver/kernel_table.h"
 #include "driver/status.h"
-#include "kernels/kernels.h"
 #include "libraries/collectives.h"
 #include "libraries/libraries.h"
 
@@ -17,6 +17,7 @@ class DeviceKernel final : public Kernel {
  public:
   DeviceKernel(int device, Prepared kernel) : device_(device), kernel_(std::move(kernel)) {
     workspace_bytes = kernel_->workspace_bytes;
+    implementation = kernel_->implementation;
   }
   DeviceKernel(const DeviceKernel&) = delete;
   DeviceKernel& operator=(const DeviceKernel&) = delete;
@@ -37,10 +38,7 @@ class DeviceKernel final : public Kernel {
 
 class CudaBackend final : public TableBackend {
  public:
-  explicit CudaBackend(int device)
-      : TableBackend(gpu_kernels::kernel_table({prepare_matmul, prepare_csr_matmul, prepare_convolution,
-                                                prepare_average_pool, prepare_batch_norm, prepare_attention})),
-        device_(device) {}
+  explicit CudaBackend(int device) : TableBackend(kernel_table()), device_(device) {}
 
   Prepared prepare(const KernelSpec& spec) const override {
     const OnDevice on(device_);
@@ -52,8 +50,9 @@ class CudaBackend final : public TableBackend {
     int driver = 0;
     check(cudaGetDeviceProperties(&properties, device_), "describe the device");
     check(cudaDriverGetVersion(&driver), "tell the driver's version");
-    return {{"CUDA", message("driver {}.{}, NVRTC {}, cuBLASLt {}, cuDNN {}", driver / 1000, driver % 1000 / 10,
-                             compiler_version(), cublas_version(), cudnn_version())},
+    return {{"CUDA", message("driver {}.{}, NVRTC {}, cuBLASLt {}, cuDNN {}{}", driver / 1000, driver % 1000 / 10,
+                             compiler_version(), cublas_version(), cudnn_version(),
+                             has_cudnn_frontend() ? "" : " (without its front end, so no fused attention)")},
             {gpu(device_).str(), message("{}, compute capability {}.{}, {} MiB", &properties.name[0], properties.major,
                                          properties.minor, properties.totalGlobalMem >> 20)}};
   }

@@ -98,6 +98,8 @@ class FusedKernel final : public Kernel {
 
 }  // namespace
 
-Prepared prepare_fused(const KernelSpec& spec) { return std::make_unique<FusedKernel>(spec); }
+Prepared prepare_fused(const KernelSpec& spec) {
+  return named("a generated kernel", std::make_unique<FusedKernel>(spec));
+}
 
 }  // namespace hetu::gpu_kernels

@@ -1,4 +1,4 @@
-// A matrix product in the terms of cuBLAS, which is column-major. It calls nothing, so it is tested without a GPU.
+// A matrix product in the terms of cuBLAS, which is column-major.
 #pragma once
 
 #include "backend/backend.h"

@@ -1,4 +1,4 @@
-// The GPU's own kernels, each as the function that prepares it, and the back end that they make with the libraries'.
+// The GPU's own kernels, each as the function that prepares it.
 #pragma once
 
 #include "backend/kernel_support.h"
@@ -39,28 +39,6 @@ Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 Prepared prepare_check_nan(const KernelSpec& spec);
 Prepared prepare_autoflex(const KernelSpec& spec);
-
-/// What NVIDIA's libraries do. All but the first two may return null, and our own kernels then serve.
-struct Libraries {
-  using Prepare = Prepared (*)(const KernelSpec&);
-
-  Prepare matmul;
-  Prepare csr_matmul;
-  Prepare convolution;
-  Prepare average_pool;
-  Prepare batch_norm;
-  Prepare attention;
-};
-
-/// The library's kernel if it takes the problem, and otherwise our own.
-inline auto either(Libraries::Prepare library, Libraries::Prepare own) {
-  return [=](const KernelSpec& spec) {
-    Prepared kernel = library != nullptr ? library(spec) : nullptr;
-    return kernel ? std::move(kernel) : own(spec);
-  };
-}
-
-KernelList kernel_table(const Libraries& libraries);
 
 // Small launches that complete a library's work.
 

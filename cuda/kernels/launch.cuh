@@ -19,20 +19,16 @@ inline constexpr int kBlock = 256;
 // Enough to fill any GPU several times over. Kernels stride through what is left.
 inline constexpr int64_t kMaxBlocks = 8192;
 
-#ifdef __CUDACC__
 template <class... Parameters>
 void launch_kernel(Stream& stream, Extent grid, Extent block, void (*kernel)(Parameters...), Parameters... arguments) {
+#ifdef __CUDACC__
   kernel<<<dim3(grid.x, grid.y), dim3(block.x, block.y), 0, static_cast<cudaStream_t>(native_stream(stream))>>>(
       arguments...);
+#else
+  emulator::launch(native_stream(stream), {grid.x, grid.y}, {block.x, block.y}, [=] { kernel(arguments...); });
+#endif
   check_launch();
 }
-#else
-template <class... Parameters>
-void launch_kernel(Stream& /*stream*/, Extent grid, Extent block, void (*kernel)(Parameters...),
-                   Parameters... arguments) {
-  emulator::launch({grid.x, grid.y}, {block.x, block.y}, [=] { kernel(arguments...); });
-}
-#endif
 
 inline unsigned blocks_for(int64_t count, int64_t per_block) {
   return static_cast<unsigned>(std::min(ceil_div(count, per_block), kMaxBlocks));

@@ -1,4 +1,4 @@
-// What the kernels need from below. CUDA's runtime provides it in the plugin, and an emulator in the tests.
+// What the kernels need of CUDA's runtime, whose headers would clash with the tests' emulator.
 #pragma once
 
 #include <functional>

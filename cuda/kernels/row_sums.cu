@@ -89,7 +89,7 @@ Prepared scatter(const KernelSpec& spec) {
       if (id >= 0 && sorted.is_head(place)) table[id * sorted.width + column] = sorted.total(place, column);
     });
   };
-  return make_kernel(body, sums.layout.bytes);
+  return named("CUB and Hetu", make_kernel(body, sums.layout.bytes));
 }
 
 template <class T>
@@ -107,7 +107,7 @@ Prepared merge(const KernelSpec& spec) {
       merged[i] = sorted.ids[place] >= 0 && sorted.is_head(place) ? sorted.total(place, i % sorted.width) : 0;
     });
   };
-  return make_kernel(body, sums.layout.bytes);
+  return named("CUB and Hetu", make_kernel(body, sums.layout.bytes));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Attention of half width through cuDNN's fused kernels. Its front end is slow to compile, so only this file has it.
+// Half-precision attention through cuDNN's fused kernels. Its front end is slow to compile, so only this file has it.
 #include "libraries/libraries.h"
 
 #ifdef HETU_HAS_CUDNN_FRONTEND
@@ -7,6 +7,7 @@
 #include <cudnn_frontend.h>
 
 #include "backend/attention_problem.h"
+#include "core/recently_used.h"
 #include "kernels/attention.h"
 #include "libraries/cudnn_support.h"
 
@@ -28,24 +29,69 @@ bool gradient_may_overflow(const AttentionProblem& p) {
   return p.pass != AttentionProblem::Pass::Forward && (p.queries == 1 || p.keys % 128 == 64);
 }
 
-/// cuDNN's dropout draws other numbers than ours, and it does not promise zeros for a query that sees no key.
-bool applies(const KernelSpec& spec, const AttentionProblem& p) {
+// Building a plan compiles a kernel, which takes seconds. Those that kernels still hold stay alive past this count.
+constexpr size_t kMostCachedPlans = 256;
+
+std::optional<std::string> refusal_of(const KernelSpec& spec, const AttentionProblem& p) {
   const auto in_whole_vectors = [&](const View& view) {
     if (view.dtype() != p.dtype) return true;  // the statistics
     const auto aligned_axis = [&](int axis) {
       return view.shape()[axis] == 1 || (view.strides[axis] > 0 && view.strides[axis] % 8 == 0);
     };
-    return view.elements() < INT32_MAX && view.offset % 8 == 0 && view.shape()[3] % 8 == 0 && view.strides[3] == 1 &&
-           aligned_axis(0) && aligned_axis(1) && aligned_axis(2);
+    return view.offset % 8 == 0 && view.shape()[3] % 8 == 0 && view.strides[3] == 1 && aligned_axis(0) &&
+           aligned_axis(1) && aligned_axis(2);
   };
-  return is_half(p.dtype) && !p.mask && !p.seed && p.reach > 0 && p.batch <= kMostImages && p.heads <= kMostImages &&
-         !gradient_may_overflow(p) && cudnnGetVersion() > kLastUnrecordable &&
-         std::ranges::all_of(spec.inputs, in_whole_vectors) && std::ranges::all_of(spec.outputs, in_whole_vectors);
+  const auto all_operands = [&](const auto& holds) {
+    return std::ranges::all_of(spec.inputs, holds) && std::ranges::all_of(spec.outputs, holds);
+  };
+  if (!is_half(p.dtype)) return "cuDNN's fused attention takes only f16 and bf16";
+  if (p.mask) return "cuDNN does not promise zeros for a query whose keys are all masked";
+  if (p.reach <= 0) return "cuDNN does not promise zeros for a query that sees no key";
+  if (p.seed) return "cuDNN's dropout draws other numbers than Hetu's";
+  if (p.batch > kMostImages || p.heads > kMostImages) return kTooManyImages;
+  if (gradient_may_overflow(p)) return "cuDNN's gradient can be NaN with one query, or 64 keys past a multiple of 128";
+  if (cudnnGetVersion() <= kLastUnrecordable) return "attention needs a cuDNN newer than 9.15.0";
+  if (!all_operands([](const View& view) { return view.elements() > 0 && view.elements() < INT32_MAX; }))
+    return "cuDNN takes tensors of 1 to 2^31 - 2 elements";
+  if (!all_operands(in_whole_vectors)) return "cuDNN needs head sizes, strides and offsets that are multiples of 8";
+  return std::nullopt;
 }
 
-class Attention final : public Kernel {
+/// cuDNN's plan for one problem. It knows no address, so all layers and steps with that problem share it.
+class AttentionPlan {
  public:
-  explicit Attention(const AttentionProblem& problem) : p_(problem) {
+  AttentionPlan(const AttentionProblem& problem, cudnnHandle_t handle) : p_(problem) {
+    describe_graph();
+    int64_t bytes = 0;
+    fe::error_t status = graph_.build(handle, {fe::HeurMode_t::A});
+    if (status.is_good()) status = graph_.get_workspace_size(bytes);
+    if (status.is_bad()) refusal = message("cuDNN has no engine for it ({})", first_line(status.get_message()));
+    log_sums_ = layout.add<float>(rows());
+    scratch_ = layout.add<char>(bytes);
+  }
+
+  void launch(const Launch& launch) const {
+    float* log_sums = log_sums_.in(launch);
+    auto* statistics = launch.get<float>(static_cast<size_t>(p_.statistics.argument));
+    std::unordered_map<int64_t, void*> addresses{{kLogSums, log_sums}};
+    for (const int argument : arguments_) addresses[argument + 1] = launch.arguments[static_cast<size_t>(argument)];
+    if (!forward()) gpu_kernels::to_log_sums(*launch.stream, log_sums, statistics, rows());
+    const std::scoped_lock lock(executing_);
+    fe::error_t status = graph_.execute(cudnn_for(launch), addresses, scratch_.in(launch));
+    require(status.is_good(), ErrorKind::Device, "cuDNN could not compute attention: {}", status.get_message());
+    if (forward()) gpu_kernels::to_statistics(*launch.stream, statistics, log_sums, rows());
+  }
+
+  const AttentionProblem& problem() const { return p_; }
+
+  const int device = current_device();
+  std::optional<std::string> refusal;
+  WorkspaceLayout layout;
+
+ private:
+  static std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
+
+  void describe_graph() {
     graph_.set_io_data_type(p_.dtype == DType::Float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -71,30 +117,6 @@ class Attention final : public Kernel {
     describe(dv, p_.dv, values)->set_output(true);
   }
 
-  /// Whether cuDNN has a kernel for it.
-  bool build(cudnnHandle_t handle) {
-    int64_t bytes = 0;
-    if (graph_.build(handle, {fe::HeurMode_t::A}).is_bad() || graph_.get_workspace_size(bytes).is_bad()) return false;
-    WorkspaceLayout layout;
-    log_sums_ = layout.add<float>(rows());
-    scratch_ = layout.add<char>(bytes);
-    workspace_bytes = layout.bytes;
-    return true;
-  }
-
-  void launch(const Launch& launch) const override {
-    float* log_sums = log_sums_.in(launch);
-    auto* statistics = launch.get<float>(static_cast<size_t>(p_.statistics.argument));
-    std::unordered_map<int64_t, void*> addresses{{kLogSums, log_sums}};
-    for (const int argument : arguments_) addresses[argument + 1] = launch.arguments[static_cast<size_t>(argument)];
-    if (!forward()) gpu_kernels::to_log_sums(*launch.stream, log_sums, statistics, rows());
-    const std::scoped_lock lock(executing_);
-    fe::error_t status = graph_.execute(cudnn_for(launch), addresses, scratch_.in(launch));
-    require(status.is_good(), ErrorKind::Device, "cuDNN could not compute attention: {}", status.get_message());
-    if (forward()) gpu_kernels::to_statistics(*launch.stream, statistics, log_sums, rows());
-  }
-
- private:
   bool forward() const { return p_.pass == AttentionProblem::Pass::Forward; }
   int64_t rows() const { return p_.batch * p_.heads * p_.queries; }
   Described input() { return graph_.tensor(fe::graph::Tensor_attributes()); }
@@ -131,30 +153,42 @@ class Attention final : public Kernel {
 
   AttentionProblem p_;
   fe::graph::Graph graph_;
-  mutable std::mutex executing_;  // concurrent runs share this kernel, and a cuDNN plan serves one thread at a time
+  mutable std::mutex executing_;  // a cuDNN plan serves one thread at a time
   std::vector<int> arguments_;
   WorkspaceLayout::Array<float> log_sums_;
   WorkspaceLayout::Array<char> scratch_;
 };
 
+std::shared_ptr<const AttentionPlan> plan_for(const AttentionProblem& problem) {
+  using Shared = std::shared_ptr<const AttentionPlan>;
+  static auto* const plans = new RecentlyUsed<Shared>(kMostCachedPlans);  // guarded by the handle
+  const PlanningHandle handle;
+  const int device = current_device();
+  return plans->find_or_add([&](const Shared& plan) { return plan->device == device && plan->problem() == problem; },
+                            [&] { return std::make_shared<const AttentionPlan>(problem, handle); });
+}
+
 }  // namespace
 
-Prepared prepare_attention(const KernelSpec& spec) {
-  const AttentionProblem problem(spec);
-  if (!applies(spec, problem)) return nullptr;
-  auto kernel = std::make_unique<Attention>(problem);
-  // The handle that plans is never destroyed, since its plans outlive this call.
-  static std::mutex mutex;
-  static auto* const by_device = new std::map<int, CudaStream>;
-  const std::scoped_lock lock(mutex);
-  CudaStream& stream = by_device->try_emplace(current_device(), current_device()).first->second;
-  return kernel->build(stream.companion<Cudnn>().handle) ? std::move(kernel) : nullptr;
+bool has_cudnn_frontend() { return true; }
+
+Offer cudnn_attention(const KernelSpec& spec) {
+  AttentionProblem problem(spec);
+  if (const auto refusal = refusal_of(spec, problem)) return *refusal;
+  problem.number = 0;  // It keys dropout alone, and would tell layers apart.
+  const std::shared_ptr<const AttentionPlan> plan = plan_for(problem);
+  if (plan->refusal) return *plan->refusal;
+  return named("cuDNN", make_kernel([plan](const Launch& launch) { plan->launch(launch); }, plan->layout.bytes));
 }
 
 }  // namespace hetu::cuda
 
 #else
 
-hetu::Prepared hetu::cuda::prepare_attention(const KernelSpec& /*spec*/) { return nullptr; }
+bool hetu::cuda::has_cudnn_frontend() { return false; }
+
+hetu::cuda::Offer hetu::cuda::cudnn_attention(const KernelSpec& /*spec*/) {
+  return "Hetu was built without cuDNN's front end (nvidia-cudnn-frontend)";
+}
 
 #endif

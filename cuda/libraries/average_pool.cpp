@@ -29,9 +29,10 @@ class AveragePool final : public Kernel {
 
 }  // namespace
 
-Prepared prepare_average_pool(const KernelSpec& spec) {
-  const bool fits_grid = std::ranges::max(spec.inputs[0].shape()) <= kMostImages;
-  return suits_cudnn(spec) && fits_grid ? std::make_unique<AveragePool>(spec) : nullptr;
+Offer cudnn_average_pool(const KernelSpec& spec) {
+  if (const auto refusal = unsuitable_operands(spec)) return *refusal;
+  if (std::ranges::max(spec.inputs[0].shape()) > kMostImages) return kTooManyImages;
+  return named("cuDNN", std::make_unique<AveragePool>(spec));
 }
 
 }  // namespace hetu::cuda

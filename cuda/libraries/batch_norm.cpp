@@ -61,10 +61,12 @@ class BatchNorm final : public Kernel {
 
 }  // namespace
 
-Prepared prepare_batch_norm(const KernelSpec& spec) {
+Offer cudnn_batch_norm(const KernelSpec& spec) {
   const Shape& shape = spec.inputs[0].shape();
-  return suits_cudnn(spec) && shape.rank() == 4 && shape[0] <= kMostImages ? std::make_unique<BatchNorm>(spec)
-                                                                           : nullptr;
+  if (const auto refusal = unsuitable_operands(spec)) return *refusal;
+  if (shape.rank() != 4) return "cuDNN's batch norm is used for images only";
+  if (shape[0] > kMostImages) return kTooManyImages;
+  return named("cuDNN", std::make_unique<BatchNorm>(spec));
 }
 
 }  // namespace hetu::cuda

@@ -9,6 +9,8 @@ void hetu::cuda::register_nccl(int /*device*/) {}
 #include <nccl.h>
 
 #include <cstring>
+#include <future>
+#include <thread>
 #include <utility>
 
 #include "backend/transport.h"
@@ -47,12 +49,30 @@ ncclRedOp_t op_of(ReduceOp reduction) {
   }
 }
 
-/// It has a stream of its own, and lasts as long as the process.
+// Less than a failed job gives its ranks to exit, so that this one can still raise its own error.
+constexpr auto kAbortDeadline = std::chrono::seconds(1);
+
+/// ncclCommAbort can hang unless all ranks call it, and some may be dead. It then keeps its thread for good.
+void abort_within_deadline(int device, ncclComm_t comm) noexcept try {
+  std::packaged_task<void()> abort([=] { release_on(device, [=] { ncclCommAbort(comm); }); });
+  const std::future<void> aborted = abort.get_future();
+  std::thread(std::move(abort)).detach();
+  aborted.wait_for(kAbortDeadline);
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no thread to spare, the exit frees the GPU
+}
+
+/// It has a stream of its own, and lasts as long as the job.
 class NcclChannel final : public comm::Channel {
  public:
   NcclChannel(int device, const ncclUniqueId& id, int rank, int size) : device_(device), stream_(device) {
     const OnDevice on(device);
     check_nccl(ncclCommInitRank(&comm_, size, id, rank), "connect the GPUs");
+  }
+  NcclChannel(const NcclChannel&) = delete;
+  NcclChannel& operator=(const NcclChannel&) = delete;
+
+  ~NcclChannel() override {
+    if (comm_ != nullptr) release_on(device_, [&] { ncclCommDestroy(comm_); });
   }
 
   std::unique_ptr<comm::Request> start(const Exchange& exchange) override {
@@ -70,7 +90,7 @@ class NcclChannel final : public comm::Channel {
 
     // Its kernel would wait for the others for ever, and whatever synchronises the device with it.
     ~Queued() override {
-      if (!done_) release_on(channel_.device_, [&] { ncclCommAbort(std::exchange(channel_.comm_, nullptr)); });
+      if (!done_) abort_within_deadline(channel_.device_, std::exchange(channel_.comm_, nullptr));
     }
 
     bool done() override {

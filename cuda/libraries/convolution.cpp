@@ -146,37 +146,27 @@ class CudnnConvolution final : public Kernel {
 };
 
 std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Convolution& p, DType dtype, bool tf32) {
-  struct Chooser {
-    std::unique_ptr<CudaStream> stream;
-    std::map<std::string, std::optional<Algorithm>> chosen;
-  };
-  static std::mutex mutex;
-  static auto* const by_device = new std::map<int, Chooser>;
-  const std::scoped_lock lock(mutex);
-  Chooser& chooser = (*by_device)[current_device()];
+  static auto* const chosen = new std::map<std::string, std::optional<Algorithm>>;  // guarded by the handle
+  const PlanningHandle handle;
   const std::string key =
-      message("{} {} {} {} {} {} {} {}", name_of(dtype), static_cast<int>(p.unknown), p.x.shape, p.filter.shape,
-              p.window.padding, p.window.stride, p.window.dilation, static_cast<int>(tf32));
-  if (const auto found = chooser.chosen.find(key); found != chooser.chosen.end()) return found->second;
-  if (!chooser.stream) chooser.stream = std::make_unique<CudaStream>(current_device());
-  const std::optional<Algorithm> algorithm = kernel.search(chooser.stream->companion<Cudnn>().handle);
-  chooser.chosen[key] = algorithm;
-  return algorithm;
+      message("{} {} {} {} {} {} {} {} {}", current_device(), name_of(dtype), static_cast<int>(p.unknown), p.x.shape,
+              p.filter.shape, p.window.padding, p.window.stride, p.window.dilation, static_cast<int>(tf32));
+  if (const auto found = chosen->find(key); found != chosen->end()) return found->second;
+  return chosen->emplace(key, kernel.search(handle)).first->second;
 }
 
 }  // namespace
 
-Prepared prepare_convolution(const KernelSpec& spec) {
-  const DType dtype = spec.outputs[0].dtype();
-  if (dtype == DType::Float64 || !suits_cudnn(spec, dtype)) return nullptr;
+Offer cudnn_convolution(const KernelSpec& spec) {
+  const DType dtype = is_half(spec.outputs[0].dtype()) ? spec.outputs[0].dtype() : DType::Float32;
+  if (const auto refusal = unsuitable_operands(spec, dtype)) return *refusal;
   const Convolution problem(spec);
   auto kernel = std::make_unique<CudnnConvolution>(problem, dtype, spec.tf32);
   const std::optional<Algorithm> algorithm = algorithm_for(*kernel, problem, dtype, spec.tf32);
-  if (!algorithm) return nullptr;
+  if (!algorithm)
+    return message("cuDNN has no accurate algorithm for it in {} within 1 GiB of workspace", name_of(dtype));
   kernel->use(*algorithm);
-  return kernel;
+  return named(message("cuDNN (algorithm {})", algorithm->number), std::move(kernel));
 }
-
-size_t cudnn_version() { return cudnnGetVersion(); }
 
 }  // namespace hetu::cuda

@@ -63,7 +63,7 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
   const int64_t inner = spec.inputs[1].shape()[0];
   const cusparseOperation_t operation =
       spec.attributes.flag("transposed") ? CUSPARSE_OPERATION_TRANSPOSE : CUSPARSE_OPERATION_NON_TRANSPOSE;
-  return make_kernel([=](const Launch& launch) {
+  const auto body = [=](const Launch& launch) {
     const CsrMatrix& matrix = *launch.get<CsrMatrix>(0);
     // cuSPARSE does not promise to ignore the output's old content, which may be NaN, when beta is zero.
     gpu_kernels::clear(*launch.stream, launch.arguments[2], output.bytes());
@@ -99,7 +99,8 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
       check(call(cusparseSpMM_bufferSize, &bytes), "size its workspace");
       check(call(cusparseSpMM, sparse.reserve(sparse.workspace, bytes)), "multiply");
     }
-  });
+  };
+  return named("cuSPARSE", make_kernel(body));
 }
 
 }  // namespace hetu::cuda

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "driver/cuda_stream.h"
 #include "libraries/libraries.h"
@@ -34,18 +35,27 @@ inline cudnnDataType_t cudnn_type(DType dtype) {
   return dtype == DType::Float16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
 }
 
-/// Whether all operands are of `dtype`, and neither empty nor past cuDNN's 32-bit sizes.
-inline bool suits_cudnn(const KernelSpec& spec, DType dtype = DType::Float32) {
-  const auto suits = [dtype](const View& view) {
-    return view.dtype() == dtype && view.elements() > 0 && view.elements() < INT32_MAX;
-  };
-  return std::ranges::all_of(spec.inputs, suits) && std::ranges::all_of(spec.outputs, suits);
-}
+/// The handle that chooses algorithms and builds plans on the current device, for one thread at a time. It is never
+/// destroyed, since its plans outlive the call that makes them.
+class PlanningHandle {
+ public:
+  PlanningHandle();
+
+  operator cudnnHandle_t() const { return handle_; }
+
+ private:
+  std::unique_lock<std::mutex> turn_;
+  cudnnHandle_t handle_;
+};
+
+/// Why cuDNN cannot have the operands, unless all are of `dtype`, and neither empty nor past its 32-bit sizes.
+std::optional<std::string> unsuitable_operands(const KernelSpec& spec, DType dtype = DType::Float32);
 
 // Some of its kernels put the batch on an axis of the grid that is no longer.
 inline constexpr int64_t kMostImages = 65535;
+inline constexpr const char* kTooManyImages = "cuDNN's grid holds no axis longer than 65,535";
 
-/// For a size that `suits_cudnn` has bounded, or a window's argument.
+/// For a size that `unsuitable_operands` has bounded, or a window's argument.
 inline int narrow(int64_t size) { return static_cast<int>(size); }
 
 struct Images : Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> {

@@ -1,19 +1,26 @@
-// The kernels that NVIDIA's libraries run. Those of cuDNN are null for what it does not take.
+// The kernels that NVIDIA's libraries run.
 #pragma once
+
+#include <variant>
 
 #include "backend/kernel_support.h"
 
 namespace hetu::cuda {
 
-Prepared prepare_matmul(const KernelSpec& spec);
-Prepared prepare_csr_matmul(const KernelSpec& spec);
-Prepared prepare_convolution(const KernelSpec& spec);
-Prepared prepare_average_pool(const KernelSpec& spec);
+/// A library's kernel for a problem, or why it has none.
+using Offer = std::variant<Prepared, std::string>;
+
+Offer cublas_matmul(const KernelSpec& spec);
+Offer cudnn_convolution(const KernelSpec& spec);
+Offer cudnn_average_pool(const KernelSpec& spec);
 
 /// Forward or backward.
-Prepared prepare_batch_norm(const KernelSpec& spec);
-Prepared prepare_attention(const KernelSpec& spec);
+Offer cudnn_batch_norm(const KernelSpec& spec);
+Offer cudnn_attention(const KernelSpec& spec);
 
+Prepared prepare_csr_matmul(const KernelSpec& spec);
+
+bool has_cudnn_frontend();
 size_t cublas_version();
 size_t cudnn_version();
 

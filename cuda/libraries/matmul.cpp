@@ -8,7 +8,7 @@
 #include "driver/cuda_stream.h"
 #include "hetu/core/tensor.h"
 #include "kernels/gemm_arguments.h"
-#include "kernels/half_width.h"
+#include "kernels/kernels.h"
 #include "kernels/platform.h"
 #include "libraries/libraries.h"
 
@@ -154,8 +154,7 @@ class Product {
   cublasLtMatmulHeuristicResult_t chosen_{};
 };
 
-/// With the fullest epilogue that there is a kernel for. Empty if there is nothing to multiply, or no
-/// kernel in half width.
+/// With the fullest epilogue that there is a kernel for. Empty if there is nothing to multiply, or no kernel.
 std::optional<Product> choose_product(const KernelSpec& spec, const GemmArguments& gemm) {
   if (gemm.inner == 0) return std::nullopt;
   const int64_t largest = std::max({gemm.inner, gemm.d.rows, gemm.d.columns, gemm.a.leading, gemm.b.leading});
@@ -169,20 +168,20 @@ std::optional<Product> choose_product(const KernelSpec& spec, const GemmArgument
                     epilogue != 0 ? epilogue : uint32_t{CUBLASLT_EPILOGUE_DEFAULT});
     if (product.choose_algorithm()) return product;
   }
-  if (is_half(spec.outputs[0].dtype())) return std::nullopt;
-  fail(ErrorKind::Device, "cuBLASLt has no kernel for {} times {}", spec.inputs[0].type, spec.inputs[1].type);
+  return std::nullopt;
 }
 
 }  // namespace
 
-Prepared prepare_matmul(const KernelSpec& spec) {
+Offer cublas_matmul(const KernelSpec& spec) {
   const GemmArguments gemm(spec);
   const std::optional<Product> product = choose_product(spec, gemm);
   const TensorType type = spec.outputs[0].type;
-  if (is_half(type.dtype) && !product) return gpu_kernels::in_float32(prepare_matmul)(spec);
+  if (!product && gemm.inner > 0) return message("cuBLASLt has no kernel for it in {}", name_of(type.dtype));
   std::optional<gpu_kernels::StridedCopy> copy;
   const bool takes_addend = product && (gemm.addend == Addend::Matrix || product->has_bias());
   if (gemm.addend != Addend::None && !takes_addend) copy.emplace(spec.outputs[0], spec.inputs[2]);
+  const bool rectifies = gemm.relu && !(product && product->has_relu());
 
   const auto body = [=](const Launch& launch) {
     Stream& stream = *launch.stream;
@@ -199,10 +198,11 @@ Prepared prepare_matmul(const KernelSpec& spec) {
                    first(gemm.d.argument, gemm.d.batch_stride),
                    product->workspace_bytes() > 0 ? launch.workspace : nullptr, CudaStream::of(stream).native());
     }
-    if (gemm.relu && !(product && product->has_relu()))
-      gpu_kernels::rectify(stream, type.dtype, d, type.shape.elements());
+    if (rectifies) gpu_kernels::rectify(stream, type.dtype, d, type.shape.elements());
   };
-  return make_kernel(body, product ? product->workspace_bytes() : 0);
+  if (!product) return make_kernel(body);
+  return named(message("cuBLASLt{}{}", copy ? " (after a copy of the addend)" : "", rectifies ? " (then a ReLU)" : ""),
+               make_kernel(body, product->workspace_bytes()));
 }
 
 size_t cublas_version() { return cublasLtGetVersion(); }

@@ -1,45 +1,77 @@
 // Loading this library puts each operand of each CPU kernel in an allocation of its own, for AddressSanitizer to guard.
+#include <sanitizer/asan_interface.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <list>
+
 #include "backend/stand_in.h"
 #include "core/team.h"
-#include "fenced_kernel.h"
+#include "fences.h"
 
 namespace hetu::test {
 namespace {
 
-class FencedCpuKernel : public Kernel {
+/// Memory that is aligned as `model` is, and poisoned on both sides.
+class Fenced {
  public:
-  FencedCpuKernel(Prepared kernel, const KernelSpec& spec) : fenced_(std::move(kernel), spec) {}
+  Fenced(const void* model, size_t bytes) : shift_(reinterpret_cast<uintptr_t>(model) % kDeviceAlignment) {
+    require(posix_memalign(&block_, kDeviceAlignment, shift_ + bytes) == 0, ErrorKind::Memory, "out of memory");
+    std::memset(data(), 0xff, bytes);
+    ASAN_POISON_MEMORY_REGION(block_, shift_);
+  }
+  Fenced(const Fenced&) = delete;
+  Fenced& operator=(const Fenced&) = delete;
+  ~Fenced() { std::free(block_); }
 
-  void launch(const Launch& launch) const override { fenced_.run(launch); }
+  char* data() const { return static_cast<char*>(block_) + shift_; }
 
  private:
-  emulator::FencedKernel fenced_;
+  size_t shift_;
+  void* block_ = nullptr;
 };
 
-struct ThreadedFencedCpuKernel final : FencedCpuKernel, StartsOwnThreads {
-  using FencedCpuKernel::FencedCpuKernel;
-};
-
-class FencedCpu final : public Backend {
+/// Runs a kernel on copies of its operands. Outputs and workspace start as NaN.
+class FencedKernel : public Kernel {
  public:
-  Layout input_layout(const Primitive& primitive, size_t input) const override {
-    return cpu_backend().input_layout(primitive, input);
+  FencedKernel(Prepared kernel, const KernelSpec& spec) : kernel_(std::move(kernel)), reaches_(reaches_of(spec)) {
+    implementation = kernel_->implementation;
   }
-  Layout output_layout(const Primitive& primitive, size_t output) const override {
-    return cpu_backend().output_layout(primitive, output);
-  }
-  std::vector<std::pair<std::string, std::string>> describe() const override { return cpu_backend().describe(); }
 
-  Prepared prepare(const KernelSpec& spec) const override {
-    Prepared kernel = cpu_backend().prepare(spec);
-    if (dynamic_cast<const StartsOwnThreads*>(kernel.get()) != nullptr) {
-      return std::make_unique<ThreadedFencedCpuKernel>(std::move(kernel), spec);
+  void launch(const Launch& launch) const override {
+    std::vector<void*> arguments(launch.arguments.begin(), launch.arguments.end());
+    std::list<Fenced> copies;
+    for (const Reach& reach : reaches_) {
+      char* copy = copies.emplace_back(reach.first_byte(launch), reach.bytes()).data();
+      if (reach.is_read) std::memcpy(copy, reach.first_byte(launch), reach.bytes());
+      for (const auto& [argument, offset] : reach.arguments) arguments[argument] = copy + offset - reach.begin;
     }
-    return std::make_unique<FencedCpuKernel>(std::move(kernel), spec);
+    const Fenced workspace(nullptr, kernel_->workspace_bytes);
+    kernel_->launch({arguments, workspace.data(), launch.fault, launch.step, launch.stream});
+    auto copy = copies.begin();
+    for (const Reach& reach : reaches_) {
+      const char* data = copy++->data();
+      if (reach.is_written) std::memcpy(reach.first_byte(launch), data, reach.bytes());
+    }
   }
+
+ private:
+  Prepared kernel_;
+  std::vector<Reach> reaches_;
 };
 
-[[gnu::constructor]] void fence_the_cpu() { stand_in_for_cpu(new FencedCpu); }
+struct ThreadedFencedKernel final : FencedKernel, StartsOwnThreads {
+  using FencedKernel::FencedKernel;
+};
+
+Prepared fence(Prepared kernel, const KernelSpec& spec) {
+  if (dynamic_cast<const StartsOwnThreads*>(kernel.get()) != nullptr) {
+    return std::make_unique<ThreadedFencedKernel>(std::move(kernel), spec);
+  }
+  return std::make_unique<FencedKernel>(std::move(kernel), spec);
+}
+
+[[gnu::constructor]] void fence_the_cpu() { stand_in_for_cpu(new WrappedBackend(cpu_backend(), fence)); }
 
 }  // namespace
 }  // namespace hetu::test

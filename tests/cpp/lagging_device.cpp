@@ -205,6 +205,16 @@ class LaggingKernel final : public Kernel {
   std::vector<View> operands_;
 };
 
+class LaggingStopwatch final : public Stopwatch {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  void mark(Stream& stream, Clock::time_point& time) override {
+    stream.call([](void* target) { *static_cast<Clock::time_point*>(target) = Clock::now(); }, &time);
+  }
+  void read() override {}
+};
+
 class LaggingDevice final : public Driver, public Backend {
  public:
   // The pool caches nothing, so every tensor starts out as NaN.
@@ -217,6 +227,7 @@ class LaggingDevice final : public Driver, public Backend {
   MemoryPool& memory() override { return pool_; }
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<LaggingStream>(state_); }
   std::unique_ptr<Event> create_event() override { return create_host_event(); }
+  std::unique_ptr<Stopwatch> start_stopwatch() override { return std::make_unique<LaggingStopwatch>(); }
   // It overtakes whatever the streams still hold.
   void copy(void* to, const void* from, size_t bytes) override { state_.copy(to, from, bytes); }
 

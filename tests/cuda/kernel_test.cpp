@@ -1,14 +1,9 @@
 // The GPU's kernels against the CPU's, at sizes that are no multiple of a block and that reach each kernel's every
-// path. ctest points HETU_CUDA_PLUGIN at the emulator; without that, a real GPU runs them.
-#include <gtest/gtest.h>
-
+// path.
 #include <algorithm>
-#include <cmath>
-#include <random>
 
-#include "core/driver.h"
-#include "hetu/hetu.h"
-#include "kernels/kernels.h"
+#include "backend/kernel_support.h"
+#include "comparison.h"
 #include "ops/cpu_product.h"
 #include "ops/fused_images.h"
 #include "ops/fused_rows.h"
@@ -16,73 +11,19 @@
 namespace hetu {
 namespace {
 
-class KernelTest : public testing::TestWithParam<DType> {
+class KernelTest : public GpuComparison, public testing::WithParamInterface<DType> {
  protected:
-  // A skip would let scripts/check-gpu pass without having used the GPU.
-  void SetUp() override { ASSERT_TRUE(cuda_available()) << gpu_absence(); }
-
-  Node random(const Shape& shape, double center = 0) {
-    const Tensor values = Tensor::empty(shape, DType::Float64);
-    for (double& value : values.values<double>()) value = center + std::normal_distribution()(generator_);
-    return variable("x", values, true, GetParam());
-  }
-
-  /// Skewed, so that one id fills several chunks.
-  Node ids(int64_t count, int64_t rows) {
-    std::vector<int64_t> values;
-    while (std::ssize(values) < count)
-      values.push_back(generator_() % 2 == 0 ? rows - 1 : static_cast<int64_t>(generator_()) % rows);
-    return variable("ids", Tensor::from(values, {count}), false);
-  }
-
-  static void expect_close(const Tensor& actual, const Tensor& expected) {
-    ASSERT_EQ(actual.type(), expected.type());
-    const Tensor a = actual.to(cpu()).to(DType::Float64);
-    const Tensor b = expected.to(cpu()).to(DType::Float64);
-    double scale = 1;
-    for (const double value : b.values<double>()) scale = std::max(scale, std::fabs(value));
-    const double tolerance = scale * (expected.dtype() == DType::Float64 ? 1e-12 : 5e-6);
-    const std::span<double> got = a.values<double>();
-    const std::span<double> wanted = b.values<double>();
-    for (size_t i = 0; i < got.size(); ++i)
-      ASSERT_NEAR(got[i], wanted[i], tolerance) << "at " << i << " of " << actual.type().str();
-  }
-
-  /// Runs `nodes` on both devices. From the second run on, the GPU's launches are recorded and replayed.
-  static void compare(const std::vector<Node>& nodes, int runs = 1) {
-    Executor on_gpu(nodes, {.device = gpu(0), .seed = 5});
-    Executor on_cpu(nodes, {.device = cpu(), .seed = 5});
-    for (int run = 0; run < runs; ++run) {
-      const std::vector<Result> actual = on_gpu.run(Executor::kDefaultGroup, {}, {.training = true});
-      const std::vector<Result> expected = on_cpu.run(Executor::kDefaultGroup, {}, {.training = true});
-      for (size_t i = 0; i < nodes.size(); ++i) {
-        if (expected[i].tensor.defined()) expect_close(actual[i].tensor, expected[i].tensor);
-      }
-    }
-    const StateDict state = on_gpu.state_dict();
-    for (const auto& [name, expected] : on_cpu.state_dict()) expect_close(state.at(name), expected);
-  }
-
-  void compare_with_gradients(const Node& y) {
-    std::vector<Node> nodes = gradients({y}, trainable_variables({y}), {random(y.type()->shape)});
-    // Adding makes a row-sparse gradient dense.
-    for (Node& gradient : nodes) gradient = gradient + 0.0;
-    nodes.push_back(y);
-    compare(nodes);
-  }
-
- private:
-  std::mt19937 generator_{7};  // NOLINT(bugprone-random-generator-seed): a test must repeat
+  KernelTest() { dtype_ = GetParam(); }
 };
 
-TEST(KernelTableTest, EveryPrimitiveHasAGpuKernel) {
-  const std::vector<TableBackend::Entry> gpu_table = gpu_kernels::kernel_table({});
+TEST_P(KernelTest, EveryPrimitiveHasOne) {
   // Passes emit these only for instructions on the CPU.
   const std::array cpu_only{&kPackFilter, &kTiledConv,  &kTiledFilterGradient, &kBatchStatistics, &kNormalise,
                             &kCpuMatmul,  &kPackMatrix, &kCsrMatmulRelu,       &kUpdateRows};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
-    EXPECT_EQ(std::ranges::count(gpu_table, entry.primitive, &TableBackend::Entry::primitive),
-              1 - std::ranges::count(cpu_only, entry.primitive))
+    const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };
+    EXPECT_EQ(static_cast<bool>(test::refused(look_up, ErrorKind::Device, "has no kernel")),
+              std::ranges::count(cpu_only, entry.primitive) > 0)
         << entry.primitive->name;
   }
 }

@@ -17,11 +17,13 @@ struct AttentionProblem {
     int64_t column = 0;
 
     constexpr explicit operator bool() const { return argument >= 0; }
+    bool operator==(const Operand&) const = default;
   };
 
   explicit AttentionProblem(const KernelSpec& spec);
 
   constexpr int64_t key_heads() const { return heads / group; }
+  bool operator==(const AttentionProblem&) const = default;
 
   Pass pass;
   DType dtype;

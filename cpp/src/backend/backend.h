@@ -46,6 +46,12 @@ struct Launch {
   }
 };
 
+/// Whose code a kernel runs, as explanations show it.
+struct Implementation {
+  std::string name = "Hetu";
+  std::string fallback;  ///< If it stands in for a library's faster kernel, why that was not used.
+};
+
 /// A primitive prepared for fixed types and strides. Launching allocates nothing, and several runs may do it at once.
 /// Unless an argument is sparse, a launch may be recorded and replayed: what it queues depends on the addresses alone.
 class Kernel {
@@ -54,6 +60,7 @@ class Kernel {
   virtual void launch(const Launch& launch) const = 0;
 
   size_t workspace_bytes = 0;
+  Implementation implementation;
 };
 
 class Backend {

@@ -1,6 +1,7 @@
 #include "backend/kernel_support.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "ops/primitives.h"
 
@@ -21,6 +22,27 @@ View box_in(const View& whole, const Shape& begin, const Shape& step, const View
 }
 
 }  // namespace
+
+Prepared named(std::string name, Prepared kernel) {
+  kernel->implementation.name = std::move(name);
+  return kernel;
+}
+
+void require_fallbacks_allowed(std::string_view reason) {
+  const char* const variable = std::getenv("HETU_CUDA_FALLBACKS");
+  const std::string_view setting = variable != nullptr ? variable : "";
+  require(setting != "error", ErrorKind::Device,
+          "it needs a slower fallback, which HETU_CUDA_FALLBACKS=error forbids: {}", reason);
+  require(setting.empty() || setting == "allow", ErrorKind::Value,
+          "HETU_CUDA_FALLBACKS is \"{}\", but must be allow or error", setting);
+}
+
+Prepared as_fallback(const std::string& reason, Prepared kernel) {
+  require_fallbacks_allowed(reason);
+  std::string& fallback = kernel->implementation.fallback;
+  fallback = fallback.empty() ? reason : message("{}; {}", reason, fallback);
+  return kernel;
+}
 
 Layout TableBackend::input_layout(const Primitive& primitive, size_t input) const {
   return layout_in(entry(primitive).inputs, input);

@@ -23,6 +23,15 @@ Prepared make_kernel(Body body, size_t workspace_bytes = 0) {
   return kernel;
 }
 
+/// Names the library or algorithm that `kernel` runs.
+Prepared named(std::string name, Prepared kernel);
+
+/// Throws if HETU_CUDA_FALLBACKS forbids a GPU's slower paths.
+void require_fallbacks_allowed(std::string_view reason);
+
+/// Notes that `kernel` stands in for a GPU library's, if that is allowed.
+Prepared as_fallback(const std::string& reason, Prepared kernel);
+
 /// Calls `prepare` with a float or a double, as the last output's dtype is.
 template <class Prepare>
 Prepared for_dtype(const KernelSpec& spec, const Prepare& prepare) {

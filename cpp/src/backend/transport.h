@@ -33,7 +33,8 @@ class Request {
   virtual bool done() = 0;
 };
 
-/// The collectives of one group on one library. Its members have met before each, so they agree on it.
+/// The collectives of one group on one library. Its members have met before each, so they agree on it. Destroying a
+/// device's channel may block until they destroy theirs.
 class Channel {
  public:
   virtual ~Channel() = default;
@@ -89,6 +90,9 @@ class DeviceLibrary {
 
 /// Call it along with `register_gpu`.
 void register_device_library(int gpu_index, DeviceLibrary* library);
+
+/// Null for the CPU, and for a GPU whose back end has none.
+DeviceLibrary* device_library(Device device);
 
 /// For the MPI plugin's entry point.
 void register_transport(Transport* transport);

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "backend/kernel_support.h"
 #include "core/driver.h"
 #include "core/host_stream.h"
 #include "graph/attributes.h"
@@ -26,11 +27,6 @@ Registry& registry() {
   return *only;
 }
 
-DeviceLibrary* library_for(Device device) {
-  const auto found = registry().libraries.find(device.index);
-  return device.is_cpu() || found == registry().libraries.end() ? nullptr : found->second;
-}
-
 Tensor host_bytes(size_t bytes) { return Tensor::empty({static_cast<int64_t>(bytes)}, DType::UInt8); }
 
 void copy_bytes(Device device, void* to, const void* from, size_t bytes) {
@@ -44,6 +40,11 @@ size_t total_of(std::span<const int64_t> counts) {
 }  // namespace
 
 void register_device_library(int gpu_index, DeviceLibrary* library) { registry().libraries[gpu_index] = library; }
+
+DeviceLibrary* device_library(Device device) {
+  const auto found = registry().libraries.find(device.index);
+  return device.is_cpu() || found == registry().libraries.end() ? nullptr : found->second;
+}
 
 std::string describe_device_library() {
   if (!cuda_available()) return "unavailable: there is no usable GPU";
@@ -153,7 +154,7 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
     return;
   }
   const std::unique_lock turn = take_turn();
-  const DeviceLibrary* const library = library_for(device);
+  const DeviceLibrary* const library = device_library(device);
   const uint64_t place = library != nullptr ? library->identity() : 0;
   const std::vector<Envelope> members = announce(what, {.place = place}, exchange);
   if (exchange.count == 0 && exchange.pattern != Pattern::AllToAll) return;
@@ -168,11 +169,12 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
 
 void Group::run_on_device(const std::string& what, const Exchange& exchange, Device device,
                           const std::vector<Envelope>& members) {
-  DeviceLibrary* const library = library_for(device);
+  DeviceLibrary* const library = device_library(device);
   std::vector<uint64_t> places(members.size());
   std::ranges::transform(members, places.begin(), &Envelope::place);
   const std::set<uint64_t> distinct(places.begin(), places.end());
   if (library == nullptr || distinct.size() < places.size() || distinct.contains(0)) {
+    require_fallbacks_allowed("NCCL needs a GPU of its own for each rank, so this goes through the host and MPI");
     run_staged(what, exchange, device);
     return;
   }
@@ -210,7 +212,18 @@ Channel& Group::device_channel(const std::string& what, const std::vector<uint64
   if (rank_ == 0) library.make_token(token.data());
   run_on_host(what, {Pattern::Broadcast, DType::UInt8, token.data(), token.data(), token.elements()});
   call_library([this, &channel, &library, token] { channel = library.open(token.data(), rank_, size()); }, what);
+  // The library has just registered its own clean-up, and the channel must be closed before that runs.
+  Job::leave_at_exit();
   return *channel;
+}
+
+// All members close the channels that they share in one order, which is that of these maps' keys.
+void Group::close_device_channels(const std::string& what) {
+  const std::scoped_lock lock(registry().mutex);
+  for (const auto& [ranks, id] : registry().ids) {
+    Group& group = registry().groups[static_cast<size_t>(id)];
+    for (auto& [places, channel] : group.device_channels_) group.call_library([&channel] { channel.reset(); }, what);
+  }
 }
 
 std::string Group::describe_message(std::string_view action, int peer, int64_t tag) const {

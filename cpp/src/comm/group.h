@@ -13,6 +13,9 @@ class Group {
   /// The id of the one group of these world ranks.
   static int64_t find(const std::vector<int>& ranks);
 
+  /// For the end of the job, when no rank communicates any more.
+  static void close_device_channels(const std::string& what);
+
   explicit Group(std::vector<int> ranks);
 
   const std::vector<int>& ranks() const { return ranks_; }

@@ -85,6 +85,9 @@ class Job {
   /// Waits until all messages are received, or all but `bytes` of them.
   void flush(std::optional<size_t> bytes = std::nullopt);
 
+  /// Makes the process leave its job at exit, before the exit handlers that have been registered so far.
+  static void leave_at_exit();
+
   /// Tells the others, unless the job has failed already.
   void note_failure(const Error& error);
   [[noreturn]] void end(const Error& error);

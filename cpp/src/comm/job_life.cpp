@@ -7,10 +7,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <utility>
 
 #include "backend/leaving.h"
 #include "backend/waiting.h"
-#include "comm/job.h"
+#include "comm/group.h"
 #include "comm/launch.h"
 #include "core/host_stream.h"
 #include "core/parallel.h"
@@ -86,11 +87,17 @@ void Job::join() {
   peers_.assign(static_cast<size_t>(transport_->size()), {own_host()});
   connected_ = true;
   shared_job = this;
-  on_exit([](int status, void*) {
-    if (Job* const job = shared()) job->leave(status);
-  }, nullptr);
+  leave_at_exit();
   greet();
   watchdog_ = std::thread([this] { watch(); });
+}
+
+void Job::leave_at_exit() {
+  on_exit([](int status, void*) {
+    static bool has_left = false;
+    Job* const job = shared();
+    if (job != nullptr && !std::exchange(has_left, true)) job->leave(status);
+  }, nullptr);
 }
 
 void Job::greet() {
@@ -163,6 +170,7 @@ void Job::leave(int status) {
   try {
     await_the_others();
     disconnect();
+    Group::close_device_channels(std::string(kEnd));
     call_library(*library_, [this] { transport_->finish(); }, {}, kEnd);
     const std::scoped_lock lock(mutex_);
     leaver_ = {};

@@ -131,9 +131,14 @@ Body expectation_body(const Instruction& source, Group& group) {
 
 Prepared prepare_communication(const KernelSpec& spec, const Instruction& source) {
   Group& group = Group::of(Communicator::from_id(spec.attributes.integer("group")));
-  if (source.is(kExpectMessage) || source.is(kExpectLengths)) return make_kernel(expectation_body(source, group));
-  const bool is_message = source.is(kSend) || source.is(kReceive);
-  return make_kernel(is_message ? message_body(spec, source, group) : collective_body(spec, source, group));
+  if (source.is(kExpectMessage) || source.is(kExpectLengths))
+    return named("MPI", make_kernel(expectation_body(source, group)));
+  if (source.is(kSend) || source.is(kReceive)) return named("MPI", make_kernel(message_body(spec, source, group)));
+  Prepared kernel = named("MPI", make_kernel(collective_body(spec, source, group)));
+  if (source.origin.device.is_cpu()) return kernel;
+  if (comm::device_library(source.origin.device) == nullptr)
+    return as_fallback("this build has no NCCL", std::move(kernel));
+  return named("NCCL (or MPI, if ranks share a GPU)", std::move(kernel));
 }
 
 }  // namespace hetu

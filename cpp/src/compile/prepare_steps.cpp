@@ -32,7 +32,8 @@ Prepared prepare_host_call(const Task& task) {
 }
 
 Prepared prepare_kernel(const Task& task, const CompileOptions& options) {
-  if (task.primitive->kind == PrimitiveKind::Control) return prepare_host_call(task);
+  if (task.primitive->kind == PrimitiveKind::Control)
+    return named("the program's own function", prepare_host_call(task));
   const Instruction& source = *task.source;
   try {
     const KernelSpec spec{*task.primitive, source.attributes, source.program.get(), task.inputs,

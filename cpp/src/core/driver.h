@@ -1,6 +1,8 @@
 // A device's memory and queues. What computes on it is a Backend.
 #pragma once
 
+#include <chrono>
+
 #include "core/memory_pool.h"
 #include "hetu/core/stream.h"
 
@@ -11,6 +13,18 @@ class Recording {
  public:
   virtual ~Recording() = default;
   virtual void replay(Stream& stream) const = 0;
+};
+
+/// Tells when a device's streams reach points of their work, by the host's clock.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+
+  /// `time` will be when `stream` has done the work that is queued now. It is valid after `read`.
+  virtual void mark(Stream& stream, std::chrono::steady_clock::time_point& time) = 0;
+
+  /// Call it once the streams are idle.
+  virtual void read() = 0;
 };
 
 class Driver {
@@ -27,6 +41,9 @@ class Driver {
   virtual std::unique_ptr<Recording> record(Stream& /*stream*/, const std::function<void()>& /*enqueue*/) {
     return nullptr;
   }
+
+  /// Null for the CPU, whose kernels run on the thread that reads the clock.
+  virtual std::unique_ptr<Stopwatch> start_stopwatch() { return nullptr; }
 
   virtual void await_other_libraries() {}
 };

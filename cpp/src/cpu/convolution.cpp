@@ -16,7 +16,9 @@ Prepared with_onednn(const KernelSpec& spec) {
   return spec.outputs[0].dtype() == DType::Float32 ? prepare_onednn_convolution(Convolution(spec)) : nullptr;
 }
 
-Prepared portable(const KernelSpec& spec) { return prepare_portable_convolution(spec, Convolution(spec)); }
+Prepared portable(const KernelSpec& spec) {
+  return named("OpenBLAS", prepare_portable_convolution(spec, Convolution(spec)));
+}
 
 Prepared prepare_filter_gradient(const KernelSpec& spec) {
   const bool fits = spec.inputs[1].shape().slice(2).elements() <= kLargestOneDnnImage;

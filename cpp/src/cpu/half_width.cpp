@@ -36,6 +36,7 @@ class WidenedKernel : public Kernel {
     const size_t inner_bytes = std::max(last_.kernel->workspace_bytes, others_ ? others_->kernel->workspace_bytes : 0);
     inner_workspace_ = layout.add<char>(static_cast<int64_t>(inner_bytes));
     workspace_bytes = layout.bytes;
+    implementation = last_.kernel->implementation;
   }
 
   void launch(const Launch& launch) const override {

@@ -25,6 +25,7 @@ class GroupedKernel : public Kernel {
     const size_t inner_bytes = std::max(whole_->workspace_bytes, last_ ? last_->workspace_bytes : 0);
     inner_workspace_ = layout.add<char>(static_cast<int64_t>(inner_bytes));
     workspace_bytes = layout.bytes;
+    implementation = whole_->implementation;
   }
 
   void launch(const Launch& launch) const override {

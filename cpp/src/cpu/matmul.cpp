@@ -128,7 +128,7 @@ class FloatMatmul final : public Kernel {
 }  // namespace
 
 Prepared prepare_matmul(const KernelSpec& spec) {
-  if (spec.outputs[0].dtype() == DType::Float64) return prepare_double_matmul(spec);
+  if (spec.outputs[0].dtype() == DType::Float64) return named("OpenBLAS", prepare_double_matmul(spec));
   return std::make_unique<FloatMatmul>(spec);
 }
 

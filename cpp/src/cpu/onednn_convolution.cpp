@@ -170,7 +170,7 @@ Prepared prepare_onednn_convolution(const Convolution& problem) {
   try {
     const dnnl::primitive_desc chosen = choose_primitive(problem);
     if (!chosen || is_fallback(chosen.impl_info_str())) return nullptr;
-    return std::make_unique<OneDnnConvolution>(problem, chosen);
+    return named("oneDNN", std::make_unique<OneDnnConvolution>(problem, chosen));
   } catch (const dnnl::error&) {
     return nullptr;
   }

@@ -177,7 +177,10 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
 Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
     const Plan& plan = cached.plan;
-    Explanation explanation{.arena_bytes = plan.arena_bytes(), .flops = plan.flops, .edges = plan.edges};
+    Explanation explanation{.fallbacks = describe_fallbacks(plan),
+                            .arena_bytes = plan.arena_bytes(),
+                            .flops = plan.flops,
+                            .edges = plan.edges};
     for (size_t step = 0; step < plan.steps.size(); ++step) explanation.steps.push_back(describe_step(plan, step));
     return explanation;
   });

@@ -19,6 +19,8 @@ std::string name_of(const Lane& lane) {
   return message("{} {}", lane.device, kRoles[static_cast<size_t>(lane.role)]);
 }
 
+bool is_fallback(const Step& step) { return step.kernel && !step.kernel->implementation.fallback.empty(); }
+
 void sort_by_time(std::vector<Profile::Row>& rows) {
   std::ranges::stable_sort(rows, std::greater(), &Profile::Row::seconds);
 }
@@ -41,12 +43,24 @@ std::string table(std::string_view subject, std::span<const Profile::Row> rows, 
 
 std::string describe_step(const Plan& plan, size_t position) {
   const Step& step = plan.steps[position];
-  std::string text =
-      message("{} {} on {}, for {}", step.primitive->name, step.output, plan.lanes[step.lane].device, *step.node);
+  std::string text = message("{} {} on {}", step.primitive->name, step.output, plan.lanes[step.lane].device);
+  if (step.kernel) text += " by " + step.kernel->implementation.name;
+  text += message(", for {}", *step.node);
   if (position < plan.first_step) text += ", only after its weights have changed";
   if (step.guard != Guards::kNone) text += ", if its branch is taken";
   if (step.body) text += message(", with {} steps in each pass", step.body->steps.size());
+  if (is_fallback(step)) text += ", as a fallback: " + step.kernel->implementation.fallback;
   return text;
+}
+
+std::vector<std::string> describe_fallbacks(const Plan& plan) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  std::vector<std::string> lines;
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    const Step& step = plan.steps[position];
+    if (is_fallback(step)) lines.push_back(describe_step(plan, position));
+    if (step.body) std::ranges::move(describe_fallbacks(*step.body), std::back_inserter(lines));
+  }
+  return lines;
 }
 
 std::shared_ptr<Profile::Recorder> Profile::Recorder::active() {

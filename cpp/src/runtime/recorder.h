@@ -49,4 +49,7 @@ class Profile::Recorder {
 /// A line of an explanation.
 std::string describe_step(const Plan& plan, size_t position);
 
+/// The lines of the steps that are fallbacks, with those in the bodies of loops.
+std::vector<std::string> describe_fallbacks(const Plan& plan);
+
 }  // namespace hetu

@@ -1,6 +1,7 @@
 #include "runtime/run_context.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compile/communication_passes.h"
 #include "core/first_touch.h"
@@ -74,7 +75,10 @@ void RunContext::abandon() {
   courier_.abandon();
   synchronize();
   Fault none;
-  for (const DeviceState& state : devices_) state.fault.copy_from(fault_tensor(none));
+  for (DeviceState& state : devices_) {
+    state.stopwatch.reset();
+    state.fault.copy_from(fault_tensor(none));
+  }
   results_.clear();
 }
 
@@ -152,6 +156,7 @@ void RunContext::bind_lanes(const Plan& plan) {
     if (!stream && !lane.device.is_cpu()) stream = create_stream(lane.device);
     // They may share a feed or a variable through DLPack, and still be writing it.
     if (lane.role == LaneRole::Compute) driver_for(lane.device).await_other_libraries();
+    if (stream && run_->recorder && !state.stopwatch) state.stopwatch = driver_for(lane.device).start_stopwatch();
     streams_.push_back(stream.get());
     faults_.push_back(static_cast<Fault*>(state.fault.data()));
     state.events_in_use = 0;
@@ -181,7 +186,7 @@ void RunContext::run_steps(const Plan& plan) {
   synchronize();
   kept_->warm = true;
   kept_->derived_version = run_->state.version();
-  if (run_->recorder) run_->recorder->add(plan, intervals_);
+  if (run_->recorder) report_times(plan);
 }
 
 void RunContext::poll_if_due() {
@@ -317,8 +322,15 @@ void RunContext::act(const Plan& plan, size_t position, std::span<void* const> a
 }
 
 void RunContext::note_time(size_t lane, Clock::time_point& time) {
-  const auto note = [](void* target) { *static_cast<Clock::time_point*>(target) = Clock::now(); };
-  streams_[lane] != nullptr ? streams_[lane]->call(note, &time) : note(&time);
+  if (streams_[lane] == nullptr) time = Clock::now();
+  else state_of(plan_->lanes[lane].device).stopwatch->mark(*streams_[lane], time);
+}
+
+void RunContext::report_times(const Plan& plan) {
+  for (DeviceState& state : devices_) {
+    if (state.stopwatch) std::exchange(state.stopwatch, nullptr)->read();
+  }
+  run_->recorder->add(plan, intervals_);
 }
 
 void RunContext::run_loop(const Step& step, std::span<void* const> arguments) {

@@ -29,6 +29,7 @@ class RunContext {
     std::array<std::unique_ptr<Stream>, 4> streams;  // by role
     std::vector<std::unique_ptr<Event>> events;
     size_t events_in_use = 0;
+    std::unique_ptr<Stopwatch> stopwatch;  // of a run that is profiled
   };
 
   /// What a plan leaves for its next run. The first warms its kernels up, and the second records them.
@@ -68,6 +69,7 @@ class RunContext {
   void act(const Plan& plan, size_t position, std::span<void* const> arguments);
   void run_loop(const Step& step, std::span<void* const> arguments);
   void note_time(size_t lane, Clock::time_point& time);
+  void report_times(const Plan& plan);
   void poll_if_due();
   void await_faults(const Plan& plan);
   void check_fault(const Plan& plan, Device device);

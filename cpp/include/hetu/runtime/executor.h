@@ -72,6 +72,7 @@ struct Result {
 /// What a run would do.
 struct Explanation {
   std::vector<std::string> steps;
+  std::vector<std::string> fallbacks;  ///< The steps, also of loops, that do not get a GPU library's kernel, and why.
   size_t arena_bytes = 0;
   double flops = 0;  ///< Of the dense products and convolutions.
 

@@ -1,6 +1,9 @@
+#include "driver/kernel_table.h"
+
 #include "kernels/attention.h"
-#include "kernels/half_width.h"
+#include "kernels/half_precision.h"
 #include "kernels/kernels.h"
+#include "libraries/libraries.h"
 #include "ops/along_axis.h"
 #include "ops/attention.h"
 #include "ops/embedding.h"
@@ -10,15 +13,41 @@
 #include "ops/precision.h"
 #include "ops/primitives.h"
 
-namespace hetu::gpu_kernels {
+namespace hetu::cuda {
+namespace {
 
-KernelList kernel_table(const Libraries& libraries) {
+using namespace gpu_kernels;
+using Library = Offer (*)(const KernelSpec&);
+
+/// The library's kernel if it takes the problem, and otherwise the fallback.
+PrepareKernel either(Library library, PrepareKernel fallback) {
+  return [library, fallback = std::move(fallback)](const KernelSpec& spec) {
+    Offer offer = library(spec);
+    if (const auto* refusal = std::get_if<std::string>(&offer)) return as_fallback(*refusal, fallback(spec));
+    return std::get<Prepared>(std::move(offer));
+  };
+}
+
+/// Likewise, but half-precision operands that the library declines are first offered to it as float32 copies.
+PrepareKernel either_in_any_precision(Library library, PrepareKernel fallback) {
+  const PrepareKernel full = either(library, std::move(fallback));
+  const PrepareKernel half = either(library, [full](const KernelSpec& spec) { return prepare_in_float32(spec, full); });
+  return [=](const KernelSpec& spec) { return has_half_operand(spec) ? half(spec) : full(spec); };
+}
+
+Prepared no_matmul(const KernelSpec& spec) {
+  fail(ErrorKind::Device, "cuBLASLt has no kernel for {} times {}", spec.inputs[0].type, spec.inputs[1].type);
+}
+
+}  // namespace
+
+KernelList kernel_table() {
   using enum Layout;
-  const auto convolution = either_in_any_width(libraries.convolution, prepare_direct_convolution);
+  const auto convolution = either_in_any_precision(cudnn_convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
-  const auto attention = either(libraries.attention, prepare_attention);
+  const auto attention = either(cudnn_attention, prepare_attention);
   return {
-      {&kMatmul, libraries.matmul, {EvenMatrices, EvenMatrices, Any}},
+      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
       {&kFused, prepare_fused, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
@@ -29,7 +58,7 @@ KernelList kernel_table(const Libraries& libraries) {
       {&kLayerNorm, prepare_layer_norm},
       {&kLayerNormGradient, prepare_layer_norm_gradient},
       {&kRandomUniform, prepare_random_uniform},
-      {&kCsrMatmul, libraries.csr_matmul},
+      {&kCsrMatmul, prepare_csr_matmul},
       {&kCheckIds, prepare_check_ids},
       {&kGatherRows, prepare_gather_rows},
       {&kScatterRows, prepare_scatter_rows},
@@ -49,11 +78,11 @@ KernelList kernel_table(const Libraries& libraries) {
       {&kConvFilterGradient, convolution, images, images},
       // cuDNN does not say which of equal maxima gets the gradient, and would need the input kept for it.
       {&kMaxPool, prepare_pool, images, images},
-      {&kAvgPool, either(libraries.average_pool, prepare_pool), images, images},
+      {&kAvgPool, either(cudnn_average_pool, prepare_pool), images, images},
       {&kMaxPoolGradient, prepare_pool_gradient, images, images},
       {&kAvgPoolGradient, prepare_pool_gradient, images, images},
-      {&kBatchNorm, either(libraries.batch_norm, prepare_batch_norm), images, images},
-      {&kBatchNormGradient, either(libraries.batch_norm, prepare_batch_norm_gradient), images, images},
+      {&kBatchNorm, either(cudnn_batch_norm, prepare_batch_norm), images, images},
+      {&kBatchNormGradient, either(cudnn_batch_norm, prepare_batch_norm_gradient), images, images},
       {&kAttention, attention, {Any}, {Any, RowMajor}},
       {&kAttentionGradient, attention, {Any}, {Any}},
       {&kAttentionMaskGradient, prepare_attention, {Any}},
@@ -67,4 +96,4 @@ KernelList kernel_table(const Libraries& libraries) {
   };
 }
 
-}  // namespace hetu::gpu_kernels
+}  // namespace hetu::cuda

@@ -1,14 +1,16 @@
-#include "emulator.h"
-
 #include <sanitizer/common_interface_defs.h>
 #include <ucontext.h>
 
 #include <array>
-#include <cstdio>
-#include <cstdlib>
+#include <cstddef>
+#include <cstring>
 #include <deque>
-#include <mutex>
 #include <vector>
+
+#include "streams.h"
+
+// After CUDA's headers.
+#include "grid.h"
 
 emulator::Extent gridDim;
 emulator::Extent blockDim;
@@ -20,13 +22,8 @@ namespace {
 
 constexpr unsigned kWarp = 32;
 constexpr unsigned kMaxThreads = 1024;
+constexpr size_t kMaxParameterBytes = 32764;
 constexpr size_t kStackBytes = size_t{64} << 10;
-
-void expect(bool holds, const char* complaint) {
-  if (holds) return;
-  std::fprintf(stderr, "emulated GPU: %s\n", complaint);
-  std::abort();
-}
 
 struct Fiber {
   std::vector<char> stack = std::vector<char>(kStackBytes);
@@ -158,19 +155,30 @@ void Block::serve() {
   }
 }
 
-}  // namespace
-
 void run_grid(Extent grid, Extent threads, void (*thread)(const void* context), const void* context) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  expect(grid.x >= 1 && grid.x < 1U << 31 && grid.y >= 1 && grid.y <= 65535, "the grid is outside CUDA's limits");
-  expect(threads.x * threads.y % kWarp == 0 && threads.x * threads.y <= kMaxThreads, "a block is 1 to 32 whole warps");
   gridDim = grid;
   blockDim = threads;
   // Blocks run backwards, and the threads of every other one too, so that no kernel can count on an order.
   for (blockIdx.y = grid.y; blockIdx.y-- > 0;) {
     for (blockIdx.x = grid.x; blockIdx.x-- > 0;) block().run(thread, context, blockIdx.x % 2 == 0);
   }
+}
+
+}  // namespace
+
+void enqueue_grid(void* stream, Extent grid, Extent threads, void (*thread)(const void* context), const void* context,
+                  size_t bytes) {
+  const Call call("cudaLaunchKernel");
+  const unsigned count = threads.x * threads.y;
+  if (grid.x < 1 || grid.x >= 1U << 31 || grid.y < 1 || grid.y > 65535 || count < 1 || count > kMaxThreads) {
+    report(cudaErrorInvalidConfiguration);
+    return;
+  }
+  expect(count % kWarp == 0, "only whole warps are emulated");
+  expect(bytes <= kMaxParameterBytes, "a kernel has {} bytes of parameters", bytes);
+  std::vector<std::max_align_t> copy(bytes / sizeof(std::max_align_t) + 1);
+  std::memcpy(copy.data(), context, bytes);
+  enqueue_kernel(static_cast<cudaStream_t>(stream), [=] { run_grid(grid, threads, thread, copy.data()); });
 }
 
 }  // namespace emulator

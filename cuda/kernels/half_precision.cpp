@@ -1,4 +1,4 @@
-#include "kernels/half_width.h"
+#include "kernels/half_precision.h"
 
 #include <algorithm>
 
@@ -9,8 +9,9 @@ constexpr size_t kMostArguments = 16;
 
 class WidenedKernel final : public Kernel {
  public:
-  WidenedKernel(const KernelSpec& spec, std::vector<View> views, const PrepareKernel& prepare)
-      : inputs_(spec.inputs.size()) {
+  WidenedKernel(const KernelSpec& spec, const PrepareKernel& prepare) : inputs_(spec.inputs.size()) {
+    std::vector<View> views(spec.inputs.begin(), spec.inputs.end());
+    views.insert(views.end(), spec.outputs.begin(), spec.outputs.end());
     require(views.size() <= kMostArguments, ErrorKind::Type, "{} cannot take half width", spec.primitive.name);
     WorkspaceLayout layout;
     for (size_t i = 0; i < views.size(); ++i) {
@@ -21,6 +22,8 @@ class WidenedKernel final : public Kernel {
                       spec.threads, spec.tf32});
     inner_workspace_ = layout.add<char>(static_cast<int64_t>(inner_->workspace_bytes));
     workspace_bytes = layout.bytes;
+    implementation = inner_->implementation;
+    implementation.name += " in float32";
   }
 
   void launch(const Launch& launch) const override {
@@ -72,20 +75,13 @@ class WidenedKernel final : public Kernel {
 
 }  // namespace
 
-PrepareKernel in_float32(PrepareKernel prepare) {
-  return [prepare = std::move(prepare)](const KernelSpec& spec) -> Prepared {
-    std::vector<View> views(spec.inputs.begin(), spec.inputs.end());
-    views.insert(views.end(), spec.outputs.begin(), spec.outputs.end());
-    if (std::ranges::none_of(views, is_half, &View::dtype)) return prepare(spec);
-    return std::make_unique<WidenedKernel>(spec, std::move(views), prepare);
-  };
+bool has_half_operand(const KernelSpec& spec) {
+  return std::ranges::any_of(spec.inputs, is_half, &View::dtype) ||
+         std::ranges::any_of(spec.outputs, is_half, &View::dtype);
 }
 
-PrepareKernel either_in_any_width(Libraries::Prepare library, Libraries::Prepare own) {
-  return [library, widened = in_float32(either(library, own))](const KernelSpec& spec) {
-    Prepared kernel = library != nullptr && is_half(spec.outputs[0].dtype()) ? library(spec) : nullptr;
-    return kernel ? std::move(kernel) : widened(spec);
-  };
+Prepared prepare_in_float32(const KernelSpec& spec, const PrepareKernel& prepare) {
+  return std::make_unique<WidenedKernel>(spec, prepare);
 }
 
 }  // namespace hetu::gpu_kernels

@@ -3,11 +3,13 @@
 #pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
+#ifndef __global__  // Files that include CUDA's own headers hold no kernel.
 #define __global__
 #define __device__
 #define __grid_constant__
 #define __launch_bounds__(threads)
 #define __shared__ static
+#endif
 
 namespace emulator {
 
@@ -16,11 +18,16 @@ struct Extent {
   unsigned y;
 };
 
-void run_grid(Extent grid, Extent threads, void (*thread)(const void* context), const void* context);
+/// Queues a kernel with a copy of its context, as CUDA copies a kernel's parameters.
+void enqueue_grid(void* stream, Extent grid, Extent threads, void (*thread)(const void* context), const void* context,
+                  unsigned long bytes);
 
+/// What `<<<grid, block, 0, stream>>>` does: a refusal is left for cudaGetLastError.
 template <class Thread>
-void launch(Extent grid, Extent block, const Thread& thread) {
-  run_grid(grid, block, [](const void* context) { (*static_cast<const Thread*>(context))(); }, &thread);
+void launch(void* stream, Extent grid, Extent block, const Thread& thread) {
+  static_assert(__is_trivially_copyable(Thread));
+  const auto run = [](const void* context) { (*static_cast<const Thread*>(context))(); };
+  enqueue_grid(stream, grid, block, run, &thread, sizeof thread);
 }
 
 }  // namespace emulator

@@ -1,0 +1,149 @@
+"""What only the emulated GPU can show: the plugin's calls of CUDA, planted faults, and NCCL among several GPUs."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hetu as ht
+from helpers import assert_close, in_new_process, run
+from jobs import FAILURE, rank, run_job
+from test_collectives import check_everything
+from test_gpu import why_there_is_no_gpu
+
+PLUGIN = os.environ.get("HETU_CUDA_PLUGIN", "")
+STRICT = {"HETU_CUDA_GRAPHS": "require", "HETU_CUDA_FALLBACKS": "error"}
+
+pytestmark = pytest.mark.skipif("emulator" not in PLUGIN, reason="needs the emulated GPU, which scripts/test uses")
+
+
+def calls(name):
+    count = ctypes.CDLL(PLUGIN).emulated_calls
+    count.restype = ctypes.c_int64
+    return count(name.encode())
+
+
+def train_the_quick_start(device, steps, batch, amp=None):
+    """The losses of the quick start's CNN, on images whose class is the place of a bright band."""
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+    from convnet import CLASSES, SIDE, classify
+
+    rng = np.random.default_rng(0)
+    labels = rng.integers(CLASSES, size=steps * batch).astype(np.uint8)
+    band = np.arange(SIDE)[:, None] // 2 == labels[:, None, None]
+    images = (rng.integers(64, size=(len(labels), SIDE, SIDE)) + 190 * band).astype(np.uint8)
+    x, y = (ht.dataloader_op([ht.Dataloader(data, batch, "default", shuffle=True)]) for data in (images, labels))
+    loss = ht.reduce_mean_op(ht.softmaxcrossentropy_op(classify(x), ht.one_hot_op(y, CLASSES)), 0)
+    train = ht.optim.AdamOptimizer(0.002).minimize(loss)
+    executor = ht.Executor([loss, train], ctx=getattr(ht, device)(0), seed=0, amp=amp)
+    losses = [float(executor.run()[0]) for _ in range(steps)]
+    names = "cudaStreamEndCapture", "cudaGraphLaunch", "cudnnConvolutionBackwardFilter", "cublasLtMatmul"
+    return losses, {name: calls(name) for name in names}
+
+
+@pytest.mark.parametrize(("amp", "tolerance"), [(None, 1e-4), ("bf16", 3e-2)])
+def test_the_quick_start_trains_through_replayed_graphs(amp, tolerance):
+    steps = 8
+    losses, counts = in_new_process(train_the_quick_start, "gpu", steps, 16, amp, environment=STRICT)
+    expected, _ = in_new_process(train_the_quick_start, "cpu", steps, 16, amp)
+    assert_close(losses, expected, tolerance)
+    assert losses[-1] < 0.7 * losses[0]
+    assert counts["cudaGraphLaunch"] == (steps - 1) * counts["cudaStreamEndCapture"] > 0
+    # Each of the two filters' gradients is launched in the first step, captured in the second, and then only replayed.
+    assert counts["cudnnConvolutionBackwardFilter"] == 4
+    assert counts["cublasLtMatmul"] > 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("missing-wait", "no event orders the two"),
+        ("short-workspace", "pass the kernel's operands and workspace"),
+        ("synchronisation", "CUDA could not capture a step"),
+    ],
+)
+def test_a_planted_fault_is_caught(fault, complaint):
+    planted = STRICT | {"HETU_EMULATOR_QUIRKS": f"planted-{fault}"}
+    outcome = run_job(train_the_quick_start, "gpu", 3, 2, workers=1, environment=planted, status=FAILURE)
+    assert complaint in outcome.output
+
+
+def test_steps_that_cannot_be_captured_still_train():
+    planted = {"HETU_CUDA_GRAPHS": None, "HETU_EMULATOR_QUIRKS": "planted-synchronisation"}
+    outcome = run_job(train_the_quick_start, "gpu", 3, 2, workers=1, environment=planted)
+    losses, counts = outcome.values[0]
+    assert_close(losses, in_new_process(train_the_quick_start, "cpu", 3, 2)[0], 1e-4)
+    assert counts["cudaGraphLaunch"] == 0
+    assert outcome.output.count("runs as single launches") == 1
+
+
+@pytest.mark.parametrize(
+    ("environment", "reason"),
+    [
+        ({"HETU_EMULATOR_QUIRKS": "no-driver"}, "no NVIDIA driver"),
+        ({"HETU_EMULATOR_QUIRKS": "old-gpu"}, "compute capability 8.0"),
+        ({"HETU_EMULATED_GPUS": "0"}, "CUDA_VISIBLE_DEVICES"),
+    ],
+)
+def test_a_host_without_a_usable_gpu_says_why(environment, reason):
+    assert reason in in_new_process(why_there_is_no_gpu, environment=environment)
+
+
+def losses_on(first, second):
+    x, w = (ht.init.random_normal(shape, ctx=first) for shape in [(4, 5), (5, 6)])
+    hidden = ht.tanh_op(ht.matmul_op(x, w, ctx=first), ctx=first)
+    loss = ht.reduce_mean_op((hidden @ ht.init.random_normal((6, 2))) ** 2, [0, 1])
+    executor = ht.Executor([loss, ht.optim.AdamOptimizer(0.1).minimize(loss)], ctx=second, seed=1)
+    return [float(executor.run()[0]) for _ in range(4)]
+
+
+def train_on_two_gpus():
+    return losses_on(ht.gpu(0), ht.gpu(1)), losses_on(ht.cpu(0), ht.cpu(0))
+
+
+def test_one_process_trains_across_two_gpus():
+    assert_close(*in_new_process(train_on_two_gpus, environment=STRICT | {"HETU_EMULATED_GPUS": "2"}), 1e-5)
+
+
+def check_collectives(folder, gpus):
+    check_everything(folder, gpus)
+    return [calls(f"nccl{name}") for name in ["AllReduce", "Reduce", "ReduceScatter", "Broadcast", "AllGather", "Send"]]
+
+
+def communicators_in(folder):
+    return list(folder.glob("hetu-nccl-*"))
+
+
+def test_collectives_use_nccl_and_destroy_their_communicators_at_exit(tmp_path):
+    outcome = run_job(
+        check_collectives, tmp_path, 3, workers=3, environment={"HETU_EMULATED_GPUS": 3, "TMPDIR": tmp_path}
+    )
+    assert all(min(counts) > 0 for counts in outcome.values)
+    assert not communicators_in(tmp_path)
+
+
+def all_reduce(gpus, then_quirks=None):
+    x = ht.Variable("x", value=[1.0, 2.0])
+    executor = ht.Executor([ht.allreduceCommunicate_op(x)], ctx=ht.gpu(rank() % gpus))
+    assert run(executor)[0].tolist() == [2, 4]
+    if then_quirks and rank() == 0:
+        os.environ["HETU_EMULATOR_QUIRKS"] = then_quirks
+    run(executor)
+
+
+@pytest.mark.parametrize("quirks", ["broken-network", "broken-network,stuck-abort"])
+def test_a_failed_collective_raises_even_if_the_abort_hangs(quirks, tmp_path):
+    environment = {"HETU_EMULATED_GPUS": 2, "TMPDIR": tmp_path}
+    outcome = run_job(all_reduce, 2, quirks, environment=environment, status=FAILURE)
+    # A rank that hung would be ended by its watchdog, with no traceback.
+    assert any(line.startswith("hetu.") and "NCCL could not move data" in line for line in outcome.lines(0)), (
+        outcome.output
+    )
+
+
+def test_ranks_that_share_a_gpu_are_a_fallback():
+    run_job(all_reduce, 1, environment={"HETU_CUDA_FALLBACKS": None})
+    assert "a GPU of its own for each rank" in run_job(all_reduce, 1, environment=STRICT, status=FAILURE).output
