@@ -2,15 +2,15 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/cpu/(simd/[a-z_]*routines|onednn_convolution|no_onednn)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/src/cpu/(simd/[a-z_]*routines|kernels/onednn_convolution|kernels/no_onednn)\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "/src/comm/mpi/")
 add_library(hetu SHARED ${sources})
 add_library(hetu::hetu ALIAS hetu)
 if(TARGET hetu_onednn)
-  target_sources(hetu PRIVATE src/cpu/onednn_convolution.cpp)
+  target_sources(hetu PRIVATE src/cpu/kernels/onednn_convolution.cpp)
   target_link_libraries(hetu PRIVATE hetu_onednn)
 else()
-  target_sources(hetu PRIVATE src/cpu/no_onednn.cpp)
+  target_sources(hetu PRIVATE src/cpu/kernels/no_onednn.cpp)
 endif()
 
 hetu_enable_warnings(hetu)
@@ -24,7 +24,7 @@ target_link_libraries(hetu PRIVATE hetu_openblas hetu_json OpenMP::OpenMP_CXX Th
 set_target_properties(hetu PROPERTIES INSTALL_RPATH "$ORIGIN" VISIBILITY_INLINES_HIDDEN ON)
 set_source_files_properties(src/core/settings.cpp PROPERTIES COMPILE_DEFINITIONS HETU_VERSION="${PROJECT_VERSION}")
 file(COPY ${HETU_ZEROMQ_LIBRARIES} DESTINATION "${CMAKE_CURRENT_BINARY_DIR}")
-set_source_files_properties(src/ps/zeromq.cpp PROPERTIES COMPILE_DEFINITIONS HETU_ZEROMQ_NAME="${HETU_ZEROMQ_NAME}")
+set_source_files_properties(src/ps/wire/zeromq.cpp PROPERTIES COMPILE_DEFINITIONS HETU_ZEROMQ_NAME="${HETU_ZEROMQ_NAME}")
 set_source_files_properties(src/runtime/build_info.cpp PROPERTIES
   COMPILE_DEFINITIONS HETU_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 

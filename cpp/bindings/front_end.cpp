@@ -12,18 +12,20 @@
 namespace hetu::python {
 namespace {
 
-using Type = std::optional<std::pair<Shape, DType>>;
+using GivenType = std::optional<std::pair<Shape, DType>>;
 
-Type as_pair(const std::optional<TensorType>& type) { return type ? Type({type->shape, type->dtype}) : std::nullopt; }
+GivenType as_pair(const std::optional<TensorType>& type) {
+  return type ? GivenType({type->shape, type->dtype}) : std::nullopt;
+}
 
 template <class T>
 std::optional<T> if_defined(const T& item) {
   return item.defined() ? std::optional(item) : std::nullopt;
 }
 
-Type type_of(TypeProbe& probe, const Node& node, const std::function<Type(int64_t)>& fed) {
+GivenType type_of(TypeProbe& probe, const Node& node, const std::function<GivenType(int64_t)>& fed) {
   return as_pair(probe.type_of(node, [&](const Node& leaf) {
-    const Type type = fed(leaf.id());
+    const GivenType type = fed(leaf.id());
     return type ? std::optional(TensorType{type->second, type->first}) : std::nullopt;
   }));
 }

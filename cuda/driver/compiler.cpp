@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/file.h"
+#include "io/file.h"
 
 namespace hetu::cuda {
 namespace {

@@ -4,14 +4,14 @@
 #include "kernels/half_precision.h"
 #include "kernels/kernels.h"
 #include "libraries/libraries.h"
-#include "ops/along_axis.h"
-#include "ops/attention.h"
-#include "ops/embedding.h"
-#include "ops/integer.h"
-#include "ops/loss.h"
-#include "ops/ordering.h"
-#include "ops/precision.h"
-#include "ops/primitives.h"
+#include "primitives/along_axis.h"
+#include "primitives/attention.h"
+#include "primitives/embedding.h"
+#include "primitives/integer.h"
+#include "primitives/loss.h"
+#include "primitives/ordering.h"
+#include "primitives/precision.h"
+#include "primitives/primitives.h"
 
 namespace hetu::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 namespace hetu::gpu_kernels {
 
-/// For any primitive of `ops/attention.h`.
+/// For any primitive of `primitives/attention.h`.
 Prepared prepare_attention(const KernelSpec& spec);
 
 // cuDNN keeps one log-sum-exp for each query, where our statistics have a shift and a total.

@@ -1,5 +1,5 @@
 #include "kernels/launch.cuh"
-#include "ops/integer.h"
+#include "primitives/integer.h"
 
 namespace hetu::gpu_kernels {
 

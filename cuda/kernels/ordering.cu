@@ -1,6 +1,6 @@
 // Sorting, and running sums.
 #include "kernels/launch.cuh"
-#include "ops/ordering.h"
+#include "primitives/ordering.h"
 
 namespace hetu::gpu_kernels {
 namespace {

@@ -1,6 +1,6 @@
 #include "kernels/fault.cuh"
 #include "kernels/launch.cuh"
-#include "ops/autoflex.h"
+#include "primitives/autoflex.h"
 
 namespace hetu::gpu_kernels {
 namespace {

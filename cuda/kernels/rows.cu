@@ -2,7 +2,7 @@
 #include "core/elements.h"
 #include "kernels/fault.cuh"
 #include "kernels/launch.cuh"
-#include "ops/embedding.h"
+#include "primitives/embedding.h"
 
 namespace hetu::gpu_kernels {
 namespace {

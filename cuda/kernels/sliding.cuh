@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/launch.cuh"
-#include "ops/window.h"
+#include "primitives/window.h"
 
 namespace hetu::gpu_kernels {
 

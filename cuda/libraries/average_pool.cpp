@@ -1,5 +1,5 @@
 #include "libraries/cudnn_support.h"
-#include "ops/window.h"
+#include "primitives/window.h"
 
 namespace hetu::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include "kernels/norm_arguments.h"
 #include "kernels/platform.h"
 #include "libraries/cudnn_support.h"
-#include "ops/primitives.h"
+#include "primitives/primitives.h"
 
 namespace hetu::cuda {
 namespace {

@@ -4,7 +4,7 @@ from enum import IntEnum, auto
 
 
 class Integer(IntEnum):
-    """`IntegerFunction` of ops/integer.h."""
+    """`IntegerFunction` of primitives/integer.h."""
 
     COMPARE = 0
     FLOOR_DIVIDE = auto()

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "backend/view.h"
-#include "compile/arena_planner.h"
+#include "compile/schedule/arena_planner.h"
 #include "core/memory_pool.h"
 #include "support.h"
 

@@ -1,8 +1,8 @@
 // A whole job with parameter servers within one process, so that the sanitizers see every role.
-#include "ps/server.h"
+#include "ps/server/server.h"
 
-#include "ps/client.h"
-#include "ps/scheduler.h"
+#include "ps/client/client.h"
+#include "ps/server/scheduler.h"
 #include "support.h"
 
 namespace hetu::test {

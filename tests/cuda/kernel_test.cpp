@@ -4,9 +4,9 @@
 
 #include "backend/kernel_support.h"
 #include "comparison.h"
-#include "ops/cpu_product.h"
-#include "ops/fused_images.h"
-#include "ops/fused_rows.h"
+#include "primitives/cpu_product.h"
+#include "primitives/fused_images.h"
+#include "primitives/fused_rows.h"
 
 namespace hetu {
 namespace {

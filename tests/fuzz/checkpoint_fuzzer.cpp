@@ -1,10 +1,10 @@
 // A checkpoint, as one file or as the index of shards. What loads must also train, and a refusal must change nothing.
+#include "checkpoint/shard_index.h"
 #include "fuzzer.h"
 #include "hetu/hetu.h"
+#include "io/checksum.h"
+#include "io/safetensors.h"
 #include "mutation.h"
-#include "runtime/checksum.h"
-#include "runtime/safetensors.h"
-#include "runtime/shard_index.h"
 #include "runtime/variable_store.h"
 
 namespace hetu::fuzz {

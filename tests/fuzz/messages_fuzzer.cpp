@@ -1,8 +1,8 @@
 // A conversation among a job's roles: messages one after another, each of which begins with the format's magic.
 #include "fuzzer.h"
-#include "ps/batch.h"
-#include "ps/control.h"
-#include "ps/store.h"
+#include "ps/client/batch.h"
+#include "ps/server/store.h"
+#include "ps/wire/control.h"
 
 namespace hetu::fuzz {
 namespace {

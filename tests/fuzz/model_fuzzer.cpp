@@ -4,9 +4,9 @@
 
 #include "fuzzer.h"
 #include "hetu/hetu.h"
+#include "model/graph_records.h"
+#include "model/model_file.h"
 #include "mutation.h"
-#include "runtime/graph_records.h"
-#include "runtime/model_file.h"
 
 namespace hetu::fuzz {
 namespace {

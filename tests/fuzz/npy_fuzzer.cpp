@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "fuzzer.h"
-#include "runtime/npy.h"
+#include "io/npy.h"
 
 namespace hetu::fuzz {
 namespace {

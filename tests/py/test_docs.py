@@ -86,7 +86,7 @@ def cpp_program(blocks, page, folder):
     folders = [f"-I{ROOT}/cpp/include"]
     if page.name == "architecture.md":  # It shows code of the library itself.
         folders.append(f"-I{ROOT}/cpp/src")
-        source = f'#include "ops/primitives.h"\nnamespace hetu::page {{\n{source}}}\nint main() {{}}\n'
+        source = f'#include "primitives/primitives.h"\nnamespace hetu::page {{\n{source}}}\nint main() {{}}\n'
     elif "int main(" not in source:
         preamble = "\n".join(["#include <hetu/hetu.h>", "using namespace hetu;", *PREAMBLE.findall(source)])
         source = f"{preamble}\nint main() {{\n{PREAMBLE.sub('', source)}}}\n"

@@ -1,6 +1,7 @@
 """The C++ sources include one another in one direction only."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,11 +10,13 @@ CPP = Path(__file__).parents[2] / "cpp"
 PUBLIC = CPP / "include"
 PRIVATE = CPP / "src"
 
-LAYERS = ["core", "graph", "ops", "train", "backend", "compile", "runtime"]
+LAYERS = ["core", "io", "graph", "primitives", "ops", "train", "backend"]
+LAYERS += ["parallel", "compile", "runtime", "checkpoint", "model"]
 BACK_ENDS = ["cpu", "comm"]
 MAY_INCLUDE = {layer: LAYERS[: position + 1] for position, layer in enumerate(LAYERS)}
 MAY_INCLUDE |= {back_end: [*MAY_INCLUDE["backend"], back_end] for back_end in BACK_ENDS}
-MAY_INCLUDE["ps"] = [*LAYERS, "ps"]  # A server runs ordinary plans.
+MAY_INCLUDE["ps"] = [*MAY_INCLUDE["runtime"], "ps"]  # A server runs ordinary plans.
+MOST_FILES = 40
 
 
 def sources(folder):
@@ -31,6 +34,12 @@ def is_public(header):
 def test_every_source_is_in_a_known_layer():
     assert {path.name for path in PRIVATE.iterdir()} == set(MAY_INCLUDE)
     assert {path.name for path in (PUBLIC / "hetu").iterdir()} <= {*LAYERS, "ps", "hetu.h"}
+
+
+def test_no_folder_is_crowded():
+    roots = CPP, CPP.parent / "cuda", CPP.parent / "tests" / "cpp", CPP.parent / "tests" / "cuda"
+    counts = Counter(path.parent for root in roots for path in root.rglob("*") if path.is_file())
+    assert {folder: count for folder, count in counts.items() if count > MOST_FILES} == {}
 
 
 def test_includes_start_from_a_root():

@@ -8,6 +8,7 @@
 #include "hetu/core/settings.h"
 #include "hetu/core/shape.h"
 #include "hetu/core/sparse.h"
+#include "hetu/core/state_dict.h"
 #include "hetu/core/stream.h"
 #include "hetu/core/tensor.h"
 #include "hetu/core/timeout.h"

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ops/attention.h"
+#include "primitives/attention.h"
 
 namespace hetu {
 

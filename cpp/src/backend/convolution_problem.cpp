@@ -1,6 +1,6 @@
 #include "backend/convolution_problem.h"
 
-#include "ops/primitives.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

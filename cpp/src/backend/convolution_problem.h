@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "ops/window.h"
+#include "primitives/window.h"
 
 namespace hetu {
 

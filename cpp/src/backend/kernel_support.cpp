@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ops/primitives.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

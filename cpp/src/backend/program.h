@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/typed_graph.h"
-#include "ops/elementwise_table.h"
+#include "primitives/elementwise_table.h"
 
 namespace hetu {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ops/cpu_product.h"
-#include "ops/fused_images.h"
-#include "ops/primitives.h"
+#include "primitives/cpu_product.h"
+#include "primitives/fused_images.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "comm/group.h"
-#include "ops/communication.h"
+#include "primitives/communication.h"
 
 namespace hetu {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "compile/communication_passes.h"
-#include "compile/precision.h"
+#include "compile/precision/precision.h"
 #include "graph/operator.h"
 
 namespace hetu {

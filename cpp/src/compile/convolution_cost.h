@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/window.h"
+#include "primitives/window.h"
 
 namespace hetu {
 

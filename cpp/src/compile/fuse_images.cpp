@@ -3,8 +3,8 @@
 
 #include "compile/convolution_cost.h"
 #include "compile/passes.h"
-#include "ops/fused_images.h"
-#include "ops/primitives.h"
+#include "primitives/fused_images.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

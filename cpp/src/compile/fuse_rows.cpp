@@ -2,8 +2,8 @@
 #include <map>
 
 #include "compile/passes.h"
-#include "ops/fused_rows.h"
-#include "ops/primitives.h"
+#include "primitives/fused_rows.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 

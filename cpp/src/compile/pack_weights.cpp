@@ -1,9 +1,9 @@
 #include <map>
 #include <set>
 
-#include "compile/ordering.h"
 #include "compile/passes.h"
-#include "ops/cpu_product.h"
+#include "graph/ordering.h"
+#include "primitives/cpu_product.h"
 
 namespace hetu {
 namespace {

@@ -1,20 +1,10 @@
 // The passes, in the order in which they run. The first ones rewrite the typed graph, the later ones a Schedule.
 #pragma once
 
-#include <functional>
-
 #include "compile/plan.h"
+#include "graph/rewrite.h"
 
 namespace hetu {
-
-/// Visits each instruction, with its inputs already replaced. `visit` may emit more, and returns the value that
-/// stands for the first output from now on, its siblings for the others; or none, to keep the instruction.
-void rewrite(Graph& graph, const std::function<Value(Instruction&)>& visit);
-
-/// How many inputs read each instruction, by its index.
-std::vector<int> count_uses(const Graph& graph);
-
-void remove_dead(Graph& graph);
 
 /// Optional. Folds constants, drops what changes nothing, and merges equal instructions.
 void simplify(Graph& graph);

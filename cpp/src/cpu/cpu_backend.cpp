@@ -1,7 +1,7 @@
 #include "cpu/blas.h"
-#include "cpu/convolution.h"
 #include "cpu/half_width.h"
-#include "cpu/kernels.h"
+#include "cpu/kernels/convolution.h"
+#include "cpu/kernels/kernels.h"
 
 namespace hetu {
 namespace {

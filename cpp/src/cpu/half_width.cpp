@@ -5,7 +5,7 @@
 
 #include "backend/slicing.h"
 #include "core/team.h"
-#include "cpu/kernels.h"
+#include "cpu/kernels/kernels.h"
 #include "cpu/strided_copy.h"
 
 namespace hetu::cpu_kernels {

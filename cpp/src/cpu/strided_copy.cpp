@@ -1,6 +1,6 @@
 #include "cpu/strided_copy.h"
 
-#include "cpu/kernels.h"
+#include "cpu/kernels/kernels.h"
 
 namespace hetu::cpu_kernels {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/full_width.h"
-#include "graph/topology.h"
 
 namespace hetu {
 namespace {
@@ -21,8 +20,12 @@ Phase phase_of(const NodeData& node) {
 
 }  // namespace
 
+Device device_of(const std::optional<Device>& named, Device own, bool gpus_name_workers) {
+  return named && (named->is_cpu() || !gpus_name_workers) ? resolve_device(*named) : own;
+}
+
 Device LoweringContext::place(const std::optional<Device>& device) const {
-  return device_of(device, default_device, topology);
+  return device_of(device, default_device, gpus_name_workers);
 }
 
 Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs)

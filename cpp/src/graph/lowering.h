@@ -10,7 +10,6 @@ namespace hetu {
 
 class RemoteVariables;
 struct Replicas;
-class Topology;
 
 /// What a run supplies to a fed node.
 struct FeedType {
@@ -20,6 +19,9 @@ struct FeedType {
   bool operator==(const FeedType&) const = default;
 };
 
+/// The device of this process that runs what names `named`. If GPUs name workers, any GPU is `own`.
+Device device_of(const std::optional<Device>& named, Device own, bool gpus_name_workers);
+
 /// What all nodes of one specialisation share.
 struct LoweringContext {
   Graph& graph;
@@ -28,7 +30,7 @@ struct LoweringContext {
   std::span<const FeedType> feeds;  ///< For the fed nodes, in the order of their lowering.
   std::function<int64_t(const NodeData&)> number_of;
   Precision precision;
-  const Topology* topology = nullptr;       ///< Set if several workers share the graph.
+  bool gpus_name_workers = false;           ///< Whether placements made the workers of a job, each with one GPU.
   Replicas* replicas = nullptr;             ///< Set if gradients come from several workers or micro-batches.
   const RemoteVariables* remote = nullptr;  ///< Set if servers hold some of its variables.
 

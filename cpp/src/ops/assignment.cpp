@@ -1,7 +1,7 @@
 #include "graph/control_primitives.h"
 #include "hetu/ops/control.h"
-#include "ops/primitives.h"
 #include "ops/variable.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

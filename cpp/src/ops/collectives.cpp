@@ -5,8 +5,8 @@
 
 #include "graph/scope.h"
 #include "hetu/ops/creation.h"
-#include "ops/communication.h"
-#include "ops/section.h"
+#include "primitives/communication.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "ops/integer.h"
 #include "ops/operands.h"
+#include "primitives/integer.h"
 
 namespace hetu {
 namespace {

@@ -7,9 +7,9 @@
 #include "graph/outputs.h"
 #include "graph/scope.h"
 #include "graph/specialise.h"
-#include "ops/embedding.h"
-#include "ops/primitives.h"
-#include "ops/random_step.h"
+#include "primitives/embedding.h"
+#include "primitives/primitives.h"
+#include "primitives/random_step.h"
 
 namespace hetu {
 namespace {
@@ -68,7 +68,7 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
                           .default_device = op.context.default_device,
                           .number_of = op.context.number_of,
                           .precision = op.context.precision,
-                          .topology = op.context.topology};
+                          .gpus_name_workers = op.context.gpus_name_workers};
   context.precision.numerics = Numerics::Float;  // its scales are state
   const auto pass_in = [&](Value outer) {
     inputs.push_back(outer);

@@ -1,35 +1,11 @@
 #include <algorithm>
 
-#include "ops/primitives.h"
-#include "ops/window.h"
+#include "ops/window_attributes.h"
+#include "primitives/primitives.h"
+#include "primitives/window.h"
 
 namespace hetu {
 namespace {
-
-Value conv(Value x, Value filter, const Attributes& attributes) {
-  require_images(x);
-  require_images(filter);
-  const Window window(attributes, filter.shape().slice(2));
-  const int64_t groups = window.groups;
-  require_shape(
-      x.shape()[1] % groups == 0 && x.shape()[1] / groups == filter.shape()[1] && filter.shape()[0] % groups == 0,
-      "cannot convolve {} with the filters {}. In each of {} group(s), the channels (axis 1) must be equal "
-      "and the filters equally many",
-      x, filter, groups);
-  return emit(kConv, {x, filter}, window.output_shape(x, filter.shape()[0]), attributes);
-}
-
-Value data_gradient(Value gradient, Value filter, const Shape& shape, const Attributes& attributes) {
-  return emit(kConvDataGradient, {gradient, filter}, shape, attributes);
-}
-
-Value filter_gradient(Value x, Value gradient, const Shape& shape, const Attributes& attributes) {
-  return emit(kConvFilterGradient, {x, gradient}, shape, attributes);
-}
-
-double flops(const Shape& y, const Shape& filter) {
-  return 2 * static_cast<double>(y.elements()) * static_cast<double>(filter.slice(1).elements());
-}
 
 /// The adjoint of a convolution, with `extra` rows and columns that its stride would have left over.
 Value conv_transpose(Value y, Value filter, const Attributes& attributes, const Shape& extra) {
@@ -78,49 +54,18 @@ const Operator kFilterGradientOp{"conv2d_gradient_of_filter", [](Lowering& op) {
 
 }  // namespace
 
-// The three are the same bilinear form, solved for each of its tensors, so they differentiate into one another.
-const Primitive kConv{
-    .name = "conv",
-    .gradient =
-        [](const Backward& op) {
-  return Values{data_gradient(op.gradient, op[1], op[0].shape(), op.attributes),
-                filter_gradient(op[0], op.gradient, op[1].shape(), op.attributes)};
-},
-    .flops = [](const Instruction& op) { return flops(op.types[0].shape, op.inputs[1].shape()); },
-};
-
-const Primitive kConvDataGradient{
-    .name = "conv_data_gradient",
-    .gradient =
-        [](const Backward& op) {
-  return Values{conv(op.gradient, op[1], op.attributes),
-                filter_gradient(op.gradient, op[0], op[1].shape(), op.attributes)};
-},
-    .flops = [](const Instruction& op) { return flops(op.inputs[0].shape(), op.inputs[1].shape()); },
-};
-
-const Primitive kConvFilterGradient{
-    .name = "conv_filter_gradient",
-    .gradient =
-        [](const Backward& op) {
-  return Values{data_gradient(op[1], op.gradient, op[0].shape(), op.attributes),
-                conv(op[0], op.gradient, op.attributes)};
-},
-    .flops = [](const Instruction& op) { return flops(op.inputs[1].shape(), op.types[0].shape); },
-};
-
 Node conv2d_op(const Node& x, const Node& filter, const ConvOptions& options, const Site& site) {
-  return apply(kConvOp, {x, filter}, Window::attributes(kConvOp, options, site), site);
+  return apply(kConvOp, {x, filter}, window_attributes(kConvOp, options, site), site);
 }
 
 Node conv2d_add_bias_op(const Node& x, const Node& filter, const Node& bias, const ConvOptions& options,
                         const Site& site) {
-  return apply(kConvAddBiasOp, {x, filter, bias}, Window::attributes(kConvAddBiasOp, options, site), site);
+  return apply(kConvAddBiasOp, {x, filter, bias}, window_attributes(kConvAddBiasOp, options, site), site);
 }
 
 Node conv2d_transpose_op(const Node& x, const Node& filter, const ConvOptions& options, Size2d output_padding,
                          const Site& site) {
-  const Attributes window = Window::attributes(kConvTransposeOp, options, site);
+  const Attributes window = window_attributes(kConvTransposeOp, options, site);
   const Shape extra{output_padding.height, output_padding.width};
   require_argument(std::ranges::min(extra) >= 0 && std::ranges::equal(extra, window.list("stride"), std::less{}),
                    kConvTransposeOp, site, "the output padding {} must be at least 0, and less than the stride {}",
@@ -130,11 +75,11 @@ Node conv2d_transpose_op(const Node& x, const Node& filter, const ConvOptions& o
 
 Node conv2d_gradient_of_data_op(const Node& filter, const Node& gradient, const ConvOptions& options,
                                 const Site& site) {
-  return apply(kDataGradientOp, {filter, gradient}, Window::attributes(kDataGradientOp, options, site), site);
+  return apply(kDataGradientOp, {filter, gradient}, window_attributes(kDataGradientOp, options, site), site);
 }
 
 Node conv2d_gradient_of_filter_op(const Node& x, const Node& gradient, const ConvOptions& options, const Site& site) {
-  return apply(kFilterGradientOp, {x, gradient}, Window::attributes(kFilterGradientOp, options, site), site);
+  return apply(kFilterGradientOp, {x, gradient}, window_attributes(kFilterGradientOp, options, site), site);
 }
 
 }  // namespace hetu

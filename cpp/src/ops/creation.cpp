@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "core/seed.h"
-#include "ops/section.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {

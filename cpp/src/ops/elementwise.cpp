@@ -4,26 +4,11 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/integer.h"
 #include "ops/operands.h"
+#include "primitives/integer.h"
 
 namespace hetu {
 namespace {
-
-struct Operands {
-  explicit Operands(const Backward& op)
-      : a(op[0]), b(op.inputs.size() > 1 ? op[1] : Value{}), z(op.output), g(op.gradient) {}
-
-  Value a, b, z, g;
-};
-
-#define HETU_PRIMITIVE(name, arity, formula, ...)                       \
-  Primitive{#name, PrimitiveKind::Elementwise, [](const Backward& op) { \
-    [[maybe_unused]] const auto [a, b, z, g] = Operands(op);            \
-    return Values{__VA_ARGS__};                                         \
-  }},
-const std::array kPrimitives{HETU_ELEMENTWISE_TABLE(HETU_PRIMITIVE)};
-#undef HETU_PRIMITIVE
 
 template <Elementwise Function>
 Value lower_unary(Lowering& op) {
@@ -161,18 +146,6 @@ const Operator kStopGradientOp{
     "stop_gradient", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) { return op[0]; }};
 
 }  // namespace
-
-const Primitive& primitive_of(Elementwise function) { return kPrimitives[static_cast<size_t>(function)]; }
-Elementwise function_of(const Primitive& primitive) {
-  return static_cast<Elementwise>(&primitive - kPrimitives.data());
-}
-
-Value elementwise(Elementwise function, Values operands) {
-  Shape shape = operands.front().shape();
-  for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
-  for (Value& operand : operands) operand = broadcast(operand, shape);
-  return emit(primitive_of(function), std::move(operands), shape);
-}
 
 Node add_op(const Operand& a, const Operand& b, const Site& site) { return apply_binary(kAddOp, a, b, site); }
 Node minus_op(const Operand& a, const Operand& b, const Site& site) { return apply_binary(kSubOp, a, b, site); }

@@ -1,7 +1,8 @@
 #include "hetu/ops/embedding.h"
 
-#include "ops/along_axis.h"
 #include "ops/embedding.h"
+#include "primitives/along_axis.h"
+#include "primitives/embedding.h"
 
 namespace hetu {
 namespace {
@@ -24,13 +25,6 @@ Attributes padding_attributes(std::optional<int64_t> padding) {
 /// The ids of a node whose inputs start with a table and ids.
 Value checked_ids(const Lowering& op) {
   return checked_ids(op[1], op[0].shape(), op.flag("padded") ? std::optional(op.integer("padding")) : std::nullopt);
-}
-
-Error explain_bad_offset(const Attributes& /*attributes*/, int64_t position) {
-  return {ErrorKind::Index,
-          message("the offsets are wrong at position {}. They must start at 0, never fall, and never pass the count of "
-                  "ids. With include_last_offset they must end with that count",
-                  position)};
 }
 
 /// The rows of the bags, which are `shape`. The weights, if any, are the input `weights`.
@@ -56,13 +50,6 @@ Value bag_rows(const Lowering& op, const Shape& shape, Value offsets, Value padd
     sums = sums / maximum(counts, fill_like(counts, 1));
   }
   return cast(reshape(sums, shape.followed_by(row)), is_half(op[0].dtype()) ? op[0].dtype() : sums.dtype());
-}
-
-Value flat_ids(Value scattered) { return reshape(scattered.operand(0), {scattered.operand(0).shape().elements()}); }
-
-Value flat_rows(Value scattered) {
-  return reshape(scattered.operand(1),
-                 Shape{scattered.operand(0).shape().elements()}.followed_by(scattered.shape().slice(1)));
 }
 
 const Operator kLookupOp{"embedding_lookup",
@@ -105,57 +92,6 @@ const Operator kOneHotOp{"one_hot", {.exact = kAllInputs, .no_gradient = kAllInp
 }};
 
 }  // namespace
-
-const Primitive kAssignBags{.name = "assign_bags", .gradient = no_gradient, .explain_fault = explain_bad_offset};
-const Primitive kHashIds{"hash_ids", PrimitiveKind::Kernel, no_gradient};
-const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
-const Primitive kMergeRows{"merge_rows"};
-const Primitive kAssignRows{"assign_rows"};
-
-const Primitive kGatherRows{"gather_rows", PrimitiveKind::Kernel,
-                            [](const Backward& op) { return Values{scatter_rows(op[1], op.gradient, op[0].shape())}; }};
-
-const Primitive kScatterRows{
-    .name = "scatter_rows",
-    .kind = PrimitiveKind::Partial,
-    .gradient = [](const Backward& op) { return Values{{}, gather_rows(op.gradient, op[0])}; },
-    .row_sparse = true,
-};
-
-Value gather_rows(Value table, Value ids) {
-  return emit(kGatherRows, {table, ids}, ids.shape().followed_by(table.shape().slice(1)));
-}
-
-Value scatter_rows(Value ids, Value rows, const Shape& table) {
-  const Shape expected = ids.shape().followed_by(table.slice(1));
-  require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
-                expected, rows);
-  // Rows are added, which half-width types cannot be.
-  const DType dtype = arithmetic_dtype(rows.dtype());
-  return ids.graph().emit(kScatterRows, {ids, cast(rows, dtype)}, {{dtype, table}});
-}
-
-void assign_rows(Value state, Value ids, Value rows) {
-  Instruction& write = *state.graph().emit(kAssignRows, {ids, cast(rows, state.dtype())}, {state.type()}).producer;
-  write.targets = {state};
-  write.origin.device = state.producer->origin.device;
-}
-
-Value merge_rows(Value scattered) {
-  const Value ids = flat_ids(scattered);
-  const Value rows = flat_rows(scattered);
-  return ids.graph().emit(kMergeRows, {ids, rows}, {ids.type(), rows.type()}, {{"rows", scattered.shape()[0]}});
-}
-
-Value join_scatters(const Values& scatters) {
-  Values ids;
-  Values rows;
-  for (const Value scattered : scatters) {
-    ids.push_back(flat_ids(scattered));
-    rows.push_back(flat_rows(scattered));
-  }
-  return scatter_rows(concat(ids, 0), concat(rows, 0), scatters.front().shape());
-}
 
 bool is_ragged_bag(const NodeData& node) { return &node.op == &kRaggedBagOp; }
 bool is_hash(const NodeData& node) { return &node.op == &kHashOp; }

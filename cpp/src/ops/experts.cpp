@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "ops/along_axis.h"
-#include "ops/ordering.h"
+#include "primitives/along_axis.h"
+#include "primitives/ordering.h"
 
 namespace hetu {
 namespace {
@@ -17,8 +17,6 @@ Value argsort(Value x, int axis, bool descending, int64_t count) {
                                      {{DType::Int64, {lines.elements(), count}}}, {{"descending", descending}});
   return transpose(reshape(order, lines.followed_by({count})), swapped);
 }
-
-Value cumsum(Value lines, bool reverse) { return emit(kCumsum, {lines}, lines.shape(), {{"reverse", reverse}}); }
 
 Value one_for_each_token(Value x, int64_t tokens, std::string_view what) {
   require_shape(x.shape().elements() == tokens, "the {} {} must hold one number for each of the {} tokens", what, x,
@@ -114,10 +112,6 @@ Node apply_layout(const Operator& op, const Node& x, std::initializer_list<std::
 }
 
 }  // namespace
-
-const Primitive kArgsort{"argsort", PrimitiveKind::Kernel, no_gradient};
-const Primitive kCumsum{"cumsum", PrimitiveKind::Kernel,
-                        [](const Backward& op) { return Values{cumsum(op.gradient, !op.attributes.flag("reverse"))}; }};
 
 Node argsort_op(const Node& x, int64_t axis, bool descending, const Site& site) {
   return apply(kArgsortOp, {x}, {{"axis", axis}, {"descending", descending}}, site);

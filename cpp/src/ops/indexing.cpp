@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/along_axis.h"
-#include "ops/section.h"
+#include "primitives/along_axis.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "core/convert.h"
 #include "graph/control_primitives.h"
-#include "ops/along_axis.h"
-#include "ops/integer.h"
+#include "primitives/along_axis.h"
+#include "primitives/integer.h"
 
 namespace hetu {
 namespace {

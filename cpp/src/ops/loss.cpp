@@ -4,49 +4,14 @@
 #include <array>
 
 #include "graph/control_primitives.h"
-#include "ops/along_axis.h"
-#include "ops/loss.h"
-#include "ops/reduction.h"
+#include "primitives/along_axis.h"
+#include "primitives/loss.h"
+#include "primitives/reduction.h"
 
 namespace hetu {
-
-const Primitive kSoftmax{"softmax", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{emit(kSoftmaxGradient, {op.gradient, op.output}, op.output.shape())};
-}};
-
-const Primitive kCrossEntropy{"cross_entropy", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{emit(kCrossEntropyGradient, {op.gradient, op[0], op[1]}, op[0].shape())};
-}};
-
 namespace {
 
-Value sum_of_rows(Value x) { return sum_to(x, collapsed(x, -1)); }
 Value without_last_axis(Value x) { return reshape(x, x.shape().slice(0, x.rank() - 1)); }
-
-Values decomposed_softmax_gradient(const Values& inputs, const Attributes& /*attributes*/) {
-  return {(inputs[0] - sum_of_rows(inputs[0] * inputs[1])) * inputs[1]};
-}
-
-Values decomposed_cross_entropy_gradient(const Values& inputs, const Attributes& /*attributes*/) {
-  const Value probabilities = emit(kSoftmax, {inputs[1]}, inputs[1].shape());
-  return {(probabilities * sum_of_rows(inputs[2]) - inputs[2]) * reshape(inputs[0], collapsed(inputs[1], -1))};
-}
-
-/// `x` for the samples that count, and `otherwise` for those that are ignored.
-Value unless_ignored(Value classes, Value x, double otherwise) {
-  return select(cast(classes, x.dtype()) + 1, x, fill_like(x, otherwise));
-}
-
-// Elementwise throughout, so it becomes one pass over the logits, and the one-hot matrix never reaches memory.
-Values softmax_terms_gradient(const Backward& op) {
-  const Value x = op[0];
-  const Value dx = exp(x - stop_gradient(op.output.sibling(1)) - op.output) * op.gradient;
-  if (op.inputs.size() == 1 || !op.gradients[2]) return {dx};
-  const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
-  const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(op[1], exact));
-  // An ignored row may hold anything, and zero times its NaN is no zero.
-  return {unless_ignored(op[1], dx + cast(is_class, x.dtype()) * op.gradients[2], 0)};
-}
 
 Value softmax_terms(const Values& inputs) {
   const TensorType term{inputs[0].dtype(), collapsed(inputs[0], -1)};
@@ -155,10 +120,6 @@ const Operator kNllLossOp{"nll_loss", kTakesClasses, [](Lowering& op) {
 }};
 
 }  // namespace
-
-const Primitive kSoftmaxGradient{.name = "softmax_gradient", .decompose = decomposed_softmax_gradient};
-const Primitive kCrossEntropyGradient{.name = "cross_entropy_gradient", .decompose = decomposed_cross_entropy_gradient};
-const Primitive kSoftmaxTerms{"softmax_terms", PrimitiveKind::Kernel, softmax_terms_gradient};
 
 Node softmax_op(const Node& x, const Site& site) { return apply(kSoftmaxOp, {x}, {}, site); }
 Node log_softmax_op(const Node& x, const Site& site) { return apply(kLogSoftmaxOp, {x}, {}, site); }

@@ -1,10 +1,10 @@
 // What the files of the ONNX family share.
 #pragma once
 
-#include "ops/along_axis.h"
-#include "ops/integer.h"
 #include "ops/known_values.h"
-#include "ops/section.h"
+#include "primitives/along_axis.h"
+#include "primitives/integer.h"
+#include "primitives/section.h"
 
 namespace hetu {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "ops/onnx.h"
-#include "ops/ordering.h"
-#include "ops/reduction.h"
+#include "primitives/ordering.h"
+#include "primitives/reduction.h"
 
 namespace hetu {
 namespace {
@@ -126,7 +126,7 @@ Value scatter(Fold fold, Value x, Value updates, Value places) {
   return pick(winner, combine(fold, x, gather_rows(updates, cast(winner - 1, DType::Int64))), x);
 }
 
-Value lower_scatter(Lowering& op) {
+Value lower_onnx_scatter(Lowering& op) {
   require_shape(op[1].shape() == op[2].shape(), "got the updates {} for places of shape {}", op[1], op[2].shape());
   if (op[1].shape().elements() == 0) return op[0];
   const Value x = flattened(widened(op[0]));
@@ -142,11 +142,11 @@ const OnnxOperator kIntegerOp{"onnx_integer", 2, 0, {"function"}, [](Lowering& o
 }};
 
 /// (x). Unlike `log_op`, it makes NaN of a negative number.
-const OnnxOperator kLogOp{
+const OnnxOperator kOnnxLogOp{
     "onnx_log", 1, 1, {}, [](Lowering& op) { return cast(log(for_arithmetic(op[0])), op[0].dtype()); }};
 
 /// (a, b, condition)
-const OnnxOperator kWhereOp{"onnx_where", 3, 2, {}, [](Lowering& op) {
+const OnnxOperator kOnnxWhereOp{"onnx_where", 3, 2, {}, [](Lowering& op) {
   const Value a = widened(op[0]);
   return cast(pick(op[2], a, cast(op[1], a.dtype())), op[0].dtype());
 }};
@@ -159,7 +159,7 @@ const OnnxOperator kReduceOp{
 const OnnxOperator kScanOp{"onnx_scan", 2, 1, {"function", "exclusive", "reverse"}, when_specialised<lower_scan>};
 
 /// (x, updates, their places among the elements of x)
-const OnnxOperator kScatterOp{"onnx_scatter", 3, 2, {"function"}, lower_scatter};
+const OnnxOperator kScatterOp{"onnx_scatter", 3, 2, {"function"}, lower_onnx_scatter};
 
 }  // namespace
 }  // namespace hetu

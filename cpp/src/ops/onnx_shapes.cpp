@@ -135,7 +135,7 @@ Value positions(Value indices, int64_t extent) {
   return checked_indices(integer_arithmetic(Position, cast(indices, DType::Int64), extent), extent);
 }
 
-Value lower_gather(Lowering& op) {
+Value lower_onnx_gather(Lowering& op) {
   const Shape& shape = op[0].shape();
   const int axis = axis_of(op[0], op.integer("axis"));
   const Value ids = reshape(positions(op[1], shape[axis]), {op[1].shape().elements()});
@@ -213,7 +213,7 @@ Value lower_pad(Lowering& op) {
   return x;
 }
 
-Value lower_tile(Lowering& op) {
+Value lower_onnx_tile(Lowering& op) {
   const Shape counts = known_list(op[1], "the repeats");
   Value x = op[0];
   require_shape(counts.rank() == x.rank(), "{} needs one count for each axis, not {}", x, counts);
@@ -242,17 +242,17 @@ const OnnxOperator kSwapAxesOp{"onnx_swap_axes", 1, 1, {"first", "second"}, lowe
 const OnnxOperator kShapeOp{"onnx_shape", 1, 0, {}, [](Lowering& op) {
   return constant(op.graph, DType::Int64, op[0].shape(), {op[0].rank()});
 }};
-const OnnxOperator kReshapeOp{"onnx_reshape", 2, 1, {"allowzero"}, when_specialised<lower_reshape>};
+const OnnxOperator kOnnxReshapeOp{"onnx_reshape", 2, 1, {"allowzero"}, when_specialised<lower_reshape>};
 const OnnxOperator kExpandOp{"onnx_expand", 2, 1, {}, when_specialised<lower_expand>};
 const OnnxOperator kSqueezeOp{"onnx_squeeze", 2, 1, {}, when_specialised<lower_squeeze>};
 const OnnxOperator kUnsqueezeOp{"onnx_unsqueeze", 2, 1, {}, when_specialised<lower_unsqueeze>};
-const OnnxOperator kSliceOp{"onnx_slice", 5, 1, {}, when_specialised<lower_slice>};
+const OnnxOperator kOnnxSliceOp{"onnx_slice", 5, 1, {}, when_specialised<lower_slice>};
 const OnnxOperator kRangeOp{"onnx_range", 3, 0, {}, when_specialised<lower_range>};
-const OnnxOperator kGatherOp{"onnx_gather", 2, 1, {"axis"}, lower_gather};
+const OnnxOperator kOnnxGatherOp{"onnx_gather", 2, 1, {"axis"}, lower_onnx_gather};
 const OnnxOperator kGatherElementsOp{"onnx_gather_elements", 2, 1, {"axis"}, lower_gather_elements};
 const OnnxOperator kGatherNdOp{"onnx_gather_nd", 2, 1, {"batch_dims"}, lower_gather_nd};
-const OnnxOperator kPadOp{"onnx_pad", 4, 3, {"mode"}, when_specialised<lower_pad>};
-const OnnxOperator kTileOp{"onnx_tile", 2, 1, {}, when_specialised<lower_tile>};
+const OnnxOperator kOnnxPadOp{"onnx_pad", 4, 3, {"mode"}, when_specialised<lower_pad>};
+const OnnxOperator kOnnxTileOp{"onnx_tile", 2, 1, {}, when_specialised<lower_onnx_tile>};
 
 }  // namespace
 }  // namespace hetu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hetu/ops/elementwise.h"
-#include "ops/primitives.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 

@@ -1,8 +1,8 @@
 #include "hetu/ops/recurrence.h"
 
 #include "graph/outputs.h"
-#include "ops/primitives.h"
-#include "ops/section.h"
+#include "primitives/primitives.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {

@@ -1,8 +1,9 @@
 // Resizing, one axis after the other. Each output line is gathered from one or two lines of the input.
 #include <cmath>
 
-#include "ops/along_axis.h"
-#include "ops/window.h"
+#include "hetu/ops/image.h"
+#include "primitives/along_axis.h"
+#include "primitives/window.h"
 
 namespace hetu {
 namespace {

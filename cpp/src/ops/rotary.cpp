@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "hetu/ops/attention.h"
-#include "ops/along_axis.h"
-#include "ops/section.h"
+#include "primitives/along_axis.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/section.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "core/first_touch.h"
 #include "hetu/ops/variable.h"
-#include "ops/primitives.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "backend/leaving.h"
-#include "ps/client.h"
-#include "ps/scheduler.h"
-#include "ps/server.h"
+#include "ps/client/client.h"
+#include "ps/server/scheduler.h"
+#include "ps/server/server.h"
 
 namespace hetu {
 namespace {

@@ -1,10 +1,10 @@
 #include "runtime/cached_plan.h"
 
-#include "compile/partition.h"
-#include "compile/precision.h"
-#include "ops/communication.h"
-#include "ops/replicas.h"
-#include "runtime/server_steps.h"
+#include "compile/precision/precision.h"
+#include "parallel/partition.h"
+#include "primitives/communication.h"
+#include "primitives/replicas.h"
+#include "runtime/job/server_steps.h"
 
 namespace hetu {
 namespace {
@@ -63,7 +63,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .feeds = feed_types,
       .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
       .precision = source.precision,
-      .topology = topology,
+      .gpus_name_workers = topology != nullptr && topology->workers.placed(),
       .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
       .remote = store.servers()};
   auto cached = std::make_shared<CachedPlan>(CachedPlan{feed_types, options});

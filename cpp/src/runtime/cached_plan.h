@@ -1,8 +1,8 @@
 // From a fetch list and the types of its feeds to what a run replays.
 #pragma once
 
-#include "compile/phases.h"
 #include "compile/plan.h"
+#include "parallel/phases.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {

@@ -4,8 +4,7 @@
 
 #include "hetu/core/settings.h"
 #include "ops/variable.h"
-#include "runtime/persistence.h"
-#include "runtime/pipeline.h"
+#include "runtime/job/pipeline.h"
 #include "runtime/recorder.h"
 #include "runtime/run_context.h"
 
@@ -221,18 +220,5 @@ Tensor Executor::live_value(const Node& variable) const {
 }
 
 std::optional<TensorType> Executor::fed_type(const Node& node) const { return engine_->fed_type(node.data()); }
-
-StateDict Executor::state_dict() const { return read_state_dict(engine_->store); }
-void Executor::load_state_dict(const StateDict& values, bool strict) {
-  write_state_dict(engine_->store, values, strict);
-}
-void Executor::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) const {
-  hetu::save_checkpoint(engine_->store, path, options);
-}
-Metadata Executor::load_checkpoint(const std::filesystem::path& path) {
-  return hetu::load_checkpoint(engine_->store, path);
-}
-void Executor::save(const std::filesystem::path& folder) const { save_folder(engine_->store, folder); }
-void Executor::load(const std::filesystem::path& folder) { load_folder(engine_->store, folder); }
 
 }  // namespace hetu

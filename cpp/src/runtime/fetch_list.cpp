@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "backend/backlog.h"
-#include "ops/communication.h"
 #include "ops/variable.h"
+#include "primitives/communication.h"
 #include "train/update_rules.h"
 
 namespace hetu {

@@ -3,7 +3,7 @@
 #include "core/recently_used.h"
 #include "hetu/runtime/executor.h"
 #include "runtime/cached_plan.h"
-#include "runtime/feed_types.h"
+#include "runtime/job/feed_types.h"
 #include "runtime/ragged_feeds.h"
 #include "train/batch_source.h"
 

@@ -6,8 +6,8 @@
 #include "compile/communication_passes.h"
 #include "core/first_touch.h"
 #include "core/team.h"
-#include "ops/communication.h"
-#include "runtime/server_steps.h"
+#include "primitives/communication.h"
+#include "runtime/job/server_steps.h"
 
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
 namespace hetu {

@@ -3,9 +3,9 @@
 #include <deque>
 
 #include "core/driver.h"
-#include "runtime/courier.h"
 #include "runtime/fetch_list.h"
-#include "runtime/journal.h"
+#include "runtime/job/courier.h"
+#include "runtime/job/journal.h"
 #include "runtime/recorder.h"
 
 namespace hetu {

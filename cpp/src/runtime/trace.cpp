@@ -1,7 +1,7 @@
 // A profile in the Trace Event format, which Perfetto and Chrome open.
 #include <nlohmann/json.hpp>
 
-#include "core/file.h"
+#include "io/file.h"
 #include "runtime/recorder.h"
 
 namespace hetu {

@@ -6,9 +6,9 @@
 
 #include "core/convert.h"
 #include "core/first_touch.h"
-#include "ops/precision.h"
 #include "ops/variable.h"
-#include "runtime/served_variables.h"
+#include "primitives/precision.h"
+#include "runtime/job/served_variables.h"
 
 namespace hetu {
 namespace {

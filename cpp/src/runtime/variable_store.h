@@ -7,7 +7,7 @@
 #include "graph/operator.h"
 #include "hetu/core/communicator.h"
 #include "hetu/graph/precision.h"
-#include "runtime/job.h"
+#include "runtime/job/job.h"
 #include "runtime/state_lock.h"
 
 namespace hetu {

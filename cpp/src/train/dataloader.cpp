@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "core/parallel.h"
-#include "ops/primitives.h"
 #include "ops/variable.h"
+#include "primitives/primitives.h"
 #include "train/batch_source.h"
 
 namespace hetu {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "graph/outputs.h"
-#include "ops/primitives.h"
 #include "ops/variable.h"
+#include "primitives/primitives.h"
 #include "train/update_rules.h"
 
 namespace hetu::link {
@@ -47,7 +47,7 @@ Shape without_ones(const Shape& shape) {
   return result;
 }
 
-Value scalar(Value x, DType dtype) { return cast(reshape(x, {}), dtype); }
+Value rank_0(Value x, DType dtype) { return cast(reshape(x, {}), dtype); }
 
 Value gradient_of(Value y, Value gradient) {
   require_shape(gradient.shape() == y.shape(), "the gradient {} must have the shape of {}", gradient, y);
@@ -107,8 +107,8 @@ Node update(const UpdateRule& dense_rule, const UpdateRule& sparse_rule, const A
 
   return lowered_by(std::move(inputs), site, [&dense_rule, &sparse_rule, hyper, count](Lowering& op) {
     const size_t first_target = op.inputs().size() - count;
-    Update update{.hyper = hyper, .rate = scalar(op[1], DType::Float64), .gradient = op[0]};
-    for (size_t i = 2; i < first_target; ++i) update.powers.push_back(scalar(op[i], DType::Float64));
+    Update update{.hyper = hyper, .rate = rank_0(op[1], DType::Float64), .gradient = op[0]};
+    for (size_t i = 2; i < first_target; ++i) update.powers.push_back(rank_0(op[i], DType::Float64));
     Values states;
     for (size_t i = first_target; i < op.inputs().size(); ++i) {
       states.push_back(op.state(op.node.inputs[i].data(), 0, op[i].type()));
@@ -148,7 +148,7 @@ Node softmax_gradient(const Node& y, const Node& gradient, const Site& site) {
 Node seeded_dropout(const Node& x, const Node& seed, const Shape& mask_shape, double keep_prob, const Site& site) {
   return lowered_by({x, seed}, site, [=](Lowering& op) {
     const Value step = fill(op.graph, {DType::Float64, {}}, 0);
-    const Value draws = op.graph.emit(kRandomUniform, {scalar(op[1], DType::Int64), step},
+    const Value draws = op.graph.emit(kRandomUniform, {rank_0(op[1], DType::Int64), step},
                                       {{DType::Float32, mask_shape}}, {{"number", 0}});
     return masked(for_arithmetic(op[0]), less(draws, fill_like(draws, keep_prob)), keep_prob);
   });

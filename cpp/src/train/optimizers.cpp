@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "hetu/ops/gradients.h"
-#include "ops/precision.h"
-#include "ops/primitives.h"
+#include "primitives/precision.h"
+#include "primitives/primitives.h"
 #include "train/remote_variables.h"
 #include "train/step_gradients.h"
 #include "train/update_rules.h"

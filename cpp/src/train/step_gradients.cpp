@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "graph/full_width.h"
-#include "ops/along_axis.h"
-#include "ops/replicas.h"
+#include "primitives/along_axis.h"
+#include "primitives/replicas.h"
 #include "train/remote_variables.h"
 #include "train/update_rules.h"
 

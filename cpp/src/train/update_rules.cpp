@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/primitives.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {

@@ -11,12 +11,12 @@
 #include <string>
 #include <vector>
 
+#include "hetu/core/state_dict.h"
+
 namespace hetu {
 
 class Executor;
 class SignalWatch;
-
-using Metadata = std::map<std::string, std::string>;
 
 struct SaveOptions {
   Metadata metadata;  ///< The program's own, which loading returns. It must be UTF-8.

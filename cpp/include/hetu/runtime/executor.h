@@ -82,8 +82,6 @@ struct Explanation {
   std::string str() const;
 };
 
-using StateDict = std::map<std::string, Tensor>;
-
 /// Owns the variables of some named groups of nodes, and runs those groups.
 ///
 /// A run is a transaction: it reads the state as it was before, and if it throws it has changed nothing. Threads may

@@ -15,7 +15,8 @@ struct HeadMatrix {
   int64_t column;
 };
 
-/// The operands of `ops/attention.h`, whose data is null where there is none such, and sizes as in `AttentionProblem`.
+/// The operands of `primitives/attention.h`, whose data is null where there is none such, and sizes as in
+/// `AttentionProblem`.
 template <class T>
 struct AttentionHead {
   int64_t queries, keys, width, value_width, reach;

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "cpu/simd/level.h"
-#include "ops/elementwise_table.h"
+#include "primitives/elementwise_table.h"
 
 namespace hetu::simd {
 

@@ -1,0 +1,15 @@
+// The methods of the Executor that save and load.
+#include "checkpoint/persistence.h"
+
+namespace hetu {
+
+StateDict Executor::state_dict() const { return read_state_dict(store()); }
+void Executor::load_state_dict(const StateDict& values, bool strict) { write_state_dict(store(), values, strict); }
+void Executor::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) const {
+  hetu::save_checkpoint(store(), path, options);
+}
+Metadata Executor::load_checkpoint(const std::filesystem::path& path) { return hetu::load_checkpoint(store(), path); }
+void Executor::save(const std::filesystem::path& folder) const { save_folder(store(), folder); }
+void Executor::load(const std::filesystem::path& folder) { load_folder(store(), folder); }
+
+}  // namespace hetu

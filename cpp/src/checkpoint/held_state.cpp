@@ -1,0 +1,77 @@
+#include "checkpoint/held_state.h"
+
+#include <algorithm>
+
+#include "runtime/job/served_variables.h"
+
+namespace hetu {
+namespace {
+
+using Record = VariableStore::Record;
+
+bool is_divided(const VariableStore& store, const Record& record) {
+  const std::vector<Share>& shares = record.spread.shares;
+  const auto communicator = store.communicator();
+  if (record.remote || shares.empty() || !communicator) return false;
+  return std::ssize(shares) < communicator->size() ||
+         !std::ranges::all_of(shares, [&](const Share& share) { return share.same_box(shares.front()); });
+}
+
+const Share* own_share(const VariableStore& store, const Record& record) {
+  return record.spread.everywhere() ? nullptr : record.spread.of(store.job.topology->workers.rank());
+}
+
+}  // namespace
+
+bool is_elsewhere(const VariableStore& store, const Record& record) {
+  return !record.remote && !record.spread.everywhere() && own_share(store, record) == nullptr;
+}
+
+std::optional<Holding> holding_of(const VariableStore& store, const Record& record, const Peers& peers) {
+  if (record.remote) {
+    const TensorType& type = record.remote->type;
+    return Holding{type, Box::whole(type.shape).share(peers.rank(), peers.size()), {}, record.remote};
+  }
+  if (!record.tensor.defined() || is_elsewhere(store, record)) return std::nullopt;
+  const Share* share = own_share(store, record);
+  if (share != nullptr && record.whole && record.whole->shape != record.tensor.shape()) {
+    return Holding{*record.whole, {share->begin, share->size}, record.tensor};
+  }
+  return Holding{record.tensor.type(), Box::whole(record.tensor.shape()), record.tensor};
+}
+
+bool any_divided(const VariableStore& store, const NamedRecords& records) {
+  return std::ranges::any_of(records, [&](const auto& item) { return is_divided(store, item.second); });
+}
+
+Peers peers_for(const VariableStore& store, const NamedRecords& records, std::string_view purpose) {
+  return store.servers() != nullptr || any_divided(store, records) ? Peers(store, purpose) : Peers();
+}
+
+void settle(const VariableStore& store) {
+  if (store.servers() != nullptr) store.servers()->settle();
+}
+
+void visit_whole(const VariableStore& store, const NamedRecords& records, const Peers& peers,
+                 const std::function<void(const std::string&, const Holding&)>& visit) {
+  Holdings divided;
+  for (const auto& [name, record] : records) {
+    const std::optional<Holding> holding = holding_of(store, record, Peers());
+    if (!holding) continue;
+    if (is_divided(store, record)) divided[name] = *holding;
+    else visit(name, *holding);
+  }
+  const ShardIndex index = ShardIndex::merge(peers.gather([&] { return ShardIndex::describe(divided); }));
+  for (const auto& [name, entry] : index.entries) {
+    const Holding whole{entry.type, Box::whole(entry.type.shape), Tensor::empty(entry.type.shape, entry.type.dtype)};
+    for (const ShardIndex::Piece& piece : entry.tiling()) {
+      const Tensor values = piece.holder == peers.rank() ? divided.at(name).tensor.to(cpu())
+                                                         : Tensor::empty(piece.box.size, entry.type.dtype);
+      peers.broadcast(values, piece.holder);
+      copy_overlap(values, piece.box, whole.tensor, whole.box);
+    }
+    visit(name, whole);
+  }
+}
+
+}  // namespace hetu

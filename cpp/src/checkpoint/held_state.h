@@ -1,0 +1,34 @@
+// A store's state as one worker of a job has it: whole, in part, not at all, or on the servers.
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/peers.h"
+#include "checkpoint/shard_index.h"
+#include "runtime/variable_store.h"
+
+namespace hetu {
+
+using NamedRecords = std::map<std::string, VariableStore::Record>;
+
+/// Whether only other workers hold it.
+bool is_elsewhere(const VariableStore& store, const VariableStore::Record& record);
+
+/// None if it is elsewhere, or its type is still unknown. Of what the servers hold, each peer answers for a share of
+/// the rows.
+std::optional<Holding> holding_of(const VariableStore& store, const VariableStore::Record& record, const Peers& peers);
+
+/// Whether some worker lacks some of these, so that all must take part in reading them. All workers get one answer.
+bool any_divided(const VariableStore& store, const NamedRecords& records);
+
+/// This worker alone if each has all of `records`, since programs then often save or load on one rank only.
+Peers peers_for(const VariableStore& store, const NamedRecords& records, std::string_view purpose);
+
+/// Makes the servers' tensors hold all of this worker's updates.
+void settle(const VariableStore& store);
+
+/// Visits the whole of each tensor, one at a time, under the names of `records`. If they are divided, all peers must.
+void visit_whole(const VariableStore& store, const NamedRecords& records, const Peers& peers,
+                 const std::function<void(const std::string&, const Holding&)>& visit);
+
+}  // namespace hetu

@@ -1,0 +1,261 @@
+#include "checkpoint/persistence.h"
+
+#include <algorithm>
+
+#include "checkpoint/background_save.h"
+#include "checkpoint/restoration.h"
+#include "checkpoint/shards.h"
+#include "hetu/train/schedules.h"
+#include "primitives/autoflex.h"
+
+namespace hetu {
+namespace {
+
+using Access = StateLock::Access;
+using Record = VariableStore::Record;
+using Role = StateSpec::Role;
+
+constexpr std::string_view kFormat = "hetu-checkpoint";
+constexpr std::string_view kOneFile = "1";
+constexpr std::string_view kInShards = "2";
+constexpr std::string_view kUserPrefix = "user.";
+
+std::string position_name(const std::string& group) { return message("{}batches.{}", kInternalPrefix, group); }
+
+/// Removes and returns one of a checkpoint's own small tensors; undefined if it is absent.
+Tensor take_internal(StoredTensors& tensors, const std::string& name, const TensorType& type, const InputFile& file) {
+  const auto entry = tensors.extract(name);
+  if (!entry) return {};
+  file.expect(entry.mapped().type() == type, "it is damaged: \"{}\" is not {}", name, type);
+  return entry.mapped().read();
+}
+
+/// Autoflex's states are numbered by the graph. If it had nodes that this one lacks, none of them is used.
+void take_flex_states(const VariableStore& store, StoredTensors& tensors, Restoration& restoration,
+                      const InputFile& file) {
+  std::vector<Record> states;
+  bool all_known = true;
+  for (const auto& [name, tensor] : tensors) {
+    if (!name.starts_with(kFlexPrefix)) continue;
+    const std::optional<StateKey> key = store.flex_key_named(name);
+    all_known &= key.has_value();
+    states.push_back({.key = key.value_or(StateKey{}), .name = name});
+  }
+  for (const Record& state : states) {
+    const Tensor saved = take_internal(tensors, state.name, {DType::Float64, {Autoflex::kElements}}, file);
+    if (all_known) restoration.add(state, StoredTensor(saved));
+  }
+}
+
+Metadata header_for(std::string_view version, const Metadata& users) {
+  Metadata header{{"format", std::string(kFormat)}, {"version", std::string(version)}};
+  for (const auto& [key, value] : users) header[std::string(kUserPrefix) + key] = value;
+  if (!users.empty()) header["user_checksum"] = checksum(users);
+  return header;
+}
+
+/// Refuses a file that is no checkpoint of ours, and returns the user's part of its metadata.
+Metadata read_header(const SafetensorsReader& reader, const InputFile& file) {
+  Metadata metadata = reader.metadata();
+  file.expect(metadata["format"] == kFormat, "it is no checkpoint of Hetu's. For plain weights, use load_state_dict");
+  file.expect(metadata["version"] == kOneFile || metadata["version"] == kInShards,
+              "its format version is \"{}\", but this Hetu reads versions {} and {}. Upgrade Hetu", metadata["version"],
+              kOneFile, kInShards);
+  file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
+  Metadata users;
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(kUserPrefix)) users[key.substr(kUserPrefix.size())] = value;
+  }
+  file.expect(metadata["user_checksum"] == (users.empty() ? "" : checksum(users)),
+              "it is damaged: its metadata does not match its checksum");
+  return users;
+}
+
+/// The very tensors of the state, which the caller has locked, and the schedules and positions as tensors.
+Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
+  Holdings holdings;
+  for (const Record& record : store.records()) {
+    if (const std::optional<Holding> holding = holding_of(store, record, peers)) holdings[record.name] = *holding;
+  }
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    require(holdings.emplace(name, Holding{tensor.type(), Box::whole(tensor.shape()), tensor}).second, ErrorKind::Value,
+            "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
+  };
+  for (const auto& [name, schedule] : store.schedules()) {
+    const Scheduler::State state = schedule->state();
+    add(name, Tensor::from(std::vector(state.begin(), state.end()), {std::ssize(state)}));
+  }
+  for (const std::string& group : store.loader_groups()) {
+    add(position_name(group), Tensor::from(std::vector{store.batches_consumed(group)}, {}));
+  }
+  return holdings;
+}
+
+void save_in_one_file(const Holdings& holdings, const std::filesystem::path& path, const SaveOptions& options) {
+  // Opened here, so that a wrong path is refused at once.
+  const std::filesystem::path target = options.background && !path.empty() ? std::filesystem::absolute(path) : path;
+  const auto file = std::make_shared<AtomicFile>(target);
+  StateDict tensors;
+  for (const auto& [name, holding] : holdings) {
+    tensors[name] = options.background ? holding.tensor.copy_to(cpu()) : holding.tensor;
+  }
+  auto write = [file, target, tensors = std::move(tensors), options] {
+    write_safetensors(*file, tensors, header_for(kOneFile, options.metadata));
+    file->close();
+    file->publish();
+    remove_shards(target);
+    if (options.when_saved) options.when_saved();
+  };
+  if (options.background) save_in_background(std::move(write));
+  else write();
+}
+
+/// With `in_parts` they stay in the file, which takes a second pass over it.
+StoredTensors open_one_file(SafetensorsReader& reader, const std::shared_ptr<InputFile>& file, bool in_parts) {
+  StoredTensors tensors;
+  if (in_parts) {
+    reader.verify();
+    for (const auto& [name, entry] : reader.entries()) {
+      tensors.try_emplace(name, entry.type, StoredTensor::Location{file, entry.offset});
+    }
+  } else {
+    for (const auto& [name, tensor] : reader.read_tensors()) tensors.try_emplace(name, tensor);
+  }
+  return tensors;
+}
+
+/// What a checkpoint holds besides the store's tensors.
+struct Progress {
+  std::vector<std::pair<std::shared_ptr<Scheduler>, Scheduler::State>> schedules;
+  std::map<std::string, int64_t> positions;
+};
+
+Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Restoration& restoration,
+                         const InputFile& file) {
+  for (const Record& record : store.records()) {
+    if (record.key.slot >= 0) restoration.take(record, tensors, true);
+  }
+  take_flex_states(store, tensors, restoration, file);
+  Progress progress;
+  auto& [schedules, positions] = progress;
+  for (const auto& [name, schedule] : store.schedules()) {
+    Scheduler::State state{};
+    const Tensor saved = take_internal(tensors, name, {DType::Float64, {std::ssize(state)}}, file);
+    file.expect(saved.defined(), "it is damaged: \"{}\" is missing", name);
+    std::ranges::copy(saved.values<double>(), state.begin());
+    schedules.emplace_back(schedule, state);
+  }
+  // Groups may come and go between saving and loading: one that is new starts at its first batch.
+  for (const std::string& group : store.loader_groups()) {
+    const Tensor saved = take_internal(tensors, position_name(group), {DType::Int64, {}}, file);
+    positions[group] = saved.defined() ? saved.values<int64_t>().front() : 0;
+    file.expect(positions[group] >= 0 && positions[group] <= int64_t{1} << 53,
+                "it is damaged: a loader's position is {}", positions[group]);
+  }
+  // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
+  const std::string unused = schedules.empty() ? std::string(kInternalPrefix) : position_name("");
+  std::erase_if(tensors, [&](const auto& item) {
+    return item.first.starts_with(unused) || item.first.starts_with(kLossScalePrefix);
+  });
+  restoration.refuse_unexpected(tensors);
+  return progress;
+}
+
+NamedRecords model_records(const VariableStore& store) {
+  NamedRecords records;
+  for (const Record& record : store.records()) {
+    if (record.role != Role::Internal) records[record.name] = record;
+  }
+  return records;
+}
+
+}  // namespace
+
+StateDict read_state_dict(VariableStore& store) {
+  const StateLock::Hold hold(store.lock, Access::Read);
+  const NamedRecords records = model_records(store);
+  settle(store);
+  StateDict values;
+  // Any worker can read the servers by itself.
+  visit_whole(store, records, any_divided(store, records) ? Peers(store, "state_dict") : Peers(),
+              [&](const std::string& name, const Holding& holding) {
+    const Tensor value = holding.read(holding.box);
+    values[name] = value.data() == records.at(name).tensor.data() ? value.copy_to(cpu()) : value;
+  });
+  return values;
+}
+
+void write_state_dict(VariableStore& store, const StateDict& values, bool strict) {
+  const StateLock::Hold hold(store.lock, Access::Write);
+  const NamedRecords records = model_records(store);
+  const Peers peers = peers_for(store, records, "load_state_dict");
+  // Copies, since a value may be a view of a variable that is written before it.
+  Restoration restoration(store, peers, "cannot load the state dict", Restoration::Keep::Copies);
+  peers.together([&] {
+    StoredTensors left;
+    for (const auto& [name, value] : values) {
+      const auto record = records.find(name);
+      const bool wanted = record != records.end();
+      require(value.defined() || !wanted, ErrorKind::Value, "cannot load the state dict: \"{}\" is undefined", name);
+      // PyTorch counts a batch norm's batches, which only its momentum=None reads.
+      if (!wanted && ("." + name).ends_with(".num_batches_tracked")) continue;
+      // A checkpoint that another library has read also has the optimizer's state and the like.
+      if (!wanted && name.starts_with(kInternalPrefix)) continue;
+      left.try_emplace(name, wanted ? value.to(cpu()) : value);
+    }
+    for (const Record& record : store.records()) {
+      if (record.role != Role::Internal) restoration.take(record, left, strict);
+    }
+    if (strict) restoration.refuse_unexpected(left);
+  });
+  restoration.apply();
+}
+
+void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options) {
+  const Peers peers(store, "save_checkpoint");
+  peers.together(wait_for_checkpoint);
+  const StateLock::Hold hold(store.lock, Access::Read);
+  Holdings holdings;
+  peers.together([&] {
+    settle(store);
+    holdings = checkpoint_holdings(store, peers);
+  });
+  if (peers.size() == 1 && store.servers() == nullptr) save_in_one_file(holdings, path, options);
+  else save_in_shards(peers, std::move(holdings), path, header_for(kInShards, options.metadata), options);
+}
+
+Metadata checkpoint_metadata(const std::filesystem::path& path) {
+  wait_for_checkpoint();
+  InputFile file(path);
+  return read_header(SafetensorsReader(file), file);
+}
+
+Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+  const Peers peers(store, "load_checkpoint");
+  peers.together(wait_for_checkpoint);
+  const StateLock::Hold hold(store.lock, Access::Write);
+  Restoration restoration(store, peers, message("cannot load {}", path.string()));
+  Metadata users;
+  Progress progress;
+  const std::vector<std::string> versions = peers.gather([&] {
+    const auto file = std::make_shared<InputFile>(path);
+    SafetensorsReader reader(*file);
+    users = read_header(reader, *file);
+    const bool in_parts = peers.size() > 1 || store.servers() != nullptr;
+    StoredTensors tensors = reader.metadata().at("version") == kInShards ? open_shards(peers, reader, *file, path)
+                                                                         : open_one_file(reader, file, in_parts);
+    progress = take_checkpoint(store, std::move(tensors), restoration, *file);
+    return checksum(reader.metadata());
+  });
+  const auto other = std::ranges::find_if(versions, [&](const std::string& each) { return each != versions.front(); });
+  require(other == versions.end(), ErrorKind::Io, "cannot load {}: rank {} has opened another checkpoint than rank 0",
+          path.string(), other - versions.begin());
+
+  restoration.apply();
+  store.refresh_seed();
+  for (const auto& [schedule, state] : progress.schedules) schedule->restore(state);
+  for (const auto& [group, position] : progress.positions) store.batches_consumed(group) = position;
+  return users;
+}
+
+}  // namespace hetu

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "compile/passes.h"
+#include "compile/schedule/arena_planner.h"
+#include "core/convert.h"
+#include "graph/operator.h"
+
+namespace hetu {
+namespace {
+
+template <class Visit>
+void for_each_buffer(const Task& task, const Visit& visit) {
+  for (const View& input : task.inputs) visit(static_cast<size_t>(input.buffer));
+  for (const View& output : task.outputs) visit(static_cast<size_t>(output.buffer));
+  if (task.workspace >= 0) visit(static_cast<size_t>(task.workspace));
+}
+
+class MemoryPlacer {
+ public:
+  MemoryPlacer(const Schedule& schedule, Plan& plan)
+      : schedule_(schedule), plan_(plan), lives_(schedule.buffers.size()) {}
+
+  void run(bool share) {
+    for (size_t place = 0; place < schedule_.tasks.size(); ++place) {
+      const Task& task = schedule_.tasks[place];
+      for_each_buffer(task, [&](size_t buffer) {
+        lives_[buffer].used = true;
+        lives_[buffer].last_task = place;
+        // Only one stream's order is known here, so what another stream touches keeps its memory to itself.
+        lives_[buffer].shares &= share && task.lane == Lane{schedule_.buffers[buffer].region.device};
+      });
+    }
+    for (size_t buffer = 0; buffer < lives_.size(); ++buffer) {
+      const Storage storage = schedule_.buffers[buffer].region.storage;
+      Life& life = lives_[buffer];
+      life.shares &= storage == Storage::Arena;
+      if (storage == Storage::Result || (life.used && !life.shares)) place(buffer);
+    }
+    for (size_t place = 0; place < schedule_.tasks.size(); ++place) address(place);
+    for (const DeviceMemory& memory : devices_) finish(memory);
+  }
+
+ private:
+  struct Life {
+    bool used = false;
+    bool shares = true;
+    bool placed = false;
+    size_t last_task = 0;
+    Address address;
+  };
+
+  struct DeviceMemory {
+    Device device;
+    size_t arena_region = 0;  // the constants' region follows it
+    ArenaPlanner arena;
+    size_t largest = 0;
+    std::vector<int64_t> constants;
+  };
+
+  DeviceMemory& memory_of(Device device) {
+    const auto found = std::ranges::find(devices_, device, &DeviceMemory::device);
+    if (found != devices_.end()) return *found;
+    devices_.push_back({device, plan_.regions.size(), ArenaPlanner(device.is_cpu() ? kAlignment : kDeviceAlignment)});
+    plan_.regions.push_back({.storage = Storage::Arena, .device = device});
+    plan_.regions.push_back({.storage = Storage::Constant, .device = device});
+    return devices_.back();
+  }
+
+  void place(size_t index) {
+    const Buffer& buffer = schedule_.buffers[index];
+    const Region& region = buffer.region;
+    Life& life = lives_[index];
+    life.placed = true;
+    if (region.storage == Storage::Arena) {
+      DeviceMemory& memory = memory_of(region.device);
+      if (region.type.bytes() >= memory.largest) {
+        memory.largest = region.type.bytes();
+        plan_.regions[memory.arena_region].node = region.node;
+      }
+      try {
+        life.address = {memory.arena_region, static_cast<int64_t>(memory.arena.take(region.type.bytes()))};
+      } catch (const Error& error) {
+        throw error.about(region.node->str());
+      }
+    } else if (region.storage == Storage::Constant) {
+      DeviceMemory& memory = memory_of(region.device);
+      life.address = {memory.arena_region + 1, std::ssize(memory.constants) * int64_t{sizeof(int64_t)}};
+      converter(region.type.dtype, DType::Float64)(&memory.constants.emplace_back(), 1, &buffer.constant, 1, 1);
+      if (!region.device.is_cpu())
+        memory.constants.resize(aligned(memory.constants.size(), kDeviceAlignment / sizeof(int64_t)));
+    } else {
+      life.address = {plan_.regions.size(), 0};
+      plan_.regions.push_back(region);
+    }
+  }
+
+  void address(size_t position) {
+    const Task& task = schedule_.tasks[position];
+    Step& step = plan_.steps[position];
+    for_each_buffer(task, [&](size_t buffer) {
+      if (!lives_[buffer].placed) place(buffer);
+    });
+    for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+      for (const View& view : *views) {
+        step.arguments.push_back(lives_[static_cast<size_t>(view.buffer)].address);
+        step.arguments.back().offset += view.offset * static_cast<int64_t>(size_of(view.dtype()));
+      }
+    }
+    if (task.workspace >= 0) step.workspace = lives_[static_cast<size_t>(task.workspace)].address;
+    for_each_buffer(task, [&](size_t buffer) {
+      Life& life = lives_[buffer];
+      if (life.last_task != position || !std::exchange(life.shares, false)) return;
+      const Region& region = schedule_.buffers[buffer].region;
+      memory_of(region.device).arena.give_back(static_cast<size_t>(life.address.offset), region.type.bytes());
+    });
+  }
+
+  void finish(const DeviceMemory& memory) {
+    plan_.regions[memory.arena_region].type = {DType::UInt8, {static_cast<int64_t>(memory.arena.size())}};
+    plan_.regions[memory.arena_region + 1].tensor =
+        Tensor::from(memory.constants, {std::ssize(memory.constants)}).to(memory.device);
+  }
+
+  const Schedule& schedule_;
+  Plan& plan_;
+  std::vector<Life> lives_;
+  std::deque<DeviceMemory> devices_;
+};
+
+}  // namespace
+
+void place_in_memory(const Schedule& schedule, Plan& plan, bool share) { MemoryPlacer(schedule, plan).run(share); }
+
+}  // namespace hetu

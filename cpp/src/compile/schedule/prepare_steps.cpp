@@ -1,0 +1,151 @@
+#include <algorithm>
+
+#include "backend/collective_kernels.h"
+#include "backend/kernel_support.h"
+#include "compile/passes.h"
+#include "core/team.h"
+#include "primitives/communication.h"
+
+namespace hetu {
+namespace {
+
+Prepared prepare_host_call(const Task& task) {
+  const NodeData& node = *task.source->origin.node;
+  const auto& function = static_cast<const HostFunction&>(*node.payload);
+  const HostFunction::Call& call = task.primitive == &kHostCall ? function.forward : function.backward;
+  std::vector<TensorType> types;
+  for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+    for (const View& view : *views) types.push_back(view.type);
+  }
+  return make_kernel([&node, &call, types, inputs = task.inputs.size()](const Launch& launch) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(types.size());
+    for (size_t i = 0; i < types.size(); ++i) {
+      tensors.push_back(Tensor::wrap(launch.arguments[i], types[i].shape, types[i].dtype));
+    }
+    try {
+      call(std::span(tensors).first(inputs), std::span(tensors).subspan(inputs));
+    } catch (const Error& error) {
+      throw error.about(node.str());
+    }
+  });
+}
+
+Prepared prepare_kernel(const Task& task, const CompileOptions& options) {
+  if (task.primitive->kind == PrimitiveKind::Control)
+    return named("the program's own function", prepare_host_call(task));
+  const Instruction& source = *task.source;
+  try {
+    const KernelSpec spec{*task.primitive, source.attributes, source.program.get(), task.inputs,
+                          task.outputs,    options.threads,   options.tf32};
+    if (is_collective(*task.primitive)) return prepare_communication(spec, source);
+    return backend_for(task.lane.device).prepare(spec);
+  } catch (const Error& error) {
+    throw error.about(source.origin.node->str());
+  }
+}
+
+size_t distinct_bytes(const View& view) {
+  size_t bytes = size_of(view.dtype());
+  for (int axis = 0; axis < view.shape().rank(); ++axis) {
+    bytes *=
+        static_cast<size_t>(view.strides[axis] == 0 ? std::min<int64_t>(view.shape()[axis], 1) : view.shape()[axis]);
+  }
+  return bytes;
+}
+
+/// An estimate of the memory that a task touches. Of a table that it has ids for, that is as much as of the rows.
+size_t traffic_of(const Task& task, const Schedule& schedule) {
+  const bool has_ids = std::ranges::any_of(task.inputs, [](const View& view) { return view.dtype() == DType::Int64; });
+  size_t bytes = 0;
+  size_t largest = 0;
+  size_t tables = 0;
+  for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+    for (const View& view : *views) {
+      const bool is_table = has_ids && schedule.region_of(view).storage == Storage::State && view.elements() > 1;
+      const size_t size = is_table || view.type.csr ? 0 : distinct_bytes(view);
+      tables += is_table ? 1 : 0;
+      bytes += size;
+      largest = std::max(largest, size);
+    }
+  }
+  return bytes + tables * largest;
+}
+
+Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& options) {
+  const Primitive& primitive = *task.primitive;
+  Step step{.guard = task.guard,
+            .primitive = &primitive,
+            .node = task.source->origin.node,
+            .output = task.outputs[0].type,
+            .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0,
+            .bytes = traffic_of(task, schedule)};
+  if (primitive.explain_fault != nullptr) step.attributes = task.source->attributes;
+  if (&primitive == &kTransfer) {
+    step.action = Step::Action::Transfer;
+    step.bytes = step.output.bytes();
+  } else if (&primitive == &kDecide) {
+    step.action = Step::Action::Decide;
+    step.opens = schedule.guards.of_decision(*task.source);
+  } else if (&primitive == &kLoop) {
+    step.action = Step::Action::Loop;
+    step.body = task.body;
+  } else {
+    step.kernel = prepare_kernel(task, options);
+  }
+  return step;
+}
+
+/// Whether some steps are large enough for threads, and none needs those for itself or waits for something else.
+bool gains_from_team(const Schedule& schedule, const Plan& plan) {
+  constexpr size_t kLeastBytes = 65536;
+  const auto is_plain = [](const Task& task) {
+    return task.lane == Lane{cpu()} && task.primitive->kind != PrimitiveKind::Control;
+  };
+  const auto has_threads = [](const Step& step) {
+    return dynamic_cast<const StartsOwnThreads*>(step.kernel.get()) != nullptr;
+  };
+  return std::ranges::all_of(schedule.tasks, is_plain) && std::ranges::none_of(plan.steps, has_threads) &&
+         std::ranges::count_if(plan.steps, [](const Step& step) { return step.bytes >= kLeastBytes; }) > 1;
+}
+
+/// The host's calls do not wait for the checks of learned types, so any of them may have happened when one fails.
+void mark_journaled(const Schedule& schedule, Plan& plan) {
+  const auto checks = [](const Task& task) {
+    return task.primitive == &kExpectMessage || task.primitive == &kExpectLengths;
+  };
+  auto checks_left = std::ranges::count_if(schedule.tasks, checks);
+  if (checks_left == 0) return;
+  for (size_t place = 0; place < plan.steps.size(); ++place) {
+    const Task& task = schedule.tasks[place];
+    const bool calls = task.primitive == &kHostCall || task.primitive == &kHostCallGradient || task.primitive == &kLoop;
+    if (!calls && (!task.primitive->communicates || checks_left == 0)) continue;
+    for (const View& output : task.outputs) plan.steps[place].journaled.push_back(output.type);
+    checks_left -= checks(task) ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options) {
+  plan.first_step = schedule.first_step;
+  plan.first_commit = schedule.first_commit;
+  plan.guard_count = schedule.guards.count();
+  plan.steps.reserve(schedule.tasks.size());
+  for (Task& task : schedule.tasks) {
+    const Step& step = plan.steps.emplace_back(step_for(task, schedule, options));
+    const Device device = task.lane.device;
+    if (step.kernel && step.kernel->workspace_bytes > 0) {
+      const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};
+      task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, step.node).buffer;
+    }
+    const bool faults = step.primitive->explain_fault != nullptr && !device.is_cpu();
+    if (faults && std::ranges::count(plan.faulting_devices, device) == 0) plan.faulting_devices.push_back(device);
+    plan.flops += step.flops;
+    plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
+  }
+  mark_journaled(schedule, plan);
+  plan.holds_team = gains_from_team(schedule, plan);
+}
+
+}  // namespace hetu

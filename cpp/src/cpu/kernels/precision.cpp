@@ -1,0 +1,29 @@
+#include "cpu/kernels/precision.h"
+
+#include <cmath>
+
+#include "primitives/autoflex.h"
+
+namespace hetu::cpu_kernels {
+
+Prepared prepare_check_nan(const KernelSpec& spec) {
+  const auto prepare = [count = spec.inputs[0].elements()]<class T>(T) {
+    return make_kernel([=](const Launch& launch) {
+      const T* x = launch.get<T>(0);
+      int found = 0;
+#pragma omp simd reduction(| : found)
+      for (int64_t i = 0; i < count; ++i) found |= std::isnan(x[i]) ? 1 : 0;
+      if (found != 0 && launch.fault->step == Fault::kNone) *launch.fault = {launch.step, Fault::kNotANumber};
+    });
+  };
+  return spec.inputs[0].dtype() == DType::Float64 ? prepare(double{}) : prepare(float{});
+}
+
+Prepared prepare_autoflex(const KernelSpec& /*spec*/) {
+  return make_kernel([](const Launch& launch) {
+    Autoflex& next = *launch.get<Autoflex>(2) = *launch.get<Autoflex>(0);
+    *launch.get<float>(3) = static_cast<float>(next.write(*launch.get<float>(1)));
+  });
+}
+
+}  // namespace hetu::cpu_kernels

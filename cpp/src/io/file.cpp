@@ -1,0 +1,106 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "io/drafts.h"
+
+namespace hetu {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
+  // Asking for the size first also refuses folders, and pipes, which could block for ever.
+  std::error_code error;
+  size_ = bytes_left_ = std::filesystem::file_size(path_, error);
+  expect(!error, "{}", error.message());
+  file_.reset(std::fopen(path_.c_str(), "rbe"));
+  expect(file_ != nullptr, "{}", last_error());
+}
+
+void InputFile::expect_bytes(size_t bytes) const {
+  expect(bytes <= bytes_left_, "it is truncated: {} more bytes are needed, and {} are left", bytes, bytes_left_);
+}
+
+void InputFile::read(void* to, size_t bytes) {
+  expect_bytes(bytes);
+  expect(std::fread(to, 1, bytes, file_.get()) == bytes, "reading it failed");
+  bytes_left_ -= bytes;
+}
+
+std::string InputFile::read_text(size_t bytes) {
+  expect_bytes(bytes);
+  std::string text(bytes, '\0');
+  read(text.data(), bytes);
+  return text;
+}
+
+void InputFile::seek(size_t position) {
+  expect(position <= size_ && ::fseeko(file_.get(), static_cast<off_t>(position), SEEK_SET) == 0, "reading it failed");
+  bytes_left_ = size_ - position;
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const int descriptor = ::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  ::fsync(descriptor);
+  ::close(descriptor);
+}
+
+std::filesystem::path behind_links(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // as many as the kernel follows
+  std::error_code error;
+  for (int link = 0; link < kMostLinks; ++link) {
+    const std::filesystem::path target = std::filesystem::read_symlink(path, error);
+    if (error) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers, Link link) : path_(std::move(path)) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status old = fs::status(path_, error);
+  require(old.type() != fs::file_type::none, ErrorKind::Io, "cannot save {}: {}", path_.string(), error.message());
+  require(!fs::exists(old) || fs::is_regular_file(old), ErrorKind::Io,
+          "cannot save {}: it exists, and is no regular file", path_.string());
+  if (link == Link::Follow) path_ = behind_links(path_);
+  if (leftovers == Leftovers::Remove) remove_abandoned_drafts(path_.parent_path());
+  temporary_ = new_draft(path_.parent_path());
+  file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
+  check(file_ != nullptr);
+  // A child that is forked meanwhile would write the buffer a second time when it exits.
+  std::setvbuf(file_.get(), nullptr, _IONBF, 0);
+  if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
+}
+
+AtomicFile::~AtomicFile() {
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::check(bool succeeded) const {
+  if (succeeded) return;
+  const std::string reason = last_error();
+  fail(ErrorKind::Io, "cannot save {}: {}", path_.string(), reason);
+}
+
+void AtomicFile::write(const void* from, size_t bytes) { check(std::fwrite(from, 1, bytes, file_.get()) == bytes); }
+
+void AtomicFile::close() {
+  check(std::fflush(file_.get()) == 0 && ::fsync(::fileno(file_.get())) == 0);
+  check(std::fclose(file_.release()) == 0);
+}
+
+void AtomicFile::publish() {
+  check(std::rename(temporary_.c_str(), path_.c_str()) == 0);
+  temporary_.clear();
+  sync_folder(path_.parent_path());
+}
+
+}  // namespace hetu

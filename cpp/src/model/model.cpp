@@ -1,0 +1,212 @@
+#include "hetu/runtime/model.h"
+
+#include <algorithm>
+
+#include "checkpoint/restoration.h"
+#include "graph/scope.h"
+#include "io/safetensors.h"
+#include "model/graph_records.h"
+#include "model/model_file.h"
+#include "ops/variable.h"
+#include "train/update_rules.h"
+
+namespace hetu {
+namespace {
+
+constexpr std::string_view kInfer = "infer";
+constexpr std::string_view kTrain = "train";
+
+bool trains(const Node& node) { return node.data().op.traits.optimizes; }
+
+void check_header(const SafetensorsReader& reader, const InputFile& file) {
+  Metadata metadata = reader.metadata();
+  file.expect(metadata["format"] == kModelFormat,
+              "it is no model file of Hetu's, which export writes. A checkpoint or plain weights have no graph");
+  file.expect(metadata["version"] == kModelVersion,
+              "its format version is \"{}\", but this Hetu reads version {}. Upgrade Hetu", metadata["version"],
+              kModelVersion);
+  file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
+}
+
+void check_graph_entry(const SafetensorsReader& reader) {
+  const auto entry = reader.entries().find(std::string(kGraphTensor));
+  require(entry != reader.entries().end() && entry->second.type.dtype == DType::UInt8, ErrorKind::Value,
+          "it is damaged: it has no graph");
+  require_graph_size(entry->second.type.bytes());
+}
+
+/// Removes a tensor, so that no two states share one. Without a `type`, it must be a vector of statistics.
+Tensor take(StateDict& tensors, const std::string& name, const std::optional<TensorType>& type) {
+  const auto entry = tensors.extract(name);
+  require(!entry.empty(), ErrorKind::Value, "the tensor \"{}\" is missing, or is used twice", name);
+  const Tensor& tensor = entry.mapped();
+  const TensorType wanted = type.value_or(TensorType{arithmetic_dtype(tensor.dtype()), {tensor.elements()}});
+  require(tensor.type() == wanted, ErrorKind::Value, "the tensor \"{}\" is {}, but must be {}", name, tensor.type(),
+          wanted);
+  return tensor;
+}
+
+GraphRecords take_graph(StateDict& tensors) {
+  const auto entry = tensors.extract(std::string(kGraphTensor));
+  return records_from_json({static_cast<const char*>(entry.mapped().data()), entry.mapped().bytes()});
+}
+
+/// The values of the states that are no variables. Nothing is allocated before the file has shown that it holds them.
+std::map<StateKey, Tensor> take_states(const GraphRecords& graph, const std::vector<Node>& nodes, StateDict& tensors) {
+  std::map<StateKey, Tensor> values;
+  for (size_t number = 0; number < nodes.size(); ++number) {
+    if (!nodes[number].defined() || is_variable(nodes[number].data())) continue;
+    const std::vector<std::string>& names = graph.records[number].states;
+    const auto states = states_of(nodes[number]);
+    require(names.size() == states.size(), ErrorKind::Value, "record {} names {} states, but has {}", number,
+            names.size(), states.size());
+    for (size_t i = 0; i < names.size(); ++i) {
+      const auto& [key, spec] = states[i];
+      if (spec->type || !names[i].empty()) values[key] = take(tensors, names[i], spec->type);
+    }
+  }
+  return values;
+}
+
+Executor executor_for(const std::vector<Node>& outputs, const ExecutorOptions& options) {
+  std::vector<Node> valued = outputs;
+  std::erase_if(valued, trains);
+  Executor::Groups groups{{std::string(kInfer), valued}};
+  if (valued.size() < outputs.size()) groups[std::string(kTrain)] = outputs;
+  return Executor(groups, options);
+}
+
+/// Throws unless each record is needed, as the executor knows only those.
+void require_used(const RebuiltGraph& graph) {
+  std::set<int64_t> used;
+  for (const Node& output : graph.outputs) require_visible(output.data(), nullptr);
+  for (const Node& node : topological_order(graph.outputs)) used.insert(node.id());
+  for (const Node& node : graph.nodes) {
+    if (!node.defined() || is_placeholder(node.data())) continue;
+    require(used.contains(node.id()), ErrorKind::Value, "no output needs {}", node.data());
+  }
+}
+
+template <class Schedule, class... Arguments>
+void step_as(Scheduler& schedule, const Arguments&... arguments) {
+  if (auto* own = dynamic_cast<Schedule*>(&schedule)) own->step(arguments...);
+}
+
+}  // namespace
+
+struct Model::Parts {
+  std::vector<Tensor> run(std::string_view group, const std::vector<Input>& inputs, void (*poll)()) {
+    if (inputs.size() != graph.inputs.size()) {
+      std::string names;
+      for (const Node& input : graph.inputs) names += message("{}\"{}\"", names.empty() ? "" : ", ", input.name());
+      fail(ErrorKind::Value, "the model takes {} inputs ({}), but got {}", graph.inputs.size(), names, inputs.size());
+    }
+    std::vector<Feed> feeds;
+    feeds.reserve(inputs.size());
+    for (const Input& input : inputs) feeds.push_back({graph.inputs[feeds.size()], input});
+    std::vector<Tensor> outputs;
+    for (const Result& result : executor.run(group, feeds, {.results_on_host = true, .poll = poll})) {
+      if (result.slices) outputs.push_back(result.slices->to_dense());
+      else if (result.tensor.defined()) outputs.push_back(result.tensor);
+    }
+    return outputs;
+  }
+
+  std::shared_ptr<Scheduler> first_schedule() const {
+    const auto training = std::ranges::find_if(graph.outputs, trains);
+    require(training != graph.outputs.end(), ErrorKind::Value,
+            "the model has no optimizer. Export it with a training node among the outputs");
+    return settings_of(training->data()).schedule();
+  }
+
+  RebuiltGraph graph;
+  Executor executor;
+};
+
+Model::Model(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Model::Model(Model&&) noexcept = default;
+Model& Model::operator=(Model&&) noexcept = default;
+Model::~Model() = default;
+
+std::vector<Tensor> Model::operator()(const std::vector<Input>& inputs, void (*poll)()) const {
+  return parts_->run(kInfer, inputs, poll);
+}
+
+std::vector<Tensor> Model::train(const std::vector<Input>& inputs, void (*poll)()) {
+  parts_->first_schedule();
+  return parts_->run(kTrain, inputs, poll);
+}
+
+std::vector<std::string> Model::input_names() const {
+  std::vector<std::string> names;
+  for (const Node& input : parts_->graph.inputs) names.push_back(input.name());
+  return names;
+}
+
+bool Model::has_optimizer() const { return std::ranges::any_of(parts_->graph.outputs, trains); }
+double Model::learning_rate() const { return parts_->first_schedule()->get(); }
+void Model::set_learning_rate(double rate) { parts_->first_schedule()->set(rate); }
+
+void Model::step_schedules(std::optional<double> metric) {
+  parts_->first_schedule();
+  const StateLock::Hold hold(parts_->executor.store().lock, StateLock::Access::Exclusive);
+  for (const auto& schedule : parts_->graph.schedules) {
+    require(metric || dynamic_cast<ReduceOnPlateauScheduler*>(schedule.get()) == nullptr, ErrorKind::Value,
+            "the model's schedule waits for a plateau, so it needs a metric");
+  }
+  for (const auto& schedule : parts_->graph.schedules) {
+    step_as<StepScheduler>(*schedule);
+    step_as<MultiStepScheduler>(*schedule);
+    step_as<ExponentialScheduler>(*schedule);
+    step_as<CosineScheduler>(*schedule);
+    step_as<ReduceOnPlateauScheduler>(*schedule, metric.value_or(0));
+  }
+}
+
+StateDict Model::state_dict() const { return parts_->executor.state_dict(); }
+
+void Model::save(const std::filesystem::path& path) const {
+  export_model(parts_->executor, path, parts_->graph.inputs, parts_->graph.outputs);
+}
+
+Model load_model(const std::filesystem::path& path, const ExecutorOptions& options) {
+  require(options.share_state_with == nullptr, ErrorKind::Value, "a loaded model cannot share an executor's state");
+  InputFile file(path);
+  SafetensorsReader reader(file);
+  check_header(reader, file);
+  const auto checked = [&](const auto& read) {
+    try {
+      return read();
+    } catch (const Error& error) {
+      fail(ErrorKind::Io, "cannot load {}: {}", path.string(), error.what());
+    }
+  };
+  checked([&] { check_graph_entry(reader); });
+  StateDict tensors = reader.read_tensors();
+  const auto value_of = [&](const GraphRecord& record, const TensorType& type) {
+    require(record.states.size() == 1, ErrorKind::Value, "it must name one tensor");
+    return take(tensors, record.states.front(), type);
+  };
+  const GraphRecords records = checked([&] { return take_graph(tensors); });
+  RebuiltGraph graph = checked([&] { return rebuild_graph(records, path.string(), value_of); });
+  checked([&] { require_used(graph); });
+  std::map<StateKey, Tensor> states = checked([&] { return take_states(records, graph.nodes, tensors); });
+
+  Executor executor = executor_for(graph.outputs, options);
+  VariableStore& store = executor.store();
+  for (const VariableStore::Record& record : store.records()) {
+    if (!belongs_to_executor(record) || !tensors.contains(record.name)) continue;
+    if (record.key == kSeedKey && options.seed) continue;
+    states[record.key] = checked([&] { return take(tensors, record.name, record.tensor.type()); });
+    require_possible(record, states[record.key], message("cannot load {}", path.string()));
+  }
+  for (const auto& [key, value] : states) store.tensor(key, value.type()).copy_from(value);
+  store.refresh_seed();
+  for (size_t number = 0; number < graph.nodes.size(); ++number) {
+    const std::optional<int64_t> random = records.records[number].random;
+    if (random && graph.nodes[number].defined()) store.set_random_number(graph.nodes[number].data(), *random);
+  }
+  return Model(std::make_unique<Model::Parts>(Model::Parts{std::move(graph), std::move(executor)}));
+}
+
+}  // namespace hetu

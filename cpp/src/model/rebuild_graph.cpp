@@ -1,0 +1,228 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "graph/outputs.h"
+#include "hetu/ops/control.h"
+#include "hetu/ops/variable.h"
+#include "hetu/train/optimizers.h"
+#include "model/saved_operators.h"
+#include "ops/variable.h"
+#include "train/step_gradients.h"
+
+namespace hetu {
+namespace {
+
+using Arguments = const RecordArguments&;
+using Nodes = std::vector<Node>;
+
+std::shared_ptr<Scheduler> new_schedule(std::string_view kind, std::span<const double> arguments) {
+  const auto is = [&](std::string_view name, size_t count) { return kind == name && arguments.size() == count; };
+  const auto whole = [&](size_t i) {
+    require(std::fabs(arguments[i]) <= 0x1p63, ErrorKind::Value, "{} is no count of steps", arguments[i]);
+    return static_cast<int64_t>(std::min(arguments[i], 0x1p62));
+  };
+  if (is("fixed", 0)) return std::make_shared<FixedScheduler>(0);
+  if (is("step", 3)) return std::make_shared<StepScheduler>(0, whole(0), arguments[1], arguments[2]);
+  if (is("exponential", 2)) return std::make_shared<ExponentialScheduler>(0, arguments[0], arguments[1]);
+  if (is("cosine", 4)) return std::make_shared<CosineScheduler>(arguments[0], whole(1), whole(2), arguments[3]);
+  if (is("plateau", 7)) {
+    return std::make_shared<ReduceOnPlateauScheduler>(
+        0, PlateauOptions{arguments[0] != 0, arguments[1], whole(2), arguments[3], arguments[4] != 0, whole(5),
+                          arguments[6]});
+  }
+  require(kind == "multi_step" && !arguments.empty(), ErrorKind::Value, "there is no schedule \"{}\" of {} arguments",
+          kind, arguments.size());
+  std::vector<int64_t> milestones;
+  for (size_t i = 1; i < arguments.size(); ++i) milestones.push_back(whole(i));
+  return std::make_shared<MultiStepScheduler>(0, std::move(milestones), arguments[0]);
+}
+
+std::shared_ptr<Scheduler> schedule_of(const GraphRecord& record) {
+  Scheduler::State state{};
+  require(record.numbers.size() >= state.size(), ErrorKind::Value, "it has too few numbers");
+  std::copy_n(record.numbers.begin(), state.size(), state.begin());
+  auto schedule = new_schedule(record.name, std::span(record.numbers).subspan(state.size()));
+  schedule->set(state[0]);  // which checks the rate
+  schedule->restore(state);
+  return schedule;
+}
+
+Optimizer optimizer_of(Arguments a, const LearningRate& rate) {
+  const std::string& rule = a.record.name;
+  const double l2reg = a.number("l2reg");
+  if (rule == "sgd") return SGDOptimizer(rate, l2reg);
+  if (rule == "momentum") return MomentumOptimizer(rate, a.number("momentum"), a.number("nesterov") != 0, l2reg);
+  if (rule == "adam") {
+    return AdamWOptimizer(rate, a.number("beta1"), a.number("beta2"), a.number("epsilon"), a.number("weight_decay"),
+                          l2reg);
+  }
+  require(rule == "adagrad" || rule == "row_wise_adagrad", ErrorKind::Value, "there is no optimizer \"{}\"", rule);
+  const double initial = a.number("initial_accumulator_value");
+  if (rule == "adagrad") return AdaGradOptimizer(rate, initial, a.number("eps"), l2reg);
+  return RowWiseAdaGradOptimizer(rate, initial, a.number("eps"), l2reg);
+}
+
+/// Nothing in a record may go unused, or a newer file could give other results without a word.
+void require_attributes(Arguments a, const Node& node) {
+  const std::vector<Attributes::Entry>& entries = node.data().attributes.entries();
+  for (const auto& [name, value] : a.record.attributes) {
+    if (name == "schedule" && node.data().op.traits.optimizes) continue;
+    const auto entry = std::ranges::find(entries, name, &Attributes::Entry::name);
+    require(entry != entries.end(), ErrorKind::Value, "this Hetu knows no attribute \"{}\" of it. Upgrade Hetu", name);
+    Attributes::Entry given = *entry;
+    given.value = value;
+    require(given.value.index() == entry->value.index() && Attributes{given} == Attributes{*entry}, ErrorKind::Value,
+            "its attribute \"{}\" does not fit the others", name);
+  }
+}
+
+// NOLINTBEGIN(misc-no-recursion): as deep as branches and loops nest, which is bounded
+class Rebuilder {
+ public:
+  Rebuilder(const GraphRecords& graph, std::string_view source, const VariableValues& values)
+      : graph_(graph), source_(source), variable_values_(values), values_(graph.records.size()) {
+    result_.nodes.resize(values_.size());
+  }
+
+  RebuiltGraph run() {
+    try {
+      while (next_ < values_.size()) add_next();
+    } catch (const Error& error) {
+      const size_t last = next_ - 1;
+      throw error.about(message("record {} (\"{}\")", last, graph_.records[last].op));
+    }
+    result_.inputs = nodes_at(graph_.inputs);
+    result_.outputs = nodes_at(graph_.outputs);
+    require(result_.inputs == placeholders_, ErrorKind::Value, "the inputs must be the records \"input\", in order");
+    require(!result_.outputs.empty(), ErrorKind::Value, "there are no outputs");
+    return std::move(result_);
+  }
+
+ private:
+  Nodes nodes_at(const std::vector<Reference>& references) const {
+    Nodes nodes;
+    for (const auto& [record, output] : references) {
+      require(record < next_ && !values_[record].empty(), ErrorKind::Value,
+              "record {} gives no value before this point. A graph can have no cycle", record);
+      require(output < values_[record].size(), ErrorKind::Value, "record {} has no output {}", record, output);
+      nodes.push_back(values_[record][output]);
+    }
+    return nodes;
+  }
+
+  void add_next() {
+    const size_t number = next_++;
+    const GraphRecord& record = graph_.records[number];
+    const RecordArguments a{record, nodes_at(record.inputs), Site(source_, static_cast<int>(number), {})};
+    if (record.op == "if") {
+      add_branches(a);
+    } else if (record.op == "while") {
+      add_loop(a, number);
+    } else if (record.op == "schedule") {
+      result_.schedules.push_back(schedules_[static_cast<int64_t>(number)] = schedule_of(record));
+    } else if (record.op == "parameter_group") {
+      groups_.push_back({a.inputs, a.has("schedule") ? std::optional(rate_of(a)) : std::nullopt, a.number("lr_scale"),
+                         a.number("weight_decay"), a.number("l2reg")});
+    } else {
+      const Node& node = result_.nodes[number] = node_of(a);
+      values_[number] = outputs_of(node, output_count(node), a.site);
+    }
+  }
+
+  /// Adds the records up to the mark `end`, and returns its inputs.
+  Nodes add_block(std::string_view end) {
+    require(depth_++ < kMaxSavedNesting, ErrorKind::Value, "branches and loops nest more than {} deep",
+            kMaxSavedNesting);
+    while (next_ < values_.size() && graph_.records[next_].op != end) add_next();
+    require(next_ < values_.size(), ErrorKind::Value, "no \"{}\" follows", end);
+    --depth_;
+    return nodes_at(graph_.records[next_++].inputs);
+  }
+
+  static Node only(const Nodes& nodes) {
+    require(nodes.size() == 1, ErrorKind::Value, "it has {} inputs, but needs one", nodes.size());
+    return nodes.front();
+  }
+
+  void add_branches(Arguments a) {
+    Nodes results =
+        cond(only(a.inputs), [&] { return add_block("else"); }, [&] { return add_block("end_if"); }, a.site);
+    values_[next_ - 1] = std::move(results);
+  }
+
+  void add_loop(Arguments a, size_t number) {
+    const auto condition = [&](const Nodes& variables) {
+      values_[number] = variables;
+      return only(add_block("do"));
+    };
+    Nodes results = while_loop(condition, [&](const Nodes&) { return add_block("end_while"); }, a.inputs, a.site);
+    values_[next_ - 1] = std::move(results);
+  }
+
+  LearningRate rate_of(Arguments a) const {
+    const auto found = schedules_.find(a.integer("schedule"));
+    require(found != schedules_.end(), ErrorKind::Value, "record {} is no schedule", a.integer("schedule"));
+    return found->second;
+  }
+
+  Node node_of(Arguments a) {
+    const std::string& op = a.record.op;
+    if (op == "input" || op == "variable") return leaf_of(a);
+    if (op == "optimizer") return training_of(a);
+    if (op == "accumulated_gradient_norm") return gradient_norm(only(a.inputs), a.site);
+    if (op == "gradient_norm" && !a.inputs.empty()) return step_norm(a.inputs, {}, a.site);
+    const Rebuild* rebuild = find_saved_operator(op);
+    require(rebuild != nullptr, ErrorKind::Value,
+            "this Hetu has no such operator, or it is out of place. If the file is newer, upgrade Hetu");
+    Node node = (*rebuild)(a);
+    require(node.operator_name() == op && given_inputs(node) == a.inputs, ErrorKind::Value,
+            "its {} inputs do not fit the operator and its attributes", a.inputs.size());
+    require_attributes(a, node);
+    return node;
+  }
+
+  Node leaf_of(Arguments a) {
+    require(a.inputs.empty(), ErrorKind::Value, "it can have no inputs");
+    if (a.record.op == "input") {
+      const auto dtype = a.integer("dtype") == -1 ? std::nullopt : std::optional(a.choice("dtype", DType::Bool));
+      return placeholders_.emplace_back(placeholder(a.record.name, dtype, a.site));
+    }
+    const TensorType type{a.choice("dtype", DType::Bool), a.list("shape")};
+    const auto role = a.choice("role", StateSpec::Role::Statistic);
+    type.shape.elements();  // which checks the extents
+    const Tensor value = variable_values_ ? variable_values_(a.record, type) : Tensor();
+    return make_variable(a.record.name, {.role = role, .type = type, .value = value, .borrowed = value.defined()},
+                         role == StateSpec::Role::Trainable, a.site);
+  }
+
+  Node training_of(Arguments a) {
+    const int64_t count = a.integer("variables");
+    require(a.inputs.size() % 2 == 0 && std::ssize(a.inputs) / 2 == count, ErrorKind::Value,
+            "it has {} inputs for {} variables", a.inputs.size(), count);
+    const StepOptions options{a.number("clip_norm"), a.integer("accumulate"), std::exchange(groups_, {})};
+    Node node = optimizer_of(a, rate_of(a)).apply_gradients(a.run(0, count), a.run(count, count), options, a.site);
+    require_attributes(a, node);
+    return node;
+  }
+
+  const GraphRecords& graph_;
+  std::string_view source_;
+  const VariableValues& variable_values_;
+  std::vector<Nodes> values_;  // of each record
+  Nodes placeholders_;
+  std::map<int64_t, std::shared_ptr<Scheduler>> schedules_;  // by record
+  std::vector<ParameterGroup> groups_;                       // for the next training node
+  size_t next_ = 0;
+  int depth_ = 0;
+  RebuiltGraph result_;
+};
+// NOLINTEND(misc-no-recursion)
+
+}  // namespace
+
+RebuiltGraph rebuild_graph(const GraphRecords& graph, std::string_view source, const VariableValues& values) {
+  return Rebuilder(graph, source, values).run();
+}
+
+}  // namespace hetu

@@ -1,0 +1,237 @@
+#include "parallel/topology.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace hetu {
+namespace {
+
+std::optional<Placement> placement_of(const Site& site) {
+  if (site.placement != nullptr) return *site.placement;
+  return site.device ? std::optional(Placement::replicas({*site.device})) : std::nullopt;
+}
+
+/// Every worker has host memory, so a copy to it names none of them, even where they are CPUs.
+std::optional<Placement> placement_of(const NodeData& node) {
+  return node.op.traits.transfers && node.site.device == cpu() ? std::nullopt : placement_of(node.site);
+}
+
+bool is_leaf_state(const NodeData& node) { return node.inputs.empty() && !node.states.empty(); }
+
+/// A gradient belongs with its target, wherever it was asked for.
+const NodeData* target_of_gradient(const NodeData& node) {
+  if (!node.op.traits.selects_output || !node.inputs[0].data().op.traits.differentiates) return nullptr;
+  const NodeData& all = node.inputs[0].data();
+  const int64_t from_end = all.attributes.integer("targets") - node.attributes.integer("output");
+  return &all.inputs[all.inputs.size() - 1 - static_cast<size_t>(from_end)].data();
+}
+
+void include(Team& team, const Team& more) {
+  for (const int rank : more) {
+    if (std::ranges::count(team, rank) == 0) team.push_back(rank);
+  }
+}
+
+Spread cut_into(const Shape& parts, const Team& team, const Shape& shape) {
+  return team.size() == 1 || parts.elements() == 1 ? Spread::copies(team, shape) : Spread::pieces(team, shape, parts);
+}
+
+}  // namespace
+
+std::vector<Placement> placements_of(const std::vector<Node>& order, const std::optional<Placement>& fallback) {
+  std::vector<Placement> placements;
+  const auto note = [&](const std::optional<Placement>& placement) {
+    if (placement && std::ranges::count(placements, *placement) == 0) placements.push_back(*placement);
+  };
+  for (const Node& node : order) note(placement_of(node.data()));
+  if (fallback) note(placement_of(Site(*fallback)));
+  return placements;
+}
+
+/// A node that names no worker runs with its inputs, or else with its readers.
+class Topology::Placer {
+ public:
+  Placer(Topology& topology, const std::vector<Node>& order) : topology_(topology), entries_(topology.entries_) {
+    for (const Node& node : order) {
+      if (!entries_.contains(node.id())) fresh_.push_back(&node.data());
+    }
+    for (const NodeData* node : fresh_) {
+      for (const Node& input : node->inputs) {
+        if (!node->op.traits.follows_data) readers_[input.id()].push_back(node);
+      }
+    }
+    servers_named_ = std::ranges::any_of(placements_of(order, topology.options_.fallback), [&](const Placement& item) {
+      return workers().names_server(item) && !workers().team(item).empty();
+    });
+  }
+
+  void run() {
+    try {
+      for (const NodeData* node : fresh_) entries_[node->id] = named(*node);
+      for (const NodeData* node : fresh_) place_dispatch(*node);
+      for (const NodeData* node : fresh_) follow_inputs(*node);
+      for (const NodeData* node : std::views::reverse(fresh_)) follow_readers(*node);
+      for (const NodeData* node : fresh_) follow_target(*node);
+    } catch (...) {
+      for (const NodeData* node : fresh_) entries_.erase(node->id);
+      throw;
+    }
+  }
+
+ private:
+  const Workers& workers() const { return topology_.workers; }
+  Team& team(const NodeData& node) { return entries_.at(node.id).team; }
+
+  Entry named(const NodeData& node) {
+    const Options& options = topology_.options_;
+    const std::optional<Placement> own = placement_of(node);
+    require(node.site.placement == nullptr || workers().placed(), ErrorKind::Device,
+            "{} is placed on {}, so the Executor can have no device or comm_mode of its own", node,
+            own.value_or(Placement{}));
+    Entry entry;
+    if (own && !node.op.traits.follows_data) entry.team = workers().team(*own);
+    entry.table = std::ranges::any_of(readers_[node.id], [&](const NodeData* reader) {
+      return reader->op.traits.looks_up && reader->inputs[0].id() == node.id;
+    });
+    const std::optional<Placement>& home = own ? own : options.fallback;
+    const bool placed_on_servers = servers_named_ && home && workers().names_server(*home);
+    entry.served = is_leaf_state(node) && node.states[0].role == StateSpec::Role::Trainable &&
+                   (options.served == Served::All || (options.served == Served::Tables && entry.table) ||
+                    (options.served == Served::AsPlaced && placed_on_servers));
+    return entry;
+  }
+
+  // It states the layout that its reader wants, and a variable lives in that layout.
+  void place_dispatch(const NodeData& node) {
+    if (!node.op.traits.dispatches) return;
+    for (const NodeData* reader : readers_[node.id]) {
+      if (reader->op.traits.dispatches || team(*reader).empty()) continue;
+      team(node) = team(*reader);
+      break;
+    }
+    const NodeData& source = node.inputs[0].data();
+    const bool is_new = std::ranges::count(fresh_, &source) > 0;
+    Entry& variable = entries_.at(source.id);
+    variable.table |= is_new && entries_.at(node.id).table;
+    if (team(node).empty()) team(node) = variable.team.empty() ? fallback() : variable.team;
+    if (!workers().placed()) return;
+    const Shape& parts = node.attributes.list("parts");
+    const int64_t count = parts.elements() * node.attributes.integer("duplicate");
+    require(count == 1 || count == std::ssize(team(node)), ErrorKind::Value,
+            "{}: the parts {} and {} duplicate(s) are for {} devices, but its reader is on {}", node, parts,
+            node.attributes.integer("duplicate"), count, team(node).size());
+    if (!is_leaf_state(source) || !is_new || !variable.parts.empty() || variable.served) return;
+    variable.team = team(node);
+    variable.parts = parts;
+  }
+
+  void follow_inputs(const NodeData& node) {
+    if (follow_target(node)) return;
+    for (const Node& input : node.inputs) {
+      if (team(node).empty() && !node.op.traits.follows_data) team(node) = team(input.data());
+    }
+  }
+
+  void follow_readers(const NodeData& node) {
+    if (!team(node).empty() || node.op.traits.follows_data || target_of_gradient(node) != nullptr) return;
+    // Each reader can be fed an input, but a variable has one home.
+    for (const NodeData* reader : readers_[node.id]) {
+      if (team(node).empty() || node.op.traits.fed) include(team(node), team(*reader));
+    }
+    if (team(node).empty()) team(node) = fallback();
+  }
+
+  /// Whether it is a gradient, which then has its target's team.
+  bool follow_target(const NodeData& node) {
+    const NodeData* target = target_of_gradient(node);
+    if (target != nullptr) team(node) = team(*target);
+    return target != nullptr;
+  }
+
+  Team fallback() const {
+    const std::optional<Placement>& placement = topology_.options_.fallback;
+    const Team ranks = placement ? workers().team(*placement) : Team{};
+    return ranks.empty() ? workers().own_replica() : ranks;
+  }
+
+  Topology& topology_;
+  std::unordered_map<int64_t, Entry>& entries_;
+  std::vector<const NodeData*> fresh_;
+  std::unordered_map<int64_t, std::vector<const NodeData*>> readers_;
+  bool servers_named_ = false;
+};
+
+void Topology::add(const std::vector<Node>& order) {
+  const std::scoped_lock lock(mutex_);
+  Placer(*this, order).run();
+}
+
+Topology::Entry Topology::entry(const NodeData& node) const {
+  const std::scoped_lock lock(mutex_);
+  // A node that the runtime made has none, and follows its data.
+  const auto found = entries_.find(node.id);
+  return found == entries_.end() ? Entry{} : found->second;
+}
+
+Team Topology::team_of(const NodeData& node) const { return entry(node).team; }
+bool Topology::on_servers(const NodeData& variable) const { return entry(variable).served; }
+bool Topology::is_table(const NodeData& variable) const { return entry(variable).table; }
+
+Team Topology::involved_in(const std::vector<Node>& order) const {
+  Team ranks;
+  for (const Node& node : order) {
+    // Every worker counts these steps.
+    if (node.data().op.traits.optimizes || node.data().op.traits.random) return workers.own_replica();
+    include(ranks, team_of(node.data()));
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+Spread Topology::dispatched(const NodeData& dispatch, const Shape& shape) const {
+  return cut_into(dispatch.attributes.list("parts"), team_of(dispatch), shape);
+}
+
+Spread Topology::variable_spread(const NodeData& variable) const {
+  const Entry known = entry(variable);
+  return cut_into(known.parts, known.team, variable.types.front().shape);
+}
+
+Spread Topology::in_all_replicas(const Spread& spread) const {
+  Spread all;
+  for (size_t replica = 0; replica < static_cast<size_t>(workers.replica_count()); ++replica) {
+    for (const Share& share : spread.shares) {
+      if (workers.replica_of(share.rank) != workers.replica()) return spread;
+      all.shares.emplace_back(share).rank = workers.peers(share.rank)[replica];
+    }
+  }
+  return all;
+}
+
+Spread Topology::update_spread(const NodeData& variable) const {
+  Spread spread = variable_spread(variable);
+  const int count = workers.replica_count();
+  // A step touches few rows of a table, and gathering it would move them all.
+  if (!options_.shard_optimizer || count == 1 || is_table(variable)) return spread;
+  for (int axis = 0; axis < variable.types.front().shape.rank(); ++axis) {
+    const auto divides = [&](const Share& share) { return share.size[axis] > 0 && share.size[axis] % count == 0; };
+    if (!std::ranges::all_of(spread.shares, divides)) continue;
+    spread = in_all_replicas(spread);
+    for (Share& share : spread.shares) {
+      share.size[axis] /= count;
+      share.begin[axis] += workers.replica_of(share.rank) * share.size[axis];
+    }
+    break;
+  }
+  return spread;
+}
+
+Spread Topology::state_spread(const NodeData& owner, size_t slot, const Shape& shape) const {
+  if (is_leaf_state(owner)) return variable_spread(owner);
+  const NodeData* variable = owner.states[slot].variable;
+  if (!owner.op.traits.follows_data || variable == nullptr) return Spread::copies(team_of(owner), shape);
+  // A slot may have one element for each row.
+  return update_spread(*variable).collapsed_to(shape);
+}
+
+}  // namespace hetu

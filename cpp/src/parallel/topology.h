@@ -1,0 +1,76 @@
+// Where in a job each node runs, and each state lives.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/operator.h"
+#include "parallel/workers.h"
+
+namespace hetu {
+
+/// The distinct placements of `order`, and `fallback`.
+std::vector<Placement> placements_of(const std::vector<Node>& order, const std::optional<Placement>& fallback);
+
+/// It is safe on any thread. What it has said of a node never changes.
+class Topology {
+ public:
+  /// Which trainable variables the parameter servers hold.
+  enum class Served : uint8_t { AsPlaced, None, Tables, All };
+
+  struct Options {
+    std::optional<Placement> fallback;  ///< For what neither names workers nor is connected to a node that does.
+    Served served = Served::AsPlaced;
+    bool shard_optimizer = false;
+  };
+
+  Topology(Workers workers, Options options) : workers(std::move(workers)), options_(std::move(options)) {}
+
+  /// Places those of `order`, a topological order, that are new to it.
+  void add(const std::vector<Node>& order);
+
+  /// Those of this replica that compute the node, or are fed it. None for a node that follows its data.
+  Team team_of(const NodeData& node) const;
+
+  /// The workers of this replica that a run of `order` needs.
+  Team involved_in(const std::vector<Node>& order) const;
+
+  /// The layout that a dispatch gives to a tensor.
+  Spread dispatched(const NodeData& dispatch, const Shape& shape) const;
+
+  /// Over this replica; or over all, for what `shard_optimizer` divides among them.
+  Spread state_spread(const NodeData& owner, size_t slot, const Shape& shape) const;
+
+  /// Where the next value of a variable is computed.
+  Spread update_spread(const NodeData& variable) const;
+
+  /// The same shares in every replica.
+  Spread in_all_replicas(const Spread& spread) const;
+
+  bool on_servers(const NodeData& variable) const;
+
+  /// Whether some lookup reads it.
+  bool is_table(const NodeData& variable) const;
+
+  const Workers workers;
+
+ private:
+  struct Entry {
+    Team team;
+    Shape parts;  // of a variable that is dispatched
+    bool table = false;
+    bool served = false;
+  };
+
+  class Placer;
+
+  Entry entry(const NodeData& node) const;
+  Spread variable_spread(const NodeData& variable) const;
+
+  Options options_;
+  mutable std::mutex mutex_;
+  std::unordered_map<int64_t, Entry> entries_;
+};
+
+}  // namespace hetu

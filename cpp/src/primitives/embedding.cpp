@@ -1,0 +1,75 @@
+#include "primitives/embedding.h"
+
+#include "primitives/along_axis.h"
+
+namespace hetu {
+namespace {
+
+Error explain_bad_offset(const Attributes& /*attributes*/, int64_t position) {
+  return {ErrorKind::Index,
+          message("the offsets are wrong at position {}. They must start at 0, never fall, and never pass the count of "
+                  "ids. With include_last_offset they must end with that count",
+                  position)};
+}
+
+Value flat_ids(Value scattered) { return reshape(scattered.operand(0), {scattered.operand(0).shape().elements()}); }
+
+Value flat_rows(Value scattered) {
+  return reshape(scattered.operand(1),
+                 Shape{scattered.operand(0).shape().elements()}.followed_by(scattered.shape().slice(1)));
+}
+
+}  // namespace
+
+const Primitive kAssignBags{.name = "assign_bags", .gradient = no_gradient, .explain_fault = explain_bad_offset};
+const Primitive kHashIds{"hash_ids", PrimitiveKind::Kernel, no_gradient};
+const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
+const Primitive kMergeRows{"merge_rows"};
+const Primitive kAssignRows{"assign_rows"};
+
+const Primitive kGatherRows{"gather_rows", PrimitiveKind::Kernel,
+                            [](const Backward& op) { return Values{scatter_rows(op[1], op.gradient, op[0].shape())}; }};
+
+const Primitive kScatterRows{
+    .name = "scatter_rows",
+    .kind = PrimitiveKind::Partial,
+    .gradient = [](const Backward& op) { return Values{{}, gather_rows(op.gradient, op[0])}; },
+    .row_sparse = true,
+};
+
+Value gather_rows(Value table, Value ids) {
+  return emit(kGatherRows, {table, ids}, ids.shape().followed_by(table.shape().slice(1)));
+}
+
+Value scatter_rows(Value ids, Value rows, const Shape& table) {
+  const Shape expected = ids.shape().followed_by(table.slice(1));
+  require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
+                expected, rows);
+  // Rows are added, which half-width types cannot be.
+  const DType dtype = arithmetic_dtype(rows.dtype());
+  return ids.graph().emit(kScatterRows, {ids, cast(rows, dtype)}, {{dtype, table}});
+}
+
+void assign_rows(Value state, Value ids, Value rows) {
+  Instruction& write = *state.graph().emit(kAssignRows, {ids, cast(rows, state.dtype())}, {state.type()}).producer;
+  write.targets = {state};
+  write.origin.device = state.producer->origin.device;
+}
+
+Value merge_rows(Value scattered) {
+  const Value ids = flat_ids(scattered);
+  const Value rows = flat_rows(scattered);
+  return ids.graph().emit(kMergeRows, {ids, rows}, {ids.type(), rows.type()}, {{"rows", scattered.shape()[0]}});
+}
+
+Value join_scatters(const Values& scatters) {
+  Values ids;
+  Values rows;
+  for (const Value scattered : scatters) {
+    ids.push_back(flat_ids(scattered));
+    rows.push_back(flat_rows(scattered));
+  }
+  return scatter_rows(concat(ids, 0), concat(rows, 0), scatters.front().shape());
+}
+
+}  // namespace hetu

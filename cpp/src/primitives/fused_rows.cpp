@@ -1,0 +1,8 @@
+#include "primitives/fused_rows.h"
+
+namespace hetu {
+
+const Primitive kCsrMatmulRelu{"csr_matmul_relu"};
+const Primitive kUpdateRows{"update_rows"};
+
+}  // namespace hetu

@@ -1,0 +1,47 @@
+#include "primitives/primitives.h"
+
+namespace hetu {
+namespace {
+
+// `a` times `b`, as the gradient of `operand`. If that is a swapped view, the product is computed swapped too, so
+// that it comes out in the layout of the tensor under the view.
+Value product_for(Value operand, Value a, Value b) {
+  return is_swap(operand) ? swap_axes(matmul(swap_axes(b), swap_axes(a))) : matmul(a, b);
+}
+
+Values matmul_gradient(const Backward& op) {
+  return {product_for(op[0], op.gradient, swap_axes(op[1])), product_for(op[1], swap_axes(op[0]), op.gradient)};
+}
+
+double matmul_flops(const Instruction& product) {
+  return 2 * static_cast<double>(product.types[0].shape.elements()) *
+         static_cast<double>(product.inputs[0].shape().back());
+}
+
+}  // namespace
+
+Value csr_matmul(Value sparse, Value dense, bool transposed) {
+  const int64_t inner = sparse.shape()[transposed ? 0 : 1];
+  require_shape(inner == dense.shape()[0], "cannot multiply {}{} by {}. The inner sizes, {} and {}, must be equal",
+                transposed ? "the transpose of " : "", sparse, dense, inner, dense.shape()[0]);
+  const Shape shape{sparse.shape()[transposed ? 1 : 0], dense.shape()[1]};
+  return dense.graph().emit(kCsrMatmul, {sparse, dense}, {{dense.dtype(), shape}}, {{"transposed", transposed}});
+}
+
+const Primitive kMatmul{.name = "matmul", .gradient = matmul_gradient, .flops = matmul_flops};
+
+const Primitive kCsrMatmul{"csr_matmul", PrimitiveKind::Kernel, [](const Backward& op) {
+  return Values{{}, csr_matmul(op[0], op.gradient, !op.attributes.flag("transposed"))};
+}};
+
+Value matmul(Value a, Value b) {
+  const int last = a.rank() - 1;
+  require_shape(a.shape()[last] == b.shape()[last - 1],
+                "cannot multiply {} by {}. The inner sizes, {} and {}, must be equal", a, b, a.shape()[last],
+                b.shape()[last - 1]);
+  Shape shape = a.shape();
+  shape[last] = b.shape()[last];
+  return emit(kMatmul, {a, b}, shape, {{"relu", false}});
+}
+
+}  // namespace hetu

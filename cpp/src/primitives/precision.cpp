@@ -1,0 +1,27 @@
+#include "primitives/precision.h"
+
+namespace hetu {
+namespace {
+
+Error explain_nan(const Attributes& attributes, int64_t /*detail*/) {
+  switch (static_cast<Making>(attributes.integer("made"))) {
+    case Making::Forward: return {ErrorKind::Value, "it made a NaN, from inputs that held none"};
+    case Making::Backward: return {ErrorKind::Value, "its gradient made a NaN, from inputs that held none"};
+    case Making::Given: break;
+  }
+  return {ErrorKind::Value, "it holds a NaN"};
+}
+
+}  // namespace
+
+const Primitive kGradientsFit{"gradients_fit", PrimitiveKind::Kernel, no_gradient};
+const Primitive kCheckNan{.name = "check_nan", .effect = true, .explain_fault = explain_nan};
+const Primitive kAutoflex{"autoflex"};
+
+Value read_executor_scalar(Graph& graph, StateKey key, Device device) {
+  const Value state = read_state(graph, key, {DType::Float64, {}});
+  state.producer->origin.device = device;
+  return state;
+}
+
+}  // namespace hetu

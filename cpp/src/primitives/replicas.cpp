@@ -1,0 +1,49 @@
+#include "primitives/replicas.h"
+
+#include "primitives/along_axis.h"
+#include "primitives/section.h"
+
+namespace hetu {
+
+const Primitive kReplicaSum{"replica_sum", PrimitiveKind::Kernel,
+                            [](const Backward& op) { return Values{replica_sum(op.gradient)}; }};
+const Primitive kReplicaGather{"replica_gather"};
+const Primitive kMicroBatchMean{"micro_batch_mean"};
+
+namespace {
+
+Value averaged(const Replicas& replicas, Value sum) { return replicas.average ? sum / replicas.count : sum; }
+
+Value gather_rows_of(Replicas& replicas, Value gradient) {
+  const int64_t count = gradient.operand(0).shape().elements();
+  const size_t number = replicas.row_counts.size();
+  const int64_t capacity = replicas.row_capacities.empty() ? count : replicas.row_capacities[number];
+  replicas.row_counts.push_back(count);
+  const auto gathered = [&](Value x, const Shape& row, double padding) {
+    const Value list = reshape(x, Shape{count}.followed_by(row));
+    const Value padded = embed(list, Section(list.shape()), Shape{capacity}.followed_by(row), padding);
+    return emit(kReplicaGather, {padded}, Shape{capacity * replicas.count}.followed_by(row));
+  };
+  const Value ids = gathered(gradient.operand(0), {}, -1);
+  const Value rows = gathered(gradient.operand(1), gradient.shape().slice(1), 0);
+  return scatter_rows(ids, averaged(replicas, rows), gradient.shape());
+}
+
+}  // namespace
+
+Value replica_sum(Value x) { return emit(kReplicaSum, {x}, x.shape()); }
+
+Value micro_batch_mean(Value x) {
+  const Value mean = emit(kMicroBatchMean, {for_arithmetic(x)}, x.shape());
+  mean.producer->phase = Phase::Update;
+  return mean;
+}
+
+Value combine_gradients(Replicas& replicas, Value gradient, Value variable) {
+  if (gradient.made_by(kScatterRows)) return replicas.count > 1 ? gather_rows_of(replicas, gradient) : gradient;
+  Values inputs{for_arithmetic(gradient)};
+  if (variable) inputs.push_back(variable);
+  return averaged(replicas, emit(kReplicaSum, std::move(inputs), gradient.shape()));
+}
+
+}  // namespace hetu

@@ -1,0 +1,88 @@
+#include "primitives/section.h"
+
+#include <algorithm>
+
+namespace hetu {
+namespace {
+
+Section box_of(const Attributes& attributes, Value smaller) {
+  Section section(smaller.shape());
+  section.begin = attributes.list("begin");
+  section.step = attributes.list("step");
+  return section;
+}
+
+Section box_of(Value embedded) { return box_of(embedded.producer->attributes, embedded.operand(0)); }
+
+}  // namespace
+
+const Primitive kSlice{"slice", PrimitiveKind::View, [](const Backward& op) {
+  return Values{embed(op.gradient, box_of(op.attributes, op.output), op[0].shape())};
+}};
+
+const Primitive kEmbed{"embed", PrimitiveKind::Partial,
+                       [](const Backward& op) { return Values{slice(op.gradient, box_of(op.attributes, op[0]))}; }};
+
+const Primitive kConcat{"concat", PrimitiveKind::Kernel, [](const Backward& op) {
+  const auto axis = static_cast<int>(op.attributes.integer("axis"));
+  Values gradients;
+  int64_t begin = 0;
+  for (const Value part : op.inputs) {
+    gradients.push_back(slice_axis(op.gradient, axis, begin, part.shape()[axis]));
+    begin += part.shape()[axis];
+  }
+  return gradients;
+}};
+
+Value slice(Value x, const Section& section) {
+  if (section.size == x.shape() && section.step == Shape::filled(x.rank(), 1)) return x;
+  return emit(kSlice, {x}, section.size, {{"begin", section.begin}, {"step", section.step}});
+}
+
+Value embed(Value x, const Section& section, const Shape& whole, double fill) {
+  if (whole == x.shape() && section.step == Shape::filled(x.rank(), 1)) return x;
+  return emit(kEmbed, {x}, whole, {{"begin", section.begin}, {"step", section.step}, {"fill", fill}});
+}
+
+Value slice_axis(Value x, int axis, int64_t begin, int64_t size, int64_t step) {
+  Section section(x.shape());
+  section.begin[axis] = begin;
+  section.size[axis] = size;
+  section.step[axis] = step;
+  return slice(x, section);
+}
+
+Value concat(const Values& parts, int axis) {
+  Shape shape = parts.front().shape();
+  shape[axis] = 0;
+  for (const Value part : parts) {
+    Shape others = part.shape();
+    if (others.rank() == shape.rank()) others[axis] = shape[axis];
+    require_shape(others == shape, "cannot join {} and {} along axis {}. Their other sizes must be equal",
+                  parts.front(), part, axis);
+    shape[axis] += part.shape()[axis];
+  }
+  return parts.size() == 1 ? parts.front() : emit(kConcat, parts, shape, {{"axis", axis}});
+}
+
+Value join_embeds(const Values& embeds) {
+  const Shape& whole = embeds.front().shape();
+  const Shape& first = embeds.front().operand(0).shape();
+  const auto axis = static_cast<int>(std::ranges::mismatch(first, whole).in1 - first.begin());
+  if (axis == whole.rank()) return {};
+
+  Values sorted = embeds;
+  std::ranges::sort(sorted, {}, [axis](Value term) { return box_of(term).begin[axis]; });
+  Values parts;
+  Section expected(whole);
+  for (const Value term : sorted) {
+    const Section section = box_of(term);
+    expected.size[axis] = section.size[axis];
+    if (section.begin != expected.begin || section.size != expected.size || section.step != expected.step) return {};
+    expected.begin[axis] += section.size[axis];
+    parts.push_back(term.operand(0));
+  }
+  return expected.begin[axis] == whole[axis] ? concat(parts, axis) : Value{};
+}
+
+}  // namespace hetu

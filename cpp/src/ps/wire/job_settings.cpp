@@ -1,0 +1,172 @@
+#include "ps/wire/job_settings.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstring>
+#include <memory>
+#include <random>
+
+#include "hetu/core/error.h"
+#include "ps/wire/descriptor.h"
+
+namespace hetu::ps {
+namespace {
+
+constexpr size_t kSecretBytes = 32;
+constexpr std::string_view kEverywhere = "0.0.0.0";
+
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? text : "";
+}
+
+std::string required(const char* name) {
+  std::string text = variable(name);
+  require(!text.empty(), ErrorKind::Value,
+          "{} is not set. Start the job with `heturun -n WORKERS -s SERVERS`, or set DMLC_PS_ROOT_URI, "
+          "DMLC_PS_ROOT_PORT, DMLC_NUM_WORKER and DMLC_NUM_SERVER for every role",
+          name);
+  return text;
+}
+
+std::optional<int> parsed(std::string_view text, int base = 10) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
+  return error == std::errc{} && end == text.end() && value >= 0 ? std::optional(value) : std::nullopt;
+}
+
+int positive(const char* name, int most) {
+  const std::string text = required(name);
+  const int value = parsed(text).value_or(0);
+  require(value >= 1 && value <= most, ErrorKind::Value, "{} is \"{}\", but must be a number from 1 to {}", name, text,
+          most);
+  return value;
+}
+
+std::string secret_from(std::string_view digits) {
+  const bool valid =
+      digits.size() == 2 * kSecretBytes && digits.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+  require(valid, ErrorKind::Value, "HETU_JOB_SECRET must be 64 hex digits, such as `openssl rand -hex 32` prints");
+  std::string secret;
+  for (size_t i = 0; i < digits.size(); i += 2) secret += static_cast<char>(*parsed(digits.substr(i, 2), 16));
+  return secret;
+}
+
+std::string digits_of(const sockaddr* address) {
+  char text[INET_ADDRSTRLEN] = "";
+  inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, text, sizeof text);
+  return text;
+}
+
+std::string resolved(const char* name) {
+  const std::string host = required(name);
+  const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int code = getaddrinfo(host.c_str(), nullptr, &hints, &found);
+  require(code == 0, ErrorKind::Value, "{} is \"{}\", which has no IPv4 address: {}", name, host, gai_strerror(code));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  return digits_of(found->ai_addr);
+}
+
+bool is_loopback(const std::string& address) { return address.starts_with("127."); }
+
+/// The first address of this host for which `matches(interface, address)`.
+template <class Matches>
+std::optional<std::string> own_address(const Matches& matches) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
+    if (matches(each->ifa_name, digits_of(each->ifa_addr))) return digits_of(each->ifa_addr);
+  }
+  return {};
+}
+
+/// Connecting a datagram socket sends nothing, but picks the route.
+std::string address_toward(const std::string& address, int port) {
+  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_in place = internet_address(address, port);
+  auto* generic = reinterpret_cast<sockaddr*>(&place);
+  socklen_t size = sizeof place;
+  if (connect(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0) {
+    fail(ErrorKind::Communication, "there is no route to the scheduler at {}: {}", address, std::strerror(errno));
+  }
+  return digits_of(generic);
+}
+
+}  // namespace
+
+JobSettings JobSettings::from_environment() {
+  JobSettings job{.workers = positive("DMLC_NUM_WORKER", kMaxMembers),
+                  .servers = positive("DMLC_NUM_SERVER", kMaxMembers),
+                  .address = resolved("DMLC_PS_ROOT_URI"),
+                  .port = positive("DMLC_PS_ROOT_PORT", UINT16_MAX)};
+  if (const std::string digits = variable("HETU_JOB_SECRET"); !digits.empty()) {
+    job.security = Security::Curve;
+    job.secret = secret_from(digits);
+  } else if (variable("HETU_PS_INSECURE") == "1") {
+    job.security = Security::None;
+  } else {
+    const auto is_scheduler = [&](std::string_view, const std::string& address) { return address == job.address; };
+    require(is_loopback(job.address) || job.address == kEverywhere || own_address(is_scheduler), ErrorKind::Value,
+            "the scheduler is on another host, {}. Give every role the same HETU_JOB_SECRET of 64 hex digits, as "
+            "heturun does, or set HETU_PS_INSECURE=1 to let anyone on the network read and change the job",
+            job.address);
+    return job;
+  }
+  const std::string host = variable("DMLC_PS_ROOT_URI");
+  const bool names_loopback = is_loopback(host) || strcasestr(host.c_str(), "localhost") != nullptr;
+  job.listens_everywhere = job.address == kEverywhere || (is_loopback(job.address) && !names_loopback);
+  return job;
+}
+
+std::string JobSettings::scheduler_endpoint() const {
+  if (security == Security::OwnUser) return message("ipc://@hetu-{}-{}", geteuid(), port);
+  return message("tcp://{}:{}", address, port);
+}
+
+std::string JobSettings::endpoint_for_scheduler() const {
+  return listens_everywhere ? message("tcp://{}:{}", kEverywhere, port) : scheduler_endpoint();
+}
+
+std::string JobSettings::route_to(const std::string& endpoint) const {
+  if (!endpoint.starts_with(message("tcp://{}:", kEverywhere))) return endpoint;
+  return message("tcp://{}{}", address, endpoint.substr(endpoint.rfind(':')));
+}
+
+std::string JobSettings::endpoint_for_server() const {
+  if (security == Security::OwnUser) return message("{}-{}", scheduler_endpoint(), random_token());
+  const auto at = [](std::string_view own) { return message("tcp://{}:*", own); };
+  if (listens_everywhere) return at(kEverywhere);
+  if (is_loopback(address)) return at(address);
+  if (!variable("DMLC_NODE_HOST").empty()) return at(resolved("DMLC_NODE_HOST"));
+  const std::string interface = variable("DMLC_INTERFACE");
+  if (interface.empty()) return at(address_toward(address, port));
+  const auto own = own_address([&](std::string_view name, const std::string&) { return name == interface; });
+  require(own.has_value(), ErrorKind::Value, "DMLC_INTERFACE is \"{}\", which has no IPv4 address", interface);
+  return at(*own);
+}
+
+std::optional<int> JobSettings::wanted_rank(Role role) {
+  if (role == Role::Server) return parsed(variable("DMLC_SERVER_ID"));
+  for (const char* name : {"DMLC_WORKER_ID", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}) {
+    if (const auto rank = parsed(variable(name))) return rank;
+  }
+  return {};
+}
+
+std::string name_of(Role role, int rank) { return message("{} {}", role == Role::Worker ? "worker" : "server", rank); }
+
+std::string random_token() {
+  std::random_device source("/dev/urandom");
+  std::string token(32, '0');
+  for (char& digit : token) digit = "0123456789abcdef"[source() % 16];
+  return token;
+}
+
+}  // namespace hetu::ps

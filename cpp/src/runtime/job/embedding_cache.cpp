@@ -1,0 +1,199 @@
+#include "runtime/job/embedding_cache.h"
+
+#include <algorithm>
+
+namespace hetu {
+namespace {
+
+constexpr int64_t kUncached = -1;
+
+void add_scaled(std::span<float> to, std::span<const float> from, float scale) {
+#pragma omp simd
+  for (size_t i = 0; i < from.size(); ++i) to[i] += scale * from[i];
+}
+
+template <class T>
+Tensor list_of(const std::vector<T>& values) {
+  return Tensor::from(values, {std::ssize(values)});
+}
+
+}  // namespace
+
+void EmbeddingCache::Sums::add(int64_t id, std::span<const float> row, float scale, int64_t count) {
+  const size_t number = ids.add(id);
+  if (number == counts.size()) {
+    counts.push_back(0);
+    values.resize(values.size() + row.size());
+  }
+  counts[number] += count;
+  add_scaled(std::span(values).subspan(number * row.size()), row, scale);
+}
+
+void EmbeddingCache::Sums::clear() {
+  ids.clear();
+  values.clear();
+  counts.clear();
+}
+
+EmbeddingCache::EmbeddingCache(int64_t key, size_t limit, size_t width, CachePolicy policy, int64_t bound)
+    : key_(key), limit_(limit), width_(width), bound_(bound), order_(policy) {}
+
+size_t EmbeddingCache::slot_of(int64_t id) const {
+  const auto found = slots_.find(id);
+  return bypassed || found == slots_.end() ? kNone : found->second;
+}
+
+ServerPull EmbeddingCache::begin_lookup(const Tensor& ids, const Tensor& out) {
+  lookup_.start = Clock::now();
+  lookup_.out = out;
+  lookup_.ids.clear();
+  lookup_.numbers.clear();
+  lookup_.slots.clear();
+  for (const int64_t id : ids.values<int64_t>()) lookup_.numbers.push_back(id < 0 ? kNone : lookup_.ids.add(id));
+  const int64_t count = std::ssize(lookup_.ids.ids());
+  lookup_.rows = Tensor::empty({count, static_cast<int64_t>(width_)});
+  lookup_.versions = Tensor::empty({count}, DType::Int64);
+  auto version = lookup_.versions.values<int64_t>().begin();
+  for (const int64_t id : lookup_.ids.ids()) {
+    const size_t slot = lookup_.slots.emplace_back(slot_of(id));
+    *version++ = slot == kNone ? kUncached : rows_[slot].version;
+  }
+  return {key_, lookup_.rows, list_of(lookup_.ids.ids()), lookup_.versions, bound_, false};
+}
+
+void EmbeddingCache::end_lookup() {
+  const std::span<const int64_t> versions = lookup_.versions.values<int64_t>();
+  const auto row_of = [&, all = lookup_.rows.values<float>()](size_t number) {
+    return all.subspan(number * width_, width_);
+  };
+  CacheCall call{.is_pull = true, .ids = std::ssize(lookup_.numbers), .distinct = std::ssize(versions)};
+  // The hits come first, since a miss may evict one of them.
+  for (size_t number = 0; number < versions.size(); ++number) {
+    const size_t slot = lookup_.slots[number];
+    if (slot == kNone) continue;
+    order_.note_hit(slot);
+    if (versions[number] != rows_[slot].version) {
+      ++call.transferred;
+      rows_[slot].version = versions[number];
+      std::ranges::copy(row_of(number), value_of(slot).begin());
+      if (local_factor_ != 0) add_scaled(value_of(slot), pending_of(slot), local_factor_);
+    }
+    std::ranges::copy(value_of(slot), row_of(number).begin());
+  }
+  for (size_t number = 0; number < versions.size(); ++number) {
+    if (lookup_.slots[number] != kNone) continue;
+    ++call.misses;
+    const int64_t id = lookup_.ids.ids()[number];
+    // It was evicted with updates, which the server has yet to get.
+    if (local_factor_ != 0 && due_.ids.contains(id)) {
+      add_scaled(row_of(number), std::span(due_.values).subspan(due_.ids.add(id) * width_, width_), local_factor_);
+    }
+    if (!bypassed) insert(id, row_of(number), versions[number]);
+  }
+  float* out = lookup_.out.values<float>().data();
+  for (const size_t number : lookup_.numbers) {
+    out = number == kNone ? std::fill_n(out, width_, 0.F) : std::ranges::copy(row_of(number), out).out;
+  }
+  lookup_.out = {};
+  call.transferred += call.misses;
+  record(call, lookup_.start);
+}
+
+void EmbeddingCache::insert(int64_t id, std::span<const float> value, int64_t version) {
+  size_t slot = rows_.size();
+  if (slot < limit_) {
+    rows_.emplace_back();
+    numbers_.resize(numbers_.size() + 2 * width_);
+  } else {
+    const std::optional<size_t> victim = order_.take_victim();
+    if (!victim) return;
+    slot = *victim;
+    make_due(slot);
+    slots_.erase(rows_[slot].id);
+  }
+  rows_[slot] = {id, version};
+  slots_[id] = slot;
+  order_.add(slot);
+  std::ranges::copy(value, value_of(slot).begin());
+}
+
+void EmbeddingCache::update(const Tensor& ids, const Tensor& rows, float scale, float local_factor) {
+  const Clock::time_point start = Clock::now();
+  local_factor_ = local_factor;
+  batch_.clear();
+  const float* next = rows.values<float>().data();
+  for (const int64_t id : ids.values<int64_t>()) {
+    if (id >= 0) batch_.add(id, {next, width_}, scale, 1);
+    next += width_;
+  }
+  CacheCall call{.ids = ids.elements(), .distinct = std::ssize(batch_.counts)};
+  for (size_t number = 0; number < batch_.counts.size(); ++number) {
+    const int64_t id = batch_.ids.ids()[number];
+    const auto sum = std::span(batch_.values).subspan(number * width_, width_);
+    const size_t slot = slot_of(id);
+    if (slot == kNone) {
+      ++call.misses;
+      due_.add(id, sum, 1, batch_.counts[number]);
+      continue;
+    }
+    order_.note_hit(slot);
+    add_scaled(pending_of(slot), sum, 1);
+    if (local_factor != 0) add_scaled(value_of(slot), sum, local_factor);
+    rows_[slot].updates += batch_.counts[number];
+    if (rows_[slot].updates > bound_) make_due(slot);
+  }
+  call.transferred = std::ssize(due_.counts);
+  record(call, start);
+}
+
+void EmbeddingCache::make_due(size_t slot) {
+  Row& row = rows_[slot];
+  if (row.updates == 0) return;
+  due_.add(row.id, pending_of(slot), 1, row.updates);
+  std::ranges::fill(pending_of(slot), 0.F);
+  if (local_factor_ != 0) row.version += row.updates;
+  row.updates = 0;
+}
+
+void EmbeddingCache::flush() {
+  for (size_t slot = 0; slot < rows_.size(); ++slot) make_due(slot);
+}
+
+ServerPush EmbeddingCache::take_due() {
+  ServerPush push{key_, list_of(due_.values), list_of(due_.ids.ids()), list_of(due_.counts)};
+  push.merge = false;
+  due_.clear();
+  return push;
+}
+
+void EmbeddingCache::clear() {
+  order_.clear();
+  slots_.clear();
+  rows_.clear();
+  numbers_.clear();
+  due_.clear();
+}
+
+std::vector<int64_t> EmbeddingCache::cached_ids() const {
+  std::vector<int64_t> ids(rows_.size());
+  std::ranges::transform(rows_, ids.begin(), &Row::id);
+  std::ranges::sort(ids);
+  return ids;
+}
+
+std::optional<CachedRow> EmbeddingCache::peek(int64_t id) const {
+  const size_t slot = slot_of(id);
+  if (slot == kNone) return std::nullopt;
+  const float* value = numbers_.data() + 2 * slot * width_;
+  const float* pending = value + width_;
+  return CachedRow{rows_[slot].version, rows_[slot].updates, {value, pending}, {pending, pending + width_}};
+}
+
+void EmbeddingCache::record(CacheCall call, Clock::time_point start) {
+  if (!recording) return;
+  call.is_full = rows_.size() == limit_;
+  call.milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  calls.push_back(call);
+}
+
+}  // namespace hetu

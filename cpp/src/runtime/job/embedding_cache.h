@@ -1,0 +1,95 @@
+// The protocol of the HET cache. It sends nothing itself: its pushes and pulls travel in its owner's exchanges.
+#pragma once
+
+#include <chrono>
+#include <unordered_map>
+
+#include "backend/server_client.h"
+#include "core/distinct_ids.h"
+#include "hetu/runtime/cache_statistics.h"
+#include "runtime/job/eviction_order.h"
+
+namespace hetu {
+
+/// Ids are int64, and -1 is no row. Rows are float32. Between `begin_lookup` and `end_lookup` nothing else is called.
+class EmbeddingCache {
+ public:
+  EmbeddingCache(int64_t key, size_t limit, size_t width, CachePolicy policy, int64_t bound);
+
+  /// The pull that must be done before `end_lookup`, which writes a row of `out` for each id.
+  ServerPull begin_lookup(const Tensor& ids, const Tensor& out);
+  void end_lookup();
+
+  /// Adds `scale` times `rows` to what is pending, and `local_factor` times that to the cached values. With a factor
+  /// of 0 a value shows its own updates only once the server's version is far enough ahead.
+  void update(const Tensor& ids, const Tensor& rows, float scale, float local_factor);
+
+  /// Makes all that is pending due.
+  void flush();
+
+  /// The push of the updates that are due: of rows past the bound, uncached or evicted.
+  ServerPush take_due();
+
+  /// Forgets all rows, with what is pending.
+  void clear();
+
+  std::vector<int64_t> cached_ids() const;
+  std::optional<CachedRow> peek(int64_t id) const;
+
+  bool bypassed = false;
+  bool recording = false;
+  std::vector<CacheCall> calls;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Row {
+    int64_t id = 0;
+    int64_t version = 0;
+    int64_t updates = 0;
+  };
+
+  /// Rows that are summed by their id.
+  struct Sums {
+    void add(int64_t id, std::span<const float> row, float scale, int64_t count);
+    void clear();
+
+    DistinctIds ids;
+    std::vector<float> values;
+    std::vector<int64_t> counts;
+  };
+
+  struct Lookup {
+    DistinctIds ids;
+    std::vector<size_t> numbers;  ///< Of each id that was asked for, in `ids`.
+    std::vector<size_t> slots;
+    Tensor rows;
+    Tensor versions;
+    Tensor out;
+    Clock::time_point start;
+  };
+
+  static constexpr size_t kNone = SIZE_MAX;
+
+  size_t slot_of(int64_t id) const;
+  std::span<float> value_of(size_t slot) { return std::span(numbers_).subspan(2 * slot * width_, width_); }
+  std::span<float> pending_of(size_t slot) { return std::span(numbers_).subspan((2 * slot + 1) * width_, width_); }
+  void insert(int64_t id, std::span<const float> value, int64_t version);
+  void make_due(size_t slot);
+  void record(CacheCall call, Clock::time_point start);
+
+  int64_t key_;
+  size_t limit_;
+  size_t width_;
+  int64_t bound_;
+  float local_factor_ = 0;
+  EvictionOrder order_;
+  std::unordered_map<int64_t, size_t> slots_;
+  std::vector<Row> rows_;
+  std::vector<float> numbers_;  // for each slot its value, then what is pending
+  Sums batch_;
+  Sums due_;
+  Lookup lookup_;
+};
+
+}  // namespace hetu

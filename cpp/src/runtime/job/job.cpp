@@ -1,0 +1,149 @@
+#include "runtime/job/job.h"
+
+#include <algorithm>
+
+#include "backend/own_host.h"
+#include "graph/lowering.h"
+#include "hetu/core/communicator.h"
+#include "hetu/core/settings.h"
+#include "hetu/core/timeout.h"
+#include "runtime/job/served_variables.h"
+
+namespace hetu {
+namespace {
+
+std::optional<Device> local_device(const Placement& placement) { return Site().on(placement).device; }
+
+Membership join_world() {
+  const Communicator world = Communicator::world();
+  Membership membership{world.rank(), {}};
+  for (int rank = 0; rank < world.size(); ++rank) membership.hosts.push_back(world.host(rank));
+  return membership;
+}
+
+Membership meet_at_servers() {
+  const std::shared_ptr<ServerClient> client = join_servers();
+  return {client->rank(), client->all_gather(comm::own_host())};
+}
+
+bool names_cpu_and_gpu(const Placement& placement) {
+  const auto is_cpu = [](const Placement::Member& member) { return member.front().device.is_cpu(); };
+  return std::ranges::any_of(placement.members, is_cpu) && !std::ranges::all_of(placement.members, is_cpu);
+}
+
+bool needs_only_servers(const std::vector<Node>& order, const Distribution& wanted) {
+  if (wanted.sync_batch_norm || wanted.pipeline) return false;
+  if (wanted.comm_mode) return wanted.comm_mode == CommMode::Servers;
+  const auto stays_on_workers = [&](const Node& node) {
+    if (!node.trainable()) return false;
+    if (node.site().placement != nullptr) return !names_cpu_and_gpu(*node.site().placement);
+    return node.site().device || !wanted.placement || !names_cpu_and_gpu(*wanted.placement);
+  };
+  return std::ranges::any_of(order, &Node::trainable) && std::ranges::none_of(order, stays_on_workers);
+}
+
+Topology::Served served_by(const Distribution& options) {
+  const std::optional<CommMode> mode = options.comm_mode;
+  if (options.pipeline == Pipeline::HetPipe) return Topology::Served::None;
+  if (!mode) return Topology::Served::AsPlaced;
+  if (mode == CommMode::AllReduce) return Topology::Served::None;
+  return mode == CommMode::Servers ? Topology::Served::All : Topology::Served::Tables;
+}
+
+std::optional<Workers> find_workers(const std::vector<Node>& order, const ExecutorOptions& options,
+                                    Membership (*join)()) {
+  const Distribution& wanted = options.distribution;
+  const std::vector<Placement> placements = placements_of(order, wanted.placement);
+  const auto several = std::ranges::find_if(placements, [](const Placement& item) { return !local_device(item); });
+  if (several != placements.end()) {
+    require(!options.device, ErrorKind::Device,
+            "the graph is placed on {}, so the Executor can have no device of its own", *several);
+    return Workers(join(), placements);
+  }
+  if (wanted.comm_mode) return Workers(join());
+  // One process may well use several devices.
+  if (!options.device && named_workers(placements).size() > 1 && launched_ranks() > 1) {
+    return Workers(join(), placements);
+  }
+  return wanted.pipeline ? std::optional(Workers(Membership{})) : std::nullopt;
+}
+
+Device device_for(const ExecutorOptions& options, const Topology* topology) {
+  if (options.device) return *options.device;
+  if (topology != nullptr && topology->workers.placed()) return *topology->workers.device();
+  if (options.distribution.placement) return *local_device(*options.distribution.placement);
+  const bool has_own_gpu = options.distribution.comm_mode && cuda_available();
+  return has_own_gpu ? gpu(topology->workers.local_rank()) : default_device();
+}
+
+std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::optional<CommMode> mode,
+                                             const Distribution& options) {
+  if (options.pipeline != Pipeline::HetPipe) {
+    if (mode != CommMode::Servers && mode != CommMode::Hybrid) return nullptr;
+    require(!options.pipeline && topology.workers.own_replica().size() == 1, ErrorKind::Value,
+            "servers cannot hold the variables of a pipeline, or of a model that is divided among workers. Only "
+            "pipeline='hetpipe' uses both");
+  }
+  std::shared_ptr<ServerClient> client = join_servers();
+  // Otherwise each worker would keep its own copy of what should be all-reduced, and they would drift apart unnoticed.
+  require(client->workers() == topology.workers.size(), ErrorKind::Communication,
+          "the servers have {} workers, but this one was launched in a job of {}, so they cannot all-reduce. Start "
+          "them together with heturun or mpirun, or keep every variable on the servers with comm_mode='PS'",
+          client->workers(), topology.workers.size());
+  return std::make_shared<ServedVariables>(std::move(client), options, topology);
+}
+
+std::optional<WorkerRole> role_in(const Topology& topology, const std::vector<Node>& order,
+                                  std::optional<CommMode> mode) {
+  const Workers& workers = topology.workers;
+  if (!mode && !workers.placed()) return std::nullopt;
+  const auto served = std::ranges::count_if(order, [&](const Node& node) { return topology.on_servers(node.data()); });
+  if (!mode && served > 0)
+    mode = served == std::ranges::count_if(order, &Node::trainable) ? CommMode::Servers : CommMode::Hybrid;
+  if (!mode && workers.replica_count() > 1) mode = CommMode::AllReduce;
+  return WorkerRole{workers.rank(),    workers.local_rank(),    workers.size(),
+                    workers.replica(), workers.replica_count(), mode};
+}
+
+}  // namespace
+
+Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
+    : options(executor.distribution),
+      servers_only(needs_only_servers(order, options)),
+      seed(executor.seed ? *executor.seed : default_seed()) {
+  if (options.timeout) set_job_timeout(*options.timeout);
+  if (std::optional<Workers> workers = find_workers(order, executor, servers_only ? meet_at_servers : join_world)) {
+    topology = std::make_unique<Topology>(
+        std::move(*workers), Topology::Options{options.placement, served_by(options), options.shard_optimizer});
+    topology->add(order);
+    role = role_in(*topology, order, options.comm_mode);
+    servers = servers_for(*topology, role ? role->comm_mode : std::nullopt, options);
+    if (divided()) Communicator::world().broadcast(Tensor::wrap(&seed, {}, DType::Int64));
+    else if (servers) seed = servers->shared_seed(seed);
+  }
+  device = resolve_device(device_for(executor, topology.get()));
+}
+
+Dataloader Job::own_part(const Dataloader& loader) const {
+  if (!topology || !topology->workers.placed()) return loader;
+  return loader.block(topology->workers.replica(), topology->workers.replica_count());
+}
+
+Device Job::place(const std::optional<Device>& named) const {
+  return device_of(named, device, topology && topology->workers.placed());
+}
+
+void Job::equalise(const NodeData& variable, const Spread& spread, const Tensor& tensor) const {
+  if (!divided()) return;
+  const Share* own = spread.of(topology->workers.rank());
+  // A program that divides its data by hand may keep it in variables.
+  const bool replicated = topology->workers.placed() || variable.states[0].role == StateSpec::Role::Trainable;
+  if (own == nullptr || !replicated) return;
+  Team holders;
+  for (const Share& share : spread.shares) {
+    if (share.same_box(*own)) holders.push_back(share.rank);
+  }
+  if (holders.size() > 1) Communicator::group(holders).broadcast(tensor);
+}
+
+}  // namespace hetu

@@ -1,0 +1,56 @@
+// The variables of one store that the parameter servers hold.
+#pragma once
+
+#include "hetu/runtime/distribution.h"
+#include "runtime/job/het_pipe.h"
+#include "runtime/job/remote_tensor.h"
+#include "runtime/job/server_link.h"
+#include "train/remote_variables.h"
+
+namespace hetu {
+
+class Topology;
+
+class ServedVariables : public RemoteVariables {
+ public:
+  ServedVariables(std::shared_ptr<ServerClient> client, const Distribution& distribution, const Topology& topology);
+
+  ServerClient& client() const { return *client_; }
+  ServerLink& link() { return link_; }
+
+  /// Worker 0's. All workers call it.
+  uint64_t shared_seed(uint64_t own) const;
+
+  /// Has the servers make those variables which are theirs among `fresh`, the nodes that are new to the store, and
+  /// learn the optimizers. The first variable has the number `number`. All workers call it.
+  void adopt(const std::vector<Node>& fresh, uint64_t seed, uint64_t number);
+
+  bool holds(const NodeData& variable) const override { return tensor({variable.id, 0}) != nullptr; }
+
+  /// Null unless the servers hold that state.
+  std::shared_ptr<RemoteTensor> tensor(StateKey key) const;
+
+  /// Returns once the servers have all of this worker's updates, so that their tensors can be read or written.
+  void settle() { link_.settle(); }
+
+  /// Drops this worker's copies of the servers' values, after a load. All workers call it.
+  void forget();
+
+  /// Made at the first call, which all workers make.
+  const HetPipe& het_pipe(const VariableStore& store);
+
+ private:
+  void declare(const std::vector<Node>& fresh, uint64_t seed, uint64_t number);
+  void learn_optimizer(const NodeData& training);
+  void add(StateKey key, const TensorType& type, int64_t served_key, int state);
+
+  std::shared_ptr<ServerClient> client_;
+  const Topology& topology_;
+  bool averages_;
+  ServerLink link_;
+  std::optional<HetPipe> het_pipe_;
+  mutable std::mutex mutex_;
+  std::map<StateKey, std::shared_ptr<RemoteTensor>> tensors_;
+};
+
+}  // namespace hetu
