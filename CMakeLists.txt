@@ -13,6 +13,7 @@ option(HETU_BUILD_PYTHON "Build the Python extension" ${hetu_in_wheel})
 option(HETU_BUILD_TESTS "Build the native tests" ${hetu_standalone})
 option(HETU_USE_ONEDNN "Use oneDNN for convolution, if it is found" ON)
 option(HETU_CUDA "Build the CUDA back end" OFF)
+option(HETU_UNITY_BUILD "Compile the sources of each folder as one unit" ON)
 option(HETU_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -46,6 +47,18 @@ endif()
 function(hetu_enable_warnings target)
   set(flags -Wall -Wextra -Wpedantic -Wno-missing-field-initializers $<$<BOOL:${HETU_WERROR}>:-Werror>)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+endfunction()
+
+# Most of a small file's build time goes to the standard library's headers and templates, which a folder can share. So
+# the names in unnamed namespaces must differ within each folder.
+function(hetu_build_folders_as_units target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HETU_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" OUTPUT_VARIABLE folder)
+    cmake_path(GET folder PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 include(third_party/wheels.cmake)

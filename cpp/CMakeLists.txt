@@ -6,6 +6,7 @@ list(FILTER sources EXCLUDE REGEX "/src/cpu/(simd/[a-z_]*routines|kernels/onednn
 list(FILTER sources EXCLUDE REGEX "/src/comm/mpi/")
 add_library(hetu SHARED ${sources})
 add_library(hetu::hetu ALIAS hetu)
+hetu_build_folders_as_units(hetu ${sources})
 if(TARGET hetu_onednn)
   target_sources(hetu PRIVATE src/cpu/kernels/onednn_convolution.cpp)
   target_link_libraries(hetu PRIVATE hetu_onednn)

@@ -7,14 +7,15 @@
 #include "graph/outputs.h"
 
 namespace hetu {
-namespace {
 
-struct Definition : HostFunction {
+struct CustomDefinition : HostFunction {
   OperatorDefinition given;
 };
 
+namespace {
+
 const Operator kCustomOp{"custom", {.exact = kAllInputs}, [](Lowering& op) {
-  const OperatorDefinition& given = static_cast<const Definition&>(*op.node.payload).given;
+  const OperatorDefinition& given = static_cast<const CustomDefinition&>(*op.node.payload).given;
   std::vector<TensorType> types;
   for (const Value input : op.inputs()) types.push_back(input.type());
   types = given.infer ? given.infer(types) : std::vector{types.front()};
@@ -28,7 +29,7 @@ const Operator kCustomOp{"custom", {.exact = kAllInputs}, [](Lowering& op) {
 
 }  // namespace
 
-struct CustomOperator::Functions : Definition {};
+struct CustomOperator::Functions : CustomDefinition {};
 
 CustomOperator register_operator(OperatorDefinition definition) {
   require(definition.forward != nullptr && definition.outputs > 0, ErrorKind::Value,

@@ -28,9 +28,9 @@ Key sorted(Key key) {
 
 bool is_addition(const Instruction& instruction) { return instruction.is(primitive_of(Elementwise::Add)); }
 
-class Merging {
+class SumMerging {
  public:
-  explicit Merging(Graph& graph)
+  explicit SumMerging(Graph& graph)
       : graph_(graph), uses_(count_uses(graph)), places_(places_of(graph)), inner_(graph.capacity()) {
     for (const Instruction* instruction : graph.order) {
       const Values& inputs = instruction->inputs;
@@ -203,6 +203,6 @@ class Merging {
 
 }  // namespace
 
-void merge_products(Graph& graph) { Merging(graph).run(); }
+void merge_products(Graph& graph) { SumMerging(graph).run(); }
 
 }  // namespace hetu

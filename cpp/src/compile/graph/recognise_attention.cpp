@@ -41,7 +41,7 @@ struct Factor {
 
 /// A product that reads a matrix M with a row for each query and a column for each key. It is M, or the transposition
 /// of M if `by_key`, times `other`; and its result is that, or the transposition of that if `swapped`.
-struct Product {
+struct BatchMatmul {
   Instruction* instruction() const { return other.reader; }
 
   Factor other;
@@ -100,11 +100,11 @@ struct Match {
   double scale = 1;
   std::vector<Mask> masks;
   Dropout dropout;
-  std::optional<Product> output;
+  std::optional<BatchMatmul> output;
 
   // The backward pass, as far as there is one.
   std::optional<Factor> gradient;
-  std::array<std::optional<Product>, 3> gradients;  ///< Of q, k and v.
+  std::array<std::optional<BatchMatmul>, 3> gradients;  ///< Of q, k and v.
 
   Value forward;
   Value backward;
@@ -128,7 +128,7 @@ class Matcher {
   /// None unless all that reads the scores, the weights or their gradients is part of it.
   std::optional<Match> match(Instruction& softmax) const {
     Match match;
-    std::vector<Product> products;
+    std::vector<BatchMatmul> products;
     std::vector<Factor> others;
     if (!find_scores(softmax.inputs[0], match)) return std::nullopt;
     find_readers(softmax.output(), products, others);
@@ -142,8 +142,8 @@ class Matcher {
       find_readers(weights, products, others);
       if (others.size() > before) return std::nullopt;
     }
-    for (const Product& product : products) {
-      std::optional<Product>& role = product.by_key ? match.gradients[2] : match.output;
+    for (const BatchMatmul& product : products) {
+      std::optional<BatchMatmul>& role = product.by_key ? match.gradients[2] : match.output;
       if (std::exchange(role, product)) return std::nullopt;
     }
     if (!match.output || others.size() > 1 || !suits_kernels(match)) return std::nullopt;
@@ -151,7 +151,7 @@ class Matcher {
     // A model may itself mix something by key, and only what is as wide as the output can pass for its gradient.
     if (match.gradient && match.gradient->columns() != match.output->other.columns()) return std::nullopt;
     if (!others.empty() && !find_score_gradients(others.front(), match)) return std::nullopt;
-    const auto follows = [&](const std::optional<Product>& product) {
+    const auto follows = [&](const std::optional<BatchMatmul>& product) {
       return !product || places_[product->instruction()->index] > places_[match.output->instruction()->index];
     };
     return std::ranges::all_of(match.gradients, follows) ? std::optional(match) : std::nullopt;
@@ -192,7 +192,7 @@ class Matcher {
   }
 
   /// Sorts what reads `matrix`, or a view of it, into products and others.
-  void find_readers(Value matrix, std::vector<Product>& products, std::vector<Factor>& others) const {
+  void find_readers(Value matrix, std::vector<BatchMatmul>& products, std::vector<Factor>& others) const {
     for (std::vector<std::pair<Value, bool>> pending{{matrix, false}}; !pending.empty();) {
       const auto [view, swapped] = pending.back();
       pending.pop_back();
@@ -255,10 +255,10 @@ class Matcher {
       scale *= multiple->second;
       x = next;
     }
-    std::vector<Product> products;
+    std::vector<BatchMatmul> products;
     std::vector<Factor> others;
     find_readers(x, products, others);
-    for (const Product& product : products) {
+    for (const BatchMatmul& product : products) {
       if (product.other != (product.by_key ? match.q() : match.k())) return false;
       if (std::exchange(match.gradients[product.by_key ? 1 : 0], product)) return false;
     }
@@ -292,7 +292,7 @@ Value emit_forward(const Match& match) {
 }
 
 Value replace(Instruction& instruction, Match& match) {
-  const auto shaped = [&](Value heads, const Product& product) {
+  const auto shaped = [&](Value heads, const BatchMatmul& product) {
     return reshape(swapped_if(product.swapped, heads), instruction.types[0].shape);
   };
   if (match.output->instruction() == &instruction) return shaped(match.forward = emit_forward(match), *match.output);
@@ -319,7 +319,7 @@ void recognise_attention(Graph& graph) {
     const std::optional<Match> match = instruction->is(kSoftmax) ? matcher.match(*instruction) : std::nullopt;
     if (!match) continue;
     std::vector<size_t> products{match->output->instruction()->index};
-    for (const std::optional<Product>& product : match->gradients) {
+    for (const std::optional<BatchMatmul>& product : match->gradients) {
       if (product) products.push_back(product->instruction()->index);
     }
     if (std::ranges::any_of(products, [&](size_t index) { return replaced_by[index] != nullptr; })) continue;

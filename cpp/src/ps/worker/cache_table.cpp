@@ -8,7 +8,6 @@
 #include "runtime/job/parting.h"
 
 namespace hetu {
-namespace {
 
 class CachedTable final : public ps::RowCache {
  public:
@@ -88,8 +87,6 @@ class CachedTable final : public ps::RowCache {
   bool looks_up_ = false;
   Parting parting_{client_, [this] { flush(); }};
 };
-
-}  // namespace
 
 class CacheSparseTable::State {
  public:
