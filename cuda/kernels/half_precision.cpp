@@ -12,7 +12,7 @@ class WidenedKernel final : public Kernel {
   WidenedKernel(const KernelSpec& spec, const PrepareKernel& prepare) : inputs_(spec.inputs.size()) {
     std::vector<View> views(spec.inputs.begin(), spec.inputs.end());
     views.insert(views.end(), spec.outputs.begin(), spec.outputs.end());
-    require(views.size() <= kMostArguments, ErrorKind::Type, "{} cannot take half width", spec.primitive.name);
+    require(views.size() <= kMostArguments, ErrorKind::Type, "{} cannot take half precision", spec.primitive.name);
     WorkspaceLayout layout;
     for (size_t i = 0; i < views.size(); ++i) {
       if (is_half(views[i].dtype())) widen(views[i], i, layout);

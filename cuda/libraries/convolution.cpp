@@ -36,7 +36,7 @@ bool is_inexact(cudnnConvolutionBwdFilterAlgo_t algorithm) {
 
 class CudnnConvolution final : public Kernel {
  public:
-  /// Tensors of half width are summed in float32.
+  /// Tensors in half precision are summed in float32.
   CudnnConvolution(const Convolution& problem, DType dtype, bool tf32)
       : p_(problem), half_(is_half(dtype)), tf32_(tf32), x_(p_.x.shape, dtype), y_(p_.y.shape, dtype) {
     const Shape& filter = p_.filter.shape;
@@ -122,7 +122,7 @@ class CudnnConvolution final : public Kernel {
       return std::nullopt;
     check(status, "rank its algorithms");
     for (const Ranked& candidate : std::span(ranking).first(static_cast<size_t>(count))) {
-      // Conversion would round to half width.
+      // Conversion would round to half precision.
       if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION)
         continue;
       if ((half_ || !tf32_) && is_inexact(candidate.algo)) continue;

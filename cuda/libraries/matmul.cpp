@@ -55,7 +55,7 @@ class Product {
       : gemm_(gemm), dtype_(dtype), reads_c_(reads_c), epilogue_(epilogue), handle_(current_handle()) {
     const bool is_double = dtype == DType::Float64;
     const cudaDataType_t type = type_of(dtype);
-    // Matrices of half width are summed in float32, which is then the type of the scalars too.
+    // Matrices in half precision are summed in float32, which is then the type of the scalars too.
     const cublasComputeType_t single = tf32 && !is_half(dtype) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     check(cublasLtMatmulDescInit(&operation_, is_double ? CUBLAS_COMPUTE_64F : single,
                                  is_double ? CUDA_R_64F : CUDA_R_32F),

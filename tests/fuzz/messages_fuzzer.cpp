@@ -84,7 +84,7 @@ class Listener {
  private:
   static void read_reply(Reader& reader) {
     const Batch batch = pulls(table());
-    for (const Parcel::Taker& taker : batch.parcels.front().takers) taker.take(reader);
+    for (const ServerRequest::Taker& taker : batch.requests.front().takers) taker.take(reader);
   }
 
   void run_waiting() {
@@ -99,8 +99,8 @@ class Listener {
 };
 
 std::string sent_by(uint64_t worker, Batch batch) {
-  batch.parcels.front().request.set_number(worker);
-  return text_of(std::move(batch.parcels.front().request));
+  batch.requests.front().message.set_number(worker);
+  return text_of(std::move(batch.requests.front().message));
 }
 
 std::string alone(uint64_t worker, const Operation& op) {

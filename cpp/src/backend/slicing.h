@@ -1,12 +1,12 @@
-// How the work of a primitive can be cut up. Under mixed precision a CPU takes operands of half width, and computes in
-// float32 on one slice of them at a time.
+// How the work of a primitive can be cut up. Under mixed precision a CPU takes operands in half precision, and computes
+// in float32 on one slice of them at a time.
 #pragma once
 
 #include "backend/backend.h"
 
 namespace hetu {
 
-/// Whether the CPU does that for this primitive, whose operands may then mix float32 and half width.
+/// Whether the CPU does that for this primitive, whose operands may then mix float32 and half precision.
 bool cpu_widens_operands(const Primitive& primitive);
 
 struct Slicing {

@@ -14,7 +14,7 @@ enum class Pattern : uint8_t { AllReduce, Reduce, ReduceScatter, Broadcast, AllG
 /// One rank's part in a collective. Where `input` and `output` are of one size they may be the same, but for AllToAll.
 struct Exchange {
   Pattern pattern = Pattern::AllReduce;
-  DType dtype = DType::UInt8;  ///< To be reduced, neither of half width nor bool.
+  DType dtype = DType::UInt8;  ///< To be reduced, neither in half precision nor bool.
   const void* input = nullptr;
   void* output = nullptr;
   int64_t count = 0;                   ///< The elements of the smaller of the two.

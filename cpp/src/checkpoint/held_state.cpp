@@ -10,21 +10,21 @@ namespace {
 using Record = VariableStore::Record;
 
 bool is_divided(const VariableStore& store, const Record& record) {
-  const std::vector<Share>& shares = record.spread.shares;
+  const std::vector<Shard>& shards = record.sharding.shards;
   const auto communicator = store.communicator();
-  if (record.remote || shares.empty() || !communicator) return false;
-  return std::ssize(shares) < communicator->size() ||
-         !std::ranges::all_of(shares, [&](const Share& share) { return share.same_box(shares.front()); });
+  if (record.remote || shards.empty() || !communicator) return false;
+  return std::ssize(shards) < communicator->size() ||
+         !std::ranges::all_of(shards, [&](const Shard& shard) { return shard.same_box(shards.front()); });
 }
 
-const Share* own_share(const VariableStore& store, const Record& record) {
-  return record.spread.everywhere() ? nullptr : record.spread.of(store.job.topology->workers.rank());
+const Shard* own_shard(const VariableStore& store, const Record& record) {
+  return record.sharding.everywhere() ? nullptr : record.sharding.of(store.job.topology->workers.rank());
 }
 
 }  // namespace
 
 bool is_elsewhere(const VariableStore& store, const Record& record) {
-  return !record.remote && !record.spread.everywhere() && own_share(store, record) == nullptr;
+  return !record.remote && !record.sharding.everywhere() && own_shard(store, record) == nullptr;
 }
 
 std::optional<Holding> holding_of(const VariableStore& store, const Record& record, const Peers& peers) {
@@ -33,9 +33,9 @@ std::optional<Holding> holding_of(const VariableStore& store, const Record& reco
     return Holding{type, Box::whole(type.shape).share(peers.rank(), peers.size()), {}, record.remote};
   }
   if (!record.tensor.defined() || is_elsewhere(store, record)) return std::nullopt;
-  const Share* share = own_share(store, record);
-  if (share != nullptr && record.whole && record.whole->shape != record.tensor.shape()) {
-    return Holding{*record.whole, {share->begin, share->size}, record.tensor};
+  const Shard* shard = own_shard(store, record);
+  if (shard != nullptr && record.whole && record.whole->shape != record.tensor.shape()) {
+    return Holding{*record.whole, {shard->begin, shard->size}, record.tensor};
   }
   return Holding{record.tensor.type(), Box::whole(record.tensor.shape()), record.tensor};
 }

@@ -109,15 +109,15 @@ std::vector<Envelope> Group::announce(const std::string& what, Envelope own, con
   }
   std::vector<Envelope> envelopes(ranks_.size(), own);
   if (others_.empty()) return envelopes;
-  const std::vector<Letter> letters = job_.read(others_, {Kind::Collective, key_, 0}, what);
-  for (size_t i = 0; i < letters.size(); ++i) {
+  const std::vector<Notice> notices = job_.read(others_, {Kind::Collective, key_, 0}, what);
+  for (size_t i = 0; i < notices.size(); ++i) {
     const size_t place = i < self ? i : i + 1;
-    const Envelope& theirs = envelopes[place] = letters[i].envelope;
-    if (letters[i].text != what) {
+    const Envelope& theirs = envelopes[place] = notices[i].envelope;
+    if (notices[i].text != what) {
       job_.end({ErrorKind::Communication,
                 message("the ranks disagree: rank {} is at {}, but rank {} at {}. They must make the same collective "
                         "calls in the same order",
-                        job_.rank(), what, others_[i], letters[i].text)});
+                        job_.rank(), what, others_[i], notices[i].text)});
     }
     if (!exchange.received.empty() && theirs.count != exchange.received[place]) {
       job_.end({ErrorKind::Communication, message("in {}, rank {} sends {} elements to rank {}, which expects {}", what,
@@ -240,7 +240,7 @@ void Group::send(const Tensor& tensor, int peer, int64_t tag) {
             copy, what);
 }
 
-Letter Group::next_message(int peer, int64_t tag, const std::string& what, bool keep) {
+Notice Group::next_message(int peer, int64_t tag, const std::string& what, bool keep) {
   return job_.read(std::span(ranks_).subspan(static_cast<size_t>(peer), 1), {Kind::Message, key_, tag}, what, keep)[0];
 }
 
@@ -252,17 +252,17 @@ void Group::receive(const Tensor& tensor, int peer, int64_t tag) {
   const std::string what = describe_message(message("a receive of {} from", tensor.type()), peer, tag);
   // Before the message is taken, which could not be put back if memory were short.
   const Tensor on_host = tensor.device().is_cpu() ? tensor : host_bytes(tensor.bytes());
-  const Letter letter = next_message(peer, tag, what, false);
+  const Notice notice = next_message(peer, tag, what, false);
   const int sender = ranks_[static_cast<size_t>(peer)];
-  if (letter.envelope.type != tensor.type()) {
+  if (notice.envelope.type != tensor.type()) {
     const Error error(ErrorKind::Communication,
-                      message("rank {} is at {}, but that rank has sent {}", job_.rank(), what, letter.envelope.type));
+                      message("rank {} is at {}, but that rank has sent {}", job_.rank(), what, notice.envelope.type));
     if (job_.size() == 1) throw Error(error);
     job_.end(error);
   }
-  const Tensor& arrived = letter.tensor.defined() ? letter.tensor : on_host;
-  if (!letter.tensor.defined()) {
-    const auto number = static_cast<uint64_t>(letter.envelope.count);
+  const Tensor& arrived = notice.tensor.defined() ? notice.tensor : on_host;
+  if (!notice.tensor.defined()) {
+    const auto number = static_cast<uint64_t>(notice.envelope.count);
     const auto start = [&] { return job_.transport().receive(arrived.data(), arrived.bytes(), sender, number); };
     job_.transfer(start, arrived.bytes(), std::span(&sender, 1), what);
   }

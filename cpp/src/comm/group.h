@@ -54,7 +54,7 @@ class Group {
   Channel& device_channel(const std::string& what, const std::vector<uint64_t>& places, DeviceLibrary& library);
   size_t input_bytes(const Exchange& exchange) const;
   size_t output_bytes(const Exchange& exchange) const;
-  Letter next_message(int peer, int64_t tag, const std::string& what, bool keep);
+  Notice next_message(int peer, int64_t tag, const std::string& what, bool keep);
   std::string describe_message(std::string_view action, int peer, int64_t tag) const;
 
   Job& job_ = Job::get();

@@ -34,7 +34,7 @@ constexpr double kLookInterval = 0.05;
 // The rank that failed gets this long to exit first, since a launcher shows the first error and returns its status.
 constexpr auto kHeadStart = 250ms;
 
-/// The letter of a process's state in /proc, 'X' if it is gone, or '?' if its file cannot be read.
+/// The notice of a process's state in /proc, 'X' if it is gone, or '?' if its file cannot be read.
 char state_of_process(int process) {
   std::string line;
   std::getline(std::ifstream(message("/proc/{}/stat", process)), line);
@@ -100,52 +100,52 @@ void Job::collect() {
     while (!notes_.empty() && notes_.front()->done()) notes_.pop_front();
     const std::optional<Note> note = transport_->next_note();
     if (!note) return;
-    Letter letter{.text = note->bytes.substr(sizeof(Envelope))};
-    std::memcpy(&letter.envelope, note->bytes.data(), sizeof(Envelope));
-    file(note->sender, std::move(letter));
+    Notice notice{.text = note->bytes.substr(sizeof(Envelope))};
+    std::memcpy(&notice.envelope, note->bytes.data(), sizeof(Envelope));
+    file(note->sender, std::move(notice));
   }
 }
 
-void Job::file(int sender, Letter letter) {
+void Job::file(int sender, Notice notice) {
   Peer& from = peer(sender);
-  const Envelope envelope = letter.envelope;
+  const Envelope envelope = notice.envelope;
   from.heard = Clock::now();
   switch (envelope.kind) {
-    case Kind::Waiting: from.waiting = std::move(letter.text); break;
+    case Kind::Waiting: from.waiting = std::move(notice.text); break;
     case Kind::Ping:
       if (!leaving_) post_locked(sender, {Kind::Pong}, "");
       break;
     case Kind::Pong: break;
     case Kind::Leaving: from.left = true; break;
     case Kind::Failure:
-      failure_.emplace(envelope.error, letter.text);
+      failure_.emplace(envelope.error, notice.text);
       failure_is_foreign_ = true;
       failed_at_ = from.heard;
       break;
-    default: from.trays[{envelope.kind, envelope.group, envelope.tag}].push_back(std::move(letter));
+    default: from.inboxes[{envelope.kind, envelope.group, envelope.tag}].push_back(std::move(notice));
   }
 }
 
 void Job::drop_delivered() {
-  parcels_.remove_if([&](const Parcel& parcel) {
-    const bool delivered = parcel.request->done();
+  send_queue_.remove_if([&](const PendingSend& pending) {
+    const bool delivered = pending.request->done();
     if (!delivered) return false;
-    parcel_bytes_ -= parcel.tensor.bytes();
+    queued_bytes_ -= pending.tensor.bytes();
     last_moved_ = Clock::now();
     return true;
   });
 }
 
-std::vector<Letter> Job::read(std::span<const int> peers, const Tray& tray, std::string_view what, bool keep) {
-  const auto has_come = [&](int rank) { return peer(rank).trays.contains(tray); };
-  std::vector<Letter> letters;
+std::vector<Notice> Job::read(std::span<const int> peers, const Inbox& inbox, std::string_view what, bool keep) {
+  const auto has_come = [&](int rank) { return peer(rank).inboxes.contains(inbox); };
+  std::vector<Notice> notices;
   const auto take_all = [&] {
     if (!std::ranges::all_of(peers, has_come)) return false;
     for (const int rank : peers) {
-      const auto found = peer(rank).trays.find(tray);
-      letters.push_back(found->second.front());
+      const auto found = peer(rank).inboxes.find(inbox);
+      notices.push_back(found->second.front());
       if (!keep) found->second.pop_front();
-      if (found->second.empty()) peer(rank).trays.erase(found);
+      if (found->second.empty()) peer(rank).inboxes.erase(found);
     }
     return true;
   };
@@ -153,14 +153,14 @@ std::vector<Letter> Job::read(std::span<const int> peers, const Tray& tray, std:
     require_rank();
     const std::scoped_lock lock(mutex_);
     require(take_all(), ErrorKind::Value, "{} would wait for ever: this rank has sent itself nothing", what);
-    return letters;
+    return notices;
   }
   wait({what, take_all, [&] {
     Ranks missing;
     std::ranges::remove_copy_if(peers, std::back_inserter(missing), has_come);
     return missing;
   }});
-  return letters;
+  return notices;
 }
 
 void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what) {
@@ -171,12 +171,12 @@ void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what
     file(peer, {envelope, "", std::move(tensor)});
     return;
   }
-  while (!parcels_.empty() && parcels_.front().request->done()) {
-    parcel_bytes_ -= parcels_.front().tensor.bytes();
-    parcels_.pop_front();
+  while (!send_queue_.empty() && send_queue_.front().request->done()) {
+    queued_bytes_ -= send_queue_.front().tensor.bytes();
+    send_queue_.pop_front();
   }
   // Negative tags are a divided model's, whose workers wait between runs: within one, they may all be sending.
-  if (parcel_bytes_ > kMaxUndelivered && envelope.tag >= 0) {
+  if (queued_bytes_ > kMaxUndelivered && envelope.tag >= 0) {
     lock.unlock();
     flush(kMaxUndelivered);
     lock.lock();
@@ -185,9 +185,9 @@ void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what
   // The note comes last, so that nobody waits for a message that the transport has refused.
   envelope.count = messages_sent_++;
   auto request = transport_->send(tensor.data(), tensor.bytes(), peer, static_cast<uint64_t>(envelope.count));
-  parcel_bytes_ += tensor.bytes();
-  if (parcels_.empty()) changed_.notify_all();
-  parcels_.push_back({std::move(request), std::move(tensor), peer, std::string(what)});
+  queued_bytes_ += tensor.bytes();
+  if (send_queue_.empty()) changed_.notify_all();
+  send_queue_.push_back({std::move(request), std::move(tensor), peer, std::string(what)});
   last_moved_ = Clock::now();
   post_locked(peer, envelope, what);
 }
@@ -196,14 +196,14 @@ void Job::flush(std::optional<size_t> bytes) {
   // Each delivery starts a new wait, so a slow receiver is not taken for one that has stalled.
   for (;;) {
     std::unique_lock lock(mutex_);
-    if (bytes ? parcel_bytes_ <= *bytes : parcels_.empty()) return;
-    const size_t before = parcels_.size();
-    const int receiver = parcels_.front().peer;
-    const std::string what = parcels_.front().what;
+    if (bytes ? queued_bytes_ <= *bytes : send_queue_.empty()) return;
+    const size_t before = send_queue_.size();
+    const int receiver = send_queue_.front().peer;
+    const std::string what = send_queue_.front().what;
     lock.unlock();
     const auto any_delivered = [&] {
       drop_delivered();
-      return parcels_.size() < before;
+      return send_queue_.size() < before;
     };
     wait({what, any_delivered, [&] { return Ranks{receiver}; }, false});
   }

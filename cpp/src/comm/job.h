@@ -41,14 +41,14 @@ struct Envelope {
   TensorType type;
 };
 
-struct Letter {
+struct Notice {
   Envelope envelope;
   std::string text;
   Tensor tensor;  ///< Of a message that a rank sends to itself.
 };
 
-/// The letters of one kind, group and tag, which are read in order.
-using Tray = std::tuple<Envelope::Kind, uint64_t, int64_t>;
+/// The notices of one kind, group and tag, which are read in order.
+using Inbox = std::tuple<Envelope::Kind, uint64_t, int64_t>;
 
 /// Ranks are the world's. Any thread may call it. Once the job has failed, every call that would communicate throws.
 class Job {
@@ -66,8 +66,8 @@ class Job {
 
   void post(int peer, const Envelope& envelope, std::string_view text);
 
-  /// Waits for the next letter in `tray` from each of `peers`. `what` is for errors.
-  std::vector<Letter> read(std::span<const int> peers, const Tray& tray, std::string_view what, bool keep = false);
+  /// Waits for the next notice in `inbox` from each of `peers`. `what` is for errors.
+  std::vector<Notice> read(std::span<const int> peers, const Inbox& inbox, std::string_view what, bool keep = false);
 
   /// Announces `tensor`, which is on the host and nobody else's, and keeps it until it is received.
   void send(int peer, Envelope envelope, Tensor tensor, std::string_view what);
@@ -99,13 +99,13 @@ class Job {
   struct Peer {
     std::string host;
     int process = 0;  // if this one can see it
-    std::map<Tray, std::deque<Letter>> trays;
+    std::map<Inbox, std::deque<Notice>> inboxes;
     std::string waiting;  // what it last said that it waits in
     Clock::time_point heard = Clock::now();
     bool left = false;
   };
 
-  struct Parcel {
+  struct PendingSend {
     std::unique_ptr<Request> request;
     Tensor tensor;
     int peer = 0;
@@ -138,7 +138,7 @@ class Job {
   void post_locked(int peer, const Envelope& envelope, std::string_view text);
   void tell_all(const Envelope& envelope, std::string_view text = "");
   void collect();
-  void file(int sender, Letter letter);
+  void file(int sender, Notice notice);
   void drop_delivered();
   void look_into(const Wait& wait, double seconds, bool& announced);
   std::string explain_absence(const Ranks& missing);
@@ -155,10 +155,10 @@ class Job {
   std::condition_variable changed_;
   std::vector<Peer> peers_;
   std::deque<std::unique_ptr<Request>> notes_;  // on their way
-  std::list<Parcel> parcels_;                   // likewise
-  size_t parcel_bytes_ = 0;
+  std::list<PendingSend> send_queue_;           // likewise
+  size_t queued_bytes_ = 0;
   int64_t messages_sent_ = 0;
-  Clock::time_point last_moved_;  // when a parcel was last sent or delivered
+  Clock::time_point last_moved_;  // when a message was last sent or delivered
   bool connected_ = false;
   std::list<std::string> transfers_;  // what the waits that have a request are in
   bool leaving_ = false;

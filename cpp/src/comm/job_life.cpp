@@ -104,10 +104,10 @@ void Job::greet() {
   const uint64_t table = process_table();
   const Ranks ranks = others();
   for (const int rank : ranks) post(rank, {.kind = Kind::Greeting, .count = getpid(), .place = table}, own_host());
-  const std::vector<Letter> letters = read(ranks, {Kind::Greeting, 0, 0}, kStart);
+  const std::vector<Notice> notices = read(ranks, {Kind::Greeting, 0, 0}, kStart);
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const Envelope& envelope = letters[i].envelope;
-    peer(ranks[i]).host = letters[i].text;
+    const Envelope& envelope = notices[i].envelope;
+    peer(ranks[i]).host = notices[i].text;
     if (table != 0 && envelope.place == table) peer(ranks[i]).process = static_cast<int>(envelope.count);
   }
 }
@@ -124,7 +124,7 @@ void Job::watch() {
     const Clock::time_point now = Clock::now();
     if (failure_ && now > failed_at_ + kGrace) exit_with(message("rank {} stops: {}", rank_, failure_->what()), 1);
     const auto push = std::clamp<Clock::duration>((now - last_moved_) / 4, kShortestPush, kLongestPush);
-    changed_.wait_for(lock, parcels_.empty() ? kWatchInterval : push);
+    changed_.wait_for(lock, send_queue_.empty() ? kWatchInterval : push);
   }
 }
 
@@ -203,10 +203,10 @@ void Job::await_the_others() {
     bool all_left = true;
     for (const int rank : others()) {
       const Peer& other = peer(rank);
-      for (const auto& [tray, letters] : other.trays) {
-        require(std::get<Kind>(tray) != Kind::Message, ErrorKind::Communication,
+      for (const auto& [inbox, notices] : other.inboxes) {
+        require(std::get<Kind>(inbox) != Kind::Message, ErrorKind::Communication,
                 "rank {} has reached the end of its program, but never received rank {}'s {}", rank_, rank,
-                letters.front().text);
+                notices.front().text);
       }
       all_left &= other.left;
       if (other.left) continue;
@@ -214,11 +214,11 @@ void Job::await_the_others() {
       require(now - std::max(other.heard, start) < timeout, ErrorKind::Timeout,
               "rank {} waits for {}, but rank {} has not answered for {} s", rank_, kEnd, rank, timeout.count());
     }
-    if (!parcels_.empty()) {
-      const Parcel& parcel = parcels_.front();
+    if (!send_queue_.empty()) {
+      const PendingSend& pending = send_queue_.front();
       require(now - std::max(last_moved_, start) < timeout, ErrorKind::Timeout,
-              "rank {} has waited {} s for rank {} to receive its {}", rank_, timeout.count(), parcel.peer,
-              parcel.what);
+              "rank {} has waited {} s for rank {} to receive its {}", rank_, timeout.count(), pending.peer,
+              pending.what);
     } else if (all_left) {
       tell_all({Kind::Farewell});
       return;
@@ -230,7 +230,7 @@ void Job::await_the_others() {
 void Job::disconnect() {
   const auto missing = [&] {
     Ranks ranks = others();
-    std::erase_if(ranks, [&](int rank) { return peer(rank).trays.contains({Kind::Farewell, 0, 0}); });
+    std::erase_if(ranks, [&](int rank) { return peer(rank).inboxes.contains({Kind::Farewell, 0, 0}); });
     return ranks;
   };
   const auto over = [&] {

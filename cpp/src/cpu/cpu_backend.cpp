@@ -1,5 +1,5 @@
 #include "cpu/blas.h"
-#include "cpu/half_width.h"
+#include "cpu/half_precision.h"
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/kernels.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/full_width.h"
+#include "graph/full_precision.h"
 
 namespace hetu {
 namespace {
@@ -53,7 +53,7 @@ Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<con
     Value& input = inputs_[i];
     if (input.type().csr) continue;
     if (traits.no_gradient.contains(i)) input = stop_gradient(input);
-    if (!traits.exact.contains(i)) input = black ? full_width(cast(input, arithmetic)) : cast(input, arithmetic);
+    if (!traits.exact.contains(i)) input = black ? full_precision(cast(input, arithmetic)) : cast(input, arithmetic);
   }
 }
 

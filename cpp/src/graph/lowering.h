@@ -64,7 +64,7 @@ class Lowering {
   /// What the run supplies to this fed node.
   Value take_feed() const;
 
-  /// Casts the result back to half width if that is what the inputs were.
+  /// Casts the result back to half precision if that is what the inputs were.
   Value narrowed(Value result) const;
 
   LoweringContext& context;

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "io/drafts.h"
+#include "io/temporary_files.h"
 
 namespace hetu {
 namespace {
@@ -71,8 +71,8 @@ AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers, Link lin
   require(!fs::exists(old) || fs::is_regular_file(old), ErrorKind::Io,
           "cannot save {}: it exists, and is no regular file", path_.string());
   if (link == Link::Follow) path_ = behind_links(path_);
-  if (leftovers == Leftovers::Remove) remove_abandoned_drafts(path_.parent_path());
-  temporary_ = new_draft(path_.parent_path());
+  if (leftovers == Leftovers::Remove) remove_abandoned_files(path_.parent_path());
+  temporary_ = new_temporary_file(path_.parent_path());
   file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
   check(file_ != nullptr);
   // A child that is forked meanwhile would write the buffer a second time when it exits.

@@ -131,19 +131,19 @@ void save_tensors(const std::filesystem::path& path, const StateDict& tensors, c
 void replace_files(const std::vector<FileContent>& files) { save_together({}, {}, files); }
 
 void save_together(const TensorFiles& tensors, const Metadata& metadata, const std::vector<FileContent>& files) {
-  std::list<AtomicFile> drafts;
+  std::list<AtomicFile> outputs;
   for (const auto& [path, state] : tensors) {
     require(!state.contains("__metadata__"), ErrorKind::Value, "no tensor can be named \"__metadata__\"");
-    AtomicFile& draft = drafts.emplace_back(path);
-    write_safetensors(draft, state, metadata);
-    draft.close();
+    AtomicFile& output = outputs.emplace_back(path);
+    write_safetensors(output, state, metadata);
+    output.close();
   }
   for (const FileContent& file : files) {
-    AtomicFile& draft = drafts.emplace_back(file.path, AtomicFile::Leftovers::Remove, AtomicFile::Link::Replace);
-    for (const std::span<const std::byte> piece : file.pieces) draft.write(piece.data(), piece.size());
-    draft.close();
+    AtomicFile& output = outputs.emplace_back(file.path, AtomicFile::Leftovers::Remove, AtomicFile::Link::Replace);
+    for (const std::span<const std::byte> piece : file.pieces) output.write(piece.data(), piece.size());
+    output.close();
   }
-  for (AtomicFile& draft : drafts) draft.publish();
+  for (AtomicFile& output : outputs) output.publish();
 }
 
 std::pair<StateDict, Metadata> load_tensors(const std::filesystem::path& path) {

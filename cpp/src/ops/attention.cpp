@@ -44,7 +44,7 @@ Value checked_mask(const Lowering& op, Value mask) {
   return reshape(mask, Shape::filled(4 - mask.rank(), 1).followed_by(mask.shape()));
 }
 
-/// A GPU computes on the operands as they came if all are of one half width.
+/// A GPU computes on the operands as they came if all are of one half precision.
 Values operands_of(const Lowering& op) {
   Values given;
   for (size_t i = 0; i < op.inputs().size(); ++i) given.push_back(op.outputs_of(i).front());

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "graph/autodiff.h"
-#include "graph/full_width.h"
+#include "graph/full_precision.h"
 #include "graph/outputs.h"
 #include "hetu/ops/elementwise.h"
 #include "primitives/along_axis.h"
@@ -27,11 +27,11 @@ Value scaled(Value seed, Value scale) {
   return scale ? cast(cast(seed, dtype) * cast(scale, dtype), seed.dtype()) : seed;
 }
 
-/// Without its scale a gradient may be too small for half width.
+/// Without its scale a gradient may be too small for half precision.
 Value unscaled(Value gradient, Value scale) {
   const bool sparse = gradient.made_by(kScatterRows);
   const DType dtype = arithmetic_dtype(gradient.dtype());
-  Value values = full_width(cast(sparse ? gradient.operand(1) : gradient, dtype));
+  Value values = full_precision(cast(sparse ? gradient.operand(1) : gradient, dtype));
   if (scale) values = values / cast(scale, dtype);
   return sparse ? scatter_rows(gradient.operand(0), values, gradient.shape()) : cast(values, gradient.dtype());
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/full_width.h"
+#include "graph/full_precision.h"
 #include "primitives/attention.h"
 #include "primitives/integer.h"
 #include "primitives/loss.h"
@@ -127,7 +127,7 @@ AxisLabels of_rows(const Instruction& instruction) {
 
 bool is_pointwise(const Instruction& instruction) {
   return instruction.primitive->kind == PrimitiveKind::Elementwise ||
-         is_any(instruction, kCopy, kIdentity, kStopGradient, kFullWidth, kIntegerArithmetic, kMicroBatchMean);
+         is_any(instruction, kCopy, kIdentity, kStopGradient, kFullPrecision, kIntegerArithmetic, kMicroBatchMean);
 }
 
 AxisLabels label_axes(const Instruction& instruction) {

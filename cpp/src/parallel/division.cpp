@@ -15,26 +15,26 @@ int64_t scaled(int64_t position, int64_t of, int64_t extent) {
 
 }  // namespace
 
-Division::Division(const Instruction& instruction, Team team)
+Division::Division(const Instruction& instruction, ProcessGroup team)
     : instruction_(instruction), team_(std::move(team)), labels_(label_axes(instruction)) {}
 
-void Division::follow_input(size_t input, const Spread& spread) {
-  follow(labels_.inputs[input], instruction_.inputs[input].shape(), spread);
+void Division::follow_input(size_t input, const Sharding& sharding) {
+  follow(labels_.inputs[input], instruction_.inputs[input].shape(), sharding);
 }
 
-void Division::follow_output(size_t output, const Spread& spread) {
-  follow(labels_.outputs[output], instruction_.types[output].shape, spread);
+void Division::follow_output(size_t output, const Sharding& sharding) {
+  follow(labels_.outputs[output], instruction_.types[output].shape, sharding);
 }
 
-void Division::follow(const Shape& labels, const Shape& shape, const Spread& spread) {
+void Division::follow(const Shape& labels, const Shape& shape, const Sharding& sharding) {
   Cuts cuts = cuts_;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (labels[axis] == AxisLabels::kWhole || cuts.contains(labels[axis])) continue;
     std::vector<Cut> along;
     for (const int rank : team_) {
-      const Share* share = spread.of(rank);
-      if (share == nullptr) return;
-      along.push_back({share->begin[axis], share->begin[axis] + share->size[axis], shape[axis]});
+      const Shard* shard = sharding.of(rank);
+      if (shard == nullptr) return;
+      along.push_back({shard->begin[axis], shard->begin[axis] + shard->size[axis], shape[axis]});
     }
     if (along.front().end - along.front().begin < shape[axis]) cuts[labels[axis]] = std::move(along);
   }
@@ -73,36 +73,36 @@ bool Division::covers_evenly(const Cuts& cuts) const {
   return std::ranges::all_of(workers, [&](const auto& item) { return item.second * combinations == team_.size(); });
 }
 
-Spread Division::spread_of(const Shape& labels, const Shape& shape) const {
-  Spread spread = Spread::copies(team_, shape);
+Sharding Division::sharding_of(const Shape& labels, const Shape& shape) const {
+  Sharding sharding = Sharding::copies(team_, shape);
   for (int axis = 0; axis < shape.rank(); ++axis) {
     const auto along = cuts_.find(labels[axis]);
     for (size_t place = 0; along != cuts_.end() && place < team_.size(); ++place) {
       const Cut& cut = along->second[place];
-      Share& share = spread.shares[place];
-      share.begin[axis] = scaled(cut.begin, cut.of, shape[axis]);
-      share.size[axis] = scaled(cut.end, cut.of, shape[axis]) - share.begin[axis];
+      Shard& shard = sharding.shards[place];
+      shard.begin[axis] = scaled(cut.begin, cut.of, shape[axis]);
+      shard.size[axis] = scaled(cut.end, cut.of, shape[axis]) - shard.begin[axis];
     }
   }
-  return spread;
+  return sharding;
 }
 
-Spread Division::input(size_t input) const {
-  return spread_of(labels_.inputs[input], instruction_.inputs[input].shape());
+Sharding Division::input(size_t input) const {
+  return sharding_of(labels_.inputs[input], instruction_.inputs[input].shape());
 }
 
-Spread Division::output(size_t output) const {
+Sharding Division::output(size_t output) const {
   const Shape& labels = labels_.outputs[output];
-  Spread spread = spread_of(labels, instruction_.types[output].shape);
+  Sharding sharding = sharding_of(labels, instruction_.types[output].shape);
   std::map<std::vector<Cut>, int> terms;
   for (size_t place = 0; labels_.sums && place < team_.size(); ++place) {
     std::vector<Cut> summed;
     for (const auto& [label, along] : cuts_) {
       if (std::ranges::count(labels, label) == 0) summed.push_back(along[place]);
     }
-    spread.shares[place].term = terms.try_emplace(summed, static_cast<int>(terms.size())).first->second;
+    sharding.shards[place].term = terms.try_emplace(summed, static_cast<int>(terms.size())).first->second;
   }
-  return spread;
+  return sharding;
 }
 
 Division::Cut Division::cut(int rank, int64_t label) const {

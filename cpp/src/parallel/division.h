@@ -4,24 +4,24 @@
 #include <map>
 
 #include "parallel/axis_labels.h"
-#include "parallel/spread.h"
+#include "parallel/sharding.h"
 
 namespace hetu {
 
 /// It starts with every worker doing all of the work.
 class Division {
  public:
-  Division(const Instruction& instruction, Team team);
+  Division(const Instruction& instruction, ProcessGroup team);
 
   const AxisLabels& labels() const { return labels_; }
 
-  /// Cuts the labels that are still whole as `spread` cuts that input or output, unless the workers would then no
+  /// Cuts the labels that are still whole as `sharding` cuts that input or output, unless the workers would then no
   /// longer cover the work evenly.
-  void follow_input(size_t input, const Spread& spread);
-  void follow_output(size_t output, const Spread& spread);
+  void follow_input(size_t input, const Sharding& sharding);
+  void follow_output(size_t output, const Sharding& sharding);
 
-  Spread input(size_t input) const;
-  Spread output(size_t output) const;
+  Sharding input(size_t input) const;
+  Sharding output(size_t output) const;
 
   /// What a worker does of a label: from `begin` to `end`, in parts of which there are `of`.
   struct Cut {
@@ -37,13 +37,13 @@ class Division {
  private:
   using Cuts = std::map<int64_t, std::vector<Cut>>;  // by label, then by place in the team
 
-  void follow(const Shape& labels, const Shape& shape, const Spread& spread);
+  void follow(const Shape& labels, const Shape& shape, const Sharding& sharding);
   bool cuts_between_elements(const Cuts& cuts) const;
   bool covers_evenly(const Cuts& cuts) const;
-  Spread spread_of(const Shape& labels, const Shape& shape) const;
+  Sharding sharding_of(const Shape& labels, const Shape& shape) const;
 
   const Instruction& instruction_;
-  Team team_;
+  ProcessGroup team_;
   AxisLabels labels_;
   Cuts cuts_;
 };

@@ -46,7 +46,7 @@ int depth_of(int rank, const std::set<std::pair<int, int>>& edges) {
 
 class Partitioner {
  public:
-  Partitioner(const Graph& whole, Graph& local, const Topology& topology, const Team& involved)
+  Partitioner(const Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved)
       : whole_(whole),
         local_(local),
         topology_(topology),
@@ -71,7 +71,7 @@ class Partitioner {
   std::vector<bool> delivered;  ///< For each result of the whole graph, whether this worker has it.
 
  private:
-  /// One of the spreads that a value has been given so far.
+  /// One of the shardings that a value has been given so far.
   struct Version : Held {
     Phase phase;
   };
@@ -80,26 +80,26 @@ class Partitioner {
   std::vector<Version>& versions(Value value) {
     return versions_[value.producer->index][static_cast<size_t>(value.output)];
   }
-  Spread spread(Value value) { return versions(value).front().spread; }
+  Sharding sharding(Value value) { return versions(value).front().sharding; }
   void note(Value value, Held held) { versions(value).push_back({std::move(held), local_.phase}); }
 
-  Spread state_spread(const Instruction& state) const {
+  Sharding state_sharding(const Instruction& state) const {
     const StateKey key = key_of(state);
     if (key.node < 0 || key.slot < 0) return {};
-    return topology_.state_spread(*state.origin.node, static_cast<size_t>(key.slot), state.types[0].shape);
+    return topology_.state_sharding(*state.origin.node, static_cast<size_t>(key.slot), state.types[0].shape);
   }
 
   // A weight's gradient is best computed in the weight's own shards, even from operands that are whole.
   void pass_hint_back(const Instruction& instruction) {
-    Spread hint = hints_[instruction.index];
+    Sharding hint = hints_[instruction.index];
     if (instruction.is(kReplicaSum) && instruction.inputs.size() > 1) {
-      hints_[instruction.inputs[0].producer->index] = state_spread(*instruction.inputs[1].producer);
+      hints_[instruction.inputs[0].producer->index] = state_sharding(*instruction.inputs[1].producer);
     } else if (!hint.everywhere() && (is_pointwise(instruction) || instruction.is(kTranspose))) {
-      for (size_t i = 0; instruction.is(kTranspose) && i < hint.shares.size(); ++i) {
-        const Share before = hint.shares[i];
+      for (size_t i = 0; instruction.is(kTranspose) && i < hint.shards.size(); ++i) {
+        const Shard before = hint.shards[i];
         for (int axis = 0; axis < before.size.rank(); ++axis) {
-          hint.shares[i].begin[instruction.attributes.list("permutation")[axis]] = before.begin[axis];
-          hint.shares[i].size[instruction.attributes.list("permutation")[axis]] = before.size[axis];
+          hint.shards[i].begin[instruction.attributes.list("permutation")[axis]] = before.begin[axis];
+          hint.shards[i].size[instruction.attributes.list("permutation")[axis]] = before.size[axis];
         }
       }
       for (const Value input : instruction.inputs) {
@@ -110,7 +110,7 @@ class Partitioner {
 
   void visit(Instruction& instruction) {
     if (instruction.is(kResult)) deliver(instruction);
-    else if (instruction.is(kState)) emit_source(instruction, state_spread(instruction));
+    else if (instruction.is(kState)) emit_source(instruction, state_sharding(instruction));
     else if (instruction.is(kFill)) emit_source(instruction, {});
     else if (instruction.is(kFeed)) emit_source(instruction, copies(team_of(instruction), instruction.output()));
     else if (instruction.is(kReplicaSum) || instruction.is(kReplicaGather)) join_replicas(instruction);
@@ -118,7 +118,7 @@ class Partitioner {
     else compute(instruction);
   }
 
-  static Spread copies(const Team& team, Value value) { return Spread::copies(team, value.shape()); }
+  static Sharding copies(const ProcessGroup& team, Value value) { return Sharding::copies(team, value.shape()); }
 
   static bool is_dispatch(const Instruction& instruction) {
     return instruction.origin.node->op.traits.dispatches && instruction.is(kIdentity) &&
@@ -127,33 +127,33 @@ class Partitioner {
 
   void dispatch(Instruction& instruction) {
     const Value input = instruction.inputs[0];
-    const Spread wanted = topology_.dispatched(*instruction.origin.node, input.shape());
+    const Sharding wanted = topology_.dispatched(*instruction.origin.node, input.shape());
     const Value local = bring(input, wanted);
     note(instruction.output(), {wanted, local});
   }
 
-  void emit_source(Instruction& source, const Spread& spread) {
-    const Share* share = spread.of(rank());
+  void emit_source(Instruction& source, const Sharding& sharding) {
+    const Shard* shard = sharding.of(rank());
     Value value;
-    if (share != nullptr || spread.everywhere()) {
+    if (shard != nullptr || sharding.everywhere()) {
       TensorType type = source.types[0];
-      if (share != nullptr) type.shape = share->size;
+      if (shard != nullptr) type.shape = shard->size;
       value = local_.emit(*source.primitive, {}, {type}, source.attributes);
     }
-    note(source.output(), {spread, value});
+    note(source.output(), {sharding, value});
   }
 
   void deliver(const Instruction& result_of) {
     const Value value = result_of.inputs[0];
-    const Team team = topology_.team_of(*result_of.origin.node);
+    const ProcessGroup team = topology_.team_of(*result_of.origin.node);
     const Value local = bring(value, copies(team.empty() ? involved_ : team, value));
     if (local) result(local, std::ranges::count(delivered, true));
     delivered.push_back(static_cast<bool>(local));
   }
 
-  bool crosses_replicas(const Spread& spread) const {
-    return std::ranges::any_of(spread.shares, [&](const Share& share) {
-      return topology_.workers.replica_of(share.rank) != topology_.workers.replica();
+  bool crosses_replicas(const Sharding& sharding) const {
+    return std::ranges::any_of(sharding.shards, [&](const Shard& shard) {
+      return topology_.workers.replica_of(shard.rank) != topology_.workers.replica();
     });
   }
 
@@ -164,36 +164,36 @@ class Partitioner {
     std::iota(inputs.begin(), inputs.end(), 0);
     std::ranges::stable_sort(inputs, std::greater{}, [&](size_t i) {
       const Value input = instruction.inputs[i];
-      const Spread& held = versions(input).front().spread;
+      const Sharding& held = versions(input).front().sharding;
       return std::tuple(!held.everywhere(), !input.made_by(kBroadcast), crosses_replicas(held),
                         input.shape().elements());
     });
     return inputs;
   }
 
-  Team team_of(const Instruction& instruction) {
-    const bool located = std::ranges::any_of(instruction.inputs, [&](Value x) { return !spread(x).everywhere(); });
+  ProcessGroup team_of(const Instruction& instruction) {
+    const bool located = std::ranges::any_of(instruction.inputs, [&](Value x) { return !sharding(x).everywhere(); });
     if (!instruction.targets.empty()) {
-      const Spread state = spread(instruction.targets[0]);
+      const Sharding state = sharding(instruction.targets[0]);
       return state.everywhere() && located ? involved_ : state.team();
     }
-    Team team = topology_.team_of(*instruction.origin.node);
+    ProcessGroup team = topology_.team_of(*instruction.origin.node);
     // What advances a counter that every worker has is every worker's.
     const bool counts = !located && !instruction.inputs.empty() && instruction.types[0].shape.empty() &&
                         !instruction.primitive->effect && instruction.primitive->kind != PrimitiveKind::Control;
     if (!team.empty() && !counts) return team;
-    return located ? spread(instruction.inputs[by_weight(instruction).front()]).team() : Team{};
+    return located ? sharding(instruction.inputs[by_weight(instruction).front()]).team() : ProcessGroup{};
   }
 
   void compute(Instruction& instruction) {
-    const Team team = team_of(instruction);
+    const ProcessGroup team = team_of(instruction);
     Division division(instruction, team);
     if (team.size() > 1) divide(instruction, division);
     // The terms of a sum pass through, to be added up once and as late as can be.
-    const Spread first = instruction.inputs.empty() ? Spread{} : spread(instruction.inputs[0]);
+    const Sharding first = instruction.inputs.empty() ? Sharding{} : sharding(instruction.inputs[0]);
     const bool passes_terms = division.labels().linear && first.partial() && first.team() == team &&
-                              std::ranges::all_of(instruction.inputs, [&](Value x) { return spread(x) == first; }) &&
-                              std::ranges::equal(division.input(0).shares, first.shares, &Share::same_box) &&
+                              std::ranges::all_of(instruction.inputs, [&](Value x) { return sharding(x) == first; }) &&
+                              std::ranges::equal(division.input(0).shards, first.shards, &Shard::same_box) &&
                               !division.output(0).partial();
     Values inputs;
     if (instruction.is(kMicroBatchMean)) local_.phase = Phase::Backward;
@@ -206,21 +206,21 @@ class Partitioner {
     if (team.empty() || std::ranges::count(team, rank()) > 0)
       value = emit_part(instruction, division, std::move(inputs));
     for (size_t i = 0; i < instruction.types.size(); ++i) {
-      Spread made = division.output(i);
+      Sharding made = division.output(i);
       for (size_t place = 0; passes_terms && place < team.size(); ++place)
-        made.shares[place].term = first.shares[place].term;
+        made.shards[place].term = first.shards[place].term;
       note(instruction.output(static_cast<int>(i)), {made, value ? value.sibling(static_cast<int>(i)) : Value{}});
     }
   }
 
   void divide(const Instruction& instruction, Division& division) {
     if (!instruction.targets.empty()) {
-      division.follow_output(0, spread(instruction.targets[0]));
+      division.follow_output(0, sharding(instruction.targets[0]));
       return;
     }
-    for (const size_t input : by_weight(instruction)) division.follow_input(input, spread(instruction.inputs[input]));
+    for (const size_t input : by_weight(instruction)) division.follow_input(input, sharding(instruction.inputs[input]));
     if (instruction.types.size() == 1) division.follow_output(0, hints_[instruction.index]);
-    const Team team = topology_.team_of(*instruction.origin.node);
+    const ProcessGroup team = topology_.team_of(*instruction.origin.node);
     for (size_t i = 0; instruction.phase == Phase::Forward && i < team.size(); ++i) {
       redistributor_.forward_edges.emplace(team[i], team[(i + 1) % team.size()]);
     }
@@ -229,7 +229,7 @@ class Partitioner {
   Value emit_part(const Instruction& instruction, const Division& division, Values inputs) {
     std::vector<TensorType> types = instruction.types;
     for (size_t i = 0; i < types.size(); ++i) {
-      const Spread made = division.output(i);
+      const Sharding made = division.output(i);
       if (!made.everywhere()) types[i].shape = made.of(rank())->size;
     }
     const AxisLabels& labels = division.labels();
@@ -244,15 +244,15 @@ class Partitioner {
     return value;
   }
 
-  /// This worker's share of `value` in the spread `wanted`; none if it has none there.
-  Value bring(Value value, const Spread& wanted) {  // NOLINT(misc-no-recursion): through a broadcast, to its operand
-    const Share* own = wanted.of(rank());
+  /// This worker's shard of `value` in the sharding `wanted`; none if it has none there.
+  Value bring(Value value, const Sharding& wanted) {  // NOLINT(misc-no-recursion): through a broadcast, to its operand
+    const Shard* own = wanted.of(rank());
     if (value.made_by(kFill)) {
       return own != nullptr ? fill(local_, {value.dtype(), own->size}, value.producer->attributes.number("value"))
                             : Value{};
     }
     for (const Version& version : versions(value)) {
-      if (version.phase > local_.phase || !Redistributor::suffices(version.spread, wanted)) continue;
+      if (version.phase > local_.phase || !Redistributor::suffices(version.sharding, wanted)) continue;
       return redistributor_.convert(version, wanted, value.dtype()).local;
     }
     if (value.made_by(kBroadcast)) {
@@ -261,8 +261,8 @@ class Partitioner {
     }
     require_movable(value);
     Held held = versions(value).front();
-    const bool all_replicas = crosses_replicas(held.spread) || crosses_replicas(wanted);
-    if (all_replicas) held.spread = topology_.in_all_replicas(held.spread);
+    const bool all_replicas = crosses_replicas(held.sharding) || crosses_replicas(wanted);
+    if (all_replicas) held.sharding = topology_.in_all_replicas(held.sharding);
     note(value, redistributor_.convert(held, all_replicas ? topology_.in_all_replicas(wanted) : wanted, value.dtype()));
     return versions(value).back().local;
   }
@@ -280,24 +280,24 @@ class Partitioner {
     const Value input = instruction.inputs[0];
     // The optimizer and the gradients' norm ask for the same sums.
     Held& joined = joined_[{input.producer->index, input.output}];
-    if (joined.spread.everywhere()) joined = joined_anew(instruction);
+    if (joined.sharding.everywhere()) joined = joined_anew(instruction);
     note(instruction.output(), joined);
   }
 
   Held joined_anew(const Instruction& instruction) {
     const Value input = instruction.inputs[0];
     const bool updates = instruction.inputs.size() > 1;
-    const Team team = team_of(instruction);
-    const Spread own = updates ? spread(instruction.inputs[1]) : copies(team.empty() ? involved_ : team, input);
+    const ProcessGroup team = team_of(instruction);
+    const Sharding own = updates ? sharding(instruction.inputs[1]) : copies(team.empty() ? involved_ : team, input);
     const Value local = bring(input, own);
     if (topology_.workers.replica_count() == 1) return {own, local};
     if (instruction.is(kReplicaGather)) {
-      return {Spread::copies(own.team(), instruction.types[0].shape),
+      return {Sharding::copies(own.team(), instruction.types[0].shape),
               local ? redistributor_.gather_replicas(local) : local};
     }
     Held terms{topology_.in_all_replicas(own), local};
-    for (Share& share : terms.spread.shares) share.term = topology_.workers.replica_of(share.rank);
-    const Spread wanted = updates ? topology_.update_spread(*instruction.inputs[1].producer->origin.node) : own;
+    for (Shard& shard : terms.sharding.shards) shard.term = topology_.workers.replica_of(shard.rank);
+    const Sharding wanted = updates ? topology_.update_sharding(*instruction.inputs[1].producer->origin.node) : own;
     if (wanted != own) return redistributor_.convert(terms, wanted, input.dtype());
     return {own, redistributor_.reduce(terms, instruction.origin.node->op.traits.follows_data).local};
   }
@@ -305,17 +305,17 @@ class Partitioner {
   const Graph& whole_;
   Graph& local_;
   const Topology& topology_;
-  const Team& involved_;
+  const ProcessGroup& involved_;
   Redistributor redistributor_;
   Guards guards_;
   std::vector<std::vector<std::vector<Version>>> versions_;  // by instruction and output; the first is as it was made
-  std::vector<Spread> hints_;                                // by instruction
+  std::vector<Sharding> hints_;                              // by instruction
   std::map<std::pair<size_t, int>, Held> joined_;
 };
 
 }  // namespace
 
-int partition(Graph& whole, Graph& local, const Topology& topology, const Team& involved,
+int partition(Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved,
               std::vector<FetchForm>& forms) {
   remove_dead(whole);
   Partitioner partitioner(whole, local, topology, involved);

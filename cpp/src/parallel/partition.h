@@ -9,7 +9,7 @@ namespace hetu {
 /// of this replica that run the graph. Fetches that are another worker's become `Nothing`.
 ///
 /// Returns this worker's depth in a pipeline: the length of the longest chain of stages that starts with its own.
-int partition(Graph& whole, Graph& local, const Topology& topology, const Team& involved,
+int partition(Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved,
               std::vector<FetchForm>& forms);
 
 }  // namespace hetu

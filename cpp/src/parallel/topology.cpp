@@ -26,14 +26,15 @@ const NodeData* target_of_gradient(const NodeData& node) {
   return &all.inputs[all.inputs.size() - 1 - static_cast<size_t>(from_end)].data();
 }
 
-void include(Team& team, const Team& more) {
+void include(ProcessGroup& team, const ProcessGroup& more) {
   for (const int rank : more) {
     if (std::ranges::count(team, rank) == 0) team.push_back(rank);
   }
 }
 
-Spread cut_into(const Shape& parts, const Team& team, const Shape& shape) {
-  return team.size() == 1 || parts.elements() == 1 ? Spread::copies(team, shape) : Spread::pieces(team, shape, parts);
+Sharding cut_into(const Shape& parts, const ProcessGroup& team, const Shape& shape) {
+  return team.size() == 1 || parts.elements() == 1 ? Sharding::copies(team, shape)
+                                                   : Sharding::pieces(team, shape, parts);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ class Topology::Placer {
 
  private:
   const Workers& workers() const { return topology_.workers; }
-  Team& team(const NodeData& node) { return entries_.at(node.id).team; }
+  ProcessGroup& team(const NodeData& node) { return entries_.at(node.id).team; }
 
   Entry named(const NodeData& node) {
     const Options& options = topology_.options_;
@@ -148,9 +149,9 @@ class Topology::Placer {
     return target != nullptr;
   }
 
-  Team fallback() const {
+  ProcessGroup fallback() const {
     const std::optional<Placement>& placement = topology_.options_.fallback;
-    const Team ranks = placement ? workers().team(*placement) : Team{};
+    const ProcessGroup ranks = placement ? workers().team(*placement) : ProcessGroup{};
     return ranks.empty() ? workers().own_replica() : ranks;
   }
 
@@ -173,12 +174,12 @@ Topology::Entry Topology::entry(const NodeData& node) const {
   return found == entries_.end() ? Entry{} : found->second;
 }
 
-Team Topology::team_of(const NodeData& node) const { return entry(node).team; }
+ProcessGroup Topology::team_of(const NodeData& node) const { return entry(node).team; }
 bool Topology::on_servers(const NodeData& variable) const { return entry(variable).served; }
 bool Topology::is_table(const NodeData& variable) const { return entry(variable).table; }
 
-Team Topology::involved_in(const std::vector<Node>& order) const {
-  Team ranks;
+ProcessGroup Topology::involved_in(const std::vector<Node>& order) const {
+  ProcessGroup ranks;
   for (const Node& node : order) {
     // Every worker counts these steps.
     if (node.data().op.traits.optimizes || node.data().op.traits.random) return workers.own_replica();
@@ -188,50 +189,50 @@ Team Topology::involved_in(const std::vector<Node>& order) const {
   return ranks;
 }
 
-Spread Topology::dispatched(const NodeData& dispatch, const Shape& shape) const {
+Sharding Topology::dispatched(const NodeData& dispatch, const Shape& shape) const {
   return cut_into(dispatch.attributes.list("parts"), team_of(dispatch), shape);
 }
 
-Spread Topology::variable_spread(const NodeData& variable) const {
+Sharding Topology::variable_sharding(const NodeData& variable) const {
   const Entry known = entry(variable);
   return cut_into(known.parts, known.team, variable.types.front().shape);
 }
 
-Spread Topology::in_all_replicas(const Spread& spread) const {
-  Spread all;
+Sharding Topology::in_all_replicas(const Sharding& sharding) const {
+  Sharding all;
   for (size_t replica = 0; replica < static_cast<size_t>(workers.replica_count()); ++replica) {
-    for (const Share& share : spread.shares) {
-      if (workers.replica_of(share.rank) != workers.replica()) return spread;
-      all.shares.emplace_back(share).rank = workers.peers(share.rank)[replica];
+    for (const Shard& shard : sharding.shards) {
+      if (workers.replica_of(shard.rank) != workers.replica()) return sharding;
+      all.shards.emplace_back(shard).rank = workers.peers(shard.rank)[replica];
     }
   }
   return all;
 }
 
-Spread Topology::update_spread(const NodeData& variable) const {
-  Spread spread = variable_spread(variable);
+Sharding Topology::update_sharding(const NodeData& variable) const {
+  Sharding sharding = variable_sharding(variable);
   const int count = workers.replica_count();
   // A step touches few rows of a table, and gathering it would move them all.
-  if (!options_.shard_optimizer || count == 1 || is_table(variable)) return spread;
+  if (!options_.shard_optimizer || count == 1 || is_table(variable)) return sharding;
   for (int axis = 0; axis < variable.types.front().shape.rank(); ++axis) {
-    const auto divides = [&](const Share& share) { return share.size[axis] > 0 && share.size[axis] % count == 0; };
-    if (!std::ranges::all_of(spread.shares, divides)) continue;
-    spread = in_all_replicas(spread);
-    for (Share& share : spread.shares) {
-      share.size[axis] /= count;
-      share.begin[axis] += workers.replica_of(share.rank) * share.size[axis];
+    const auto divides = [&](const Shard& shard) { return shard.size[axis] > 0 && shard.size[axis] % count == 0; };
+    if (!std::ranges::all_of(sharding.shards, divides)) continue;
+    sharding = in_all_replicas(sharding);
+    for (Shard& shard : sharding.shards) {
+      shard.size[axis] /= count;
+      shard.begin[axis] += workers.replica_of(shard.rank) * shard.size[axis];
     }
     break;
   }
-  return spread;
+  return sharding;
 }
 
-Spread Topology::state_spread(const NodeData& owner, size_t slot, const Shape& shape) const {
-  if (is_leaf_state(owner)) return variable_spread(owner);
+Sharding Topology::state_sharding(const NodeData& owner, size_t slot, const Shape& shape) const {
+  if (is_leaf_state(owner)) return variable_sharding(owner);
   const NodeData* variable = owner.states[slot].variable;
-  if (!owner.op.traits.follows_data || variable == nullptr) return Spread::copies(team_of(owner), shape);
+  if (!owner.op.traits.follows_data || variable == nullptr) return Sharding::copies(team_of(owner), shape);
   // A slot may have one element for each row.
-  return update_spread(*variable).collapsed_to(shape);
+  return update_sharding(*variable).collapsed_to(shape);
 }
 
 }  // namespace hetu

@@ -31,22 +31,22 @@ class Topology {
   void add(const std::vector<Node>& order);
 
   /// Those of this replica that compute the node, or are fed it. None for a node that follows its data.
-  Team team_of(const NodeData& node) const;
+  ProcessGroup team_of(const NodeData& node) const;
 
   /// The workers of this replica that a run of `order` needs.
-  Team involved_in(const std::vector<Node>& order) const;
+  ProcessGroup involved_in(const std::vector<Node>& order) const;
 
   /// The layout that a dispatch gives to a tensor.
-  Spread dispatched(const NodeData& dispatch, const Shape& shape) const;
+  Sharding dispatched(const NodeData& dispatch, const Shape& shape) const;
 
   /// Over this replica; or over all, for what `shard_optimizer` divides among them.
-  Spread state_spread(const NodeData& owner, size_t slot, const Shape& shape) const;
+  Sharding state_sharding(const NodeData& owner, size_t slot, const Shape& shape) const;
 
   /// Where the next value of a variable is computed.
-  Spread update_spread(const NodeData& variable) const;
+  Sharding update_sharding(const NodeData& variable) const;
 
-  /// The same shares in every replica.
-  Spread in_all_replicas(const Spread& spread) const;
+  /// The same shards in every replica.
+  Sharding in_all_replicas(const Sharding& sharding) const;
 
   bool on_servers(const NodeData& variable) const;
 
@@ -57,7 +57,7 @@ class Topology {
 
  private:
   struct Entry {
-    Team team;
+    ProcessGroup team;
     Shape parts;  // of a variable that is dispatched
     bool table = false;
     bool served = false;
@@ -66,7 +66,7 @@ class Topology {
   class Placer;
 
   Entry entry(const NodeData& node) const;
-  Spread variable_spread(const NodeData& variable) const;
+  Sharding variable_sharding(const NodeData& variable) const;
 
   Options options_;
   mutable std::mutex mutex_;

@@ -80,11 +80,11 @@ int Workers::rank_of(const HostDevice& device) const {
   fail(ErrorKind::Device, "{} is none of the workers that the executor was made with", device);
 }
 
-std::vector<Team> Workers::members(const Placement& placement) const {
-  std::vector<Team> teams;
+std::vector<ProcessGroup> Workers::members(const Placement& placement) const {
+  std::vector<ProcessGroup> teams;
   std::set<int> seen;
   for (const Placement::Member& member : placement.members) {
-    Team ranks;
+    ProcessGroup ranks;
     for (const HostDevice& device : member) {
       if (!is_worker(device)) continue;
       ranks.push_back(rank_of(device));
@@ -96,14 +96,14 @@ std::vector<Team> Workers::members(const Placement& placement) const {
 }
 
 void Workers::add_parts(const Placement& placement) {
-  const std::vector<Team> teams = members(placement);
+  const std::vector<ProcessGroup> teams = members(placement);
   if (teams.empty()) return;
   require(parts_.empty() || parts_.front().size() == teams.size(), ErrorKind::Device,
           "{} has {} replica(s), but another stage has {}. All stages need equally many", placement, teams.size(),
           parts_.empty() ? 0 : parts_.front().size());
   for (size_t place = 0; place < teams.front().size(); ++place) {
-    Team part;
-    for (const Team& team : teams) {
+    ProcessGroup part;
+    for (const ProcessGroup& team : teams) {
       require(team.size() == teams.front().size(), ErrorKind::Device, "the replicas of {} differ in size", placement);
       part.push_back(team[place]);
     }
@@ -131,16 +131,16 @@ std::optional<Device> Workers::device() const {
   return placed() ? std::optional(devices_[static_cast<size_t>(rank())]) : std::nullopt;
 }
 
-Team Workers::own_replica() const {
-  Team ranks;
-  for (const Team& part : parts_) ranks.push_back(part[static_cast<size_t>(replica())]);
+ProcessGroup Workers::own_replica() const {
+  ProcessGroup ranks;
+  for (const ProcessGroup& part : parts_) ranks.push_back(part[static_cast<size_t>(replica())]);
   std::ranges::sort(ranks);
   return ranks;
 }
 
-Team Workers::team(const Placement& placement) const {
+ProcessGroup Workers::team(const Placement& placement) const {
   if (!placed()) return {rank()};
-  const std::vector<Team> teams = members(placement);
+  const std::vector<ProcessGroup> teams = members(placement);
   if (teams.empty()) return {};
   require(std::ssize(teams) == replica_count(), ErrorKind::Device, "{} has {} replica(s), but the executor has {}",
           placement, teams.size(), replica_count());

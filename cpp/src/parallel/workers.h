@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "hetu/graph/placement.h"
-#include "parallel/spread.h"
+#include "parallel/sharding.h"
 
 namespace hetu {
 
@@ -41,13 +41,13 @@ class Workers {
   std::optional<Device> device() const;
 
   /// Those that have the part of `rank`, by replica.
-  const Team& peers(int rank) const { return parts_[part_of_[static_cast<size_t>(rank)]]; }
+  const ProcessGroup& peers(int rank) const { return parts_[part_of_[static_cast<size_t>(rank)]]; }
 
   /// All of this process's replica.
-  Team own_replica() const;
+  ProcessGroup own_replica() const;
 
   /// The workers of `placement` in this process's replica; none if it names only host memory or servers.
-  Team team(const Placement& placement) const;
+  ProcessGroup team(const Placement& placement) const;
 
   /// Whether it names a CPU beside workers that are GPUs.
   bool names_server(const Placement& placement) const;
@@ -56,7 +56,7 @@ class Workers {
   bool is_worker(const HostDevice& device) const { return device.device.kind == devices_.front().kind; }
   const std::string& host_of(const HostDevice& device) const;
   int rank_of(const HostDevice& device) const;
-  std::vector<Team> members(const Placement& placement) const;
+  std::vector<ProcessGroup> members(const Placement& placement) const;
   void assign_devices(const std::vector<HostDevice>& named);
   void add_parts(const Placement& placement);
 
@@ -64,7 +64,7 @@ class Workers {
   std::vector<Device> devices_;  // by rank, like the next two
   std::vector<int> replicas_;
   std::vector<size_t> part_of_;
-  std::vector<Team> parts_;
+  std::vector<ProcessGroup> parts_;
 };
 
 }  // namespace hetu

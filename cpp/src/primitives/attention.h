@@ -1,5 +1,5 @@
 // The primitives of attention. Their operands are (batch, heads, length, width) and not empty, and share one dtype,
-// which on a GPU may be of half width.
+// which on a GPU may be in half precision.
 //
 // The inputs of each begin with q, k and v. Then comes the mask if "masked", of rank 4 and with extent 1 where it
 // repeats. Then, if "keep_prob" is below 1, come the inputs of the `kRandomUniform` of that "number" which has a draw
@@ -10,7 +10,7 @@
 
 namespace hetu {
 
-/// To the output and the statistics (batch, heads, queries, 2), which are never of half width: a shift and a total
+/// To the output and the statistics (batch, heads, queries, 2), which are never in half precision: a shift and a total
 /// for each query. Its weights are exp(score - shift) / total, or zeros if the total is 0. One log-sum-exp would lose
 /// the total where a mask makes all scores huge.
 extern const Primitive kAttention;

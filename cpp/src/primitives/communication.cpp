@@ -49,7 +49,7 @@ Attributes attributes_for(const Communicator& group, Merging merging, ReduceOp r
           {"merging_id", merging.mode == Merging::ById ? merging.id : -1}};
 }
 
-/// Libraries reduce neither bools nor half widths alike, and know no mean. Dividing afterwards joins the next step.
+/// Libraries reduce neither bools nor half precisions alike, and know no mean. Dividing afterwards joins the next step.
 Value reduced(const Primitive& primitive, Value x, const Shape& shape, const Communicator& group, ReduceOp reduction,
               int root, Merging merging) {
   const bool mean = reduction == ReduceOp::Mean;

@@ -45,7 +45,7 @@ Value scatter_rows(Value ids, Value rows, const Shape& table) {
   const Shape expected = ids.shape().followed_by(table.slice(1));
   require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
                 expected, rows);
-  // Rows are added, which half-width types cannot be.
+  // Rows are added, which half-precision types cannot be.
   const DType dtype = arithmetic_dtype(rows.dtype());
   return ids.graph().emit(kScatterRows, {ids, cast(rows, dtype)}, {{dtype, table}});
 }

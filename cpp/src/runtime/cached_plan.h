@@ -53,7 +53,7 @@ constexpr bool updates_at_once(Pipeline schedule) {
 struct PlanSource {
   const std::vector<Node>& order;  ///< The topological order of `fetches`.
   const std::vector<Node>& fetches;
-  const Team& involved;  ///< The workers of this replica that run it.
+  const ProcessGroup& involved;  ///< The workers of this replica that run it.
   const Precision& precision;
   const void* identity;
   std::function<Tensor(size_t slot)> upcoming_feed;

@@ -37,7 +37,7 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     const auto* loaders = dynamic_cast<const Loaders*>(data.payload.get());
     std::unique_ptr<BatchSource> batches = loaders != nullptr ? open_loader(data, *loaders) : nullptr;
     slot_of_[&data] = slots_.size();
-    const Team owners = topology != nullptr ? topology->team_of(data) : Team{};
+    const ProcessGroup owners = topology != nullptr ? topology->team_of(data) : ProcessGroup{};
     const bool foreign = !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
     slots_.push_back({&data, std::move(batches), foreign});
     fed_.push_back({&data, owners});

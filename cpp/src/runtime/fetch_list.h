@@ -80,7 +80,7 @@ class FetchList {
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;
   RaggedFeeds ragged_;
-  Team involved_;
+  ProcessGroup involved_;
   std::vector<FedNode> fed_;                     // by slot
   std::shared_ptr<const CachedPlan> idle_plan_;  // if this worker is not involved
   bool optimizes_ = false;

@@ -72,7 +72,7 @@ std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
 
 void RunContext::abandon() {
   if (loop_context_) loop_context_->abandon();
-  courier_.abandon();
+  communication_thread_.abandon();
   synchronize();
   Fault none;
   for (DeviceState& state : devices_) {
@@ -143,13 +143,13 @@ void RunContext::bind_lanes(const Plan& plan) {
   streams_.clear();
   faults_.clear();
   events_.clear();
-  courier_lane_ = kNoLane;
+  communication_lane_ = kNoLane;
   for (const Lane& lane : plan.lanes) {
     if (lane == kCommunicationLane) {
-      courier_lane_ = streams_.size();
+      communication_lane_ = streams_.size();
       run_->communicates = true;
       tickets_.resize(plan.event_lanes.size());
-      courier_arguments_.resize(plan.max_arguments);
+      communication_arguments_.resize(plan.max_arguments);
     }
     DeviceState& state = state_of(lane.device);
     std::unique_ptr<Stream>& stream = state.streams[static_cast<size_t>(lane.role)];
@@ -178,11 +178,11 @@ void RunContext::run_steps(const Plan& plan) {
     if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
     poll_if_due();
   }
-  await_courier();
+  await_communication();
   await_faults(plan);
   if (position < plan.steps.size()) run_->state.note_change();
   while (position < plan.steps.size()) position = advance(plan, position);
-  await_courier();
+  await_communication();
   synchronize();
   kept_->warm = true;
   kept_->derived_version = run_->state.version();
@@ -205,7 +205,7 @@ size_t RunContext::advance(const Plan& plan, size_t position) {
     }
   };
   const size_t lane = plan.steps[position].lane;
-  if (lane == courier_lane_) return communicate(plan, position);
+  if (lane == communication_lane_) return communicate(plan, position);
   if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position && kept_->warm &&
       !run_->recorder) {
     steps = plan.segments[next_segment_];
@@ -225,8 +225,8 @@ size_t RunContext::advance(const Plan& plan, size_t position) {
 
 void RunContext::await_inputs(const Plan& plan, const Step& step) {
   for (const int wait : step.waits) {
-    if (plan.event_lanes[static_cast<size_t>(wait)] == courier_lane_) {
-      courier_.await(tickets_[static_cast<size_t>(wait)]);
+    if (plan.event_lanes[static_cast<size_t>(wait)] == communication_lane_) {
+      communication_thread_.await(tickets_[static_cast<size_t>(wait)]);
       continue;
     }
     Event& event = *events_[static_cast<size_t>(wait)];
@@ -242,35 +242,35 @@ void RunContext::await_inputs(const Plan& plan, const Step& step) {
 size_t RunContext::communicate(const Plan& plan, size_t first) {
   const size_t limit = first < plan.first_commit ? plan.first_commit : plan.steps.size();
   size_t end = first;
-  while (end < limit && plan.steps[end].lane == courier_lane_) ++end;
+  while (end < limit && plan.steps[end].lane == communication_lane_) ++end;
   size_t needed = end;
   while (end < limit && needed > first &&
          std::ranges::count(plan.steps[end].waits, plan.steps[needed - 1].signal) == 0) {
     --needed;
   }
-  if (needed > first) await_courier();
+  if (needed > first) await_communication();
   for (size_t position = first; position < end; ++position) {
     const Step& step = plan.steps[position];
     if (is_skipped(step)) await_inputs(plan, step);
-    else if (position < needed) run_on_courier(position);
-    else courier_.post(position);
-    if (step.signal != Step::kNoEvent) tickets_[static_cast<size_t>(step.signal)] = courier_.posted();
+    else if (position < needed) run_communication(position);
+    else communication_thread_.post(position);
+    if (step.signal != Step::kNoEvent) tickets_[static_cast<size_t>(step.signal)] = communication_thread_.posted();
   }
   return end;
 }
 
-void RunContext::run_on_courier(size_t position) {
+void RunContext::run_communication(size_t position) {
   const Step& step = plan_->steps[position];
   for (const int wait : step.waits) events_[static_cast<size_t>(wait)]->synchronize();
   try {
-    launch(*plan_, position, courier_arguments_);
+    launch(*plan_, position, communication_arguments_);
   } catch (const Error& error) {
     throw error.about(step.node->str());
   }
 }
 
-void RunContext::await_courier() {
-  if (courier_lane_ != kNoLane) courier_.await(courier_.posted());
+void RunContext::await_communication() {
+  if (communication_lane_ != kNoLane) communication_thread_.await(communication_thread_.posted());
 }
 
 bool RunContext::is_skipped(const Step& step) const {
@@ -313,7 +313,7 @@ void RunContext::act(const Plan& plan, size_t position, std::span<void* const> a
       break;
     case Step::Action::Loop:
       // The body may communicate too, and has a lane of its own for that.
-      await_courier();
+      await_communication();
       await_faults(plan);
       run_loop(step, arguments);
       break;

@@ -4,7 +4,7 @@
 
 #include "core/driver.h"
 #include "runtime/fetch_list.h"
-#include "runtime/job/courier.h"
+#include "runtime/job/communication_thread.h"
 #include "runtime/job/journal.h"
 #include "runtime/recorder.h"
 
@@ -62,8 +62,8 @@ class RunContext {
   size_t advance(const Plan& plan, size_t position);
   void await_inputs(const Plan& plan, const Step& step);
   size_t communicate(const Plan& plan, size_t first);
-  void run_on_courier(size_t position);
-  void await_courier();
+  void run_communication(size_t position);
+  void await_communication();
   bool is_skipped(const Step& step) const;
   void launch(const Plan& plan, size_t position, std::vector<void*>& arguments);
   void act(const Plan& plan, size_t position, std::span<void* const> arguments);
@@ -96,10 +96,11 @@ class RunContext {
 
   // Likewise, for the steps that talk to other processes.
   const Plan* plan_ = nullptr;
-  size_t courier_lane_ = kNoLane;
+  size_t communication_lane_ = kNoLane;
   std::vector<size_t> tickets_;  // for each event of that lane, the count of its steps to await
-  std::vector<void*> courier_arguments_;
-  Courier courier_{[this](size_t position) { run_on_courier(position); }, [this] { poll_if_due(); }};
+  std::vector<void*> communication_arguments_;
+  CommunicationThread communication_thread_{[this](size_t position) { run_communication(position); },
+                                            [this] { poll_if_due(); }};
 };
 
 }  // namespace hetu

@@ -55,7 +55,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
 
   for (const Entry& entry : made) {
     if (together && is_variable(entry.owner.data()))
-      job.equalise(entry.owner.data(), entry.record.spread, entry.record.tensor);
+      job.equalise(entry.owner.data(), entry.record.sharding, entry.record.tensor);
   }
   variable_count_ = variable_count;
   for (const Node& node : fresh) {
@@ -116,21 +116,22 @@ VariableStore::Record VariableStore::new_record(const NodeData& owner, int64_t s
   Record record{.key = {owner.id, slot}, .role = spec.role, .whole = spec.type};
   if (job.servers) record.remote = job.servers->tensor(record.key);
   if (record.remote) return record;
-  const Share* share = nullptr;
+  const Shard* shard = nullptr;
   if (job.divided()) {
     const Shape shape = spec.type.value_or(TensorType{}).shape;
-    record.spread = job.topology->in_all_replicas(job.topology->state_spread(owner, static_cast<size_t>(slot), shape));
-    share = record.spread.of(job.topology->workers.rank());
+    record.sharding =
+        job.topology->in_all_replicas(job.topology->state_sharding(owner, static_cast<size_t>(slot), shape));
+    shard = record.sharding.of(job.topology->workers.rank());
   }
-  if (spec.type && (share != nullptr || record.spread.everywhere()))
-    record.tensor = initial_value(spec, *spec.type, share, number);
+  if (spec.type && (shard != nullptr || record.sharding.everywhere()))
+    record.tensor = initial_value(spec, *spec.type, shard, number);
   return record;
 }
 
-Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, const Share* share,
+Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, const Shard* shard,
                                     uint64_t number) const {
   const Device device = job.place(spec.device);
-  const Share box = share != nullptr ? *share : Spread::copies({0}, type.shape).shares.front();
+  const Shard box = shard != nullptr ? *shard : Sharding::copies({0}, type.shape).shards.front();
   if (spec.borrowed) return spec.value.to(device);
   if (spec.value.defined() && box.size == type.shape) {
     const Tensor copy = resident_tensor(type, device);

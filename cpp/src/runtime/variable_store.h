@@ -28,7 +28,7 @@ class VariableStore {
     Tensor tensor;                         ///< Undefined while its type is unknown, or if this process has none of it.
     std::optional<double> fallback;        ///< What it starts from if a checkpoint lacks it.
     std::shared_ptr<RemoteTensor> remote;  ///< Set if servers hold it.
-    Spread spread;                         ///< Over all workers. While the type is unknown, its boxes have no axes.
+    Sharding sharding;                     ///< Over all workers. While the type is unknown, its boxes have no axes.
     std::optional<TensorType> whole;
   };
 
@@ -99,7 +99,7 @@ class VariableStore {
   };
 
   Record new_record(const NodeData& owner, int64_t slot, uint64_t number) const;
-  Tensor initial_value(const StateSpec& spec, const TensorType& type, const Share* share, uint64_t number) const;
+  Tensor initial_value(const StateSpec& spec, const TensorType& type, const Shard* shard, uint64_t number) const;
   void add_scalar(StateKey key, std::string_view name, const Tensor& tensor, std::optional<double> fallback = {});
   void keep_precision_state(const std::vector<Node>& nodes, const Precision& precision);
   void name_entries(const std::vector<Entry*>& entries);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/full_width.h"
+#include "graph/full_precision.h"
 #include "primitives/along_axis.h"
 #include "primitives/replicas.h"
 #include "train/remote_variables.h"
@@ -44,7 +44,8 @@ Value sum_of_squares(Value gradient) {
 
 /// What was divided by the loss scale is finite just as the quotient is, which then need not be stored.
 Value before_unscaling(Value gradient) {
-  const bool unscales = gradient.made_by(primitive_of(Elementwise::Div)) && gradient.operand(0).made_by(kFullWidth) &&
+  const bool unscales = gradient.made_by(primitive_of(Elementwise::Div)) &&
+                        gradient.operand(0).made_by(kFullPrecision) &&
                         gradient.producer->origin.node->op.traits.differentiates;
   return unscales ? gradient.operand(0) : gradient;
 }

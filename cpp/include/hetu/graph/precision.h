@@ -12,7 +12,7 @@ namespace hetu {
 /// `Flex16` simulates 16-bit mantissas that share one exponent for each tensor, which Autoflex predicts.
 enum class Numerics : uint8_t { Float, Flex16 };
 
-/// The backward pass starts from the scale in place of 1, so that small gradients survive in half width.
+/// The backward pass starts from the scale in place of 1, so that small gradients survive in half precision.
 /// A run with a gradient that is not finite is an overflow, and updates nothing.
 struct LossScaling {
   std::optional<bool> dynamic;    ///< Whether the scale adapts. By default it does for Float16.

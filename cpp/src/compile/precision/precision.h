@@ -9,7 +9,7 @@ namespace hetu {
 void apply_precision(const LoweringContext& context);
 
 /// Follows fusion, and nothing may merge instructions after it. Products round their operands and results to `half`,
-/// and what is computed from those waits for later readers in half width.
+/// and what is computed from those waits for later readers in half precision.
 void store_in_half(Graph& graph, DType half);
 
 // The parts of `apply_precision`.

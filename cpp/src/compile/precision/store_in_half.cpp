@@ -1,6 +1,6 @@
 // Mixed precision. Products, convolutions and attention are the white list: their operands and results are rounded to
-// half width. The black list gives float32. All else follows its inputs, but is narrowed only if it has to outlast a
-// product, as what the backward pass reads does. All readers of a value see the same numbers.
+// half precision. The black list gives float32. All else follows its inputs, but is narrowed only if it has to outlast
+// a product, as what the backward pass reads does. All readers of a value see the same numbers.
 #include <algorithm>
 #include <deque>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "backend/slicing.h"
 #include "compile/passes.h"
 #include "compile/precision/precision.h"
-#include "graph/full_width.h"
+#include "graph/full_precision.h"
 #include "graph/ordering.h"
 #include "primitives/attention.h"
 #include "primitives/cpu_product.h"
@@ -20,9 +20,9 @@ namespace {
 
 enum class Width : uint8_t {
   Full,
-  Half,   ///< It may be stored in half width, and so may what follows from it.
+  Half,   ///< It may be stored in half precision, and so may what follows from it.
   Mask,   ///< Zeros and ones: it may be, but that says nothing of what follows.
-  Large,  ///< Within a program: it may be out of half width's range, and so may what follows.
+  Large,  ///< Within a program: it may be out in half precision's range, and so may what follows.
 };
 
 // How the names of primitives begin, which takes in their gradients and their fused forms.
@@ -53,9 +53,9 @@ std::span<const Value> factors_of(const Instruction& product) {
 bool is_white(const Instruction& instruction) {
   if (instruction.primitive->flops == nullptr && !packs(instruction)) return false;
   return instruction.targets.empty() && std::ranges::all_of(factors_of(instruction), [](Value factor) {
-    while ((is_view(*factor.producer) && !factor.made_by(kFullWidth)) || packs(*factor.producer))
+    while ((is_view(*factor.producer) && !factor.made_by(kFullPrecision)) || packs(*factor.producer))
       factor = factor.operand(0);
-    return is_float32(factor.type()) && !factor.made_by(kFullWidth);
+    return is_float32(factor.type()) && !factor.made_by(kFullPrecision);
   });
 }
 
@@ -109,7 +109,7 @@ class HalfStorage {
     Width width = Width::Full;
     int last_read = 0;  // times count the products so far
     int products = 0;   // that multiply it or its views
-    Value narrow;       // its copy in half width
+    Value narrow;       // its copy in half precision
     bool only_narrow = false;
     Value wide;  // a float32 copy of `narrow`, which serves until the next product
     int widened_at = -1;
@@ -164,7 +164,7 @@ class HalfStorage {
   void add_view(Instruction& view) {
     const Entry& input = entry(view.inputs[0]);
     Entry& output = entry(view.output());
-    output.width = view.is(kFullWidth) ? Width::Full : input.width;
+    output.width = view.is(kFullPrecision) ? Width::Full : input.width;
     // Widening a broadcast would write every repeat.
     if (input.only_narrow && !view.is(kBroadcast)) {
       view.inputs[0] = input.narrow;

@@ -174,18 +174,18 @@ uint8_t flags_of_piece(uint8_t flags, bool last) {
 std::byte* Batch::append(int server, Operation& op, std::function<int64_t(Reader&)> take) {
   const size_t weight = kOperationOverhead + op.bytes + op.ids.size() * kIdOverhead + op.text.size();
   std::optional<size_t>& open = open_[static_cast<size_t>(server)];
-  if (!open || parcels[*open].weight + weight > kMaxMessageBytes || parcels[*open].operations == kMaxOperations) {
-    open = parcels.size();
-    parcels.push_back({server});
+  if (!open || requests[*open].weight + weight > kMaxMessageBytes || requests[*open].operations == kMaxOperations) {
+    open = requests.size();
+    requests.push_back({server});
   }
-  Parcel& parcel = parcels[*open];
-  parcel.weight += weight;
-  ++parcel.operations;
-  if (take) parcel.takers.push_back({op.key, std::move(take)});
-  const size_t before = parcel.request.size();
-  op.write(parcel.request);
-  std::byte* values = op.has_values() ? parcel.request.block(op.bytes) : nullptr;
-  traffic[op.key].bytes_sent += static_cast<int64_t>(parcel.request.size() - before);
+  ServerRequest& request = requests[*open];
+  request.weight += weight;
+  ++request.operations;
+  if (take) request.takers.push_back({op.key, std::move(take)});
+  const size_t before = request.message.size();
+  op.write(request.message);
+  std::byte* values = op.has_values() ? request.message.block(op.bytes) : nullptr;
+  traffic[op.key].bytes_sent += static_cast<int64_t>(request.message.size() - before);
   return values;
 }
 

@@ -5,7 +5,7 @@
 namespace hetu::ps {
 
 /// One request to one server, and what to do with its reply.
-struct Parcel {
+struct ServerRequest {
   /// Reads the answer to one operation, and returns the count of rows in it.
   struct Taker {
     int64_t key;
@@ -13,7 +13,7 @@ struct Parcel {
   };
 
   int server = 0;
-  Writer request{Kind::Request};
+  Writer message{Kind::Request};
   std::vector<Taker> takers;
   size_t operations = 0;
   size_t weight = kHeaderBytes;  ///< At least the size of the request, and of the reply.
@@ -38,7 +38,7 @@ class Batch {
   void add(int server, Operation op, std::function<int64_t(Reader&)> take = {});
   void add_for_all(const Operation& op);
 
-  std::vector<Parcel> parcels;
+  std::vector<ServerRequest> requests;
   std::map<int64_t, ServerTraffic> traffic;
 
  private:
@@ -50,7 +50,7 @@ class Batch {
 
   int servers() const { return static_cast<int>(open_.size()); }
 
-  std::vector<std::optional<size_t>> open_;  // each server's last parcel
+  std::vector<std::optional<size_t>> open_;  // each server's last request
 };
 
 }  // namespace hetu::ps

@@ -21,7 +21,8 @@ Error finished_error() {
 
 class Connections::Exchange final : public ServerReply {
  public:
-  explicit Exchange(std::vector<Parcel> parcels) : parcels(std::move(parcels)), unanswered_(this->parcels.size()) {}
+  explicit Exchange(std::vector<ServerRequest> requests)
+      : requests(std::move(requests)), unanswered_(this->requests.size()) {}
 
   bool done() override {
     const std::scoped_lock lock(mutex_);
@@ -46,7 +47,7 @@ class Connections::Exchange final : public ServerReply {
     return error_ && !seen_ && unanswered_ == 0;
   }
 
-  std::vector<Parcel> parcels;
+  std::vector<ServerRequest> requests;
 
  private:
   std::mutex mutex_;
@@ -82,7 +83,7 @@ Connections::~Connections() {
 
 std::shared_ptr<ServerReply> Connections::send(Batch batch) {
   sweep();
-  const auto exchange = std::make_shared<Exchange>(std::move(batch.parcels));
+  const auto exchange = std::make_shared<Exchange>(std::move(batch.requests));
   std::unique_lock lock(mutex_);
   sleep_until(lock, changed_,
               [&] { return pending_weight_ < kMaxPendingWeight && pending_.size() < kMaxPendingRequests; });
@@ -95,17 +96,18 @@ std::shared_ptr<ServerReply> Connections::send(Batch batch) {
     add(traffic_[key], traffic);
     total_.rows_pushed += traffic.rows_pushed;
   }
-  for (size_t index = 0; index < exchange->parcels.size(); ++index) {
-    Parcel& parcel = exchange->parcels[index];
-    parcel.request.set_number(++last_number_);
+  for (size_t index = 0; index < exchange->requests.size(); ++index) {
+    ServerRequest& request = exchange->requests[index];
+    request.message.set_number(++last_number_);
     pending_[last_number_] = {exchange, index};
-    pending_weight_ += parcel.weight;
-    total_.bytes_sent += static_cast<int64_t>(parcel.request.size());
+    pending_weight_ += request.weight;
+    total_.bytes_sent += static_cast<int64_t>(request.message.size());
     ++total_.messages;
   }
   lock.unlock();
   // If a server is gone, the thread finds out and fails what is pending.
-  for (Parcel& parcel : exchange->parcels) sockets_[static_cast<size_t>(parcel.server)].send(std::move(parcel.request));
+  for (ServerRequest& request : exchange->requests)
+    sockets_[static_cast<size_t>(request.server)].send(std::move(request.message));
   return exchange;
 }
 
@@ -201,7 +203,7 @@ void Connections::take(size_t server, const Message& message) {
          number);
   const Pending& pending = found->second;
   total_.bytes_received += std::ssize(message.bytes);
-  for (const Parcel::Taker& taker : pending.exchange->parcels[pending.parcel].takers) {
+  for (const ServerRequest::Taker& taker : pending.exchange->requests[pending.request].takers) {
     if (error) break;
     lock.unlock();
     const size_t before = reader.left();
@@ -215,7 +217,7 @@ void Connections::take(size_t server, const Message& message) {
 }
 
 void Connections::retire(const Pending& pending, const std::optional<Error>& error) {
-  pending_weight_ -= pending.exchange->parcels[pending.parcel].weight;
+  pending_weight_ -= pending.exchange->requests[pending.request].weight;
   pending.exchange->note_answer(error);
   if (pending.exchange->done()) retired_.push_back(pending.exchange);
   changed_.notify_all();

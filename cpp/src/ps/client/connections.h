@@ -39,7 +39,7 @@ class Connections {
 
   struct Pending {
     std::shared_ptr<Exchange> exchange;
-    size_t parcel = 0;
+    size_t request = 0;
   };
 
   void run();

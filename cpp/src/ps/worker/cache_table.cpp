@@ -5,7 +5,7 @@
 #include "hetu/core/error.h"
 #include "ps/client/client.h"
 #include "runtime/job/embedding_cache.h"
-#include "runtime/job/parting.h"
+#include "runtime/job/shutdown_hook.h"
 
 namespace hetu {
 
@@ -85,7 +85,7 @@ class CachedTable final : public ps::RowCache {
   std::mutex mutex_;
   std::shared_ptr<ServerReply> reply_;
   bool looks_up_ = false;
-  Parting parting_{client_, [this] { flush(); }};
+  ShutdownHook shutdown_hook_{client_, [this] { flush(); }};
 };
 
 class CacheSparseTable::State {

@@ -26,7 +26,7 @@ TensorType decode(const int64_t* words) {
 
 }  // namespace
 
-void share_feed_types(const Team& involved, const std::vector<FedNode>& slots,
+void share_feed_types(const ProcessGroup& involved, const std::vector<FedNode>& slots,
                       std::span<std::vector<FeedType>* const> micro_batches) {
   const Communicator group = Communicator::group(involved);
   const Tensor own = Tensor::full({1, std::ssize(micro_batches), std::ssize(slots), kWords}, 0, DType::Int64);
@@ -41,7 +41,7 @@ void share_feed_types(const Team& involved, const std::vector<FedNode>& slots,
         const Tensor theirs = all.rows(std::ranges::find(involved, rank) - involved.begin(), 1);
         return decode(&theirs.values<int64_t>()[(batch * slots.size() + slot) * kWords]);
       };
-      const Team& owners = slots[slot].owners;
+      const ProcessGroup& owners = slots[slot].owners;
       for (const int owner : owners) {
         const TensorType& type = (*micro_batches[batch])[slot].type = type_on(owners.front());
         require(type_on(owner) == type, ErrorKind::Shape,

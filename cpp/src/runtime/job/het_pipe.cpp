@@ -21,7 +21,7 @@ HetPipe::HetPipe(std::shared_ptr<ServerClient> client, const VariableStore& stor
   std::vector<ServedTensor> tensors;
   for (const VariableStore::Record& record : store.records()) {
     if (record.role != StateSpec::Role::Trainable) continue;
-    require(std::ssize(record.spread.shares) <= store.job.topology->workers.replica_count(), ErrorKind::Value,
+    require(std::ssize(record.sharding.shards) <= store.job.topology->workers.replica_count(), ErrorKind::Value,
             "\"{}\" lies on several workers of a replica, which hetpipe does not allow. Use pipedream", record.name);
     const TensorType type{arithmetic_dtype(record.whole->dtype), record.whole->shape};
     tensors.push_back({keys_.emplace_back(client_->fresh_key()), ServedTensor::Kind::Dense, type});
@@ -49,7 +49,7 @@ void HetPipe::exchange() const {
   client_->exchange(pushes, pulls)->wait();
   for (const Weight& weight : weights_) {
     weight.local.copy_from(weight.pulled);
-    // The rounding to half width is no change that training made.
+    // The rounding to half precision is no change that training made.
     if (is_half(weight.local.dtype())) weight.pulled.copy_from(weight.local);
   }
 }

@@ -133,15 +133,15 @@ Device Job::place(const std::optional<Device>& named) const {
   return device_of(named, device, topology && topology->workers.placed());
 }
 
-void Job::equalise(const NodeData& variable, const Spread& spread, const Tensor& tensor) const {
+void Job::equalise(const NodeData& variable, const Sharding& sharding, const Tensor& tensor) const {
   if (!divided()) return;
-  const Share* own = spread.of(topology->workers.rank());
+  const Shard* own = sharding.of(topology->workers.rank());
   // A program that divides its data by hand may keep it in variables.
   const bool replicated = topology->workers.placed() || variable.states[0].role == StateSpec::Role::Trainable;
   if (own == nullptr || !replicated) return;
-  Team holders;
-  for (const Share& share : spread.shares) {
-    if (share.same_box(*own)) holders.push_back(share.rank);
+  ProcessGroup holders;
+  for (const Shard& shard : sharding.shards) {
+    if (shard.same_box(*own)) holders.push_back(shard.rank);
   }
   if (holders.size() > 1) Communicator::group(holders).broadcast(tensor);
 }

@@ -24,7 +24,7 @@ struct Job {
   Device place(const std::optional<Device>& named) const;
 
   /// Gives each copy of a variable's share the value of the first. All workers call it.
-  void equalise(const NodeData& variable, const Spread& spread, const Tensor& tensor) const;
+  void equalise(const NodeData& variable, const Sharding& sharding, const Tensor& tensor) const;
 
   Distribution options;
   std::unique_ptr<Topology> topology;        ///< Null for a process that works alone, and in no pipeline.

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "runtime/job/embedding_cache.h"
-#include "runtime/job/parting.h"
+#include "runtime/job/shutdown_hook.h"
 
 namespace hetu {
 
@@ -107,7 +107,7 @@ class ServerLink {
   std::vector<EmbeddingCache*> lookups_;  // those that the replies complete
   const void* reader_ = nullptr;
   DistinctIds changing_;
-  Parting parting_{client_, [this] { settle(); }};
+  ShutdownHook shutdown_hook_{client_, [this] { settle(); }};
 };
 
 }  // namespace hetu

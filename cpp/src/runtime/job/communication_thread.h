@@ -11,10 +11,10 @@ namespace hetu {
 
 /// The thread of a communication lane, which runs its steps in order. Unlike a stream's, they may block for long and
 /// may throw: those after a failed one are dropped, and whoever waits gets the error.
-class Courier {
+class CommunicationThread {
  public:
   /// `work` runs a step, given its position. `poll` is called by a thread that waits, and may throw.
-  Courier(std::function<void(size_t)> work, std::function<void()> poll)
+  CommunicationThread(std::function<void(size_t)> work, std::function<void()> poll)
       : work_(std::move(work)), poll_(std::move(poll)) {}
 
   void post(size_t position);

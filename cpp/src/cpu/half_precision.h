@@ -4,7 +4,7 @@
 
 namespace hetu::cpu_kernels {
 
-/// Whether a kernel of float32 is given operands of half width.
+/// Whether a kernel of float32 is given operands in half precision.
 bool needs_widening(const KernelSpec& spec);
 
 /// Runs that kernel on slices of them, so that no float32 copy of a whole activation is made.

@@ -1,4 +1,4 @@
-#include "cpu/half_width.h"
+#include "cpu/half_precision.h"
 
 #include <algorithm>
 #include <optional>

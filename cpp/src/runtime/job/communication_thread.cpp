@@ -1,4 +1,4 @@
-#include "runtime/job/courier.h"
+#include "runtime/job/communication_thread.h"
 
 #include "core/host_stream.h"
 
@@ -9,14 +9,14 @@ constexpr auto kPollInterval = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void Courier::post(size_t position) {
+void CommunicationThread::post(size_t position) {
   if (!thread_) thread_ = create_host_stream();
   if (posted_ >= kMaxAhead) await(posted_ - kMaxAhead + 1);
   positions_[posted_++ % kMaxAhead] = position;
-  thread_->call([](void* self) { static_cast<Courier*>(self)->serve_next(); }, this);
+  thread_->call([](void* self) { static_cast<CommunicationThread*>(self)->serve_next(); }, this);
 }
 
-void Courier::serve_next() {
+void CommunicationThread::serve_next() {
   std::unique_lock lock(demand_.mutex);
   if (!error_ && !demand_.cancelled) {
     const size_t position = positions_[finished_ % kMaxAhead];
@@ -37,7 +37,7 @@ void Courier::serve_next() {
   progress_.notify_all();
 }
 
-void Courier::await(size_t count) {
+void CommunicationThread::await(size_t count) {
   std::unique_lock lock(demand_.mutex);
   if (finished_ < count) {
     demand_.urgent = true;
@@ -52,7 +52,7 @@ void Courier::await(size_t count) {
   if (error_) std::rethrow_exception(error_);
 }
 
-void Courier::abandon() {
+void CommunicationThread::abandon() {
   std::unique_lock lock(demand_.mutex);
   demand_.cancelled = true;
   demand_.changed.notify_all();

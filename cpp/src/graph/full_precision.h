@@ -5,8 +5,8 @@
 namespace hetu {
 
 /// Changes nothing, but under mixed precision what is computed from it stays in float32, products too.
-extern const Primitive kFullWidth;
+extern const Primitive kFullPrecision;
 
-Value full_width(Value x);
+Value full_precision(Value x);
 
 }  // namespace hetu

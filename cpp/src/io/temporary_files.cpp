@@ -1,4 +1,4 @@
-#include "io/drafts.h"
+#include "io/temporary_files.h"
 
 #include <unistd.h>
 
@@ -30,7 +30,7 @@ std::string local_prefix() {
 }
 
 // Only a name that we could have given is ever deleted.
-bool is_draft(std::string_view name) {
+bool is_temporary_file(std::string_view name) {
   if (!name.starts_with(kPrefix) || !name.ends_with(kSuffix)) return false;
   return name.find_first_not_of("0123456789-", kPrefix.size()) == name.size() - kSuffix.size();
 }
@@ -51,17 +51,17 @@ bool is_stale(const fs::path& path) {
 
 }  // namespace
 
-fs::path new_draft(const fs::path& folder) {
+fs::path new_temporary_file(const fs::path& folder) {
   std::random_device entropy;
   return folder / message("{}{}-{}{}{}", local_prefix(), ::getpid(), entropy(), entropy(), kSuffix);
 }
 
-void remove_abandoned_drafts(const fs::path& folder) {
+void remove_abandoned_files(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(folder.empty() ? "." : folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (is_draft(name) && (writer_has_ended(name) || is_stale(entry->path()))) ::unlink(entry->path().c_str());
+    if (is_temporary_file(name) && (writer_has_ended(name) || is_stale(entry->path()))) ::unlink(entry->path().c_str());
   }
 }
 

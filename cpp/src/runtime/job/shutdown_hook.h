@@ -9,16 +9,16 @@ namespace hetu {
 
 /// Calls `last_push` when the worker starts to finish or this is destroyed, whichever comes first. As its owner's last
 /// member it can use all the others.
-class Parting {
+class ShutdownHook {
  public:
-  Parting(std::shared_ptr<ServerClient> client, std::function<void()> last_push)
+  ShutdownHook(std::shared_ptr<ServerClient> client, std::function<void()> last_push)
       : client_(std::move(client)), last_push_(std::make_shared<const std::function<void()>>(std::move(last_push))) {
     client_->before_finish(last_push_);
   }
-  Parting(const Parting&) = delete;
-  Parting& operator=(const Parting&) = delete;
+  ShutdownHook(const ShutdownHook&) = delete;
+  ShutdownHook& operator=(const ShutdownHook&) = delete;
 
-  ~Parting() {
+  ~ShutdownHook() {
     try {
       // What a forked child has pending is its parent's to push.
       if (generation_ == fork_generation() && !client_->ended()) (*last_push_)();
