@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "primitives/fused_rows.h"
+#include "cpu/rewrite/fused_rows.h"
 #include "primitives/primitives.h"
 
 namespace hetu::test {

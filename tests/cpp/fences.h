@@ -35,6 +35,9 @@ class WrappedBackend final : public Backend {
     return inner_.output_layout(primitive, output);
   }
   Prepared prepare(const KernelSpec& spec) const override { return wrap_(inner_.prepare(spec), spec); }
+  std::span<const Rewrite> rewrites() const override { return inner_.rewrites(); }
+  MatmulForms matmul_forms(DType dtype) const override { return inner_.matmul_forms(dtype); }
+  bool mixes_precisions(const Primitive& primitive) const override { return inner_.mixes_precisions(primitive); }
   std::vector<std::pair<std::string, std::string>> describe() const override { return inner_.describe(); }
 
  private:

@@ -4,9 +4,9 @@
 
 #include "backend/kernel_support.h"
 #include "comparison.h"
-#include "primitives/cpu_product.h"
-#include "primitives/fused_images.h"
-#include "primitives/fused_rows.h"
+#include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/fused_rows.h"
+#include "cpu/rewrite/packed_matrix.h"
 
 namespace hetu {
 namespace {
@@ -18,8 +18,8 @@ class KernelTest : public GpuComparison, public testing::WithParamInterface<DTyp
 
 TEST_P(KernelTest, EveryPrimitiveHasOne) {
   // Passes emit these only for instructions on the CPU.
-  const std::array cpu_only{&kPackFilter, &kTiledConv,  &kTiledFilterGradient, &kBatchStatistics, &kNormalise,
-                            &kCpuMatmul,  &kPackMatrix, &kCsrMatmulRelu,       &kUpdateRows};
+  const std::array cpu_only{&kPackFilter, &kTiledConv,  &kTiledFilterGradient, &kBatchStatistics,
+                            &kNormalise,  &kPackMatrix, &kCsrMatmulRelu,       &kUpdateRows};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };
     EXPECT_EQ(static_cast<bool>(test::refused(look_up, ErrorKind::Device, "has no kernel")),

@@ -17,11 +17,19 @@ const Backend* cpu_stand_in = nullptr;
 
 }  // namespace
 
-const Primitive kFused{"elementwise"};
+const Primitive kFused{.name = "elementwise", .may_overwrite = any_input};
 
 const Backend& backend_for(Device device) {
   if (!device.is_cpu()) return *gpu_backends().at(device.index);
   return cpu_stand_in != nullptr ? *cpu_stand_in : cpu_backend();
+}
+
+std::vector<const Backend*> known_backends() {
+  std::vector backends{&backend_for(cpu())};
+  for (const auto& [index, backend] : gpu_backends()) {
+    if (backend != nullptr) backends.push_back(backend);
+  }
+  return backends;
 }
 
 void stand_in_for_cpu(const Backend* backend) { cpu_stand_in = backend; }

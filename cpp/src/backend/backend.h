@@ -63,6 +63,24 @@ class Kernel {
   Implementation implementation;
 };
 
+/// What a device's matmul kernels can do along the way, and so what the passes fold into them.
+struct MatmulForms {
+  size_t addends = 1;
+  bool gate = false;
+  bool column_sums = false;
+  bool across_reshapes = false;  ///< Whether it pays to fold what follows once the rows have regained their axes.
+  bool joins_operands = false;   ///< Whether a sum of matmuls can gain by being one, of concatenated operands.
+};
+
+/// An optional pass that emits what only one back end has kernels for. It leaves other devices' instructions alone.
+struct Rewrite {
+  enum class Stage : uint8_t { BeforeMatmulFusion, AfterMatmulFusion };
+
+  std::string_view name;
+  Stage stage;
+  void (*run)(Graph& graph);
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -73,6 +91,12 @@ class Backend {
 
   virtual std::unique_ptr<Kernel> prepare(const KernelSpec& spec) const = 0;
 
+  virtual std::span<const Rewrite> rewrites() const { return {}; }
+  virtual MatmulForms matmul_forms(DType /*dtype*/) const { return {}; }
+
+  /// Whether its kernel takes any mixture of float32 and half-precision operands.
+  virtual bool mixes_precisions(const Primitive& /*primitive*/) const { return false; }
+
   /// Names and values that say what it computes with.
   virtual std::vector<std::pair<std::string, std::string>> describe() const = 0;
 };
@@ -81,6 +105,9 @@ const Backend& cpu_backend();
 
 /// The back end of a device that `resolve_device` returned.
 const Backend& backend_for(Device device);
+
+/// The CPU's and those of the GPUs that have been found so far.
+std::vector<const Backend*> known_backends();
 
 class Driver;
 

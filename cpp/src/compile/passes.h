@@ -21,23 +21,11 @@ void insert_transfers(Graph& graph);
 /// Optional. Replaces attention that was written out of batch products and softmax.
 void recognise_attention(Graph& graph);
 
-/// Optional. Joins convolutions, batch norms and pooling with their neighbours.
-void fuse_images(Graph& graph);
-
-/// Optional. Joins the steps of lookups and of row-sparse updates.
-void fuse_rows(Graph& graph);
-
-/// Optional. Multiplies the pieces of a concatenation, or makes the slices of a product, one by one.
-void split_products(Graph& graph);
-
 /// Optional. Joins the terms of a sum of matrix products, or adds each as soon as its operands exist.
 void merge_products(Graph& graph);
 
 /// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
 void fold_products(Graph& graph);
-
-/// Optional. Packs a matrix for the CPU's products once, where many read it or it does not change from run to run.
-void pack_weights(Graph& graph);
 
 /// Turns elementwise instructions into programs: connected groups if `merge`, otherwise each alone.
 void fuse_elementwise(Graph& graph, bool merge);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "backend/slicing.h"
 #include "core/team.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/slicing.h"
 #include "cpu/strided_copy.h"
 
 namespace hetu::cpu_kernels {

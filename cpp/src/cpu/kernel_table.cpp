@@ -6,12 +6,12 @@
 #include "cpu/kernels/matmul.h"
 #include "cpu/kernels/normalization.h"
 #include "cpu/kernels/precision.h"
+#include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/fused_rows.h"
+#include "cpu/rewrite/packed_matrix.h"
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
-#include "primitives/cpu_product.h"
 #include "primitives/embedding.h"
-#include "primitives/fused_images.h"
-#include "primitives/fused_rows.h"
 #include "primitives/integer.h"
 #include "primitives/loss.h"
 #include "primitives/ordering.h"
@@ -24,7 +24,6 @@ KernelList kernel_table() {
   using enum Layout;
   return {
       {&kMatmul, prepare_matmul, {Matrix, Matrix, Any}},
-      {&kCpuMatmul, prepare_matmul, {Matrix, Matrix, Any}},
       {&kPackMatrix, prepare_pack_matrix, {Matrix}},
       {&kFused, prepare_fused, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},

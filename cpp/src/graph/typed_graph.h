@@ -63,6 +63,14 @@ enum class PrimitiveKind : uint8_t {
   Control,      ///< Branches, loops and calls of the host, which the runtime carries out.
 };
 
+/// What mixed precision does with a primitive's float32 operands and results.
+enum class PrecisionClass : uint8_t {
+  Follows,  ///< Its first result may be stored in half precision if an input is.
+  Full,     ///< Its results stay in float32.
+  Half,     ///< It rounds its factors and its results.
+  Packs,    ///< It lays a factor out anew, perhaps transformed, so its input is what has to be rounded.
+};
+
 /// The type rule of a primitive is the function that emits it, and stands beside this definition.
 struct Primitive {
   /// The gradient for each input; none for inputs that take none, and the list may end early.
@@ -84,7 +92,15 @@ struct Primitive {
 
   /// Set for products: the multiplications and additions of the direct method.
   double (*flops)(const Instruction& instruction) = nullptr;
+
+  PrecisionClass precision = PrecisionClass::Follows;
+  size_t factors = 2;  ///< Of the classes `Half` and `Packs`: how many of the first inputs are multiplied.
+
+  /// Set if its kernels still work when an output is the very memory of some of its inputs: whether `input` is one.
+  bool (*may_overwrite)(const Instruction& instruction, size_t input) = nullptr;
 };
+
+inline bool any_input(const Instruction& /*instruction*/, size_t /*input*/) { return true; }
 
 /// The detail of a fault that a NaN caused.
 inline constexpr int64_t kFaultyNumber = INT64_MIN;

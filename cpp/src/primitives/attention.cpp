@@ -91,14 +91,23 @@ double attention_flops(const Instruction& instruction) {
 
 }  // namespace
 
-const Primitive kAttention{.name = "attention", .gradient = gradients_of_attention, .flops = attention_flops<1, 1>};
+const Primitive kAttention{.name = "attention",
+                           .gradient = gradients_of_attention,
+                           .flops = attention_flops<1, 1>,
+                           .precision = PrecisionClass::Half,
+                           .factors = 3};
 
-const Primitive kAttentionGradient{
-    .name = "attention_gradient", .decompose = gradients_written_out<0, 1, 2>, .flops = attention_flops<3, 2>};
+const Primitive kAttentionGradient{.name = "attention_gradient",
+                                   .decompose = gradients_written_out<0, 1, 2>,
+                                   .flops = attention_flops<3, 2>,
+                                   .precision = PrecisionClass::Half,
+                                   .factors = 3};
 
 const Primitive kAttentionMaskGradient{.name = "attention_mask_gradient",
                                        .decompose = gradients_written_out<kAttentionMask>,
-                                       .flops = attention_flops<1, 1>};
+                                       .flops = attention_flops<1, 1>,
+                                       .precision = PrecisionClass::Half,
+                                       .factors = 3};
 
 Value attention(Value q, Value k, Value v, const AttentionOptions& options) {
   const auto& [mask, scale, causal, keep_prob, draws] = options;

@@ -110,15 +110,21 @@ constexpr Primitive collective(std::string_view name, Primitive::GradientRule gr
   return {.name = name, .gradient = gradient, .effect = true, .communicates = true};
 }
 
+constexpr Primitive in_place(Primitive primitive) {
+  primitive.may_overwrite = any_input;
+  return primitive;
+}
+
 }  // namespace
 
 const Primitive kAllReduce =
-    collective("allreduce", [](const Backward& op) { return Values{all_reduce(summed(op), group_of(op))}; });
-const Primitive kReduceToRoot = collective(
-    "reduce_to_root", [](const Backward& op) { return Values{broadcast_from(summed(op), group_of(op), root_of(op))}; });
-const Primitive kFromRoot = collective("broadcast_from_root", [](const Backward& op) {
+    in_place(collective("allreduce", [](const Backward& op) { return Values{all_reduce(summed(op), group_of(op))}; }));
+const Primitive kReduceToRoot = in_place(collective("reduce_to_root", [](const Backward& op) {
+  return Values{broadcast_from(summed(op), group_of(op), root_of(op))};
+}));
+const Primitive kFromRoot = in_place(collective("broadcast_from_root", [](const Backward& op) {
   return Values{reduce_to_root(op.gradient, group_of(op), root_of(op))};
-});
+}));
 const Primitive kAllGather =
     collective("allgather", [](const Backward& op) { return Values{reduce_scatter(op.gradient, group_of(op))}; });
 const Primitive kReduceScatter =
@@ -129,9 +135,7 @@ const Primitive kReceive = collective("receive", no_gradient);
 const Primitive kExpectMessage = collective("expect_message", no_gradient);
 const Primitive kExpectLengths = collective("expect_lengths", no_gradient);
 
-bool keeps_type(const Primitive& primitive) {
-  return &primitive == &kAllReduce || &primitive == &kReduceToRoot || &primitive == &kFromRoot;
-}
+bool keeps_type(const Primitive& primitive) { return primitive.communicates && primitive.may_overwrite != nullptr; }
 
 bool is_collective(const Primitive& primitive) {
   const std::array others{&kAllGather, &kReduceScatter, &kAllToAll,     &kSend,

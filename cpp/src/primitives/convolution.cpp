@@ -41,6 +41,7 @@ const Primitive kConv{
                 filter_gradient(op[0], op.gradient, op[1].shape(), op.attributes)};
 },
     .flops = [](const Instruction& op) { return flops(op.types[0].shape, op.inputs[1].shape()); },
+    .precision = PrecisionClass::Half,
 };
 
 const Primitive kConvDataGradient{
@@ -51,6 +52,7 @@ const Primitive kConvDataGradient{
                 filter_gradient(op.gradient, op[0], op[1].shape(), op.attributes)};
 },
     .flops = [](const Instruction& op) { return flops(op.inputs[0].shape(), op.inputs[1].shape()); },
+    .precision = PrecisionClass::Half,
 };
 
 const Primitive kConvFilterGradient{
@@ -61,6 +63,7 @@ const Primitive kConvFilterGradient{
                 conv(op[0], op.gradient, op.attributes)};
 },
     .flops = [](const Instruction& op) { return flops(op.inputs[1].shape(), op.types[0].shape); },
+    .precision = PrecisionClass::Half,
 };
 
 }  // namespace hetu

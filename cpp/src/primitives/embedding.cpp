@@ -24,7 +24,7 @@ Value flat_rows(Value scattered) {
 const Primitive kAssignBags{.name = "assign_bags", .gradient = no_gradient, .explain_fault = explain_bad_offset};
 const Primitive kHashIds{"hash_ids", PrimitiveKind::Kernel, no_gradient};
 const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
-const Primitive kMergeRows{"merge_rows"};
+const Primitive kMergeRows{.name = "merge_rows", .precision = PrecisionClass::Full};
 const Primitive kAssignRows{"assign_rows"};
 
 const Primitive kGatherRows{"gather_rows", PrimitiveKind::Kernel,
@@ -35,6 +35,7 @@ const Primitive kScatterRows{
     .kind = PrimitiveKind::Partial,
     .gradient = [](const Backward& op) { return Values{{}, gather_rows(op.gradient, op[0])}; },
     .row_sparse = true,
+    .precision = PrecisionClass::Full,
 };
 
 Value gather_rows(Value table, Value ids) {

@@ -5,13 +5,21 @@
 
 namespace hetu {
 
-const Primitive kSoftmax{"softmax", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{emit(kSoftmaxGradient, {op.gradient, op.output}, op.output.shape())};
-}};
+const Primitive kSoftmax{
+    .name = "softmax",
+    .gradient =
+        [](const Backward& op) { return Values{emit(kSoftmaxGradient, {op.gradient, op.output}, op.output.shape())}; },
+    .precision = PrecisionClass::Full,
+};
 
-const Primitive kCrossEntropy{"cross_entropy", PrimitiveKind::Kernel, [](const Backward& op) {
+const Primitive kCrossEntropy{
+    .name = "cross_entropy",
+    .gradient =
+        [](const Backward& op) {
   return Values{emit(kCrossEntropyGradient, {op.gradient, op[0], op[1]}, op[0].shape())};
-}};
+},
+    .precision = PrecisionClass::Full,
+};
 
 Value sum_of_rows(Value x) { return sum_to(x, collapsed(x, -1)); }
 
@@ -47,8 +55,12 @@ Values softmax_terms_gradient(const Backward& op) {
 
 }  // namespace
 
-const Primitive kSoftmaxGradient{.name = "softmax_gradient", .decompose = decomposed_softmax_gradient};
-const Primitive kCrossEntropyGradient{.name = "cross_entropy_gradient", .decompose = decomposed_cross_entropy_gradient};
-const Primitive kSoftmaxTerms{"softmax_terms", PrimitiveKind::Kernel, softmax_terms_gradient};
+const Primitive kSoftmaxGradient{
+    .name = "softmax_gradient", .decompose = decomposed_softmax_gradient, .precision = PrecisionClass::Full};
+const Primitive kCrossEntropyGradient{.name = "cross_entropy_gradient",
+                                      .decompose = decomposed_cross_entropy_gradient,
+                                      .precision = PrecisionClass::Full};
+const Primitive kSoftmaxTerms{
+    .name = "softmax_terms", .gradient = softmax_terms_gradient, .precision = PrecisionClass::Full};
 
 }  // namespace hetu

@@ -13,6 +13,10 @@ Values matmul_gradient(const Backward& op) {
   return {product_for(op[0], op.gradient, swap_axes(op[1])), product_for(op[1], swap_axes(op[0]), op.gradient)};
 }
 
+bool is_addend(const Instruction& product, size_t input) {
+  return input >= 2 && input < product.inputs.size() - (product.attributes.flag("gated") ? 1 : 0);
+}
+
 double matmul_flops(const Instruction& product) {
   return 2 * static_cast<double>(product.types[0].shape.elements()) *
          static_cast<double>(product.inputs[0].shape().back());
@@ -28,7 +32,11 @@ Value csr_matmul(Value sparse, Value dense, bool transposed) {
   return dense.graph().emit(kCsrMatmul, {sparse, dense}, {{dense.dtype(), shape}}, {{"transposed", transposed}});
 }
 
-const Primitive kMatmul{.name = "matmul", .gradient = matmul_gradient, .flops = matmul_flops};
+const Primitive kMatmul{.name = "matmul",
+                        .gradient = matmul_gradient,
+                        .flops = matmul_flops,
+                        .precision = PrecisionClass::Half,
+                        .may_overwrite = is_addend};
 
 const Primitive kCsrMatmul{"csr_matmul", PrimitiveKind::Kernel, [](const Backward& op) {
   return Values{{}, csr_matmul(op[0], op.gradient, !op.attributes.flag("transposed"))};
@@ -41,7 +49,7 @@ Value matmul(Value a, Value b) {
                 b.shape()[last - 1]);
   Shape shape = a.shape();
   shape[last] = b.shape()[last];
-  return emit(kMatmul, {a, b}, shape, {{"relu", false}});
+  return emit(kMatmul, {a, b}, shape, {{"relu", false}, {"gated", false}, {"packed", false}});
 }
 
 }  // namespace hetu

@@ -33,13 +33,21 @@ Values decomposed_layer_norm_gradient(const Values& inputs, const Attributes& at
   return decomposed_gradient(inputs, collapsed(inputs[1], 1), collapsed(inputs[1], 0), attributes.number("eps"));
 }
 
+// cuDNN does not promise to work in place.
+bool is_gradient_on_cpu(const Instruction& norm, size_t input) { return input == 0 && norm.origin.device.is_cpu(); }
+
 }  // namespace
 
 const Primitive kBatchNorm{"batch_norm", PrimitiveKind::Kernel,
                            [](const Backward& op) { return norm_gradient(kBatchNormGradient, op); }};
-const Primitive kLayerNorm{"layer_norm", PrimitiveKind::Kernel,
-                           [](const Backward& op) { return norm_gradient(kLayerNormGradient, op); }};
-const Primitive kBatchNormGradient{.name = "batch_norm_gradient", .decompose = decomposed_batch_norm_gradient};
-const Primitive kLayerNormGradient{.name = "layer_norm_gradient", .decompose = decomposed_layer_norm_gradient};
+const Primitive kLayerNorm{
+    .name = "layer_norm",
+    .gradient = [](const Backward& op) { return norm_gradient(kLayerNormGradient, op); },
+    .precision = PrecisionClass::Full,
+};
+const Primitive kBatchNormGradient{
+    .name = "batch_norm_gradient", .decompose = decomposed_batch_norm_gradient, .may_overwrite = is_gradient_on_cpu};
+const Primitive kLayerNormGradient{
+    .name = "layer_norm_gradient", .decompose = decomposed_layer_norm_gradient, .precision = PrecisionClass::Full};
 
 }  // namespace hetu

@@ -87,7 +87,7 @@ Value max_to(Value x, const Shape& shape);
 Value sum_to(Value x, const Shape& shape);
 
 // matmul.cpp
-extern const Primitive kMatmul;     ///< Over the last two axes. A pass may add a third input, and then "relu".
+extern const Primitive kMatmul;     ///< Over the last two axes. Passes may add to it: see `FusedMatmul`.
 extern const Primitive kCsrMatmul;  ///< A sparse matrix, f32 or f64 and "transposed" or not, times a dense one.
 
 Value matmul(Value a, Value b);

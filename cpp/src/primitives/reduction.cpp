@@ -5,8 +5,11 @@
 
 namespace hetu {
 
-const Primitive kSum{"sum", PrimitiveKind::Kernel,
-                     [](const Backward& op) { return Values{broadcast(op.gradient, op[0].shape())}; }};
+const Primitive kSum{
+    .name = "sum",
+    .gradient = [](const Backward& op) { return Values{broadcast(op.gradient, op[0].shape())}; },
+    .precision = PrecisionClass::Full,
+};
 
 const Primitive kMax{"max", PrimitiveKind::Kernel, [](const Backward& op) {
   return Values{select(equal(op[0], op.output), op.gradient, fill_like(op.gradient, 0))};

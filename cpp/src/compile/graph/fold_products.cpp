@@ -4,18 +4,22 @@
 
 #include "compile/passes.h"
 #include "graph/ordering.h"
-#include "primitives/cpu_product.h"
+#include "primitives/fused_matmul.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
+
+MatmulForms forms_of(const FusedMatmul& product) {
+  return backend_for(product.origin.device).matmul_forms(product.type.dtype);
+}
 
 class Folding {
  public:
   explicit Folding(const Graph& graph) : uses_(count_uses(graph)) {}
 
   Value fold(Instruction& instruction) {
-    std::optional<Product> product;
+    std::optional<FusedMatmul> product;
     if (instruction.is(primitive_of(Elementwise::Add))) product = with_addend(instruction);
     if (instruction.is(primitive_of(Elementwise::Relu))) product = with_relu(instruction);
     if (instruction.is(primitive_of(Elementwise::Gate))) product = with_gate(instruction);
@@ -31,38 +35,38 @@ class Folding {
  private:
   /// The product that `value` is, if nothing else reads it and it has no activation yet. Its rows may have been given
   /// several axes.
-  std::optional<Product> open_product(Value value) const {
+  std::optional<FusedMatmul> open_product(Value value) const {
     if (value.made_by(kReshape) && uses_[value.producer->index] == 1 && value.rank() > 2 &&
         value.operand(0).rank() == 2 && value.shape().back() == value.operand(0).shape().back() &&
-        value.producer->origin.device.is_cpu()) {
+        backend_for(value.producer->origin.device).matmul_forms(value.dtype()).across_reshapes) {
       value = value.operand(0);
     }
-    if (!Product::is(*value.producer) || uses_[value.producer->index] != 1) return std::nullopt;
-    const Product product(*value.producer);
+    if (!value.made_by(kMatmul) || uses_[value.producer->index] != 1) return std::nullopt;
+    const FusedMatmul product(*value.producer);
     return product.relu || product.gate ? std::nullopt : std::optional(product);
   }
 
   // A product has to write its output anyway. It may as well add a bias, a residual, or the gradient so far.
-  std::optional<Product> with_addend(const Instruction& addition) const {
+  std::optional<FusedMatmul> with_addend(const Instruction& addition) const {
     // The later product first, so that the earlier one's operands need not wait.
     for (const size_t side : {1U, 0U}) {
-      std::optional<Product> product = open_product(addition.inputs[side]);
-      if (!product || product->addends.size() == (product->has_cpu_forms() ? 2 : 1)) continue;
+      std::optional<FusedMatmul> product = open_product(addition.inputs[side]);
+      if (!product || product->addends.size() == forms_of(*product).addends) continue;
       product->addends.push_back(reshape(addition.inputs[1 - side], product->type.shape));
       return product;
     }
     return std::nullopt;
   }
 
-  std::optional<Product> with_relu(const Instruction& relu) const {
-    std::optional<Product> product = open_product(relu.inputs[0]);
+  std::optional<FusedMatmul> with_relu(const Instruction& relu) const {
+    std::optional<FusedMatmul> product = open_product(relu.inputs[0]);
     if (product) product->relu = true;
     return product;
   }
 
-  std::optional<Product> with_gate(const Instruction& gate) const {
-    std::optional<Product> product = open_product(gate.inputs[1]);
-    if (!product || !product->has_cpu_forms()) return std::nullopt;
+  std::optional<FusedMatmul> with_gate(const Instruction& gate) const {
+    std::optional<FusedMatmul> product = open_product(gate.inputs[1]);
+    if (!product || !forms_of(*product).gate) return std::nullopt;
     product->gate = reshape(gate.inputs[0], product->type.shape);
     return product;
   }
@@ -88,11 +92,11 @@ void fold_sums(Graph& graph) {
   const std::vector<size_t> places = places_of(graph);
   std::map<std::tuple<size_t, int, int64_t>, Instruction*> products;
   for (Instruction* instruction : graph.order) {
-    if (!Product::is(*instruction)) continue;
-    const Product product(*instruction);
+    if (!instruction->is(kMatmul)) continue;
+    const FusedMatmul product(*instruction);
     const Shape& shape = product.type.shape;
     // A product with one row or column packs nothing.
-    if (product.has_cpu_forms() && shape.rank() == 2 && shape[0] > 1 && shape[1] > 1) {
+    if (forms_of(product).column_sums && shape.rank() == 2 && shape[0] > 1 && shape[1] > 1) {
       products.try_emplace(rows_of(product.b), instruction);
     }
   }
@@ -108,7 +112,7 @@ void fold_sums(Graph& graph) {
   }
   for (Instruction* partner : partners) {
     if (partner == nullptr) continue;
-    Product product(*partner);
+    FusedMatmul product(*partner);
     product.sums_b = true;
     product.overwrite(*partner);
   }

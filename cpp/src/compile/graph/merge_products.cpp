@@ -6,7 +6,7 @@
 
 #include "compile/passes.h"
 #include "graph/ordering.h"
-#include "primitives/cpu_product.h"
+#include "primitives/fused_matmul.h"
 #include "primitives/section.h"
 
 namespace hetu {
@@ -34,7 +34,7 @@ class SumMerging {
       : graph_(graph), uses_(count_uses(graph)), places_(places_of(graph)), inner_(graph.capacity()) {
     for (const Instruction* instruction : graph.order) {
       const Values& inputs = instruction->inputs;
-      if (is_plain_product(*instruction) && is_swap(inputs[0]))
+      if (is_plain_matmul(*instruction) && is_swap(inputs[0]))
         gradients_[key_for({inputs[1]})].lefts.push_back(inputs[0].operand(0));
       if (!is_addition(*instruction)) continue;
       for (const Value input : inputs) {
@@ -84,7 +84,7 @@ class SumMerging {
       const size_t index = value.producer->index;
       if (index < inner_.size() && inner_[index]) {
         open.insert(open.end(), {value.operand(1), value.operand(0)});
-      } else if (index < uses_.size() && uses_[index] == 1 && is_plain_product(*value.producer)) {
+      } else if (index < uses_.size() && uses_[index] == 1 && is_plain_matmul(*value.producer)) {
         terms.push_back({value, true, std::max(place_of(value.operand(0)), place_of(value.operand(1)))});
       } else {
         terms.push_back({value, false, place_of(value)});
@@ -119,8 +119,9 @@ class SumMerging {
       ready = term.ready;
     }
     const Shape& shape = terms.front().value.shape();
-    if (!graph_.origin.device.is_cpu() || shape.rank() != 2 || inner > shape[1] * (std::ssize(lefts) - 1) ||
-        shape[0] * readers < 4 * inner || std::ranges::any_of(lefts, is_swap)) {
+    const bool gains = backend_for(graph_.origin.device).matmul_forms(terms.front().value.dtype()).joins_operands;
+    if (!gains || shape.rank() != 2 || inner > shape[1] * (std::ssize(lefts) - 1) || shape[0] * readers < 4 * inner ||
+        std::ranges::any_of(lefts, is_swap)) {
       return false;
     }
     Value& weights = weights_[key_for(rights)];

@@ -5,14 +5,11 @@
 #include <deque>
 #include <utility>
 
-#include "backend/slicing.h"
 #include "compile/passes.h"
 #include "compile/precision/precision.h"
 #include "graph/full_precision.h"
 #include "graph/ordering.h"
 #include "primitives/attention.h"
-#include "primitives/cpu_product.h"
-#include "primitives/fused_images.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -25,33 +22,27 @@ enum class Width : uint8_t {
   Large,  ///< Within a program: it may be out in half precision's range, and so may what follows.
 };
 
-// How the names of primitives begin, which takes in their gradients and their fused forms.
-constexpr std::array<std::string_view, 8> kBlackList{"sum",        "cumsum",           "softmax",    "cross_entropy",
-                                                     "layer_norm", "batch_statistics", "merge_rows", "scatter_rows"};
-
-bool is_named(const Instruction& instruction, std::string_view start) {
-  return instruction.primitive->name.starts_with(start);
-}
-
 bool is_black(const Instruction& instruction) {
   return instruction.primitive->kind == PrimitiveKind::Control || instruction.primitive->communicates ||
-         std::ranges::any_of(kBlackList, [&](std::string_view start) { return is_named(instruction, start); });
+         instruction.primitive->precision == PrecisionClass::Full;
 }
 
 bool is_float32(const TensorType& type) { return type.dtype == DType::Float32 && !type.csr; }
 bool is_view(const Instruction& instruction) { return instruction.primitive->kind == PrimitiveKind::View; }
 
-/// It lays a product's operand out anew, perhaps transformed, so its input is what has to be rounded.
-bool packs(const Instruction& instruction) { return instruction.is(kPackMatrix) || instruction.is(kPackFilter); }
+bool packs(const Instruction& instruction) { return instruction.primitive->precision == PrecisionClass::Packs; }
+
+bool mixes_precisions(Device device, const Primitive& primitive) {
+  return backend_for(device).mixes_precisions(primitive);
+}
 
 /// The inputs that a product multiplies.
 std::span<const Value> factors_of(const Instruction& product) {
-  if (packs(product)) return product.inputs;
-  return std::span(product.inputs).first(is_named(product, "attention") ? 3 : 2);
+  return std::span(product.inputs).first(product.primitive->factors);
 }
 
 bool is_white(const Instruction& instruction) {
-  if (instruction.primitive->flops == nullptr && !packs(instruction)) return false;
+  if (instruction.primitive->precision != PrecisionClass::Half && !packs(instruction)) return false;
   return instruction.targets.empty() && std::ranges::all_of(factors_of(instruction), [](Value factor) {
     while ((is_view(*factor.producer) && !factor.made_by(kFullPrecision)) || packs(*factor.producer))
       factor = factor.operand(0);
@@ -149,9 +140,11 @@ class HalfStorage {
     }
     Entry& stored = entry(value);
     Value narrow = stored.narrow ? stored.narrow : converted(value, half_);
-    // A weight or a feed stays in memory anyway, so a CPU keeps its copy only for many products.
+    // A weight or a feed stays in memory anyway, so where kernels widen it themselves, its copy is kept only for many
+    // products.
     const Value base = under_views(value);
-    const bool given = base.producer->primitive->kind == PrimitiveKind::Source && base.producer->origin.device.is_cpu();
+    const bool given = base.producer->primitive->kind == PrimitiveKind::Source &&
+                       mixes_precisions(base.producer->origin.device, kMatmul);
     if (!given || entry(base).products > 2) stored.narrow = narrow;
     for (size_t i = views.size(); i-- > 0;) {
       narrow = emit(*views[i]->primitive, {narrow}, views[i]->types[0].shape, views[i]->attributes);
@@ -176,9 +169,10 @@ class HalfStorage {
     graph_.order.push_back(&view);
   }
 
-  /// A GPU's libraries want one dtype throughout, but for attention's statistics. A CPU takes any mixture.
+  /// A kernel that does not mix precisions wants one dtype throughout, but for attention's statistics.
   void add_product(Instruction& product) {
-    const size_t rounded = product.origin.device.is_cpu() ? factors_of(product).size() : product.inputs.size();
+    const size_t rounded = mixes_precisions(product.origin.device, *product.primitive) ? factors_of(product).size()
+                                                                                       : product.inputs.size();
     for (size_t i = 0; i < product.inputs.size(); ++i) {
       Value& input = product.inputs[i];
       const bool statistics = input.output > 0 && input.made_by(kAttention);
@@ -216,7 +210,7 @@ class HalfStorage {
 
   void add_other(Instruction& instruction) {
     const std::vector<Width> widths = output_widths(instruction);
-    const bool takes_half = instruction.origin.device.is_cpu() && cpu_widens_operands(*instruction.primitive);
+    const bool takes_half = mixes_precisions(instruction.origin.device, *instruction.primitive);
     for (Value& input : instruction.inputs) input = takes_half ? as_stored(input) : widened(input);
     graph_.order.push_back(&instruction);
     for (size_t i = 0; i < widths.size() && instruction.targets.empty(); ++i) {

@@ -2,29 +2,19 @@
 #include <numeric>
 
 #include "compile/passes.h"
-#include "primitives/communication.h"
-#include "primitives/cpu_product.h"
-#include "primitives/fused_images.h"
-#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
 
 /// Whether the kernel still works if `output` coincides with `input`.
 bool tolerates(const Task& task, const View& input) {
-  const auto same_buffer = [&](const View& other) { return other.buffer == input.buffer; };
-  if (task.primitive == &kMatmul) return !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
-  bool in_order = task.primitive == &kFused || keeps_type(*task.primitive);
-  if (task.primitive == &kCpuMatmul) {
-    const bool is_gate = task.source->attributes.flag("gated") && same_buffer(task.inputs.back());
-    in_order = !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]) && !is_gate;
+  if (task.primitive->may_overwrite == nullptr) return false;
+  for (size_t i = 0; i < task.inputs.size(); ++i) {
+    const View& other = task.inputs[i];
+    if (other.buffer != input.buffer) continue;
+    if (!other.coincides_with(input) || !task.primitive->may_overwrite(*task.source, i)) return false;
   }
-  if (task.primitive == &kTiledConv) in_order = !same_buffer(task.inputs[0]) && !same_buffer(task.inputs[1]);
-  if (task.primitive == &kNormalise) in_order = !same_buffer(task.inputs[1]);
-  if (task.primitive == &kBatchNormGradient) in_order = task.lane.device.is_cpu() && same_buffer(task.inputs[0]);
-  return in_order && std::ranges::all_of(task.inputs, [&](const View& other) {
-    return !same_buffer(other) || other.coincides_with(input);
-  });
+  return true;
 }
 
 }  // namespace

@@ -10,8 +10,8 @@
 
 #include "core/team.h"
 #include "cpu/kernels/indexing_kernels.h"
+#include "cpu/rewrite/fused_rows.h"
 #include "hetu/core/sparse.h"
-#include "primitives/fused_rows.h"
 
 namespace hetu::cpu_kernels {
 namespace {

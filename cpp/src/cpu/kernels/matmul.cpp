@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cpu/simd/gemm_routines.h"
-#include "primitives/cpu_product.h"
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -17,16 +16,12 @@ simd::Strided from(simd::Strided matrix, int64_t row, int64_t column) {
   return matrix;
 }
 
-bool has(const KernelSpec& spec, std::string_view flag) {
-  return &spec.primitive == &kCpuMatmul && spec.attributes.flag(flag);
-}
-
 class FloatMatmul final : public Kernel {
  public:
   explicit FloatMatmul(const KernelSpec& spec)
       : routines_(simd::gemm_routines()),
-        packed_(has(spec, "packed")),
-        gated_(has(spec, "gated")),
+        packed_(spec.attributes.flag("packed")),
+        gated_(spec.attributes.flag("gated")),
         relu_(spec.attributes.flag("relu")),
         sums_b_(spec.outputs.size() == 2),
         output_(spec.inputs.size()),

@@ -7,8 +7,8 @@
 #include "core/team.h"
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/image_groups.h"
+#include "cpu/rewrite/fused_images.h"
 #include "cpu/simd/convolution_routines.h"
-#include "primitives/fused_images.h"
 
 namespace hetu::cpu_kernels {
 namespace {

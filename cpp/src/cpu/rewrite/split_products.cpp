@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compile/passes.h"
-#include "primitives/cpu_product.h"
+#include "cpu/rewrite/rewrites.h"
+#include "primitives/fused_matmul.h"
 #include "primitives/section.h"
 
 namespace hetu {
@@ -17,7 +17,7 @@ constexpr int64_t kLeastRatio = 4;
 constexpr int64_t kLeastPieceSize = 8192;
 
 bool can_split(const Instruction& instruction) {
-  return is_plain_product(instruction) && instruction.types[0].shape.rank() == 2 && instruction.origin.device.is_cpu();
+  return is_plain_matmul(instruction) && instruction.types[0].shape.rank() == 2 && instruction.origin.device.is_cpu();
 }
 
 bool is_worth_splitting(const Shape& wide, int64_t pieces, int64_t thin) {

@@ -1,9 +1,8 @@
-#include "backend/slicing.h"
+#include "cpu/slicing.h"
 
 #include <algorithm>
 
-#include "primitives/cpu_product.h"
-#include "primitives/fused_images.h"
+#include "cpu/rewrite/fused_images.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -21,22 +20,21 @@ bool has_no_weights(const Primitive& primitive) {
 bool is_deep(const KernelSpec& spec) {
   const Shape& shape = spec.outputs[0].shape();
   return spec.inputs.size() == 2 && shape.rank() == 2 && !spec.attributes.flag("relu") &&
-         (&spec.primitive == &kMatmul || !spec.attributes.flag("packed")) &&
-         spec.inputs[0].shape()[1] > std::max(shape[0], shape[1]);
+         !spec.attributes.flag("packed") && spec.inputs[0].shape()[1] > std::max(shape[0], shape[1]);
 }
 
 }  // namespace
 
 bool cpu_widens_operands(const Primitive& primitive) {
-  return primitive.flops != nullptr || has_no_weights(primitive) ||
-         is_among(primitive, {&kPackMatrix, &kPackFilter, &kNormalise});
+  return primitive.precision == PrecisionClass::Half || primitive.precision == PrecisionClass::Packs ||
+         has_no_weights(primitive) || &primitive == &kNormalise;
 }
 
 Slicing::Slicing(const KernelSpec& spec) : axes(spec.inputs.size() + spec.outputs.size(), kWhole) {
   const Primitive& primitive = spec.primitive;
   const Shape& result = spec.outputs[0].shape();
   if (result.empty() || result.elements() == 0) return;
-  const bool multiplies = is_among(primitive, {&kMatmul, &kCpuMatmul});
+  const bool multiplies = &primitive == &kMatmul;
   sums = is_among(primitive, {&kConvFilterGradient, &kTiledFilterGradient}) ||
          (&primitive == &kSum && result[0] == 1) || (multiplies && is_deep(spec));
   if (sums) {

@@ -1,4 +1,4 @@
-#include "primitives/fused_images.h"
+#include "cpu/rewrite/fused_images.h"
 
 namespace hetu {
 namespace {
@@ -14,7 +14,7 @@ Attributes TiledConvolution::attributes(const Attributes& window, const Shape& f
   return window.with({"filter", filter}).with({"tile", tile}).with({"transposed", transposed});
 }
 
-const Primitive kPackFilter{"pack_filter"};
+const Primitive kPackFilter{.name = "pack_filter", .precision = PrecisionClass::Packs, .factors = 1};
 
 const Primitive kTiledConv{
     .name = "tiled_conv",
@@ -22,14 +22,20 @@ const Primitive kTiledConv{
         [](const Instruction& op) {
   return flops(op, op.attributes.flag("transposed") ? op.inputs[0].shape() : op.types[0].shape);
 },
+    .precision = PrecisionClass::Half,
+    .may_overwrite = [](const Instruction&, size_t input) { return input >= 2; },
 };
 
 const Primitive kTiledFilterGradient{
     .name = "tiled_filter_gradient",
     .flops = [](const Instruction& op) { return flops(op, op.inputs[1].shape()); },
+    .precision = PrecisionClass::Half,
 };
 
-const Primitive kBatchStatistics{"batch_statistics"};
-const Primitive kNormalise{"normalise"};
+const Primitive kBatchStatistics{.name = "batch_statistics", .precision = PrecisionClass::Full};
+const Primitive kNormalise{
+    .name = "normalise",
+    .may_overwrite = [](const Instruction&, size_t input) { return input != 1; },
+};
 
 }  // namespace hetu

@@ -1,9 +1,12 @@
 #include <map>
 #include <set>
 
-#include "compile/passes.h"
+#include "core/parallel.h"
+#include "cpu/rewrite/packed_matrix.h"
+#include "cpu/rewrite/rewrites.h"
 #include "graph/ordering.h"
-#include "primitives/cpu_product.h"
+#include "primitives/fused_matmul.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
@@ -17,15 +20,23 @@ constexpr int64_t kSmallSize = 4096;
 // A product packs behind its arithmetic, so a step for that pays only if it serves a few.
 constexpr int kFewestReaders = 4;
 
+Value pack_matrix(Value b) {
+  constexpr int64_t kWidestPanel = 64;
+  return emit(kPackMatrix, {b}, {ceil_div(b.shape()[1], kWidestPanel) * kWidestPanel, b.shape()[0]});
+}
+
 bool gains_from_packing(const Instruction& instruction) {
-  if (!Product::is(instruction)) return false;
-  const Product product(instruction);
+  if (!instruction.is(kMatmul)) return false;
+  const FusedMatmul product(instruction);
   const Shape& shape = product.type.shape;
-  return product.has_cpu_forms() && !product.sums_b && shape.rank() == 2 && shape[0] > 1 && shape[0] <= kMostRows &&
-         shape[1] > 1 && product.b.shape().elements() > kSmallSize;
+  return product.origin.device.is_cpu() && product.type.dtype == DType::Float32 && !product.sums_b &&
+         shape.rank() == 2 && shape[0] > 1 && shape[0] <= kMostRows && shape[1] > 1 &&
+         product.b.shape().elements() > kSmallSize;
 }
 
 }  // namespace
+
+const Primitive kPackMatrix{.name = "pack_matrix", .precision = PrecisionClass::Packs, .factors = 1};
 
 void pack_weights(Graph& graph) {
   struct Operand {
@@ -45,7 +56,7 @@ void pack_weights(Graph& graph) {
   }
   rewrite(graph, [&](Instruction& instruction) {
     if (!gains_from_packing(instruction)) return Value{};
-    Product product(instruction);
+    FusedMatmul product(instruction);
     Operand& operand = operand_of(instruction);
     const Value weight = under_views(product.b);
     // `hoist_invariants` then packs it once for many runs.

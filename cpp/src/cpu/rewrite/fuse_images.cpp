@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "compile/convolution_cost.h"
-#include "compile/passes.h"
-#include "primitives/fused_images.h"
+#include "cpu/rewrite/convolution_cost.h"
+#include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/rewrites.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

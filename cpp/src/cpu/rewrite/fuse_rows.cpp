@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <map>
 
-#include "compile/passes.h"
-#include "primitives/fused_rows.h"
+#include "backend/program.h"
+#include "cpu/rewrite/fused_rows.h"
+#include "cpu/rewrite/rewrites.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

@@ -1,6 +1,6 @@
 // Costs count the multiplications that a matrix product does in the same time. They were measured with AVX2, and
 // depend on nothing but shapes, so that a run repeats bit for bit.
-#include "compile/convolution_cost.h"
+#include "cpu/rewrite/convolution_cost.h"
 
 #include "core/parallel.h"
 

@@ -1,4 +1,4 @@
-#include "primitives/fused_rows.h"
+#include "cpu/rewrite/fused_rows.h"
 
 namespace hetu {
 

@@ -1,0 +1,20 @@
+// The optional passes that emit what only the CPU has kernels for.
+#pragma once
+
+#include "graph/rewrite.h"
+
+namespace hetu {
+
+/// Joins convolutions, batch norms and pooling with their neighbours.
+void fuse_images(Graph& graph);
+
+/// Joins the steps of lookups and of row-sparse updates.
+void fuse_rows(Graph& graph);
+
+/// Multiplies the pieces of a concatenation, or makes the slices of a product, one by one.
+void split_products(Graph& graph);
+
+/// Packs a matrix for the CPU's products once, where many read it or it does not change from run to run.
+void pack_weights(Graph& graph);
+
+}  // namespace hetu

@@ -1,0 +1,33 @@
+// A matmul that passes have joined with its neighbours, after differentiation.
+#pragma once
+
+#include "graph/typed_graph.h"
+
+namespace hetu {
+
+/// Whether it is a `kMatmul` that no pass has added to.
+bool is_plain_matmul(const Instruction& instruction);
+
+/// The parts of a `kMatmul`: (a, b, then addends, then if "gated" a gate). It adds, applies a "relu", and is then zero
+/// unless the gate is positive. If "packed", b is in the back end's own order. A second output is the row of b's column
+/// sums. A back end's `MatmulForms` say which of these its kernels take.
+struct FusedMatmul {
+  explicit FusedMatmul(const Instruction& instruction);
+
+  Value emit() const;
+
+  /// The same, in the place of `instruction`, whose readers then need no change.
+  void overwrite(Instruction& instruction) const;
+
+  Origin origin;
+  TensorType type;
+  Value a;
+  Value b;
+  Values addends;
+  bool relu = false;
+  Value gate;
+  bool packed = false;
+  bool sums_b = false;
+};
+
+}  // namespace hetu
