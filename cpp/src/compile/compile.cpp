@@ -2,30 +2,14 @@
 #include <atomic>
 #include <functional>
 
-#include "compile/communication_passes.h"
-#include "compile/precision/precision.h"
-#include "graph/operator.h"
+#include "compile/pass_table.h"
 
 namespace hetu {
 namespace {
 
-// Every optional pass, in the order in which they run.
-constexpr auto kOptionalPasses = std::to_array<std::string_view>(
-    {"simplify", "recognise_attention", "fuse_images", "fuse_rows", "split_products", "merge_products", "fold_products",
-     "pack_weights", "fuse_elementwise", "recompute", "hoist_invariants", "batch_updates", "concatenate_in_place",
-     "reuse_inputs", "share_memory"});
-
 // Under a memory limit, each budget is a sixteenth below the one before, down to this share of the usual arena.
 constexpr size_t kBudgetSteps = 16;
 constexpr size_t kLeastBudgetShare = 40;
-
-uint32_t bit_of(std::string_view pass) {
-  const auto* found = std::ranges::find(kOptionalPasses, pass);
-  if (found != kOptionalPasses.end()) return 1U << static_cast<unsigned>(found - kOptionalPasses.begin());
-  std::string names;
-  for (const std::string_view name : kOptionalPasses) names += message("{}{}", names.empty() ? "" : ", ", name);
-  fail(ErrorKind::Value, "there is no optional pass \"{}\". They are {}", pass, names);
-}
 
 /// Compiling rewrites a body's graph, so it must happen once, however many budgets are tried for the plan around it.
 void compile_loops(Schedule& schedule, CompileOptions options) {  // NOLINT(misc-no-recursion): as deep as loops nest
@@ -57,12 +41,6 @@ Plan fit_in_memory(Plan plan, size_t limit, const Schedule& schedule, bool recom
 
 }  // namespace
 
-uint32_t pass_set(const std::vector<std::string>& names) {
-  uint32_t set = 0;
-  for (const std::string& name : names) set |= bit_of(name);
-  return set;
-}
-
 size_t Plan::arena_bytes() const {  // NOLINT(misc-no-recursion): as deep as loops nest
   size_t bytes = 0;
   for (const Region& region : regions) {
@@ -80,57 +58,17 @@ Plan compile(Graph& graph, const CompileOptions& options) {  // NOLINT(misc-no-r
     if (options.results_on_host) instruction->origin.device = cpu();
   }
 
-  const auto wanted = [&](std::string_view pass) {
-    return options.optimize && (options.disabled_passes & bit_of(pass)) == 0;
-  };
-  const auto run = [&](std::string_view name, void (*pass)(Graph&)) {
-    if (!wanted(name)) return;
-    const size_t before = graph.capacity();
-    pass(graph);
-    if (graph.capacity() != before) remove_dead(graph);
-  };
-  remove_dead(graph);
-  fuse_collectives(graph);
-  if (wanted("simplify")) simplify(graph);
-  remove_dead(graph);
-  separate_effects(graph);
-  insert_transfers(graph);
-  remove_dead(graph);
-  run("recognise_attention", recognise_attention);
-  run("fuse_images", fuse_images);
-  run("fuse_rows", fuse_rows);
-  run("split_products", split_products);
-  run("merge_products", merge_products);
-  run("fold_products", fold_products);
-  run("pack_weights", pack_weights);
-  fuse_elementwise(graph, wanted("fuse_elementwise"));
-  remove_dead(graph);
-  if (options.amp) store_in_half(graph, *options.amp);
-
-  Schedule schedule = assign_layouts(graph);
-  hoist_feeds(schedule);
-  order_commit(schedule);
+  Schedule schedule = run_graph_passes(graph, options);
   compile_loops(schedule, options);
   const auto finish = [&](Schedule ordered, bool hoists) {
     static std::atomic<uint64_t> next_serial{0};
     Plan plan{.serial = next_serial++, .result_count = result_count};
-    if (hoists) hoist_invariants(ordered);
-    if (wanted("batch_updates")) batch_updates(ordered);
-    if (wanted("concatenate_in_place")) {
-      concatenate_in_place(ordered);
-      fill_buckets_in_place(ordered);
-    }
-    if (wanted("reuse_inputs")) reuse_inputs(ordered);
-    prepare_steps(ordered, plan, options);
-    assign_streams(ordered, plan);
-    link_steps(ordered, plan);
-    place_in_memory(ordered, plan, wanted("share_memory"));
-    find_segments(plan);
+    run_schedule_passes(ordered, plan, options, hoists);
     return plan;
   };
-  if (!options.memory_limit) return finish(std::move(schedule), wanted("hoist_invariants"));
-  return fit_in_memory(finish(schedule, wanted("hoist_invariants")), *options.memory_limit, schedule,
-                       wanted("recompute") && wanted("share_memory"), finish);
+  if (!options.memory_limit) return finish(std::move(schedule), true);
+  return fit_in_memory(finish(schedule, true), *options.memory_limit, schedule,
+                       options.wants("recompute") && options.wants("share_memory"), finish);
 }
 
 }  // namespace hetu

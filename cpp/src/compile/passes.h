@@ -1,4 +1,5 @@
-// The passes, in the order in which they run. The first ones rewrite the typed graph, the later ones a Schedule.
+// The shared passes, which pass_table.cpp puts in order. The first ones rewrite the typed graph, the later ones a
+// Schedule.
 #pragma once
 
 #include "compile/plan.h"

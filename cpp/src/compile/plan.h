@@ -113,9 +113,14 @@ struct Plan {
   size_t arena_bytes() const;
 };
 
+/// The names of some optional passes, or null. Each run copies it, which must not allocate.
+using PassSet = std::shared_ptr<const std::vector<std::string>>;
+
 struct CompileOptions {
+  bool wants(std::string_view optional_pass) const;
+
   bool optimize = true;
-  uint32_t disabled_passes = 0;  ///< What `pass_set` returns.
+  PassSet disabled_passes;
   bool results_on_host = false;
   int threads = 1;
   bool tf32 = false;
@@ -125,8 +130,8 @@ struct CompileOptions {
   bool operator==(const CompileOptions&) const = default;
 };
 
-/// The optional passes of these names, as bits. Throws at an unknown name.
-uint32_t pass_set(const std::vector<std::string>& names);
+/// Throws at a name that no optional pass has.
+PassSet pass_set(const std::vector<std::string>& names);
 
 /// Runs the passes over `graph`, which it changes.
 Plan compile(Graph& graph, const CompileOptions& options);

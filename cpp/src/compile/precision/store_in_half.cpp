@@ -232,9 +232,6 @@ class HalfStorage {
 
 }  // namespace
 
-void store_in_half(Graph& graph, DType half) {
-  HalfStorage(graph, half).run();
-  remove_dead(graph);
-}
+void store_in_half(Graph& graph, DType half) { HalfStorage(graph, half).run(); }
 
 }  // namespace hetu
