@@ -29,7 +29,9 @@ void bind_indexing(nb::module_& module) {
   HETU_BIND(layout_transform_op);
   HETU_BIND(reverse_layout_transform_op);
 
-  HETU_BIND(padded_lookup_op);
+  module.def("embedding_lookup_op",
+             nb::overload_cast<const Node&, const Node&, std::optional<int64_t>, const Site&>(embedding_lookup_op),
+             nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   HETU_BIND(hash_ids_op);
   module.def(
       "embedding_bag_op",

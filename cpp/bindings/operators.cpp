@@ -213,7 +213,6 @@ void bind_operators(nb::module_& module) {
   HETU_BIND(csrmv_op);
   HETU_BIND(csrmm_op);
 
-  HETU_BIND(embedding_lookup_op);
   HETU_BIND(embedding_lookup_gradient_op);
   HETU_BIND(one_hot_op);
 

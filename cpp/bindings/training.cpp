@@ -73,7 +73,9 @@ void bind_optimizers(nb::module_& module) {
   nb::class_<StepOptions>(module, "StepOptions")
       .def(nb::init<Number, int64_t, std::vector<ParameterGroup>>(), arg().none(), arg(), arg());
   nb::class_<Optimizer>(module, "Optimizer")
-      .def("apply_gradients", &Optimizer::apply_gradients<void>)
+      .def("apply_gradients",
+           nb::overload_cast<const std::vector<Node>&, const std::vector<Node>&, const StepOptions&, const Site&>(
+               &Optimizer::apply_gradients, nb::const_))
       .def("hyperparameters", &Optimizer::hyperparameters)
       .def("set_schedule",
            [](Optimizer& optimizer, const Schedule& schedule) { optimizer.set_learning_rate(schedule); });

@@ -42,16 +42,6 @@ TEST(TrainingTest, GroupsShareOneClippedNorm) {
   EXPECT_TRUE(refused([&] { gradient_norm(a); }, ErrorKind::Value, "no training node"));
 }
 
-TEST(TrainingTest, EmptyBracesAreStillASite) {
-  const Node a = init::ones({1});
-  const Node b = init::ones({1});
-  const SGDOptimizer optimizer(0.25);
-  Executor executor({optimizer.minimize(a * a, {a}, {}), optimizer.apply_gradients({a}, {b}, {})});
-  executor.run();
-  EXPECT_EQ(executor.live_value(a).item(), 0.5);
-  EXPECT_EQ(executor.live_value(b).item(), 0.75);
-}
-
 TEST(TrainingTest, AnOverflowLowersTheLossScale) {
   const Node weight = init::ones({1, 1});
   const Node train = SGDOptimizer(0.25).minimize(matmul_op(weight, weight));

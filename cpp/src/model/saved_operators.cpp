@@ -163,8 +163,7 @@ Node batch_norm_gradient_of(Arguments a) {
 }
 
 Node lookup(Arguments a) {
-  return a.flag("padded") ? padded_lookup_op(a[0], a[1], a.integer("padding"), a.site)
-                          : embedding_lookup_op(a[0], a[1], a.site);
+  return embedding_lookup_op(a[0], a[1], a.flag("padded") ? std::optional(a.integer("padding")) : std::nullopt, a.site);
 }
 
 template <bool Ragged>

@@ -97,10 +97,10 @@ bool is_ragged_bag(const NodeData& node) { return &node.op == &kRaggedBagOp; }
 bool is_hash(const NodeData& node) { return &node.op == &kHashOp; }
 
 Node embedding_lookup_op(const Node& table, const Node& ids, const Site& site) {
-  return apply(kLookupOp, {table, ids}, padding_attributes({}), site);
+  return embedding_lookup_op(table, ids, std::nullopt, site);
 }
 
-Node padded_lookup_op(const Node& table, const Node& ids, int64_t padding_id, const Site& site) {
+Node embedding_lookup_op(const Node& table, const Node& ids, std::optional<int64_t> padding_id, const Site& site) {
   return apply(kLookupOp, {table, ids}, padding_attributes(padding_id), site);
 }
 

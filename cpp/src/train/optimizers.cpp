@@ -194,7 +194,6 @@ Node Optimizer::minimize(const Node& loss, const std::vector<Node>& variables, c
   return minimize(loss, variables, StepOptions{}, site);
 }
 
-template <class>
 Node Optimizer::minimize(const Node& loss, const std::vector<Node>& variables, const StepOptions& options,
                          const Site& site) const {
   const std::vector<Node> trained = variables.empty() ? variables_to_train({loss}, site) : variables;
@@ -206,7 +205,6 @@ Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::v
   return apply_gradients(gradients, variables, StepOptions{}, site);
 }
 
-template <class>
 Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
                                 const StepOptions& options, const Site& site) const {
   require_argument(gradients.size() == variables.size() && !variables.empty(), kOptimizerOp, site,
@@ -231,10 +229,6 @@ Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::v
   for (const ParameterGroup& group : options.groups) node->inputs.push_back(group_node(group, *node, ids));
   return finish(std::move(node));
 }
-
-template Node Optimizer::minimize<>(const Node&, const std::vector<Node>&, const StepOptions&, const Site&) const;
-template Node Optimizer::apply_gradients<>(const std::vector<Node>&, const std::vector<Node>&, const StepOptions&,
-                                           const Site&) const;
 
 SGDOptimizer::SGDOptimizer(const LearningRate& rate, double l2reg) : Optimizer(settings(sgd_rule(), {}), rate, l2reg) {}
 

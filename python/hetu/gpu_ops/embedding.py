@@ -12,9 +12,8 @@ def embedding_lookup_op(embedding: Op, index: Op, ctx: Ctx = None, padding_idx: 
 
     The id `padding_idx` reads zeros, and its row is never updated. A negative one counts from the end.
     """
-    if padding_idx is None:
-        return build(_core.embedding_lookup_op, ctx, [embedding, index])
-    return build(_core.padded_lookup_op, ctx, [embedding, index], integer(padding_idx, "padding_idx"))
+    padding = None if padding_idx is None else integer(padding_idx, "padding_idx")
+    return build(_core.embedding_lookup_op, ctx, [embedding, index], padding)
 
 
 def embedding_bag_op(

@@ -8,12 +8,12 @@ namespace hetu {
 /// The rows of `table` at `ids`. An id out of range refuses the run. The table's gradient is row-sparse.
 Node embedding_lookup_op(const Node& table, const Node& ids, const Site& site = {});
 
-/// That gradient, which is fetched as IndexedSlices.
+/// `padding_id`, if there is one, reads zeros, and its row is never updated. A negative one counts from the end.
+Node embedding_lookup_op(const Node& table, const Node& ids, std::optional<int64_t> padding_id, const Site& site = {});
+
+/// The table's gradient, which is fetched as IndexedSlices.
 Node embedding_lookup_gradient_op(const Node& gradient, const Node& ids, const Shape& table_shape,
                                   const Site& site = {});
-
-/// A lookup in which `padding_id` reads zeros, and its row is never updated. A negative one counts from the end.
-Node padded_lookup_op(const Node& table, const Node& ids, int64_t padding_id, const Site& site = {});
 
 enum class BagMode : uint8_t { Sum, Mean };
 

@@ -44,16 +44,12 @@ class Optimizer {
  public:
   /// The node that moves `variables`, by default `variables_to_train`, against the gradient of `loss`.
   Node minimize(const Node& loss, const std::vector<Node>& variables = {}, const Site& site = {}) const;
-
-  /// The overloads with options are templates only so that `{}` in their place still means a `Site`.
-  template <class = void>
   Node minimize(const Node& loss, const std::vector<Node>& variables, const StepOptions& options,
                 const Site& site = {}) const;
 
   /// The node that moves each of `variables` against its entry of `gradients`.
   Node apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
                        const Site& site = {}) const;
-  template <class = void>
   Node apply_gradients(const std::vector<Node>& gradients, const std::vector<Node>& variables,
                        const StepOptions& options, const Site& site = {}) const;
 
