@@ -157,6 +157,13 @@ class Nccl final : public comm::DeviceLibrary {
   }
 
   uint64_t identity() const override { return identity_; }
+
+  std::optional<std::string> refusal(const Exchange& exchange) const override {
+    const bool is_extreme = exchange.reduction == ReduceOp::Max || exchange.reduction == ReduceOp::Min;
+    if (is_extreme && is_floating(exchange.dtype)) return "NCCL's maximum and minimum may drop a NaN";
+    return std::nullopt;
+  }
+
   size_t token_bytes() const override { return sizeof(ncclUniqueId); }
 
   void make_token(void* token) override {

@@ -80,6 +80,9 @@ class DeviceLibrary {
   /// Not zero, and the same in all processes that share the device.
   virtual uint64_t identity() const = 0;
 
+  /// Why an exchange must go through the host instead, if it must. All members get the same answer.
+  virtual std::optional<std::string> refusal(const Exchange& exchange) const = 0;
+
   /// What the first member makes, and all of them pass to `open`. Its size never varies.
   virtual size_t token_bytes() const = 0;
   virtual void make_token(void* token) = 0;

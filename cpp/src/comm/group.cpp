@@ -46,6 +46,11 @@ DeviceLibrary* device_library(Device device) {
   return device.is_cpu() || found == registry().libraries.end() ? nullptr : found->second;
 }
 
+std::optional<std::string> refusal_on(Device gpu, const Exchange& exchange) {
+  const DeviceLibrary* const library = device_library(gpu);
+  return library != nullptr ? library->refusal(exchange) : "Hetu was built without NCCL";
+}
+
 std::string describe_device_library() {
   if (!cuda_available()) return "unavailable: there is no usable GPU";
   if (registry().libraries.empty()) return "unavailable: this GPU back end has none, and stages through MPI";
@@ -173,8 +178,11 @@ void Group::run_on_device(const std::string& what, const Exchange& exchange, Dev
   std::vector<uint64_t> places(members.size());
   std::ranges::transform(members, places.begin(), &Envelope::place);
   const std::set<uint64_t> distinct(places.begin(), places.end());
-  if (library == nullptr || distinct.size() < places.size() || distinct.contains(0)) {
-    require_fallbacks_allowed("NCCL needs a GPU of its own for each rank, so this goes through the host and MPI");
+  std::optional<std::string> refusal = refusal_on(device, exchange);
+  if (!refusal && (distinct.size() < places.size() || distinct.contains(0)))
+    refusal = "NCCL needs a GPU of its own for each rank";
+  if (refusal) {
+    require_fallbacks_allowed(*refusal);
     run_staged(what, exchange, device);
     return;
   }

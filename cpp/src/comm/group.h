@@ -5,6 +5,9 @@
 
 namespace hetu::comm {
 
+/// Why an exchange of memory on this GPU goes through the host, wherever the other members are.
+std::optional<std::string> refusal_on(Device gpu, const Exchange& exchange);
+
 /// Peers and roots are ranks within it. Every call blocks, and its device's data must be ready.
 class Group {
  public:

@@ -136,8 +136,8 @@ Prepared prepare_communication(const KernelSpec& spec, const Instruction& source
   if (source.is(kSend) || source.is(kReceive)) return named("MPI", make_kernel(message_body(spec, source, group)));
   Prepared kernel = named("MPI", make_kernel(collective_body(spec, source, group)));
   if (source.origin.device.is_cpu()) return kernel;
-  if (comm::device_library(source.origin.device) == nullptr)
-    return as_fallback("this build has no NCCL", std::move(kernel));
+  if (const auto refusal = comm::refusal_on(source.origin.device, exchange_for(spec, source).first))
+    return as_fallback(*refusal, std::move(kernel));
   return named("NCCL (or MPI, if ranks share a GPU)", std::move(kernel));
 }
 

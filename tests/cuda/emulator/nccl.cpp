@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -123,7 +124,8 @@ void reduce_into(void* target, const std::string& bytes, DType dtype, ncclRedOp_
       std::memcpy(&term, &bytes[i * sizeof(T)], sizeof(T));
       const auto a = hetu::convert<Wide>(result[i]);
       const auto b = hetu::convert<Wide>(term);
-      const Wide extreme = op == ncclMax ? std::max(a, b) : std::min(a, b);
+      // Nothing promises that a NaN is kept, so these drop it, as fmax does.
+      const Wide extreme = std::isnan(a) || (op == ncclMax ? b > a : b < a) ? b : a;
       const Wide combined = op == ncclSum ? a + b : a * b;
       const Wide value = op == ncclSum || op == ncclProd ? combined : extreme;
       if constexpr (std::is_integral_v<T>) result[i] = static_cast<T>(value);
