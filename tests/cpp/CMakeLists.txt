@@ -14,7 +14,7 @@ function(hetu_add_tests target)
   target_link_libraries(${target} PRIVATE hetu_test_support)
   # These bring GPUs of their own, and must find no others.
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES TIMEOUT 300 ENVIRONMENT HETU_CUDA_PLUGIN=none)
+    PROPERTIES TIMEOUT 300 ENVIRONMENT HETU_CUDA_PLUGIN=none ENVIRONMENT_MODIFICATION HETU_VERIFY=set:1)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)

@@ -25,7 +25,7 @@ target_link_libraries(hetu_emulator_tests PRIVATE hetu_emulator hetu_test_suppor
 # One process for each group, since cuDNN is slow to load and to plan.
 function(hetu_add_emulated_tests name program filter)
   add_test(NAME Emulated.${name} COMMAND sh "${CMAKE_CURRENT_BINARY_DIR}/emulate" $<TARGET_FILE:${program}> --gtest_filter=${filter})
-  set_tests_properties(Emulated.${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(Emulated.${name} PROPERTIES TIMEOUT 900 ENVIRONMENT HETU_VERIFY=1)
 endfunction()
 
 hetu_add_emulated_tests(Kernels hetu_cuda_tests Gpu/*)
