@@ -22,7 +22,7 @@ The constructors of nodes are in [operators.md](operators.md), and the kernel li
 `ht.lr` and `ht.optim` are short for `hetu.initializers`, `hetu.lr_scheduler` and `hetu.optimizer`."""
 
 INDEX_FOLLOWS = "writes this table from the headers.\n\n"
-OTHER_PAGES = ("hetu.cpu_links", "hetu.gpu_links", "hetu.gpu_ops")
+OTHER_PAGES = ("hetu.cpu_links", "hetu.gpu_links", "hetu.ops")
 
 
 def public_modules():

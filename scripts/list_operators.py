@@ -21,7 +21,7 @@ Gradients can be differentiated again, except those of a `custom_op`."""
 # By module, in the page's order. A module that is not named here comes last.
 TITLES = {
     "_variable": "Inputs",
-    "dataloader": "Loaders",
+    "_loaders": "Loaders",
     "_iterables": "Iterables",
     "creation": "Constants and samples",
     "elementwise": "Elementwise",
@@ -54,7 +54,7 @@ def families():
     """The module, then the constructors' names, for each family."""
     names = defaultdict(list)
     for name, value in inspect.getmembers(ht, inspect.isfunction):
-        if name.endswith("_op") or value.__module__ in ("hetu.gpu_ops.control", "hetu.gpu_ops.dispatch"):
+        if name.endswith("_op") or value.__module__ in ("hetu.ops.control", "hetu.ops.dispatch"):
             names[inspect.getmodule(value)].append(name)
     places = {key: place for place, key in enumerate(TITLES)}
     return sorted(names.items(), key=lambda family: places.get(key_of(family[0]), len(places)))

@@ -6,34 +6,21 @@ import typing as _typing
 from . import _core, initializers, lr_scheduler, optimizer
 from . import communicator as communicator
 from . import cpu_links as cpu_links
+from . import dataloader as dataloader
 from . import gpu_links as gpu_links
 from . import gpu_ops as gpu_ops
 from . import ndarray as ndarray
 from . import nn as nn
 from . import stream as stream
-from ._checkpoints import Checkpoints as Checkpoints
-from ._checkpoints import checkpoint_metadata as checkpoint_metadata
-from ._checkpoints import wait_for_checkpoint as wait_for_checkpoint
-from ._iterables import iterable_op as iterable_op
-from ._model import Model as Model
-from ._model import load_model as load_model
-from ._profile import profile as profile
-from ._settings import DEFAULT_GRAPH_SEED as DEFAULT_GRAPH_SEED
-from ._settings import cuda_available as cuda_available
-from ._settings import get_num_threads as get_num_threads
-from ._settings import get_seed as get_seed
-from ._settings import set_num_threads as set_num_threads
-from ._settings import set_random_seed as set_random_seed
-from .communicator import *
-from .context import DeviceGroup as DeviceGroup
+from .arrays import *
+
+# Importing the module `context` for the first time sets that attribute, so it must happen before the function takes it.
 from .context import context as context
-from .context import get_current_context as get_current_context
-from .dataloader import Dataloader as Dataloader
-from .dataloader import GNNDataLoaderOp as GNNDataLoaderOp
-from .dataloader import dataloader_op as dataloader_op
+from .distributed import *
 from .errors import HetuError as HetuError
-from .gpu_ops import *
-from .ndarray import *
+from .graph import *
+from .ops import *
+from .runtime import *
 
 init = initializers
 lr = lr_scheduler

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .gpu_links import *  # noqa: F403
+from .gpu_links import *
 from .gpu_links import add_l2_regularization as add_l2_regularization
 from .gpu_links import instance_normalization2d_gradient as instance_normalization2d_gradient
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from . import _core
 from ._arguments import Number, choice, integer, whole
-from ._array import NDArray, numpyasdlarrayhandle, tensor_of
-from ._tensors import Array
+from .arrays._array import NDArray, numpyasdlarrayhandle, tensor_of
+from .arrays._tensors import Array
 
 __all__ = ["CacheSparseTable", "CachedRow", "Transfer"]
 

@@ -7,10 +7,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ._launch.cluster import Host, parse_hosts, read_cluster
-from ._launch.config import count_argument
-from ._launch.plan import Job
-from ._launch.supervisor import Supervisor, say
+from .distributed._launch.cluster import Host, parse_hosts, read_cluster
+from .distributed._launch.config import count_argument
+from .distributed._launch.plan import Job
+from .distributed._launch.supervisor import Supervisor, say
 from .errors import HetuError
 
 # Without a terminal nobody could answer a question, and a host that falls silent is given up after a minute.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from . import _core
 from ._arguments import Integers, Number, integers, number, text
-from ._node import Ctx, site_for
-from ._variable import PlaceholderOp
+from .graph._node import Ctx, site_for
+from .graph._variable import PlaceholderOp
 
 
 def _make(

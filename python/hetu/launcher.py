@@ -17,10 +17,10 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from ._arguments import checked_path, refuse
-from ._launch.agent import die_with_parent
-from ._launch.config import Entry, count_argument, read_yaml
-from ._launch.role import playing
-from ._launch.supervisor import GRACE_AFTER_FAILURE, GRACE_AFTER_SIGTERM, describe_exit
+from .distributed._launch.agent import die_with_parent
+from .distributed._launch.config import Entry, count_argument, read_yaml
+from .distributed._launch.role import playing
+from .distributed._launch.supervisor import GRACE_AFTER_FAILURE, GRACE_AFTER_SIGTERM, describe_exit
 from .errors import HetuError
 
 

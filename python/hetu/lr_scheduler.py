@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _core
 from ._arguments import Number, choice, integer, listed, number, whole
-from ._array import NDArray
+from .arrays._array import NDArray
 
 _Handle = TypeVar("_Handle", bound=_core.Scheduler)
 

@@ -13,9 +13,9 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from . import _core
 from ._arguments import Number, instance, integer, is_number, listed, number, refuse
-from ._gradients import gradients
-from ._node import Op, find_topo_sort, handles_of, nodes_of, site_for
-from ._variable import PlaceholderOp
+from .graph._gradients import gradients
+from .graph._node import Op, find_topo_sort, handles_of, nodes_of, site_for
+from .graph._variable import PlaceholderOp
 from .lr_scheduler import FixedScheduler, Scheduler
 
 

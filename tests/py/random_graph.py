@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 import hetu as ht
-from hetu._node import find_topo_sort
+from hetu.graph._node import find_topo_sort
 from random_growth import BATCH, TABLE_ROWS, Growth, Value, replaced
 
 LARGEST_MAGNITUDE = 4

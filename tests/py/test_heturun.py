@@ -14,8 +14,8 @@ import pytest
 
 import hetu as ht
 from hetu import heturun
-from hetu._launch.cluster import Host, parse_hosts, read_cluster
-from hetu._launch.plan import reserved_port
+from hetu.distributed._launch.cluster import Host, parse_hosts, read_cluster
+from hetu.distributed._launch.plan import reserved_port
 from jobs import Job, rank, run_job, wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -142,7 +142,7 @@ def test_nothing_outlives_a_killed_heturun():
 
 
 def test_processes_that_do_not_end_are_named_and_given_up():
-    impatient = "from hetu import heturun, _launch; _launch.supervisor.TIME_TO_DIE = 1; exit(heturun.main())"
+    impatient = "import hetu.heturun; hetu.distributed._launch.supervisor.TIME_TO_DIE = 1; exit(hetu.heturun.main())"
     with Job(
         shell("echo agent $PPID; exec sleep 100"), launcher=[sys.executable, "-c", impatient, "-n", 2, "--grace", 0]
     ) as job:

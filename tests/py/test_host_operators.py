@@ -10,7 +10,7 @@ import pytest
 
 import hetu as ht
 from helpers import assert_close, assert_equal, assert_same_state, evaluate, refused, run, total
-from hetu.gpu_ops import jpeg
+from hetu.ops import jpeg
 
 
 def test_several_outputs_with_shapes_that_follow_the_feed(ctx):

@@ -11,7 +11,7 @@ import pytest
 import hetu as ht
 from helpers import refused
 from hetu import launcher
-from hetu._launch.plan import reserved_port
+from hetu.distributed._launch.plan import reserved_port
 from jobs import FAILURE, Job, run_job
 
 

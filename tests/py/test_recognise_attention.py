@@ -5,7 +5,7 @@ import pytest
 
 import hetu as ht
 from helpers import assert_close, evaluate, run, total
-from hetu._node import find_topo_sort
+from hetu.graph._node import find_topo_sort
 
 SHAPES = {"q": (2, 3, 19, 6), "k": (2, 3, 23, 6), "v": (2, 3, 23, 5), "mask": (19, 23), "padding": (2, 1, 1, 23)}
 

@@ -1,4 +1,4 @@
-"""The processes of a job: communicators, and groups by name."""
+"""The classic path of the communicators and groups of `hetu.distributed`."""
 
-from .groups import *
+from ..distributed._groups import *
 from .mpi_nccl_comm import *

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple, TypeAlias
 import numpy as np
 
 from .._arguments import PathLike, checked_path
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ..errors import HetuValueError
 from ._files import Folder, Source, damaged, opened
 from ._pickles import array_of, unpickled

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arguments import PathLike, checked_path, integer
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ..errors import HetuOSError, HetuValueError
 from ._files import Folder, Source, opened
 

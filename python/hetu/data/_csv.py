@@ -9,7 +9,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from .._extras import needing
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ._files import PACKAGES, damaged, decode
 
 with needing("data", PACKAGES):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arguments import PathLike
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ._files import Folder, Source, damaged, opened
 from ._pickles import array_of, dense_of, unpickled
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ..errors import HetuError
 from ._files import damaged
 

@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from .._arguments import PathLike, choice
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ._files import Folder, Source, damaged, opened
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens/"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._arguments import choice, integer, integers, number
-from .._numbers import numbers_of
-from .._tensors import Array
+from ..arrays._numbers import numbers_of
+from ..arrays._tensors import Array
 from ..errors import HetuIndexError, HetuValueError, ShapeError
 
 _PADDING = 4

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._arguments import PathLike, checked_path, choice, integer
 from .._extras import needing
-from .._node import Op, find_topo_sort, nodes_of
-from .._variable import PlaceholderOp
 from ..errors import HetuOSError, HetuTimeoutError, HetuValueError
-from ..gpu_ops.executor import Executor
+from ..graph._node import Op, find_topo_sort, nodes_of
+from ..graph._variable import PlaceholderOp
+from ..runtime._executor import Executor
 from ._server import DrawingServer
 
 _MANY_BOXES, _MAX_BOXES = 150, 2000

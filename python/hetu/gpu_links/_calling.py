@@ -8,9 +8,9 @@ from typing import Any, ParamSpec, TypeAlias
 
 from .. import _core
 from .._arguments import Number, instance, integer, number
-from .._array import NDArray, array_handle
+from ..arrays._array import NDArray, array_handle
+from ..arrays._stream import Stream
 from ..errors import HetuError, HetuValueError, ShapeError
-from ..stream import Stream
 
 Arr: TypeAlias = NDArray | _core.Tensor
 OnStream: TypeAlias = Stream | None

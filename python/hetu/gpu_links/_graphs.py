@@ -16,12 +16,12 @@ import numpy as np
 from .. import _core
 from .._arguments import Number, number
 from .._device import DLContext, to_context, to_device
-from .._gradients import gradients
-from .._node import Op, build, site_for
-from .._sparse import ND_Sparse_Array, csr_of
-from .._tensors import to_tensor
-from ..context import context
+from ..arrays._sparse import ND_Sparse_Array, csr_of
+from ..arrays._tensors import to_tensor
 from ..errors import DeviceError
+from ..graph._gradients import gradients
+from ..graph._node import Op, build, site_for
+from ..graph._placement import context
 from ._calling import Arr, handle
 
 MAX_GRAPHS = 512

@@ -2,12 +2,12 @@
 
 import math
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import Number, instance, number
-from .._array import NDArray
-from .._node import Op
-from .._sparse import IndexedSlices
+from ..arrays._array import NDArray
+from ..arrays._sparse import IndexedSlices
 from ..errors import ShapeError
+from ..graph._node import Op
 from ._calling import Arr, OnStream, Shape, buffer_lists, handle, link, shape_of
 from ._graphs import compute, scalar
 

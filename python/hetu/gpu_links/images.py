@@ -3,9 +3,9 @@
 Workspaces are not used, and each `CuDNN_` link runs the same kernel as its namesake.
 """
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import Integers, integer, pair
-from .._node import Op
+from ..graph._node import Op
 from ._calling import Arr, OnStream, Shape, link
 from ._graphs import compute, gradient_for
 

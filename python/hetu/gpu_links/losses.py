@@ -1,8 +1,7 @@
 """Softmax over the last axis, and the cross-entropies. No loss takes a mean."""
 
-from .. import _core
-from .. import gpu_ops as ops
-from .._node import Op, build
+from .. import _core, ops
+from ..graph._node import Op, build
 from ._calling import Arr, OnStream, Shape, common_shape, link
 from ._graphs import compute, gradient_for
 

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable
 
-from .. import _core
-from .. import gpu_ops as ops
+from .. import _core, ops
 from .._arguments import Number
-from .._node import Op, handles_of, site_for
+from ..graph._node import Op, handles_of, site_for
 from ._calling import Arr, OnStream, Shape, bounded, common_shape, image_shape, link, shape_of
 from ._graphs import Scalar, compute, scalar
 

@@ -1,10 +1,10 @@
 """Matrix products, and sums over axes. A `trans` flag swaps the last two axes of its operand."""
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import Integers, instance, integer, integers
-from .._node import Op
-from .._sparse import ND_Sparse_Array
+from ..arrays._sparse import ND_Sparse_Array
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op
 from ._calling import Arr, OnStream, link, shape_of
 from ._graphs import Sparse, compute
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from .. import _core, initializers
 from .._arguments import Number, instance, seed_bits
-from .._array import HOST
-from .._node import Op, build
-from .._tensors import to_tensor
+from ..arrays._array import HOST
+from ..arrays._tensors import to_tensor
 from ..errors import HetuValueError
+from ..graph._node import Op, build
 from ._calling import Arr, OnStream, Shape, bounded, handle, image_shape, link, shape_of
 from ._graphs import Scalar, compute
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import Integers, Number, integer, integers, listed, number
-from .._node import Op
+from ..graph._node import Op
 from ._calling import Arr, OnStream, Shape, buffer_lists, link, shape_of
 from ._graphs import compute
 

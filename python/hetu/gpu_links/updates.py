@@ -7,12 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from .. import _core
-from .. import gpu_ops as ops
+from .. import _core, ops
 from .._arguments import Number, instance, integers, number
-from .._node import Op, handles_of, site_for
-from .._sparse import IndexedSlices
+from ..arrays._sparse import IndexedSlices
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op, handles_of, site_for
 from ._calling import Arr, OnStream, bounded, common_shape, handle, link, shape_of
 from ._graphs import compute, scalar, update_in_place
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import gpu_ops
+from .. import ops
 from .._arguments import choice, integer, listed, number
-from .._numbers import numbers_of
-from .._tensors import Array
+from ..arrays._numbers import numbers_of
+from ..arrays._tensors import Array
 from ..errors import HetuValueError, ShapeError
 from ._inputs import binary, scores_of
 
@@ -33,7 +33,7 @@ def softmax_func(y: Any) -> Array:
     logits = numbers_of(y, "y")
     if logits.ndim < 2:
         raise ShapeError(f"y has the shape {logits.shape}, but must be (examples, classes)")
-    return np.moveaxis(gpu_ops.softmax_func(np.moveaxis(logits, 1, -1)), -1, 1)
+    return np.moveaxis(ops.softmax_func(np.moveaxis(logits, 1, -1)), -1, 1)
 
 
 def accuracy(labels: Any, predictions: Any) -> float:

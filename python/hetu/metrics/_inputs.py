@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._numbers import numbers_of
-from .._tensors import Array
+from ..arrays._numbers import numbers_of
+from ..arrays._tensors import Array
 from ..errors import HetuValueError, ShapeError
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._arguments import instance, integer
-from .._numbers import numbers_of
-from .._tensors import Array
+from ..arrays._numbers import numbers_of
+from ..arrays._tensors import Array
 from ..errors import HetuIndexError, HetuValueError, ShapeError
 from ._inputs import binary, scores_of
 

@@ -1,10 +1,10 @@
 """What the layers share."""
 
 from .._arguments import Integers, Number, number, size
-from .._node import Op
 from ..errors import HetuValueError
-from ..gpu_ops import linear_op, transpose_op
+from ..graph._node import Op
 from ..initializers import random_uniform
+from ..ops import linear_op, transpose_op
 from .module import Parameter
 
 

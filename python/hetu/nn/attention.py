@@ -2,10 +2,10 @@
 
 import math
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import Number, size
-from .._node import Op
 from ..errors import HetuValueError
+from ..graph._node import Op
 from ..initializers import xavier_uniform, zeros
 from ._common import drop_rate, equal_share, linear
 from .layers import Linear

@@ -7,13 +7,13 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 from .. import _core
 from .._arguments import function, instance, listed, text
-from .._array import tensor_of
-from .._node import Op, site_for
-from .._tensors import Array
-from .._variable import PlaceholderOp, Variable
+from ..arrays._array import tensor_of
+from ..arrays._tensors import Array
 from ..errors import HetuValueError, ShapeError
-from ..gpu_ops.control import assign_op
-from ..gpu_ops.executor import Executor
+from ..graph._node import Op, site_for
+from ..graph._variable import PlaceholderOp, Variable
+from ..ops.control import assign_op
+from ..runtime._executor import Executor
 
 __all__ = ["Module", "ModuleList", "Parameter", "Sequential"]
 

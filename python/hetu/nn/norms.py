@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .. import _core
-from .. import gpu_ops as ops
+from .. import _core, ops
 from .._arguments import Integers, Number, integers, number, size
-from .._node import Op
+from ..graph._node import Op
 from ..initializers import constant, ones, zeros
 from ._common import equal_share
 from .module import Module, Parameter

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import Number, choice, refuse, size
-from .._node import Op
+from ..graph._node import Op
 from ._common import drop_rate, linear, uniform
 from .module import Module
 

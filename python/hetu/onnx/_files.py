@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from .. import _core
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ..errors import HetuOSError, HetuValueError
 
 _LARGEST_PROTOBUF = 2**31 - 1

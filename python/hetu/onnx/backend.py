@@ -11,9 +11,9 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from .._arguments import instance
 from .._device import DLContext, cpu, gpu
-from .._settings import cuda_available
 from ..errors import HetuError, HetuValueError
-from ..gpu_ops import Executor
+from ..runtime import Executor
+from ..runtime._settings import cuda_available
 from ._files import element_type
 from ._import.importer import NEWEST_OPSET, ImportedModel, ValuesNeeded
 from .onnx2hetu import import_model

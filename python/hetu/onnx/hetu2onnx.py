@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from .._arguments import PathLike, checked_path, instance, integer, text
-from .._array import tensor_of
-from .._node import Op, handle_of, nodes_of
+from ..arrays._array import tensor_of
 from ..errors import HetuValueError
-from ..gpu_ops import Executor
+from ..graph._node import Op, handle_of, nodes_of
+from ..runtime import Executor
 from ._export.exporter import Exporter, Port, Type
 from ._files import write_model
 

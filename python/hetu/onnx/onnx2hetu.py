@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from onnx import ModelProto
 
 from .._arguments import PathLike, checked_path, instance
-from .._node import Op
+from ..graph._node import Op
 from ._files import read_model
 from ._import.importer import ImportedModel, import_graph
 

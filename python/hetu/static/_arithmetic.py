@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, gpu_ops
-from .._integer import Integer
-from .._node import Op, Operand, build, handles_of, site_for
+from .. import _core, ops
 from ..errors import HetuError, HetuTypeError
+from ..graph._node import Op, Operand, build, handles_of, site_for
+from ..ops._integer import Integer
 
 _INTEGERS = _core.DType.int32, _core.DType.int64
 
@@ -62,8 +62,8 @@ class Arithmetic(Op):
     __add__, __radd__ = _exact(Integer.ADD, Op.__add__), _exact(Integer.ADD, Op.__radd__, True)
     __sub__, __rsub__ = _exact(Integer.SUBTRACT, Op.__sub__), _exact(Integer.SUBTRACT, Op.__rsub__, True)
     __mul__, __rmul__ = _exact(Integer.MULTIPLY, Op.__mul__), _exact(Integer.MULTIPLY, Op.__rmul__, True)
-    __lt__, __le__ = _comparison(gpu_ops.less_op), _comparison(gpu_ops.less_equal_op)
-    __gt__, __ge__ = _comparison(gpu_ops.greater_op), _comparison(gpu_ops.greater_equal_op)
+    __lt__, __le__ = _comparison(ops.less_op), _comparison(ops.less_equal_op)
+    __gt__, __ge__ = _comparison(ops.greater_op), _comparison(ops.greater_equal_op)
 
     def __bool__(self) -> bool:
         if "_is_comparison" in vars(self):

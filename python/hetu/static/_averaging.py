@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .. import gpu_ops
+from .. import ops
 from .._arguments import Number, number
-from .._node import Op
-from .._tensors import Array
+from ..arrays._tensors import Array
 from ..errors import HetuValueError
+from ..graph._node import Op
 from . import unique_name
 from ._executor import Executor
 from ._program import Role, Variable, building, default_main_program, variable_of
@@ -45,13 +45,13 @@ class ExponentialMovingAverage:
     def update(self) -> None:
         """Adds the averaging to each run of the main program. Call it after `minimize`."""
         with building(role=Role.OPTIMIZE):
-            gpu_ops.assign_op(self._steps, self._steps + 1)
+            ops.assign_op(self._steps, self._steps + 1)
             if self._threshold is not None:
                 steps = self._threshold.astype("float64")
-                gpu_ops.assign_op(self._decay, gpu_ops.clamp_op((1 + steps) / (10 + steps), max=self._limit))
+                ops.assign_op(self._decay, ops.clamp_op((1 + steps) / (10 + steps), max=self._limit))
             for param, average in self._averages.items():
-                kept, taken = (gpu_ops.cast_op(share, average.dtype) for share in (self._decay, 1 - self._decay))
-                gpu_ops.assign_op(average, average * kept + param * taken)
+                kept, taken = (ops.cast_op(share, average.dtype) for share in (self._decay, 1 - self._decay))
+                ops.assign_op(average, average * kept + param * taken)
 
     @contextmanager
     def apply(self, executor: Executor, need_restore: bool = True) -> Iterator[None]:

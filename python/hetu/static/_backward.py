@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .. import _core, gpu_ops
+from .. import _core, ops
 from .._arguments import Number, function, listed
-from .._node import Op, find_topo_sort, handles_of, site_for
 from ..errors import HetuValueError
+from ..graph._node import Op, find_topo_sort, handles_of, site_for
 from ..optimizer import Optimizer, OptimizerOp, ParameterGroup
 from ._program import (
     Leaf,
@@ -64,7 +64,7 @@ def gradients(
             return [None] * len(wanted)
 
         seeds = [
-            gpu_ops.oneslike_op(output) if weight is None else variable_of(weight, "a target's gradient")
+            ops.oneslike_op(output) if weight is None else variable_of(weight, "a target's gradient")
             for output, weight in zip(outputs, weights, strict=True)
         ]
         site, group = site_for(None)

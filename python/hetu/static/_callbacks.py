@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import gpu_ops
+from .. import ops
 from .._arguments import choice, function, instance, integer, listed
-from .._node import Op
-from .._tensors import Array, from_dtype, to_dtype
+from ..arrays._tensors import Array, from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op
 from ._program import Leaf, Variable, declared_shape, default_main_program, rename, variable_of, variables_named
 
 _Shape = tuple[int, ...]
@@ -45,7 +45,7 @@ def _call_host(
         return np.zeros(1), *counted(forward(arrays), len(dtypes), "results")
 
     several = bool(dtypes)
-    nodes = gpu_ops.custom_op(
+    nodes = ops.custom_op(
         run_forward,
         inputs,
         backward and run_backward,
@@ -203,7 +203,7 @@ def register_op(
             for source, target in (inplace_map or {}).items():
                 old, new = inputs[sources.index(source)], outputs[targets.index(target)]
                 if isinstance(old, Leaf) and not old.is_fed:
-                    gpu_ops.assign_op(old, new)
+                    ops.assign_op(old, new)
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         return operator
@@ -250,7 +250,7 @@ def Print(
         return show("backward", f"{variable.name}@GRAD", gradient)
 
     result = variable_of(
-        gpu_ops.custom_op(functools.partial(show, "forward", variable.name), variable, backward, name="print")
+        ops.custom_op(functools.partial(show, "forward", variable.name), variable, backward, name="print")
     )
     assert result.op is not None
     result.op.type = "print"

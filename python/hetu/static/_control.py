@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import gpu_ops
 from .._arguments import function, integer, is_number, listed
-from .._node import Op
 from ..errors import HetuValueError
+from ..graph._node import Op
+from ..ops import cond as cond_op
+from ..ops import equal_op, full_op, sum_op, tensor_size_op
+from ..ops import while_loop as while_loop_op
 from ._program import Variable, default_main_program, variable_of
 
 
@@ -29,7 +31,7 @@ def _refilled(nest: Any, leaves: Any) -> Any:
 
 def _nodes(nest: Any) -> list[Variable]:
     def constant(value: Any) -> Op:
-        return gpu_ops.full_op([1], value, dtype={bool: "bool", int: "int64"}.get(type(value), "float32"))
+        return full_op([1], value, dtype={bool: "bool", int: "int64"}.get(type(value), "float32"))
 
     return [
         variable_of(constant(item) if is_number(item) else item, "a result")
@@ -56,7 +58,7 @@ class _Effects:
         for op in acting:
             op.has_effect = False
         self.any |= bool(acting)
-        return returned, gpu_ops.sum_op([gpu_ops.full_op([1], 0), *(gpu_ops.tensor_size_op(op.node) for op in acting)])
+        return returned, sum_op([full_op([1], 0), *(tensor_size_op(op.node) for op in acting)])
 
     def keep(self, token: Op) -> None:
         op = variable_of(token).op
@@ -85,7 +87,7 @@ def cond(
         return [token, *_nodes(returned)]
 
     pred = variable_of(pred, "pred")
-    token, *results = gpu_ops.cond(pred, lambda: branch(true_fn, "true_fn"), lambda: branch(false_fn, "false_fn"))
+    token, *results = cond_op(pred, lambda: branch(true_fn, "true_fn"), lambda: branch(false_fn, "false_fn"))
     effects.keep(token)
     return _refilled(nests[0], iter(results))
 
@@ -115,7 +117,7 @@ def switch_case(
     if len(branches) != len(pairs):
         raise HetuValueError("two branches have the same key")
     index = variable_of(branch_index, "branch_index")
-    return case([(variable_of(gpu_ops.equal_op(index, key)), branches[key]) for key in sorted(branches)], default)
+    return case([(variable_of(equal_op(index, key)), branches[key]) for key in sorted(branches)], default)
 
 
 def while_loop(
@@ -148,6 +150,6 @@ def while_loop(
     def goes_on(_token: Op, *variables: Op) -> Op:
         return variable_of(function(cond, "cond")(*arguments(variables)), "what cond returns")
 
-    token, *results = gpu_ops.while_loop(goes_on, advance, [0, *initial])
+    token, *results = while_loop_op(goes_on, advance, [0, *initial])
     effects.keep(token)
     return arguments(results)

@@ -12,13 +12,13 @@ import numpy as np
 
 from .. import _core
 from .._arguments import PathLike, instance, listed, text
-from .._array import NDArray, tensor_of
-from .._node import Ctx, Op
+from ..arrays._array import NDArray, tensor_of
 from ..drawing import draw
 from ..errors import HetuTypeError, HetuValueError, ShapeError
-from ..gpu_ops._config import HetuConfig
-from ..gpu_ops.executor import Executor as GraphExecutor
+from ..graph._node import Ctx, Op
 from ..optimizer import OptimizerOp
+from ..runtime._config import HetuConfig
+from ..runtime._executor import Executor as GraphExecutor
 from ._backward import Update
 from ._program import (
     Family,

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .. import gpu_ops as ops
+from .. import ops
 from .._arguments import choice, integer
-from .._node import Op
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op
 from . import unique_name
 from ._program import Leaf, Variable, variable_of
 from ._variables import create_global_var

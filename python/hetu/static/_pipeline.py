@@ -11,9 +11,9 @@ import numpy as np
 from .. import _core
 from .._arguments import function, instance, integer, size
 from .._device import cpu, gpu
-from .._node import Op
-from ..context import context
 from ..errors import HetuError, HetuValueError, ShapeError
+from ..graph._node import Op
+from ..graph._placement import context
 from ._program import Family, Program, building, default_main_program, variables_named
 from ._scope import Scope
 

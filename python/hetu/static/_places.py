@@ -8,10 +8,10 @@ from typing import NoReturn
 
 from .. import _core
 from .._arguments import integer, listed, text
-from .._array import empty
 from .._device import DLContext, cpu, gpu
-from ..context import DeviceGroup, _current
+from ..arrays._array import empty
 from ..errors import DeviceError, HetuError, HetuValueError
+from ..graph._placement import DeviceGroup, _current
 from . import unique_name
 from ._program import building, current_tags
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from .. import _core
 from .._arguments import choice, instance, integer, listed, refuse, text
-from .._array import tensor_of
-from .._node import Op, find_topo_sort, handle_of, site_for
 from .._precision import MixedPrecision
-from .._tensors import Array, from_dtype, to_dtype
-from .._variable import PlaceholderOp
+from ..arrays._array import tensor_of
+from ..arrays._tensors import Array, from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op, find_topo_sort, handle_of, site_for
+from ..graph._variable import PlaceholderOp
 from . import unique_name
 from ._arithmetic import Arithmetic
 from ._scope import Scope, chosen_scope, initialised, writable

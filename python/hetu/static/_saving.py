@@ -12,10 +12,10 @@ import numpy as np
 
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, listed, text
-from .._array import tensor_of
-from .._node import Op
-from .._tensors import Array
+from ..arrays._array import tensor_of
+from ..arrays._tensors import Array
 from ..errors import HetuOSError, HetuValueError
+from ..graph._node import Op
 from ._executor import Executor
 from ._program import Program, Type, Variable, default_main_program, set_values, variables_named
 from ._scope import global_scope, initialised

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import _core
 from .._arguments import instance, listed, text
-from .._array import tensor_of
-from .._tensors import Array
+from ..arrays._array import tensor_of
+from ..arrays._tensors import Array
 from ..errors import HetuValueError
 
 

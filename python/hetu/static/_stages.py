@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .. import _core
-from .._node import Op
+from ..graph._node import Op
 
 # Computing these a second time would not give the same value, or would act twice.
 _UNREPEATABLE = {

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import gpu_ops, initializers
+from .. import initializers, ops
 from .._arguments import Number, integer, integers, is_number, number, refuse, text
-from .._node import Op
-from .._tensors import from_dtype, to_dtype
-from .._variable import PlaceholderOp
-from .._variable import Variable as classic_variable
+from ..arrays._tensors import from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op
+from ..graph._variable import PlaceholderOp
+from ..graph._variable import Variable as classic_variable
 from . import unique_name
 from ._program import (
     Leaf,
@@ -178,7 +178,7 @@ def _normalised_weight(
     axes = [axis for axis in range(len(shape)) if attr.dim is None or axis != attr.dim % len(shape)]
     is_new = not default_main_program().global_block().has_var(f"{name}_g")
     direction = _parameter(f"{name}_v", shape, dtype, attr, initializer)
-    norm = gpu_ops.norm_op(direction, axes)
+    norm = ops.norm_op(direction, axes)
     length = _parameter(f"{name}_g", variable_of(norm).shape, dtype, attr, 1)
     if is_new:
         default_startup_program()._initial[length.name] = norm
@@ -240,13 +240,13 @@ def is_persistable(var: Op) -> bool:
 
 
 def _flat(x: Op) -> Op:
-    return gpu_ops.flatten_op(x[None])
+    return ops.flatten_op(x[None])
 
 
 def _places(x: Op) -> Op:
     """The row-major number of each element, as float64."""
-    ones = gpu_ops.oneslike_op(gpu_ops.cast_op(_flat(x), "float64"))
-    return gpu_ops.reshape_to_op(gpu_ops.cumsum_with_bias_op(ones), x)
+    ones = ops.oneslike_op(ops.cast_op(_flat(x), "float64"))
+    return ops.reshape_to_op(ops.cumsum_with_bias_op(ones), x)
 
 
 def setitem(x: Op, index: Any, value: Any) -> Variable:
@@ -257,8 +257,8 @@ def setitem(x: Op, index: Any, value: Any) -> Variable:
     x, entries = variable_of(x, "x"), index if isinstance(index, tuple) else (index,)
     if not isinstance(value, Op):
         constant = np.asarray(value)
-        value = gpu_ops.cast_op(classic_variable("constant", constant, trainable=False, dtype=constant.dtype), x.dtype)
-    value = gpu_ops.cast_op(value, x.dtype)
+        value = ops.cast_op(classic_variable("constant", constant, trainable=False, dtype=constant.dtype), x.dtype)
+    value = ops.cast_op(value, x.dtype)
 
     def sources_on_host(old: Any, new: Any, *fed: Any) -> Any:
         arrays = iter(fed)
@@ -271,10 +271,10 @@ def setitem(x: Op, index: Any, value: Any) -> Variable:
     if all(entry is None or entry is ... or isinstance(entry, slice) or type(entry) is int for entry in entries):
         own = _places(x)
         targets = own[entries]
-        moves = gpu_ops.broadcastto_op(_places(value) + gpu_ops.tensor_size_op(x), targets[None])
-        sources = gpu_ops.scatter_add_op(_flat(own), 0, _flat(targets), _flat(moves - targets))
+        moves = ops.broadcastto_op(_places(value) + ops.tensor_size_op(x), targets[None])
+        sources = ops.scatter_add_op(_flat(own), 0, _flat(targets), _flat(moves - targets))
     else:
         fed = [x, value, *(entry for entry in entries if isinstance(entry, Op))]
-        sources = _flat(gpu_ops.custom_op(sources_on_host, list(map(gpu_ops.stop_gradient_op, fed)), dtype="int64"))
-    pool = gpu_ops.concat_op(_flat(x), _flat(value))
-    return variable_of(gpu_ops.reshape_to_op(gpu_ops.gather_op(pool, 0, gpu_ops.cast_op(sources, "int64")), x))
+        sources = _flat(ops.custom_op(sources_on_host, list(map(ops.stop_gradient_op, fed)), dtype="int64"))
+    pool = ops.concat_op(_flat(x), _flat(value))
+    return variable_of(ops.reshape_to_op(ops.gather_op(pool, 0, ops.cast_op(sources, "int64")), x))

@@ -8,9 +8,9 @@ from typing import Any
 
 from .. import _core
 from .._arguments import Number, choice, instance, listed
-from .._node import Op
 from .._precision import MixedPrecision, precision_of
 from ..errors import HetuValueError
+from ..graph._node import Op
 from ..optimizer import Optimizer
 from . import unique_name
 from ._program import Role, Variable, building, default_main_program, variable_of, within_program_of

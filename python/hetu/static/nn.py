@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from .. import _core, initializers
-from .. import gpu_ops as ops
+from .. import _core, initializers, ops
 from .._arguments import Integers, Number, choice, integer, integers, number, pair
-from .._node import Op, build
 from ..errors import HetuValueError, ShapeError
+from ..graph._node import Op, build
 from . import unique_name
 from ._callbacks import py_func
 from ._control import case, cond, switch_case, while_loop

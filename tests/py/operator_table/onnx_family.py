@@ -3,7 +3,7 @@
 import numpy as np
 
 from hetu import _core
-from hetu._node import Op, handles_of, site_for
+from hetu.graph._node import Op, handles_of, site_for
 
 from .case import Call, Case
 from .inputs import distinct, ids, mask, normal, positive

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ... import _core
-from ..._tensors import Array
+from ...arrays._tensors import Array
 from .._codes import FROZEN
 from .._dtypes import BOOL, INT64, is_floating
 from .._files import element_type

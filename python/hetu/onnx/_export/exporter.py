@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from ... import _core
-from ..._tensors import Array
+from ...arrays._tensors import Array
 from ...errors import HetuValueError
 from .._errors import Refusal, UnsupportedError
 from .._files import element_type

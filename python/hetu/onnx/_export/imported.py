@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._integer import Integer
+from ...ops._integer import Integer
 from .._codes import PAD_MODES, REDUCTIONS, SCATTER_REDUCTIONS, Cell, Fold
 from .._dtypes import BOOL, FLOAT64, INT64, is_floating
 from .._errors import Refusal

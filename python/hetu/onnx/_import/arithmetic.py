@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ... import gpu_ops
-from ..._integer import Integer
-from ..._node import Op
+from ... import ops
+from ...graph._node import Op
+from ...ops._integer import Integer
 from .._codes import REDUCTIONS, Fold
 from .._dtypes import FARTHEST, FLOAT32, FLOAT64, INT64
 from .rules import Node, Rule, require, rule
@@ -58,7 +58,7 @@ def _log1p(x: Value) -> Value:
 
 
 def _expm1(x: Value) -> Value:
-    half = (x.minimum(1) / 2).map(gpu_ops.tanh_op)
+    half = (x.minimum(1) / 2).map(ops.tanh_op)
     return where(x < 0.5, half * 2 / (1 - half), x.exp() - 1)
 
 
@@ -67,7 +67,7 @@ def _atan(x: Value) -> Value:
     x = x.maximum(-1e150).minimum(1e150)
     angle = tangent = x / (1 + (1 + x * x).sqrt())
     for _ in range(4):
-        sine, cosine = angle.map(gpu_ops.sin_op), angle.map(gpu_ops.cos_op)
+        sine, cosine = angle.map(ops.sin_op), angle.map(ops.cos_op)
         angle = angle - (sine - tangent * cosine) / (cosine + tangent * sine)
     return angle * 2
 
@@ -111,9 +111,9 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
     "Sqrt": Value.sqrt,
     "Floor": Value.floor,
     "Ceil": Value.ceil,
-    "Relu": lambda x: x.map(gpu_ops.relu_op) if x.floating else x.maximum(0),
+    "Relu": lambda x: x.map(ops.relu_op) if x.floating else x.maximum(0),
     **{
-        name: _classic(getattr(gpu_ops, f"{name.lower()}_op"))
+        name: _classic(getattr(ops, f"{name.lower()}_op"))
         for name in ("Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Round", "Sign", "Reciprocal")
     },
     "IsNaN": lambda x: ~x.equal(x),
@@ -122,7 +122,7 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
     "Log1p": _in_double(_log1p),
     "Expm1": _in_double(_expm1),
     "Softplus": _in_double(_softplus),
-    "Tan": _in_double(lambda x: x.map(gpu_ops.sin_op) / x.map(gpu_ops.cos_op)),
+    "Tan": _in_double(lambda x: x.map(ops.sin_op) / x.map(ops.cos_op)),
     "Atan": _in_double(_atan),
     "Asin": _in_double(lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt())),
     "Acos": _in_double(lambda x: _atan(((1 - x) / (1 + x)).sqrt()) * 2),
@@ -179,40 +179,40 @@ def _clip(node: Node, x: Value, low: Value | None = None, high: Value | None = N
     if node.version < 11:
         low, high = x.like(node["min"]), x.like(node["max"])
     if low:
-        x = x.map(gpu_ops.clamp_op, low) if x.floating else x.maximum(low)
+        x = x.map(ops.clamp_op, low) if x.floating else x.maximum(low)
     if high:
-        x = x.map(gpu_ops.clamp_op, None, high) if x.floating else x.minimum(high)
+        x = x.map(ops.clamp_op, None, high) if x.floating else x.minimum(high)
     return x
 
 
 @_formula("LeakyRelu")
 def _leaky_relu(node: Node, x: Value) -> Value:
-    return x.map(gpu_ops.leaky_relu_op, node["alpha"])
+    return x.map(ops.leaky_relu_op, node["alpha"])
 
 
 @_formula("Elu", "Selu", "Celu")
 def _elu(node: Node, x: Value) -> Value:
-    alpha, negative = node["alpha"], x.map(gpu_ops.clamp_op, max=0)
+    alpha, negative = node["alpha"], x.map(ops.clamp_op, max=0)
     y = where(x > 0, x, _expm1(negative / alpha if node.operator == "Celu" else negative) * alpha)
     return y * node.number("gamma", 1)
 
 
 @_formula("HardSigmoid")
 def _hard_sigmoid(node: Node, x: Value) -> Value:
-    return (x * node.number("alpha") + node.number("beta")).map(gpu_ops.clamp_op, min=0, max=1)
+    return (x * node.number("alpha") + node.number("beta")).map(ops.clamp_op, min=0, max=1)
 
 
 @_formula("Gelu")
 def _gelu(node: Node, x: Value) -> Value:
-    return x.map(gpu_ops.gelu_op, approximate=node.choice("approximate", ["none", "tanh"]) == "tanh")
+    return x.map(ops.gelu_op, approximate=node.choice("approximate", ["none", "tanh"]) == "tanh")
 
 
 def _first_extreme(x: Value, axis: int, largest: bool) -> Value:
     """Its place along `axis`, which stays."""
     if x.dtype == INT64:  # which no float holds
-        return Value(gpu_ops.argsort_op(x.op, axis, largest), INT64).gather(0, axis).unsqueeze([axis])
+        return Value(ops.argsort_op(x.op, axis, largest), INT64).gather(0, axis).unsqueeze([axis])
     # With an axis more, the result is never of rank 0, which the classic operators would turn into a vector.
-    find = gpu_ops.argmax_op if largest else gpu_ops.argmin_op
+    find = ops.argmax_op if largest else ops.argmin_op
     places = Value(find(x.unsqueeze([0]).op, axis + (axis >= 0)), np.dtype("int32"))
     return places.cast(INT64).squeeze([0]).unsqueeze([axis])
 
@@ -230,7 +230,7 @@ def _arg_extreme(node: Node, x: Value) -> Value:
 def _top(node: Node, x: Value, count: Value | None = None) -> list[Value]:
     node.ignore("sorted")
     axis, count = node["axis"], count or constant([node["k"]])
-    order = Value(gpu_ops.argsort_op(x.op, axis, bool(node.get("largest", 1))), INT64).slice([0], count, [axis])
+    order = Value(ops.argsort_op(x.op, axis, bool(node.get("largest", 1))), INT64).slice([0], count, [axis])
     # A slice would quietly give fewer, where the axis is too short.
     order = order.swap(axis, -1)
     order = order.reshape([order.shape(0, -1), count]).swap(axis, -1)
@@ -239,7 +239,7 @@ def _top(node: Node, x: Value, count: Value | None = None) -> list[Value]:
 
 def _log_sum_exp(x: Value, axes: Sizes, noop: int = 0) -> tuple[Value, Value]:
     """As two terms, which keep the axes: the maximum, and a rest that keeps its digits even near 0."""
-    peak = x.reduce(Fold.MAXIMUM, axes, 1, noop).map(gpu_ops.stop_gradient_op)
+    peak = x.reduce(Fold.MAXIMUM, axes, 1, noop).map(ops.stop_gradient_op)
     shift = where(abs(peak) < math.inf, peak, 0)
     # The largest term, which is 1, stays out of the sum.
     ones = x.equal(shift).cast(x.dtype)
@@ -256,7 +256,7 @@ def _log_softmax(rows: Value) -> Value:
 def _softmax(node: Node, x: Value) -> Value:
     def along_rows(rows: Value) -> Value:
         if node.operator != "Hardmax":
-            return rows.map(gpu_ops.softmax_op) if node.operator == "Softmax" else _log_softmax(rows)
+            return rows.map(ops.softmax_op) if node.operator == "Softmax" else _log_softmax(rows)
         return _first_extreme(rows, -1, True).equal(arange(0, rows.dim(-1))).cast(x.dtype)
 
     axis = -1 if x.sizes is not None and node["axis"] == x.rank - 1 else node["axis"]

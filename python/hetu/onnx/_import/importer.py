@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
-from ... import _core, gpu_ops
-from ..._node import Op, find_topo_sort
-from ..._tensors import Array
-from ..._variable import PlaceholderOp, Variable
+from ... import _core, ops
+from ...arrays._tensors import Array
 from ...errors import HetuError, HetuValueError
+from ...graph._node import Op, find_topo_sort
+from ...graph._variable import PlaceholderOp, Variable
 from .._codes import FROZEN
 from .._dtypes import FLOAT32, INT64, is_floating
 from .._errors import Refusal, UnsupportedError
@@ -111,7 +111,7 @@ class _Pass:
                 raise HetuValueError(f"the input {info.name!r} must be given a node or an array of numbers")
             return None, self.constant(array, dtype, info.name)
         node = given or Variable(info.name, dtype=holder(dtype).name)
-        value = Value(gpu_ops.cast_op(given, holder(dtype).name) if given else node, dtype)
+        value = Value(ops.cast_op(given, holder(dtype).name) if given else node, dtype)
         self.data[node] = info.name
         if declared.HasField("shape"):
             if len(declared.shape.dim) > _core.MAX_RANK:
@@ -173,7 +173,7 @@ class _Scope:
 
         if self.run.sources([condition.op]) or self.run.problems:
             sides: list[list[Value]] = []
-            nodes = gpu_ops.cond(condition.op, lambda: traced(if_true), lambda: traced(if_false))
+            nodes = ops.cond(condition.op, lambda: traced(if_true), lambda: traced(if_false))
             return [Value(node, value.dtype) for node, value in zip(nodes, sides[0], strict=True)]
         if (decision := self.run.decision(condition)) is not None:
             return outputs(if_true if decision else if_false)

@@ -1,6 +1,6 @@
 """Norms, dropout and recurrent layers."""
 
-from ... import gpu_ops
+from ... import ops
 from .._codes import Cell, Fold
 from .._dtypes import BOOL, FARTHEST
 from .rules import Node, require, rule
@@ -15,7 +15,7 @@ def _spatial_axes(x: Value) -> Value:
 def _standardised(rows: Value, eps: float, scale: Value | None = None, bias: Value | None = None) -> Value:
     width = rows.shape(-1)
     scale, bias = (scale or rows.like(1)).expand(width), (bias or rows.like(0)).expand(width)
-    return rows.map(gpu_ops.layer_normalization_op, scale, bias, eps)
+    return rows.map(ops.layer_normalization_op, scale, bias, eps)
 
 
 @rule("LayerNormalization")
@@ -32,7 +32,7 @@ def _layer_norm(node: Node, x: Value, scale: Value, bias: Value | None = None) -
     mean = rows.cast(stash).reduce(Fold.MEAN, [1], 1)
     variance = ((rows.cast(stash) - mean) ** 2).reduce(Fold.MEAN, [1], 1)
     kept = [x.shape(0, axis), constant(1).expand(x.shape(axis).shape())]
-    return [y, mean.reshape(kept), (variance + eps).map(gpu_ops.rsqrt_op).reshape(kept)]
+    return [y, mean.reshape(kept), (variance + eps).map(ops.rsqrt_op).reshape(kept)]
 
 
 @rule("InstanceNormalization")
@@ -46,11 +46,11 @@ def _batch_norm(node: Node, x: Value, *parameters: Value) -> list[Value]:
     wide, momentum, training = x.widened(), node["momentum"], node["training_mode"]
     require(training or not any(map(node.wants, range(1, 5))), "the outputs of training, before opset 14")
     scale, bias, *running = (parameter.cast(wide.dtype) for parameter in parameters)
-    mean, variance = running = [statistic.map(gpu_ops.stop_gradient_op) for statistic in running]
+    mean, variance = running = [statistic.map(ops.stop_gradient_op) for statistic in running]
     if training:
         mean = wide.reduce(Fold.MEAN, [0, _spatial_axes(x)])
         variance = ((wide - mean.along(1, x)) ** 2).reduce(Fold.MEAN, [0, _spatial_axes(x)])
-    factor = scale * (variance + node["epsilon"]).map(gpu_ops.rsqrt_op)
+    factor = scale * (variance + node["epsilon"]).map(ops.rsqrt_op)
     y = (wide - mean.along(1, x)) * factor.along(1, x) + bias.along(1, x)
     moved = (old * momentum + new * (1 - momentum) for old, new in zip(running, (mean, variance), strict=True))
     return [y.cast(x.dtype), *(statistic.cast(parameters[2].dtype) for statistic in moved)]

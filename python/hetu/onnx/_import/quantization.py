@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ... import gpu_ops
+from ... import ops
 from .._dtypes import FLOAT32, FLOAT64
 from .rules import Node, rule
 from .values import Value, arange, dtype_for
@@ -12,7 +12,7 @@ _INT32 = np.dtype("int32")
 
 
 def _rounded(steps: Value, zero: Value | None, dtype: np.dtype) -> Value:
-    steps = steps.map(gpu_ops.round_op) + (zero.cast(steps.dtype) if zero else 0)
+    steps = steps.map(ops.round_op) + (zero.cast(steps.dtype) if zero else 0)
     return steps.maximum(np.iinfo(dtype).min).minimum(np.iinfo(dtype).max).cast(dtype)
 
 

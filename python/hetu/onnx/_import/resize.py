@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from ... import gpu_ops
+from ... import ops
 from .._codes import Fold
 from .._dtypes import FLOAT32, FLOAT64, INT64
 from .rules import Node, require, rule
@@ -124,7 +124,7 @@ def _grid_taps(node: Node, coordinates: Value, size: Value) -> list[tuple[Value,
     places = (coordinates + 1) / 2 * span - margin
     places = places if padding == "zeros" or mode == "cubic" else inside(places)
     if mode == "nearest":
-        taps = [(places.map(gpu_ops.round_op), places.like(1))]
+        taps = [(places.map(ops.round_op), places.like(1))]
     elif mode == "linear":
         taps = [(places.floor(), 1 - (share := places - places.floor())), (places.floor() + 1, share)]
     else:

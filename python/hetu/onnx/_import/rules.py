@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, defs, helper
 
-from ..._tensors import Array
+from ...arrays._tensors import Array
 from .._errors import Refusal
 from .values import Sizes, Value
 

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
-from ... import _core, gpu_ops
-from ..._integer import Integer
-from ..._node import Op, handles_of, site_for
-from ..._tensors import Array, to_dtype
+from ... import _core, ops
+from ...arrays._tensors import Array, to_dtype
+from ...graph._node import Op, handles_of, site_for
+from ...ops._integer import Integer
 from .._codes import PAD_MODES, Fold
 from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
 from .._errors import Refusal
@@ -84,7 +84,7 @@ def scalar(number: Size) -> "Value":
 
 
 def concat(parts: Sequence["Value"], axis: int = 0) -> "Value":
-    return Value(gpu_ops.concatenate_op([part.op for part in parts], axis), parts[0].dtype)
+    return Value(ops.concatenate_op([part.op for part in parts], axis), parts[0].dtype)
 
 
 def arange(start: Size, limit: Size, step: Size = 1) -> "Value":
@@ -145,7 +145,7 @@ class Value:
             # ONNX drops the high bits, where the runtime would saturate.
             limits = np.iinfo(dtype)
             x = ((self.cast(INT64) - limits.min) & (limits.max - limits.min)) + limits.min
-        return Value(gpu_ops.cast_op(x.op, holder(dtype).name), dtype)
+        return Value(ops.cast_op(x.op, holder(dtype).name), dtype)
 
     def widened(self) -> "Value":
         """Half-width floats as float32, so that a formula of several steps rounds once."""
@@ -170,28 +170,28 @@ class Value:
         return self.map(of_floats, other) if self.floating else self.integer(of_integers, other)
 
     def _compare(self, function: Callable[..., Op], other: Operand) -> "Value":
-        return Value(gpu_ops.cast_op(self.map(function, other).op, "bool"), BOOL)
+        return Value(ops.cast_op(self.map(function, other).op, "bool"), BOOL)
 
     def __add__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.add_op, Integer.ADD, other)
+        return self._binary(ops.add_op, Integer.ADD, other)
 
     def __sub__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.minus_op, Integer.SUBTRACT, other)
+        return self._binary(ops.minus_op, Integer.SUBTRACT, other)
 
     def __mul__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.mul_op, Integer.MULTIPLY, other)
+        return self._binary(ops.mul_op, Integer.MULTIPLY, other)
 
     def __truediv__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.div_op, Integer.DIVIDE, other)
+        return self._binary(ops.div_op, Integer.DIVIDE, other)
 
     def __floordiv__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.floor_div_op, Integer.FLOOR_DIVIDE, other)
+        return self._binary(ops.floor_div_op, Integer.FLOOR_DIVIDE, other)
 
     def __mod__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.mod_op, Integer.MODULO, other)
+        return self._binary(ops.mod_op, Integer.MODULO, other)
 
     def __pow__(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.pow_elementwise_op, Integer.POWER, other)
+        return self._binary(ops.pow_elementwise_op, Integer.POWER, other)
 
     def __radd__(self, other: float) -> "Value":
         return self + other
@@ -203,10 +203,10 @@ class Value:
         return self.like(other) / self
 
     def __neg__(self) -> "Value":
-        return self.map(gpu_ops.opposite_op) if self.floating else 0 - self
+        return self.map(ops.opposite_op) if self.floating else 0 - self
 
     def __abs__(self) -> "Value":
-        return self.map(gpu_ops.abs_op) if self.floating else where(self < 0, -self, self)
+        return self.map(ops.abs_op) if self.floating else where(self < 0, -self, self)
 
     def __matmul__(self, other: "Value") -> "Value":
         if not self.floating:
@@ -226,37 +226,37 @@ class Value:
         return self.equal(0) if self.dtype == BOOL else self ^ -1
 
     def __lt__(self, other: Operand) -> "Value":
-        return self._compare(gpu_ops.less_op, other)
+        return self._compare(ops.less_op, other)
 
     def __le__(self, other: Operand) -> "Value":
-        return self._compare(gpu_ops.less_equal_op, other)
+        return self._compare(ops.less_equal_op, other)
 
     def __gt__(self, other: Operand) -> "Value":
-        return self._compare(gpu_ops.greater_op, other)
+        return self._compare(ops.greater_op, other)
 
     def __ge__(self, other: Operand) -> "Value":
-        return self._compare(gpu_ops.greater_equal_op, other)
+        return self._compare(ops.greater_equal_op, other)
 
     def equal(self, other: Operand) -> "Value":
-        return self._compare(gpu_ops.equal_op, other)
+        return self._compare(ops.equal_op, other)
 
     def maximum(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.max_op, Integer.LARGER, other)
+        return self._binary(ops.max_op, Integer.LARGER, other)
 
     def minimum(self, other: Operand) -> "Value":
-        return self._binary(gpu_ops.min_op, Integer.SMALLER, other)
+        return self._binary(ops.min_op, Integer.SMALLER, other)
 
     def exp(self) -> "Value":
-        return self.map(gpu_ops.exp_op)
+        return self.map(ops.exp_op)
 
     def log(self) -> "Value":
         return apply("log", self.dtype, self)
 
     def sqrt(self) -> "Value":
-        return self.map(gpu_ops.sqrt_op)
+        return self.map(ops.sqrt_op)
 
     def floor(self) -> "Value":
-        return self.map(gpu_ops.floor_op)
+        return self.map(ops.floor_op)
 
     def ceil(self) -> "Value":
         return -(-self).floor()
@@ -292,7 +292,7 @@ class Value:
         return self.reshape([-1, constant(1).expand(like.shape(axis).shape() - 1)])
 
     def transpose(self, order: Sequence[int] | None) -> "Value":
-        return self.map(gpu_ops.transpose_op, order or None)
+        return self.map(ops.transpose_op, order or None)
 
     def swap(self, first: int, second: int) -> "Value":
         return self if first == second else apply("swap_axes", self.dtype, self, first=first, second=second)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ... import gpu_ops
+from ... import ops
 from .._codes import Fold
 from .._dtypes import FLOAT32
 from .rules import Node, require, rule
@@ -86,7 +86,7 @@ def _convolve(node: Node, x: Value, weight: Value) -> Value:
     options = {"stride": _pair(window.strides, 1), "dilation": _pair(window.dilations, 1), "groups": node["group"]}
 
     def planar(images: Value, filters: Value) -> Value:
-        return images.map(gpu_ops.conv2d_op, filters, padding, **options)
+        return images.map(ops.conv2d_op, filters, padding, **options)
 
     if window.rank < 3:
         return planar(x, weight) if window.rank == 2 else planar(x.unsqueeze([2]), weight.unsqueeze([2])).squeeze([2])
@@ -108,7 +108,7 @@ def _conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = No
     require(window.rank <= 2, "more than 2 spatial axes")
     added = [2] * (2 - window.rank)
     options = {"stride": _pair(window.strides, 1), "dilation": _pair(window.dilations, 1), "groups": node["group"]}
-    whole = x.unsqueeze(added).map(gpu_ops.conv2d_transpose_op, weight.unsqueeze(added), **options)
+    whole = x.unsqueeze(added).map(ops.conv2d_transpose_op, weight.unsqueeze(added), **options)
     whole = whole.squeeze(added) if added else whole
     extra, wanted, ends = node.get("output_padding", [0] * window.rank), node["output_shape"], []
     for i, axis in enumerate(window.axes):
@@ -124,7 +124,7 @@ def _pool(window: _Window, x: Value, fold: Fold, ceil: bool) -> Value:
     """The maximum or the mean of each window. A mean counts the padding as zeros."""
     neutral = -math.inf if fold == Fold.MAXIMUM else 0
     classic = window.rank == 2 and window.dilations == [1, 1]
-    pool = gpu_ops.max_pool2d_op if fold == Fold.MAXIMUM else gpu_ops.avg_pool2d_op
+    pool = ops.max_pool2d_op if fold == Fold.MAXIMUM else ops.avg_pool2d_op
     if classic and window.even and not ceil and max(window.before) < min(window.kernel):
         return x.map(pool, *window.kernel, window.before, window.strides)
     padded = window.padded(x, neutral)

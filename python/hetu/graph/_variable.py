@@ -1,0 +1,62 @@
+"""The leaves of a graph."""
+
+from typing import Any
+
+from .. import _core
+from .._arguments import refuse, text
+from ..arrays._array import tensor_of
+from ..arrays._tensors import Array, to_dtype
+from ..errors import HetuValueError
+from ._node import Ctx, Op, site_for
+
+
+class PlaceholderOp(Op):
+    """A variable, or an input that each run feeds."""
+
+    @property
+    def trainable(self) -> bool:
+        return self.handle.trainable
+
+    @property
+    def tensor_value(self) -> Array | None:
+        """The `value` that it was given, read-only. The current value belongs to an Executor."""
+        if (value := self.handle.initial_value) is None:
+            return None
+        array = value.numpy()
+        array.flags.writeable = False
+        return array
+
+    @property
+    def is_fed(self) -> bool:
+        return self.operator_name == "placeholder"
+
+
+def Variable(
+    name: str,
+    value: Any = None,
+    initializer: "PlaceholderOp | None" = None,
+    trainable: bool = True,
+    dtype: Any = None,
+    ctx: Ctx = None,
+) -> PlaceholderOp:
+    """A variable that starts from a copy of `value`, or as `initializer` (any of `ht.init`) would.
+
+    With neither it is an input that each run feeds, of any shape, and is never trainable. Without a `dtype`, floats
+    and bools become float32, and integers stay exact unless they are trainable. Names need not be unique.
+    """
+    name, chosen = text(name, "a variable's name"), None if dtype is None else to_dtype(dtype)
+    if value is not None and initializer is not None:
+        raise HetuValueError(f'variable "{name}" has both a value and an initializer; give one')
+    site, group = site_for(ctx)
+    if initializer is not None:
+        if not isinstance(initializer, PlaceholderOp) or initializer.is_fed:
+            refuse(initializer, f'the initializer of "{name}"', "a result of one of the functions in ht.init")
+        handle = _core.variable_like(name, initializer.handle, bool(trainable), chosen, site)
+    elif value is not None:
+        handle = _core.variable(name, tensor_of(value, f'the value of "{name}"'), bool(trainable), chosen, site)
+    else:
+        handle = _core.placeholder(name, chosen, site)
+    return PlaceholderOp(handle, [], group)
+
+
+placeholder_op = Variable

@@ -1,0 +1,48 @@
+"""Attention and rotary positions, on (batch, heads, length, width)."""
+
+from .. import _core
+from .._arguments import Number, number
+from ..graph._node import Ctx, Op, build
+
+__all__ = ["attention_op", "rotary_op"]
+
+
+def attention_op(
+    q: Op,
+    k: Op,
+    v: Op,
+    mask: Op | None = None,
+    causal: bool = False,
+    scale: Number | None = None,
+    keep_prob: Number = 1.0,
+    ctx: Ctx = None,
+) -> Op:
+    """softmax(q @ k.T * scale + mask) @ v for each head, in memory that grows linearly with the length.
+
+    `k` and `v` may have fewer heads than `q`, and another length. `mask` broadcasts to (batch, heads, queries, keys).
+    With `causal` the last query sees all keys, and each earlier query one fewer. A query that sees no key gives zeros.
+    The default `scale` is 1 / sqrt(width). In training, each weight is kept with the probability `keep_prob`.
+    """
+    factor = None if scale is None else number(scale, "scale")
+    inputs = [q, k, v] if mask is None else [q, k, v, mask]
+    return build(_core.attention_op, ctx, inputs, bool(causal), factor, number(keep_prob, "keep_prob"))
+
+
+def rotary_op(
+    x: Op,
+    positions: Op | None = None,
+    offset: Op | Number = 0,
+    base: Number = 10000.0,
+    interleaved: bool = False,
+    ctx: Ctx = None,
+) -> Op:
+    """Turns pair i of each vector of `x`, (..., length, width), by (position + offset) * base ** (-2 * i / width).
+
+    `positions` is (length,) or (batch, length), and by default counts from 0. `offset` is a number, or a node with one
+    element or one for each sample. Pair i is the elements i and i + width / 2, or if `interleaved` 2i and 2i + 1.
+    """
+    inputs = [x] if positions is None else [x, positions]
+    options = number(base, "base"), bool(interleaved)
+    if isinstance(offset, Op):
+        return build(_core.rotary_op, ctx, [*inputs, offset], *options)
+    return build(_core.rotary_op, ctx, inputs, number(offset, "offset"), *options)

@@ -1,0 +1,87 @@
+"""Control flow and assignment.
+
+A node that is made inside a branch or a loop can be used only there. Variables, placeholders and loaders are exempt.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _core
+from .._arguments import Number, function, is_number, listed, number
+from ..graph._node import Ctx, Op, Operand, build, handle_of, handles_of, nodes_of, site_for
+from .creation import full_op
+
+__all__ = ["assign_op", "cond", "fill_op", "while_loop"]
+
+
+def _as_nodes(given: Any, name: str, ctx: Ctx) -> list[Op]:
+    """A node or a number is a list of one, and a number is a float32 of shape (1,)."""
+    items = [given] if _is_single(given) else listed(given, name)
+    return nodes_of([full_op([1], item, ctx) if is_number(item) else item for item in items], name)
+
+
+def _is_single(given: Any) -> bool:
+    return isinstance(given, Op) or is_number(given)
+
+
+def cond(pred: Op, true_fn: Callable[[], Any], false_fn: Callable[[], Any], ctx: Ctx = None) -> Any:
+    """What `true_fn()` returns if the one element of `pred` is not zero, and otherwise what `false_fn()` returns.
+
+    Both are called once, now, and return a node or a list of nodes, of equal shapes and dtypes. A run computes only
+    the branch that it takes, and so does the gradient.
+    """
+    site, group = site_for(ctx)
+    inputs = [pred]
+    is_single = []
+
+    def traced(branch: Callable[[], Any], name: str) -> Callable[[], list[_core.Node]]:
+        def trace() -> list[_core.Node]:
+            returned = function(branch, name)()
+            is_single.append(_is_single(returned))
+            nodes = _as_nodes(returned, f"what {name} returns", ctx)
+            inputs.extend(nodes)
+            return handles_of(nodes)
+
+        return trace
+
+    handles = _core.cond(handle_of(pred, "pred"), traced(true_fn, "true_fn"), traced(false_fn, "false_fn"), site)
+    results = [Op(handle, inputs, group) for handle in handles]
+    return results[0] if all(is_single) else results
+
+
+def while_loop(
+    cond_fn: Callable[..., Op], body_fn: Callable[..., Any], loop_vars: Op | Number | Sequence[Operand], ctx: Ctx = None
+) -> Any:
+    """Replaces the variables with `body_fn(*variables)` while `cond_fn(*variables)` is not zero, and gives the last.
+
+    Both are called once, now. Each variable keeps its shape and dtype; a number starts a float32 of shape (1,). The
+    loop has no gradient, and changes no state.
+    """
+    site, group = site_for(ctx)
+    initial = _as_nodes(loop_vars, "loop_vars", ctx)
+    inputs = list(initial)
+
+    def trace(part: Callable[..., Any], name: str, handles: Sequence[_core.Node]) -> Any:
+        return function(part, name)(*(Op(handle, [], group) for handle in handles))
+
+    def condition(handles: Sequence[_core.Node]) -> _core.Node:
+        inputs.append(trace(cond_fn, "cond_fn", handles))
+        return handle_of(inputs[-1], "what cond_fn returns")
+
+    def body(handles: Sequence[_core.Node]) -> list[_core.Node]:
+        nodes = _as_nodes(trace(body_fn, "body_fn", handles), "what body_fn returns", ctx)
+        inputs.extend(nodes)
+        return handles_of(nodes)
+
+    results = [Op(handle, inputs, group) for handle in _core.while_loop(condition, body, handles_of(initial), site)]
+    return results[0] if _is_single(loop_vars) else results
+
+
+def assign_op(var: Op, value: Op, ctx: Ctx = None) -> Op:
+    """`value`, broadcast to the shape of the variable, which it overwrites after all of the run's reads."""
+    return build(_core.assign_op, ctx, [var, value])
+
+
+def fill_op(var: Op, value: Number, ctx: Ctx = None) -> Op:
+    """`assign_op` of a number."""
+    return build(_core.fill_op, ctx, [var], number(value, "value"))

@@ -1,0 +1,62 @@
+"""Operators that take ids. Integer ids are exact, and floats are truncated."""
+
+from .. import _core
+from .._arguments import Integers, choice, integer, integers, seed_bits
+from ..graph._node import Ctx, Op, build, handle_of, site_for
+
+__all__ = ["embedding_bag_op", "embedding_lookup_gradient_op", "embedding_lookup_op", "hash_ids_op", "one_hot_op"]
+
+
+def embedding_lookup_op(embedding: Op, index: Op, ctx: Ctx = None, padding_idx: int | None = None) -> Op:
+    """The rows of a table at `index`. An id out of range refuses the run. The table's gradient is row-sparse.
+
+    The id `padding_idx` reads zeros, and its row is never updated. A negative one counts from the end.
+    """
+    padding = None if padding_idx is None else integer(padding_idx, "padding_idx")
+    return build(_core.embedding_lookup_op, ctx, [embedding, index], padding)
+
+
+def embedding_bag_op(
+    embedding: Op,
+    index: Op,
+    offsets: Op | None = None,
+    mode: str = "sum",
+    weights: Op | None = None,
+    padding_idx: int | None = None,
+    include_last_offset: bool = False,
+    ctx: Ctx = None,
+) -> Op:
+    """The "sum" or "mean" of the table's rows for each bag of ids. A sum may have `weights`, one for each id.
+
+    `offsets` has the position in the vector `index` where each bag starts, and with `include_last_offset` also the end
+    of the last. Without offsets, the bags are the last axis of `index`. `padding_idx` is left out, and an empty bag
+    gives zeros. The table's gradient is row-sparse. Fed ids and weights may differ in length from run to run without
+    a new plan, if nothing reads them but bags and `hash_ids_op`.
+    """
+    site, group = site_for(ctx)
+    handle = _core.embedding_bag_op(
+        handle_of(embedding, "embedding"),
+        handle_of(index, "index"),
+        None if offsets is None else handle_of(offsets, "offsets"),
+        None if weights is None else handle_of(weights, "weights"),
+        choice(mode, "mode", ("sum", "mean")) == "mean",
+        None if padding_idx is None else integer(padding_idx, "padding_idx"),
+        bool(include_last_offset),
+        site,
+    )
+    return Op(handle, [node for node in (embedding, index, offsets, weights) if node is not None], group)
+
+
+def hash_ids_op(node: Op, num_buckets: int, seed: int = 0, ctx: Ctx = None) -> Op:
+    """Spreads any integers evenly over the int64 ids below `num_buckets`, alike on all devices and releases."""
+    return build(_core.hash_ids_op, ctx, [node], integer(num_buckets, "num_buckets"), seed_bits(seed))
+
+
+def embedding_lookup_gradient_op(vectors: Op, index: Op, embed_shape: Integers, ctx: Ctx = None) -> Op:
+    """The gradient of a table of `embed_shape`, given that of its rows. It is fetched as IndexedSlices."""
+    return build(_core.embedding_lookup_gradient_op, ctx, [vectors, index], integers(embed_shape, "embed_shape"))
+
+
+def one_hot_op(node: Op, num_classes: int, ctx: Ctx = None) -> Op:
+    """Appends an axis that is 1 at each id. An id out of range gives zeros."""
+    return build(_core.one_hot_op, ctx, [node], integer(num_classes, "num_classes"))

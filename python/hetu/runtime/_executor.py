@@ -1,0 +1,228 @@
+"""Running graphs."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arguments import PathLike, checked_path, instance, text, whole
+from ..arrays._array import NDArray, tensor_of
+from ..arrays._sparse import Fed, IndexedSlices, fed_of
+from ..arrays._tensors import Array, as_result
+from ..errors import HetuValueError
+from ..graph._loaders import GNNDataLoaderOp
+from ..graph._node import Op, find_topo_sort, handle_of, handles_of, nodes_of
+from ..optimizer import OptimizerOp
+from ._checkpoints import Metadata, decode_metadata, encode_metadata
+from ._config import HetuConfig, reachable, variables_among
+from ._iterables import Feeds, IterableFeeds
+
+
+def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
+    return [node for node in nodes if isinstance(node, GNNDataLoaderOp)]
+
+
+def _feeds(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> Feeds:
+    if type(feed_dict) is not dict:
+        feed_dict = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
+    if loaders:
+        feed_dict = {**{loader: loader.current() for loader in loaders}, **feed_dict}
+    feeds: Feeds = []
+    for node, value in feed_dict.items():
+        handle = handle_of(node, "each key of feed_dict")
+        fed: Fed | None = _core.Tensor.borrow(value) if type(value) is np.ndarray else None
+        if fed is None:
+            fed = fed_of(value, f'the feed for "{handle.name}" ({handle.site})')
+        feeds.append((handle, fed))
+    return feeds
+
+
+def _micro_batch_feeds(feed_dict: object, batch_num: int | None) -> Sequence[object]:
+    count = None if batch_num is None else whole(batch_num, "batch_num")
+    if not isinstance(feed_dict, list | tuple):
+        return [feed_dict] * (1 if count is None else count)
+    if count not in (None, len(feed_dict)):
+        raise HetuValueError(f"batch_num is {count}, but feed_dict has {len(feed_dict)} dicts")
+    return feed_dict
+
+
+def _value_of(fetched: _core.Tensor | _core.IndexedSlices | None, as_numpy: bool) -> Any:
+    if isinstance(fetched, _core.Tensor):
+        return as_result(fetched.numpy()) if as_numpy else NDArray(fetched)
+    if fetched is None:
+        return None
+    slices = IndexedSlices(NDArray(fetched.indices), NDArray(fetched.values), fetched.dense_shape)
+    return slices.to_dense() if as_numpy else slices
+
+
+class Executor:
+    """Runs named groups of nodes, which share their variables.
+
+    `eval_node_dict` maps names to lists of nodes; a plain list is the group "default". `kargs` go to `HetuConfig`.
+    A run is a transaction: it reads the state as it was before, and if it raises it has changed nothing.
+    """
+
+    def __init__(
+        self, eval_node_dict: Mapping[str, Sequence[Op]] | Sequence[Op], config: HetuConfig | None = None, **kargs: Any
+    ) -> None:
+        groups = eval_node_dict if isinstance(eval_node_dict, Mapping) else {"default": eval_node_dict}
+        self.eval_node_dict = {
+            text(name, "a group's name"): nodes_of(nodes, "a group") for name, nodes in groups.items()
+        }
+        roots = [node for nodes in self.eval_node_dict.values() for node in nodes]
+        if config is not None and kargs:
+            raise HetuValueError(f"{', '.join(kargs)} cannot be given beside a config, which holds the options")
+        self.config = HetuConfig(roots, **kargs) if config is None else instance(config, HetuConfig, "config")
+        self.comm_mode, self.ps_comm = self.config.comm_mode, self.config.ps_comm
+        self.rank, self.local_rank = self.config.rank, self.config.local_rank
+
+        self.topo_order = self.config._order if config is None else reachable(roots)
+        variables = variables_among(self.topo_order)
+        self.param_nodes = [variable for variable in variables if variable.trainable]
+        handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
+        self._executor = _core.Executor(
+            handles,
+            optimize=self.config.optimize,
+            share_state_with=self.config._state,
+            tf32=self.config.tf32,
+            precision=self.config.precision,
+            disabled_passes=self.config.disabled_passes,
+            memory_limit=self.config.memory_limit,
+        )
+        self.config._add(variables)
+        self._graph_loaders: dict[str, Sequence[GNNDataLoaderOp]] = {}
+        if _graph_loaders(self.topo_order):
+            self._graph_loaders = {
+                name: _graph_loaders(reachable(nodes)) for name, nodes in self.eval_node_dict.items()
+            }
+        self._iterables = IterableFeeds(self._executor, self.eval_node_dict, self.topo_order)
+
+    def run(
+        self,
+        name: str = "default",
+        eval_node_list: Sequence[Op] | None = None,
+        feed_dict: Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None = None,
+        convert_to_numpy_ret_vals: bool = False,
+        training: bool | None = None,
+        batch_num: int | None = None,
+    ) -> list[Any]:
+        """Runs a group, or for this call `eval_node_list`, and returns a value for each node.
+
+        Values are NDArrays, IndexedSlices for an embedding's gradient, or dense NumPy arrays; a training node gives
+        None. No later run changes them. A feed is any array, list or DLPack tensor, or a sparse matrix.
+        Dropout and batch norm are in training mode if an optimizer is among the nodes, unless `training` overrides.
+
+        In a job, another worker's node gives None. With a `pipeline`, the groups "train" and "default" run `batch_num`
+        micro-batches, or one for each dict in a list of feeds. 'gpipe' and '1f1b' then return [node][micro-batch], and
+        the others NumPy arrays as [micro-batch][this worker's nodes].
+        """
+        if type(name) is not str or name not in self.eval_node_dict:
+            name = text(name, "the group's name")
+        fetches, loaders, iterated = [], self._graph_loaders.get(name, ()), self._iterables.of_group.get(name, ())
+        nodes = () if eval_node_list is None else nodes_of(eval_node_list, "eval_node_list")
+        if nodes:
+            order = find_topo_sort(nodes)
+            fetches, loaders, iterated = handles_of(nodes), _graph_loaders(order), self._iterables.among(order, name)
+        as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
+        if self.config.pipeline is not None or batch_num is not None:
+            if self._is_pipelined(name, nodes):
+                if iterated:
+                    raise HetuValueError("a pipeline takes no iterable_op: pass its items as a list of feed dicts")
+                feeds = [_feeds(each, loaders) for each in _micro_batch_feeds(feed_dict, batch_num)]
+                return self._run_pipeline(name, feeds, nodes, mode, as_numpy)
+            if batch_num is not None:
+                raise HetuValueError('batch_num needs a pipeline, and a group "train" or "default" with an optimizer')
+        run = partial(self._iterables.run, iterated) if iterated else self._executor.run
+        fetched = run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
+        return [_value_of(item, as_numpy) for item in fetched]
+
+    def _is_pipelined(self, name: str, nodes: Sequence[Op]) -> bool:
+        if self.config.pipeline is None or name not in ("train", "default"):
+            return False
+        return any(isinstance(node, OptimizerOp) for node in nodes or self.eval_node_dict.get(name, ()))
+
+    def _run_pipeline(
+        self, name: str, feeds: list[Feeds], nodes: Sequence[Op], training: bool | None, as_numpy: bool
+    ) -> list[Any]:
+        by_node = self.config.pipeline in ("gpipe", "1f1b")
+        as_numpy = as_numpy or not by_node
+        fetched = self._executor.run_pipeline(name, feeds, handles_of(nodes), training, as_numpy)
+        batches = [[_value_of(item, as_numpy) for item in batch] for batch in fetched]
+        if by_node:
+            return [None if values[0] is None else list(values) for values in zip(*batches, strict=True)]
+        trains = [isinstance(node, OptimizerOp) for node in nodes or self.eval_node_dict[name]]
+        return [
+            [value for value, own in zip(batch, trains, strict=True) if own or value is not None] for batch in batches
+        ]
+
+    def explain(self, name: str = "default", feed_dict: Mapping[Any, Any] | None = None) -> _core.Explanation:
+        """The plan that `run` would follow, without running it: printable, with `steps`, `arena_bytes` and `flops`."""
+        name = text(name, "the group's name")
+        return self._executor.explain(
+            name, self._iterables.add(name, _feeds(feed_dict, self._graph_loaders.get(name, ())))
+        )
+
+    def get_batch_num(self, name: str = "default") -> int | None:
+        """The batches in an epoch of the group's loaders; None if it has none."""
+        return self._executor.batch_num(text(name, "the group's name")) or self._iterables.batch_num(name)
+
+    @property
+    def batch_num(self) -> int | None:
+        """`get_batch_num` of the only group."""
+        if len(self.eval_node_dict) != 1:
+            raise HetuValueError(f"there are {len(self.eval_node_dict)} groups: use get_batch_num(name)")
+        return self.get_batch_num(*self.eval_node_dict)
+
+    def __repr__(self) -> str:
+        groups = ", ".join(map(repr, self.eval_node_dict))
+        size = sum(math.prod(variable.shape or ()) for variable in self.param_nodes)
+        return f"<Executor on {self.config.context} with the groups {groups} and {size:,} parameters>"
+
+    def recordLoads(self) -> None:
+        """Adds the traffic with the servers since the last call to `<log_path>/loads_<rank>.txt`, if that is set."""
+        if self.ps_comm is not None and self.config.log_path is not None:
+            self.ps_comm.getLoads()
+
+    def get_loss_scaling(self) -> float:
+        """What the next backward pass starts from: 1 unless `amp` scales the loss."""
+        return self._executor.loss_scale()
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the variables and running statistics, by name. Equal names get the suffixes .0, .1, and so on."""
+        return {name: tensor.numpy() for name, tensor in self._executor.state_dict().items()}
+
+    def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:
+        """Sets variables and running statistics. With `strict`, the names must be exactly those of `state_dict`."""
+        items = instance(d, Mapping, "the state dict").items()  # type: ignore[type-abstract]
+        tensors = {text(name, "a name in the state dict"): tensor_of(value, repr(name)) for name, value in items}
+        self._executor.load_state_dict(tensors, bool(strict))
+
+    def save_checkpoint(self, path: PathLike, metadata: Metadata | None = None, background: bool = False) -> None:
+        """Saves the whole training state as one safetensors file, which replaces the old one atomically.
+
+        `metadata` is a dict of what JSON can hold. With `background` another thread writes a copy of the state.
+        """
+        _core.save_checkpoint(self._executor, checked_path(path), encode_metadata(metadata), bool(background))
+
+    def load_checkpoint(self, path: PathLike) -> dict[str, Any]:
+        """Restores variables, statistics, optimizers, schedules, loaders and random state, and returns the metadata."""
+        return decode_metadata(_core.load_checkpoint(self._executor, checked_path(path)))
+
+    def export(self, path: PathLike, inputs: Op | Sequence[Op], outputs: Op | Sequence[Op]) -> None:
+        """Writes one file for `ht.load_model`: what `outputs` need, cut at `inputs`, with the current weights.
+
+        Inputs may be any nodes. With a training node among the outputs, the loaded model can go on training.
+        """
+        cut, wanted = handles_of(nodes_of(inputs, "inputs")), handles_of(nodes_of(outputs, "outputs"))
+        _core.export_model(self._executor, checked_path(path), cut, wanted)
+
+    def save(self, file_path: PathLike) -> None:
+        """Writes `<name>.npy`, in an existing folder, for each trainable variable and running statistic."""
+        self._executor.save(checked_path(file_path))
+
+    def load(self, file_path: PathLike) -> None:
+        """Reads what `save` wrote."""
+        self._executor.load(checked_path(file_path))

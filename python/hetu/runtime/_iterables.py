@@ -1,0 +1,285 @@
+"""Nodes that yield the batches of any Python iterable."""
+
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+from .. import _core
+from .._arguments import integer, refuse, text
+from .._caller import user_location
+from ..arrays._array import tensor_of
+from ..arrays._sparse import Fed, csr_of
+from ..errors import EndOfData, HetuError, HetuValueError
+from ..graph._node import Op, find_topo_sort, site_for
+
+Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
+Feeds: TypeAlias = list[tuple[_core.Node, Fed]]
+
+_SECONDS_TO_STOP = 2
+
+# A forked child keeps these, since dropping one would run the clean-up of a generator that its parent still reads.
+_inherited: "list[_Prefetcher]" = []
+
+
+@dataclass(eq=False)
+class _Source:
+    """The arguments of one `iterable_op`."""
+
+    by_group: dict[str, Batches]
+    outputs: int | None
+    prefetch: int
+    site: str
+
+    def title(self, group: str) -> str:
+        return f'the iterable "{group}" ({self.site})'
+
+
+class IterableOp(Op):
+    """One part of each batch of an `iterable_op`."""
+
+    def __init__(self, source: _Source, part: int) -> None:
+        site, group = site_for(None)
+        super().__init__(_core.placeholder(f"batch[{part}]" if source.outputs else "batch", None, site), [], group)
+        self.source, self.part = source, part
+
+
+@overload
+def iterable_op(batches: Batches | Mapping[str, Batches], outputs: None = None, prefetch: int = 2) -> Op: ...
+@overload
+def iterable_op(batches: Batches | Mapping[str, Batches], outputs: int, prefetch: int = 2) -> list[Op]: ...
+def iterable_op(
+    batches: Batches | Mapping[str, Batches], outputs: int | None = None, prefetch: int = 2
+) -> Op | list[Op]:
+    """A node that yields, in each run, the next item of an iterable, or of the one named like the run's group.
+
+    An item is anything that can be fed. With `outputs` it is a tuple of that many, and there is a node for each. A
+    thread keeps `prefetch` items ready. An iterable that ends is iterated again, and a function that returns one is
+    called again; the end of an iterator raises `ht.errors.EndOfData`.
+    """
+    named = batches if isinstance(batches, Mapping) else {"default": batches}
+    by_group = {text(name, "a group's name"): iterable for name, iterable in named.items()}
+    for iterable in by_group.values():
+        if isinstance(iterable, str | bytes) or not (callable(iterable) or _is_iterable(iterable)):
+            refuse(iterable, "the batches", "an iterable, or a function that returns one")
+    count, depth = None if outputs is None else integer(outputs, "outputs"), integer(prefetch, "prefetch")
+    if depth < 0 or (count is not None and count < 1):
+        raise HetuValueError(f"outputs is {outputs} and prefetch {prefetch}, but they must be at least 1 and 0")
+    source = _Source(by_group, count, depth, user_location())
+    return IterableOp(source, 0) if count is None else [IterableOp(source, part) for part in range(count)]
+
+
+def _is_iterable(value: object) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _length(batches: Any) -> int | None:
+    """PyTorch's DataLoader has a `__len__` even over a stream, for which that raises."""
+    try:
+        return len(batches)
+    except TypeError:
+        return None
+
+
+def _numbered(batches: Any, first: int, title: str) -> Generator[tuple[int, Any], None, None]:
+    """The items of all epochs, from the epoch of item `first` on if that can be told."""
+    number = first - first % length if (length := _length(batches)) else 0
+    while True:
+        epoch = batches if _is_iterable(batches) else batches()
+        before = number
+        for item in epoch:
+            yield number, item
+            number += 1
+        if number == before or isinstance(batches, Iterator):
+            raise EndOfData(f"{title} has ended, after {number} batches")
+
+
+def _own_copy(value: Any, name: str) -> Fed:
+    """An iterable may fill the same arrays again while these wait."""
+
+    def copy(tensor: _core.Tensor) -> _core.Tensor:
+        return tensor.copy_to(tensor.device)
+
+    if matrix := csr_of(value, name):
+        rows, columns = value.shape
+        return _core.CsrMatrix(rows, columns, *map(copy, (matrix.row_starts, matrix.column_indices, matrix.values)))
+    return copy(tensor_of(value, name))
+
+
+class _Bell:
+    """Wakes one thread. Unlike a Condition it is whole after Ctrl-C at any moment, since no lock is held in Python."""
+
+    def __init__(self) -> None:
+        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def ring(self) -> None:
+        if self._rings.empty():
+            self._rings.put(None)
+
+    def wait(self) -> None:
+        self._rings.get()
+
+
+class _Prefetcher:
+    """A thread that reads one iterable from batch `first` on. Asking for a batch consumes nothing."""
+
+    def __init__(self, source: _Source, group: str, first: int) -> None:
+        self.source, self.group, self.wanted, self.process = source, group, first, os.getpid()
+        self.error: BaseException | None = None
+        self._ready: dict[int, list[Fed]] = {}
+        self._items, self._next = _numbered(source.by_group[group], first, source.title(group)), 0
+        self._stopped = False
+        self._for_run, self._for_thread = _Bell(), (bell := _Bell())
+        arguments = weakref.ref(self, lambda _: bell.ring()), bell
+        # A daemon, so that an iterable that waits for ever does not keep the process from ending.
+        self._thread = threading.Thread(target=_work, args=arguments, name="hetu-prefetch", daemon=True)
+        self._thread.start()
+
+    def batch(self, number: int) -> list[Fed]:
+        self.wanted = number
+        for earlier in list(self._ready):
+            if earlier < number:
+                del self._ready[earlier]
+        self._for_thread.ring()
+        while number not in self._ready and self.error is None:
+            self._for_run.wait()
+        if self.error is None or number in self._ready:
+            return self._ready[number]
+        if isinstance(self.error, HetuError):
+            self.error.location = user_location()
+        raise self.error
+
+    def serves(self, number: int) -> bool:
+        return self.process == os.getpid() and number >= self.wanted and not self._stopped
+
+    def stop(self) -> None:
+        """It waits a little, since a daemon that is inside an extension when Python ends can crash the process."""
+        if self.process != os.getpid():
+            _inherited.append(self)
+            return
+        self._stopped = True
+        self._for_thread.ring()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_SECONDS_TO_STOP)
+
+    def _parts(self, item: Any, number: int) -> list[Fed]:
+        name, count = f"batch {number} of {self.source.title(self.group)}", self.source.outputs
+        if count is None and isinstance(item, tuple):
+            refuse(item, name, f"an array, unless iterable_op is given outputs={len(item)}")
+        if count is not None and not (isinstance(item, tuple | list) and len(item) == count):
+            refuse(item, name, f"a tuple of {count} arrays")
+        return [_own_copy(part, name) for part in ([item] if count is None else item)]
+
+    def catch_up(self) -> bool:
+        """Makes the batches that are due, and says whether more can follow."""
+        try:
+            while not self._stopped and self._next <= self.wanted + self.source.prefetch:
+                number, item = next(self._items)
+                self._next = number + 1
+                if number >= self.wanted:
+                    self._ready[number] = self._parts(item, number)
+                    self._for_run.ring()
+            if not self._stopped:
+                return True
+            self._items.close()
+        except BaseException as error:
+            self.error = error
+            self._for_run.ring()
+        return False
+
+
+def _work(reference: "weakref.ref[_Prefetcher]", bell: _Bell) -> None:
+    """Asleep it lets go of the prefetcher, whose iterable may be a method of the object that holds the executor."""
+    while (prefetcher := reference()) is not None and prefetcher.catch_up():
+        del prefetcher
+        bell.wait()
+
+
+def _stop_all(prefetchers: Iterable[_Prefetcher]) -> None:
+    for prefetcher in list(prefetchers):
+        prefetcher.stop()
+
+
+class IterableFeeds:
+    """One executor's reading of its iterables.
+
+    The runtime counts a group's batches as part of each run's transaction, and checkpoints hold that count. Here we
+    only look up the batch with that number.
+    """
+
+    def __init__(self, executor: _core.Executor, groups: Mapping[str, Sequence[Op]], all_nodes: Iterable[Op]) -> None:
+        self._executor = executor
+        self._prefetchers: dict[tuple[_Source, str], _Prefetcher] = {}
+        self._turns: dict[tuple[int, str], threading.RLock] = {}  # also by process: a child cannot use its parent's
+        self._started: weakref.WeakSet[_Prefetcher] = weakref.WeakSet()
+        weakref.finalize(self, _stop_all, self._started)
+        has_any = any(isinstance(node, IterableOp) for node in all_nodes)
+        self.of_group = {name: self.among(find_topo_sort(roots), name) for name, roots in groups.items() if has_any}
+
+    def among(self, nodes: Sequence[Op], group: str) -> list[IterableOp]:
+        """Those of `nodes` to feed when they run as `group`."""
+        found = [node for node in nodes if isinstance(node, IterableOp)]
+        for node in found:
+            if group not in node.source.by_group:
+                raise HetuValueError(
+                    f'the iterable_op ({node.source.site}) has no iterable named "{group}", like the group that uses '
+                    f'it. Give it {{"{group}": batches}}'
+                )
+            self._executor.batches_consumed(group)  # from now on, checkpoints hold it
+        return found
+
+    def batch_num(self, group: str) -> int | None:
+        """The length of the group's iterables, if they have one and agree on it."""
+        iterables = [node.source.by_group[group] for node in self.of_group.get(group, ())]
+        lengths = {_length(iterable) for iterable in iterables}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    def add(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp] | None = None) -> Feeds:
+        """`feeds`, and the next batch for `nodes`, which by default are the group's."""
+        if not (nodes := self.of_group.get(group, ()) if nodes is None else nodes):
+            return feeds
+        if fed := {handle.id for handle, _ in feeds} & {node.id for node in nodes}:
+            site = next(node.source.site for node in nodes if node.id in fed)
+            raise HetuValueError(f"a node of an iterable_op ({site}) cannot be fed: its iterable does that")
+        with self._turn(group):
+            number = self._executor.batches_consumed(group)
+            return feeds + [(node.handle, self._batch(node.source, group, number)[node.part]) for node in nodes]
+
+    def run(
+        self,
+        nodes: Sequence[IterableOp],
+        group: str,
+        feeds: Feeds,
+        fetches: Sequence[_core.Node],
+        training: bool | None,
+        on_host: bool,
+    ) -> Any:
+        """The runtime's `run`, with the next batch. No two threads take the same one."""
+        with self._turn(group):
+            return self._executor.run(group, self.add(group, feeds, nodes), fetches, training, on_host, True)
+
+    def _turn(self, group: str) -> "threading.RLock":
+        return self._turns.setdefault((os.getpid(), group), threading.RLock())
+
+    def _batch(self, source: _Source, group: str, number: int) -> list[Fed]:
+        once = isinstance(source.by_group[group], Iterator)
+        prefetcher = self._prefetchers.get((source, group))
+        if prefetcher is None or not prefetcher.serves(number):
+            if prefetcher is not None and once:
+                raise HetuValueError(
+                    f"{source.title(group)} is an iterator, which cannot start again at batch {number} after a load "
+                    "or a fork. Give a function that makes it"
+                )
+            if prefetcher is not None:
+                prefetcher.stop()
+            prefetcher = self._prefetchers[source, group] = _Prefetcher(source, group, number)
+            self._started.add(prefetcher)
+        try:
+            return prefetcher.batch(number)
+        except BaseException as error:
+            if error is prefetcher.error and not once:
+                del self._prefetchers[source, group]  # the next run tries again
+            raise
