@@ -1,4 +1,4 @@
-"""Names of devices."""
+"""Names of devices. Users' pickles of them name this module, so it keeps its path."""
 
 import os
 from dataclasses import dataclass

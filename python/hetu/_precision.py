@@ -1,4 +1,4 @@
-"""The Executor's options for arithmetic."""
+"""The Executor's options for arithmetic. Users' pickles of them name this module, so it keeps its path."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """The classic path of the graph's constructors and the Executor. Despite its name, they serve every device."""
 
+from .distributed import new_group_comm as new_group_comm
+from .distributed import wrapped_mpi_nccl_init as wrapped_mpi_nccl_init
 from .distributed._servers import *
 from .graph import Op as Op
 from .graph import PlaceholderOp as PlaceholderOp

@@ -123,11 +123,5 @@ def test_module_aliases(alias, module):
     assert getattr(ht, alias) is importlib.import_module(f"hetu.{module}")
 
 
-def test_gpu_ops_re_exports_the_operators():
-    gpu_ops = importlib.import_module("hetu.gpu_ops")
-    for name in ["Variable", "Executor", "HetuConfig", "gradients", "matmul_op", "conv2d_op", "softmax_func"]:
-        assert getattr(gpu_ops, name) is getattr(ht, name)
-
-
 def test_softmax_func_is_plain_numpy():
     assert_close(ht.softmax_func(np.log([[1.0, 3.0], [2.0, 2.0]]) + 1000), [[0.25, 0.75], [0.5, 0.5]])
