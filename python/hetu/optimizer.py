@@ -8,7 +8,7 @@ An optimizer has its arguments as attributes, such as `momentum`; of those only 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import Any, Protocol, TypeAlias, cast
 
 from . import _core
@@ -127,17 +127,7 @@ class Optimizer:
         Gradients whose global norm is above `clip_norm` are all scaled down to it. Every `accumulate` runs make one
         step, by the mean of their gradients. `groups` give some of the variables rates or decay of their own.
         """
-        if (in_program := getattr(loss, "_minimize", None)) is not None:
-            update: OptimizerOp = in_program(self, var_list, clip_norm, accumulate, groups)
-            return update
-        params = [] if var_list is None else nodes_of(var_list, "var_list")
-        if not params:
-            by_id = {variable.id: variable for variable in self.get_var_list(loss)}
-            chosen = _core.variables_to_train(handles_of(nodes_of(loss, "loss")), site_for(None)[0])
-            params = [by_id[handle.id] for handle in chosen if handle.id in by_id]
-        grads = gradients(loss, params)
-        self.params = params
-        return OptimizerOp(grads, self, clip_norm, accumulate, groups)
+        return _training_node(loss, self, var_list, clip_norm, accumulate, groups)
 
 
 class OptimizerOp(Op):
@@ -172,6 +162,26 @@ class OptimizerOp(Op):
         """The node of the gradients' global norm before clipping; with `accumulate`, of their mean so far."""
         site, group = site_for(self.raw_ctx)
         return Op(_core.gradient_norm(self.handle, site), self.inputs, group)
+
+
+@singledispatch
+def _training_node(
+    loss: Op,
+    optimizer: Optimizer,
+    var_list: Sequence[Op] | None,
+    clip_norm: Number | None,
+    accumulate: int,
+    groups: Sequence[ParameterGroup],
+) -> OptimizerOp:
+    """`Optimizer.minimize`. A front end registers its own for its class of nodes."""
+    params = [] if var_list is None else nodes_of(var_list, "var_list")
+    if not params:
+        by_id = {variable.id: variable for variable in optimizer.get_var_list(loss)}
+        chosen = _core.variables_to_train(handles_of(nodes_of(loss, "loss")), site_for(None)[0])
+        params = [by_id[handle.id] for handle in chosen if handle.id in by_id]
+    grads = gradients(loss, params)
+    optimizer.params = params
+    return OptimizerOp(grads, optimizer, clip_norm, accumulate, groups)
 
 
 class SGDOptimizer(Optimizer):

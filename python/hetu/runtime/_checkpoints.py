@@ -1,53 +1,14 @@
-"""Checkpoints for long runs, and their metadata."""
+"""Checkpoints for long runs."""
 
-import json
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from .. import _core
-from .._arguments import PathLike, checked_path, instance, integer, refuse, text
-from ..arrays._array import NDArray
-from ..errors import HetuTypeError
-
-if TYPE_CHECKING:
-    from ._executor import Executor
-
-Metadata: TypeAlias = Mapping[str, Any]
-
-
-def _plain(value: object) -> Any:
-    if isinstance(value, np.ndarray | np.generic | NDArray):
-        return np.asarray(value).tolist()
-    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
-
-
-def encode_metadata(metadata: Metadata | None) -> dict[str, str]:
-    """Each value as JSON."""
-    if metadata is not None and not isinstance(metadata, Mapping):
-        refuse(metadata, "the metadata", "a dict")
-    encoded = {}
-    for key, value in (metadata or {}).items():
-        name = text(key, "a key of the metadata")
-        try:
-            encoded[name] = json.dumps(value, default=_plain)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise HetuTypeError(f"cannot save the metadata {key!r}: {error}") from None
-    return encoded
-
-
-def _decoded(value: str) -> Any:
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        return value  # a C++ program may store any text
-
-
-def decode_metadata(metadata: Mapping[str, str]) -> dict[str, Any]:
-    return {key: _decoded(value) for key, value in metadata.items()}
+from .._arguments import PathLike, checked_path, instance, integer
+from ._executor import Executor
+from ._metadata import Metadata, decode_metadata, encode_metadata
 
 
 def checkpoint_metadata(path: PathLike) -> dict[str, Any]:
@@ -70,7 +31,7 @@ class Checkpoints:
 
     def __init__(
         self,
-        executor: "Executor",
+        executor: Executor,
         folder: PathLike,
         *,
         every: int | None = None,
@@ -79,8 +40,6 @@ class Checkpoints:
         on_sigterm: bool = True,
         on_interrupt: bool = False,
     ) -> None:
-        from ._executor import Executor
-
         self._checkpoints = _core.Checkpoints(
             instance(executor, Executor, "the executor")._executor,
             checked_path(folder),

@@ -16,9 +16,9 @@ from ..errors import HetuValueError
 from ..graph._loaders import GNNDataLoaderOp
 from ..graph._node import Op, find_topo_sort, handle_of, handles_of, nodes_of
 from ..optimizer import OptimizerOp
-from ._checkpoints import Metadata, decode_metadata, encode_metadata
 from ._config import HetuConfig, reachable, variables_among
 from ._iterables import Feeds, IterableFeeds
+from ._metadata import Metadata, decode_metadata, encode_metadata
 
 
 def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:

@@ -13,18 +13,16 @@ from ..ops._integer import Integer
 _INTEGERS = _core.DType.int32, _core.DType.int64
 
 
-def _integer_dtype(operand: Any) -> _core.DType | None:
+def _integer_dtype(operand: Any, dtype_of: Callable[[Op], _core.DType | None]) -> _core.DType | None:
     if isinstance(operand, int | np.integer):
         return _INTEGERS[abs(int(operand)) >= 2**31] if -(2**63) <= int(operand) < 2**63 else None
     if not isinstance(operand, Op):
         return None
-    from ._program import variable_of
-
     try:
-        known = variable_of(operand)._type()
+        dtype = dtype_of(operand)
     except HetuError:  # Its shapes fit only some sizes of the feeds, which a run will judge.
         return None
-    return known[1] if known is not None and known[1] in _INTEGERS else None
+    return dtype if dtype in _INTEGERS else None
 
 
 def _node_of(operand: Any) -> Op:
@@ -35,9 +33,12 @@ def _node_of(operand: Any) -> Op:
     return Op(_core.onnx_op("constant", [], arguments, site), [], group)
 
 
-def _exact(function: Integer, of_floats: Callable[[Any, Any], Op], reflected: bool = False) -> Callable[[Op, Any], Op]:
-    def method(self: Op, other: Any) -> Op:
-        if (own := _integer_dtype(self)) is None or (others := _integer_dtype(other)) is None:
+def _exact(
+    function: Integer, of_floats: Callable[[Any, Any], Op], reflected: bool = False
+) -> Callable[["Arithmetic", Any], Op]:
+    def method(self: "Arithmetic", other: Any) -> Op:
+        own = _integer_dtype(self, self._dtype_of)
+        if own is None or (others := _integer_dtype(other, self._dtype_of)) is None:
             return of_floats(self, other)
         nodes = [self, _node_of(other)][:: -1 if reflected else 1]
         site, group = site_for(None)
@@ -64,6 +65,11 @@ class Arithmetic(Op):
     __mul__, __rmul__ = _exact(Integer.MULTIPLY, Op.__mul__), _exact(Integer.MULTIPLY, Op.__rmul__, True)
     __lt__, __le__ = _comparison(ops.less_op), _comparison(ops.less_equal_op)
     __gt__, __ge__ = _comparison(ops.greater_op), _comparison(ops.greater_equal_op)
+
+    @staticmethod
+    def _dtype_of(node: Op) -> _core.DType | None:
+        """An operand's dtype, if its program knows it."""
+        raise NotImplementedError
 
     def __bool__(self) -> bool:
         if "_is_comparison" in vars(self):

@@ -8,7 +8,7 @@ from .. import _core, ops
 from .._arguments import Number, function, listed
 from ..errors import HetuValueError
 from ..graph._node import Op, find_topo_sort, handles_of, site_for
-from ..optimizer import Optimizer, OptimizerOp, ParameterGroup
+from ..optimizer import Optimizer, OptimizerOp, ParameterGroup, _training_node
 from ._program import (
     Leaf,
     Parameter,
@@ -133,7 +133,8 @@ def _groups(params: Sequence[Parameter], given: Sequence[ParameterGroup]) -> lis
     return groups + [ParameterGroup([param], lr_scale=param.learning_rate, l2reg=param.regularizer) for param in own]
 
 
-def minimize(
+@_training_node.register(Variable)
+def _minimize(
     loss: Variable,
     optimizer: Optimizer,
     var_list: Any,

@@ -82,6 +82,11 @@ class Variable(Arithmetic):
             return None
         return tuple(a if a == b else -1 for a, b in zip(small[0], large[0], strict=True)), small[1]
 
+    @staticmethod
+    def _dtype_of(node: Op) -> _core.DType | None:
+        known = variable_of(node)._type()
+        return None if known is None else known[1]
+
     def _known_type(self) -> Type:
         if (known := self._type()) is None:
             raise ShapeError(f'the type of "{self.name}" is unknown until it runs. Make its inputs with static.data')
@@ -110,11 +115,6 @@ class Variable(Arithmetic):
 
     def set_value(self, value: Any, scope: Scope | None = None) -> None:
         set_values({self.name: self._type()}, {self.name: value}, chosen_scope(scope))
-
-    def _minimize(self, *arguments: Any) -> Any:
-        from ._backward import minimize
-
-        return minimize(self, *arguments)
 
     def __repr__(self) -> str:
         return f"<{'Parameter' if isinstance(self, Parameter) else 'Variable'} {self.name!r} from {self.handle.site}>"
