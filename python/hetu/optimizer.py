@@ -82,7 +82,7 @@ class Optimizer:
         self.handle = handle
         vars(self).update(handle.hyperparameters())
         self.params: list[Op] | None = None
-        self.__rate = _Rate()
+        self._rate = _Rate()
         self.learning_rate = learning_rate
 
     @property
@@ -92,21 +92,16 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        self.handle.set_schedule(self.__rate.follow(rate))
-        self.lr_sched = self.__rate.schedule
+        self.handle.set_schedule(self._rate.follow(rate))
 
     @property
     def lr_sched(self) -> Schedule:
         """The schedule. Assigning to it is assigning to `learning_rate`."""
-        return self.__schedule
+        return self._rate.schedule
 
     @lr_sched.setter
-    def lr_sched(self, rate: LearningRate | None) -> None:
-        # A subclass may clear it, or assign it before it calls `__init__`.
-        if rate is not None and hasattr(self, "handle") and rate is not self.__rate.schedule:
-            self.learning_rate = rate
-        else:
-            self.__schedule = cast(Schedule, rate)
+    def lr_sched(self, rate: LearningRate) -> None:
+        self.learning_rate = rate
 
     @staticmethod
     def get_var_list(loss: Op | Sequence[Op]) -> list[Op]:
@@ -147,11 +142,11 @@ class OptimizerOp(Op):
         self.optimizer = instance(optimizer, Optimizer, "optimizer")
         self.params = nodes_of(optimizer.params, "optimizer.params")
         inputs = nodes_of(grads, "grads")
-        self.__groups = [(item, _Rate()) for item in listed(groups, "groups")]
+        self._groups = [(item, _Rate()) for item in listed(groups, "groups")]
         options = _core.StepOptions(
             _optional_number(clip_norm, "clip_norm"),
             integer(accumulate, "accumulate"),
-            [_group_handle(item, rate) for item, rate in self.__groups],
+            [_group_handle(item, rate) for item, rate in self._groups],
         )
         site, group = site_for(None)
         handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)

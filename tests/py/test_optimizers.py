@@ -289,26 +289,3 @@ def test_assigning_lr_sched_changes_the_training(ctx):
     run(executor)
     assert (optimizer.lr_sched, optimizer.learning_rate) == (schedule, 0.25)
     assert_equal(executor.state_dict()["weight"], [0.75])
-
-
-def test_a_subclass_may_hide_or_clear_lr_sched(ctx):
-    class Hiding(ht.optim.SGDOptimizer):
-        lr_sched = None
-
-    cleared = ht.optim.SGDOptimizer(0.25)
-    cleared.lr_sched = None
-    for optimizer in (Hiding(0.25), cleared):
-        executor = ht.Executor([optimizer.minimize(ht.init.ones((1,), name="weight") * 1)], ctx=ctx)
-        run(executor)
-        optimizer.learning_rate = 0.5
-        run(executor)
-        assert_equal(*executor.state_dict().values(), [0.25])
-
-
-def test_a_subclass_may_assign_lr_sched_first():
-    class Slow(ht.optim.SGDOptimizer):
-        def __init__(self):
-            self.lr_sched = ht.lr.FixedScheduler(0.25)
-            super().__init__(self.lr_sched)
-
-    assert Slow().learning_rate == 0.25

@@ -62,22 +62,14 @@ def test_a_concatenation_of_weights_hoists_no_other_step(ctx):
         assert_close(run(executor, {x: np.full((4, 4), step)})[0], [step] * 4)
 
 
-def test_a_subclass_may_choose_the_variables_and_name_its_own_attributes(ctx):
-    class Half:
-        def get(self):
-            return 0.5
-
+def test_a_subclass_may_choose_the_variables(ctx):
     class OnlyFirst(ht.optim.SGDOptimizer):
-        def __init__(self):
-            super().__init__(Half())
-            self._rate = "mine"
-
         @staticmethod
         def get_var_list(loss):
             return [first]
 
     first, second = ht.init.zeros((1,), name="first"), ht.init.zeros((1,), name="second")
-    executor = ht.Executor([OnlyFirst().minimize(first + second)], ctx=ctx)
+    executor = ht.Executor([OnlyFirst(0.5).minimize(first + second)], ctx=ctx)
     executor.run()
     assert {name: value.item() for name, value in executor.state_dict().items()} == {"first": -0.5, "second": 0}
 

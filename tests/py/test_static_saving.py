@@ -153,14 +153,14 @@ def test_inference_models_by_file_name_and_as_bytes(trained, tmp_path):
         static.save_inference_model(tmp_path / "net", model.x, model.prediction, executor, progam=main())
 
 
-@pytest.mark.parametrize("filename", ["run", "run.pdparams", "run.pdopt", "run.pdmodel"])
-def test_load_vars_reads_the_files_of_save_where_it_has_none(trained, filename, tmp_path):
+def test_load_vars_does_not_take_the_files_of_save_for_its_own(trained, tmp_path):
     model, executor = trained
     static.save(main(), tmp_path / "run")
     (tmp_path / "run").mkdir()
-    expected = main().state_dict()
     model.losses(executor)
-    static.load_vars(executor, tmp_path, filename=filename)
+    expected = main().state_dict()
+    with refused(ValueError, "lacks"):
+        static.load_vars(executor, tmp_path / "run")
     assert_same_state(main().state_dict(), expected)
 
 

@@ -196,12 +196,7 @@ def load_vars(
     types = _chosen(main_program, vars, predicate)
     source = Path(checked_path(dirname), filename or "")
     names = list(types)
-    # The files that `save` wrote under the same prefix count only where those of `save_vars` do not suffice.
-    files = _files_at(source, names) if os.path.exists(source) and source.suffix != ".pdmodel" else []
-    state = _read_all(files, None, source)
-    if not state.keys() >= types.keys():
-        state = load_program_state(source, names)
-    _restore(types, {name: state[name] for name in names}, source)
+    _restore(types, _read_all(_files_at(source, names), names, source), source)
 
 
 def serialize_persistables(feed_vars: Any, fetch_vars: Any, executor: Executor, **kwargs: Any) -> bytes | None:
