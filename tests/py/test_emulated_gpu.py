@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import hetu as ht
+from collective_checks import check_everything
 from helpers import assert_close, in_new_process, run
 from jobs import FAILURE, rank, run_job
-from test_collectives import check_everything
 from test_gpu import why_there_is_no_gpu
 
 PLUGIN = os.environ.get("HETU_CUDA_PLUGIN", "")
