@@ -2,12 +2,16 @@
 
 import os
 import signal
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hetu as ht
 
+# No folder here is a package. A test imports by bare name from its own folder, which pytest adds, and from this one.
+sys.path.insert(0, str(Path(__file__).with_name("support")))
 pytest.register_assert_rewrite("helpers")
 
 # No test, and no process that one starts, downloads a data set.

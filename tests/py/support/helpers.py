@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
+from jobs import folders_to_import
 
 TOLERANCE = {"float16": 1e-3, "float32": 5e-6, "float64": 1e-12}
 PROCESS_DEADLINE_SECONDS = 120
@@ -86,7 +87,7 @@ def refused(kind, *words, at=None, or_at=None):
     running = [
         _location(entry.frame.raw, entry.lineno + 1)
         for entry in caught.traceback
-        if Path(entry.path).is_relative_to(Path(__file__).parent)
+        if Path(entry.path).is_relative_to(Path(__file__).parents[1])
     ]
     locations = [at] if at else [*running, or_at] if or_at else running
     assert any(_mentions(message, location) for location in locations), f"none of {locations} in: {message}"
@@ -104,7 +105,7 @@ def in_new_process(function, *arguments, environment=None, prelude="", status=0)
     """
     program = (
         f"import json, sys\n{prelude}\n"
-        f"sys.path.insert(0, {str(Path(__file__).parent)!r})\n"
+        f"sys.path[:0] = {folders_to_import(function)!r}\n"
         f"from {function.__module__} import {function.__name__} as function\n"
         "print(json.dumps(function(*json.loads(sys.argv[1]))))"
     )

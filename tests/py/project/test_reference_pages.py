@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "scripts")
     return importlib.import_module("list_names")
 
 

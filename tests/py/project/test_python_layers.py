@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 MOST_FILES = 40
 
 # Each may import only those before it. What is not named here comes after them all.
@@ -111,7 +111,7 @@ def test_the_classic_paths_are_for_users_alone(imports):
     assert [module for module, targets in inner.items() if CLASSIC_PATHS & set(map(part_of, targets))] == []
 
 
-@pytest.mark.parametrize("top", ["python"])
+@pytest.mark.parametrize("top", ["python", "tests/py"])
 def test_no_folder_is_crowded(top):
     counts = Counter(path.parent for path in (ROOT / top).rglob("*") if path.is_file() and path.suffix != ".pyc")
     assert counts

@@ -18,6 +18,7 @@ import pytest
 
 import hetu as ht
 from helpers import PROCESS_DEADLINE_SECONDS, assert_equal, in_new_process, refused
+from jobs import folders_to_import
 
 BYTES = 400_000
 
@@ -114,7 +115,7 @@ def run_under(command, function, *arguments):
         pytest.skip(f"{command[0]} is not permitted: {trial.stderr}")
     program = f"import {__name__} as tests; tests.{function.__name__}(*{json.dumps(arguments, default=str)})"
     subprocess.run(
-        [*command, sys.executable, "-c", f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); {program}"],
+        [*command, sys.executable, "-c", f"import sys; sys.path[:0] = {folders_to_import(function)!r}; {program}"],
         check=True,
         timeout=PROCESS_DEADLINE_SECONDS,
     )

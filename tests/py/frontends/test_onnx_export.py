@@ -11,7 +11,7 @@ from onnx_helpers import in_hetu, in_onnx_runtime, named, onnx, open_session
 from operator_table import CASES, collectives
 from operator_table.case import Sample
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 WORKLOADS = {
     "mlp": {"batch": 6, "inputs": 20, "hidden": 9},
     "cnn": {"batch": 4, "width": 3, "side": 8},

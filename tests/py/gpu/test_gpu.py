@@ -9,7 +9,7 @@ import pytest
 import hetu as ht
 from helpers import assert_close, assert_equal, evaluate, in_new_process, refused, run, total
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 BACK_END = Path(ht.__file__).with_name("lib") / "libhetu_cuda.so"
 
 

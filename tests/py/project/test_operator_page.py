@@ -5,7 +5,7 @@ from pathlib import Path
 
 import hetu as ht
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "list_operators.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "list_operators.py"))
 
 
 def test_page_is_current():

@@ -20,7 +20,7 @@ from data_files import write
 from helpers import assert_close, assert_equal, refused
 from hetu.data import _images, _text
 
-REAL = Path(__file__).parents[3] / "shared" / "data"
+REAL = Path(__file__).parents[4] / "shared" / "data"
 
 
 @pytest.fixture(autouse=True)

@@ -67,6 +67,11 @@ def wait_until(condition, seconds=DEADLINE_SECONDS):
     return bool(held)
 
 
+def folders_to_import(function):
+    """What another process needs on its path to import a test's function: its module's folder, and this one."""
+    return [str(Path(file).parent) for file in (sys.modules[function.__module__].__file__, __file__)]
+
+
 class Job:
     """A job that is running, for a test that must act meanwhile. Use it in a `with`; `run_job` has the arguments."""
 
@@ -75,7 +80,8 @@ class Job:
         self.folder = Path(self._scratch.name)
         self.workers = workers or 0
         if callable(target):
-            (self.folder / "call").write_bytes(pickle.dumps((target.__module__, target.__name__, arguments)))
+            call = target.__module__, target.__name__, arguments
+            (self.folder / "call").write_bytes(pickle.dumps((folders_to_import(target), pickle.dumps(call))))
             command = [sys.executable, __file__, self.folder]
         else:
             command = [*(target if isinstance(target, list) else [target]), *arguments]
@@ -137,7 +143,9 @@ def run_job(target, *arguments, status=0, deadline=DEADLINE_SECONDS, **settings)
 
 
 def _work(folder):
-    module, name, arguments = pickle.loads((folder / "call").read_bytes())
+    folders, call = pickle.loads((folder / "call").read_bytes())
+    sys.path[:0] = folders  # First, since the arguments may name the test's module too.
+    module, name, arguments = pickle.loads(call)
     value = getattr(importlib.import_module(module), name)(*arguments)
     own = os.environ.get("PMI_RANK", "0")
     (folder / f"unfinished.{own}").write_bytes(pickle.dumps(value))

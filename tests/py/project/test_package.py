@@ -14,7 +14,7 @@ import hetu as ht
 PACKAGE = Path(ht.__file__).parent
 PUBLIC_MODULES = ["hetu"] + [m.name for m in pkgutil.walk_packages(ht.__path__, "hetu.") if "._" not in m.name]
 
-installed = pytest.mark.skipif(Path(__file__).parents[2] / "python" / "hetu" == PACKAGE, reason="needs the wheel")
+installed = pytest.mark.skipif(Path(__file__).parents[3] / "python" / "hetu" == PACKAGE, reason="needs the wheel")
 
 
 def python(*arguments):

@@ -219,7 +219,7 @@ def test_files_hold_the_released_names(ctx):
             kinds = {list: "[]", int: ""}
             attributes = [name + kinds.get(type(value), ".") for name, value in record.get("attributes", {}).items()]
             written.add(" ".join([record["op"], *attributes]))
-    assert written == set(Path(__file__).with_name("released_operators.txt").read_text().splitlines())
+    assert written == set((Path(__file__).parents[1] / "released_operators.txt").read_text().splitlines())
 
 
 def test_weights_travel_through_the_safetensors_library(trained, path):

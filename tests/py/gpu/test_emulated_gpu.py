@@ -28,7 +28,7 @@ def calls(name):
 
 def train_the_quick_start(device, steps, batch, amp=None):
     """The losses of the quick start's CNN, on images whose class is the place of a bright band."""
-    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+    sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
     from convnet import CLASSES, SIDE, classify
 
     rng = np.random.default_rng(0)

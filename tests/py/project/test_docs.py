@@ -28,7 +28,7 @@ import pytest
 import data_files
 from jobs import DEADLINE_SECONDS, run_job
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 COMPILER = os.environ.get("CXX", "c++")
 

@@ -57,7 +57,7 @@ def test_from_pretrained(vocabulary, monkeypatch):
 
 
 def test_the_missing_library_is_asked_for_in_the_versions_of_every_extra(vocabulary, monkeypatch):
-    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    project = (Path(__file__).parents[3] / "pyproject.toml").read_text()
     (requirement,) = {text for text in project.split('"') if text.startswith("tokenizers")}
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(ImportError, match=f"pip install '{requirement}'"):
