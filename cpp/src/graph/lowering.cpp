@@ -97,6 +97,10 @@ Values lower_node(LoweringContext& context, const NodeData& node, std::span<cons
 std::vector<TensorType> infer_types(const NodeData& node) {
   const bool unknown = std::ranges::any_of(node.inputs, [](const Node& input) { return input.data().types.empty(); });
   if (unknown || node.op.traits.fed) return {};
+  // Lowering it would take a stand-in for each output of its input, and a `gradients` node has one for each variable.
+  if (node.op.traits.selects_output) {
+    return {node.inputs[0].data().types.at(static_cast<size_t>(node.attributes.integer("output")))};
+  }
 
   Graph graph;
   LoweringContext context{.graph = graph};
