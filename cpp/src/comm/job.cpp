@@ -286,7 +286,9 @@ void Job::look_into(const Wait& wait, double seconds, bool& announced) {
   const Ranks missing = wait.missing();
   for (const int rank : missing) {
     const bool left = wait.needs_them && peer(rank).left;
-    const bool died = peer(rank).process != 0 && std::strchr("XZ", state_of_process(peer(rank).process)) != nullptr;
+    const bool gone = peer(rank).process != 0 && std::strchr("XZ", state_of_process(peer(rank).process)) != nullptr;
+    // Its last note, which says why, may still be unread. So it counts as dead only from the next look on.
+    const bool died = gone && std::exchange(peer(rank).gone, true);
     if (!left && !died) continue;
     end_locked({ErrorKind::Communication, message("rank {} has {}, but rank {} waits for it in {}", rank,
                                                   died ? "died" : "reached the end of its program", rank_, wait.what)});

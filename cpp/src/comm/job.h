@@ -103,6 +103,7 @@ class Job {
     std::string waiting;  // what it last said that it waits in
     Clock::time_point heard = Clock::now();
     bool left = false;
+    bool gone = false;  // whether its process has been seen to have ended
   };
 
   struct PendingSend {
