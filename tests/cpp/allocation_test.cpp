@@ -58,6 +58,16 @@ class AllocationTest : public testing::TestWithParam<int> {
   int threads_before_ = num_threads();
 };
 
+TEST_P(AllocationTest, MinimizeGrowsLinearlyWithTheVariables) {
+  const auto calls_for = [](int count) {
+    std::vector<Node> variables;
+    while (std::ssize(variables) < count) variables.push_back(init::ones({1}));
+    const Node loss = sum_op(variables);
+    return allocations_of([&] { SGDOptimizer().minimize(loss); }).calls;
+  };
+  EXPECT_LT(calls_for(1000), 12 * calls_for(100));
+}
+
 INSTANTIATE_TEST_SUITE_P(Threads, AllocationTest, testing::Values(1, 2), testing::PrintToStringParamName());
 
 TEST_P(AllocationTest, TheCounterSeesTheLibraryAndOtherThreads) {

@@ -16,6 +16,8 @@ pytest.register_assert_rewrite("helpers")
 
 # No test, and no process that one starts, downloads a data set.
 os.environ["HETU_OFFLINE"] = "1"
+# The compiler checks what each of its passes leaves.
+os.environ["HETU_VERIFY"] = "1"
 
 # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
