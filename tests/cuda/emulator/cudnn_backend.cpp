@@ -134,8 +134,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, Handle plan, Handle vari
   if (status != CUDNN_STATUS_SUCCESS) return status;
   const Descriptor& pack = *noted(variant_pack);
   const auto run = std::make_shared<const GraphRun>(noted(plan)->graph, pack);
+  // No alignment is documented for it, and NVIDIA's own front end passes what follows an array of floats.
   const Access scratch = operand("the workspace", pack.get<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE),
-                                 static_cast<size_t>(bytes), kCudnnAlignment, true);
+                                 static_cast<size_t>(bytes), alignof(float), true);
   std::vector<Access> accesses = run->accesses();
   accesses.push_back(scratch);
   return enqueue(handle, accesses, [=] {

@@ -11,7 +11,7 @@ import pytest
 
 from jobs import DEADLINE_SECONDS, MARK, processes_of_job, wait_until
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+SCRIPTS = Path(__file__).parents[3] / "scripts"
 
 
 @pytest.fixture

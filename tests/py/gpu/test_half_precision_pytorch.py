@@ -58,7 +58,7 @@ CASES = {
     "cross_attention": (
         attention(False),
         [(4, 12, 200, 64), (4, 12, 1000, 64), (4, 12, 1000, 64)],
-        [(1, 2, 6, 8), (1, 2, 20, 8), (1, 2, 20, 8)],
+        [(1, 2, 5, 8), (1, 2, 20, 8), (1, 2, 20, 8)],
     ),
     "grouped_query_attention": (
         attention(True),
