@@ -16,7 +16,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="run", description=__doc__)
     parser.add_argument("stages", nargs="*", metavar="stage", help="by default, those that take under nine minutes")
     parser.add_argument("--logs", type=Path, default=Path("runs/gpu-check"), help="a folder (default: %(default)s)")
-    parser.add_argument("--rehearse", action="store_true", help="at tiny sizes, on the stand-ins in $HETU_CUDA_PLUGIN")
+    parser.add_argument("--rehearse", action="store_true", help="all stages, tiny, on the emulated GPU")
     args = parser.parse_intermixed_args()
     if args.rehearse and not os.environ.get("HETU_CUDA_PLUGIN"):
         parser.error("a rehearsal needs the stand-ins for CUDA: run scripts/check-all gpu-bundle")
@@ -31,7 +31,8 @@ def main() -> int:
         if unknown := [name for name in args.stages if name not in known]:
             parser.error(f"there is no stage '{unknown[0]}'. Choose from: {' '.join(known)}")
         title = "A rehearsal: nothing ran on a GPU." if args.rehearse else "The checks on this host's GPU."
-        return run_stages([known[name] for name in args.stages] or checks.default_stages(), checks.logs, title)
+        usual = list(known.values()) if args.rehearse else checks.default_stages()
+        return run_stages([known[name] for name in args.stages] or usual, checks.logs, title)
 
 
 if __name__ == "__main__":

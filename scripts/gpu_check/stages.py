@@ -117,9 +117,10 @@ class Checks:
     def paced(self, *stages: Stage) -> list[Stage]:
         return [replace(each, seconds=each.seconds * (REHEARSAL_SLOWDOWN if self.rehearsal else 1)) for each in stages]
 
-    def require_a_real_gpu(self) -> None:
-        if self.rehearsal:
-            raise Unavailable("it needs a real GPU")
+    @property
+    def device(self) -> str:
+        """For work that would take the stand-ins too long, or that PyTorch shares."""
+        return "cpu" if self.rehearsal else "gpu"
 
     def hang_timeout(self, seconds: int) -> list[str]:
         """Ends the worker of a test that hangs, even in native code, so that the other tests go on."""
@@ -143,7 +144,7 @@ class Checks:
         sizes = ["--batch=8", "--steps=3"] if self.rehearsal else []
         compare = [PYTHON, "-m", "gpu_check.first_losses", *sizes]
         environment = {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{ROOT}/examples", **NO_FALLBACKS}
-        device = "cpu" if self.rehearsal else "gpu"  # The stand-ins would take half an hour.
+        device = self.device
         train: list[str | Path] = [PYTHON, ROOT / "examples/mnist.py", f"--device={device}", "--output", self.scratch]
         at_least_96 = r"Held-out accuracy: (9[6-9]|100)\."
         return [
@@ -175,7 +176,9 @@ class Checks:
         return self.models("--compile")
 
     def sanitized(self, commands: Sequence[Command], tool: str, *options: str) -> list[Command]:
-        self.require_a_real_gpu()
+        if self.rehearsal:
+            # compute-sanitizer does not start without a driver, and the stand-ins have a checker of their own.
+            return [replace(each, name=f"AddressSanitizer for {tool} {each.name}") for each in commands]
         program = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
         if program is None:
             raise Unavailable("compute-sanitizer, a part of the CUDA toolkit, is not on the PATH")
@@ -197,25 +200,26 @@ class Checks:
         return [commands + self.sanitized(kernels, "memcheck")]
 
     def suite(self) -> Waves:
-        self.require_a_real_gpu()
         # This one counts the passing cases of the ONNX version that the project pins, and a host may have another.
         options = [*self.hang_timeout(300), f"--ignore={located('test_onnx_nodes.py')}"]
-        return [[python_tests("Python", [], *options, "-k", "not a_gpu_for_each_rank", processes=12)]]
+        chosen = "replayed" if self.rehearsal else "not a_gpu_for_each_rank"
+        return [[python_tests("Python", [], *options, "-k", chosen, processes=12)]]
 
     def collectives(self) -> Waves:
         usable = re.findall(r"^GPU: +(\d+) usable", output_of(PYTHON, "-m", "hetu", "info"), re.M)
         if not usable or int(usable[0]) < 2:
             raise Unavailable("NCCL between ranks needs two GPUs")
-        self.require_a_real_gpu()
-        job = [PYTHON, "-m", "hetu.heturun", "-n", usable[0], *benchmark("replicas.py", "--device=gpu", "mlp")]
+        replicas = benchmark("replicas.py", f"--device={self.device}", "mlp")
+        job = [PYTHON, "-m", "hetu.heturun", "-n", usable[0], *replicas]
         return [
             [python_tests("tests", [SEVERAL_GPUS_TEST], processes=0)],
             [Command("replicas", job, "Geometric mean", figures="times as fast")],
         ]
 
     def workloads(self, specifications: Sequence[str]) -> Waves:
-        self.require_a_real_gpu()
+        if self.rehearsal:
+            specifications = ["--rounds=1", *([re.sub(r"=\d+", "=8", each) for each in specifications] or ["mlp"])]
         peers = "torch,jax" if importlib.util.find_spec("jax") else "torch"
-        arguments = benchmark("run.py", "--device=gpu", f"--peers={peers}", *specifications)
+        arguments = benchmark("run.py", f"--device={self.device}", f"--peers={peers}", *specifications)
         # The mean is 0 if Hetu has failed in any workload, or disagrees with its peer.
         return [[Command("float32", arguments, r"geometric mean (?!0\.00)", figures="ms/step|agrees|DIFFERS|mean")]]
