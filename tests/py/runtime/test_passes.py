@@ -8,7 +8,7 @@ from helpers import evaluate, refused
 
 
 def dense(dtype=np.float32):
-    x, w, b = (ht.init.ones(shape, name="x", dtype=dtype) for shape in [(2, 3), (3, 4), (4,)])
+    x, w, b = (ht.Variable("x", value=np.ones(shape), dtype=dtype) for shape in [(2, 3), (3, 4), (4,)])
     return ht.relu_op(x @ w + b)
 
 
