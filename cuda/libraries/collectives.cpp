@@ -126,15 +126,18 @@ class NcclChannel final : public comm::Channel {
     check_nccl(ncclGroupStart(), "start an all-to-all");
     const auto* from = static_cast<const char*>(input);
     auto* to = static_cast<char*>(output);
-    for (size_t peer = 0; peer < sent.size(); ++peer) {
+    // A group that was left open would swallow this thread's later calls.
+    ncclResult_t status = ncclSuccess;
+    for (size_t peer = 0; peer < sent.size() && status == ncclSuccess; ++peer) {
       const auto out = static_cast<size_t>(sent[peer]);
       const auto in = static_cast<size_t>(received[peer]);
-      if (out > 0) check_nccl(ncclSend(from, out, type, static_cast<int>(peer), comm_, stream), "send");
-      if (in > 0) check_nccl(ncclRecv(to, in, type, static_cast<int>(peer), comm_, stream), "receive");
+      if (out > 0) status = ncclSend(from, out, type, static_cast<int>(peer), comm_, stream);
+      if (in > 0 && status == ncclSuccess) status = ncclRecv(to, in, type, static_cast<int>(peer), comm_, stream);
       from += out * size_of(dtype);
       to += in * size_of(dtype);
     }
-    return ncclGroupEnd();
+    const ncclResult_t ended = ncclGroupEnd();
+    return status == ncclSuccess ? ended : status;
   }
 
   int device_;
