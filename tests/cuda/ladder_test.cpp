@@ -11,13 +11,14 @@ namespace {
 class Ladder : public GpuComparison {
  protected:
   /// The first run launches its kernels, the second captures them, and the third replays the graph.
-  void climb(const Node& y, const std::string& primitive, const std::string& library,
-             const std::vector<Feed>& feeds = {}) {
-    const std::vector<Node> nodes = with_gradients(y);
-    const Explanation plan = explain(nodes, feeds);
+  void climb(const Node& y, const std::string& primitive, const std::string& library) {
+    std::vector<Node> nodes = with_gradients(y);
+    // With inputs that never changed, the work would be done once, and a replay that did nothing would pass.
+    for (const Node& input : trainable_variables({y})) nodes.push_back(assign_op(input, input * -0.75));
+    const Explanation plan = explain(nodes);
     EXPECT_TRUE(says(plan, primitive, " by " + library));
     EXPECT_EQ(plan.fallbacks, std::vector<std::string>());
-    compare(nodes, 3, feeds);
+    compare(nodes, 3);
   }
 };
 
@@ -55,6 +56,13 @@ TEST_F(Ladder, Attention) {
   amp_ = DType::BFloat16;
   const Shape shape{2, 2, 128, 64};
   climb(attention_op(random(shape), random(shape), random(shape), {}, true), "attention_gradient", "cuDNN");
+}
+
+// cuDNN's front end then passes the library a workspace that is aligned to only four bytes.
+TEST_F(Ladder, AttentionOfAnOddLength) {
+  amp_ = DType::BFloat16;
+  const Shape keys{1, 1, 128, 64};
+  climb(attention_op(random({1, 1, 3, 64}), random(keys), random(keys)), "attention_gradient", "cuDNN");
 }
 
 TEST_F(Ladder, Sort) { climb(embedding_lookup_op(random({300, 8}), ids(5000, 300)), "scatter_rows", "CUB"); }

@@ -191,6 +191,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t handle, cudaStream_t stream_handle) 
   Stream& stream = Stream::of(stream_handle);
   expect(graph.device == stream.device, "the graph was captured on another device");
   if (stream.capture) return may_observe(stream);
+  if (has_quirk("planted-empty-replay")) return cudaSuccess;
   for (const Work& node : graph.nodes) stream.enqueue(node);
   return cudaSuccess;
 }

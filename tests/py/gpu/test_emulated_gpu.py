@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 import hetu as ht
 from collective_checks import check_everything
 from helpers import assert_close, in_new_process, run
-from jobs import FAILURE, rank, run_job
+from jobs import DEADLINE_SECONDS, FAILURE, rank, run_job
 from test_gpu import why_there_is_no_gpu
 
 PLUGIN = os.environ.get("HETU_CUDA_PLUGIN", "")
@@ -69,6 +71,14 @@ def test_a_planted_fault_is_caught(fault, complaint):
     planted = STRICT | {"HETU_EMULATOR_QUIRKS": f"planted-{fault}"}
     outcome = run_job(train_the_quick_start, "gpu", 3, 2, workers=1, environment=planted, status=FAILURE)
     assert complaint in outcome.output
+
+
+def test_the_ladder_notices_a_replay_that_does_nothing():
+    command = [Path(PLUGIN).with_name("hetu_cuda_tests"), "--gtest_filter=Ladder.*"]
+    planted = os.environ | STRICT | {"HETU_EMULATOR_QUIRKS": "planted-empty-replay"}
+    output = subprocess.run(command, env=planted, capture_output=True, text=True, timeout=4 * DEADLINE_SECONDS).stdout
+    assert re.findall(r"OK \] Ladder\.(\w+)", output) == ["Copy", "SparseProduct", "Nccl"]  # These are never captured.
+    assert "FAILED TESTS" in output
 
 
 def test_steps_that_cannot_be_captured_still_train():

@@ -113,6 +113,9 @@ def test_result_and_gradients_are_as_accurate_as_pytorchs(case, amp, size, torch
     assert sum(f" by {operation.library}" in step for step in plan.steps) >= 2, plan
 
     for launch in "single launches", "capture", "replay":
+        if launch != "single launches":
+            # All gradients then change their sign, so a replay must really compute them.
+            feeds[seed], exact = -feeds[seed], [exact[0], *(-gradient for gradient in exact[1:])]
         for index, ours in enumerate(run(executor, feeds)):
             what = f"the gradient of input {index - 1}" if index else "the result"
             assert relative_error(torch.from_numpy(ours), exact[index]) <= allowed[index], f"{what}, in the {launch}"
