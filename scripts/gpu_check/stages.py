@@ -21,6 +21,7 @@ NATIVE_TESTS = ROOT / "hetu_cuda_tests"
 NO_FALLBACKS = {"HETU_CUDA_FALLBACKS": "error"}
 EVERY_LINE = "."
 REHEARSAL_SLOWDOWN = 10
+NATIVE_SHARDS = 4
 
 # The files that most depend on the GPU's kernels, memory and graphs, and that fit in the stage.
 SELECTED_TESTS = [
@@ -71,12 +72,12 @@ def located(test: str) -> str:
 def python_tests(name: str, tests: Sequence[str], *options: str, processes: int, **environment: str) -> Command:
     """Without `tests`, it runs them all."""
     # Some of a host's own plugins warn as they start, and our settings make every warning an error.
-    plugins = ["-p", "xdist.plugin", "-p", "pytest_timeout"]
+    plugins = ["-p", "xdist.plugin", "-p", "pytest_timeout", "-p", "gpu_check.pytest_plugin"]
     environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "2"}
     workers = min(processes, len(os.sched_getaffinity(0)))
     # By default pytest would also capture, and then lose, what native code prints before it aborts.
     output = ["--capture=sys", "--tb=short", "--color=no", "-rsfE"]
-    options = ("--device=gpu", f"--numprocesses={workers}", *output, *options)
+    options = ("--device=gpu", f"--numprocesses={workers}", "--max-worker-restart=100", *output, *options)
     arguments = [PYTHON, "-m", "pytest", *plugins, *options, *([*map(located, tests)] or [str(TESTS)])]
     return Command(name, arguments, r"\b\d+ passed", environment, figures=r"^\d+ (passed|failed)")
 
@@ -159,10 +160,13 @@ class Checks:
         if self.rehearsal:
             # All files are still collected, which shows that the host has what they import.
             options, sizes = ["-k", "replayed or test_batch_norm"], "small"
-        native = native_tests("native", "-Ladder.*")
+        # In several processes, for the same reason as the rungs.
+        shards = [{"GTEST_TOTAL_SHARDS": str(NATIVE_SHARDS), "GTEST_SHARD_INDEX": str(n)} for n in range(NATIVE_SHARDS)]
+        native = [native_tests(f"native {n + 1}", "-Ladder.*", **shard) for n, shard in enumerate(shards)]
         python = python_tests("Python", selection, *options, processes=12, HETU_TEST_GRAPHS="20")
-        half = python_tests("half precision", [HALF_PRECISION_TESTS], "-k", sizes, processes=2, **NO_FALLBACKS)
-        return [[replace(native, figures=r"^\[  PASSED"), python, half]]
+        options = [*self.hang_timeout(60), "-k", sizes]
+        half = python_tests("half precision", [HALF_PRECISION_TESTS], *options, processes=2, **NO_FALLBACKS)
+        return [[*(replace(each, figures=r"^\[  PASSED") for each in native), python, half]]
 
     def models(self, *options: str) -> Waves:
         options += ("--tiny",) if self.rehearsal else ()

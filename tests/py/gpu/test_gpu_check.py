@@ -136,6 +136,33 @@ def test_the_selected_tests_exist(gpu_check):
         assert f"def {function}" in Path(file).read_text()
 
 
+SPOILT_WORKER = """
+import hetu as ht
+
+def test_fault():
+    def fail(*arguments):
+        raise ht.HetuError("an illegal address")
+    ht.array = fail
+    assert False, "the first cause"
+
+def test_next(): pass
+
+def test_later():
+    ht.array([1.0], ht.cpu(0))
+"""
+
+
+def test_a_failure_is_printed_at_once_and_a_spoilt_worker_is_replaced(tmp_path):
+    (tmp_path / "test_spoilt.py").write_text(SPOILT_WORKER)
+    command = [sys.executable, "-m", "pytest", "-n1", "-p", "gpu_check.pytest_plugin", "-rp", tmp_path]
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    result = subprocess.run(
+        command, cwd=SCRIPTS, env=variables, capture_output=True, text=True, timeout=DEADLINE_SECONDS
+    )
+    assert "the first cause" in result.stderr
+    assert "test_later" in result.stdout.partition("PASSED")[2], result.stdout
+
+
 def command_line(*arguments, **environment):
     command, variables = [sys.executable, "-m", "gpu_check", *arguments], os.environ | environment
     return subprocess.run(command, cwd=SCRIPTS, env=variables, capture_output=True, text=True, timeout=DEADLINE_SECONDS)
