@@ -15,7 +15,7 @@ INTRODUCTION = """\
 Every constructor of `hetu`, by family. `python scripts/list_operators.py` writes this page from the docstrings.
 
 `ctx` places a node on a device; without it the node runs on the Executor's. C++ declares its constructors in
-`hetu/ops`. Nodes also have the operators `+ - * / // % @ **`, unary minus, `abs`, and NumPy's basic indexing.
+`hetu/ops`. Nodes also have [Python's operators](guide.md) and NumPy's basic indexing.
 Gradients can be differentiated again, except those of a `custom_op`."""
 
 # By module, in the page's order. A module that is not named here comes last.
@@ -26,6 +26,7 @@ TITLES = {
     "creation": "Constants and samples",
     "elementwise": "Elementwise",
     "comparison": "Comparisons",
+    "bitwise": "Logic and bits",
     "reduction": "Reductions",
     "product": "Products",
     "shape": "Shapes",

@@ -2,6 +2,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings.h"
+#include "hetu/ops/bitwise.h"
 #include "hetu/ops/comparison.h"
 #include "hetu/ops/creation.h"
 #include "hetu/ops/dropout.h"
@@ -153,6 +154,11 @@ void bind_operators(nb::module_& module) {
              [](const Node& x, const std::optional<NodeOrNumber>& low, const std::optional<NodeOrNumber>& high,
                 const Site& site) { return clamp_op(x, operand(low), operand(high), site); },
              nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+
+  module.def("bitwise_and_op", binary<bitwise_and_op>);
+  module.def("bitwise_or_op", binary<bitwise_or_op>);
+  module.def("bitwise_xor_op", binary<bitwise_xor_op>);
+  HETU_BIND(bitwise_not_op);
 
   module.def("equal_op", binary<equal_op>);
   module.def("not_equal_op", binary<not_equal_op>);

@@ -17,6 +17,7 @@
 #include "hetu/graph/precision.h"
 #include "hetu/graph/reading.h"
 #include "hetu/ops/attention.h"
+#include "hetu/ops/bitwise.h"
 #include "hetu/ops/collectives.h"
 #include "hetu/ops/comparison.h"
 #include "hetu/ops/control.h"

@@ -214,13 +214,13 @@ void add_all(Table& table, const Rebuild& rebuild, std::initializer_list<std::st
 
 void add_elementwise(Table& table) {
   add_all(table, plain<1>,
-          {"opposite", "sqrt",     "rsqrt",     "sigmoid",       "tanh",          "relu",     "abs",        "exp",
-           "sin",      "cos",      "erf",       "floor",         "round",         "square",   "reciprocal", "sign",
-           "silu",     "oneslike", "zeroslike", "stop_gradient", "data_transfer", "fast_gelu"});
+          {"opposite", "sqrt",     "rsqrt",     "sigmoid",       "tanh",          "relu",      "abs",        "exp",
+           "sin",      "cos",      "erf",       "floor",         "round",         "square",    "reciprocal", "sign",
+           "silu",     "oneslike", "zeroslike", "stop_gradient", "data_transfer", "fast_gelu", "bitwise_not"});
   add_all(table, plain<2>, {"relu_gradient", "fast_gelu_gradient"});
   add_all(table, binary,
           {"add", "sub", "mul", "div", "pow", "floor_div", "mod", "maximum", "minimum", "equal", "not_equal", "greater",
-           "greater_equal", "less", "less_equal"});
+           "greater_equal", "less", "less_equal", "bitwise_and", "bitwise_or", "bitwise_xor"});
   table["sum"] = [](Arguments a) { return sum_op(a.inputs, a.site); };
   table["where"] = plain<3>;
   table["clamp"] = clamp;

@@ -1,13 +1,15 @@
 """The node class, and how the constructors make one."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, TypeAlias
 
 from .. import _core
 from .._arguments import Number, integer, is_number, listed, number, refuse, text
 from .._caller import user_line
 from .._device import DLContext, to_device
-from ..errors import HetuValueError
+from ..errors import HetuTypeError, HetuValueError
 from ._placement import DeviceGroup, Placement, group_for
 
 Ctx: TypeAlias = "Placement | None"
@@ -15,14 +17,16 @@ Operand: TypeAlias = "Op | Number"
 
 
 class Op:
-    """One value of a graph. Nodes never change, and are equal only to themselves.
+    """One value of a graph. Nodes never change.
 
-    They have the operators `+ - * / // % @ **`, unary minus, `abs`, and NumPy's basic indexing.
+    They have the operators `+ - * / // % @ ** == != < <= > >= & | ^ ~`, unary minus, `abs`, and NumPy's basic indexing.
+    A node has no truth value, but `a == b` and `a != b` of two nodes have: whether they are the same node.
     """
 
     # NumPy then leaves `scalar * node` to us; and indexing must not make a node an endless sequence.
     __array_ufunc__ = None
     __iter__ = None
+    __hash__ = object.__hash__
 
     _observer: ClassVar["Callable[[Op], None] | None"] = None  # lets hetu.static see each new node
 
@@ -128,9 +132,88 @@ class Op:
     def __abs__(self) -> "Op":
         return build(_core.abs_op, None, [self])
 
+    def __and__(self, other: Operand) -> "Op":
+        return build_binary(_core.bitwise_and_op, None, self, other)
+
+    def __or__(self, other: Operand) -> "Op":
+        return build_binary(_core.bitwise_or_op, None, self, other)
+
+    def __xor__(self, other: Operand) -> "Op":
+        return build_binary(_core.bitwise_xor_op, None, self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> "Op":
+        return build(_core.bitwise_not_op, None, [self])
+
+    def __lt__(self, other: Operand) -> "Op":
+        return Op(*_comparison(_core.less_op, self, other, *site_for(None)))
+
+    def __le__(self, other: Operand) -> "Op":
+        return Op(*_comparison(_core.less_equal_op, self, other, *site_for(None)))
+
+    def __gt__(self, other: Operand) -> "Op":
+        return Op(*_comparison(_core.greater_op, self, other, *site_for(None)))
+
+    def __ge__(self, other: Operand) -> "Op":
+        return Op(*_comparison(_core.greater_equal_op, self, other, *site_for(None)))
+
+    def __eq__(self, other: object) -> Any:
+        return _equality(_core.equal_op, self, other, self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return _equality(_core.not_equal_op, self, other, self is not other)
+
+    def __bool__(self) -> bool:
+        raise HetuTypeError(
+            f'"{self.name}" has no value until it runs, so it is neither true nor false. Choose by it with ht.where_op '
+            "or ht.cond, join masks with & and |, and test for a missing node with `is None`"
+        )
+
     def __getitem__(self, index: Any) -> "Op":
         entries = index if isinstance(index, tuple) else (index,)
         return build(_core.index_op, None, [self], [_index_entry(entry) for entry in entries])
+
+
+class _Equality(Op):
+    """`a == b` or `a != b` of two nodes, which enters the graph only when it is used as a node.
+
+    Searching a list of nodes makes many of these, also of shapes that do not broadcast, and asks only for their truth.
+    """
+
+    def __init__(self, truth: bool, make: Callable[[], tuple[_core.Node, list[Op], DeviceGroup | None]]) -> None:
+        self._pending = truth, make
+
+    def __bool__(self) -> bool:
+        return bool(object.__getattribute__(self, "_pending")[0])
+
+    def __getattribute__(self, name: str) -> Any:
+        parts = object.__getattribute__(self, "_pending")[1]()
+        self.__class__ = Op  # type: ignore[assignment]
+        del self._pending
+        Op.__init__(self, *parts)
+        return getattr(self, name)
+
+
+def _comparison(
+    compare: Callable[..., _core.Node], a: Op, b: Any, site: _core.Site, group: DeviceGroup | None
+) -> tuple[_core.Node, list[Op], DeviceGroup | None]:
+    """The arguments of an `Op` of bools."""
+    name = f"an operand of {compare.__name__}"
+    second = number(b, name) if is_number(b) else handle_of(b, name)
+    if isinstance(b, Integral) and abs(int(b)) < 2**64 and second != int(b):
+        raise HetuValueError(f"a float64 does not hold {b}. Compare with an int64 ht.Variable of that value")
+    ones_and_zeros = Op(compare(a.handle, second, site), [a, b] if isinstance(b, Op) else [a], group)
+    return _core.cast_op(ones_and_zeros.handle, _core.DType.bool, site), [ones_and_zeros], group
+
+
+def _equality(compare: Callable[..., _core.Node], a: Op, b: object, truth: bool) -> Any:
+    if isinstance(b, Op):
+        return _Equality(truth, partial(_comparison, compare, a, b, *site_for(None)))
+    # An array is refused, or else Python would answer for all its elements with one False.
+    if is_number(b) or hasattr(b, "__array__"):
+        return Op(*_comparison(compare, a, b, *site_for(None)))
+    return NotImplemented
 
 
 def _index_entry(entry: Any) -> _core.Index:

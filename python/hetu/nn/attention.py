@@ -51,7 +51,8 @@ class MultiheadAttention(Module):
             return [together[..., third] for third in thirds]
         else:
             weights = [packed[third] for third in thirds]
-        return [linear(x, w, bias and bias[third]) for x, w, third in zip(inputs, weights, thirds, strict=True)]
+        biases = [None if bias is None else bias[third] for third in thirds]
+        return list(map(linear, inputs, weights, biases))
 
     def forward(
         self,

@@ -31,7 +31,8 @@ class _Norm(Module):
         self.bias = Parameter(zeros(self._shape)) if shifted else None
 
     def _affine(self) -> tuple[Op, Op]:
-        return self.weight or ops.full_op(self._shape, 1), self.bias or ops.full_op(self._shape, 0)
+        weight = ops.full_op(self._shape, 1) if self.weight is None else self.weight
+        return weight, ops.full_op(self._shape, 0) if self.bias is None else self.bias
 
     def _over_last_axes(self, x: Op, normalise: Callable[[Op], Op]) -> Op:
         if len(self._shape) == 1:

@@ -1,6 +1,7 @@
 """The operators: a module of constructors for each family."""
 
 from .attention import *
+from .bitwise import *
 from .collectives import *
 from .comparison import *
 from .control import *

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, ops
-from ..errors import HetuError, HetuTypeError
-from ..graph._node import Op, Operand, build, handles_of, site_for
+from .. import _core
+from ..errors import HetuError
+from ..graph._node import Op, build, handles_of, site_for
 from ..ops._integer import Integer
 
 _INTEGERS = _core.DType.int32, _core.DType.int64
@@ -48,30 +48,14 @@ def _exact(
     return method
 
 
-def _comparison(compare: Callable[[Operand, Operand], Op]) -> Callable[[Op, Operand], Op]:
-    def method(self: Op, other: Operand) -> Op:
-        result = build(_core.cast_op, None, [compare(self, other)], _core.DType.bool)
-        vars(result)["_is_comparison"] = True
-        return result
-
-    return method
-
-
 class Arithmetic(Op):
-    """Compares by order, and keeps sums and products of integers exact: in float32 a counter would stop at 2 ** 24."""
+    """Keeps sums and products of integers exact: in float32 a counter would stop at 2 ** 24."""
 
     __add__, __radd__ = _exact(Integer.ADD, Op.__add__), _exact(Integer.ADD, Op.__radd__, True)
     __sub__, __rsub__ = _exact(Integer.SUBTRACT, Op.__sub__), _exact(Integer.SUBTRACT, Op.__rsub__, True)
     __mul__, __rmul__ = _exact(Integer.MULTIPLY, Op.__mul__), _exact(Integer.MULTIPLY, Op.__rmul__, True)
-    __lt__, __le__ = _comparison(ops.less_op), _comparison(ops.less_equal_op)
-    __gt__, __ge__ = _comparison(ops.greater_op), _comparison(ops.greater_equal_op)
 
     @staticmethod
     def _dtype_of(node: Op) -> _core.DType | None:
         """An operand's dtype, if its program knows it."""
         raise NotImplementedError
-
-    def __bool__(self) -> bool:
-        if "_is_comparison" in vars(self):
-            raise HetuTypeError("a comparison has no value until it runs. Give it to static.nn.cond or while_loop")
-        return True

@@ -124,11 +124,12 @@ class Update(OptimizerOp):
 
 def _groups(params: Sequence[Parameter], given: Sequence[ParameterGroup]) -> list[ParameterGroup]:
     """The given groups, cut down to `params`, and one for each other parameter with settings of its own."""
-    groups, ungrouped = [], dict.fromkeys(params)
+    groups, ungrouped, known = [], dict.fromkeys(params), set(params)
     for group in given:
-        members = [item for item in map(variable_of, group.params) if item in params]
+        members = [item for item in map(variable_of, group.params) if item in known]
         groups += [ParameterGroup(**{**vars(group), "params": members})] if members else []
-        ungrouped = {param: None for param in ungrouped if param not in members}
+        for member in members:
+            ungrouped.pop(member, None)
     own = [param for param in ungrouped if param.learning_rate != 1 or param.regularizer is not None]
     return groups + [ParameterGroup([param], lr_scale=param.learning_rate, l2reg=param.regularizer) for param in own]
 

@@ -295,7 +295,7 @@ class Executor:
         updates = [node for item in items if isinstance(item, Update) for node in item.nodes]
         named = variables_named([item for item in items if not isinstance(item, Update)], program, "fetch_list")
         fetches = [variable for variable in named if variable.operator_name != "optimizer"]
-        updates += [variable.op.node for variable in named if variable.op and variable not in fetches]  # type: ignore[misc]
+        updates += [variable.op.node for variable in named if variable.operator_name == "optimizer" and variable.op]  # type: ignore[misc]
         if updates and program._for_test:
             raise HetuValueError("a program that was cloned for testing has no updates to fetch")
         live = [] if updates else [op for op in ops if not _core.is_enclosed(op.node.handle)]

@@ -52,6 +52,10 @@ class _Layer:
     def bias(self, attr: Any, size: int, dtype: Any) -> Variable | None:
         return None if attr is False else layer_parameter(self.name, [size], dtype, attr, True)
 
+    def bias_or_zeros(self, attr: Any, size: int, dtype: Any) -> Op:
+        bias = self.bias(attr, size, dtype)
+        return _constant(size, 0, dtype) if bias is None else bias
+
     def result(self, node: Op) -> Variable:
         activated = self._activation(node) if self._activation else node
         return rename(variable_of(activated), unique_name.generate(f"{self.name}.tmp"))
@@ -200,7 +204,7 @@ def batch_norm(
         raise ShapeError(f'"{x.name}" has the shape {x.shape}, but needs a batch axis and one of channels')
     channels, dtype = _fixed(x, x.shape[1:2]), "float64" if x.dtype == "float64" else "float32"
     scale = _constant(channels, 1, dtype) if param_attr is False else layer.weight(param_attr, [channels], dtype, 1)
-    bias = layer.bias(bias_attr, channels, dtype) or _constant(channels, 0, dtype)
+    bias = layer.bias_or_zeros(bias_attr, channels, dtype)
 
     def statistic(given: str | None, start: float) -> Variable:
         name = unique_name.generate(f"{layer.name}.w") if given is None else given
@@ -234,7 +238,7 @@ def layer_norm(
         raise ShapeError(f'begin_norm_axis is {first}, but "{x.name}" has the shape {x.shape}')
     width, dtype = _fixed(x, x.shape[first:]), _weight_dtype(x)
     gain = layer.weight(param_attr, [width], dtype, 1) if scale else _constant(width, 1, dtype)
-    bias = layer.bias(bias_attr if shift else False, width, dtype) or _constant(width, 0, dtype)
+    bias = layer.bias_or_zeros(bias_attr if shift else False, width, dtype)
     return layer.result(ops.reshape_to_op(ops.layer_normalization_op(ops.flatten_op(x, first), gain, bias, epsilon), x))
 
 

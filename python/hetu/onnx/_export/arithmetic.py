@@ -75,6 +75,19 @@ def _compare(node: Node, *inputs: Tensor) -> Tensor:
     return holds.op("Not") if node.operator == "not_equal" else holds
 
 
+@rule("bitwise_and", "bitwise_or", "bitwise_xor", exact=True)
+def _bitwise(node: Node, *inputs: Tensor) -> Tensor:
+    name = node.operator.removeprefix("bitwise_").title()
+    dtype = BOOL if node.dtype == BOOL else INT64
+    a, b = _operands(node, *(x.cast(dtype) for x in inputs))
+    return a.op(name if dtype == BOOL else f"Bitwise{name}", b)
+
+
+@rule("bitwise_not", exact=True)
+def _bitwise_not(node: Node, x: Tensor) -> Tensor:
+    return x.cast(BOOL).op("Not") if node.dtype == BOOL else x.op("BitwiseNot")
+
+
 def divide_integers(a: Tensor, b: Tensor, floored: bool, wants_quotient: bool) -> Tensor:
     """By zero it gives zero, as Hetu does. In another runtime that, or the lowest integer by -1, may be a crash."""
     is_trivial = b.equal(0).op("Or", b.equal(-1))

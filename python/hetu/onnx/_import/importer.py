@@ -110,8 +110,8 @@ class _Pass:
             if array.dtype.kind not in "biuf" and array.dtype != dtype:
                 raise HetuValueError(f"the input {info.name!r} must be given a node or an array of numbers")
             return None, self.constant(array, dtype, info.name)
-        node = given or Variable(info.name, dtype=holder(dtype).name)
-        value = Value(ops.cast_op(given, holder(dtype).name) if given else node, dtype)
+        node = Variable(info.name, dtype=holder(dtype).name) if given is None else given
+        value = Value(node if given is None else ops.cast_op(given, holder(dtype).name), dtype)
         self.data[node] = info.name
         if declared.HasField("shape"):
             if len(declared.shape.dim) > _core.MAX_RANK:
