@@ -22,7 +22,7 @@ class RefusalTest : public GpuComparison {
   // The plugin remembers its choice for each shape.
   Node convolution(int64_t side) { return conv2d_op(random({2, 3, side, side}), random({4, 3, 3, 3})); }
 
-  Node attention(const Node& x) { return attention_op(x, x * 0.5, x * 2.0, {}, true); }
+  static Node attention(const Node& x) { return attention_op(x, x * 0.5, x * 2.0, {}, true); }
 };
 
 TEST_F(RefusalTest, WithoutEpiloguesABiasAndAReluAreLaunchesOfTheirOwn) {

@@ -3,6 +3,7 @@
 
 namespace hetu {
 
+// NOLINTBEGIN(readability-make-member-function-const): loading changes the state that store() gives
 StateDict Executor::state_dict() const { return read_state_dict(store()); }
 void Executor::load_state_dict(const StateDict& values, bool strict) { write_state_dict(store(), values, strict); }
 void Executor::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) const {
@@ -11,5 +12,6 @@ void Executor::save_checkpoint(const std::filesystem::path& path, const SaveOpti
 Metadata Executor::load_checkpoint(const std::filesystem::path& path) { return hetu::load_checkpoint(store(), path); }
 void Executor::save(const std::filesystem::path& folder) const { save_folder(store(), folder); }
 void Executor::load(const std::filesystem::path& folder) { load_folder(store(), folder); }
+// NOLINTEND(readability-make-member-function-const)
 
 }  // namespace hetu

@@ -141,7 +141,7 @@ std::string to_text(const Schedule& schedule) {
     list(task.inputs);
     text += " and writes";
     list(task.outputs);
-    text += "\n";
+    text += '\n';
   }
   return text;
 }

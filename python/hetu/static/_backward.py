@@ -124,12 +124,12 @@ class Update(OptimizerOp):
 
 def _groups(params: Sequence[Parameter], given: Sequence[ParameterGroup]) -> list[ParameterGroup]:
     """The given groups, cut down to `params`, and one for each other parameter with settings of its own."""
-    groups, ungrouped, known = [], dict.fromkeys(params), set(params)
+    groups, known, grouped = [], set(params), set[Variable]()
     for group in given:
         members = [item for item in map(variable_of, group.params) if item in known]
         groups += [ParameterGroup(**{**vars(group), "params": members})] if members else []
-        for member in members:
-            ungrouped.pop(member, None)
+        grouped.update(members)
+    ungrouped = [param for param in dict.fromkeys(params) if param not in grouped]
     own = [param for param in ungrouped if param.learning_rate != 1 or param.regularizer is not None]
     return groups + [ParameterGroup([param], lr_scale=param.learning_rate, l2reg=param.regularizer) for param in own]
 

@@ -17,7 +17,7 @@ Array dense(cusparseConstDnMatDescr_t description, cusparseOperation_t operation
   int64_t leading = 0;
   const void* data = nullptr;
   cudaDataType_t type{};
-  cusparseOrder_t order{};
+  cusparseOrder_t order = CUSPARSE_ORDER_ROW;
   expect(cusparseConstDnMatGet(description, &rows, &columns, &leading, &data, &type, &order) == CUSPARSE_STATUS_SUCCESS,
          "a dense matrix is not valid");
   const Array stored{
@@ -30,8 +30,8 @@ struct Product {
   Product(cusparseOperation_t a_operation, cusparseConstSpMatDescr_t a, Array dense_factor, Array result)
       : transposed(a_operation != CUSPARSE_OPERATION_NON_TRANSPOSE), b(std::move(dense_factor)), c(std::move(result)) {
     int64_t entries = 0;
-    cusparseIndexType_t start_type{};
-    cusparseIndexType_t index_type{};
+    cusparseIndexType_t start_type = CUSPARSE_INDEX_32I;
+    cusparseIndexType_t index_type = CUSPARSE_INDEX_32I;
     cusparseIndexBase_t base{};
     cudaDataType_t type{};
     expect(cusparseConstCsrGet(a, &rows, &columns, &entries, &starts.data, &indices.data, &values.data, &start_type,
