@@ -1,15 +1,18 @@
 """The node class, and how the constructors make one."""
 
+import contextlib
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, TypeAlias
+from weakref import WeakValueDictionary
 
 from .. import _core
 from .._arguments import Number, integer, is_number, listed, number, refuse, text
 from .._caller import user_line
 from .._device import DLContext, to_device
-from ..errors import HetuTypeError, HetuValueError
+from ..errors import HetuError, HetuTypeError, HetuValueError
 from ._placement import DeviceGroup, Placement, group_for
 
 Ctx: TypeAlias = "Placement | None"
@@ -29,6 +32,7 @@ class Op:
     __hash__ = object.__hash__
 
     _observer: ClassVar["Callable[[Op], None] | None"] = None  # lets hetu.static see each new node
+    _truth: bool | None = None
 
     def __init__(self, handle: _core.Node, inputs: list["Op"], raw_ctx: DeviceGroup | None) -> None:
         self.handle = handle
@@ -165,6 +169,8 @@ class Op:
         return _equality(_core.not_equal_op, self, other, self is not other)
 
     def __bool__(self) -> bool:
+        if (truth := object.__getattribute__(self, "_truth")) is not None:  # It must not wake an _Equality.
+            return bool(truth)
         raise HetuTypeError(
             f'"{self.name}" has no value until it runs, so it is neither true nor false. Choose by it with ht.where_op '
             "or ht.cond, join masks with & and |, and test for a missing node with `is None`"
@@ -182,17 +188,31 @@ class _Equality(Op):
     """
 
     def __init__(self, truth: bool, make: Callable[[], tuple[_core.Node, list[Op], DeviceGroup | None]]) -> None:
-        self._pending = truth, make
-
-    def __bool__(self) -> bool:
-        return bool(object.__getattribute__(self, "_pending")[0])
+        self._truth, self._make = truth, make
+        _unused.equalities[id(self)] = self
 
     def __getattribute__(self, name: str) -> Any:
-        parts = object.__getattribute__(self, "_pending")[1]()
+        parts = object.__getattribute__(self, "_make")()
+        _unused.equalities.pop(id(self), None)
         self.__class__ = Op  # type: ignore[assignment]
-        del self._pending
+        del self._make
         Op.__init__(self, *parts)
         return getattr(self, name)
+
+
+class _Unused(threading.local):
+    def __init__(self) -> None:
+        self.equalities: WeakValueDictionary[int, Op] = WeakValueDictionary()
+
+
+_unused = _Unused()
+
+
+def enter_equalities() -> None:
+    """Before a branch or a loop is traced, which would otherwise own those that it is the first to use."""
+    for equality in list(_unused.equalities.values()):
+        with contextlib.suppress(HetuError):  # Whoever uses it as a node gets the error.
+            handle_of(equality, "an equality")
 
 
 def _comparison(
@@ -210,8 +230,11 @@ def _comparison(
 def _equality(compare: Callable[..., _core.Node], a: Op, b: object, truth: bool) -> Any:
     if isinstance(b, Op):
         return _Equality(truth, partial(_comparison, compare, a, b, *site_for(None)))
-    # An array is refused, or else Python would answer for all its elements with one False.
-    if is_number(b) or hasattr(b, "__array__"):
+    # An array or a list of numbers is refused, or else Python would answer for all its elements with one False.
+    first = b
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if is_number(first) or hasattr(b, "__array__"):
         return Op(*_comparison(compare, a, b, *site_for(None)))
     return NotImplemented
 

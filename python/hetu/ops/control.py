@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _core
 from .._arguments import Number, function, is_number, listed, number
-from ..graph._node import Ctx, Op, Operand, build, handle_of, handles_of, nodes_of, site_for
+from ..graph._node import Ctx, Op, Operand, build, enter_equalities, handle_of, handles_of, nodes_of, site_for
 from .creation import full_op
 
 __all__ = ["assign_op", "cond", "fill_op", "while_loop"]
@@ -44,6 +44,7 @@ def cond(pred: Op, true_fn: Callable[[], Any], false_fn: Callable[[], Any], ctx:
 
         return trace
 
+    enter_equalities()
     handles = _core.cond(handle_of(pred, "pred"), traced(true_fn, "true_fn"), traced(false_fn, "false_fn"), site)
     results = [Op(handle, inputs, group) for handle in handles]
     return results[0] if all(is_single) else results
@@ -60,6 +61,7 @@ def while_loop(
     site, group = site_for(ctx)
     initial = _as_nodes(loop_vars, "loop_vars", ctx)
     inputs = list(initial)
+    enter_equalities()
 
     def trace(part: Callable[..., Any], name: str, handles: Sequence[_core.Node]) -> Any:
         return function(part, name)(*(Op(handle, [], group) for handle in handles))

@@ -48,7 +48,16 @@ def test_searching_a_list_compares_identities_and_makes_no_nodes():
     assert ht.Variable("after").id == before.id + 1
 
 
-def test_an_equality_of_nodes_names_the_line_that_made_it():
+def test_an_equality_from_outside_serves_both_branches_and_keeps_its_truth(ctx):
+    a, b = ht.Variable("a", value=[1.0, 2.0]), ht.Variable("b", value=[1.0, 0.0])
+    same, unrelated = a == b, a == ht.init.ones((3,))
+    (result,) = evaluate([ht.cond(b[1:] > 0, lambda: same * 2, lambda: same * 3) + same], ctx)
+    assert result.tolist() == [4, 0]
+    assert not same
+    assert not unrelated
+
+
+def test_an_equality_of_shapes_that_do_not_broadcast_is_refused_when_it_is_used():
     a, b = ht.init.ones((2,)), ht.init.ones((3,))
     with refused(ValueError, "equal"):
         ht.opposite_op(a == b)
@@ -56,8 +65,9 @@ def test_an_equality_of_nodes_names_the_line_that_made_it():
 
 def test_what_cannot_be_compared_is_refused():
     ids = ht.Variable("ids")
-    with pytest.raises(TypeError, match="must be a node"):
-        operator.ne(ids, np.array([0, 1]))
+    for numbers in np.array([0, 1]), [0], [(0, 1)]:
+        with pytest.raises(TypeError, match="must be a node"):
+            operator.ne(ids, numbers)
     with pytest.raises(ValueError, match="does not hold"):
         operator.eq(ids, 2**60 + 1)
 
