@@ -84,7 +84,8 @@ def py_func(
     """
     program = default_main_program()
     inputs, outputs = variables_named(x, program, "x"), variables_named(() if out is None else out, program, "out")
-    skipped = variables_named(skip_vars_in_backward_input or (), program, "skip_vars_in_backward_input")
+    unwanted = () if skip_vars_in_backward_input is None else skip_vars_in_backward_input
+    skipped = variables_named(unwanted, program, "skip_vars_in_backward_input")
     function(func, "func")
     for variable in skipped:
         if variable not in (*inputs, *outputs):
