@@ -4,6 +4,7 @@
 
 #include "checkpoint/peers.h"
 #include "checkpoint/shard_index.h"
+#include "hetu/runtime/checkpoints.h"
 #include "io/safetensors.h"
 #include "io/stored_tensor.h"
 
