@@ -34,7 +34,7 @@ constexpr double kLookInterval = 0.05;
 // The rank that failed gets this long to exit first, since a launcher shows the first error and returns its status.
 constexpr auto kHeadStart = 250ms;
 
-/// The notice of a process's state in /proc, 'X' if it is gone, or '?' if its file cannot be read.
+/// The letter of a process's state in /proc, 'X' if it is gone, or '?' if its file cannot be read.
 char state_of_process(int process) {
   std::string line;
   std::getline(std::ifstream(message("/proc/{}/stat", process)), line);
