@@ -1,9 +1,21 @@
 # The plugin: kernels/ are our own, libraries/ call NVIDIA's, and driver/ has
 # memory, streams, graphs and run-time compilation.
+
+# Generated kernels contain the text of some headers, without their directives.
+foreach(header core/element_types.h primitives/integer_math.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/src/${header}")
+  file(READ "../cpp/src/${header}" text)
+  string(REGEX REPLACE "\n#[^\n]*" "" text "${text}")
+  string(APPEND embedded "${text}")
+endforeach()
+file(CONFIGURE OUTPUT embedded/embedded_headers.inc CONTENT "R\"cuda(@embedded@)cuda\"\n" @ONLY)
+add_library(hetu_embedded_headers INTERFACE)
+target_include_directories(hetu_embedded_headers INTERFACE "${CMAKE_CURRENT_BINARY_DIR}/embedded")
+
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp */*.cu)
 add_library(hetu_cuda MODULE ${sources})
 target_include_directories(hetu_cuda PRIVATE . ../cpp/src)
-target_link_libraries(hetu_cuda PRIVATE hetu hetu_cudart hetu_cublaslt hetu_cudnn hetu_cudnn_frontend hetu_cusparse hetu_nccl hetu_nvrtc)
+target_link_libraries(hetu_cuda PRIVATE hetu hetu_embedded_headers hetu_cudart hetu_cublaslt hetu_cudnn hetu_cudnn_frontend hetu_cusparse hetu_nccl hetu_nvrtc)
 hetu_enable_warnings(hetu_cuda)
 target_compile_options(hetu_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda --expt-relaxed-constexpr --threads=0 -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>

@@ -15,7 +15,8 @@ INTRODUCTION = """\
 Every constructor of `hetu`, by family. `python scripts/list_operators.py` writes this page from the docstrings.
 
 `ctx` places a node on a device; without it the node runs on the Executor's. C++ declares its constructors in
-`hetu/ops`. Nodes also have [Python's operators](guide.md) and NumPy's basic indexing.
+`hetu/ops`, and has `apply_operator` for the rest.
+Nodes also have [Python's operators, indexing and NumPy's common methods](guide.md#nodes-as-arrays).
 Gradients can be differentiated again, except those of a `custom_op`."""
 
 # By module, in the page's order. A module that is not named here comes last.

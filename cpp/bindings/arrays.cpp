@@ -13,13 +13,11 @@ namespace {
 
 using nb::dlpack::dtype_code;
 
-constexpr nb::dlpack::dtype dlpack_type(dtype_code code, uint8_t bits) { return {static_cast<uint8_t>(code), bits, 1}; }
-
-// In the order of DType.
-constexpr std::array kDlpackTypes{dlpack_type(dtype_code::Float, 32), dlpack_type(dtype_code::Float, 64),
-                                  dlpack_type(dtype_code::Float, 16), dlpack_type(dtype_code::Bfloat, 16),
-                                  dlpack_type(dtype_code::Int, 32),   dlpack_type(dtype_code::Int, 64),
-                                  dlpack_type(dtype_code::UInt, 8),   dlpack_type(dtype_code::Bool, 8)};
+nb::dlpack::dtype dlpack_type(const DTypeInfo& info) {
+  using enum dtype_code;
+  constexpr std::array kByKind{Float, Bfloat, Int, UInt, Bool};
+  return {static_cast<uint8_t>(kByKind[static_cast<size_t>(info.kind)]), static_cast<uint8_t>(8 * info.bytes), 1};
+}
 
 /// A tensor over the memory of a NumPy or DLPack array, if it lies as a tensor's must.
 template <class... Constraints>
@@ -27,16 +25,16 @@ std::optional<Tensor> borrow(nb::handle object) {
   using Array = nb::ndarray<nb::c_contig, Constraints...>;
   const auto array = std::make_shared<Array>();
   if (!nb::try_cast(object, *array, false)) return std::nullopt;
-  const auto* type = std::ranges::find(kDlpackTypes, array->dtype());
+  const auto* type = std::ranges::find(kDTypes, array->dtype(), dlpack_type);
   const bool on_gpu = array->device_type() == nb::device::cuda::value;
   const bool on_cpu = array->device_type() == nb::device::cpu::value;
   void* data = const_cast<void*>(static_cast<const void*>(array->data()));
-  if (type == kDlpackTypes.end() || !(on_cpu || on_gpu) || reinterpret_cast<uintptr_t>(data) % array->itemsize() != 0) {
+  if (type == kDTypes.end() || !(on_cpu || on_gpu) || reinterpret_cast<uintptr_t>(data) % array->itemsize() != 0) {
     return std::nullopt;
   }
   if (on_gpu) await_other_libraries(gpu(array->device_id()));
-  return Tensor::wrap(data, Shape(std::span(array->shape_ptr(), array->ndim())),
-                      static_cast<DType>(type - kDlpackTypes.begin()), on_gpu ? gpu(array->device_id()) : cpu(), array);
+  return Tensor::wrap(data, Shape(std::span(array->shape_ptr(), array->ndim())), type->dtype,
+                      on_gpu ? gpu(array->device_id()) : cpu(), array);
 }
 
 // The borrower's kernels may still be queued, and must end before the pool hands the memory out again.
@@ -58,21 +56,14 @@ nb::ndarray<Framework> lend(const Tensor& tensor) {
           shape.data(),
           owner,
           nullptr,
-          kDlpackTypes[static_cast<size_t>(tensor.dtype())],
+          dlpack_type(info_of(tensor.dtype())),
           static_cast<int>(tensor.device().kind),
           tensor.device().index};
 }
 
 void bind_tensor(nb::module_& module) {
-  nb::enum_<DType>(module, "DType")
-      .value("float32", DType::Float32)
-      .value("float64", DType::Float64)
-      .value("float16", DType::Float16)
-      .value("bfloat16", DType::BFloat16)
-      .value("int32", DType::Int32)
-      .value("int64", DType::Int64)
-      .value("uint8", DType::UInt8)
-      .value("bool", DType::Bool);
+  nb::enum_<DType> dtypes(module, "DType");
+  for (const DTypeInfo& info : kDTypes) dtypes.value(info.numpy_name, info.dtype);
 
   nb::class_<Device>(module, "Device").def_ro("index", &Device::index).def_prop_ro("is_cpu", &Device::is_cpu);
   module.def("cpu", cpu);

@@ -20,9 +20,7 @@ namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_arrays(nb::module_& module);
-void bind_operators(nb::module_& module);
-void bind_indexing(nb::module_& module);
-void bind_attention(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_control(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_executor(nb::module_& module);
@@ -34,11 +32,11 @@ void bind_cache(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_graph_reading(nb::module_& module);
 void bind_front_end(nb::module_& module);
-void bind_layers(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 
 }  // namespace hetu::python
 
+// An unknown size arrives in Python as None.
 template <>
 struct nanobind::detail::type_caster<hetu::Shape> {
   NB_TYPE_CASTER(hetu::Shape, const_name("tuple[int, ...]"))
@@ -53,7 +51,8 @@ struct nanobind::detail::type_caster<hetu::Shape> {
   static handle from_cpp(const hetu::Shape& shape, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
     PyObject* result = PyTuple_New(shape.rank());
     for (int axis = 0; result != nullptr && axis < shape.rank(); ++axis) {
-      PyTuple_SetItem(result, axis, PyLong_FromLongLong(shape[axis]));
+      PyTuple_SetItem(result, axis,
+                      shape[axis] == hetu::kUnknownSize ? Py_NewRef(Py_None) : PyLong_FromLongLong(shape[axis]));
     }
     return result;
   }

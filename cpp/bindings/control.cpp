@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
+
 #include "bindings.h"
 #include "callbacks.h"
 #include "hetu/ops/custom.h"
@@ -23,13 +25,13 @@ Tensors copies_of(std::initializer_list<Given> lists) {
   return copies;
 }
 
-/// Takes the copies and the shapes of the results. None stands for zeros.
-using Function = std::function<std::vector<std::optional<Tensor>>(const Tensors&, const std::vector<Shape>&)>;
+/// Takes the copies and the types of the results. None stands for zeros.
+using Function = std::function<std::vector<std::optional<Tensor>>(const Tensors&, const Types&)>;
 
 void call(const Function& function, std::initializer_list<Given> arguments, Given targets) {
-  std::vector<Shape> shapes;
-  for (const Tensor& target : targets) shapes.push_back(target.shape());
-  const std::vector<std::optional<Tensor>> results = function(copies_of(arguments), shapes);
+  Types types;
+  for (const Tensor& target : targets) types.emplace_back(target.shape(), target.dtype());
+  const std::vector<std::optional<Tensor>> results = function(copies_of(arguments), types);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (results.at(i)) targets[i].copy_from(*results[i]);
   }
@@ -44,6 +46,8 @@ std::vector<Node> custom(const std::vector<Node>& inputs, const std::string& nam
     for (const TensorType& type : given) types.emplace_back(type.shape, type.dtype);
     std::vector<TensorType> inferred;
     for (const auto& [shape, dtype] : infer(types)) inferred.push_back({dtype, shape});
+    if (inferred.empty() && !std::ranges::all_of(given, &Shape::is_known, &TensorType::shape))
+      throw UnknownSizeError(ErrorKind::Shape, "its shape follows from sizes that are unknown");
     return inferred;
   };
   definition.forward = [forward](Given in, Given out) { call(forward, {in}, out); };
@@ -61,8 +65,6 @@ void bind_control(nb::module_& module) {
   using nb::arg;
   HETU_BIND(cond);
   HETU_BIND(while_loop);
-  HETU_BIND(assign_op);
-  HETU_BIND(fill_op);
   HETU_BIND(system_init_op);
   HETU_BIND(system_shutdown_op);
   HETU_BIND(upcoming_batch);

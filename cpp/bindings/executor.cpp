@@ -79,35 +79,48 @@ void bind_executor(nb::module_& module) {
       .def("table", &Profile::str)
       .def("save", &Profile::save, WithoutGil());
 
-  nb::class_<Executor>(module, "Executor")
-      .def(
-          "__init__",
-          [](Executor* self, const Executor::Groups& groups, std::optional<Device> device, std::optional<uint64_t> seed,
-             bool optimize, const Executor* share_state_with, bool tf32, const std::optional<Precision>& precision,
-             const std::vector<std::string>& disabled_passes, std::optional<size_t> memory_limit,
-             const std::optional<Distribution>& distribution, const std::vector<Node>& later_nodes) {
+  nb::class_<State>(module, "State")
+      .def("__init__",
+           [](State* self, const std::vector<Node>& nodes, std::optional<Device> device, std::optional<uint64_t> seed,
+              const Distribution& distribution) {
     const nb::gil_scoped_release released;
-    new (self) Executor(groups, {device, seed, optimize, share_state_with, tf32, precision.value_or(Precision{}),
-                                 disabled_passes, memory_limit, distribution.value_or(Distribution{}), later_nodes});
+    new (self) State(nodes, {.device = device, .seed = seed, .distribution = distribution});
   },
-          arg("groups"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("optimize") = true,
-          arg("share_state_with") = nb::none(), arg("tf32") = false, arg("precision") = nb::none(),
-          arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none(),
-          arg("distribution") = nb::none(), arg("later_nodes") = std::vector<Node>{})
+           arg("nodes"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("distribution") = Distribution{})
+      .def("role", &State::role)
+      .def("holds", &State::holds)
+      .def_prop_ro("device", &State::device, nb::rv_policy::copy)
+      .def("seed", &State::seed, WithoutGil())
+      .def("loss_scale", &State::loss_scale, WithoutGil())
+      .def("live_value", &State::live_value, WithoutGil());
+
+  nb::class_<Executor>(module, "Executor")
+      .def("__init__",
+           [](Executor* self, const State& state, const Executor::Groups& groups, bool optimize, bool tf32,
+              const std::optional<Precision>& precision, const std::vector<std::string>& disabled_passes,
+              std::optional<size_t> memory_limit) {
+    const nb::gil_scoped_release released;
+    new (self) Executor(state, groups,
+                        {.optimize = optimize,
+                         .tf32 = tf32,
+                         .precision = precision.value_or(Precision{}),
+                         .disabled_passes = disabled_passes,
+                         .memory_limit = memory_limit});
+  },
+           arg("state"), arg("groups"), arg("optimize") = true, arg("tf32") = false, arg("precision") = nb::none(),
+           arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none())
+      .def("evaluate",
+           [](Executor& executor, const std::vector<Node>& nodes, const Feeds& feeds, std::string_view group) {
+    return fetched_of(executor.evaluate(nodes, feeds_of(feeds), group));
+  }, WithoutGil())
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = false, WithoutGil())
       .def("run_pipeline", run_pipeline, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
-      .def("role", &Executor::role)
-      .def("holds", &Executor::holds)
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {
     return executor.explain(group, feeds_of(feeds));
   }, WithoutGil())
       .def("batch_num", &Executor::batch_num)
       .def("batches_consumed", &Executor::batches_consumed, WithoutGil())
-      .def_prop_ro("device", &Executor::device, nb::rv_policy::copy)
-      .def("seed", &Executor::seed, WithoutGil())
-      .def("loss_scale", &Executor::loss_scale, WithoutGil())
-      .def("live_value", &Executor::live_value, WithoutGil())
       .def("state_dict", &Executor::state_dict, WithoutGil())
       .def("load_state_dict", &Executor::load_state_dict, WithoutGil())
       .def("save", &Executor::save, WithoutGil())

@@ -4,9 +4,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
-#include "callbacks.h"
 #include "hetu/ops/gradients.h"
-#include "hetu/ops/normalization.h"
 #include "hetu/runtime/front_end.h"
 
 namespace hetu::python {
@@ -21,13 +19,6 @@ GivenType as_pair(const std::optional<TensorType>& type) {
 template <class T>
 std::optional<T> if_defined(const T& item) {
   return item.defined() ? std::optional(item) : std::nullopt;
-}
-
-GivenType type_of(TypeProbe& probe, const Node& node, const std::function<GivenType(int64_t)>& fed) {
-  return as_pair(probe.type_of(node, [&](const Node& leaf) {
-    const GivenType type = fed(leaf.id());
-    return type ? std::optional(TensorType{type->second, type->first}) : std::nullopt;
-  }));
 }
 
 std::vector<std::optional<Node>> record_nodes(const GraphText& text) {
@@ -55,7 +46,6 @@ std::vector<FileContent> contents_of(const Files& given) {
 
 void bind_front_end(nb::module_& module) {
   using nb::arg;
-  nb::class_<TypeProbe>(module, "TypeProbe").def(nb::init<>()).def("type_of", type_of);
   nb::class_<NodeState>(module, "NodeState")
       .def_ro("variable", &NodeState::variable)
       .def_ro("suffix", &NodeState::suffix)
@@ -72,13 +62,12 @@ void bind_front_end(nb::module_& module) {
   HETU_BIND(graph_from_text);
   HETU_BIND(gradients_up_to);
   HETU_BIND(reached_up_to);
-  HETU_BIND(tracked_batch_norm);
-  module.def("state_value", [](const Executor& executor, const Node& node, size_t index) {
-    return if_defined(state_value(executor, node, index));
+  module.def("state_value", [](const State& state, const Node& node, size_t index) {
+    return if_defined(state_value(state, node, index));
   }, WithoutGil());
   module.def("set_state_value",
-             [](Executor& executor, const Node& node, size_t index, const std::optional<Tensor>& value) {
-    set_state_value(executor, node, index, value.value_or(Tensor()));
+             [](const State& state, const Node& node, size_t index, const std::optional<Tensor>& value) {
+    set_state_value(state, node, index, value.value_or(Tensor()));
   }, arg(), arg(), arg(), arg().none(), WithoutGil());
   module.def("replace_files", [](const Files& files) { replace_files(contents_of(files)); }, WithoutGil());
   module.def("save_together", [](const TensorFiles& tensors, const Metadata& metadata, const Files& files) {

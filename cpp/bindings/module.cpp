@@ -74,10 +74,7 @@ NB_MODULE(_core, module) {
   module.def("cuda_available", cuda_available);
 
   bind_arrays(module);
-  bind_operators(module);
-  bind_indexing(module);
-  bind_attention(module);
-  bind_layers(module);
+  bind_graph(module);
   bind_control(module);
   bind_training(module);
   bind_distribution(module);

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <optional>
 #include <vector>
 
+#include "core/environment.h"
 #include "io/file.h"
 
 namespace hetu::cuda {
@@ -44,16 +44,14 @@ std::string run_compiler(const std::string& source, const Target& target) {
     check(read(program, bytes.data()), "hand over its output");
     return bytes;
   };
-  const std::array options{target.option.c_str(), "--std=c++17"};
+  const std::array options{target.option.c_str(), "--std=c++17", "--device-as-default-execution-space"};
   const nvrtcResult status = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (status != NVRTC_SUCCESS) check(status, "compile a kernel. " + output(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
   return target.is_machine_code ? output(nvrtcGetCUBINSize, nvrtcGetCUBIN) : output(nvrtcGetPTXSize, nvrtcGetPTX);
 }
 
 std::optional<std::filesystem::path> cache_folder() {
-  const auto variable = [](const char* name) {
-    return std::filesystem::path(std::getenv(name) != nullptr ? std::getenv(name) : "");
-  };
+  const auto variable = [](const char* name) { return std::filesystem::path(environment_variable(name)); };
   if (const auto chosen = variable("HETU_CACHE_DIR"); !chosen.empty()) return chosen / "kernels";
   if (const auto caches = variable("XDG_CACHE_HOME"); !caches.empty()) return caches / "hetu" / "kernels";
   if (const auto home = variable("HOME"); !home.empty()) return home / ".cache" / "hetu" / "kernels";

@@ -1,8 +1,8 @@
 #include "driver/cuda_driver.h"
 
 #include <cstdio>
-#include <cstdlib>
 
+#include "core/environment.h"
 #include "driver/cuda_stream.h"
 #include "driver/stopwatch.h"
 
@@ -45,8 +45,7 @@ class CudaGraph final : public Recording {
 };
 
 bool graph_setting_is(std::string_view value) {
-  const char* const variable = std::getenv("HETU_CUDA_GRAPHS");
-  const std::string_view setting = variable != nullptr ? variable : "";
+  const std::string_view setting = environment_variable("HETU_CUDA_GRAPHS");
   require(setting.empty() || setting == "0" || setting == "1" || setting == "require", ErrorKind::Value,
           "HETU_CUDA_GRAPHS is \"{}\", but must be 0, 1 or require", setting);
   return setting == value;

@@ -7,7 +7,6 @@
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
 #include "primitives/embedding.h"
-#include "primitives/integer.h"
 #include "primitives/loss.h"
 #include "primitives/ordering.h"
 #include "primitives/precision.h"
@@ -49,12 +48,12 @@ KernelList kernel_table() {
   return {
       {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
       {&kFused, prepare_fused, {Any}, {Any}},
+      {&kCheckedFused, prepare_fused, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
       {&kSum, prepare_sum, {Compact}},
       {&kMax, prepare_max, {Compact}},
       {&kSoftmaxTerms, prepare_softmax_terms},
-      {&kIntegerArithmetic, prepare_integer_arithmetic},
       {&kLayerNorm, prepare_layer_norm},
       {&kLayerNormGradient, prepare_layer_norm_gradient},
       {&kRandomUniform, prepare_random_uniform},
@@ -69,6 +68,7 @@ KernelList kernel_table() {
       {&kElementIds, prepare_element_ids},
       {&kIota, prepare_iota},
       {&kCheckNaturals, prepare_check_ids},
+      {&kCheckUnsigned, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
       {&kArgsort, prepare_argsort},

@@ -9,13 +9,41 @@ namespace {
 constexpr std::array kFormulas{HETU_ELEMENTWISE_TABLE(HETU_FORMULA)};
 #undef HETU_FORMULA
 
-// It includes nothing, so NVRTC needs no headers. The formulas see the names of namespace `formulas`.
-constexpr std::string_view kPrelude = R"cuda(
-typedef long long Index;
-constexpr int kWide = 16 / sizeof(T);
+#define HETU_ELEMENT(enumerator, element, ...) #element,
+constexpr std::array kElements{HETU_DTYPE_TABLE(HETU_ELEMENT)};
+#undef HETU_ELEMENT
+
+const char* element_of(DType dtype) { return kElements[static_cast<size_t>(dtype)]; }
+
+const char* formula_of(Elementwise function, DType dtype) {
+  if (is_floating(dtype)) return kFormulas.at(static_cast<size_t>(function));
+#define HETU_CASE(name, faults, formula) \
+  case Elementwise::name: return #formula;
+  switch (function) {
+    HETU_INTEGER_TABLE(HETU_CASE)
+    default: throw std::logic_error("a program of integers has a function of floats");
+  }
+#undef HETU_CASE
+}
+
+// The source includes nothing, so NVRTC needs no headers.
+constexpr std::string_view kTypes = R"cuda(namespace generated {
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+)cuda"
+#include "embedded_headers.inc"
+                                    "using namespace hetu;\nusing namespace integer_math;\n";
+
+constexpr std::string_view kOperands = R"cuda(
+typedef int64_t Index;
 
 struct Item {
-  T* addresses[kInputs + kOutputs];
+  void* addresses[kInputs + kOutputs];
   Index count;
   Index packed;
   Index extents[kRank];
@@ -23,31 +51,27 @@ struct Item {
 };
 
 struct Parameters {
-  double constants[kConstants + 1];
+  Constant constants[kConstants + 1];
+  uint64_t* fault;
+  uint64_t step;
   Item items[kItems];
 };
 static_assert(sizeof(Parameters) == 8 * kWords, "the host packs the parameters otherwise");
 
-template <int W>
-struct alignas(W * sizeof(T)) Pack {
-  T lanes[W];
+template <class E, int W>
+struct alignas(W * sizeof(E)) Pack {
+  E lanes[W];
 };
 
-template <int W>
-__device__ Pack<W> read_uniform(const T* from) {
-  Pack<W> pack;
-  for (int lane = 0; lane < W; ++lane) pack.lanes[lane] = *from;
-  return pack;
-}
-
-template <int W>
-__device__ Pack<W> read_contiguous(const T* from) {
-  return *reinterpret_cast<const Pack<W>*>(from);
+template <class E, int W>
+__device__ Pack<E, W>& pack_at(void* first, Index index) {
+  return *reinterpret_cast<Pack<E, W>*>(static_cast<E*>(first) + index);
 }
 
 // A pack never spans two rows.
-template <int W>
-__device__ Pack<W> read_strided(const T* from, const Index* extents, const Index* strides, Index index) {
+template <class E, int W>
+__device__ Pack<E, W> read_strided(void* first, const Index* extents, const Index* strides, Index index) {
+  E* from = static_cast<E*>(first);
   for (int axis = kRank - 1; axis > 0; --axis) {
     const Index outer = index / extents[axis];
     from += (index - outer * extents[axis]) * strides[axis];
@@ -55,13 +79,18 @@ __device__ Pack<W> read_strided(const T* from, const Index* extents, const Index
   }
   from += index * strides[0];
   const Index step = strides[kRank - 1];
-  if (step == 1 && reinterpret_cast<unsigned long long>(from) % sizeof(Pack<W>) == 0) return read_contiguous<W>(from);
-  Pack<W> pack;
+  if (step == 1 && reinterpret_cast<uint64_t>(from) % sizeof(Pack<E, W>) == 0) return pack_at<E, W>(from, 0);
+  Pack<E, W> pack;
   for (int lane = 0; lane < W; ++lane) pack.lanes[lane] = from[lane * step];
   return pack;
 }
 
-namespace formulas {
+inline __device__ void record_fault(const Parameters& parameters, uint64_t detail) {
+  if (atomicCAS(parameters.fault, ~uint64_t{0}, parameters.step) == ~uint64_t{0}) parameters.fault[1] = detail;
+}
+)cuda";
+
+constexpr std::string_view kFloatMath = R"cuda(
 inline __device__ T constant(double number) { return static_cast<T>(number); }
 inline __device__ T choose(bool condition, T a, T b) { return condition ? a : b; }
 inline __device__ T abs(T x) { return MATH(fabs)(x); }
@@ -78,22 +107,18 @@ inline __device__ T log1p(T x) { return MATH(log1p)(x); }
 inline __device__ T tanh(T x) { return MATH(tanh)(x); }
 inline __device__ T pow(T a, T b) { return MATH(pow)(a, b); }
 inline __device__ T sigmoid(T x) { return 1 / (1 + exp(-x)); }
-
-template <int W>
-__device__ void compute(const double* constants, const Item& item, Index index) {
 )cuda";
 
 constexpr std::string_view kKernel = R"cuda(}
-}  // namespace formulas
+}  // namespace generated
 
-extern "C" __global__ void fused(const __grid_constant__ Parameters parameters) {
+extern "C" __global__ void fused(const __grid_constant__ generated::Parameters parameters) {
+  using namespace generated;
   const Item& item = parameters.items[kItems > 1 ? blockIdx.y : 0];
   const Index thread = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
   const Index threads = static_cast<Index>(gridDim.x) * blockDim.x;
-  for (Index i = thread * kWide; i < item.packed; i += threads * kWide) {
-    formulas::compute<kWide>(parameters.constants, item, i);
-  }
-  for (Index i = item.packed + thread; i < item.count; i += threads) formulas::compute<1>(parameters.constants, item, i);
+  for (Index i = thread * kLanes; i < item.packed; i += threads * kLanes) compute<kLanes>(parameters, item, i);
+  for (Index i = item.packed + thread; i < item.count; i += threads) compute<1>(parameters, item, i);
 }
 )cuda";
 
@@ -101,63 +126,96 @@ size_t strided_count(const FusedForm& form) {
   return static_cast<size_t>(std::ranges::count(form.readings, Reading::Strided));
 }
 
-std::string reads(const FusedForm& form) {
+std::string declarations(const Program& program, const FusedForm& form) {
+  std::string text =
+      message("typedef {} T;\ntypedef {} Constant;\n#define MATH(name) ::name{}\n", element_of(program.dtype),
+              is_floating(program.dtype) ? "double" : "int64_t", program.dtype == DType::Float32 ? "##f" : "");
+  text += message("constexpr int kInputs = {}, kOutputs = {}, kConstants = {}, kStrided = {};\n", program.inputs,
+                  program.outputs.size(), program.constants.size(), strided_count(form));
+  text += message("constexpr int kRank = {}, kItems = {}, kWords = {}, kLanes = {};\n", form.rank, form.items,
+                  form.words(program), form.lanes());
+  for (size_t i = 0; i < form.dtypes.size(); ++i) text += message("typedef {} E{};\n", element_of(form.dtypes[i]), i);
+  return text;
+}
+
+/// A variable for each operand, with the inputs' elements.
+std::string operands(const FusedForm& form) {
   std::string text;
   int strided = 0;
-  for (size_t i = 0; i < form.readings.size(); ++i) {
-    text += message("  const Pack<W> in{} = ", i);
-    if (form.readings[i] == Reading::Uniform) text += message("read_uniform<W>(item.addresses[{}]);\n", i);
-    if (form.readings[i] == Reading::Contiguous)
-      text += message("read_contiguous<W>(item.addresses[{}] + index);\n", i);
-    if (form.readings[i] == Reading::Strided) {
-      text += message("read_strided<W>(item.addresses[{}], item.extents, item.strides + {} * kRank, index);\n", i,
-                      strided++);
+  for (size_t i = 0; i < form.dtypes.size(); ++i) {
+    const std::string address = message("item.addresses[{}]", i);
+    if (i >= form.readings.size()) {
+      text += message("  Pack<E{}, W> x{};\n", i, i);
+    } else if (form.readings[i] == Reading::Strided) {
+      text += message("  const auto x{} = read_strided<E{}, W>({}, item.extents, item.strides + {} * kRank, index);\n",
+                      i, i, address, strided++);
+    } else {
+      const bool uniform = form.readings[i] == Reading::Uniform;
+      text += message("  const auto x{} = pack_at<E{}, {}>({}, {});\n", i, i, uniform ? "1" : "W", address,
+                      uniform ? "0" : "index");
     }
   }
   return text;
 }
 
-std::string one_lane(const Program& program) {
+std::string one_lane(const Program& program, const FusedForm& form) {
   std::string text;
-  int value = 0;
-  for (; value < program.inputs; ++value) text += message("    const T v{} = in{}.lanes[lane];\n", value, value);
+  size_t value = 0;
+  for (const Reading reading : form.readings) {
+    text += message("    const T v{} = convert<T>(x{}.lanes[{}]);\n", value, value,
+                    reading == Reading::Uniform ? "0" : "lane");
+    ++value;
+  }
   for (size_t i = 0; i < program.constants.size(); ++i)
-    text += message("    const T v{} = constant(constants[{}]);\n", value++, i);
-  for (const Program::Operation& operation : program.operations) {
-    text += message("    T v{};\n    {", value);
+    text += message("    const T v{} = static_cast<T>(parameters.constants[{}]);\n", value++, i);
+  for (size_t i = 0; i < program.operations.size(); ++i, ++value) {
+    const Program::Operation& operation = program.operations[i];
+    text += message("    T v{};\n    { [[maybe_unused]] int fault = 0;", value);
     for (size_t k = 0; k < operation.operands.size() && operation.operands[k] >= 0; ++k) {
       text += message(" const T {} = v{};", std::string_view("abc").substr(k, 1), operation.operands[k]);
     }
-    text += message(" v{} = {}; }\n", value++, kFormulas[static_cast<size_t>(operation.function)]);
+    text += message(" v{} = {};", value, formula_of(operation.function, program.dtype));
+    if (operation.checked_for != nullptr)
+      text += message(" if (fault) record_fault(parameters, {} * kFaultCodes + fault);", i);
+    text += " }\n";
   }
-  for (size_t i = 0; i < program.outputs.size(); ++i)
-    text += message("    out[{}].lanes[lane] = v{};\n", i, program.outputs[i]);
+  size_t operand = form.readings.size();
+  for (const int output : program.outputs) {
+    text += message("    x{}.lanes[lane] = convert<E{}>(v{});\n", operand, operand, output);
+    ++operand;
+  }
   return text;
 }
 
 }  // namespace
 
-size_t FusedForm::item_words(const Program& program) const {
-  return readings.size() + program.outputs.size() + 2 + static_cast<size_t>(rank) * (1 + strided_count(*this)) + 1;
+int64_t FusedForm::lanes() const {
+  size_t widest = 2;
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    if (i >= readings.size() || readings[i] != Reading::Uniform) widest = std::max(widest, size_of(dtypes[i]));
+  }
+  return static_cast<int64_t>(16 / widest);
+}
+
+size_t FusedForm::item_words() const {
+  return dtypes.size() + 2 + static_cast<size_t>(rank) * (1 + strided_count(*this)) + 1;
 }
 
 size_t FusedForm::words(const Program& program) const {
-  return program.constants.size() + 1 + static_cast<size_t>(items) * item_words(program);
+  return program.constants.size() + 3 + static_cast<size_t>(items) * item_words();
 }
 
 // All inputs are read before any output is written, so an output may coincide with an input.
 std::string fused_source(const Program& program, const FusedForm& form) {
-  std::string source = form.dtype == DType::Float64 ? "typedef double T;\n#define MATH(name) ::name\n"
-                                                    : "typedef float T;\n#define MATH(name) ::name##f\n";
-  source += message("constexpr int kInputs = {}, kOutputs = {}, kConstants = {}, kStrided = {};\n", program.inputs,
-                    program.outputs.size(), program.constants.size(), strided_count(form));
+  std::string source(kTypes);
+  source.append(declarations(program, form)).append(kOperands).append(is_floating(program.dtype) ? kFloatMath : "");
   source +=
-      message("constexpr int kRank = {}, kItems = {}, kWords = {};\n", form.rank, form.items, form.words(program));
-  source.append(kPrelude).append(reads(form));
-  source += "  Pack<W> out[kOutputs];\n#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n" + one_lane(program) +
-            "  }\n";
-  source += "#pragma unroll\n  for (int i = 0; i < kOutputs; ++i) ";
-  source += "*reinterpret_cast<Pack<W>*>(item.addresses[kInputs + i] + index) = out[i];\n";
+      "template <int W>\n__device__ void compute(const Parameters& parameters, const Item& item, Index index) {\n";
+  source +=
+      operands(form) + "#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n" + one_lane(program, form) + "  }\n";
+  for (size_t i = form.readings.size(); i < form.dtypes.size(); ++i) {
+    source += message("  pack_at<E{}, W>(item.addresses[{}], index) = x{};\n", i, i, i);
+  }
   return source.append(kKernel);
 }
 

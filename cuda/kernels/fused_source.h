@@ -10,16 +10,19 @@ namespace hetu::gpu_kernels {
 
 /// What a generated kernel is specific to.
 ///
-/// Its parameter is 8-byte words: the program's constants and one spare, then `items` items, of which `blockIdx.y`
-/// picks one. An item is the addresses of the inputs and the outputs; the count of elements; how many of those may be
-/// moved 16 bytes at a time; `rank` extents; and `rank` strides for each strided input, and one spare.
+/// Its parameter is 8-byte words: the program's constants and one spare, the address of the fault word and the step's
+/// number, then `items` items, of which `blockIdx.y` picks one. An item is the addresses of the inputs and the outputs;
+/// the count of elements; how many of those may be moved `lanes` at a time; `rank` extents; and `rank` strides for each
+/// strided input, and one spare.
 struct FusedForm {
-  DType dtype = DType::Float32;
+  std::vector<DType> dtypes;  ///< Of the inputs, then of the outputs.
   std::vector<Reading> readings;
   int rank = 1;
   int items = 1;
 
-  size_t item_words(const Program& program) const;
+  /// As many as make 16 bytes of the widest operand.
+  int64_t lanes() const;
+  size_t item_words() const;
   size_t words(const Program& program) const;
 };
 

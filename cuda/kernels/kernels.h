@@ -13,7 +13,6 @@ Prepared prepare_sum(const KernelSpec& spec);
 Prepared prepare_max(const KernelSpec& spec);
 Prepared prepare_argsort(const KernelSpec& spec);
 Prepared prepare_cumsum(const KernelSpec& spec);
-Prepared prepare_integer_arithmetic(const KernelSpec& spec);
 Prepared prepare_iota(const KernelSpec& spec);
 Prepared prepare_element_ids(const KernelSpec& spec);
 Prepared prepare_assign_bags(const KernelSpec& spec);

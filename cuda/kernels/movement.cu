@@ -26,11 +26,12 @@ struct Store {
   From value;
 };
 
-/// Integers pass through int64 and floats through double, either of which holds them exactly.
+/// Floats pass through double, and the others through a 64-bit integer, which holds them exactly.
 struct Convert {
   template <class From>
   constexpr void operator()(From /*type*/) const {
-    using Wide = std::conditional_t<std::is_integral_v<From>, int64_t, double>;
+    using Integer = std::conditional_t<std::is_unsigned_v<From>, uint64_t, int64_t>;
+    using Wide = std::conditional_t<std::is_integral_v<From>, Integer, double>;
     with_element(to_dtype, Store<Wide>{to, to_offset, convert<Wide>(static_cast<const From*>(from)[from_offset])});
   }
 
@@ -107,9 +108,8 @@ Prepared prepare_copy(const KernelSpec& spec) {
 Prepared prepare_embed(const KernelSpec& spec) {
   const DType dtype = spec.outputs[0].dtype();
   const int64_t count = spec.outputs[0].elements();
-  const double fill = spec.attributes.number("fill");
   uint64_t bits = 0;
-  converter(dtype, DType::Float64)(&bits, 1, &fill, 1, 1);
+  store_scalar(&bits, dtype, spec.attributes.scalar("fill"));
   return make_kernel([=, pieces = Pieces(spec)](const Launch& launch) {
     with_word(dtype, [&]<class Word>(Word) { fill_words<Word>(*launch.stream, count, launch.arguments[1], bits); });
     pieces(launch);

@@ -34,9 +34,14 @@ ncclDataType_t type_of(DType dtype) {
     case DType::Float64: return ncclFloat64;
     case DType::Float16: return ncclFloat16;
     case DType::BFloat16: return ncclBfloat16;
-    case DType::Int32: return ncclInt32;
-    case DType::Int64: return ncclInt64;
-    default: return ncclUint8;
+    default: break;
+  }
+  // Any other is only moved, unless `reduced_dtype` keeps it.
+  switch (size_of(dtype)) {
+    case 1: return ncclUint8;
+    case 2: return ncclFloat16;
+    case 4: return ncclInt32;
+    default: return ncclInt64;
   }
 }
 

@@ -43,6 +43,12 @@ def number(value: Any, name: str) -> float:
         refuse(value, name, "a number that a float can hold")
 
 
+def scalar(value: Any, name: str) -> int | float:
+    """A number that stays an integer if it is one, and int64 holds it."""
+    item = value.item() if isinstance(value, np.ndarray | np.generic) and is_number(value) else value
+    return int(item) if isinstance(item, int) and -(2**63) <= item < 2**63 else number(value, name)
+
+
 def integer(value: Any, name: str) -> int:
     try:
         result = operator.index(value)
@@ -96,6 +102,13 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
     if len(items) > _core.MAX_RANK:
         raise ShapeError(f"{name} has {len(items)} entries, but a tensor can have at most {_core.MAX_RANK} axes")
     return tuple(integer(item, name) for item in items)
+
+
+def declared_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(-1 if size is None else integer(size, "a size") for size in listed(shape, "shape"))
+    if min(sizes, default=0) < -1 or len(sizes) > _core.MAX_RANK:
+        raise ShapeError(f"the shape is {sizes}, but must have at most {_core.MAX_RANK} sizes, with -1 or None for any")
+    return sizes
 
 
 def pair(value: Any, name: str) -> tuple[int, ...]:

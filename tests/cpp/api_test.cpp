@@ -63,6 +63,32 @@ TEST(ApiTest, AnExecutorKeepsSharedStateAfterItsOwnerIsGone) {
   EXPECT_EQ(first_result(reader), std::vector{0.75});
 }
 
+TEST(ApiTest, ExecutorsShareAState) {
+  const Node w = init::ones({1});
+  const Node train = SGDOptimizer(0.25).minimize(w);
+  const State state({train}, {});
+  Executor(state, {{"default", {train}}}).run();
+  EXPECT_EQ(elements_of(state.live_value(w)), std::vector{0.75});
+  Executor reader(state, {{"default", {w}}});
+  EXPECT_EQ(elements_of(reader.evaluate({assign_op(w, w * 2)}).front().tensor), std::vector{1.5});
+  EXPECT_EQ(first_result(reader), std::vector{0.75});
+}
+
+TEST(ApiTest, OperatorsApplyByNameAndSizesAreValues) {
+  const Node ids = shaped_placeholder("ids", Shape{-1, 2}, DType::Int64);
+  const Node sums = apply_operator("cumulate", {ids * (int64_t{1} << 40) + 1}, {{"axis", 1}});
+  EXPECT_EQ(sums.type(), (TensorType{DType::Int64, {kUnknownSize, 2}}));
+  const Node flat = apply_operator("array_reshape", {sums}, {{"shape", tensor_size_op(ids)}});
+  const Tensor result =
+      Executor({flat}).run("default", {{ids, Tensor::from(std::vector<int64_t>{1, 2}, {1, 2})}})[0].tensor;
+  EXPECT_EQ(result.shape(), Shape{2});
+  EXPECT_EQ(result.values<int64_t>()[1], (int64_t{3} << 40) + 2);
+  EXPECT_TRUE(refused([&] { apply_operator("cumulate", {ids}); }, ErrorKind::Value, "needs the attribute \"axis\""));
+  EXPECT_TRUE(refused([&] { apply_operator("cumulate", {ids}, {{"axis", 0}, {"fold", "mean"}}); }, ErrorKind::Value,
+                      "one of sum, product"));
+  EXPECT_TRUE(refused([&] { apply_operator("optimizer", {ids}); }, ErrorKind::Value, "no operator"));
+}
+
 TEST(ApiTest, ShuffledLoadersYieldEachRowOnceAnEpochAndKeepLabelsWithInputs) {
   std::vector<double> numbers(23);
   std::iota(numbers.begin(), numbers.end(), 0);

@@ -109,8 +109,8 @@ TEST_P(HalfTest, FloatsRoundToNearestEven) { GetParam().expect_rounding_to_neare
 TEST_P(HalfTest, DoublesRoundOnce) { GetParam().expect_rounding_to_nearest_even<double>(); }
 
 TEST_P(HalfTest, OverflowGivesInfinityAndUnderflowZero) {
-  EXPECT_EQ(rounded_to(GetParam().dtype, std::numeric_limits<float>::max()), kInfinity);
-  EXPECT_EQ(rounded_to(GetParam().dtype, -1e300), -kInfinity);
+  EXPECT_EQ(rounded_to(GetParam().dtype, std::numeric_limits<float>::max()).number, kInfinity);
+  EXPECT_EQ(rounded_to(GetParam().dtype, -1e300).number, -kInfinity);
   EXPECT_EQ(GetParam().narrowed(-1e-300), 0x8000);
 }
 

@@ -37,6 +37,7 @@ class WrappedBackend final : public Backend {
   Prepared prepare(const KernelSpec& spec) const override { return wrap_(inner_.prepare(spec), spec); }
   std::span<const Rewrite> rewrites() const override { return inner_.rewrites(); }
   MatmulForms matmul_forms(DType dtype) const override { return inner_.matmul_forms(dtype); }
+  bool has_kernel(const Primitive& primitive) const override { return inner_.has_kernel(primitive); }
   bool mixes_precisions(const Primitive& primitive) const override { return inner_.mixes_precisions(primitive); }
   std::vector<std::pair<std::string, std::string>> describe() const override { return inner_.describe(); }
 

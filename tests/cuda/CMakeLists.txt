@@ -5,7 +5,7 @@ add_executable(hetu_cuda_tests compiler_test.cpp comparison.cpp driver_test.cpp 
   "${PROJECT_SOURCE_DIR}/cuda/driver/compiler.cpp" "${PROJECT_SOURCE_DIR}/cuda/kernels/fused_source.cpp")
 hetu_enable_warnings(hetu_cuda_tests)
 target_include_directories(hetu_cuda_tests PRIVATE ../cpp "${PROJECT_SOURCE_DIR}/cuda")
-target_link_libraries(hetu_cuda_tests PRIVATE hetu_test_support hetu_nvrtc)
+target_link_libraries(hetu_cuda_tests PRIVATE hetu_test_support hetu_embedded_headers hetu_nvrtc)
 add_dependencies(hetu_cuda_tests hetu_cuda)
 
 include(CheckLinkerFlag)

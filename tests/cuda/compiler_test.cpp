@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "hetu/core/error.h"
+#include "hetu/hetu.h"
 #include "kernels/fused_source.h"
 
 namespace hetu {
@@ -13,14 +13,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// One program with every row of the elementwise table, and an input of each kind.
+/// One program with every function of its dtype, an input of each kind, and an output of each dtype.
 std::string source_with_everything(DType dtype) {
-  Program program{.inputs = 3, .constants = {0.5}};
-  for (int function = 0; function < static_cast<int>(Elementwise::Count); ++function) {
-    program.operations.push_back({static_cast<Elementwise>(function), {3 + function, function % 3, 2}});
+#define HETU_FUNCTION(name, ...) Elementwise::name,
+  const auto functions = is_floating(dtype) ? std::vector{HETU_ELEMENTWISE_TABLE(HETU_FUNCTION)}
+                                            : std::vector{HETU_INTEGER_TABLE(HETU_FUNCTION)};
+#undef HETU_FUNCTION
+  const Node checked = placeholder("x");
+  Program program{.dtype = dtype, .inputs = 3, .constants = {2}};
+  int last = program.inputs;
+  for (const Elementwise function : functions) {
+    program.operations.push_back({function, {last, last % 3, 2}, is_floating(dtype) ? nullptr : &checked.data()});
+    ++last;
   }
-  program.outputs = {0, program.first_operation() + static_cast<int>(program.operations.size()) - 1};
-  return gpu_kernels::fused_source(program, {dtype, {Reading::Contiguous, Reading::Uniform, Reading::Strided}, 3});
+  gpu_kernels::FusedForm form{
+      {dtype, DType::Bool, DType::Float16}, {Reading::Contiguous, Reading::Uniform, Reading::Strided}, 3};
+  for (const DTypeInfo& output : kDTypes) {
+    program.outputs.push_back(last);
+    form.dtypes.push_back(output.dtype);
+  }
+  return gpu_kernels::fused_source(program, form);
 }
 
 class CompilerTest : public testing::Test {
@@ -42,7 +54,7 @@ class CompilerTest : public testing::Test {
 };
 
 TEST_F(CompilerTest, EveryFormulaBecomesMachineCode) {
-  for (const DType dtype : {DType::Float32, DType::Float64}) {
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::Int64}) {
     for (const int capability : {80, 90}) {
       EXPECT_TRUE(cuda::compile_kernel(source_with_everything(dtype), capability).starts_with("\177ELF"));
     }

@@ -22,6 +22,7 @@ TEST_P(KernelTest, EveryPrimitiveHasOne) {
                             &kNormalise,  &kPackMatrix, &kCsrMatmulRelu,       &kUpdateRows};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };
+    if (entry.primitive->decompose != nullptr) continue;
     EXPECT_EQ(static_cast<bool>(test::refused(look_up, ErrorKind::Device, "has no kernel")),
               std::ranges::count(cpu_only, entry.primitive) > 0)
         << entry.primitive->name;
@@ -34,6 +35,14 @@ TEST_P(KernelTest, Sums) {
       {{5, 7, 9, 11}, {0, 2}}, {{5, 7, 9, 11}, {1, 3}}, {{0, 5}, {0}},     {{9001}, {0}}};
   for (const auto& [shape, axes] : cases) compare({reduce_sum_op(random(shape), axes)});
   compare({reduce_sum_op(transpose_op(random({9, 37, 5}), {2, 0, 1}), {2})});
+}
+
+TEST_P(KernelTest, ProgramsConvertTheirOperands) {
+  const Node x = random({5, 44}) * 200;
+  for (const DTypeInfo& other : kDTypes) {
+    const Node stored = cast_op(abs_op(x), other.dtype);
+    compare({stored, cast_op(stored, dtype_) * random({5, 1}), cast_op(transpose_op(stored), dtype_) + 1});
+  }
 }
 
 TEST_P(KernelTest, SoftmaxAndCrossEntropy) {

@@ -71,8 +71,10 @@ void redraw(Attribute& value, Choices& choices) {
 /// Adds an operator as an output. Most draws do not fit it, so it tries some until its constructor takes one.
 void add_operator(GraphRecords& graph, Choices& choices) {
   const GraphRecord& pattern = choices.among(released_records());
-  GraphRecords alone{
-      std::vector<GraphRecord>(5, {.op = "input", .attributes = {{"dtype", -1}}}), {{0}, {1}, {2}, {3}, {4}}, {{5}}};
+  GraphRecords alone{graph.version,
+                     std::vector<GraphRecord>(5, {.op = "input", .attributes = {{"dtype", -1}}}),
+                     {{0}, {1}, {2}, {3}, {4}},
+                     {{5}}};
   GraphRecord& record = alone.records.emplace_back();
   for (int attempt = 0; attempt < 12; ++attempt) {
     record = pattern;
@@ -113,6 +115,7 @@ void change_graph(GraphRecords& graph, Choices& choices) {
   else if (kind == 9 && record.random) record.random = choices.integer();
   else if (kind == 10) graph.outputs.push_back(any);
   else if (kind == 11 || kind == 12) add_gradient(graph, choices);
+  else if (kind == 13) graph.version = 1;
   else add_operator(graph, choices);
 }
 
@@ -126,15 +129,12 @@ void change_model(Content& content, Choices& choices) {
 
 /// A valid graph may ask for any memory and time, which is no fault.
 bool is_cheap(std::string_view json, const std::vector<Model::Input>& feeds) {
-  const GraphText graph = graph_from_text(std::string(json), "the model");
-  const auto fed = [&](const Node& node) -> std::optional<TensorType> {
-    const auto input = std::ranges::find(graph.inputs, node);
-    if (input == graph.inputs.end()) return std::nullopt;
-    return std::get<Tensor>(feeds[static_cast<size_t>(input - graph.inputs.begin())]).type();
-  };
-  TypeProbe probe;
-  return std::ranges::all_of(graph.nodes, [&](const Node& node) {
-    const std::optional<TensorType> type = node.defined() ? probe.type_of(node, fed) : std::nullopt;
+  GraphRecords records = records_from_json(json);
+  for (size_t i = 0; i < records.inputs.size(); ++i) {
+    records.records.at(records.inputs[i].record).attributes["shape"] = std::get<Tensor>(feeds.at(i)).shape();
+  }
+  return std::ranges::all_of(rebuild_graph(records, "the model").nodes, [&](const Node& node) {
+    const std::optional<TensorType> type = node.defined() ? node.type() : std::nullopt;
     if (!type) return true;
     Shape extents = type->shape;
     std::ranges::replace(extents, 0, 1);

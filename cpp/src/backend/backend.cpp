@@ -5,6 +5,8 @@
 #include "backend/stand_in.h"
 #include "core/driver.h"
 
+#include "primitives/primitives.h"
+
 namespace hetu {
 namespace {
 
@@ -17,7 +19,11 @@ const Backend* cpu_stand_in = nullptr;
 
 }  // namespace
 
-const Primitive kFused{.name = "elementwise", .may_overwrite = any_input};
+const Primitive kFused{"elementwise", PrimitiveKind::Kernel,   kNoGradientRule, pointwise,
+                       kMemoryBound,  PrecisionClass::Follows, any_input};
+const Primitive kCheckedFused{
+    "checked_elementwise", PrimitiveKind::Kernel,   kNoGradientRule, pointwise,
+    kMemoryBound,          PrecisionClass::Follows, any_input,       {.explain_fault = explain_integer_fault}};
 
 const Backend& backend_for(Device device) {
   if (!device.is_cpu()) return *gpu_backends().at(device.index);

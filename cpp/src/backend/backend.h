@@ -85,6 +85,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// If not, the primitive is decomposed.
+  virtual bool has_kernel(const Primitive& /*primitive*/) const { return true; }
+
   /// The planner copies an input that lies otherwise. Off the CPU, row-major and channels-last ones start on 16 bytes.
   virtual Layout input_layout(const Primitive& primitive, size_t input) const = 0;
   virtual Layout output_layout(const Primitive& primitive, size_t output) const = 0;

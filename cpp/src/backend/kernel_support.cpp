@@ -1,8 +1,8 @@
 #include "backend/kernel_support.h"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "core/environment.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -29,8 +29,7 @@ Prepared named(std::string name, Prepared kernel) {
 }
 
 void require_fallbacks_allowed(std::string_view reason) {
-  const char* const variable = std::getenv("HETU_CUDA_FALLBACKS");
-  const std::string_view setting = variable != nullptr ? variable : "";
+  const std::string_view setting = environment_variable("HETU_CUDA_FALLBACKS");
   require(setting != "error", ErrorKind::Device,
           "it needs a slower fallback, which HETU_CUDA_FALLBACKS=error forbids: {}", reason);
   require(setting.empty() || setting == "allow", ErrorKind::Value,

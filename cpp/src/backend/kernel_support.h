@@ -76,6 +76,9 @@ class TableBackend : public Backend {
 
   const std::vector<Entry>& entries() const { return entries_; }
 
+  bool has_kernel(const Primitive& primitive) const override {
+    return std::ranges::count(entries_, &primitive, &Entry::primitive) > 0;
+  }
   Layout input_layout(const Primitive& primitive, size_t input) const override;
   Layout output_layout(const Primitive& primitive, size_t output) const override;
   Prepared prepare(const KernelSpec& spec) const override { return entry(spec.primitive).prepare(spec); }

@@ -151,7 +151,7 @@ ShardIndex ShardIndex::decode(std::string_view bytes) {
   ShardIndex index;
   for (Cursor next(bytes); !next.done();) {
     Entry& entry = index.entries[std::string(next.take(next.up_to(INT64_MAX)))] = {};
-    entry.type.dtype = static_cast<DType>(next.up_to(static_cast<int64_t>(DType::Bool)));
+    entry.type.dtype = static_cast<DType>(next.up_to(std::ssize(kDTypes) - 1));
     Shape& shape = entry.type.shape = Shape::filled(static_cast<int>(next.up_to(kMaxRank)), 0);
     for (int64_t& extent : shape) extent = next.up_to(INT64_MAX);
     for (int64_t count = next.up_to(INT64_MAX); count > 0; --count) {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <ranges>
 
 #include "compile/communication_passes.h"
 #include "compile/precision/precision.h"
 #include "compile/verify.h"
+#include "core/environment.h"
 #include "graph/print.h"
 
 namespace hetu {
@@ -44,6 +44,13 @@ void on_schedule(const Compilation& c) {
   Run(*c.schedule);
 }
 
+void keep_wanted(const Compilation& c) {
+  if (!c.options.writes_state) {
+    for (Instruction* instruction : c.graph->order) instruction->targets.clear();
+  }
+  remove_dead(*c.graph);
+}
+
 void simplify_and_clean(const Compilation& c) {
   simplify(*c.graph);
   remove_dead(*c.graph);
@@ -57,7 +64,8 @@ void fill_in_place(const Compilation& c) {
 using enum Need;
 
 constexpr auto kGraphPasses = std::to_array<Pass>({
-    {"remove_dead", Required, on_graph<remove_dead>},
+    {"remove_dead", Required, keep_wanted},
+    {"decompose", Required, on_graph<decompose>},
     {"fuse_collectives", Required, on_graph<fuse_collectives>},
     {"simplify", Optional, simplify_and_clean},
     {"separate_effects", Required, on_graph<separate_effects>},
@@ -73,6 +81,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
      [](const Compilation& c) {
   if (c.options.amp) store_in_half(*c.graph, *c.options.amp);
 }},
+    {"fold_casts", Optional, on_graph<fold_casts>},
 });
 
 // `recompute` works between these and the next, in the search for a plan that fits a memory limit.
@@ -125,9 +134,8 @@ std::vector<std::string_view> pass_names(bool only_optional) {
 void require_pass(std::string_view name, bool optional) {
   const std::vector<std::string_view> names = pass_names(optional);
   if (std::ranges::count(names, name) > 0) return;
-  std::string list;
-  for (const std::string_view known : names) list += message("{}{}", list.empty() ? "" : ", ", known);
-  fail(ErrorKind::Value, "there is no {}pass \"{}\". They are {}", optional ? "optional " : "", name, list);
+  fail(ErrorKind::Value, "there is no {}pass \"{}\". They are {}", optional ? "optional " : "", name,
+       comma_separated(names, std::identity()));
 }
 
 std::string to_text(const Schedule& schedule) {
@@ -150,14 +158,11 @@ std::string to_text(const Schedule& schedule) {
 class Inspection {
  public:
   Inspection() {
-    const auto variable = [](const char* name) {
-      return std::string_view(std::getenv(name) != nullptr ? std::getenv(name) : "");
-    };
-    const std::string_view verifies = variable("HETU_VERIFY");
+    const std::string_view verifies = environment_variable("HETU_VERIFY");
     require(verifies.empty() || verifies == "0" || verifies == "1", ErrorKind::Value,
             "HETU_VERIFY is \"{}\", but must be 0 or 1", verifies);
     verifies_ = verifies == "1";
-    const std::string_view printed = variable("HETU_PRINT_PASSES");
+    const std::string_view printed = environment_variable("HETU_PRINT_PASSES");
     if (printed == "all") printed_ = pass_names(false);
     for (const auto& name : std::views::split(printed == "all" ? "" : printed, ',')) {
       require_pass(printed_.emplace_back(name.begin(), name.end()), false);

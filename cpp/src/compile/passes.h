@@ -7,6 +7,9 @@
 
 namespace hetu {
 
+/// Spells out each primitive that its device has no kernel for.
+void decompose(Graph& graph);
+
 /// Optional. Folds constants, drops what changes nothing, and merges equal instructions.
 void simplify(Graph& graph);
 
@@ -31,9 +34,12 @@ void fold_products(Graph& graph);
 /// Turns elementwise instructions into programs: connected groups if `merge`, otherwise each alone.
 void fuse_elementwise(Graph& graph, bool merge);
 
+/// Optional. Lets programs convert their own operands.
+void fold_casts(Graph& graph);
+
 struct Buffer {
-  Region region;  ///< What it would be as a region of its own.
-  double constant = 0;
+  Region region;         ///< What it would be as a region of its own.
+  int64_t constant = 0;  ///< The bytes of its one element.
 };
 
 /// A step whose kernel and addresses are yet to be chosen.

@@ -71,6 +71,7 @@ struct Step {
   // For messages and profiles.
   const Primitive* primitive = nullptr;
   Attributes attributes;
+  std::shared_ptr<const Program> program;
   const NodeData* node = nullptr;
   TensorType output;
   double flops = 0;
@@ -122,6 +123,7 @@ struct CompileOptions {
   bool optimize = true;
   PassSet disabled_passes;
   bool results_on_host = false;
+  bool writes_state = true;  ///< If not, all assignments are dropped.
   int threads = 1;
   bool tf32 = false;
   std::optional<size_t> memory_limit;

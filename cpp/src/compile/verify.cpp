@@ -21,11 +21,13 @@ void verify_types(const Instruction& instruction) {
   if (instruction.primitive->kind == PrimitiveKind::View) {
     expect(inputs.at(0).dtype() == types.at(0).dtype, "a view must keep its dtype", instruction);
   }
-  if (instruction.is(kFused)) {
+  if (is_fused(*instruction.primitive)) {
     expect(std::ssize(inputs) == instruction.program->inputs && types.size() == instruction.program->outputs.size(),
            "a program must have its instruction's operands", instruction);
     expect(std::ranges::all_of(inputs, [&](Value input) { return input.shape() == types[0].shape; }),
            "a program's operands must have one shape", instruction);
+    expect(instruction.is(kFused) || instruction.targets.empty(), "a checked program must not write state",
+           instruction);
   }
 }
 

@@ -17,6 +17,9 @@ void convert_run(void* to, int64_t to_stride, const void* from, int64_t from_str
     const To value = convert<To>(*in);
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) out[i] = value;
+  } else if (to_stride == 1 && from_stride == 1) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) out[i] = convert<To>(in[i]);
   } else {
     for (int64_t i = 0; i < count; ++i) out[i * to_stride] = convert<To>(in[i * from_stride]);
   }
@@ -30,11 +33,16 @@ Converter converter(DType to, DType from) {
   });
 }
 
-double rounded_to(DType dtype, double value) {
-  alignas(8) char element[8];
-  converter(dtype, DType::Float64)(element, 1, &value, 1, 1);
-  converter(DType::Float64, dtype)(&value, 1, element, 1, 1);
-  return value;
+void store_scalar(void* element, DType dtype, const Scalar& value) {
+  if (value.integer) converter(dtype, DType::Int64)(element, 1, &*value.integer, 1, 1);
+  else converter(dtype, DType::Float64)(element, 1, &value.number, 1, 1);
+}
+
+Scalar rounded_to(DType dtype, const Scalar& value) {
+  return with_element(dtype, [&, floating = is_floating(dtype)]<class T>(T element) {
+    element = value.integer ? convert<T>(*value.integer) : convert<T>(value.number);
+    return floating ? Scalar(convert<double>(element)) : Scalar(convert<int64_t>(element));
+  });
 }
 
 }  // namespace hetu

@@ -8,21 +8,10 @@
 namespace hetu {
 namespace {
 
-struct DTypeFacts {
-  std::string_view name;
-  size_t bytes;
-};
-
-constexpr std::array<DTypeFacts, 8> kDTypes{
-    {{"f32", 4}, {"f64", 8}, {"f16", 2}, {"bf16", 2}, {"i32", 4}, {"i64", 8}, {"u8", 1}, {"bool", 1}}};
-
 // Leaves room to add up the byte counts of many such tensors without overflow.
 constexpr int64_t kMaxElements = int64_t{1} << 52;
 
 }  // namespace
-
-size_t size_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].bytes; }
-std::string_view name_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].name; }
 
 Shape::Shape(std::span<const int64_t> values) {
   for (const int64_t value : values) push_back(value);
@@ -52,6 +41,8 @@ int64_t Shape::elements() const {
   int64_t product = 1;
   bool any_zero = false;
   for (const int64_t extent : *this) {
+    if (extent == kUnknownSize)
+      throw UnknownSizeError(ErrorKind::Shape, message("the shape {} has an unknown size", *this));
     require(extent >= 0, ErrorKind::Shape, "the shape {} has a negative size", *this);
     any_zero |= extent == 0;
     const bool overflows = __builtin_mul_overflow(product, std::max<int64_t>(extent, 1), &product);
@@ -61,11 +52,15 @@ int64_t Shape::elements() const {
   return any_zero ? 0 : product;
 }
 
+int64_t Shape::count() const { return is_known() ? elements() : kUnknownSize; }
+bool Shape::is_known() const { return std::find(begin(), end(), kUnknownSize) == end(); }
+
 bool Shape::operator==(const Shape& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
 
 std::string Shape::str() const {
   std::string text = "[";
-  for (int axis = 0; axis < rank_; ++axis) text.append(axis > 0 ? "," : "").append(std::to_string((*this)[axis]));
+  for (int axis = 0; axis < rank_; ++axis)
+    text.append(axis > 0 ? "," : "").append((*this)[axis] == kUnknownSize ? "?" : std::to_string((*this)[axis]));
   return text + "]";
 }
 

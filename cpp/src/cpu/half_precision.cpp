@@ -168,34 +168,6 @@ struct ThreadedWidenedKernel final : WidenedKernel, StartsOwnThreads {
   explicit ThreadedWidenedKernel(WidenedKernel kernel) : WidenedKernel(std::move(kernel)) {}
 };
 
-/// Runs the members of a batch of programs in turn.
-Prepared prepare_members(const KernelSpec& spec) {
-  const auto inputs = static_cast<size_t>(spec.program->inputs);
-  const size_t outputs = spec.program->outputs.size();
-  std::vector<Prepared> members;
-  size_t bytes = 0;
-  for (size_t number = 0; number < spec.outputs.size() / outputs; ++number) {
-    KernelSpec member = spec;
-    member.inputs = spec.inputs.subspan(number * inputs, inputs);
-    member.outputs = spec.outputs.subspan(number * outputs, outputs);
-    members.push_back(cpu_backend().prepare(member));
-    bytes = std::max(bytes, members.back()->workspace_bytes);
-  }
-  WorkspaceLayout layout;
-  const auto list = layout.add<void*>(static_cast<int64_t>(inputs + outputs));
-  const auto workspace = layout.add<char>(static_cast<int64_t>(bytes));
-  auto body = [=, members = std::move(members)](const Launch& launch) {
-    const std::span arguments(list.in(launch), inputs + outputs);
-    for (size_t number = 0; number < members.size(); ++number) {
-      std::ranges::copy(launch.arguments.subspan(number * inputs, inputs), arguments.begin());
-      std::ranges::copy(launch.arguments.subspan(members.size() * inputs + number * outputs, outputs),
-                        arguments.last(outputs).begin());
-      members[number]->launch({arguments, workspace.in(launch), launch.fault, launch.step});
-    }
-  };
-  return make_kernel(std::move(body), layout.bytes);
-}
-
 }  // namespace
 
 bool needs_widening(const KernelSpec& spec) {
@@ -205,7 +177,6 @@ bool needs_widening(const KernelSpec& spec) {
 }
 
 Prepared prepare_widened(const KernelSpec& spec) {
-  if (&spec.primitive == &kFused && spec.outputs.size() > spec.program->outputs.size()) return prepare_members(spec);
   WidenedKernel kernel(spec);
   if (kernel.starts_own_threads()) return std::make_unique<ThreadedWidenedKernel>(std::move(kernel));
   return std::make_unique<WidenedKernel>(std::move(kernel));

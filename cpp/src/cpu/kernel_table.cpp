@@ -1,4 +1,3 @@
-#include "cpu/kernels/arithmetic.h"
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/convolution.h"
 #include "cpu/kernels/indexing_kernels.h"
@@ -12,7 +11,6 @@
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
 #include "primitives/embedding.h"
-#include "primitives/integer.h"
 #include "primitives/loss.h"
 #include "primitives/ordering.h"
 #include "primitives/precision.h"
@@ -26,12 +24,14 @@ KernelList kernel_table() {
       {&kMatmul, prepare_matmul, {Matrix, Matrix, Any}},
       {&kPackMatrix, prepare_pack_matrix, {Matrix}},
       {&kFused, prepare_fused, {Any}, {Any}},
+      {&kCheckedFused, prepare_fused, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
       {&kSum, prepare_sum, {Compact}},
       {&kMax, prepare_max, {Compact}},
       {&kSoftmaxTerms, prepare_softmax_terms},
-      {&kIntegerArithmetic, prepare_integer_arithmetic},
+      {&kIntegerSum, prepare_integer_sum, {Compact}},
+      {&kIntegerMax, prepare_integer_max, {Compact}},
       {&kLayerNorm, prepare_layer_norm},
       {&kLayerNormGradient, prepare_layer_norm_gradient},
       {&kRandomUniform, prepare_random_uniform},
@@ -46,6 +46,7 @@ KernelList kernel_table() {
       {&kElementIds, prepare_element_ids},
       {&kIota, prepare_iota},
       {&kCheckNaturals, prepare_check_ids},
+      {&kCheckUnsigned, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
       {&kArgsort, prepare_argsort},

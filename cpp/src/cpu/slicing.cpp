@@ -13,7 +13,7 @@ bool is_among(const Primitive& primitive, std::initializer_list<const Primitive*
 }
 
 bool has_no_weights(const Primitive& primitive) {
-  return is_among(primitive, {&kFused, &kSum, &kMaxPool, &kAvgPool, &kMaxPoolGradient, &kAvgPoolGradient});
+  return is_among(primitive, {&kSum, &kMaxPool, &kAvgPool, &kMaxPoolGradient, &kAvgPoolGradient});
 }
 
 /// Whether it is a plain product whose inner size is the largest, as for the gradient of a weight.

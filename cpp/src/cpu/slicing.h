@@ -12,7 +12,7 @@ bool cpu_widens_operands(const Primitive& primitive);
 struct Slicing {
   static constexpr int kWhole = -1;
 
-  /// For a use of such a primitive, but not for a batch of programs.
+  /// For a use of such a primitive.
   explicit Slicing(const KernelSpec& spec);
 
   std::vector<int> axes;  ///< Of each input, then of each output.

@@ -1,6 +1,7 @@
 #include "cpu/strided_copy.h"
 
 #include "cpu/kernels/kernels.h"
+#include "cpu/simd/integer_routines.h"
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -24,7 +25,8 @@ Shape loop_order(const View& to, const View& from) {
   return order;
 }
 
-simd::HalfRoutines::Convert half_converter(DType to, DType from) {
+simd::HalfRoutines::Convert vector_converter(DType to, DType from) {
+  if (from == DType::Int64 && to == DType::Float32) return simd::integer_routines().to_float;
   const simd::HalfRoutines& routines = simd::half_routines();
   if (from == DType::Float32 && is_half(to)) return to == DType::Float16 ? routines.to_float16 : routines.to_bfloat16;
   if (to != DType::Float32 || !is_half(from)) return nullptr;
@@ -33,37 +35,43 @@ simd::HalfRoutines::Convert half_converter(DType to, DType from) {
 
 }  // namespace
 
-StridedCopy::StridedCopy(const View& to, const View& from)
-    : loops_(to.shape(), loop_order(to, from), {to.strides, from.strides}),
-      to_size_(static_cast<int64_t>(size_of(to.dtype()))),
-      from_size_(static_cast<int64_t>(size_of(from.dtype()))),
-      convert_(converter(to.dtype(), from.dtype())) {
-  if (to.dtype() == from.dtype() && to_size_ == sizeof(float)) words_ = &simd::routines<float>();
-  if (loops_.strides(0).column == 1 && loops_.strides(1).column == 1)
-    halves_ = half_converter(to.dtype(), from.dtype());
+BlockCopy::BlockCopy(DType to, DType from)
+    : to_size(static_cast<int64_t>(size_of(to))),
+      from_size(static_cast<int64_t>(size_of(from))),
+      convert_(converter(to, from)),
+      moves_words_(to == from && size_of(to) >= sizeof(float)),
+      vectors_(vector_converter(to, from)) {}
+
+void BlockCopy::operator()(void* to, simd::Strides2d to_strides, const void* from, simd::Strides2d from_strides,
+                           simd::Rows rows) const {
+  const auto move = [&]<class Word>(Word) {
+    simd::routines<Word>().copy_block(static_cast<Word*>(to), to_strides, static_cast<const Word*>(from), from_strides,
+                                      rows);
+  };
+  if (moves_words_) {
+    to_size == sizeof(float) ? move(float{}) : move(double{});
+    return;
+  }
+  const bool has_gaps = to_strides.column != 1 || from_strides.column != 1;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    char* to_row = static_cast<char*>(to) + row * to_strides.row * to_size;
+    const char* from_row = static_cast<const char*>(from) + row * from_strides.row * from_size;
+    if (vectors_ != nullptr && !has_gaps) vectors_(to_row, from_row, rows.width);
+    else convert_(to_row, to_strides.column, from_row, from_strides.column, rows.width);
+  }
 }
+
+StridedCopy::StridedCopy(const View& to, const View& from)
+    : loops_(to.shape(), loop_order(to, from), {to.strides, from.strides}), copy_(to.dtype(), from.dtype()) {}
 
 void StridedCopy::run(void* to, const void* from, int part, int parts) const {
   if (elements() == 0) return;
   const auto [rows, columns] = loops_.share(part, parts);
-  const simd::Strides2d to_strides = loops_.strides(0);
-  const simd::Strides2d from_strides = loops_.strides(1);
-  char* target = static_cast<char*>(to) + columns.begin * to_strides.column * to_size_;
-  const char* source = static_cast<const char*>(from) + columns.begin * from_strides.column * from_size_;
+  char* target = static_cast<char*>(to) + columns.begin * loops_.strides(0).column * copy_.to_size;
+  const char* source = static_cast<const char*>(from) + columns.begin * loops_.strides(1).column * copy_.from_size;
   loops_.for_runs(rows, [&, width = columns.size()](int64_t first, int64_t count) {
-    char* out = target + loops_.offset_of_row(0, first) * to_size_;
-    const char* in = source + loops_.offset_of_row(1, first) * from_size_;
-    if (words_ != nullptr) {
-      words_->copy_block(reinterpret_cast<float*>(out), to_strides, reinterpret_cast<const float*>(in), from_strides,
-                         {count, width});
-      return;
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      char* to_row = out + row * to_strides.row * to_size_;
-      const char* from_row = in + row * from_strides.row * from_size_;
-      if (halves_ != nullptr) halves_(to_row, from_row, width);
-      else convert_(to_row, to_strides.column, from_row, from_strides.column, width);
-    }
+    copy_(target + loops_.offset_of_row(0, first) * copy_.to_size, loops_.strides(0),
+          source + loops_.offset_of_row(1, first) * copy_.from_size, loops_.strides(1), {count, width});
   });
 }
 

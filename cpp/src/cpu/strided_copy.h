@@ -7,6 +7,23 @@
 
 namespace hetu::cpu_kernels {
 
+/// Copies rows of elements, converting if the dtypes differ.
+class BlockCopy {
+ public:
+  BlockCopy(DType to, DType from);
+
+  void operator()(void* to, simd::Strides2d to_strides, const void* from, simd::Strides2d from_strides,
+                  simd::Rows rows) const;
+
+  int64_t to_size;
+  int64_t from_size;
+
+ private:
+  Converter convert_;
+  bool moves_words_;
+  simd::HalfRoutines::Convert vectors_;  // if there is a faster way for rows without gaps
+};
+
 /// A copy between two views of one shape that do not overlap, converting if their dtypes differ.
 class StridedCopy {
  public:
@@ -20,11 +37,7 @@ class StridedCopy {
 
  private:
   LoopNest loops_;
-  int64_t to_size_;
-  int64_t from_size_;
-  Converter convert_;
-  const simd::Routines<float>* words_ = nullptr;  // set if the copy just moves 4-byte elements
-  simd::HalfRoutines::Convert halves_ = nullptr;  // set if it narrows or widens rows without gaps
+  BlockCopy copy_;
 };
 
 }  // namespace hetu::cpu_kernels

@@ -77,7 +77,8 @@ class TileProgram<T>::Translation {
   }
 
   void translate(size_t index, int32_t output) {
-    const auto& [function, values] = program_.operations[index];
+    const Elementwise function = program_.operations[index].function;
+    const std::array<int, 3>& values = program_.operations[index].operands;
     std::array<int32_t, 3> inputs{};
     for (size_t k = 0; k < values.size(); ++k)
       inputs[k] = values[k] >= 0 ? places_[static_cast<size_t>(values[k])] : inputs[0];
@@ -136,7 +137,8 @@ TileProgram<T>::Frame::Frame(const TileProgram& program, void* scratch)
   for (int32_t i = program.arguments_; i < program.operand_count_; ++i)
     operands_[i] = {blocks_ + i * program.block(), 0};
   T* next = blocks_ + program.arguments_ * program.block();
-  for (const double constant : program.constants_) next = std::fill_n(next, program.block(), static_cast<T>(constant));
+  for (const Scalar& constant : program.constants_)
+    next = std::fill_n(next, program.block(), static_cast<T>(constant.number));
 }
 
 template <class T>

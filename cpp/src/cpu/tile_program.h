@@ -59,7 +59,7 @@ class TileProgram {
   const simd::Routines<T>& loops_;
   int32_t arguments_;
   int32_t operand_count_ = 0;  // the arguments, the constants, and then temporaries
-  std::vector<double> constants_;
+  std::vector<Scalar> constants_;
   std::vector<simd::Code> code_;
   std::vector<Step> steps_;
 };

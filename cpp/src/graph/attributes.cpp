@@ -29,8 +29,15 @@ Attributes Attributes::with(const Entry& entry) const {
 }
 
 int64_t Attributes::integer(std::string_view name) const { return value_of<int64_t>(find(name), "an integer"); }
-double Attributes::number(std::string_view name) const { return value_of<double>(find(name), "a float"); }
 const Shape& Attributes::list(std::string_view name) const { return value_of<Shape>(find(name), "a list"); }
+
+bool Attributes::has(std::string_view name) const { return std::ranges::count(entries_, name, &Entry::name) > 0; }
+
+Scalar Attributes::scalar(std::string_view name) const {
+  const Entry& entry = find(name);
+  const auto* integer = std::get_if<int64_t>(&entry.value);
+  return integer != nullptr ? Scalar(*integer) : Scalar(value_of<double>(entry, "a number"));
+}
 
 const Attributes::Entry& Attributes::find(std::string_view name) const {
   for (const Entry& entry : entries_) {

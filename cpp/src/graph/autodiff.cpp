@@ -7,16 +7,17 @@
 namespace hetu {
 namespace {
 
-// Before any pass has run, an instruction's index is its place in the order.
+// From the first target on, the graph's order must be that of the instructions' indices, with none left out.
 class Backpropagation {
  public:
   Backpropagation(Graph& graph, const Values& targets, GradientSum sum) : graph_(graph), sum_(sum) {
-    first_ = graph.order.size();
+    first_ = graph.capacity();
     for (const Value target : targets) first_ = std::min(first_, target.producer->index);
-    entries_.resize(graph.order.size() - first_);
+    entries_.resize(graph.capacity() - first_);
+    first_place_ = graph.order.size() - entries_.size();
     for (const Value target : targets) entry(target).active = true;
     for (size_t i = 0; i < entries_.size(); ++i) {
-      const Instruction& instruction = *graph.order[first_ + i];
+      const Instruction& instruction = *graph.order[first_place_ + i];
       entries_[i].propagates = instruction.primitive->gradient != no_gradient &&
                                std::ranges::any_of(instruction.types, is_floating, &TensorType::dtype) &&
                                std::ranges::any_of(instruction.inputs, [&](Value input) { return active(input); });
@@ -39,7 +40,7 @@ class Backpropagation {
 
   void run() {  // NOLINT(misc-no-recursion): as deep as decompositions nest, whatever the graph
     for (size_t i = entries_.size(); i-- > 0;) {
-      Instruction& instruction = *graph_.order[first_ + i];
+      Instruction& instruction = *graph_.order[first_place_ + i];
       graph_.origin = instruction.origin;
       Values gradients;
       for (Terms& terms : entries_[i].outputs) {
@@ -105,6 +106,7 @@ class Backpropagation {
   Graph& graph_;
   GradientSum sum_;
   size_t first_ = 0;
+  size_t first_place_ = 0;
   std::vector<Entry> entries_;
 };
 

@@ -42,13 +42,18 @@ Values host_call_gradient(const Backward& op) {
 
 }  // namespace
 
-const Primitive kDecide{"decide", PrimitiveKind::Control, no_gradient};
-const Primitive kSwitch{"switch", PrimitiveKind::Control, switch_gradient};
-const Primitive kMerge{"merge", PrimitiveKind::Control, merge_gradient};
-const Primitive kHostCallGradient{"host_call_gradient", PrimitiveKind::Control};
-const Primitive kLoop{.name = "loop", .kind = PrimitiveKind::Control, .effect = true};
-const Primitive kHostCall{
-    .name = "host_call", .kind = PrimitiveKind::Control, .gradient = host_call_gradient, .effect = true};
+const Primitive kDecide{"decide",     PrimitiveKind::Control,  no_gradient, unsharded,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
+const Primitive kSwitch{"switch",     PrimitiveKind::Control,  switch_gradient, unsharded,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.evaluate = same_numbers}};
+const Primitive kMerge{"merge",      PrimitiveKind::Control,  merge_gradient, unsharded,
+                       kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
+const Primitive kHostCallGradient{"host_call_gradient", PrimitiveKind::Control,  kNoGradientRule, unsharded,
+                                  kMemoryBound,         PrecisionClass::Follows, kOutOfPlace};
+const Primitive kLoop{"loop",       PrimitiveKind::Control,  kNoGradientRule, unsharded,
+                      kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.effect = true}};
+const Primitive kHostCall{"host_call",  PrimitiveKind::Control,  host_call_gradient, unsharded,
+                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace,        {.effect = true}};
 
 Value decide(Value condition) {
   const Value decision = emit(kDecide, {cast(condition, DType::Bool)}, {});

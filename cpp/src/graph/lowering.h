@@ -34,12 +34,15 @@ struct LoweringContext {
   Replicas* replicas = nullptr;             ///< Set if gradients come from several workers or micro-batches.
   const RemoteVariables* remote = nullptr;  ///< Set if servers hold some of its variables.
 
+  std::span<const Numbers* const> known_feeds;     ///< While it infers types: see `known_value`.
+  std::function<void(const Attributes&)> observe;  ///< Sees those of each node, with the computed ones.
+
   size_t feeds_taken = 0;
   Value random_step;  ///< Set by the first random node.
 
   /// The device of this process that runs what names `device`.
   Device place(const std::optional<Device>& device) const;
-  bool checking_only() const { return number_of == nullptr; }
+  bool checking_only() const { return graph.infers_types; }
 };
 
 /// What an operator's `lower` function sees.
@@ -47,16 +50,23 @@ class Lowering {
  public:
   Lowering(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs);
 
-  Value operator[](size_t input) const { return inputs_[input]; }
+  Value operator[](size_t input) const { return inputs_.at(input); }
   const Values& inputs() const { return inputs_; }
 
   /// Every output of an input node, as it made them.
   const Values& outputs_of(size_t input) const { return *input_outputs_[input]; }
 
-  int64_t integer(std::string_view name) const { return node.attributes.integer(name); }
-  bool flag(std::string_view name) const { return node.attributes.flag(name); }
-  double number(std::string_view name) const { return node.attributes.number(name); }
-  const Shape& list(std::string_view name) const { return node.attributes.list(name); }
+  bool has(std::string_view name) const { return attributes.has(name); }
+  int64_t integer(std::string_view name) const { return attributes.integer(name); }
+  bool flag(std::string_view name) const { return attributes.flag(name); }
+  double number(std::string_view name) const { return attributes.number(name); }
+  Scalar scalar(std::string_view name) const { return attributes.scalar(name); }
+  const Shape& list(std::string_view name) const { return attributes.list(name); }
+
+  template <class Enum>
+  Enum choice(std::string_view name) const {
+    return static_cast<Enum>(integer(name));
+  }
 
   /// Reads entry `slot` of `owner.states`.
   Value state(const NodeData& owner, size_t slot, const TensorType& type) const;
@@ -64,24 +74,27 @@ class Lowering {
   /// What the run supplies to this fed node.
   Value take_feed() const;
 
-  /// Casts the result back to half precision if that is what the inputs were.
+  /// Casts the result back to half precision, or to bool, if that is what the inputs were.
   Value narrowed(Value result) const;
 
   LoweringContext& context;
   Graph& graph;
   const NodeData& node;
-  Values more_outputs;  ///< For nodes that read this one through `outputs_of`.
+  const Attributes& attributes;  ///< The node's, with the values of the computed ones.
+  Values more_outputs;           ///< For nodes that read this one through `outputs_of`.
 
  private:
+  void resolve_attributes();
+  void promote_inputs();
+
+  Attributes resolved_;
   std::span<const Values* const> input_outputs_;
   Values inputs_;
   std::optional<DType> half_;
+  bool gives_bools_ = false;
 };
 
 /// Lowers `node`, given the outputs of its inputs, and returns its own. Errors name the node.
 Values lower_node(LoweringContext& context, const NodeData& node, std::span<const Values* const> inputs);
-
-/// The types of a node's outputs, found by lowering it into a graph of its own; empty if they cannot be known yet.
-std::vector<TensorType> infer_types(const NodeData& node);
 
 }  // namespace hetu

@@ -1,18 +1,19 @@
 #include <algorithm>
 #include <atomic>
 #include <cctype>
+#include <map>
 #include <mutex>
 #include <set>
 #include <unordered_set>
 
-#include "graph/lowering.h"
+#include "graph/inference.h"
 #include "graph/scope.h"
 
 namespace hetu {
 namespace {
 
-std::vector<const Operator*>& registry() {
-  static std::vector<const Operator*> operators;
+std::map<std::string_view, const Operator*>& registry() {
+  static std::map<std::string_view, const Operator*> operators;
   return operators;
 }
 
@@ -39,29 +40,42 @@ std::string Site::str() const {
   return message("{}:{}", path.substr(path.rfind('/') + 1), line);
 }
 
-Operator::Operator(std::string_view name, OperatorTraits traits, Lower lower)
-    : name(name), traits(traits), lower(lower) {
-  registry().push_back(this);
+Operator::Operator(std::string text, const OperatorTraits& traits, Lower lower)
+    : signature(*new Signature(std::move(text))), name(signature.name), traits(traits), lower(lower) {
+  if (!registry().emplace(name, this).second) throw std::logic_error(message("{} is defined twice", name));
 }
 
 std::vector<std::string> operator_names() {
   std::vector<std::string> names;
-  for (const Operator* op : registry()) names.emplace_back(op->name);
+  for (const auto& [name, op] : registry()) names.emplace_back(name);
   return names;
 }
 
-const Operator* find_operator(std::string_view name) {
-  const auto found = std::ranges::find(registry(), name, &Operator::name);
-  return found == registry().end() ? nullptr : *found;
+std::string operator_signature(std::string_view name) {
+  return registry().contains(name) ? registry()[name]->signature.text : "";
 }
 
-NodeData::NodeData(const Operator& op, std::vector<Node> inputs, Attributes attributes, const Site& site)
-    : op(op), inputs(std::move(inputs)), attributes(std::move(attributes)), site(site), id(next_id()) {
-  for (const Node& input : this->inputs) {
-    require_argument(input.defined(), op, site, "an input is an undefined node");
-    require_argument(!input.data().op.traits.optimizes, op, site, "{} has no value, and cannot be an input",
-                     input.data());
+const Operator* find_operator(std::string_view name) {
+  const auto found = registry().find(name);
+  return found == registry().end() ? nullptr : found->second;
+}
+
+NodeData::NodeData(const Operator& op, std::vector<Node> inputs, const Attributes& attributes, const Site& site,
+                   std::vector<std::string_view> computed)
+    : op(op), inputs(std::move(inputs)), computed(std::move(computed)), site(site) {
+  try {
+    for (const Node& input : this->inputs) {
+      require_value(input.defined(), "an input is an undefined node");
+      require_value(!input.data().op.traits.optimizes, "{} has no value, and cannot be an input", input.data());
+    }
+    this->attributes =
+        op.signature.is_public ? op.signature.bind(operand_count(), attributes, this->computed) : attributes;
+    if (op.traits.check != nullptr && this->computed.empty()) op.traits.check(this->attributes, operand_count());
+    if (op.traits.prepare != nullptr) op.traits.prepare(*this);
+  } catch (const Error& error) {
+    throw error.about(message("{} ({})", op.name, site));
   }
+  id = next_id();  // after those of its parts
 }
 
 // A chain of shared pointers would unwind by recursion. Instead the outermost destructor drops them all in turn.
@@ -94,12 +108,12 @@ std::string NodeData::str() const { return message("{} \"{}\" ({})", op.name, na
 
 Node finish(std::shared_ptr<NodeData> node) {
   enter_open_scope(*node);
-  node->types = infer_types(*node);
+  infer(*node);
   return Node(std::move(node));
 }
 
-Node apply(const Operator& op, std::vector<Node> inputs, Attributes attributes, const Site& site) {
-  return finish(std::make_shared<NodeData>(op, std::move(inputs), std::move(attributes), site));
+Node apply(const Operator& op, std::vector<Node> inputs, const Attributes& attributes, const Site& site) {
+  return finish(std::make_shared<NodeData>(op, std::move(inputs), attributes, site));
 }
 
 const NodeData& Node::data() const {

@@ -11,13 +11,6 @@ std::string value_text(Value value) {
                            : message("%{}.{}", value.producer->index, value.output);
 }
 
-template <class Items, class Describe>
-std::string comma_separated(const Items& items, const Describe& describe) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + describe(item);
-  return text;
-}
-
 }  // namespace
 
 std::string to_text(const Instruction& instruction) {

@@ -15,7 +15,7 @@ std::span<const Node> targets_of(const NodeData& node) {
 }
 
 // A value of its own, which no other node shares and no rewrite for stability looks through.
-Value distinct_float(Value value) { return is_floating(value.dtype()) ? identity(value) : cast(value, DType::Float32); }
+Value distinct_float(Value value) { return identity(is_floating(value.dtype()) ? value : cast(value, DType::Float32)); }
 
 /// Lowers the nodes of the whole graph, or of one loop's body. A loop within them is left to its own node.
 class Specialiser {

@@ -6,7 +6,7 @@ Values no_gradient(const Backward& /*backward*/) { return {}; }
 
 Value Graph::emit(const Primitive& primitive, Values inputs, std::vector<TensorType> types, Attributes attributes) {
   // Refuses impossible sizes here, where the node is known.
-  for (const TensorType& type : types) type.shape.elements();
+  for (const TensorType& type : types) infers_types ? type.shape.count() : type.shape.elements();
   Instruction& instruction = storage_.emplace_back(Instruction{.graph = this,
                                                                .index = storage_.size(),
                                                                .primitive = &primitive,

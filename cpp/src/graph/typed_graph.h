@@ -3,15 +3,18 @@
 
 #include <deque>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "graph/attributes.h"
+#include "graph/size.h"
 #include "hetu/core/device.h"
 #include "hetu/core/error.h"
 
 namespace hetu {
 
 class Graph;
+struct AxisLabels;
 struct Instruction;
 struct NodeData;
 struct Primitive;
@@ -29,6 +32,8 @@ struct Value {
   const TensorType& type() const;
   const Shape& shape() const { return type().shape; }
   int rank() const { return shape().rank(); }
+  Size size(int axis) const { return shape()[axis]; }
+  Size count() const { return shape().count(); }
   DType dtype() const { return type().dtype; }
   bool made_by(const Primitive& primitive) const;
 
@@ -71,35 +76,68 @@ enum class PrecisionClass : uint8_t {
   Packs,    ///< It lays a factor out anew, perhaps transformed, so its input is what has to be rounded.
 };
 
-/// The type rule of a primitive is the function that emits it, and stands beside this definition.
-struct Primitive {
-  /// The gradient for each input; none for inputs that take none, and the list may end early.
-  using GradientRule = Values (*)(const Backward&);
+/// The elements of a small tensor that is worked out without a run. The type holds every int64 and every double.
+using KnownNumber = long double;
+using Numbers = std::vector<KnownNumber>;
 
-  std::string_view name;
-  PrimitiveKind kind = PrimitiveKind::Kernel;
-  GradientRule gradient = nullptr;  ///< With neither this nor `decompose`, differentiating it is an error.
-  bool row_sparse = false;          ///< Its inputs are the indices and values of an IndexedSlices.
-  bool effect = false;              ///< It runs even if nothing reads it, in its order, and is never merged.
-
+/// What only some primitives have.
+struct PrimitiveOptions {
+  bool row_sparse = false;    ///< Its inputs are the indices and values of an IndexedSlices.
+  bool effect = false;        ///< It runs even if nothing reads it, in its order, and is never merged.
   bool communicates = false;  ///< It talks to other processes, on the host's communication lane.
 
-  /// Its outputs from simpler primitives, which are differentiated in its place if it has no rule.
+  /// Its outputs from simpler primitives. Those are differentiated if it has no rule, and run where it has no kernel.
   Values (*decompose)(const Values& inputs, const Attributes& attributes) = nullptr;
 
   /// Set if its kernel may record a fault: the error for the detail that was recorded.
   Error (*explain_fault)(const Attributes& attributes, int64_t detail) = nullptr;
 
-  /// Set for products: the multiplications and additions of the direct method.
-  double (*flops)(const Instruction& instruction) = nullptr;
+  /// Set if it can take part in a size: the elements of `output`, where NaN stands for an unknown one.
+  Numbers (*evaluate)(Value output, std::span<const Numbers* const> inputs) = nullptr;
 
-  PrecisionClass precision = PrecisionClass::Follows;
   size_t factors = 2;  ///< Of the classes `Half` and `Packs`: how many of the first inputs are multiplied.
-
-  /// Set if its kernels still work when an output is the very memory of some of its inputs: whether `input` is one.
-  bool (*may_overwrite)(const Instruction& instruction, size_t input) = nullptr;
 };
 
+/// The type rule of a primitive is the function that emits it, and stands beside this definition.
+struct Primitive : PrimitiveOptions {
+  /// The gradient for each input; none for inputs that take none, and the list may end early.
+  using GradientRule = Values (*)(const Backward&);
+  using ShardingRule = AxisLabels (*)(const Instruction&);
+
+  /// The multiplications and additions of the direct method.
+  using Cost = double (*)(const Instruction&);
+
+  /// Whether its kernels still work when an output is the very memory of `input`.
+  using InPlaceRule = bool (*)(const Instruction&, size_t input);
+
+  constexpr Primitive(std::string_view name, PrimitiveKind kind, GradientRule gradient, ShardingRule sharding,
+                      Cost flops, PrecisionClass precision, InPlaceRule may_overwrite,
+                      const PrimitiveOptions& options = {})
+      : PrimitiveOptions(options),
+        name(name),
+        kind(kind),
+        gradient(gradient),
+        sharding(sharding),
+        flops(flops),
+        precision(precision),
+        may_overwrite(may_overwrite) {}
+
+  std::string_view name;
+  PrimitiveKind kind;
+  GradientRule gradient;
+  ShardingRule sharding;
+  Cost flops;
+  PrecisionClass precision;
+  InPlaceRule may_overwrite;
+};
+
+/// Unless the primitive can `decompose`, differentiating it is then an error.
+inline constexpr Primitive::GradientRule kNoGradientRule = nullptr;
+
+/// Its cost is the memory that it touches.
+inline constexpr Primitive::Cost kMemoryBound = nullptr;
+
+inline constexpr Primitive::InPlaceRule kOutOfPlace = nullptr;
 inline bool any_input(const Instruction& /*instruction*/, size_t /*input*/) { return true; }
 
 /// The detail of a fault that a NaN caused.
@@ -150,6 +188,8 @@ class Graph {
   std::vector<Instruction*> order;  ///< Each after its inputs.
   Origin origin;
   Phase phase = Phase::Forward;
+  bool checks_integers = false;  ///< Whether new integer arithmetic raises an error where it would otherwise wrap.
+  bool infers_types = false;     ///< It will never run, and may hold unknown sizes.
 
  private:
   std::deque<Instruction> storage_;
@@ -162,6 +202,11 @@ inline Value Value::operand(size_t index) const { return producer->inputs[index]
 
 /// Emits a primitive with one output of its first input's dtype.
 Value emit(const Primitive& primitive, Values inputs, const Shape& shape, Attributes attributes = {});
+
+template <class... Arguments>
+void require_value(bool holds, std::string_view pattern, const Arguments&... arguments) {
+  require(holds, ErrorKind::Value, pattern, arguments...);
+}
 
 template <class... Arguments>
 void require_shape(bool holds, std::string_view pattern, const Arguments&... arguments) {

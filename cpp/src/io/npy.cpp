@@ -10,8 +10,10 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kMaxNpyHeaderBytes = 65535;
 
-// In the order of DType.
-constexpr std::array<std::string_view, 8> kTypeCodes{"f4", "f8", "f2", "", "i4", "i8", "u1", "b1"};
+/// Such as "f4". NumPy has none for bfloat16.
+std::string type_code(const DTypeInfo& info) {
+  return info.kind == DTypeKind::BFloat ? "" : info.name.front() + std::to_string(info.bytes);
+}
 
 /// The text between `open` and `close` after `key`, in the header's Python dictionary.
 std::string_view field(const InputFile& file, std::string_view header, std::string_view key, char open, char close) {
@@ -62,8 +64,8 @@ void write_npy(AtomicFile& file, const TensorType& type, const std::function<Ten
   const DType dtype = type.dtype == DType::BFloat16 ? DType::Float32 : type.dtype;
   std::string extents;
   for (const int64_t extent : type.shape) extents += message("{},", extent);
-  std::string header = message("{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }",
-                               kTypeCodes[static_cast<size_t>(dtype)], extents);
+  std::string header =
+      message("{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }", type_code(info_of(dtype)), extents);
   const size_t preamble = kMagic.size() + 4;
   header.resize((preamble + header.size()) / 64 * 64 + 63 - preamble, ' ');
   header += '\n';
@@ -91,9 +93,9 @@ StoredTensor open_npy(const std::filesystem::path& path) {
   const std::string_view code = field(file, header, "descr", '\'', '\'');
   // A structured dtype begins with the name of a field.
   const bool is_plain = code.find_first_of("<>|=") == 0 && code.size() == 3;
-  const auto* known = is_plain ? std::ranges::find(kTypeCodes, code.substr(1)) : kTypeCodes.end();
-  file.expect(known != kTypeCodes.end(), "its dtype is none of float16, 32 and 64, int32, int64, uint8 and bool");
-  const auto dtype = static_cast<DType>(known - kTypeCodes.begin());
+  const auto* known = is_plain ? std::ranges::find(kDTypes, code.substr(1), type_code) : kDTypes.end();
+  file.expect(known != kDTypes.end(), "its dtype is none of Hetu's");
+  const DType dtype = known->dtype;
   const Shape shape = parse_shape(file, field(file, header, "shape", '(', ')'));
   const size_t bytes = TensorType{dtype, shape}.bytes();
   file.expect(bytes <= file.bytes_left(), "it is truncated: {} of its {} bytes of data are left", file.bytes_left(),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cctype>
 
 #include "io/box.h"
 #include "io/checksum.h"
@@ -14,8 +15,12 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr size_t kMaxHeaderBytes = 100'000'000;
 
-// In the order of DType.
-constexpr std::array<std::string_view, 8> kDTypeNames{"F32", "F64", "F16", "BF16", "I32", "I64", "U8", "BOOL"};
+/// Such as "BF16".
+std::string dtype_name(const DTypeInfo& info) {
+  std::string name(info.name);
+  for (char& letter : name) letter = static_cast<char>(std::toupper(letter));
+  return name;
+}
 
 void add_label(Checksum& sum, const std::string& name, const TensorType& type) {
   const std::string label = name + type.str();
@@ -37,9 +42,9 @@ SafetensorsReader::Entry entry_of(const Json& item) {
     return item[name];
   };
   const std::string dtype = text_of(field("dtype"));
-  const auto* known = std::ranges::find(kDTypeNames, dtype);
-  require(known != kDTypeNames.end(), ErrorKind::Value, "it has the unsupported dtype {}", dtype);
-  const TensorType type{static_cast<DType>(known - kDTypeNames.begin()), Shape(list_of(field("shape"), integer_of))};
+  const auto* known = std::ranges::find(kDTypes, dtype, dtype_name);
+  require(known != kDTypes.end(), ErrorKind::Value, "it has the unsupported dtype {}", dtype);
+  const TensorType type{known->dtype, Shape(list_of(field("shape"), integer_of))};
   const std::vector<int64_t> ends = list_of(field("data_offsets"), integer_of);
   require(
       ends.size() == 2 && ends[0] >= 0 && ends[0] <= ends[1] && static_cast<size_t>(ends[1] - ends[0]) == type.bytes(),
@@ -70,7 +75,7 @@ std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::m
   size_t offset = 0;
   for (const std::string& name : order) {
     const TensorType& type = types.at(name);
-    header[name] = {{"dtype", kDTypeNames[static_cast<size_t>(type.dtype)]},
+    header[name] = {{"dtype", dtype_name(info_of(type.dtype))},
                     {"shape", std::vector(type.shape.begin(), type.shape.end())},
                     {"data_offsets", {offset, offset + type.bytes()}}};
     offset += type.bytes();

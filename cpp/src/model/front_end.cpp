@@ -4,7 +4,6 @@
 #include <list>
 
 #include "checkpoint/restoration.h"
-#include "graph/lowering.h"
 #include "io/safetensors.h"
 #include "model/graph_records.h"
 #include "runtime/job/remote_tensor.h"
@@ -31,44 +30,6 @@ std::optional<VariableStore::Record> served_record(const VariableStore& store, S
 
 bool is_enclosed(const Node& node) { return node.data().scope != nullptr; }
 
-std::optional<TensorType> TypeProbe::type_of(const Node& node, const FedType& fed) {
-  const auto known = [&](const Node& item) { return types_.contains(item.id()); };
-  for (std::vector pending{node}; !pending.empty();) {
-    const Node next = pending.back();
-    const NodeData& data = next.data();
-    if (known(next)) {
-      pending.pop_back();
-    } else if (!data.types.empty() || data.op.traits.optimizes) {
-      types_[data.id] = data.types;
-    } else if (data.op.traits.fed) {
-      const std::optional<TensorType> type = data.op.name == "bag_padding" ? TensorType{DType::Int64, {}} : fed(next);
-      types_[data.id] = type ? std::vector{*type} : std::vector<TensorType>{};
-    } else if (std::ranges::all_of(data.inputs, known)) {
-      std::vector<TensorType> types = lowered_types(data);
-      types_[data.id] = std::move(types);
-    } else {
-      std::ranges::remove_copy_if(data.inputs, std::back_inserter(pending), known);
-    }
-  }
-  const std::vector<TensorType>& types = types_.at(node.id());
-  return types.empty() ? std::nullopt : std::optional(types.front());
-}
-
-std::vector<TensorType> TypeProbe::lowered_types(const NodeData& node) const {
-  Graph graph;
-  std::deque<Values> stand_ins;
-  std::vector<const Values*> inputs;
-  for (const Node& input : node.inputs) {
-    inputs.push_back(&stand_ins.emplace_back());
-    for (const TensorType& type : types_.at(input.id())) stand_ins.back().push_back(feed(graph, 0, type));
-    if (stand_ins.back().empty()) return {};
-  }
-  LoweringContext context{.graph = graph};
-  std::vector<TensorType> types;
-  std::ranges::transform(lower_node(context, node, inputs), std::back_inserter(types), &Value::type);
-  return types;
-}
-
 std::vector<NodeState> node_states(const Node& node) {
   std::vector<NodeState> states;
   for (const auto& [key, spec] : states_of(node)) {
@@ -78,19 +39,19 @@ std::vector<NodeState> node_states(const Node& node) {
   return states;
 }
 
-Tensor state_value(const Executor& executor, const Node& node, size_t index) {
-  const StateLock::Hold hold(executor.store().lock, StateLock::Access::Read);
+Tensor state_value(const State& state, const Node& node, size_t index) {
+  const StateLock::Hold hold(state.store().lock, StateLock::Access::Read);
   const StateKey key = state_at(node, index).first;
-  if (const auto record = served_record(executor.store(), key)) {
-    settle(executor.store());
-    if (const auto holding = holding_of(executor.store(), *record, Peers())) return holding->read(holding->box);
+  if (const auto record = served_record(state.store(), key)) {
+    settle(state.store());
+    if (const auto holding = holding_of(state.store(), *record, Peers())) return holding->read(holding->box);
   }
-  const Tensor tensor = executor.store().find(key);
+  const Tensor tensor = state.store().find(key);
   return tensor.defined() ? tensor.copy_to(cpu()) : tensor;
 }
 
-void set_state_value(Executor& executor, const Node& node, size_t index, const Tensor& value) {
-  VariableStore& store = executor.store();
+void set_state_value(const State& state, const Node& node, size_t index, const Tensor& value) {
+  VariableStore& store = state.store();
   const StateLock::Hold hold(store.lock, StateLock::Access::Write);
   const auto [key, spec] = state_at(node, index);
   if (const auto record = served_record(store, key)) {

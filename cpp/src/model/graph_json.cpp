@@ -36,6 +36,7 @@ Json json_of(const GraphRecord& record) {
   if (!record.inputs.empty()) json["inputs"] = encoded(record.inputs);
   for (const auto& [name, value] : record.attributes)
     json["attributes"][name] = std::visit([](const auto& item) { return encoded(item); }, value);
+  if (!record.computed.empty()) json["computed"] = record.computed;
   if (!record.name.empty()) json["name"] = record.name;
   if (!record.numbers.empty()) json["numbers"] = encoded(record.numbers);
   if (!record.states.empty()) json["states"] = record.states;
@@ -74,6 +75,7 @@ GraphRecord record_of(const Json& json) {
   for (const auto& [key, value] : fields_of(json)) {
     if (key == "op") record.op = text_of(value);
     else if (key == "inputs") record.inputs = list_of(value, reference_of);
+    else if (key == "computed") record.computed = list_of(value, text_of);
     else if (key == "name") record.name = text_of(value);
     else if (key == "numbers") record.numbers = list_of(value, number_of);
     else if (key == "states") record.states = list_of(value, text_of);
@@ -91,8 +93,10 @@ GraphRecord record_of(const Json& json) {
 std::string to_json(const GraphRecords& graph) {
   Json records = Json::array();
   for (const GraphRecord& record : graph.records) records.push_back(json_of(record));
-  const Json json{
-      {"records", std::move(records)}, {"inputs", encoded(graph.inputs)}, {"outputs", encoded(graph.outputs)}};
+  const Json json{{"version", graph.version},
+                  {"records", std::move(records)},
+                  {"inputs", encoded(graph.inputs)},
+                  {"outputs", encoded(graph.outputs)}};
   std::string text;
   try {
     text = json.dump();
@@ -109,9 +113,15 @@ void require_graph_size(size_t bytes) {
 
 GraphRecords records_from_json(std::string_view text) {
   require_graph_size(text.size());
-  GraphRecords graph;
+  GraphRecords graph{.version = 1};  // which has no such field
   try {
     read_json_object(text, 2, [&](const std::string& key, size_t level, const Json& value) {
+      if (key == "version" && level == 1) {
+        graph.version = integer_of(value);
+        require(graph.version >= 1 && graph.version <= kGraphVersion, ErrorKind::Value,
+                "its version is {}, but this Hetu reads up to {}. Upgrade Hetu", graph.version, kGraphVersion);
+        return;
+      }
       if (key != "records" && key != "inputs" && key != "outputs") refuse_field(key);
       if (level == 1) expect(value.is_array(), "a list is expected");
       else if (key == "records") graph.records.push_back(record_of(value));

@@ -1,4 +1,4 @@
-// A graph as a list of calls of its constructors, which is how files hold it: see docs/model-files.md.
+// A graph as a list of applications of operators, which is how files hold it: see docs/model-files.md.
 #pragma once
 
 #include <functional>
@@ -20,15 +20,19 @@ struct GraphRecord {
   std::string op;
   std::vector<Reference> inputs;
   NodeArguments attributes;
-  std::string name;             ///< Of an input or a variable; the kind of an optimizer or a schedule.
-  std::vector<double> numbers;  ///< A schedule's state, then its arguments.
+  std::vector<std::string> computed;  ///< The attributes that the last inputs give.
+  std::string name;                   ///< Of an input or a variable; the kind of an optimizer or a schedule.
+  std::vector<double> numbers;        ///< A schedule's state, then its arguments.
 
   // These two tie it to an executor, and are unset in a graph without weights.
   std::vector<std::string> states;  ///< A tensor's name for each of its `states_of`; empty while that has no type.
   std::optional<int64_t> random;    ///< The number that keys its random values.
 };
 
+inline constexpr int64_t kGraphVersion = 2;
+
 struct GraphRecords {
+  int64_t version = kGraphVersion;
   std::vector<GraphRecord> records;
   std::vector<Reference> inputs;
   std::vector<Reference> outputs;
@@ -52,8 +56,8 @@ struct RebuiltGraph {
 /// Gives the tensor that is to be a variable's memory, or an undefined one for zeros.
 using VariableValues = std::function<Tensor(const GraphRecord& record, const TensorType& type)>;
 
-/// Makes each node by its public constructor, so that records, which may come from anywhere, pass the checks that a
-/// program would. A node's site is `source`, with the number of its record as the line.
+/// Makes each node as a program would, so that records, which may come from anywhere, pass the same
+/// checks. A node's site is `source`, with the number of its record as the line.
 RebuiltGraph rebuild_graph(const GraphRecords& graph, std::string_view source, const VariableValues& values = {});
 
 /// The states of a record's node. Those of a training node go on with the sums that it accumulates.

@@ -22,8 +22,8 @@ void check_header(const SafetensorsReader& reader, const InputFile& file) {
   Metadata metadata = reader.metadata();
   file.expect(metadata["format"] == kModelFormat,
               "it is no model file of Hetu's, which export writes. A checkpoint or plain weights have no graph");
-  file.expect(metadata["version"] == kModelVersion,
-              "its format version is \"{}\", but this Hetu reads version {}. Upgrade Hetu", metadata["version"],
+  file.expect(metadata["version"] == "1" || metadata["version"] == kModelVersion,
+              "its format version is \"{}\", but this Hetu reads up to version {}. Upgrade Hetu", metadata["version"],
               kModelVersion);
   file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
 }
@@ -77,12 +77,14 @@ Executor executor_for(const std::vector<Node>& outputs, const ExecutorOptions& o
 }
 
 /// Throws unless each record is needed, as the executor knows only those.
-void require_used(const RebuiltGraph& graph) {
+void require_used(const RebuiltGraph& graph, bool migrated) {
   std::set<int64_t> used;
   for (const Node& output : graph.outputs) require_visible(output.data(), nullptr);
   for (const Node& node : topological_order(graph.outputs)) used.insert(node.id());
   for (const Node& node : graph.nodes) {
     if (!node.defined() || is_placeholder(node.data())) continue;
+    // A migration may leave constants over.
+    if (migrated && node.data().states.empty() && !node.data().op.traits.random) continue;
     require(used.contains(node.id()), ErrorKind::Value, "no output needs {}", node.data());
   }
 }
@@ -97,8 +99,8 @@ void step_as(Scheduler& schedule, const Arguments&... arguments) {
 struct Model::Parts {
   std::vector<Tensor> run(std::string_view group, const std::vector<Input>& inputs, void (*poll)()) {
     if (inputs.size() != graph.inputs.size()) {
-      std::string names;
-      for (const Node& input : graph.inputs) names += message("{}\"{}\"", names.empty() ? "" : ", ", input.name());
+      const std::string names =
+          comma_separated(graph.inputs, [](const Node& input) { return message("\"{}\"", input.name()); });
       fail(ErrorKind::Value, "the model takes {} inputs ({}), but got {}", graph.inputs.size(), names, inputs.size());
     }
     std::vector<Feed> feeds;
@@ -189,7 +191,7 @@ Model load_model(const std::filesystem::path& path, const ExecutorOptions& optio
   };
   const GraphRecords records = checked([&] { return take_graph(tensors); });
   RebuiltGraph graph = checked([&] { return rebuild_graph(records, path.string(), value_of); });
-  checked([&] { require_used(graph); });
+  checked([&] { require_used(graph, records.version < kGraphVersion); });
   std::map<StateKey, Tensor> states = checked([&] { return take_states(records, graph.nodes, tensors); });
 
   Executor executor = executor_for(graph.outputs, options);

@@ -6,7 +6,7 @@
 namespace hetu {
 
 inline constexpr std::string_view kModelFormat = "hetu-model";
-inline constexpr std::string_view kModelVersion = "1";
+inline constexpr std::string_view kModelVersion = "2";
 
 /// The graph's JSON is a tensor of bytes, so that the checksum covers it.
 inline constexpr std::string_view kGraphTensor = "hetu/graph";

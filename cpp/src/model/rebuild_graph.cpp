@@ -2,18 +2,16 @@
 #include <cmath>
 #include <utility>
 
-#include "graph/outputs.h"
 #include "hetu/ops/control.h"
 #include "hetu/ops/variable.h"
 #include "hetu/train/optimizers.h"
-#include "model/saved_operators.h"
+#include "model/version_1.h"
 #include "ops/variable.h"
 #include "train/step_gradients.h"
 
 namespace hetu {
 namespace {
 
-using Arguments = const RecordArguments&;
 using Nodes = std::vector<Node>;
 
 std::shared_ptr<Scheduler> new_schedule(std::string_view kind, std::span<const double> arguments) {
@@ -48,7 +46,7 @@ std::shared_ptr<Scheduler> schedule_of(const GraphRecord& record) {
   return schedule;
 }
 
-Optimizer optimizer_of(Arguments a, const LearningRate& rate) {
+Optimizer optimizer_of(const RecordArguments& a, const LearningRate& rate) {
   const std::string& rule = a.record.name;
   const double l2reg = a.number("l2reg");
   if (rule == "sgd") return SGDOptimizer(rate, l2reg);
@@ -64,7 +62,7 @@ Optimizer optimizer_of(Arguments a, const LearningRate& rate) {
 }
 
 /// Nothing in a record may go unused, or a newer file could give other results without a word.
-void require_attributes(Arguments a, const Node& node) {
+void require_attributes(const RecordArguments& a, const Node& node) {
   const std::vector<Attributes::Entry>& entries = node.data().attributes.entries();
   for (const auto& [name, value] : a.record.attributes) {
     if (name == "schedule" && node.data().op.traits.optimizes) continue;
@@ -83,6 +81,7 @@ class Rebuilder {
   Rebuilder(const GraphRecords& graph, std::string_view source, const VariableValues& values)
       : graph_(graph), source_(source), variable_values_(values), values_(graph.records.size()) {
     result_.nodes.resize(values_.size());
+    if (graph.version == 1) migration_.emplace(graph);
   }
 
   RebuiltGraph run() {
@@ -92,7 +91,8 @@ class Rebuilder {
       const size_t last = next_ - 1;
       throw error.about(message("record {} (\"{}\")", last, graph_.records[last].op));
     }
-    result_.inputs = nodes_at(graph_.inputs);
+    nodes_at(graph_.inputs);  // which checks the references
+    for (const Reference& input : graph_.inputs) result_.inputs.push_back(result_.nodes[input.record]);
     result_.outputs = nodes_at(graph_.outputs);
     require(result_.inputs == placeholders_, ErrorKind::Value, "the inputs must be the records \"input\", in order");
     require(!result_.outputs.empty(), ErrorKind::Value, "there are no outputs");
@@ -126,7 +126,8 @@ class Rebuilder {
                          a.number("weight_decay"), a.number("l2reg")});
     } else {
       const Node& node = result_.nodes[number] = node_of(a);
-      values_[number] = outputs_of(node, output_count(node), a.site);
+      values_[number] = results_of(node, a.site);
+      if (migration_) values_[number] = migration_->results(a, std::move(values_[number]));
     }
   }
 
@@ -145,13 +146,13 @@ class Rebuilder {
     return nodes.front();
   }
 
-  void add_branches(Arguments a) {
+  void add_branches(const RecordArguments& a) {
     Nodes results =
         cond(only(a.inputs), [&] { return add_block("else"); }, [&] { return add_block("end_if"); }, a.site);
     values_[next_ - 1] = std::move(results);
   }
 
-  void add_loop(Arguments a, size_t number) {
+  void add_loop(const RecordArguments& a, size_t number) {
     const auto condition = [&](const Nodes& variables) {
       values_[number] = variables;
       return only(add_block("do"));
@@ -160,43 +161,42 @@ class Rebuilder {
     values_[next_ - 1] = std::move(results);
   }
 
-  LearningRate rate_of(Arguments a) const {
+  LearningRate rate_of(const RecordArguments& a) const {
     const auto found = schedules_.find(a.integer("schedule"));
     require(found != schedules_.end(), ErrorKind::Value, "record {} is no schedule", a.integer("schedule"));
     return found->second;
   }
 
-  Node node_of(Arguments a) {
+  Node node_of(const RecordArguments& a) {
     const std::string& op = a.record.op;
     if (op == "input" || op == "variable") return leaf_of(a);
     if (op == "optimizer") return training_of(a);
     if (op == "accumulated_gradient_norm") return gradient_norm(only(a.inputs), a.site);
     if (op == "gradient_norm" && !a.inputs.empty()) return step_norm(a.inputs, {}, a.site);
-    const Rebuild* rebuild = find_saved_operator(op);
-    require(rebuild != nullptr, ErrorKind::Value,
+    if (migration_ && op.starts_with(kOnnxPrefix)) return from_onnx_record(a);
+    const Operator* found = find_operator(op);
+    require(found != nullptr && found->signature.is_public, ErrorKind::Value,
             "this Hetu has no such operator, or it is out of place. If the file is newer, upgrade Hetu");
-    Node node = (*rebuild)(a);
-    require(node.operator_name() == op && given_inputs(node) == a.inputs, ErrorKind::Value,
-            "its {} inputs do not fit the operator and its attributes", a.inputs.size());
-    require_attributes(a, node);
-    return node;
+    return migration_ ? migration_->node(*found, a) : apply_operator(op, a.operands(), a.arguments(), a.site);
   }
 
-  Node leaf_of(Arguments a) {
+  Node leaf_of(const RecordArguments& a) {
     require(a.inputs.empty(), ErrorKind::Value, "it can have no inputs");
     if (a.record.op == "input") {
-      const auto dtype = a.integer("dtype") == -1 ? std::nullopt : std::optional(a.choice("dtype", DType::Bool));
-      return placeholders_.emplace_back(placeholder(a.record.name, dtype, a.site));
+      const auto dtype = a.integer("dtype") == -1 ? std::nullopt : std::optional(a.dtype());
+      const auto shape = a.has("shape") ? std::optional(a.list("shape")) : std::nullopt;
+      return placeholders_.emplace_back(shaped_placeholder(a.record.name, shape, dtype, a.site));
     }
-    const TensorType type{a.choice("dtype", DType::Bool), a.list("shape")};
-    const auto role = a.choice("role", StateSpec::Role::Statistic);
+    const TensorType type{a.dtype(), a.list("shape")};
+    const auto role =
+        static_cast<StateSpec::Role>(a.integer("role", 0, static_cast<int64_t>(StateSpec::Role::Constant)));
     type.shape.elements();  // which checks the extents
     const Tensor value = variable_values_ ? variable_values_(a.record, type) : Tensor();
     return make_variable(a.record.name, {.role = role, .type = type, .value = value, .borrowed = value.defined()},
                          role == StateSpec::Role::Trainable, a.site);
   }
 
-  Node training_of(Arguments a) {
+  Node training_of(const RecordArguments& a) {
     const int64_t count = a.integer("variables");
     require(a.inputs.size() % 2 == 0 && std::ssize(a.inputs) / 2 == count, ErrorKind::Value,
             "it has {} inputs for {} variables", a.inputs.size(), count);
@@ -211,6 +211,7 @@ class Rebuilder {
   const VariableValues& variable_values_;
   std::vector<Nodes> values_;  // of each record
   Nodes placeholders_;
+  std::optional<Version1> migration_;
   std::map<int64_t, std::shared_ptr<Scheduler>> schedules_;  // by record
   std::vector<ParameterGroup> groups_;                       // for the next training node
   size_t next_ = 0;

@@ -4,22 +4,17 @@
 
 #include "graph/control_primitives.h"
 #include "graph/scope.h"
-#include "model/saved_operators.h"
+#include "model/graph_records.h"
 #include "ops/variable.h"
 #include "train/update_rules.h"
 
 namespace hetu {
 namespace {
 
-bool is(const Node& node, std::string_view op) { return node.operator_name() == op; }
+bool is(const Node& node, RecordKind record_kind) { return node.data().op.traits.record_kind == record_kind; }
 
 /// Whether the constructor of another node makes it.
-bool is_part(const Node& node) {
-  constexpr auto kParts =
-      std::to_array<std::string_view>({"condition", "branch_result", "loop_variable", "loop_body", "bag_padding",
-                                       "gradient_sums", "parameter_group", "scheduled_parameter_group"});
-  return std::ranges::count(kParts, node.operator_name()) > 0;
-}
+bool is_part(const Node& node) { return is(node, RecordKind::Part) || is(node, RecordKind::GradientSums); }
 
 /// What a branch returned for this `cond` node.
 const Node& returned(const Node& cond, bool side) { return cond.inputs()[side ? 1 : 2].inputs().front(); }
@@ -43,9 +38,11 @@ class GraphRecorder {
     const NodeData& data = input.data();
     require_visible(data, nullptr);
     require(!data.op.traits.optimizes, ErrorKind::Value, "{} has no value, and cannot be an input", data);
-    int64_t dtype = data.types.empty() ? -1 : static_cast<int64_t>(data.types.front().dtype);
-    if (is_placeholder(data)) dtype = data.attributes.integer("dtype");
-    graph.inputs.push_back({add({.op = "input", .attributes = {{"dtype", dtype}}, .name = data.name()})});
+    GraphRecord record{
+        .op = "input", .attributes = is_placeholder(data) ? arguments_of(input) : NodeArguments{}, .name = data.name()};
+    const bool is_typed = !data.types.empty() && !data.guesses_dtype;
+    record.attributes.emplace("dtype", is_typed ? static_cast<int64_t>(data.types.front().dtype) : -1);
+    graph.inputs.push_back({add(std::move(record))});
     require(values_.emplace(&data, graph.inputs.back()).second, ErrorKind::Value, "{} is among the inputs twice", data);
   }
 
@@ -63,7 +60,7 @@ class GraphRecorder {
     }
     std::ranges::sort(found, {}, &Node::id);
     for (const Node& node : found) {
-      if (is(node, "cond")) results_of_[&node.inputs().front().data()].push_back(node);
+      if (is(node, RecordKind::Branches)) results_of_[&node.inputs().front().data()].push_back(node);
       if (!is_part(node)) blocks_[node.data().scope.get()].push_back(node);
     }
   }
@@ -91,7 +88,7 @@ class GraphRecorder {
   }
 
   GraphRecord call_of(const Node& node, std::span<const Node> inputs) const {
-    return {std::string(node.operator_name()), references(inputs), arguments_of(node)};
+    return {std::string(node.operator_name()), references(inputs), arguments_of(node), computed_arguments(node)};
   }
 
   void add_block(const Scope* scope) {
@@ -99,9 +96,9 @@ class GraphRecorder {
             kMaxSavedNesting);
     for (const Node& node : blocks_[scope]) {
       if (values_.contains(&node.data())) continue;
-      if (is(node, "cond")) add_branches(results_of_.at(&node.inputs().front().data()));
-      else if (is(node, "while_loop")) add_loop(node);
-      else if (is(node, "output")) add_output(node);
+      if (is(node, RecordKind::Branches)) add_branches(results_of_.at(&node.inputs().front().data()));
+      else if (is(node, RecordKind::Loop)) add_loop(node);
+      else if (node.data().op.traits.selects_output) add_output(node);
       else values_[&node.data()] = {add(record_of(node), node)};
     }
     --depth_;
@@ -148,8 +145,8 @@ class GraphRecorder {
 
   GraphRecord record_of(const Node& node) {
     const NodeData& data = node.data();
-    if (is(node, "optimizer")) return training_record(node);
-    if (is(node, "gradient_norm")) return norm_record(node);
+    if (is(node, RecordKind::Optimizer)) return training_record(node);
+    if (is(node, RecordKind::GradientNorm)) return norm_record(node);
     if (is_variable(data)) {
       const TensorType& type = data.types.front();
       return {.op = "variable",
@@ -161,9 +158,10 @@ class GraphRecorder {
     require(!data.op.traits.fed, ErrorKind::Value, "the outputs need {}, so it must be among the inputs", data);
     require(dynamic_cast<const HostFunction*>(data.payload.get()) == nullptr, ErrorKind::Value,
             "{} calls a function of this program, and no file can hold a callback", data);
-    require(find_saved_operator(data.op.name) != nullptr, ErrorKind::Value, "{} has no form that a file can hold",
-            data);
-    return call_of(node, given_inputs(node));
+    require(data.op.signature.is_public, ErrorKind::Value, "{} has no form that a file can hold", data);
+    std::vector<Node> given = node.inputs();
+    std::erase_if(given, [](const Node& input) { return is_part(input) && input.data().op.traits.fed; });
+    return call_of(node, given);
   }
 
   /// The number of the record of a node's schedule, which several nodes may share.
@@ -188,7 +186,7 @@ class GraphRecorder {
     record.name = settings_of(node.data()).rule->name;
     record.attributes["schedule"] = schedule_of(node);
     for (const Node& part : std::span(node.inputs()).subspan(given.size())) {
-      if (is(part, "gradient_sums")) {
+      if (is(part, RecordKind::GradientSums)) {
         training_of_[&part.data()] = node;
         continue;
       }
@@ -232,7 +230,7 @@ std::vector<std::pair<StateKey, const StateSpec*>> states_of(const Node& node) {
   };
   add(node);
   for (const Node& input : node.inputs()) {
-    if (is(node, "optimizer") && is(input, "gradient_sums")) add(input);
+    if (is(node, RecordKind::Optimizer) && is(input, RecordKind::GradientSums)) add(input);
   }
   return states;
 }

@@ -14,31 +14,32 @@ Value lower_assignment(Lowering& op, Value value) {
   return next;
 }
 
-constexpr OperatorTraits kAssigns{.exact = kAllInputs, .no_gradient = kAllInputs, .assigns = true};
+void require_variable(NodeData& node) {
+  const NodeData& variable = node.inputs[0].data();
+  require_value(is_variable(variable) && !is_constant(variable), "{} is no variable with a value", variable);
+}
 
-const Operator kAssignOp{"assign", kAssigns, [](Lowering& op) { return lower_assignment(op, op[1]); }};
+constexpr OperatorTraits kAssigns{
+    .exact = kAllInputs, .no_gradient = kAllInputs, .writes = only(0), .assigns = true, .prepare = require_variable};
 
-const Operator kFillOp{"fill", kAssigns, [](Lowering& op) {
-  const Value value = fill_like(op[0], op.number("value"));
+const Operator kAssignOp{"assign(variable, value)", kAssigns, [](Lowering& op) { return lower_assignment(op, op[1]); }};
+
+const Operator kFillOp{"fill(variable; value: number)", kAssigns, [](Lowering& op) {
+  const Value value = fill_like(op[0], op.scalar("value"));
   // In a branch, so is the variable; the constant follows it there.
   const Value read = op.outputs_of(0).front();
   return lower_assignment(
       op, read.made_by(kSwitch) ? switched(value, read.operand(1), read.producer->attributes.flag("side")) : value);
 }};
 
-Node apply_assignment(const Operator& op, std::vector<Node> inputs, Attributes attributes, const Site& site) {
-  require_argument(is_variable(inputs[0].data()), op, site, "{} is no variable with a value", inputs[0].data());
-  return apply(op, std::move(inputs), std::move(attributes), site);
-}
-
 }  // namespace
 
 Node assign_op(const Node& variable, const Node& value, const Site& site) {
-  return apply_assignment(kAssignOp, {variable, value}, {}, site);
+  return apply(kAssignOp, {variable, value}, {}, site);
 }
 
-Node fill_op(const Node& variable, double value, const Site& site) {
-  return apply_assignment(kFillOp, {variable}, {{"value", value}}, site);
+Node fill_op(const Node& variable, const Scalar& value, const Site& site) {
+  return apply(kFillOp, {variable}, {{"value", value}}, site);
 }
 
 }  // namespace hetu

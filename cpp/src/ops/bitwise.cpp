@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/convert.h"
 #include "ops/operands.h"
-#include "primitives/integer.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
 
-/// Bools that are fed without a dtype arrive as floats.
 bool is_mask(Value x) { return x.dtype() == DType::Bool || is_floating(x.dtype()); }
 
 /// As floats, the logic fuses with the comparisons before it and the arithmetic after it.
@@ -18,35 +18,47 @@ Value zero_or_one(Value mask) { return cast(cast(mask, DType::Bool), DType::Floa
 Value both(Value a, Value b) { return a * b; }
 Value just_one(Value a, Value b) { return 1 - equal(a, b); }
 
-template <IntegerFunction OfIntegers, Value (*OfMasks)(Value, Value)>
+void require_integers(const Lowering& op) {
+  require(std::ranges::none_of(op.inputs(), is_floating, &Value::dtype), ErrorKind::Type,
+          "one operand is an integer and the other a float. Cast the float to int64, or compare the integer with 0");
+  require_value(has_whole_operands(op), "the number must be whole, and fit int64");
+}
+
+template <Elementwise OfIntegers, Value (*OfMasks)(Value, Value)>
 Value lower_bitwise(Lowering& op) {
   Values inputs = op.inputs();
-  const double number = inputs.size() == 1 ? op.number("constant") : 0;
-  if (std::ranges::all_of(inputs, is_mask) && (number == 0 || number == 1)) {
-    std::ranges::transform(inputs, inputs.begin(), zero_or_one);
-    const Values masks = binary_operands(op, inputs);
-    return cast(OfMasks(masks[0], masks[1]), DType::Bool);
-  }
-  // A larger one may have lost its low bits on the way here.
-  require(number == std::trunc(number) && std::fabs(number) < 0x1p53, ErrorKind::Value,
-          "the number is {}, but must be whole, and less than 2^53 in magnitude", number);
-  const Values integers = integer_operands(op);
-  require(!integers.empty(), ErrorKind::Type,
-          "one operand is an integer and the other a float. Cast the float to int64, or compare the integer with 0");
-  return integer_arithmetic(OfIntegers, integers[0], integers[1]);
+  const double number = op.has("constant") ? op.number("constant") : 0;
+  const bool is_logical = std::ranges::all_of(inputs, is_mask) && (number == 0 || number == 1);
+  if (!is_logical) require_integers(op);
+  std::ranges::transform(inputs, inputs.begin(), is_logical ? zero_or_one : widened);
+  const Values operands = binary_operands(op, inputs);
+  if (is_logical) return as_bools(OfMasks(operands[0], operands[1]));
+  const bool is_unsigned = std::ranges::count(op.inputs(), DType::UInt64, &Value::dtype) > 0;
+  return cast(elementwise(OfIntegers, operands), is_unsigned ? DType::UInt64 : DType::Int64);
 }
 
 Value lower_bitwise_not(Lowering& op) {
-  if (is_mask(op[0])) return cast(1 - zero_or_one(op[0]), DType::Bool);
-  const Value wide = cast(op[0], DType::Int64);
-  const Value all_bits = fill_like(wide, op[0].dtype() == DType::UInt8 ? 255 : -1);
-  return cast(integer_arithmetic(IntegerFunction::Xor, wide, all_bits), op[0].dtype());
+  if (is_mask(op[0])) return as_bools(1 - zero_or_one(op[0]));
+  const Value wide = widened(op[0]);
+  const Value all_bits =
+      fill_like(wide, info_of(op[0].dtype()).kind == DTypeKind::Unsigned ? rounded_to(op[0].dtype(), HUGE_VAL) : -1);
+  return cast(elementwise(Elementwise::Xor, {wide, all_bits}), op[0].dtype());
 }
 
-const Operator kBitwiseAndOp{"bitwise_and", kExactNoGradient, lower_bitwise<IntegerFunction::And, both>};
-const Operator kBitwiseOrOp{"bitwise_or", kExactNoGradient, lower_bitwise<IntegerFunction::Or, maximum>};
-const Operator kBitwiseXorOp{"bitwise_xor", kExactNoGradient, lower_bitwise<IntegerFunction::Xor, just_one>};
-const Operator kBitwiseNotOp{"bitwise_not", kExactNoGradient, lower_bitwise_not};
+template <Elementwise Function>
+Value lower_shift(Lowering& op) {
+  require(!is_floating(op[0].dtype()), ErrorKind::Type, "only integers can be shifted, and by integers");
+  return elementwise(Function, binary_operands(op, op.inputs()));
+}
+
+constexpr OperatorTraits kShifts{.no_gradient = kAllInputs, .integers = true, .check = check_binary};
+
+const Operator kBitwiseAndOp{binary("bitwise_and"), kExactBinary, lower_bitwise<Elementwise::And, both>};
+const Operator kBitwiseOrOp{binary("bitwise_or"), kExactBinary, lower_bitwise<Elementwise::Or, maximum>};
+const Operator kBitwiseXorOp{binary("bitwise_xor"), kExactBinary, lower_bitwise<Elementwise::Xor, just_one>};
+const Operator kBitwiseNotOp{"bitwise_not(x)", kExactNoGradient, lower_bitwise_not};
+const Operator kShiftLeftOp{binary("shift_left", true), kShifts, lower_shift<Elementwise::ShiftLeft>};
+const Operator kShiftRightOp{binary("shift_right", true), kShifts, lower_shift<Elementwise::ShiftRight>};
 
 }  // namespace
 

@@ -12,7 +12,8 @@ namespace hetu {
 namespace {
 
 // A run supplies such a node with a type that it has learned from other ranks.
-constexpr OperatorTraits kLearns{.exact = kAllInputs, .fed = true};
+constexpr OperatorTraits kLearns{.exact = kAllInputs, .fed = true, .effect = true};
+constexpr OperatorTraits kCommunicates{.exact = kAllInputs, .effect = true};
 
 Communicator group_of(const Lowering& op) { return Communicator::from_id(op.integer("group")); }
 ReduceOp reduction_of(const Lowering& op) { return static_cast<ReduceOp>(op.integer("reduction")); }
@@ -42,13 +43,23 @@ Value swapped_with_first(Value x, int axis) {
   return axis == 0 ? x : transpose(x, permutation);
 }
 
+Shape with_size(Shape shape, int axis, Size size) {
+  shape[axis] = size;
+  return shape;
+}
+
 Value lower_scatter(Lowering& op) {
   const Communicator group = group_of(op);
   if (op.integer("axis") >= op[0].rank()) return broadcast_from(op[0], group, root_of(op));
   const int axis = axis_of(op[0], op.integer("axis"));
-  const int64_t length = op[0].shape()[axis];
+  const Size length = op[0].size(axis);
+  if (!op[0].shape().is_known())
+    return stand_in(
+        op.graph, {op[0].dtype(), with_size(op[0].shape(), axis,
+                                            length / group.size() +
+                                                (group.rank() == group.size() - 1 ? length % group.size() : Size(0)))});
   Counts rows(static_cast<size_t>(group.size()), length / group.size());
-  rows.back() += length % group.size();
+  rows.back() += int64_t{length} % group.size();
   return swapped_with_first(scatter_from(swapped_with_first(op[0], axis), group, root_of(op), rows), axis);
 }
 
@@ -60,6 +71,8 @@ Value lower_gather(Lowering& op) {
     return reduce_to_root(op[0], group, root_of(op), ReduceOp::Mean);
   }
   const int axis = axis_of(op[0], op.integer("axis"));
+  if (!op[0].shape().is_known())
+    return stand_in(op.graph, {op[0].dtype(), with_size(op[0].shape(), axis, op[0].size(axis) * group.size())});
   Counts rows(static_cast<size_t>(group.size()), op[0].shape()[axis]);
   if (learns) {
     const TensorType lengths = expect(op, kExpectLengths,
@@ -83,7 +96,7 @@ Value lower_alltoallv(Lowering& op) {
   int64_t total = 0;
   for (size_t i = 0; i < sent.size(); total += sent[i++]) {
     const int64_t offset = list("sent_offsets")[i];
-    require_shape(sent[i] <= flat.shape()[0] - offset, "cannot send {} elements from position {} of {} to rank {}",
+    require_shape(may_fit(sent[i], flat.size(0) - offset), "cannot send {} elements from position {} of {} to rank {}",
                   sent[i], offset, op[0], i);
     blocks.push_back(slice_axis(flat, 0, offset, sent[i]));
     packed &= offset == total;
@@ -119,32 +132,32 @@ Value lower_receive(Lowering& op) {
   return receive(op.graph, type, group_of(op), peer_of(op), op.integer("tag"), op.inputs());
 }
 
-const Operator kAllReduceOp{"allreduce", kExact, [](Lowering& op) {
+const Operator kAllReduceOp{"allreduce", kCommunicates, [](Lowering& op) {
   return all_reduce(op[0], group_of(op), reduction_of(op), merging_of(op));
 }};
-const Operator kReduceToRootOp{"reduce_to_root", kExact, [](Lowering& op) {
+const Operator kReduceToRootOp{"reduce_to_root", kCommunicates, [](Lowering& op) {
   return reduce_to_root(op[0], group_of(op), root_of(op), reduction_of(op), merging_of(op));
 }};
-const Operator kReduceScatterOp{"reduce_scatter", kExact, [](Lowering& op) {
+const Operator kReduceScatterOp{"reduce_scatter", kCommunicates, [](Lowering& op) {
   return reduce_scatter(op[0], group_of(op), reduction_of(op), merging_of(op));
 }};
-const Operator kBroadcastFromRootOp{"broadcast_from_root", kExact, [](Lowering& op) {
+const Operator kBroadcastFromRootOp{"broadcast_from_root", kCommunicates, [](Lowering& op) {
   return broadcast_from(op[0], group_of(op), root_of(op), merging_of(op));
 }};
-const Operator kAllGatherOp{"allgather", kExact,
+const Operator kAllGatherOp{"allgather", kCommunicates,
                             [](Lowering& op) { return all_gather(op[0], group_of(op), merging_of(op)); }};
-const Operator kAllToAllOp{"alltoall", kExact,
+const Operator kAllToAllOp{"alltoall", kCommunicates,
                            [](Lowering& op) { return all_to_all(op[0], group_of(op), merging_of(op)); }};
-const Operator kAllToAllVOp{"alltoallv", kExact, lower_alltoallv};
-const Operator kScatterFromRootOp{"scatter_from_root", kExact, lower_scatter};
+const Operator kAllToAllVOp{"alltoallv", kCommunicates, lower_alltoallv};
+const Operator kScatterFromRootOp{"scatter_from_root", kCommunicates, lower_scatter};
 const Operator kGatherToRootOp{"gather_to_root", kLearns, lower_gather};
-const Operator kGatherEvenlyOp{"gather_evenly", kExact, lower_gather};
-const Operator kSendOp{"pipeline_send", kExact, [](Lowering& op) {
+const Operator kGatherEvenlyOp{"gather_evenly", kCommunicates, lower_gather};
+const Operator kSendOp{"pipeline_send", kCommunicates, [](Lowering& op) {
   send(op[0], group_of(op), peer_of(op), op.integer("tag"));
   return Value{};
 }};
 const Operator kReceiveOp{"pipeline_receive", kLearns, lower_receive};
-const Operator kTypedReceiveOp{"typed_receive", lower_receive};
+const Operator kTypedReceiveOp{"typed_receive", {.effect = true}, lower_receive};
 
 void require_member(const Operator& op, const Site& site, const Communicator& group, int peer, std::string_view role) {
   require_argument(group.rank() >= 0, op, site, "rank {} is no member of its group", Communicator::world().rank());

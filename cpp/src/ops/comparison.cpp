@@ -1,33 +1,50 @@
 #include "hetu/ops/comparison.h"
 
+#include <algorithm>
 #include <array>
 
 #include "ops/operands.h"
-#include "primitives/integer.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
 
-Value not_equal(Value a, Value b) { return 1 - equal(a, b); }
 Value greater(Value a, Value b) { return less(b, a); }
 Value greater_equal(Value a, Value b) { return less_equal(b, a); }
 
-template <Value (*Compare)(Value, Value)>
-Value lower(Lowering& op) {
-  if (const Values integers = integer_operands(op); !integers.empty()) {
-    const Value order = cast(integer_arithmetic(IntegerFunction::Compare, integers[0], integers[1]), DType::Float32);
-    return Compare(order, fill_like(order, 0));
-  }
-  const Values operands = floating_operands(op, DType::Float64);
-  return cast(Compare(operands[0], operands[1]), floating_dtype(op.inputs()));
+/// Bytes are compared as floats, which is faster.
+bool compares_integers(const Lowering& op) {
+  return has_whole_operands(op) && std::ranges::any_of(op.inputs(), [](Value x) { return size_of(x.dtype()) > 1; });
 }
 
-const Operator kEqualOp{"equal", kExactNoGradient, lower<equal>};
-const Operator kNotEqualOp{"not_equal", kExactNoGradient, lower<not_equal>};
-const Operator kGreaterOp{"greater", kExactNoGradient, lower<greater>};
-const Operator kGreaterEqualOp{"greater_equal", kExactNoGradient, lower<greater_equal>};
-const Operator kLessOp{"less", kExactNoGradient, lower<less>};
-const Operator kLessEqualOp{"less_equal", kExactNoGradient, lower<less_equal>};
+template <Value (*Compare)(Value, Value)>
+Value lower_order(Lowering& op) {
+  Values operands = op.inputs();
+  if (compares_integers(op)) {
+    for (Value& input : operands) input = promote(input, DType::Int64);
+    operands = binary_operands(op, operands);
+  } else {
+    operands = floating_operands(op);
+  }
+  return as_bools(Compare(operands[0], operands[1]));
+}
+
+Value equality(const Lowering& op) {
+  Values operands = op.inputs();
+  std::ranges::transform(operands, operands.begin(), widened);
+  operands = compares_integers(op) ? binary_operands(op, operands) : floating_operands(op);
+  const Value same = equal(operands[0], operands[1]);
+  // No uint64 is a negative number, though it may have the bits of one.
+  const bool mixes_signs = std::ranges::count(op.inputs(), DType::UInt64, &Value::dtype) == 1 && compares_integers(op);
+  return mixes_signs ? same * less_equal(fill_like(same, 0), operands[0]) : same;
+}
+
+const Operator kEqualOp{binary("equal"), kExactBinary, [](Lowering& op) { return as_bools(equality(op)); }};
+const Operator kNotEqualOp{binary("not_equal"), kExactBinary, [](Lowering& op) { return as_bools(1 - equality(op)); }};
+const Operator kGreaterOp{binary("greater"), kExactBinary, lower_order<greater>};
+const Operator kGreaterEqualOp{binary("greater_equal"), kExactBinary, lower_order<greater_equal>};
+const Operator kLessOp{binary("less"), kExactBinary, lower_order<less>};
+const Operator kLessEqualOp{binary("less_equal"), kExactBinary, lower_order<less_equal>};
 
 }  // namespace
 

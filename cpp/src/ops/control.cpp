@@ -1,31 +1,82 @@
 #include "hetu/ops/control.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 
+#include "core/convert.h"
 #include "graph/control_primitives.h"
+#include "graph/known_values.h"
 #include "graph/outputs.h"
 #include "graph/scope.h"
 #include "graph/specialise.h"
+#include "ops/constants.h"
 #include "primitives/embedding.h"
 #include "primitives/primitives.h"
-#include "primitives/random_step.h"
 
 namespace hetu {
 namespace {
 
-const Operator kDecisionOp{"condition", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
-  require_shape(op[0].shape().elements() == 1, "the condition is {}, but must have one element", op[0]);
+constexpr OperatorTraits kPart{.exact = kAllInputs, .record_kind = RecordKind::Part};
+
+const Operator kDecisionOp{
+    "condition", {.exact = kAllInputs, .no_gradient = kAllInputs, .record_kind = RecordKind::Part}, [](Lowering& op) {
+  require_shape(may_equal(op[0].count(), 1), "the condition is {}, but must have one element", op[0]);
   return decide(op[0]);
 }};
 
-const Operator kBranchResultOp{"branch_result", {.exact = kAllInputs}, [](Lowering& op) { return op[0]; }};
+const Operator kBranchResultOp{"branch_result", kPart, [](Lowering& op) { return op[0]; }};
+const Operator kLoopVariableOp{"loop_variable", kPart, [](Lowering& op) { return op[0]; }};
 
-const Operator kCondOp{"cond", {.exact = kAllInputs, .decides = true}, [](Lowering& op) {
-  require(op[1].type() == op[2].type(), op[1].shape() == op[2].shape() ? ErrorKind::Type : ErrorKind::Shape,
-          "the true branch gives {} and the false branch {}, but they must give one type", op[1], op[2]);
-  return merge(op[1], op[2], op[0]);
+const Operator kNumberOp{"number(; value: number)", [](Lowering& op) {
+  return fill(op.graph, {op.scalar("value").integer ? DType::Int64 : DType::Float32, {1}}, op.scalar("value"));
 }};
+
+/// The number that a node is, or that a loop's variable starts as.
+std::optional<Scalar> number_of(const Node& node) {
+  const NodeData& source = (&node.data().op == &kLoopVariableOp ? node.inputs()[0] : node).data();
+  return &source.op == &kNumberOp ? std::optional(source.attributes.scalar("value")) : std::nullopt;
+}
+
+const Operator kLoopNextOp{"loop_body", kPart, [](Lowering& op) {
+  const Value next = op[0].shape() == Shape{1} ? at_least_1d(op[1]) : op[1];
+  const bool matches = may_match(op[0].shape(), next.shape());
+  const bool may_differ = !is_floating(op[0].dtype()) || !is_floating(next.dtype()) || number_of(op.node.inputs[0]);
+  require(matches && (may_differ || op[0].dtype() == next.dtype()), matches ? ErrorKind::Type : ErrorKind::Shape,
+          "it turns variable {} from {} into {}, but must keep its type", op.integer("variable"), op[0], next);
+  return next;
+}};
+
+/// A number takes the dtype that it meets, unless that is an integer's and cannot hold it.
+DType dtype_beside(const Scalar& number, DType own, DType other) {
+  return is_floating(other) || (number.integer && rounded_to(other, number) == number && other != DType::UInt64)
+             ? other
+             : promoted(own, other);
+}
+
+Value lower_cond(Lowering& op) {
+  std::array sides{op[1], op[2]};
+  const auto returned = [&](size_t side) -> const Node& { return op.node.inputs[1 + side].inputs()[0]; };
+  const auto is_number = [&](size_t side) { return &returned(side).data().op == &kNumberOp; };
+  DType dtype = sides[0].dtype() == sides[1].dtype() ? sides[0].dtype() : promoted(sides[0].dtype(), sides[1].dtype());
+  bool may_differ = !is_floating(sides[0].dtype()) || !is_floating(sides[1].dtype());
+  for (const size_t side : {0U, 1U}) {
+    const std::optional<Scalar> number = number_of(returned(side));
+    // In a loop, only the pass that ends it returns the variable.
+    if (!number || is_number(1 - side) || (!is_number(side) && &returned(0).data().op != &kLoopNextOp)) continue;
+    dtype = dtype_beside(*number, sides[side].dtype(), sides[1 - side].dtype());
+    may_differ = true;
+    if (is_number(side)) sides[side] = fill(op.graph, {dtype, sides[1 - side].shape()}, *number);
+  }
+  const bool matches = may_match(sides[0].shape(), sides[1].shape());
+  require(matches && (may_differ || sides[0].dtype() == sides[1].dtype()), matches ? ErrorKind::Type : ErrorKind::Shape,
+          "the true branch gives {} and the false branch {}, but they must give one type", op[1], op[2]);
+  for (Value& side : sides)
+    side = sides[0].type().csr ? side : reshape(promote(side, dtype), refined(sides[0].shape(), sides[1].shape()));
+  return merge(sides[0], sides[1], op[0]);
+}
+
+const Operator kCondOp{"cond", {.exact = kAllInputs, .decides = true, .record_kind = RecordKind::Branches}, lower_cond};
 
 std::vector<Node> build_branch(const Node& decision, bool side, const Branch& branch, const Site& site) {
   const OpenScope scope(decision, side);
@@ -59,6 +110,17 @@ Value first_random_step(const Lowering& op) {
   return cast(emit(kHashIds, {outer}, {}, {{"seed", 0}, {"buckets", int64_t{1} << 52}}), DType::Float64);
 }
 
+/// A captured size stays one that the body can work out.
+Value known_within(Graph& body, Value outer) {
+  if (is_floating(outer.dtype()) || outer.shape().elements() > kMaxRank) return {};
+  const KnownValue known = known_value(outer);
+  if (!known.complete()) return {};
+  std::vector<Scalar> elements;
+  for (const KnownNumber number : known.numbers) elements.emplace_back(static_cast<int64_t>(number));
+  return constant(body, outer.type(), elements);
+}
+
+/// `inputs` starts as the variables' first values. Gives none if it had to change their dtypes.
 std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   const auto& body = static_cast<const LoopBody&>(*op.node.payload);
   auto graph = std::make_shared<Graph>();
@@ -76,9 +138,14 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   };
   LoweredNodes lowered;
   const size_t count = body.variables.size();
-  for (size_t i = 0; i < count; ++i) lowered[&body.variables[i].data()] = {pass_in(op[i])};
+  inputs.resize(count);
+  for (size_t i = 0; i < count; ++i)
+    lowered[&body.variables[i].data()] = {feed(*graph, static_cast<int64_t>(i), inputs[i].type())};
   for (size_t i = 0; i < body.captures.size(); ++i) {
-    for (const Value output : op.outputs_of(count + i)) lowered[&body.captures[i].data()].push_back(pass_in(output));
+    for (const Value output : op.outputs_of(count + i)) {
+      const Value known = known_within(*graph, output);
+      lowered[&body.captures[i].data()].push_back(known ? known : pass_in(output));
+    }
   }
   const auto draws = [&](const Node& node) {
     const OperatorTraits& traits = node.data().op.traits;
@@ -93,6 +160,15 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   specialise_body(context, *body.scope, body.order, lowered);
 
   const std::span<const Node> results = std::span(op.node.inputs).last(count + 1);
+  bool settled = true;
+  for (size_t i = 0; i < count; ++i) {
+    const DType dtype = lowered.at(&results[i].data()).front().dtype();
+    if (dtype == inputs[i].dtype()) continue;
+    const std::optional<Scalar> number = number_of(op.node.inputs[i]);
+    inputs[i] = number ? fill(op.graph, {dtype, op[i].shape()}, *number) : promote(op[i], dtype);
+    settled = false;
+  }
+  if (!settled) return nullptr;
   graph->origin = op.graph.origin;
   for (size_t i = 0; i <= count; ++i) {
     const Value value = lowered.at(&results[i].data()).front();
@@ -108,28 +184,23 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
 
 Value lower_loop(Lowering& op) {
   const size_t count = static_cast<const LoopBody&>(*op.node.payload).variables.size();
-  Values inputs;
+  Values inputs = op.inputs();
   std::shared_ptr<Graph> body;
-  if (op.context.checking_only()) inputs = op.inputs();
-  else body = lower_body(op, inputs);
+  for (size_t attempt = 0; !op.context.checking_only() && !(body = lower_body(op, inputs)); ++attempt)
+    require(attempt <= 3 * count, ErrorKind::Type,
+            "its variables change their dtypes from pass to pass. Cast what the body returns");
   std::vector<TensorType> types;
   types.reserve(count);
-  for (size_t i = 0; i < count; ++i) types.push_back(inputs[i].type());
+  // The last inputs are each variable after a pass, and the condition.
+  for (size_t i = 0; i < count; ++i) types.push_back((body ? inputs[i] : inputs[inputs.size() - 1 - count + i]).type());
   const Value first = op.graph.emit(kLoop, inputs, std::move(types), {{"inputs", inputs.size()}});
   first.producer->body = std::move(body);
   for (size_t i = 1; i < count; ++i) op.more_outputs.push_back(first.sibling(static_cast<int>(i)));
   return first;
 }
 
-const Operator kLoopOp{"while_loop", {.exact = kAllInputs, .decides = true}, lower_loop};
-const Operator kLoopVariableOp{"loop_variable", {.exact = kAllInputs}, [](Lowering& op) { return op[0]; }};
-
-const Operator kLoopNextOp{"loop_body", {.exact = kAllInputs}, [](Lowering& op) {
-  const Value next = op[1];
-  require(op[0].type() == next.type(), op[0].shape() == next.shape() ? ErrorKind::Type : ErrorKind::Shape,
-          "it turns variable {} from {} into {}, but must keep its type", op.integer("variable"), op[0], next);
-  return next;
-}};
+const Operator kLoopOp{
+    "while_loop", {.exact = kAllInputs, .decides = true, .record_kind = RecordKind::Loop}, lower_loop};
 
 /// Finds the nodes of the body and those that it captures, without walking the graph before it.
 void trace_body(LoopBody& body, const std::vector<Node>& results) {
@@ -164,7 +235,13 @@ std::vector<Node> while_loop(const std::function<Node(const std::vector<Node>&)>
   {
     const OpenScope scope;
     loop->scope = scope.get();
-    for (const Node& variable : variables) loop->variables.push_back(apply(kLoopVariableOp, {variable}, {}, site));
+    for (const Node& variable : variables) {
+      const auto own = std::make_shared<NodeData>(kLoopVariableOp, std::vector{variable}, Attributes{}, site);
+      loop->variables.push_back(finish(own));
+      // Only the run settles its dtype, and its value changes.
+      own->guesses_dtype |= !own->types.empty() && (!is_floating(own->types[0].dtype) || number_of(variable));
+      own->known.clear();
+    }
     const Node goes_on = condition(loop->variables);
     const auto advance = [&] {
       std::vector<Node> next = body(loop->variables);

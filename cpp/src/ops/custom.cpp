@@ -14,11 +14,16 @@ struct CustomDefinition : HostFunction {
 
 namespace {
 
-const Operator kCustomOp{"custom", {.exact = kAllInputs}, [](Lowering& op) {
+const Operator kCustomOp{"custom", {.exact = kAllInputs, .effect = true}, [](Lowering& op) {
   const OperatorDefinition& given = static_cast<const CustomDefinition&>(*op.node.payload).given;
   std::vector<TensorType> types;
   for (const Value input : op.inputs()) types.push_back(input.type());
-  types = given.infer ? given.infer(types) : std::vector{types.front()};
+  try {
+    types = given.infer ? given.infer(types) : std::vector{types.front()};
+  } catch (const std::exception&) {
+    if (std::ranges::all_of(op.inputs(), &Shape::is_known, &Value::shape)) throw;
+    throw Undecided{};
+  }
   require(types.size() == given.outputs, ErrorKind::Value, "it has {} outputs, but got {} types for them",
           given.outputs, types.size());
   for (const TensorType& type : types) require(!type.csr, ErrorKind::Type, "its output cannot be {}", type);

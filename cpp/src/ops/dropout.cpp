@@ -1,7 +1,6 @@
 #include "hetu/ops/dropout.h"
 
 #include "primitives/primitives.h"
-#include "primitives/random_step.h"
 
 namespace hetu {
 namespace {
@@ -18,39 +17,40 @@ Value dropout(Lowering& op, const Shape& mask_shape) {
   return masked(op[0], op.more_outputs.front(), keep_prob);
 }
 
-const Operator kDropoutOp{"dropout", {.random = true}, [](Lowering& op) { return dropout(op, op[0].shape()); }};
+const Operator kDropoutOp{
+    "dropout(x; keep_prob: float > 0 <= 1)", {.random = true}, [](Lowering& op) { return dropout(op, op[0].shape()); }};
 
-const Operator kDropout2dOp{"dropout2d", {.random = true}, [](Lowering& op) {
+const Operator kDropout2dOp{"dropout2d(x; keep_prob: float > 0 <= 1)", {.random = true}, [](Lowering& op) {
   require_shape(op[0].rank() >= 3, "{} must have the axes batch and channels, then those of a plane", op[0]);
   return dropout(op, op[0].shape().slice(0, 2).followed_by(Shape::filled(op[0].rank() - 2, 1)));
 }};
 
-const Operator kDropoutGradientOp{"dropout_gradient", {.exact = only(1), .no_gradient = only(1)}, [](Lowering& op) {
-  require_shape(op[0].shape() == op[1].shape(), "the gradient {} must have the shape of the output {}", op[0], op[1]);
+void require_dropout(NodeData& node) {
+  const NodeData& forward = node.inputs[1].data();
+  require_value(&forward.op == &kDropoutOp || &forward.op == &kDropout2dOp, "{} is no dropout", forward);
+}
+
+const Operator kDropoutGradientOp{
+    "dropout_gradient(gradient, forward; keep_prob: float > 0 <= 1)",
+    {.exact = only(1), .no_gradient = only(1), .reads_other_outputs = true, .prepare = require_dropout},
+    [](Lowering& op) {
+  require_shape(may_match(op[0].shape(), op[1].shape()), "the gradient {} must have the shape of the output {}", op[0],
+                op[1]);
   return op.context.training ? masked(op[0], op.outputs_of(1)[1], op.number("keep_prob")) : op[0];
 }};
-
-Node apply_dropout(const Operator& op, std::vector<Node> inputs, double keep_prob, const Site& site) {
-  require_argument(keep_prob > 0 && keep_prob <= 1, op, site, "keep_prob is {}, but must be above 0 and at most 1",
-                   keep_prob);
-  return apply(op, std::move(inputs), {{"keep_prob", keep_prob}}, site);
-}
 
 }  // namespace
 
 Node dropout_op(const Node& x, double keep_prob, const Site& site) {
-  return apply_dropout(kDropoutOp, {x}, keep_prob, site);
+  return apply(kDropoutOp, {x}, {{"keep_prob", keep_prob}}, site);
 }
 
 Node dropout2d_op(const Node& x, double keep_prob, const Site& site) {
-  return apply_dropout(kDropout2dOp, {x}, keep_prob, site);
+  return apply(kDropout2dOp, {x}, {{"keep_prob", keep_prob}}, site);
 }
 
 Node dropout_gradient_op(const Node& gradient, double keep_prob, const Node& forward, const Site& site) {
-  const Operator* op = &forward.data().op;
-  require_argument(op == &kDropoutOp || op == &kDropout2dOp, kDropoutGradientOp, site, "{} is no dropout",
-                   forward.data());
-  return apply_dropout(kDropoutGradientOp, {gradient, forward}, keep_prob, site);
+  return apply(kDropoutGradientOp, {gradient, forward}, {{"keep_prob", keep_prob}}, site);
 }
 
 }  // namespace hetu

@@ -9,8 +9,8 @@ namespace {
 
 Value checked_ids(Value ids, const Shape& table, std::optional<int64_t> padding = {}) {
   require_shape(!table.empty(), "a table needs an axis of rows");
-  require(table[0] > 0 || ids.shape().elements() == 0, ErrorKind::Index, "no id is in range: the table has 0 rows");
-  if (padding) {
+  require(table[0] != 0 || may_equal(ids.count(), 0), ErrorKind::Index, "no id is in range: the table has 0 rows");
+  if (padding && Size(table[0]).known()) {
     require(*padding >= -table[0] && *padding < table[0], ErrorKind::Index,
             "the padding id {} is out of range. The table has {} rows", *padding, table[0]);
     if (*padding < 0) *padding += table[0];
@@ -29,22 +29,22 @@ Value checked_ids(const Lowering& op) {
 
 /// The rows of the bags, which are `shape`. The weights, if any, are the input `weights`.
 Value bag_rows(const Lowering& op, const Shape& shape, Value offsets, Value padding, size_t weights) {
-  const TensorType list{DType::Int64, {op[1].shape().elements()}};
+  const TensorType list{DType::Int64, {op[1].count()}};
   const Value ids =
       op.graph.emit(kAssignBags, {reshape(checked_ids(op), list.shape), cast(offsets, DType::Int64), padding},
-                    {list, list, {DType::Int64, {shape.elements()}}});
+                    {list, list, {DType::Int64, {shape.count()}}});
   const Shape row = op[0].shape().slice(1);
   const auto for_each_row = [&](Value factors, DType dtype) {
-    return reshape(cast(factors, dtype), Shape{factors.shape().elements()}.followed_by(Shape::filled(row.rank(), 1)));
+    return reshape(cast(factors, dtype), Shape{factors.count()}.followed_by(Shape::filled(row.rank(), 1)));
   };
   // Only the rows that are read are widened, so that the table's gradient stays row-sparse.
   Value rows = cast(gather_rows(op[0], ids), arithmetic_dtype(op[0].dtype()));
   if (op.inputs().size() > weights) {
-    require_shape(op[weights].shape() == op[1].shape(), "the weights {} must have the shape of the ids {}", op[weights],
-                  op[1]);
+    require_shape(may_match(op[weights].shape(), op[1].shape()), "the weights {} must have the shape of the ids {}",
+                  op[weights], op[1]);
     rows = rows * for_each_row(op[weights], rows.dtype());
   }
-  Value sums = identity(scatter_rows(ids.sibling(1), rows, Shape{shape.elements()}.followed_by(row)));
+  Value sums = identity(scatter_rows(ids.sibling(1), rows, Shape{shape.count()}.followed_by(row)));
   if (op.flag("mean")) {
     const Value counts = for_each_row(ids.sibling(2), sums.dtype());
     sums = sums / maximum(counts, fill_like(counts, 1));
@@ -52,41 +52,67 @@ Value bag_rows(const Lowering& op, const Shape& shape, Value offsets, Value padd
   return cast(reshape(sums, shape.followed_by(row)), is_half(op[0].dtype()) ? op[0].dtype() : sums.dtype());
 }
 
-const Operator kLookupOp{"embedding_lookup",
+template <bool Ragged>
+void check_bag(const Attributes& attributes, size_t operands) {
+  require_value(!attributes.flag("mean") || operands == (Ragged ? 3 : 2),
+                "only a sum takes weights, and a mean does not");
+  require_value(Ragged || !attributes.flag("last_offset"), "include_last_offset needs offsets");
+}
+
+const Operator kLookupOp{"embedding_lookup(table, ids; padded: bool = 0, padding: int = 0)",
                          {.exact = kAllInputs, .no_gradient = only(1), .looks_up = true},
                          [](Lowering& op) { return gather_rows(op[0], checked_ids(op)); }};
 
 const Operator kBagOp{
-    "embedding_bag", {.exact = kAllInputs, .no_gradient = only(1), .looks_up = true}, [](Lowering& op) {
+    "embedding_bag(table, ids, weights?; padded: bool = 0, padding: int = 0, mean: bool = 0, last_offset: bool = 0)",
+    {.exact = kAllInputs, .no_gradient = only(1), .looks_up = true, .check = check_bag<false>},
+    [](Lowering& op) {
   require_shape(op[1].rank() >= 2, "without offsets, the ids {} need a last axis for each bag's ids, and one before it",
                 op[1]);
   const Shape bags = op[1].shape().slice(0, op[1].rank() - 1);
-  const Value offsets = iota(op.graph, bags.elements(), DType::Float64) * static_cast<double>(op[1].shape().back());
+  const Value offsets = iota(op.graph, bags.count(), DType::Float64) * static_cast<double>(op[1].shape().back());
   return bag_rows(op, bags, offsets, fill(op.graph, {DType::Int64, {}}, 0), 2);
 }};
 
-const Operator kPaddingOp{"bag_padding", {.fed = true}, [](Lowering& op) { return op.take_feed(); }};
+const Operator kPaddingOp{
+    "bag_padding", {.fed = true, .record_kind = RecordKind::Part}, [](Lowering& op) { return op.take_feed(); }};
+
+void add_padding(NodeData& bag) {
+  auto padding = std::make_shared<NodeData>(kPaddingOp, std::vector<Node>{}, Attributes{}, bag.site);
+  padding->types = {{DType::Int64, {}}};
+  bag.inputs.insert(bag.inputs.begin() + kBagPadding, finish(std::move(padding)));
+}
 
 const Operator kRaggedBagOp{
-    "ragged_embedding_bag", {.exact = kAllInputs, .no_gradient = only(1, 2), .looks_up = true}, [](Lowering& op) {
+    "ragged_embedding_bag(table, ids, offsets, weights?; padded: bool = 0, padding: int = 0, mean: bool = 0, "
+    "last_offset: bool = 0)",
+    {.exact = kAllInputs,
+     .no_gradient = only(1, 2),
+     .looks_up = true,
+     .check = check_bag<true>,
+     .prepare = add_padding},
+    [](Lowering& op) {
   require_shape(op[1].rank() == 1, "with offsets, the ids {} must be a vector", op[1]);
-  const int64_t bags = op[2].shape().elements() - op.integer("last_offset");
-  require_shape(op[2].rank() == 1 && bags >= 0, "the offsets {} must be a vector{}", op[2],
+  const Size bags = op[2].count() - op.integer("last_offset");
+  require_shape(op[2].rank() == 1 && may_fit(0, bags), "the offsets {} must be a vector{}", op[2],
                 op.flag("last_offset") ? " that ends with the count of ids" : "");
   return bag_rows(op, {bags}, op[2], op[kBagPadding], kBagWeights);
 }};
 
-const Operator kHashOp{"hash_ids", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+const Operator kHashOp{"hash_ids(ids; buckets: int >= 1, seed: int = 0)",
+                       {.exact = kAllInputs, .no_gradient = kAllInputs},
+                       [](Lowering& op) {
   const Value ids = is_floating(op[0].dtype()) ? checked_naturals(op[0]) : cast(op[0], DType::Int64);
-  return emit(kHashIds, {ids}, ids.shape(), op.node.attributes);
+  return emit(kHashIds, {ids}, ids.shape(), op.attributes);
 }};
 
 const Operator kLookupGradientOp{
-    "embedding_lookup_gradient", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
-  return scatter_rows(checked_ids(op[1], op.list("shape")), op[0], op.list("shape"));
-}};
+    "embedding_lookup_gradient(gradient, ids; shape: sizes)",
+    {.exact = kAllInputs, .no_gradient = only(1)},
+    [](Lowering& op) { return scatter_rows(checked_ids(op[1], op.list("shape")), op[0], op.list("shape")); }};
 
-const Operator kOneHotOp{"one_hot", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+const Operator kOneHotOp{
+    "one_hot(ids; classes: size >= 0)", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
   const Shape shape = op[0].shape().followed_by({op.integer("classes")});
   return op.graph.emit(kOneHot, {cast(op[0], DType::Int64)}, {{DType::Float32, shape}});
 }};
@@ -107,11 +133,8 @@ Node embedding_lookup_op(const Node& table, const Node& ids, std::optional<int64
 Node embedding_bag_op(const Node& table, const Node& ids, const Node& offsets, const BagOptions& options,
                       const Site& site) {
   const bool mean = options.mode == BagMode::Mean;
-  require_argument(!mean || !options.weights.defined(), kBagOp, site, "only a sum takes weights, and a mean does not");
-  require_argument(offsets.defined() || !options.include_last_offset, kBagOp, site,
-                   "include_last_offset needs offsets");
   std::vector inputs{table, ids};
-  if (offsets.defined()) inputs.insert(inputs.end(), {offsets, apply(kPaddingOp, {}, {}, site)});
+  if (offsets.defined()) inputs.push_back(offsets);
   if (options.weights.defined()) inputs.push_back(options.weights);
   const Attributes attributes =
       padding_attributes(options.padding_id).with({"mean", mean}).with({"last_offset", options.include_last_offset});
@@ -119,7 +142,6 @@ Node embedding_bag_op(const Node& table, const Node& ids, const Node& offsets, c
 }
 
 Node hash_ids_op(const Node& ids, int64_t buckets, uint64_t seed, const Site& site) {
-  require_argument(buckets > 0, kHashOp, site, "there are {} buckets, but must be at least one", buckets);
   return apply(kHashOp, {ids}, {{"buckets", buckets}, {"seed", seed}}, site);
 }
 
@@ -128,7 +150,6 @@ Node embedding_lookup_gradient_op(const Node& gradient, const Node& ids, const S
 }
 
 Node one_hot_op(const Node& ids, int64_t classes, const Site& site) {
-  require_argument(classes >= 0, kOneHotOp, site, "there cannot be {} classes", classes);
   return apply(kOneHotOp, {ids}, {{"classes", classes}}, site);
 }
 

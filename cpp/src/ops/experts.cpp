@@ -2,25 +2,15 @@
 
 #include <utility>
 
+#include "ops/operands.h"
 #include "primitives/along_axis.h"
-#include "primitives/ordering.h"
 
 namespace hetu {
 namespace {
 
-Value argsort(Value x, int axis, bool descending, int64_t count) {
-  Shape swapped = axes_in_order(x.rank());
-  std::swap(swapped[axis], swapped[x.rank() - 1]);
-  const Value keys = cast(transpose(x, swapped), is_floating(x.dtype()) ? DType::Float64 : DType::Int64);
-  const Shape lines = keys.shape().slice(0, x.rank() - 1);
-  const Value order = x.graph().emit(kArgsort, {reshape(keys, {lines.elements(), keys.shape().back()})},
-                                     {{DType::Int64, {lines.elements(), count}}}, {{"descending", descending}});
-  return transpose(reshape(order, lines.followed_by({count})), swapped);
-}
-
 Value one_for_each_token(Value x, int64_t tokens, std::string_view what) {
-  require_shape(x.shape().elements() == tokens, "the {} {} must hold one number for each of the {} tokens", what, x,
-                tokens);
+  require_shape(may_equal(x.count(), tokens), "the {} {} must hold one number for each of the {} tokens", what, x,
+                Size(tokens));
   return reshape(x, {tokens});
 }
 
@@ -51,10 +41,10 @@ Value lower_layout_transform(Lowering& op) {
 Value lower_reverse_layout_transform(Lowering& op) {
   const auto choices = static_cast<size_t>(op.integer("choices"));
   const Shape queues{op.integer("experts"), op.integer("capacity")};
-  require_shape(op[0].rank() >= 2 && op[0].shape().slice(0, op[0].rank() - 1).elements() == queues.elements(),
+  require_shape(op[0].rank() >= 2 && may_equal(op[0].shape().slice(0, op[0].rank() - 1).count(), queues.elements()),
                 "{} must have a row for each of the {} places of {} experts", op[0], queues[1], queues[0]);
   const int64_t width = op[0].shape().back();
-  const int64_t tokens = op[1].shape().elements();
+  const int64_t tokens = op[1].count();
   // By way of three axes, so that a gradient for the outputs never counts as row-sparse.
   const Value outputs = reshape(reshape(op[0], queues.followed_by({width})), {queues.elements(), width});
   Value sum;
@@ -68,38 +58,26 @@ Value lower_reverse_layout_transform(Lowering& op) {
 
 constexpr InputSet kAfterFirst{~1U};
 
-const Operator kArgsortOp{"argsort", kExactNoGradient, [](Lowering& op) {
-  const int axis = axis_of(op[0], op.integer("axis"));
-  return argsort(op[0], axis, op.flag("descending"), op[0].shape()[axis]);
-}};
+/// After the tensor come `Lists` inputs for each choice.
+template <int64_t Lists>
+void check_layout(const Attributes& attributes, size_t operands) {
+  const int64_t capacity = attributes.integer("capacity");
+  const int64_t experts = attributes.integer("experts");
+  require_value(capacity >= 0 && experts > 0 && capacity < (int64_t{1} << 53) / experts,
+                "there cannot be {} experts with a capacity of {}", experts, capacity);
+  require_operands(operands, 1 + Lists * attributes.integer("choices"));
+}
 
-const Operator kTopkIdxOp{"topk_idx", kExactNoGradient, [](Lowering& op) {
-  const int axis = axis_of(op[0], -1);
-  require_shape(op.integer("k") <= op[0].shape()[axis], "k is {}, but the last axis of {} has only {} elements",
-                op.integer("k"), op[0], op[0].shape()[axis]);
-  return argsort(op[0], axis, true, op.integer("k"));
-}};
-
-const Operator kTopkValOp{"topk_val", {.exact = kAllInputs, .no_gradient = only(1)}, [](Lowering& op) {
-  const int axis = axis_of(op[0], -1);
-  require_shape(op[1].rank() == op[0].rank() && op[1].shape().slice(0, axis) == op[0].shape().slice(0, axis),
-                "the indices {} may differ in shape from {} only along the last axis", op[1], op[0]);
-  return gather_along(op[0], axis, checked_indices(op[1], op[0].shape()[axis]));
-}};
-
-const Operator kCumsumOp{"cumsum_with_bias", [](Lowering& op) {
-  const Value lines = reshape(op[0], lines_along(op[0].shape(), axis_of(op[0], op.integer("axis"))));
-  return reshape(cumsum(lines, false), op[0].shape()) + op.number("bias");
-}};
-
-const Operator kLayoutOp{
-    "layout_transform", {.exact = kAfterFirst, .no_gradient = kAfterFirst}, lower_layout_transform};
-const Operator kReverseLayoutOp{"reverse_layout_transform", {.exact = kAfterFirst}, lower_reverse_layout_transform};
+const Operator kLayoutOp{"layout_transform(tokens, routes...; choices: int >= 1 <= 1e6, capacity: int, experts: int)",
+                         {.exact = kAfterFirst, .no_gradient = kAfterFirst, .check = check_layout<2>},
+                         lower_layout_transform};
+const Operator kReverseLayoutOp{
+    "reverse_layout_transform(outputs, routes...; choices: int >= 1 <= 1e6, capacity: int, experts: int)",
+    {.exact = kAfterFirst, .check = check_layout<3>},
+    lower_reverse_layout_transform};
 
 Node apply_layout(const Operator& op, const Node& x, std::initializer_list<std::vector<Node>> lists, int64_t capacity,
                   int64_t experts, const Site& site) {
-  require_argument(capacity >= 0 && experts > 0 && capacity < (int64_t{1} << 53) / experts, op, site,
-                   "there cannot be {} experts with a capacity of {}", experts, capacity);
   const size_t choices = lists.begin()->size();
   std::vector inputs{x};
   for (const std::vector<Node>& list : lists) {
@@ -112,23 +90,6 @@ Node apply_layout(const Operator& op, const Node& x, std::initializer_list<std::
 }
 
 }  // namespace
-
-Node argsort_op(const Node& x, int64_t axis, bool descending, const Site& site) {
-  return apply(kArgsortOp, {x}, {{"axis", axis}, {"descending", descending}}, site);
-}
-
-Node topk_idx_op(const Node& x, int64_t k, const Site& site) {
-  require_argument(k >= 0, kTopkIdxOp, site, "k is {}, but must not be negative", k);
-  return apply(kTopkIdxOp, {x}, {{"k", k}}, site);
-}
-
-Node topk_val_op(const Node& x, const Node& indices, const Site& site) {
-  return apply(kTopkValOp, {x, indices}, {}, site);
-}
-
-Node cumsum_with_bias_op(const Node& x, double bias, int64_t axis, const Site& site) {
-  return apply(kCumsumOp, {x}, {{"bias", bias}, {"axis", axis}}, site);
-}
 
 Node layout_transform_op(const Node& tokens, const std::vector<Node>& indices, const std::vector<Node>& locations,
                          int64_t capacity, int64_t experts, const Site& site) {

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "graph/autodiff.h"
-#include "graph/full_precision.h"
 #include "graph/outputs.h"
 #include "hetu/ops/elementwise.h"
 #include "primitives/along_axis.h"
@@ -54,10 +53,51 @@ class Stops {
   std::vector<Instruction*> stopped_;
 };
 
+std::unordered_set<const NodeData*> on_gradient_paths(std::span<const Node> outputs, std::span<const Node> stops) {
+  std::unordered_set<const NodeData*> stopped;
+  for (const Node& stop : stops) stopped.insert(&stop.data());
+  std::unordered_set<const NodeData*> reached;
+  std::vector<const NodeData*> pending;
+  const auto reach = [&](const Node& node) {
+    if (reached.insert(&node.data()).second && !stopped.contains(&node.data())) pending.push_back(&node.data());
+  };
+  std::ranges::for_each(outputs, reach);
+  while (!pending.empty()) {
+    const NodeData& node = *pending.back();
+    pending.pop_back();
+    for (size_t i = 0; i < node.operand_count(); ++i) {
+      if (!node.op.traits.no_gradient.contains(i)) reach(node.inputs[i]);
+    }
+  }
+  return reached;
+}
+
+void require_paths(NodeData& node) {
+  const int64_t targets = node.attributes.integer("targets");
+  const int64_t stops = node.attributes.integer("stops");
+  const int64_t others = std::ssize(node.inputs) - targets;
+  require_value(stops <= targets && others > 0 && others % 2 == 0, "its {} inputs do not fit its attributes",
+                node.inputs.size());
+  const std::span<const Node> inputs = node.inputs;
+  const auto reached =
+      on_gradient_paths(inputs.first(static_cast<size_t>(others / 2)), inputs.last(static_cast<size_t>(stops)));
+  for (const Node& target : inputs.subspan(static_cast<size_t>(others), static_cast<size_t>(targets - stops)))
+    require_value(reached.contains(&target.data()), "no gradient reaches {}", target.data());
+}
+
+size_t gradient_results(const Attributes& attributes) {
+  return static_cast<size_t>(1 + attributes.integer("targets") - attributes.integer("stops"));
+}
+
 // The inputs are the outputs, a seed for each, and the targets, of which the last are the "stops". The gradients follow
 // a first output that is unused.
-const Operator kGradientsOp{
-    "gradients", {.exact = kAllInputs, .differentiates = true, .follows_data = true}, [](Lowering& op) {
+const Operator kGradientsOp{"gradients(values...; targets: int >= 0, stops: int >= 0 = 0)",
+                            {.exact = kAllInputs,
+                             .differentiates = true,
+                             .follows_data = true,
+                             .prepare = require_paths,
+                             .results = gradient_results},
+                            [](Lowering& op) {
   const auto target_count = static_cast<size_t>(op.integer("targets"));
   const size_t output_count = (op.inputs().size() - target_count) / 2;
   const Value scale = loss_scale_for(op, std::span(op.node.inputs).last(target_count));
@@ -76,26 +116,6 @@ const Operator kGradientsOp{
   }
   return fill(op.graph, {DType::Float32, {1}}, 0);
 }};
-
-std::unordered_set<const NodeData*> on_gradient_paths(const std::vector<Node>& outputs,
-                                                      const std::vector<Node>& stops) {
-  std::unordered_set<const NodeData*> stopped;
-  for (const Node& stop : stops) stopped.insert(&stop.data());
-  std::unordered_set<const NodeData*> reached;
-  std::vector<const NodeData*> pending;
-  const auto reach = [&](const Node& node) {
-    if (reached.insert(&node.data()).second && !stopped.contains(&node.data())) pending.push_back(&node.data());
-  };
-  std::ranges::for_each(outputs, reach);
-  while (!pending.empty()) {
-    const NodeData& node = *pending.back();
-    pending.pop_back();
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.op.traits.no_gradient.contains(i)) reach(node.inputs[i]);
-    }
-  }
-  return reached;
-}
 
 }  // namespace
 
@@ -121,11 +141,6 @@ std::vector<Node> gradients_up_to(const std::vector<Node>& outputs, const std::v
   require_argument(!outputs.empty() && (seeds.empty() || seeds.size() == outputs.size()), kGradientsOp, site,
                    "got {} outputs and {} starting gradients; give at least one output, and one gradient for each",
                    outputs.size(), seeds.size());
-  const std::unordered_set<const NodeData*> reached = on_gradient_paths(outputs, stops);
-  for (const Node& target : targets) {
-    require_argument(reached.contains(&target.data()), kGradientsOp, site, "no gradient reaches {}", target.data());
-  }
-
   std::vector<Node> inputs = outputs;
   for (size_t i = 0; i < outputs.size(); ++i) {
     inputs.push_back(!seeds.empty() && seeds[i].defined() ? seeds[i] : oneslike_op(outputs[i], site));

@@ -1,22 +1,12 @@
 #include "hetu/ops/indexing.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "primitives/along_axis.h"
 #include "primitives/section.h"
 
 namespace hetu {
 namespace {
-
-Value lower_scatter_add(Lowering& op) {
-  const int axis = axis_of(op[0], op.integer("axis"));
-  const Shape& used = op[1].shape();
-  require_shape(std::ranges::equal(used, op[2].shape(), std::less_equal{}),
-                "the values {} must have an element for each of the indices {}", op[2], op[1]);
-  const Value indices = checked_indices(op[1], op[0].shape()[axis]);
-  return op[0] + scatter_along(op[0].shape(), axis, indices, slice(op[2], Section(used)));
-}
 
 Value lower_tile(Lowering& op) {
   const Shape& counts = op.list("counts");
@@ -25,10 +15,10 @@ Value lower_tile(Lowering& op) {
   for (int back = 1; back <= counts.rank(); ++back) {
     const int axis = x.rank() - back;
     const int64_t count = counts[counts.rank() - back];
-    const int64_t outer = x.shape().slice(0, axis).elements();
-    const int64_t inner = x.shape().slice(axis).elements();
+    const int64_t outer = x.shape().slice(0, axis).count();
+    const int64_t inner = x.shape().slice(axis).count();
     Shape shape = x.shape();
-    shape[axis] = Shape{shape[axis], count}.elements();
+    shape[axis] = Shape{shape[axis], count}.count();
     if (count != 1) x = reshape(broadcast(reshape(x, {outer, 1, inner}), {outer, count, inner}), shape);
   }
   return x;
@@ -36,6 +26,7 @@ Value lower_tile(Lowering& op) {
 
 Value roll(Value x, int axis, int64_t shift) {
   const int64_t extent = x.shape()[axis];
+  if (!Shape{extent, shift}.is_known()) return stand_in(x.graph(), x.type());
   const int64_t wrapped = extent == 0 ? 0 : (shift % extent + extent) % extent;
   if (wrapped == 0) return x;
   return concat({slice_axis(x, axis, extent - wrapped, wrapped), slice_axis(x, axis, 0, extent - wrapped)}, axis);
@@ -50,12 +41,20 @@ Value lower_roll(Lowering& op) {
   return x;
 }
 
+void check_roll(const Attributes& attributes, size_t /*operands*/) {
+  const Shape& shifts = attributes.list("shifts");
+  const Shape& axes = attributes.list("axes");
+  require_value(shifts.rank() == 1 || (shifts.rank() == axes.rank() && !axes.empty()),
+                "got the shifts {} for the axes {}; give one shift, or one for each axis", shifts, axes);
+}
+
 Value lower_tril_lookup(Lowering& op) {
   const Value x = op[0];
   require_shape(x.rank() >= 2, "{} is no matrix, and no batch of them", x);
   const Shape batch = x.shape().slice(0, x.rank() - 2);
   const int64_t rows = x.shape()[batch.rank()];
   const int64_t columns = x.shape().back();
+  if (!Shape{rows, columns}.is_known()) return stand_in(op.graph, {x.dtype(), batch.followed_by({kUnknownSize})});
   const int64_t offset = std::clamp(op.integer("offset"), -rows, columns);
   const Value places = iota(op.graph, rows * columns);
   Values kept{slice_axis(places, 0, 0, 0)};
@@ -63,35 +62,70 @@ Value lower_tril_lookup(Lowering& op) {
     kept.push_back(slice_axis(places, 0, row * columns, std::min(row + offset + 1, columns)));
   }
   // With the batch last, each place is a row to gather.
-  const Value picked = gather_rows(swap_axes(reshape(x, {batch.elements(), rows * columns})), concat(kept, 0));
+  const Value picked = gather_rows(swap_axes(reshape(x, {batch.count(), rows * columns})), concat(kept, 0));
   return reshape(swap_axes(picked), batch.followed_by({picked.shape()[0]}));
 }
 
-const Operator kGatherOp{"gather", kExactNoSecondGradient, [](Lowering& op) {
+Value lower_gather_nd(Lowering& op) {
+  const Shape& shape = op[0].shape();
+  const int last = axis_of(op[1], -1);
+  const int shared = axis_of(op[1], op.integer("batch_dims"));
+  const Shape batch = op[1].shape().slice(0, shared);
+  const Size depth = op[1].size(last);
+  if (!depth.known()) throw Undecided{};
+  require_shape(shared + depth <= shape.rank() && may_match(batch, shape.slice(0, shared)),
+                "the indices {} do not fit {} with {} axes in common", op[1], op[0], shared);
+  const Shape points = op[1].shape().slice(0, last);
+  Value ids =
+      broadcast(reshape(iota(op.graph, batch.count()), batch.followed_by(Shape::filled(last - shared, 1))), points);
+  for (int i = 0; i < depth; ++i)
+    ids = ids * shape[shared + i] + positions(reshape(slice_axis(op[1], last, i, 1), points), shape[shared + i]);
+  const int indexed = shared + static_cast<int>(depth);
+  return gather_rows(reshape(op[0], Shape{shape.slice(0, indexed).count()}.followed_by(shape.slice(indexed))), ids);
+}
+
+const Operator kGatherOp{"gather(x, indices; axis: int, from_end: bool = 0)", kExactNoSecondGradient, [](Lowering& op) {
   const int axis = axis_of(op[0], op.integer("axis"));
-  return gather_along(op[0], axis, checked_indices(op[1], op[0].shape()[axis]));
+  const Size extent = op[0].size(axis);
+  return gather_along(op[0], axis, op.flag("from_end") ? positions(op[1], extent) : checked_indices(op[1], extent));
 }};
 
-const Operator kScatterAddOp{"scatter_add", {.exact = only(1), .no_gradient = only(1)}, lower_scatter_add};
-
-const Operator kMaskedFillOp{"masked_fill", {.exact = only(1), .no_gradient = only(1)}, [](Lowering& op) {
-  const Value mask = cast(op[1], op[0].dtype());
-  return select(broadcast(equal(mask, fill_like(mask, 1)), op[0].shape()), fill_like(op[0], op.number("value")), op[0]);
+const Operator kTakeOp{"take(x, indices; axis: int = 0)", kExactNoSecondGradient, [](Lowering& op) {
+  const Shape& shape = op[0].shape();
+  const int axis = axis_of(op[0], op.integer("axis"));
+  const Value ids = flattened(positions(op[1], shape[axis]));
+  // Only a lookup of rows gives its table a row-sparse gradient.
+  return reshape(axis == 0 ? gather_rows(op[0], ids) : take(op[0], axis, ids),
+                 shape.slice(0, axis).followed_by(op[1].shape()).followed_by(shape.slice(axis + 1)));
 }};
 
-const Operator kWhereConstOp{"where_const", {.exact = only(0), .no_gradient = only(0)}, [](Lowering& op) {
-  return select(cast(cast(op[0], DType::Bool), op[1].dtype()), op[1], fill_like(op[1], op.number("value")));
+const Operator kGatherNdOp{"gather_nd(x, indices; batch_dims: int = 0)", kExactNoSecondGradient, lower_gather_nd};
+
+const Operator kMaskedFillOp{"masked_fill(x, mask; value: number)",
+                             {.exact = only(1), .no_gradient = only(1), .integers = true, .keeps_bools = true},
+                             [](Lowering& op) {
+  const Value mask = cast(cast(op[1], DType::Bool), op[0].dtype());
+  return select(broadcast(mask, op[0].shape()), fill_like(op[0], op.scalar("value")), op[0]);
 }};
 
-const Operator kArangeOp{"arange", [](Lowering& op) {
-  const Value steps = iota(op.graph, op.integer("count"), DType::Float64);
-  return cast(steps * op.number("step") + op.number("start"), DType::Float32);
+const Operator kWhereConstOp{"where_const(condition, x; value: number)",
+                             {.exact = only(0), .no_gradient = only(0), .integers = true, .keeps_bools = true},
+                             [](Lowering& op) { return pick(op[0], op[1], fill_like(op[1], op.scalar("value"))); }};
+
+const Operator kTriangleOp{"triangle(x; diagonal: size = 0, upper: bool = 0)", kExact, [](Lowering& op) {
+  const Value x = op[0];
+  require_shape(x.rank() >= 2, "{} is no matrix, and no batch of them", x);
+  const Size rows = x.size(x.rank() - 2);
+  const Value edge = reshape(iota(op.graph, rows), {rows, 1}) + std::clamp(op.integer("diagonal"), -kFar, kFar);
+  const Value columns = iota(op.graph, x.shape().back());
+  return pick(op.flag("upper") ? less_equal(edge, columns) : less_equal(columns, edge), x, fill_like(x, 0));
 }};
 
-const Operator kTileOp{"tile", kExact, lower_tile};
-const Operator kRollOp{"roll", kExact, lower_roll};
-const Operator kTrilLookupOp{"tril_lookup", kExact, lower_tril_lookup};
-const Operator kReshapeToOp{"reshape_to", kExactNoSecondGradient,
+const Operator kTileOp{"tile(x; counts: sizes >= 0)", kExact, lower_tile};
+const Operator kRollOp{
+    "roll(x; shifts: sizes, axes: ints = [])", {.exact = kAllInputs, .check = check_roll}, lower_roll};
+const Operator kTrilLookupOp{"tril_lookup(x; offset: int = 0)", kExact, lower_tril_lookup};
+const Operator kReshapeToOp{"reshape_to(x, like)", kExactNoSecondGradient,
                             [](Lowering& op) { return reshape(op[0], op[1].shape()); }};
 
 }  // namespace
@@ -100,35 +134,19 @@ Node gather_op(const Node& x, int64_t axis, const Node& indices, const Site& sit
   return apply(kGatherOp, {x, indices}, {{"axis", axis}}, site);
 }
 
-Node scatter_add_op(const Node& x, int64_t axis, const Node& indices, const Node& values, const Site& site) {
-  return apply(kScatterAddOp, {x, indices, values}, {{"axis", axis}}, site);
-}
-
-Node masked_fill_op(const Node& x, const Node& mask, double value, const Site& site) {
+Node masked_fill_op(const Node& x, const Node& mask, const Scalar& value, const Site& site) {
   return apply(kMaskedFillOp, {x, mask}, {{"value", value}}, site);
 }
 
-Node where_const_op(const Node& condition, const Node& x, double value, const Site& site) {
+Node where_const_op(const Node& condition, const Node& x, const Scalar& value, const Site& site) {
   return apply(kWhereConstOp, {condition, x}, {{"value", value}}, site);
 }
 
-Node arange_op(double start, double end, double step, const Site& site) {
-  const double count = std::ceil((end - start) / step);
-  require_argument(std::isfinite(count) && std::isfinite(step) && count < 0x1p53, kArangeOp, site,
-                   "cannot count from {} to {} in steps of {}", start, end, step);
-  const Attributes attributes{{"start", start}, {"step", step}, {"count", static_cast<int64_t>(std::max(count, 0.0))}};
-  return apply(kArangeOp, {}, attributes, site);
-}
-
 Node tile_op(const Node& x, const Shape& counts, const Site& site) {
-  require_argument(std::ranges::all_of(counts, [](int64_t count) { return count >= 0; }), kTileOp, site,
-                   "the counts {} must not be negative", counts);
   return apply(kTileOp, {x}, {{"counts", counts}}, site);
 }
 
 Node roll_op(const Node& x, const Shape& shifts, const Shape& axes, const Site& site) {
-  require_argument(shifts.rank() == 1 || (shifts.rank() == axes.rank() && !axes.empty()), kRollOp, site,
-                   "got the shifts {} for the axes {}; give one shift, or one for each axis", shifts, axes);
   return apply(kRollOp, {x}, {{"shifts", shifts}, {"axes", axes}}, site);
 }
 

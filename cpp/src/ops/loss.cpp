@@ -6,7 +6,7 @@
 #include "graph/control_primitives.h"
 #include "primitives/along_axis.h"
 #include "primitives/loss.h"
-#include "primitives/reduction.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
@@ -26,14 +26,14 @@ void require_samples(Value predictions) {
 Value checked_classes(Value predictions, Value labels, std::optional<int64_t> ignored) {
   require_samples(predictions);
   const Shape shape = collapsed(predictions, -1);
-  require_shape(labels.shape() == shape || labels.shape() == shape.slice(0, shape.rank() - 1),
+  require_shape(may_match(labels.shape(), shape) || may_match(labels.shape(), shape.slice(0, shape.rank() - 1)),
                 "the labels {} must hold one class for each row of {}", labels, predictions);
   return reshape(checked_indices(labels, predictions.shape().back(), ignored), shape);
 }
 
 void require_labels(Value predictions, Value labels) {
-  require_shape(predictions.shape() == labels.shape(), "the predictions {} and the labels {} must have one shape",
-                predictions, labels);
+  require_shape(may_match(predictions.shape(), labels.shape()),
+                "the predictions {} and the labels {} must have one shape", predictions, labels);
 }
 
 Value binary_cross_entropy(Elementwise form, Value predictions, Value labels) {
@@ -65,32 +65,43 @@ Value logit_of(Value probabilities) {
   return cast(logit, probabilities.dtype());
 }
 
-const Operator kSoftmaxOp{"softmax", [](Lowering& op) {
+/// `of_rows` works along the last axis, and this along the node's.
+template <class OfRows>
+Value along_axis(const Lowering& op, const OfRows& of_rows) {
   require_shape(op[0].rank() > 0, "{} has no axis to normalise", op[0]);
-  return emit(kSoftmax, {op[0]}, op[0].shape());
+  const int axis = axis_of(op[0], op.integer("axis"));
+  const int last = op[0].rank() - 1;
+  return swap_axes(of_rows(swap_axes(op[0], axis, last)), axis, last);
+}
+
+constexpr OperatorTraits kTakesLabels{.no_gradient = only(1), .precision = PrecisionClass::Full};
+
+const Operator kSoftmaxOp{"softmax(x; axis: int = -1)", kNeedsRange, [](Lowering& op) {
+  return along_axis(op, [](Value x) { return emit(kSoftmax, {x}, x.shape()); });
 }};
 
-const Operator kLogSoftmaxOp{"log_softmax", [](Lowering& op) {
-  const Value log_total = softmax_terms({op[0]});
-  return op[0] - stop_gradient(log_total.sibling(1)) - log_total;
+const Operator kLogSoftmaxOp{"log_softmax(x; axis: int = -1)", kNeedsRange, [](Lowering& op) {
+  return along_axis(op, [](Value x) {
+    const Value log_total = softmax_terms({x});
+    return x - stop_gradient(log_total.sibling(1)) - log_total;
+  });
 }};
 
-const Operator kSoftmaxCrossEntropyOp{"softmaxcrossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
+const Operator kSoftmaxCrossEntropyOp{"softmaxcrossentropy(logits, labels)", kTakesLabels, [](Lowering& op) {
   require_labels(op[0], op[1]);
   require_samples(op[0]);
   return emit(kCrossEntropy, op.inputs(), op[0].shape().slice(0, op[0].rank() - 1));
 }};
 
-const Operator kBinaryCrossEntropyOp{"binarycrossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
+const Operator kBinaryCrossEntropyOp{"binarycrossentropy(probabilities, labels)", kTakesLabels, [](Lowering& op) {
   const Value logit = logit_of(op[0]);
   return binary_cross_entropy(logit ? Elementwise::BceLogit : Elementwise::Bce, logit ? logit : op[0], op[1]);
 }};
 
-const Operator kBinaryLogitsOp{"binarycrossentropywithlogits", {.no_gradient = only(1)}, [](Lowering& op) {
-  return binary_cross_entropy(Elementwise::BceLogit, op[0], op[1]);
-}};
+const Operator kBinaryLogitsOp{"binarycrossentropywithlogits(logits, labels)", kTakesLabels,
+                               [](Lowering& op) { return binary_cross_entropy(Elementwise::BceLogit, op[0], op[1]); }};
 
-const Operator kCrossEntropyOp{"crossentropy", {.no_gradient = only(1)}, [](Lowering& op) {
+const Operator kCrossEntropyOp{"crossentropy(probabilities, labels)", kTakesLabels, [](Lowering& op) {
   require_labels(op[0], op[1]);
   require_samples(op[0]);
   // A class with neither probability nor weight adds nothing.
@@ -98,23 +109,25 @@ const Operator kCrossEntropyOp{"crossentropy", {.no_gradient = only(1)}, [](Lowe
   return without_last_axis(-sum_of_rows(op[1] * log(probabilities)));
 }};
 
-constexpr OperatorTraits kTakesClasses{.exact = only(1), .no_gradient = only(1)};
+constexpr OperatorTraits kTakesClasses{.exact = only(1), .no_gradient = only(1), .precision = PrecisionClass::Full};
 
-const Operator kSparseSoftmaxCrossEntropyOp{"softmaxcrossentropy_sparse", kTakesClasses, [](Lowering& op) {
+const Operator kSparseSoftmaxCrossEntropyOp{"softmaxcrossentropy_sparse(logits, classes; ignored: int = -1)",
+                                            kTakesClasses, [](Lowering& op) {
   const Value classes = checked_classes(op[0], op[1], op.integer("ignored"));
   const Value log_total = softmax_terms({op[0], classes});
   return without_last_axis(unless_ignored(classes, log_total - log_total.sibling(2), 0));
 }};
 
-const Operator kSparseCrossEntropyOp{"crossentropy_sparse", kTakesClasses, [](Lowering& op) {
+const Operator kSparseCrossEntropyOp{"crossentropy_sparse(probabilities, classes; ignored: int = -1)", kTakesClasses,
+                                     [](Lowering& op) {
   const Value classes = checked_classes(op[0], op[1], op.integer("ignored"));
   return without_last_axis(0 - log(unless_ignored(classes, gather_along(op[0], op[0].rank() - 1, classes), 1)));
 }};
 
-const Operator kNllLossOp{"nll_loss", kTakesClasses, [](Lowering& op) {
+const Operator kNllLossOp{"nll_loss(log_probabilities, classes; classes: int)", kTakesClasses, [](Lowering& op) {
   const Value classes = checked_classes(op[0], op[1], std::nullopt);
-  require_shape(op[0].shape().back() == op.integer("classes"), "{} must have {} classes along its last axis", op[0],
-                op.integer("classes"));
+  require_shape(may_equal(op[0].shape().back(), op.integer("classes")), "{} must have {} classes along its last axis",
+                op[0], op.integer("classes"));
   const Value picked = gather_along(op[0], op[0].rank() - 1, classes);
   return -mean_to(flattened(picked), {1});
 }};

@@ -2,7 +2,7 @@
 
 #include "hetu/ops/image.h"
 #include "ops/variable.h"
-#include "primitives/reduction.h"
+#include "primitives/primitives.h"
 #include "primitives/replicas.h"
 #include "primitives/window.h"
 
@@ -26,11 +26,11 @@ Value standardise(Value x, int64_t rows, int64_t width, double eps) {
 
 Value per_channel(Value parameter, Value x) {
   const Value checked = along_channels(parameter, x);
-  return reshape(checked, {x.shape()[1]});
+  return reshape(checked, {checked.size(1)});
 }
 
 // An empty batch has no statistics of its own, even in training.
-bool uses_batch_statistics(const Lowering& op, Value x) { return op.context.training && x.shape().elements() > 0; }
+bool uses_batch_statistics(const Lowering& op, Value x) { return op.context.training && x.count() > 0; }
 
 bool synchronises(const Lowering& op) {
   const Replicas* replicas = op.context.replicas;
@@ -64,16 +64,15 @@ Value batch_norm(const Lowering& op, Value x, Value scale, Value bias, const Val
   return (x - along_channels(cast(running[0], x.dtype()), x)) * along_channels(factor, x) + along_channels(bias, x);
 }
 
-TensorType statistics_type(const TensorType& scale) {
-  return {arithmetic_dtype(scale.dtype), {scale.shape.elements()}};
-}
+TensorType statistics_type(const TensorType& scale) { return {arithmetic_dtype(scale.dtype), {scale.shape.count()}}; }
 
 /// The running mean (0) or variance (1): the node's own state, or the variable that follows its other inputs.
 Value running_state(const Lowering& op, size_t which) {
   if (op.inputs().size() == 3) return op.state(op.node, which, statistics_type(op.outputs_of(1).front().type()));
   const NodeData& variable = op.node.inputs.at(3 + which).data();
   const Value state = op.state(variable, 0, op[3 + which].type());
-  require_shape(per_channel(state, op[0]).shape() == state.shape(), "the running statistic {} must be a vector", state);
+  require_shape(may_match(per_channel(state, op[0]).shape(), state.shape()),
+                "the running statistic {} must be a vector", state);
   return state;
 }
 
@@ -106,64 +105,89 @@ Value lower_batch_norm_gradients(Lowering& op) {
   const Value scale = identity(per_channel(op[2], x));
   const Value bias = fill_like(scale, 0);
   const Values& forward = op.outputs_of(3);
-  require_shape(forward[0].shape() == x.shape(), "{} is not the input of the forward node, {}", x, forward[0]);
+  require_shape(may_match(forward[0].shape(), x.shape()), "{} is not the input of the forward node, {}", x, forward[0]);
   op.more_outputs = differentiate(batch_norm(op, x, scale, bias, {forward[1], forward[2]}), op[0], {x, scale, bias});
   return fill(op.graph, {x.dtype(), {1}}, 0);
 }
 
-const Operator kBatchNormOp{"batch_normalization", {.exact = only(3, 4), .no_gradient = only(3, 4)}, lower_batch_norm};
-const Operator kBatchNormGradientsOp{
-    "batch_normalization_gradient", {.exact = only(3), .no_gradient = only(3)}, lower_batch_norm_gradients};
+/// It keeps the running statistics itself, unless it is given two variables for them.
+void add_statistics(NodeData& node) {
+  require_value(node.inputs.size() != 4, "it needs both running statistics, or neither");
+  for (const Node& statistic : std::span(node.inputs).subspan(3)) {
+    require_value(
+        is_variable(statistic.data()) && !statistic.trainable() && is_floating(statistic.data().types[0].dtype),
+        "a running statistic must be a floating variable that is not trainable, unlike {}", statistic.data());
+  }
+  if (node.inputs.size() > 3) return;
+  const NodeData& scale = node.inputs[1].data();
+  StateSpec statistic{.role = StateSpec::Role::Statistic, .device = node.site.device};
+  if (!scale.types.empty() && scale.types[0].shape.is_known() && !scale.guesses_dtype)
+    statistic.type = statistics_type(scale.types[0]);
+  // They have the same names however the scale is laid out.
+  const NodeData& named = scale.op.traits.dispatches ? scale.inputs[0].data() : scale;
+  if (!named.given_name.empty()) statistic.variable = &named;
+  node.states = {statistic, statistic};
+  node.states[0].suffix = ".running_mean";
+  node.states[1].suffix = ".running_var";
+  node.states[1].fill = 1;
+}
 
-const Operator kBatchNormGradientOfOp{"batch_normalization_gradient_of", {.no_gradient = only(1)}, [](Lowering& op) {
-  return reshape(op.outputs_of(0)[static_cast<size_t>(op.integer("output"))], op[1].shape());
-}};
+template <size_t Input, const Operator* Expected>
+void require_made_by(NodeData& node) {
+  const NodeData& input = node.inputs[Input].data();
+  require_value(&input.op == Expected, "{} is no {}_op", input, Expected->name);
+}
 
-const Operator kLayerNormOp{"layer_normalization", [](Lowering& op) {
+const Operator kBatchNormOp{
+    "batch_normalization(x, scale, bias, mean?, variance?; momentum: float >= 0 <= 1, eps: float >= 0, biased: bool = "
+    "0)",
+    {.exact = only(3, 4), .no_gradient = only(3, 4), .tracks = true, .prepare = add_statistics},
+    lower_batch_norm};
+
+const Operator kBatchNormGradientsOp{"batch_normalization_gradient(gradient, x, scale, forward; eps: float >= 0)",
+                                     {.exact = only(3),
+                                      .no_gradient = only(3),
+                                      .reads_other_outputs = true,
+                                      .prepare = require_made_by<3, &kBatchNormOp>},
+                                     lower_batch_norm_gradients};
+
+const Operator kBatchNormGradientOfOp{
+    "batch_normalization_gradient_of(gradients, like; output: int >= 1 <= 3)",
+    {.no_gradient = only(1), .reads_other_outputs = true, .prepare = require_made_by<0, &kBatchNormGradientsOp>},
+    [](Lowering& op) { return reshape(op.outputs_of(0)[static_cast<size_t>(op.integer("output"))], op[1].shape()); }};
+
+const Operator kLayerNormOp{"layer_normalization(x, scale, bias; eps: float >= 0)", kNeedsRange, [](Lowering& op) {
   const int last = axis_of(op[0], -1);
   const int64_t width = op[0].shape()[last];
-  require_shape(op[1].shape().elements() == width && op[2].shape().elements() == width,
+  require_shape(may_equal(op[1].count(), width) && may_equal(op[2].count(), width),
                 "the scale {} and bias {} must match the last axis of {}", op[1], op[2], op[0]);
-  return layer_norm(op[0], op[0].shape().slice(0, last).elements(), width, reshape(op[1], {width}),
+  return layer_norm(op[0], op[0].shape().slice(0, last).count(), width, reshape(op[1], {width}),
                     reshape(op[2], {width}), op.number("eps"));
 }};
 
-const Operator kInstanceNormOp{"instance_normalization2d", [](Lowering& op) {
+const Operator kInstanceNormOp{"instance_normalization2d(x; eps: float >= 0)", [](Lowering& op) {
   require_images(op[0]);
-  return standardise(op[0], op[0].shape().slice(0, 2).elements(), op[0].shape().slice(2).elements(), op.number("eps"));
+  return standardise(op[0], op[0].shape().slice(0, 2).count(), op[0].shape().slice(2).count(), op.number("eps"));
 }};
 
-const Operator kGroupNormOp{"group_normalization", [](Lowering& op) {
+const Operator kGroupNormOp{"group_normalization(x, scale, bias; groups: int >= 1, eps: float >= 0)", [](Lowering& op) {
   const Value x = op[0];
   const Value scale = along_channels(op[1], x);
   const Value bias = along_channels(op[2], x);
   const int64_t groups = op.integer("groups");
-  require_shape(x.shape()[1] % groups == 0, "the channels (axis 1) of {} do not make {} equal groups", x, groups);
-  const int64_t rows = Shape{x.shape()[0], groups}.elements();
-  return standardise(x, rows, x.shape().slice(1).elements() / groups, op.number("eps")) * scale + bias;
+  require_shape(may_equal(x.size(1) % groups, 0), "the channels (axis 1) of {} do not make {} equal groups", x, groups);
+  const int64_t rows = Shape{x.shape()[0], groups}.count();
+  return standardise(x, rows, Size(x.shape().slice(1).count()) / groups, op.number("eps")) * scale + bias;
 }};
 
-const Operator kRmsNormOp{"rms_normalization", [](Lowering& op) {
+const Operator kRmsNormOp{"rms_normalization(x, scale; eps: float >= 0)", [](Lowering& op) {
   const Value x = op[0];
   const int64_t width = x.shape()[axis_of(x, -1)];
-  require_shape(op[1].shape().elements() == width, "the scale {} must match the last axis of {}", op[1], x);
+  require_shape(may_equal(op[1].count(), width), "the scale {} must match the last axis of {}", op[1], x);
   return x * rsqrt(mean_to(x * x, collapsed(x, -1)) + op.number("eps")) * reshape(op[1], {width});
 }};
 
-Attributes checked_eps(const Operator& op, double eps, const Site& site) {
-  require_argument(eps >= 0, op, site, "eps is {}, but cannot be negative", eps);
-  return {{"eps", eps}};
-}
-
-Attributes batch_norm_attributes(double momentum, double eps, bool biased, const Site& site) {
-  require_argument(momentum >= 0 && momentum <= 1, kBatchNormOp, site, "the momentum is {}, but must be from 0 to 1",
-                   momentum);
-  return checked_eps(kBatchNormOp, eps, site).with({"momentum", momentum}).with({"biased", biased});
-}
-
 Node gradient_of(int64_t output, const Node& gradients, const Node& like, const Site& site) {
-  require_argument(&gradients.data().op == &kBatchNormGradientsOp, kBatchNormGradientOfOp, site,
-                   "{} is no batch_normalization_gradient_op", gradients.data());
   return apply(kBatchNormGradientOfOp, {gradients, like}, {{"output", output}}, site);
 }
 
@@ -171,18 +195,7 @@ Node gradient_of(int64_t output, const Node& gradients, const Node& like, const 
 
 Node batch_normalization_op(const Node& x, const Node& scale, const Node& bias, double momentum, double eps,
                             const Site& site) {
-  auto node = std::make_shared<NodeData>(kBatchNormOp, std::vector{x, scale, bias},
-                                         batch_norm_attributes(momentum, eps, false, site), site);
-  StateSpec statistic{.role = StateSpec::Role::Statistic, .device = site.device};
-  if (const std::optional<TensorType> type = scale.type()) statistic.type = statistics_type(*type);
-  // They have the same names however the scale is laid out.
-  const NodeData& named = scale.data().op.traits.dispatches ? scale.inputs()[0].data() : scale.data();
-  if (!named.given_name.empty()) statistic.variable = &named;
-  node->states = {statistic, statistic};
-  node->states[0].suffix = ".running_mean";
-  node->states[1].suffix = ".running_var";
-  node->states[1].fill = 1;
-  return finish(std::move(node));
+  return apply(kBatchNormOp, {x, scale, bias}, {{"momentum", momentum}, {"eps", eps}}, site);
 }
 
 Node running_statistic(const std::string& name, int64_t channels, double start, const Site& site) {
@@ -198,23 +211,13 @@ Node tracked_batch_normalization_op(const Node& x, const Node& scale, const Node
 
 Node tracked_batch_norm(const Node& x, const Node& scale, const Node& bias, const Node& running_mean,
                         const Node& running_var, double momentum, double eps, bool biased, const Site& site) {
-  for (const Node& statistic : {running_mean, running_var}) {
-    require_argument(is_variable(statistic.data()) && statistic.data().states[0].role != StateSpec::Role::Trainable &&
-                         is_floating(statistic.data().types[0].dtype),
-                     kBatchNormOp, site,
-                     "a running statistic must be a floating variable that is not trainable, unlike {}",
-                     statistic.data());
-  }
   return apply(kBatchNormOp, {x, scale, bias, running_mean, running_var},
-               batch_norm_attributes(momentum, eps, biased, site), site);
+               {{"momentum", momentum}, {"eps", eps}, {"biased", biased}}, site);
 }
 
 Node batch_normalization_gradient_op(const Node& gradient, const Node& x, const Node& scale, const Node& forward,
                                      double eps, const Site& site) {
-  require_argument(&forward.data().op == &kBatchNormOp, kBatchNormGradientsOp, site, "{} is no batch_normalization_op",
-                   forward.data());
-  return apply(kBatchNormGradientsOp, {gradient, x, scale, forward}, checked_eps(kBatchNormGradientsOp, eps, site),
-               site);
+  return apply(kBatchNormGradientsOp, {gradient, x, scale, forward}, {{"eps", eps}}, site);
 }
 
 Node batch_normalization_gradient_of_data_op(const Node& gradients, const Node& x, const Site& site) {
@@ -230,21 +233,20 @@ Node batch_normalization_gradient_of_bias_op(const Node& gradients, const Node& 
 }
 
 Node layer_normalization_op(const Node& x, const Node& scale, const Node& bias, double eps, const Site& site) {
-  return apply(kLayerNormOp, {x, scale, bias}, checked_eps(kLayerNormOp, eps, site), site);
+  return apply(kLayerNormOp, {x, scale, bias}, {{"eps", eps}}, site);
 }
 
 Node instance_normalization2d_op(const Node& x, double eps, const Site& site) {
-  return apply(kInstanceNormOp, {x}, checked_eps(kInstanceNormOp, eps, site), site);
+  return apply(kInstanceNormOp, {x}, {{"eps", eps}}, site);
 }
 
 Node group_normalization_op(const Node& x, const Node& scale, const Node& bias, int64_t groups, double eps,
                             const Site& site) {
-  require_argument(groups >= 1, kGroupNormOp, site, "there cannot be {} groups", groups);
-  return apply(kGroupNormOp, {x, scale, bias}, checked_eps(kGroupNormOp, eps, site).with({"groups", groups}), site);
+  return apply(kGroupNormOp, {x, scale, bias}, {{"groups", groups}, {"eps", eps}}, site);
 }
 
 Node rms_normalization_op(const Node& x, const Node& scale, double eps, const Site& site) {
-  return apply(kRmsNormOp, {x, scale}, checked_eps(kRmsNormOp, eps, site), site);
+  return apply(kRmsNormOp, {x, scale}, {{"eps", eps}}, site);
 }
 
 }  // namespace hetu

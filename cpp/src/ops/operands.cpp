@@ -2,49 +2,57 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace hetu {
+
+std::string binary(std::string_view name, bool wraps) {
+  return message("{}(a, b?; constant: number = none, constant_first: bool = 0, past_int64: bool = none{})", name,
+                 wraps ? ", wraps: bool = 0" : "");
+}
+
+void check_binary(const Attributes& attributes, size_t operands) {
+  require_operands(operands, attributes.has("constant") ? 1 : 2);
+}
 
 Node apply_binary(const Operator& op, const Operand& a, const Operand& b, const Site& site) {
   require_argument(!a.number || !b.number, op, site, "both operands are numbers, but one must be a node");
   if (a.number) return apply(op, {b.node}, {{"constant", *a.number}, {"constant_first", true}}, site);
-  if (b.number) return apply(op, {a.node}, {{"constant", *b.number}, {"constant_first", false}}, site);
+  if (b.number) return apply(op, {a.node}, {{"constant", *b.number}}, site);
   return apply(op, {a.node, b.node}, {}, site);
 }
 
 Values binary_operands(const Lowering& op, Values inputs) {
   if (inputs.size() == 2) return inputs;
-  const Value constant = fill_like(inputs[0], op.number("constant"));
+  require_value(!op.has("past_int64") || !op.node.op.traits.integers || is_floating(op.outputs_of(0).front().dtype()),
+                "the integer {} does not fit int64, in which integers are exact. If rounding will do, make it a float",
+                op.number("constant"));
+  const Value constant = fill_like(inputs[0], op.scalar("constant"));
   return op.flag("constant_first") ? Values{constant, inputs[0]} : Values{inputs[0], constant};
 }
 
-Values integer_operands(const Lowering& op) {
-  Values inputs = op.inputs();
-  if (std::ranges::any_of(inputs, is_floating, &Value::dtype)) return {};
-  if (inputs.size() == 1) {
-    const double number = op.number("constant");
-    if (number != std::trunc(number) || std::fabs(number) >= 0x1p63) return {};
-  }
-  for (Value& input : inputs) input = cast(input, DType::Int64);
-  return binary_operands(op, inputs);
+bool has_whole_operands(const Lowering& op) {
+  if (std::ranges::any_of(op.inputs(), is_floating, &Value::dtype)) return false;
+  if (!op.has("constant") || op.scalar("constant").integer) return true;
+  const double number = op.number("constant");
+  return number == std::trunc(number) && std::fabs(number) < 0x1p63;
 }
 
-Values floating_operands(const Lowering& op, DType for_integers) {
+Values floating_operands(const Lowering& op) {
   Values operands = op.inputs();
-  for (Value& input : operands) input = is_floating(input.dtype()) ? input : cast(input, for_integers);
+  const bool is_wide = std::ranges::any_of(operands, [&](Value x) {
+    return is_floating(x.dtype()) ? x.dtype() == DType::Float64
+                                  : size_of(x.dtype()) > 1 || (operands.size() == 1 && !has_whole_operands(op));
+  });
+  const DType dtype = is_wide ? DType::Float64 : DType::Float32;
+  for (Value& input : operands) input = is_floating(input.dtype()) ? input : promote(input, dtype);
   operands = binary_operands(op, operands);
-  const DType dtype = arithmetic_dtype(floating_dtype(operands));
   for (Value& operand : operands) operand = cast(operand, dtype);
   return operands;
 }
 
-DType floating_dtype(const Values& inputs) {
-  const DType first = inputs.front().dtype();
-  const DType last = inputs.back().dtype();
-  if (first == DType::Float64 || last == DType::Float64) return DType::Float64;
-  if (is_floating(first) && is_floating(last)) return first == last ? first : DType::Float32;
-  if (is_floating(first)) return first;
-  return is_floating(last) ? last : DType::Float32;
+void require_operands(size_t given, int64_t needed) {
+  require_value(std::cmp_equal(given, needed), "it has {} inputs, but its attributes call for {}", given, needed);
 }
 
 }  // namespace hetu

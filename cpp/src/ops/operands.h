@@ -6,19 +6,26 @@
 
 namespace hetu {
 
-/// A number becomes the attribute "constant".
+/// The signature of such an operator: a number is the attribute "constant", and "past_int64" marks a float that
+/// stands for an integer. With `wraps`, it has that attribute too.
+std::string binary(std::string_view name, bool wraps = false);
+void check_binary(const Attributes& attributes, size_t operands);
+
+inline constexpr OperatorTraits kBinary{.integers = true, .check = check_binary};
+inline constexpr OperatorTraits kExactBinary{.exact = kAllInputs, .no_gradient = kAllInputs, .check = check_binary};
+
 Node apply_binary(const Operator& op, const Operand& a, const Operand& b, const Site& site);
 
 /// Both operands of such a node, given its inputs. A number takes the type of the other operand.
 Values binary_operands(const Lowering& op, Values inputs);
 
-/// Both as int64, if they are integer tensors or whole numbers; otherwise nothing.
-Values integer_operands(const Lowering& op);
+/// Whether no input is floating, and a number is whole.
+bool has_whole_operands(const Lowering& op);
 
-/// Both in one arithmetic dtype, from inputs that were left exact. Integers count as `for_integers`.
-Values floating_operands(const Lowering& op, DType for_integers);
+/// Both in one floating dtype, from inputs that were left exact. Integers of more than a byte make that float64.
+Values floating_operands(const Lowering& op);
 
-/// The dtype of a result that follows the floating inputs, or float32 if there are none.
-DType floating_dtype(const Values& inputs);
+/// For the `check` of an operator whose attributes say which inputs it has.
+void require_operands(size_t given, int64_t needed);
 
 }  // namespace hetu

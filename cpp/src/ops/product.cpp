@@ -20,13 +20,13 @@ void require_matrices(Value a, Value b) {
 
 void require_batches(Value a, Value b) {
   const int batch_axes = a.rank() - 2;
-  require_shape(
-      batch_axes >= 0 && a.rank() == b.rank() && a.shape().slice(0, batch_axes) == b.shape().slice(0, batch_axes),
-      "cannot multiply {} by {}. Both must be matrices, with equal axes before them", a, b);
+  require_shape(batch_axes >= 0 && a.rank() == b.rank() &&
+                    may_match(a.shape().slice(0, batch_axes), b.shape().slice(0, batch_axes)),
+                "cannot multiply {} by {}. Both must be matrices, with equal axes before them", a, b);
 }
 
 /// With one row for each vector along the last axis.
-Value as_rows(Value x) { return reshape(x, {x.shape().slice(0, x.rank() - 1).elements(), x.shape().back()}); }
+Value as_rows(Value x) { return reshape(x, {x.shape().slice(0, x.rank() - 1).count(), x.shape().back()}); }
 
 Value lower_linear(Lowering& op) {
   require_shape(op[0].rank() >= (op.flag("trans_a") ? 2 : 1) && op[1].rank() == 2,
@@ -68,12 +68,12 @@ struct Contraction {
 Value lower_tensordot(Lowering& op) {
   const Contraction a(op[0], op.list("axes_a"));
   const Contraction b(op[1], op.list("axes_b"));
-  require_shape(a.summed_extents == b.summed_extents,
+  require_shape(may_match(a.summed_extents, b.summed_extents),
                 "cannot contract the axes {} of {} with the axes {} of {}. Their sizes must be equal", a.summed, op[0],
                 b.summed, op[1]);
-  const int64_t inner = a.summed_extents.elements();
-  const Value left = reshape(transpose(op[0], a.free.followed_by(a.summed)), {a.free_extents.elements(), inner});
-  const Value right = reshape(transpose(op[1], b.summed.followed_by(b.free)), {inner, b.free_extents.elements()});
+  const int64_t inner = a.summed_extents.count();
+  const Value left = reshape(transpose(op[0], a.free.followed_by(a.summed)), {a.free_extents.count(), inner});
+  const Value right = reshape(transpose(op[1], b.summed.followed_by(b.free)), {inner, b.free_extents.count()});
   return at_least_1d(reshape(matmul(left, right), a.free_extents.followed_by(b.free_extents)));
 }
 
@@ -92,36 +92,39 @@ Value lower_dot(Lowering& op) {
 
 constexpr OperatorTraits kSparseFirst{.exact = only(0), .no_gradient = only(0), .sparse = only(0)};
 
-const Operator kMatmulOp{"matmul", [](Lowering& op) {
+const Operator kMatmulOp{"matmul(a, b; trans_a: bool = 0, trans_b: bool = 0)", kMultiplies, [](Lowering& op) {
   require_matrices(op[0], op[1]);
   return flagged_matmul(op);
 }};
 
-const Operator kBatchMatmulOp{"batch_matmul", [](Lowering& op) {
+const Operator kBatchMatmulOp{"batch_matmul(a, b; trans_a: bool = 0, trans_b: bool = 0)", kMultiplies,
+                              [](Lowering& op) {
   require_batches(op[0], op[1]);
   return flagged_matmul(op);
 }};
 
-const Operator kDotOp{"dot", lower_dot};
-const Operator kTensordotOp{"tensordot", lower_tensordot};
-const Operator kLinearOp{"linear", lower_linear};
-const Operator kAddmmOp{"addmm", lower_added_product<require_matrices>};
-const Operator kBaddbmmOp{"baddbmm", lower_added_product<require_batches>};
+const Operator kDotOp{"dot(a, b)", kMultiplies, lower_dot};
+const Operator kTensordotOp{"tensordot(a, b; axes_a: ints, axes_b: ints)", kMultiplies, lower_tensordot};
+const Operator kLinearOp{"linear(a, b, bias; trans_a: bool = 0, trans_b: bool = 0)", kMultiplies, lower_linear};
+const Operator kAddmmOp{"addmm(a, b, c; alpha: float = 1, beta: float = 1)", kMultiplies,
+                        lower_added_product<require_matrices>};
+const Operator kBaddbmmOp{"baddbmm(a, b, c; alpha: float = 1, beta: float = 1)", kMultiplies,
+                          lower_added_product<require_batches>};
 
-const Operator kMatrixDotOp{"matrix_dot", [](Lowering& op) {
+const Operator kMatrixDotOp{"matrix_dot(a, b)", [](Lowering& op) {
   require_shape(
-      op[0].rank() == 2 && (op[1].shape() == Shape{op[0].shape()[0], 1} || op[1].shape() == Shape{op[0].shape()[0]}),
+      op[0].rank() == 2 && (may_match(op[1].shape(), {op[0].size(0), 1}) || may_match(op[1].shape(), {op[0].size(0)})),
       "cannot scale the rows of {} by {}. Give a matrix, and a column with one factor a row", op[0], op[1]);
   return op[0] * reshape(op[1], {op[0].shape()[0], 1});
 }};
 
-const Operator kCsrmvOp{"csrmv", kSparseFirst, [](Lowering& op) {
+const Operator kCsrmvOp{"csrmv(sparse, vector; trans_a: bool = 0)", kSparseFirst, [](Lowering& op) {
   require_shape(op[1].rank() == 1, "cannot multiply {} by {}, which is no vector", op[0], op[1]);
   const Value product = csr_matmul(op[0], reshape(op[1], {op[1].shape()[0], 1}), op.flag("trans_a"));
   return reshape(product, {product.shape()[0]});
 }};
 
-const Operator kCsrmmOp{"csrmm", kSparseFirst, [](Lowering& op) {
+const Operator kCsrmmOp{"csrmm(sparse, matrix; trans_a: bool = 0, trans_b: bool = 0)", kSparseFirst, [](Lowering& op) {
   require_shape(op[1].rank() == 2, "cannot multiply {} by {}, which is no matrix", op[0], op[1]);
   return csr_matmul(op[0], swapped_if(op.flag("trans_b"), op[1]), op.flag("trans_a"));
 }};

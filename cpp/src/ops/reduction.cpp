@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "primitives/along_axis.h"
-#include "primitives/reduction.h"
+#include "primitives/primitives.h"
 #include "primitives/section.h"
 
 namespace hetu {
@@ -13,13 +13,13 @@ namespace {
 template <class ReduceTo>
 Value reduce(const Lowering& op, const ReduceTo& reduce_to) {
   const Value x = op[0];
-  const Shape& axes = op.list("axes");
+  const Shape axes = op.list("axes").empty() && op.flag("all") ? axes_in_order(x.rank()) : op.list("axes");
   constexpr int64_t kUntouched = -1;
   Shape keep = Shape::filled(x.rank(), kUntouched);
   for (int i = 0; i < axes.rank(); ++i) {
     const int axis = axis_of(x, axes[i]);
     require_shape(keep[axis] == kUntouched, "the axes {} repeat", axes);
-    keep[axis] = op.list("keep")[i];
+    keep[axis] = op.has("keep") && i < op.list("keep").rank() ? op.list("keep")[i] : op.integer("keepdims");
   }
   Shape reduced;
   Shape shape;
@@ -27,14 +27,42 @@ Value reduce(const Lowering& op, const ReduceTo& reduce_to) {
     reduced.push_back(keep[axis] == kUntouched ? x.shape()[axis] : 1);
     if (keep[axis] != 0) shape.push_back(reduced.back());
   }
-  return at_least_1d(reshape(reduce_to(x, reduced), shape));
+  const Value result = reshape(reduce_to(x, reduced), shape);
+  return op.flag("rank_0") ? result : at_least_1d(result);
 }
 
-Value min_to(Value x, const Shape& shape) { return -max_to(-x, shape); }
+// A float32 counts exactly up to 2^24, and the comparison that made a mask is most often of floats.
+Value lower_sum(Lowering& op) {
+  const Value given = op.outputs_of(0).front();
+  return reduce(op, [&](Value x, const Shape& shape) {
+    const bool counts = given.dtype() == DType::Bool && x.count().known() && x.count() <= 1 << 24;
+    return counts ? cast(sum_to(cast(given, DType::Float32), shape), DType::Int64) : sum_to(x, shape);
+  });
+}
+
+/// With the order of its elements reversed. The lowest integer has no negative.
+Value reversed(Value x) { return is_floating(x.dtype()) ? -x : elementwise(Elementwise::Xor, {x, fill_like(x, -1)}); }
+
+Value min_to(Value x, const Shape& shape) { return reversed(max_to(reversed(x), shape)); }
+
+Value log_sum_exp_to(Value x, const Shape& shape) {
+  const Value largest = stop_gradient(max_to(x, shape));
+  const Value shift = select(less(abs(largest), fill_like(largest, HUGE_VAL)), largest, fill_like(largest, 0));
+  return log(sum_to(exp(x - shift), shape)) + shift;
+}
+
+Value variance_to(Value x, const Shape& shape, double correction) {
+  const Value centred = x - mean_to(x, shape);
+  const Value squares = sum_to(centred * centred, shape);
+  if (!x.count().known()) return stand_in(x.graph(), squares.type());
+  const int64_t count = x.shape().elements() / std::max<int64_t>(shape.elements(), 1);
+  return squares / std::max(static_cast<double>(count) - correction, 0.0);
+}
 
 // A tree of products. Its derivatives divide by nothing, so they are exact with zeros.
 Value product_to(Value x, const Shape& shape) {
-  if (x.shape().elements() == 0) return fill(x.graph(), {x.dtype(), shape}, 1);
+  if (!x.count().known()) return stand_in(x.graph(), {x.dtype(), shape});
+  if (x.count() == 0) return fill(x.graph(), {x.dtype(), shape}, 1);
   for (int axis = 0; axis < x.rank(); ++axis) {
     Value leftovers;
     while (x.shape()[axis] > shape[axis]) {
@@ -63,7 +91,7 @@ Value norm_scale(Value x, const Shape& shape, double p) {
 }
 
 Value norm_to(Value x, const Shape& shape, double p) {
-  if (p == 1 || x.shape().elements() == 0) return sum_to(abs(x), shape);
+  if (p == 1 || x.count() == 0) return sum_to(abs(x), shape);
   if (std::isinf(p)) return max_to(abs(x), shape);
   const Value scale = p > 1 ? norm_scale(x, shape, p) : fill(x.graph(), {x.dtype(), shape}, 1);
   x = x / scale;
@@ -75,8 +103,9 @@ Value norm_to(Value x, const Shape& shape, double p) {
 
 Value first_largest(Value x, const Shape& shape, int axis) {
   const int64_t extent = x.shape()[axis];
-  require_shape(extent > 0 && extent <= INT32_MAX, "axis {} of {} must have from 1 to {} elements", axis, x, INT32_MAX);
-  if (extent > 1 << 24) x = cast(x, DType::Float64);
+  require_shape(extent != 0 && extent <= INT32_MAX, "axis {} of {} must have from 1 to {} elements", axis, x,
+                INT32_MAX);
+  if (extent > 1 << 24 && is_floating(x.dtype())) x = cast(x, DType::Float64);
   const Value wins = select(equal(x, x), equal(x, max_to(x, shape)), fill_like(x, 1));
   const Value places =
       reshape(iota(x.graph(), extent, x.dtype()), Shape{extent}.followed_by(Shape::filled(x.rank() - axis - 1, 1)));
@@ -86,36 +115,61 @@ Value first_largest(Value x, const Shape& shape, int axis) {
 template <bool Smallest>
 Value lower_arg_reduction(Lowering& op) {
   return reduce(op, [&](Value x, const Shape& shape) {
-    x = cast(x, is_floating(x.dtype()) ? arithmetic_dtype(x.dtype()) : DType::Float64);
-    return first_largest(Smallest ? -x : x, shape, axis_of(x, op.list("axes")[0]));
+    x = is_floating(x.dtype()) || size_of(x.dtype()) == 1 ? for_arithmetic(x) : promote(x, DType::Int64);
+    require_value(op.list("axes").rank() == 1, "it runs along one axis, not {}", op.list("axes"));
+    return first_largest(Smallest ? reversed(x) : x, shape, axis_of(x, op.list("axes")[0]));
   });
 }
 
-Node apply_reduction(const Operator& op, const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site,
-                     const Attributes& more = {}) {
-  Shape keep = Shape::filled(axes.rank(), keepdims.all ? 1 : 0);
-  if (keepdims.each) {
-    require_argument(std::ssize(*keepdims.each) == axes.rank(), op, site,
-                     "keepdims has {} flags, but needs one for each of the axes {}", keepdims.each->size(), axes);
-    std::copy(keepdims.each->begin(), keepdims.each->end(), keep.begin());
-  }
-  return apply(op, {x}, more.with({"axes", axes}).with({"keep", keep}), site);
+/// With "all", no axes stand for all. "keep" has a flag for each axis. Without "rank_0", one axis always remains.
+std::string reduction(std::string_view name, std::string_view more = "") {
+  return message(
+      "{}(x; axes: ints, keepdims: bool = 0, keep: ints >= 0 <= 1 = none, all: bool = 0, rank_0: bool = 0{})", name,
+      more);
 }
 
-const Operator kReduceSumOp{"reduce_sum", [](Lowering& op) { return reduce(op, sum_to); }};
-const Operator kReduceMeanOp{"reduce_mean", [](Lowering& op) { return reduce(op, mean_to); }};
-const Operator kReduceMaxOp{"reduce_max", [](Lowering& op) { return reduce(op, max_to); }};
-const Operator kReduceMinOp{"reduce_min", [](Lowering& op) { return reduce(op, min_to); }};
-const Operator kReduceMulOp{"reduce_mul", [](Lowering& op) { return reduce(op, product_to); }};
+void check_reduction(const Attributes& attributes, size_t /*operands*/) {
+  const int flags = attributes.list(attributes.has("keep") ? "keep" : "axes").rank();
+  require_value(flags == attributes.list("axes").rank(), "keepdims has {} flags, but needs one for each of the axes {}",
+                flags, attributes.list("axes"));
+}
 
-const Operator kNormOp{"norm", [](Lowering& op) {
+Node apply_reduction(const Operator& op, const Node& x, const Shape& axes, const KeepDims& keepdims, const Site& site,
+                     Attributes attributes = {}) {
+  Shape keep;
+  for (const bool flag : keepdims.each.value_or(std::vector<bool>{})) keep.push_back(flag ? 1 : 0);
+  attributes.add(keepdims.each ? Attributes::Entry("keep", keep) : Attributes::Entry("keepdims", keepdims.all));
+  return apply(op, {x}, attributes.with({"axes", axes}), site);
+}
+
+constexpr std::string_view kWraps = ", wraps: bool = 0";
+constexpr OperatorTraits kReduces{.check = check_reduction};
+constexpr OperatorTraits kReducesIntegers{.integers = true, .keeps_bools = true, .check = check_reduction};
+constexpr OperatorTraits kAverages{.precision = PrecisionClass::Full, .check = check_reduction};
+constexpr OperatorTraits kFinds{.exact = kAllInputs, .no_gradient = kAllInputs, .check = check_reduction};
+
+const Operator kReduceSumOp{reduction("reduce_sum", kWraps),
+                            {.integers = true, .precision = PrecisionClass::Full, .check = check_reduction},
+                            lower_sum};
+const Operator kReduceMeanOp{reduction("reduce_mean"), kAverages, [](Lowering& op) { return reduce(op, mean_to); }};
+const Operator kReduceMaxOp{reduction("reduce_max"), kReducesIntegers, [](Lowering& op) { return reduce(op, max_to); }};
+const Operator kReduceMinOp{reduction("reduce_min"), kReducesIntegers, [](Lowering& op) { return reduce(op, min_to); }};
+const Operator kReduceMulOp{reduction("reduce_mul", kWraps), kReducesIntegers,
+                            [](Lowering& op) { return reduce(op, product_to); }};
+const Operator kLogSumExpOp{reduction("logsumexp"), kAverages, [](Lowering& op) { return reduce(op, log_sum_exp_to); }};
+
+const Operator kVarOp{reduction("var", ", correction: float >= 0 = 0"), kAverages, [](Lowering& op) {
+  return reduce(op, [&](Value x, const Shape& shape) { return variance_to(x, shape, op.number("correction")); });
+}};
+
+const Operator kNormOp{reduction("norm", ", p: float > 0"), kReduces, [](Lowering& op) {
   return reduce(op, [&](Value x, const Shape& shape) { return norm_to(x, shape, op.number("p")); });
 }};
 
-const Operator kArgmaxOp{"argmax", kExactNoGradient, lower_arg_reduction<false>};
-const Operator kArgminOp{"argmin", kExactNoGradient, lower_arg_reduction<true>};
+const Operator kArgmaxOp{reduction("argmax"), kFinds, lower_arg_reduction<false>};
+const Operator kArgminOp{reduction("argmin"), kFinds, lower_arg_reduction<true>};
 
-const Operator kChannelSumOp{"conv2d_reducesum", [](Lowering& op) {
+const Operator kChannelSumOp{"conv2d_reducesum(x)", kIntegers, [](Lowering& op) {
   Shape shape = Shape::filled(op[0].rank(), 1);
   const int channels = axis_of(op[0], 1);
   shape[channels] = op[0].shape()[channels];
@@ -145,7 +199,6 @@ Node reduce_mul_op(const Node& x, const Shape& axes, const KeepDims& keepdims, c
 }
 
 Node norm_op(const Node& x, const Shape& axes, double p, const KeepDims& keepdims, const Site& site) {
-  require_argument(p > 0, kNormOp, site, "p is {}, but must be positive", p);
   return apply_reduction(kNormOp, x, axes, keepdims, site, {{"p", p}});
 }
 

@@ -16,29 +16,31 @@ Value positions_of(const Lowering& op) {
   const int64_t batch = x.rank() > 2 ? x.shape()[0] : 1;
   const auto by_sample = [&](Value given, int64_t columns) {
     Shape shape = Shape::filled(x.rank() - 1, 1);
-    shape[0] = given.shape().elements() == columns ? 1 : batch;
+    shape[0] = given.count() == columns ? 1 : batch;
     shape[x.rank() - 2] = columns;
     return reshape(cast(given, DType::Float64), shape);
   };
   const bool placed = op.flag("placed");
   Value positions = placed ? op[1] : iota(op.graph, length, DType::Float64);
   const Shape& shape = positions.shape();
-  require_shape(shape == Shape{length} || shape == Shape{1, length} || shape == Shape{batch, length},
+  require_shape(may_match(shape, {length}) || may_match(shape, {1, length}) || may_match(shape, {batch, length}),
                 "the positions {} must be (length) or (batch, length) for {}", positions, x);
   positions = by_sample(positions, length);
   if (op.inputs().size() == (placed ? 2 : 1)) return positions + op.number("offset");
   const Value offset = op.inputs().back();
-  require_shape(offset.shape().elements() == 1 || offset.shape() == Shape{batch},
+  require_shape(may_equal(offset.count(), 1) || may_match(offset.shape(), {batch}),
                 "the offset {} must be one number, or one for each sample of {}", offset, x);
   return positions + by_sample(offset, 1);
 }
 
 Value lower_rotary(Lowering& op) {
   const Value x = op[0];
-  require_shape(x.rank() >= 2 && x.shape().back() % 2 == 0, "{} must be (..., length, width) with an even width", x);
-  const int64_t pairs = x.shape().back() / 2;
+  require_shape(x.rank() >= 2 && may_equal(x.size(x.rank() - 1) % 2, 0),
+                "{} must be (..., length, width) with an even width", x);
+  const Size pairs = x.size(x.rank() - 1) / 2;
   const bool interleaved = op.flag("interleaved");
   const Value positions = positions_of(op);
+  if (!x.shape().is_known() || !positions.shape().is_known()) return stand_in(op.graph, x.type());
   const double decay = -std::log(op.number("base")) / static_cast<double>(std::max<int64_t>(pairs, 1));
   const Value angles =
       reshape(positions, positions.shape().followed_by({1})) * exp(iota(op.graph, pairs, DType::Float64) * decay);
@@ -58,19 +60,27 @@ Value lower_rotary(Lowering& op) {
   return x * joined(cosine, cosine) + partners * joined(-sine, sine);
 }
 
-const Operator kRotaryOp{"rotary", {.exact = only(1, 2), .no_gradient = only(1, 2)}, lower_rotary};
+void check_rotary(const Attributes& attributes, size_t operands) {
+  require_value(attributes.flag("placed") ? operands > 1 : operands < 3, "its {} inputs do not fit its attributes",
+                operands);
+}
+
+const Operator kRotaryOp{
+    "rotary(x, positions?, offset?; placed: bool = 0, offset: float = 0, base: float > 0 <= 1e308, interleaved: bool = "
+    "0)",
+    {.exact = only(1, 2), .no_gradient = only(1, 2), .check = check_rotary},
+    lower_rotary};
 
 }  // namespace
 
 Node rotary_op(const Node& x, const Node& positions, const Operand& offset, double base, bool interleaved,
                const Site& site) {
-  require_argument(base > 0 && std::isfinite(base), kRotaryOp, site, "the base is {}, but must be positive", base);
   std::vector inputs{x};
   if (positions.defined()) inputs.push_back(positions);
   if (!offset.number) inputs.push_back(offset.node);
   return apply(kRotaryOp, std::move(inputs),
                {{"placed", positions.defined()},
-                {"offset", offset.number.value_or(0)},
+                {"offset", offset.number.value_or(0).number},
                 {"base", base},
                 {"interleaved", interleaved}},
                site);

@@ -1,5 +1,7 @@
 #include "ops/variable.h"
 
+#include <algorithm>
+
 #include "core/first_touch.h"
 #include "hetu/ops/variable.h"
 #include "primitives/primitives.h"
@@ -7,19 +9,31 @@
 namespace hetu {
 namespace {
 
-constexpr int64_t kNoDType = -1;
-
 const Operator kPlaceholderOp{"placeholder", {.fed = true}, [](Lowering& op) {
   const Value fed = op.take_feed();
+  const Value shaped = op.has("shape") ? with_declared_shape(fed, op.list("shape")) : fed;
   if (fed.type().csr) return fed;
-  const int64_t dtype = op.integer("dtype");
-  return at_least_1d(cast(fed, dtype == kNoDType ? default_dtype(fed.dtype()) : static_cast<DType>(dtype)));
+  const Value value = cast(shaped, op.has("dtype") ? op.choice<DType>("dtype") : default_dtype(fed.dtype()));
+  return op.has("shape") ? value : at_least_1d(value);
 }};
+
+Shape with_unknowns(Shape declared) {
+  std::ranges::replace(declared, int64_t{-1}, kUnknownSize);
+  return declared;
+}
 
 const Operator kVariableOp{
     "variable", [](Lowering& op) { return op.state(op.node, 0, op.node.states.front().type.value_or(TensorType{})); }};
 
 }  // namespace
+
+Value with_declared_shape(Value x, const Shape& declared) {
+  const Shape shape = with_unknowns(declared);
+  // The classic constructors make a vector of a scalar.
+  if ((shape.empty() && may_match(x.shape(), {1})) || (shape == Shape{1} && x.rank() == 0)) return reshape(x, shape);
+  require_shape(may_match(x.shape(), shape), "it got {}, but is declared with the shape {}", x, shape);
+  return reshape(x, refined(x.shape(), shape));
+}
 
 bool is_variable(const NodeData& node) { return &node.op == &kVariableOp; }
 bool is_placeholder(const NodeData& node) { return &node.op == &kPlaceholderOp; }
@@ -29,17 +43,38 @@ Node make_variable(const std::string& name, StateSpec state, bool trainable, con
   node->given_name = name;
   const bool floating = state.type && is_floating(state.type->dtype);
   if (trainable && floating) state.role = StateSpec::Role::Trainable;
-  else if (state.role != StateSpec::Role::Statistic) state.role = StateSpec::Role::Frozen;
+  else if (state.role != StateSpec::Role::Statistic && state.role != StateSpec::Role::Constant)
+    state.role = StateSpec::Role::Frozen;
   state.device = site.device;
   node->states.push_back(std::move(state));
   return finish(std::move(node));
 }
 
 Node placeholder(const std::string& name, std::optional<DType> dtype, const Site& site) {
-  const Attributes attributes{{"dtype", dtype ? static_cast<int64_t>(*dtype) : kNoDType}};
-  auto node = std::make_shared<NodeData>(kPlaceholderOp, std::vector<Node>{}, attributes, site);
+  return shaped_placeholder(name, std::nullopt, dtype, site);
+}
+
+Node shaped_placeholder(const std::string& name, std::optional<Shape> shape, std::optional<DType> dtype,
+                        const Site& site) {
+  auto node = std::make_shared<NodeData>(kPlaceholderOp, std::vector<Node>{}, Attributes{}, site);
   node->given_name = name;
+  if (dtype) node->attributes.add({"dtype", *dtype});
+  if (shape) {
+    std::ranges::replace(*shape, kUnknownSize, int64_t{-1});
+    require_argument(std::ranges::all_of(*shape, [](int64_t size) { return size >= -1; }), kPlaceholderOp, site,
+                     "the shape {} of \"{}\" has a negative size", *shape, name);
+    node->attributes.add({"shape", *shape});
+    node->types = {{dtype.value_or(DType::Float32), with_unknowns(*shape)}};
+    node->guesses_dtype = !dtype;
+  }
   return finish(std::move(node));
+}
+
+Node constant_op(const Tensor& value, const Site& site) {
+  require_argument(value.defined(), kVariableOp, site, "the value of a constant is undefined");
+  const Tensor copy = value.copy_to(cpu());
+  return make_variable("constant", {.role = StateSpec::Role::Constant, .type = copy.type(), .value = copy}, false,
+                       site);
 }
 
 Node variable(const std::string& name, const Tensor& value, bool trainable, std::optional<DType> dtype,

@@ -7,12 +7,16 @@ namespace hetu {
 /// A variable that starts as `state` says. Its role and device are filled in.
 Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site);
 
+/// `x`, if it has that shape, where -1 is any size.
+Value with_declared_shape(Value x, const Shape& declared);
+
 bool is_variable(const NodeData& node);
+inline bool is_constant(const NodeData& node) {
+  return is_variable(node) && node.states[0].role == StateSpec::Role::Constant;
+}
 bool is_placeholder(const NodeData& node);
 
 /// The dtype that data of `given` has in a graph unless the user names one.
-constexpr DType default_dtype(DType given) {
-  return is_floating(given) || given == DType::Bool ? DType::Float32 : given;
-}
+constexpr DType default_dtype(DType given) { return is_floating(given) ? DType::Float32 : given; }
 
 }  // namespace hetu

@@ -16,7 +16,7 @@ int64_t scaled(int64_t position, int64_t of, int64_t extent) {
 }  // namespace
 
 Division::Division(const Instruction& instruction, ProcessGroup team)
-    : instruction_(instruction), team_(std::move(team)), labels_(label_axes(instruction)) {}
+    : instruction_(instruction), team_(std::move(team)), labels_(instruction.primitive->sharding(instruction)) {}
 
 void Division::follow_input(size_t input, const Sharding& sharding) {
   follow(labels_.inputs[input], instruction_.inputs[input].shape(), sharding);

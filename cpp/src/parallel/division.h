@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "parallel/axis_labels.h"
+#include "graph/axis_labels.h"
 #include "parallel/sharding.h"
 
 namespace hetu {

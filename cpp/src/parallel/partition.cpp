@@ -248,7 +248,7 @@ class Partitioner {
   Value bring(Value value, const Sharding& wanted) {  // NOLINT(misc-no-recursion): through a broadcast, to its operand
     const Shard* own = wanted.of(rank());
     if (value.made_by(kFill)) {
-      return own != nullptr ? fill(local_, {value.dtype(), own->size}, value.producer->attributes.number("value"))
+      return own != nullptr ? fill(local_, {value.dtype(), own->size}, value.producer->attributes.scalar("value"))
                             : Value{};
     }
     for (const Version& version : versions(value)) {

@@ -1,7 +1,9 @@
 #include "primitives/along_axis.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "primitives/evaluation.h"
 #include "primitives/section.h"
 
 namespace hetu {
@@ -38,58 +40,59 @@ Section reach_of(const Shape& shape, int axis, Value indices) {
   require_shape(indices.rank() == shape.rank(), "the indices {} need as many axes as the shape {}", indices, shape);
   Section section(indices.shape());
   section.size[axis] = shape[axis];
-  require_shape(std::ranges::equal(section.size, shape, std::less_equal{}),
+  require_shape(std::ranges::equal(section.size, shape, may_fit),
                 "the indices {} may be larger than the shape {} only along axis {}", indices, shape, axis);
   return section;
 }
 
 Value element_ids(Value indices, int axis, int64_t extent) {
   const Shape& shape = indices.shape();
-  return emit(kElementIds, {reshape(indices, lines_along(shape, axis))}, {shape.elements()}, {{"extent", extent}});
+  return emit(kElementIds, {reshape(indices, lines_along(shape, axis))}, {shape.count()}, {{"extent", extent}});
 }
 
 /// One element to a row. It is never `shape` itself, so the reshape keeps the gradient from counting as row-sparse.
-Shape as_table(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : Shape{shape.elements()}; }
+Shape as_table(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : Shape{shape.count()}; }
 
 }  // namespace
 
-const Primitive kCheckIds{.name = "check_ids", .gradient = no_gradient, .explain_fault = explain_bad_id};
-const Primitive kCheckIndices{.name = "check_indices", .gradient = no_gradient, .explain_fault = explain_bad_index};
-const Primitive kCheckNaturals{.name = "check_naturals", .gradient = no_gradient, .explain_fault = explain_unnatural};
-const Primitive kElementIds{"element_ids", PrimitiveKind::Kernel, no_gradient};
-const Primitive kIota{"iota", PrimitiveKind::Kernel, no_gradient};
+const Primitive kCheckIds{"check_ids",  PrimitiveKind::Kernel,   no_gradient, unsharded,
+                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_bad_id}};
+const Primitive kCheckIndices{
+    "check_indices", PrimitiveKind::Kernel,
+    no_gradient,     unsharded,
+    kMemoryBound,    PrecisionClass::Follows,
+    kOutOfPlace,     {.explain_fault = explain_bad_index, .evaluate = evaluate_check_indices}};
+const Primitive kCheckNaturals{
+    "check_naturals", PrimitiveKind::Kernel,   no_gradient, unsharded,
+    kMemoryBound,     PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_unnatural}};
+const Primitive kElementIds{"element_ids", PrimitiveKind::Kernel,   no_gradient, unsharded,
+                            kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
+const Primitive kIota{"iota",       PrimitiveKind::Kernel,   no_gradient, unsharded,
+                      kMemoryBound, PrecisionClass::Follows, kOutOfPlace, {.evaluate = evaluate_iota}};
 
 Value iota(Graph& graph, int64_t count, DType dtype) {
   return cast(graph.emit(kIota, {}, {{DType::Int64, {count}}}), dtype);
 }
 
-int64_t exact_ids(DType dtype) {
-  switch (dtype) {
-    case DType::Float64: return int64_t{1} << 53;
-    case DType::Float32: return int64_t{1} << 24;
-    case DType::Float16: return int64_t{1} << 11;
-    case DType::BFloat16: return int64_t{1} << 8;
-    default: return INT64_MAX;
-  }
-}
+int64_t exact_ids(DType dtype) { return is_floating(dtype) ? int64_t{1} << info_of(dtype).digits : INT64_MAX; }
 
 Value check_range(const Primitive& primitive, Value ids, int64_t extent, std::optional<int64_t> ignored) {
   return ids.graph().emit(primitive, {ids}, {{DType::Int64, ids.shape()}},
-                          {{"rows", std::min(extent, exact_ids(ids.dtype()))},
+                          {{"rows", Size(extent).known() ? std::min(extent, exact_ids(ids.dtype())) : INT64_MAX},
                            {"extent", extent},
                            {"ignores", ignored.has_value()},
                            {"ignored", ignored.value_or(0)}});
 }
 
 Value checked_indices(Value indices, int64_t extent, std::optional<int64_t> ignored) {
-  require(extent > 0 || indices.shape().elements() == 0, ErrorKind::Index, "no index is in range: the axis is empty");
+  require(extent != 0 || may_equal(indices.count(), 0), ErrorKind::Index, "no index is in range: the axis is empty");
   return check_range(kCheckIndices, indices, extent, ignored);
 }
 
 Value checked_naturals(Value x) { return check_range(kCheckNaturals, x, INT64_MAX, {}); }
 
 Shape lines_along(const Shape& shape, int axis) {
-  return {shape.slice(0, axis).elements(), shape[axis], shape.slice(axis + 1).elements()};
+  return {shape.slice(0, axis).count(), shape[axis], shape.slice(axis + 1).count()};
 }
 
 Value gather_along(Value x, int axis, Value indices) {
@@ -99,12 +102,33 @@ Value gather_along(Value x, int axis, Value indices) {
 }
 
 Value scatter_along(const Shape& shape, int axis, Value indices, Value values) {
-  require_shape(values.shape() == indices.shape(), "the values {} must have the shape of the indices {}", values,
-                indices);
+  require_shape(may_match(values.shape(), indices.shape()), "the values {} must have the shape of the indices {}",
+                values, indices);
   const Section section = reach_of(shape, axis, indices);
-  const Value rows = reshape(values, as_table(values.shape()));
-  const Value sums = scatter_rows(element_ids(indices, axis, shape[axis]), rows, as_table(section.size));
-  return embed(reshape(sums, section.size), section, shape);
+  const Value ids = element_ids(indices, axis, shape[axis]);
+  const auto add_up = [&](Value terms) {
+    return reshape(scatter_rows(ids, reshape(terms, as_table(terms.shape())), as_table(section.size)), section.size);
+  };
+  return embed(is_floating(values.dtype()) ? add_up(values) : summed_exactly(values, add_up), section, shape);
+}
+
+Value positions(Value indices, Size extent) {
+  const Value given = promote(indices, DType::Int64);
+  const bool checked = std::exchange(given.graph().checks_integers, false);
+  // One that is out of range stays as it is, for the error to name.
+  const Value from_start =
+      given + (extent.known() ? fill_like(given, int64_t{extent}) : stand_in(given.graph(), given.type()));
+  const Value zero = fill_like(given, 0);
+  const Value counted = select(less(given, zero) * less_equal(zero, from_start), from_start, given);
+  given.graph().checks_integers = checked;
+  return checked_indices(counted, extent);
+}
+
+Value take(Value x, int axis, Value ids) {
+  Shape shape = x.shape();
+  shape[axis] = ids.shape()[0];
+  const Value rows = transpose(reshape(x, lines_along(x.shape(), axis)), {1, 0, 2});
+  return reshape(transpose(gather_rows(rows, ids), {1, 0, 2}), shape);
 }
 
 }  // namespace hetu

@@ -23,6 +23,12 @@ Value iota(Graph& graph, int64_t count, DType dtype = DType::Int64);
 /// becomes -1, which gathers zero and scatters nothing.
 Value checked_indices(Value indices, int64_t extent, std::optional<int64_t> ignored = {});
 
+/// Likewise, for indices of which a negative one counts from the end.
+Value positions(Value indices, Size extent);
+
+/// The lines of `x` along `axis` that the checked `ids`, a vector, name.
+Value take(Value x, int axis, Value ids);
+
 /// `x` of any dtype as int64. An element that is negative, or a float too large to be exact, refuses the run.
 Value checked_naturals(Value x);
 

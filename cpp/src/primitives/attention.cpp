@@ -8,7 +8,6 @@
 #include "primitives/primitives.h"
 
 namespace hetu {
-namespace {}  // namespace
 
 Shape scores_shape(Value q, Value k) { return q.shape().slice(0, 3).followed_by({k.shape()[2]}); }
 
@@ -89,30 +88,40 @@ double attention_flops(const Instruction& instruction) {
   return 2 * scores * static_cast<double>(q[0] * q[1]) * static_cast<double>(OfKeys * q[3] + OfValues * v[3]);
 }
 
+// Dropout's draws are numbered through the whole tensor.
+AxisLabels labels_of_attention(const Instruction& instruction) {
+  AxisLabels labels = leading_axes(instruction, instruction.attributes.number("keep_prob") < 1 ? 0 : 2);
+  for (int axis = 0; instruction.attributes.flag("masked") && axis < 2; ++axis) {
+    if (instruction.inputs[3].shape()[axis] == 1) labels.inputs[3][axis] = AxisLabels::kWhole;
+  }
+  return labels;
+}
+
 }  // namespace
 
-const Primitive kAttention{.name = "attention",
-                           .gradient = gradients_of_attention,
-                           .flops = attention_flops<1, 1>,
-                           .precision = PrecisionClass::Half,
-                           .factors = 3};
+const Primitive kAttention{"attention",         PrimitiveKind::Kernel, gradients_of_attention,
+                           labels_of_attention, attention_flops<1, 1>, PrecisionClass::Half,
+                           kOutOfPlace,         {.factors = 3}};
 
-const Primitive kAttentionGradient{.name = "attention_gradient",
-                                   .decompose = gradients_written_out<0, 1, 2>,
-                                   .flops = attention_flops<3, 2>,
-                                   .precision = PrecisionClass::Half,
-                                   .factors = 3};
+const Primitive kAttentionGradient{"attention_gradient",  PrimitiveKind::Kernel,
+                                   kNoGradientRule,       labels_of_attention,
+                                   attention_flops<3, 2>, PrecisionClass::Half,
+                                   kOutOfPlace,           {.decompose = gradients_written_out<0, 1, 2>, .factors = 3}};
 
-const Primitive kAttentionMaskGradient{.name = "attention_mask_gradient",
-                                       .decompose = gradients_written_out<kAttentionMask>,
-                                       .flops = attention_flops<1, 1>,
-                                       .precision = PrecisionClass::Half,
-                                       .factors = 3};
+const Primitive kAttentionMaskGradient{"attention_mask_gradient",
+                                       PrimitiveKind::Kernel,
+                                       kNoGradientRule,
+                                       unsharded,
+                                       attention_flops<1, 1>,
+                                       PrecisionClass::Half,
+                                       kOutOfPlace,
+                                       {.decompose = gradients_written_out<kAttentionMask>, .factors = 3}};
 
 Value attention(Value q, Value k, Value v, const AttentionOptions& options) {
   const auto& [mask, scale, causal, keep_prob, draws] = options;
   Values inputs = mask ? Values{q, k, v, mask} : Values{q, k, v};
-  const bool empty = std::ranges::any_of(inputs, [](Value input) { return input.shape().elements() == 0; });
+  const bool empty =
+      std::ranges::any_of(inputs, [](Value input) { return input.count() == 0; }) && !q.graph().infers_types;
   if (draws) inputs.insert(inputs.end(), draws.producer->inputs.begin(), draws.producer->inputs.end());
   const Attributes attributes{{"masked", static_cast<bool>(mask)},
                               {"scale", scale},

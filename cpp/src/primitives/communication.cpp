@@ -65,10 +65,10 @@ Shape with_rows(Shape shape, int64_t rows) {
   return shape;
 }
 
-int64_t rows_of_block(Value x, const Communicator& group) {
-  require_shape(x.rank() > 0 && x.shape()[0] % group.size() == 0,
+Size rows_of_block(Value x, const Communicator& group) {
+  require_shape(x.rank() > 0 && may_equal(x.size(0) % group.size(), 0),
                 "cannot give each of {} ranks an equal part of {}: they must divide its first axis", group.size(), x);
-  return x.shape()[0] / group.size();
+  return x.size(0) / group.size();
 }
 
 int64_t total_of(const Counts& counts) { return std::accumulate(counts.begin(), counts.end(), int64_t{0}); }
@@ -107,7 +107,8 @@ Value deal_rows(Value x, const Communicator& group, int root, const Counts& rows
 }
 
 constexpr Primitive collective(std::string_view name, Primitive::GradientRule gradient) {
-  return {.name = name, .gradient = gradient, .effect = true, .communicates = true};
+  return {name,         PrimitiveKind::Kernel, gradient,    unsharded,
+          kMemoryBound, PrecisionClass::Full,  kOutOfPlace, {.effect = true, .communicates = true}};
 }
 
 constexpr Primitive in_place(Primitive primitive) {
@@ -182,18 +183,18 @@ Value broadcast_from(Value x, const Communicator& group, int root, Merging mergi
 Value all_gather(Value x, const Communicator& group, Merging merging) {
   require_shape(x.rank() > 0, "cannot join {} along its first axis, since it has none", x);
   const Attributes attributes = attributes_for(group, merging);
-  return group.size() == 1 ? x : emit(kAllGather, {x}, with_rows(x.shape(), x.shape()[0] * group.size()), attributes);
+  return group.size() == 1 ? x : emit(kAllGather, {x}, with_rows(x.shape(), x.size(0) * group.size()), attributes);
 }
 
 Value all_to_all(Value x, const Communicator& group, Merging merging) {
-  const Counts counts(static_cast<size_t>(group.size()), with_rows(x.shape(), rows_of_block(x, group)).elements());
+  const Counts counts(static_cast<size_t>(group.size()), with_rows(x.shape(), rows_of_block(x, group)).count());
   return deal(x, x.shape(), group, Dealing::Even, 0, x.shape(), counts, counts, merging);
 }
 
 Value all_to_all(Value x, const Communicator& group, const Counts& sent, const Counts& received, Merging merging) {
   require_member(group, 0, "root");
   const auto own = static_cast<size_t>(group.rank());
-  require_shape(total_of(sent) == x.shape().elements(), "cannot send {} elements from {}", total_of(sent), x);
+  require_shape(may_equal(total_of(sent), x.count()), "cannot send {} elements from {}", total_of(sent), x);
   require_shape(sent[own] == received[own], "rank {} sends {} elements to itself, but expects {}", own, sent[own],
                 received[own]);
   return deal(x, {total_of(received)}, group, Dealing::Uneven, 0, {}, sent, received, merging);

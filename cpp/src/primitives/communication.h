@@ -89,8 +89,9 @@ std::string_view name_of(ReduceOp reduction);
 
 /// What is reduced in the place of `dtype`.
 constexpr DType reduced_dtype(DType dtype) {
-  if (dtype == DType::Bool) return DType::Int32;
-  return is_half(dtype) ? DType::Float32 : dtype;
+  if (is_floating(dtype)) return is_half(dtype) ? DType::Float32 : dtype;
+  if (dtype == DType::UInt8) return dtype;
+  return info_of(dtype).digits < 32 ? DType::Int32 : DType::Int64;
 }
 
 /// Whether it is one of the primitives above.

@@ -20,13 +20,18 @@ Value sum_terms(const Values& terms) {
 }
 
 Value checked_seed(Value output, Value seed) {
-  require_shape(seed.shape() == output.shape(), "the gradient {} must have the shape of the output, {}", seed, output);
+  require_shape(may_match(seed.shape(), output.shape()), "the gradient {} must have the shape of the output, {}", seed,
+                output);
   // The sums above take a partial gradient to be zero outside its region, which a user's padding need not be.
   return seed.made_by(kEmbed) ? cast(identity(seed), output.dtype()) : cast(seed, output.dtype());
 }
 
 Values differentiate(Value output, Value gradient, const Values& targets) {
-  return backpropagate({output}, {checked_seed(output, gradient)}, targets, sum_terms);
+  const Value seed = checked_seed(output, gradient);
+  if (!output.graph().infers_types) return backpropagate({output}, {seed}, targets, sum_terms);
+  Values gradients;
+  for (const Value target : targets) gradients.push_back(stand_in(output.graph(), target.type()));
+  return gradients;
 }
 
 }  // namespace hetu

@@ -12,13 +12,32 @@ struct Operands {
   Value a, b, z, g;
 };
 
-#define HETU_PRIMITIVE(name, arity, formula, ...)                       \
-  Primitive{#name, PrimitiveKind::Elementwise, [](const Backward& op) { \
-    [[maybe_unused]] const auto [a, b, z, g] = Operands(op);            \
-    return Values{__VA_ARGS__};                                         \
-  }},
-const std::array kPrimitives{HETU_ELEMENTWISE_TABLE(HETU_PRIMITIVE)};
+constexpr Primitive elementwise_primitive(std::string_view name, Elementwise function,
+                                          Primitive::GradientRule gradient) {
+  return {
+      name,         PrimitiveKind::Elementwise, gradient,  function == Elementwise::Add ? linear_pointwise : pointwise,
+      kMemoryBound, PrecisionClass::Follows,    any_input, {.evaluate = evaluate_elementwise}};
+}
+
+#define HETU_PRIMITIVE(name, arity, formula, ...)                          \
+  elementwise_primitive(#name, Elementwise::name, [](const Backward& op) { \
+    [[maybe_unused]] const auto [a, b, z, g] = Operands(op);               \
+    return Values{__VA_ARGS__};                                            \
+  }),
+#define HETU_INTEGER_PRIMITIVE(name, ...) elementwise_primitive(#name, Elementwise::name, no_gradient),
+const std::array kPrimitives{HETU_ELEMENTWISE_TABLE(HETU_PRIMITIVE) HETU_INTEGER_ONLY_TABLE(HETU_INTEGER_PRIMITIVE)};
+#undef HETU_INTEGER_PRIMITIVE
 #undef HETU_PRIMITIVE
+
+bool can_fault(Elementwise function) {
+#define HETU_CASE(name, faults, formula) \
+  case Elementwise::name: return faults;
+  switch (function) {
+    HETU_INTEGER_TABLE(HETU_CASE)  // NOLINT(bugprone-branch-clone)
+    default: throw std::logic_error(message("integers have no {}", primitive_of(function).name));
+  }
+#undef HETU_CASE
+}
 
 }  // namespace
 
@@ -31,7 +50,9 @@ Value elementwise(Elementwise function, Values operands) {
   Shape shape = operands.front().shape();
   for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
   for (Value& operand : operands) operand = broadcast(operand, shape);
-  return emit(primitive_of(function), std::move(operands), shape);
+  const bool checked = !is_floating(operands[0].dtype()) && can_fault(function) && operands[0].graph().checks_integers;
+  return emit(primitive_of(function), std::move(operands), shape,
+              checked ? Attributes{{"checked", true}} : Attributes{});
 }
 
 }  // namespace hetu

@@ -48,12 +48,43 @@
       log1p(exp(-abs(a))) + choose(a > constant(0), choose(b == constant(1), constant(0), a * (constant(1) - b)),     \
                                    choose(b == constant(0), constant(0), -a * b)),                                    \
       g * (sigmoid(a) - b))
+
+// What int64 has: the name, whether it can fault, and a formula of scalars over the functions of integer_math.h.
+#define HETU_INTEGER_ONLY_TABLE(ROW)                  \
+  ROW(FloorDiv,   true,  floor_divide(a, b, fault))   \
+  ROW(Mod,        true,  modulo(a, b, fault))         \
+  ROW(ShiftLeft,  true,  shift_left(a, b, fault))     \
+  ROW(ShiftRight, true,  shift_right(a, b, fault))    \
+  ROW(And,        false, (a & b))                     \
+  ROW(Or,         false, a | b)                       \
+  ROW(Xor,        false, a ^ b)
+
+#define HETU_INTEGER_TABLE(ROW)                            \
+  ROW(Neg,       true,  subtract(0, a, fault))             \
+  ROW(Add,       true,  add(a, b, fault))                  \
+  ROW(Sub,       true,  subtract(a, b, fault))             \
+  ROW(Mul,       true,  multiply(a, b, fault))             \
+  ROW(Div,       true,  divide(a, b, fault))               \
+  ROW(Fmod,      true,  truncated_remainder(a, b, fault))  \
+  ROW(Pow,       true,  power(a, b, fault))                \
+  ROW(Abs,       true,  a < 0 ? subtract(0, a, fault) : a) \
+  ROW(Relu,      false, a < 0 ? 0 : a)                     \
+  ROW(Less,      false, a < b ? 1 : 0)                     \
+  ROW(LessEqual, false, a <= b ? 1 : 0)                    \
+  ROW(Equal,     false, a == b ? 1 : 0)                    \
+  ROW(Select,    false, a != 0 ? b : c)                    \
+  ROW(Maximum,   false, a < b ? b : a)                     \
+  ROW(Minimum,   false, b < a ? b : a)                     \
+  HETU_INTEGER_ONLY_TABLE(ROW)
 // clang-format on
 
 namespace hetu {
 
 #define HETU_ENUMERATOR(name, ...) name,
-enum class Elementwise : uint8_t { HETU_ELEMENTWISE_TABLE(HETU_ENUMERATOR) Count };
+enum class Elementwise : uint8_t { HETU_ELEMENTWISE_TABLE(HETU_ENUMERATOR) HETU_INTEGER_ONLY_TABLE(HETU_ENUMERATOR) };
 #undef HETU_ENUMERATOR
+
+/// Those that floats have come first.
+inline constexpr int kFloatFunctions = static_cast<int>(Elementwise::FloorDiv);
 
 }  // namespace hetu

@@ -1,6 +1,7 @@
 #include "primitives/embedding.h"
 
 #include "primitives/along_axis.h"
+#include "primitives/evaluation.h"
 
 namespace hetu {
 namespace {
@@ -19,24 +20,47 @@ Value flat_rows(Value scattered) {
                  Shape{scattered.operand(0).shape().elements()}.followed_by(scattered.shape().slice(1)));
 }
 
+AxisLabels labels_of_rows(const Instruction& instruction) {
+  const bool gathers = instruction.is(kGatherRows);
+  const int ids = gathers ? 1 : 0;
+  const Shape table = axes_in_order(gathers ? instruction.inputs[0].rank() : instruction.types[0].shape.rank());
+  Shape places;
+  for (int axis = 0; axis < instruction.inputs[static_cast<size_t>(ids)].rank(); ++axis) {
+    places.push_back(instruction.is(kAssignRows) ? AxisLabels::kWhole : table.rank() + axis);
+  }
+  const Shape rows = places.followed_by(table.slice(1));
+  if (gathers) return {{table, places}, {rows}, true, false, ids, 0};
+  return {{places, rows}, {table}, true, false, ids, 0};
+}
+
+AxisLabels labels_of_merge(const Instruction& instruction) {
+  return by_position(instruction, [](int axis) { return axis > 0; });
+}
+
+Values gradient_of_gather_rows(const Backward& op) { return Values{scatter_rows(op[1], op.gradient, op[0].shape())}; }
+
+Values gradient_of_scatter_rows(const Backward& op) { return Values{{}, gather_rows(op.gradient, op[0])}; }
+
 }  // namespace
 
-const Primitive kAssignBags{.name = "assign_bags", .gradient = no_gradient, .explain_fault = explain_bad_offset};
-const Primitive kHashIds{"hash_ids", PrimitiveKind::Kernel, no_gradient};
-const Primitive kOneHot{"one_hot", PrimitiveKind::Kernel, no_gradient};
-const Primitive kMergeRows{.name = "merge_rows", .precision = PrecisionClass::Full};
-const Primitive kAssignRows{"assign_rows"};
+const Primitive kAssignBags{"assign_bags", PrimitiveKind::Kernel,   no_gradient, unsharded,
+                            kMemoryBound,  PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_bad_offset}};
+const Primitive kHashIds{"hash_ids",   PrimitiveKind::Kernel,   no_gradient, unsharded,
+                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
+const Primitive kOneHot{"one_hot",    PrimitiveKind::Kernel,   no_gradient, unsharded,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
+const Primitive kMergeRows{"merge_rows", PrimitiveKind::Kernel, kNoGradientRule, labels_of_merge,
+                           kMemoryBound, PrecisionClass::Full,  kOutOfPlace};
+const Primitive kAssignRows{"assign_rows", PrimitiveKind::Kernel,   kNoGradientRule, labels_of_rows,
+                            kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
 
-const Primitive kGatherRows{"gather_rows", PrimitiveKind::Kernel,
-                            [](const Backward& op) { return Values{scatter_rows(op[1], op.gradient, op[0].shape())}; }};
+const Primitive kGatherRows{
+    "gather_rows",           PrimitiveKind::Kernel, gradient_of_gather_rows,           labels_of_rows, kMemoryBound,
+    PrecisionClass::Follows, kOutOfPlace,           {.evaluate = evaluate_gather_rows}};
 
-const Primitive kScatterRows{
-    .name = "scatter_rows",
-    .kind = PrimitiveKind::Partial,
-    .gradient = [](const Backward& op) { return Values{{}, gather_rows(op.gradient, op[0])}; },
-    .row_sparse = true,
-    .precision = PrecisionClass::Full,
-};
+const Primitive kScatterRows{"scatter_rows", PrimitiveKind::Partial, gradient_of_scatter_rows,
+                             labels_of_rows, kMemoryBound,           PrecisionClass::Full,
+                             kOutOfPlace,    {.row_sparse = true}};
 
 Value gather_rows(Value table, Value ids) {
   return emit(kGatherRows, {table, ids}, ids.shape().followed_by(table.shape().slice(1)));
@@ -44,8 +68,8 @@ Value gather_rows(Value table, Value ids) {
 
 Value scatter_rows(Value ids, Value rows, const Shape& table) {
   const Shape expected = ids.shape().followed_by(table.slice(1));
-  require_shape(rows.shape() == expected, "the ids {} into a table {} need rows of shape {}, not {}", ids, table,
-                expected, rows);
+  require_shape(may_match(rows.shape(), expected), "the ids {} into a table {} need rows of shape {}, not {}", ids,
+                table, expected, rows);
   // Rows are added, which half-precision types cannot be.
   const DType dtype = arithmetic_dtype(rows.dtype());
   return ids.graph().emit(kScatterRows, {ids, cast(rows, dtype)}, {{dtype, table}});

@@ -1,25 +1,31 @@
 #include "primitives/loss.h"
 
 #include "primitives/along_axis.h"
-#include "primitives/reduction.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
+namespace {
 
-const Primitive kSoftmax{
-    .name = "softmax",
-    .gradient =
-        [](const Backward& op) { return Values{emit(kSoftmaxGradient, {op.gradient, op.output}, op.output.shape())}; },
-    .precision = PrecisionClass::Full,
-};
+AxisLabels labels_of_softmax(const Instruction& instruction) {
+  return leading_axes(instruction, instruction.inputs.back().rank() - 1);
+}
 
-const Primitive kCrossEntropy{
-    .name = "cross_entropy",
-    .gradient =
-        [](const Backward& op) {
+Values gradient_of_softmax(const Backward& op) {
+  return Values{emit(kSoftmaxGradient, {op.gradient, op.output}, op.output.shape())};
+}
+
+Values gradient_of_cross_entropy(const Backward& op) {
   return Values{emit(kCrossEntropyGradient, {op.gradient, op[0], op[1]}, op[0].shape())};
-},
-    .precision = PrecisionClass::Full,
-};
+}
+
+}  // namespace
+
+const Primitive kSoftmax{"softmax",    PrimitiveKind::Kernel, gradient_of_softmax, labels_of_softmax,
+                         kMemoryBound, PrecisionClass::Full,  kOutOfPlace};
+
+const Primitive kCrossEntropy{"cross_entropy",   PrimitiveKind::Kernel, gradient_of_cross_entropy,
+                              labels_of_softmax, kMemoryBound,          PrecisionClass::Full,
+                              kOutOfPlace};
 
 Value sum_of_rows(Value x) { return sum_to(x, collapsed(x, -1)); }
 
@@ -56,11 +62,18 @@ Values softmax_terms_gradient(const Backward& op) {
 }  // namespace
 
 const Primitive kSoftmaxGradient{
-    .name = "softmax_gradient", .decompose = decomposed_softmax_gradient, .precision = PrecisionClass::Full};
-const Primitive kCrossEntropyGradient{.name = "cross_entropy_gradient",
-                                      .decompose = decomposed_cross_entropy_gradient,
-                                      .precision = PrecisionClass::Full};
-const Primitive kSoftmaxTerms{
-    .name = "softmax_terms", .gradient = softmax_terms_gradient, .precision = PrecisionClass::Full};
+    "softmax_gradient", PrimitiveKind::Kernel, kNoGradientRule, labels_of_softmax,
+    kMemoryBound,       PrecisionClass::Full,  kOutOfPlace,     {.decompose = decomposed_softmax_gradient}};
+const Primitive kCrossEntropyGradient{"cross_entropy_gradient",
+                                      PrimitiveKind::Kernel,
+                                      kNoGradientRule,
+                                      labels_of_softmax,
+                                      kMemoryBound,
+                                      PrecisionClass::Full,
+                                      kOutOfPlace,
+                                      {.decompose = decomposed_cross_entropy_gradient}};
+const Primitive kSoftmaxTerms{"softmax_terms",   PrimitiveKind::Kernel, softmax_terms_gradient,
+                              labels_of_softmax, kMemoryBound,          PrecisionClass::Full,
+                              kOutOfPlace};
 
 }  // namespace hetu

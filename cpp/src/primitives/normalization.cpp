@@ -1,4 +1,4 @@
-#include "primitives/reduction.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
@@ -36,18 +36,38 @@ Values decomposed_layer_norm_gradient(const Values& inputs, const Attributes& at
 // cuDNN does not promise to work in place.
 bool is_gradient_on_cpu(const Instruction& norm, size_t input) { return input == 0 && norm.origin.device.is_cpu(); }
 
+AxisLabels labels_of_batch_norm(const Instruction& instruction) {
+  AxisLabels labels = by_position(instruction, [](int axis) { return axis == 1; });
+  std::ranges::replace(labels.inputs, Shape{AxisLabels::kWhole}, Shape{1});
+  std::ranges::replace(labels.outputs, Shape{AxisLabels::kWhole}, Shape{1});
+  return labels;
+}
+
+AxisLabels labels_of_layer_norm(const Instruction& instruction) {
+  const Shape x{0, AxisLabels::kWhole};
+  const Shape scale{AxisLabels::kWhole};
+  const Shape statistic{0};
+  if (instruction.is(kLayerNorm)) return {{x, scale, scale}, {x, statistic, statistic}};
+  return {{x, x, scale, statistic, statistic}, {x, scale, scale}, true};
+}
+
+Values gradient_of_batch_norm(const Backward& op) { return norm_gradient(kBatchNormGradient, op); }
+
+Values gradient_of_layer_norm(const Backward& op) { return norm_gradient(kLayerNormGradient, op); }
+
 }  // namespace
 
-const Primitive kBatchNorm{"batch_norm", PrimitiveKind::Kernel,
-                           [](const Backward& op) { return norm_gradient(kBatchNormGradient, op); }};
-const Primitive kLayerNorm{
-    .name = "layer_norm",
-    .gradient = [](const Backward& op) { return norm_gradient(kLayerNormGradient, op); },
-    .precision = PrecisionClass::Full,
-};
+const Primitive kBatchNorm{"batch_norm",         PrimitiveKind::Kernel, gradient_of_batch_norm,
+                           labels_of_batch_norm, kMemoryBound,          PrecisionClass::Follows,
+                           kOutOfPlace};
+const Primitive kLayerNorm{"layer_norm",         PrimitiveKind::Kernel, gradient_of_layer_norm,
+                           labels_of_layer_norm, kMemoryBound,          PrecisionClass::Full,
+                           kOutOfPlace};
 const Primitive kBatchNormGradient{
-    .name = "batch_norm_gradient", .decompose = decomposed_batch_norm_gradient, .may_overwrite = is_gradient_on_cpu};
+    "batch_norm_gradient", PrimitiveKind::Kernel,   kNoGradientRule,    labels_of_batch_norm,
+    kMemoryBound,          PrecisionClass::Follows, is_gradient_on_cpu, {.decompose = decomposed_batch_norm_gradient}};
 const Primitive kLayerNormGradient{
-    .name = "layer_norm_gradient", .decompose = decomposed_layer_norm_gradient, .precision = PrecisionClass::Full};
+    "layer_norm_gradient", PrimitiveKind::Kernel, kNoGradientRule, labels_of_layer_norm,
+    kMemoryBound,          PrecisionClass::Full,  kOutOfPlace,     {.decompose = decomposed_layer_norm_gradient}};
 
 }  // namespace hetu

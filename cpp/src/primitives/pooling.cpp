@@ -2,12 +2,11 @@
 #include "primitives/window.h"
 
 namespace hetu {
-
 namespace {
 
 Shape pooled_shape(Value x, const Attributes& attributes) {
   require_images(x);
-  require_shape(x.shape()[2] > 0 && x.shape()[3] > 0, "{} has no pixels to pool", x);
+  require_shape(x.size(2) != 0 && x.size(3) != 0, "{} has no pixels to pool", x);
   return Window(attributes, attributes.list("kernel")).output_shape(x, x.shape()[1]);
 }
 
@@ -44,21 +43,36 @@ Value pixels_at(Value x, Value places, const Attributes& attributes) {
   return reshape(gather_along(as_planes(x), 1, as_planes(pixel)), shape);
 }
 
+AxisLabels labels_of_pooling(const Instruction& instruction) { return leading_axes(instruction, 2); }
+
+Values gradient_of_max_pool(const Backward& op) {
+  return Values{emit(kMaxPoolGradient, {op.gradient, op.output.sibling(1)}, op[0].shape(), op.attributes)};
+}
+
+Values gradient_of_max_pool_gradient(const Backward& op) {
+  return Values{pixels_at(op.gradient, op[1], op.attributes)};
+}
+
+Values gradient_of_avg_pool(const Backward& op) {
+  return Values{emit(kAvgPoolGradient, {op.gradient}, op[0].shape(), op.attributes)};
+}
+
+Values gradient_of_avg_pool_gradient(const Backward& op) { return Values{avg_pool(op.gradient, op.attributes)}; }
+
 }  // namespace
 
-const Primitive kMaxPool{"max_pool", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{emit(kMaxPoolGradient, {op.gradient, op.output.sibling(1)}, op[0].shape(), op.attributes)};
-}};
+const Primitive kMaxPool{"max_pool",   PrimitiveKind::Kernel,   gradient_of_max_pool, labels_of_pooling,
+                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 
-const Primitive kMaxPoolGradient{"max_pool_gradient", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{pixels_at(op.gradient, op[1], op.attributes)};
-}};
+const Primitive kMaxPoolGradient{"max_pool_gradient", PrimitiveKind::Kernel, gradient_of_max_pool_gradient,
+                                 labels_of_pooling,   kMemoryBound,          PrecisionClass::Follows,
+                                 kOutOfPlace};
 
-const Primitive kAvgPool{"avg_pool", PrimitiveKind::Kernel, [](const Backward& op) {
-  return Values{emit(kAvgPoolGradient, {op.gradient}, op[0].shape(), op.attributes)};
-}};
+const Primitive kAvgPool{"avg_pool",   PrimitiveKind::Kernel,   gradient_of_avg_pool, labels_of_pooling,
+                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 
-const Primitive kAvgPoolGradient{"avg_pool_gradient", PrimitiveKind::Kernel,
-                                 [](const Backward& op) { return Values{avg_pool(op.gradient, op.attributes)}; }};
+const Primitive kAvgPoolGradient{"avg_pool_gradient", PrimitiveKind::Kernel, gradient_of_avg_pool_gradient,
+                                 labels_of_pooling,   kMemoryBound,          PrecisionClass::Follows,
+                                 kOutOfPlace};
 
 }  // namespace hetu

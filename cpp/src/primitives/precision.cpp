@@ -14,9 +14,13 @@ Error explain_nan(const Attributes& attributes, int64_t /*detail*/) {
 
 }  // namespace
 
-const Primitive kGradientsFit{"gradients_fit", PrimitiveKind::Kernel, no_gradient};
-const Primitive kCheckNan{.name = "check_nan", .effect = true, .explain_fault = explain_nan};
-const Primitive kAutoflex{"autoflex"};
+const Primitive kGradientsFit{"gradients_fit", PrimitiveKind::Kernel,   no_gradient, unsharded,
+                              kMemoryBound,    PrecisionClass::Follows, kOutOfPlace};
+const Primitive kCheckNan{
+    "check_nan",  PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+    kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.effect = true, .explain_fault = explain_nan}};
+const Primitive kAutoflex{"autoflex",   PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 
 Value read_executor_scalar(Graph& graph, StateKey key, Device device) {
   const Value state = read_state(graph, key, {DType::Float64, {}});

@@ -7,7 +7,8 @@
 
 namespace hetu {
 
-// elementwise.cpp. Operands broadcast.
+// elementwise.cpp. Operands broadcast, and are all float32, float64 or int64. So is a comparison's 0 or 1. Arithmetic
+// on int64 has the attribute "checked" if `Graph::checks_integers` was set.
 const Primitive& primitive_of(Elementwise function);
 Elementwise function_of(const Primitive& primitive);
 Value elementwise(Elementwise function, Values operands);
@@ -33,16 +34,24 @@ inline Value less(Value a, Value b) { return elementwise(Elementwise::Less, {a, 
 inline Value gate(Value sign, Value x) { return elementwise(Elementwise::Gate, {sign, x}); }
 inline Value select(Value condition, Value a, Value b) { return elementwise(Elementwise::Select, {condition, a, b}); }
 
+/// `select` for a condition of any dtype, and operands that share any.
+inline Value pick(Value condition, Value a, Value b) {
+  const Value wide = widened(a);
+  // By way of bool, or a tiny float64 would round to false.
+  const Value flags = condition.dtype() == wide.dtype() ? condition : cast(cast(condition, DType::Bool), wide.dtype());
+  return cast(select(flags, wide, widened(b)), a.dtype());
+}
+
 inline Value operator-(Value x) { return elementwise(Elementwise::Neg, {x}); }
 inline Value operator+(Value a, Value b) { return elementwise(Elementwise::Add, {a, b}); }
 inline Value operator-(Value a, Value b) { return elementwise(Elementwise::Sub, {a, b}); }
 inline Value operator*(Value a, Value b) { return elementwise(Elementwise::Mul, {a, b}); }
 inline Value operator/(Value a, Value b) { return elementwise(Elementwise::Div, {a, b}); }
-inline Value operator+(Value a, double b) { return a + fill_like(a, b); }
-inline Value operator-(Value a, double b) { return a - fill_like(a, b); }
-inline Value operator-(double a, Value b) { return fill_like(b, a) - b; }
-inline Value operator*(Value a, double b) { return a * fill_like(a, b); }
-inline Value operator/(Value a, double b) { return a / fill_like(a, b); }
+inline Value operator+(Value a, const Scalar& b) { return a + fill_like(a, b); }
+inline Value operator-(Value a, const Scalar& b) { return a - fill_like(a, b); }
+inline Value operator-(const Scalar& a, Value b) { return fill_like(b, a) - b; }
+inline Value operator*(Value a, const Scalar& b) { return a * fill_like(a, b); }
+inline Value operator/(Value a, const Scalar& b) { return a / fill_like(a, b); }
 
 // shape.cpp
 extern const Primitive kReshape;
@@ -50,7 +59,7 @@ extern const Primitive kTranspose;  ///< "permutation": the input axis of each o
 extern const Primitive kBroadcast;  ///< Keeps the rank.
 
 Value reshape(Value x, const Shape& shape);
-inline Value flattened(Value x) { return reshape(x, {x.shape().elements()}); }
+inline Value flattened(Value x) { return reshape(x, {x.count()}); }
 Value transpose(Value x, const Shape& permutation);
 Value broadcast(Value x, const Shape& shape);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
@@ -58,6 +67,11 @@ Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// Swaps the last two axes.
 Value swap_axes(Value x);
 bool is_swap(Value x);
+
+Value swap_axes(Value x, int first, int second);
+
+/// Distinct axes of a tensor of `rank`, counted from the front.
+Shape distinct_axes(const Shape& axes, int rank);
 
 /// `axis` of `x`, counted from the front.
 int axis_of(Value x, int64_t axis);
@@ -85,6 +99,22 @@ Value max_to(Value x, const Shape& shape);
 
 /// Undoes a broadcast from `shape`.
 Value sum_to(Value x, const Shape& shape);
+
+/// The mean over the axes where `shape`, which has the rank of `x`, is 1.
+Value mean_to(Value x, const Shape& shape);
+
+/// The shape of `x`, with extent 1 along `axis`.
+Shape collapsed(Value x, int64_t axis);
+
+// integer.cpp. Over "axes" of an int64 that is not empty. A sum that is "checked" records a fault if it overflows.
+extern const Primitive kIntegerSum;
+extern const Primitive kIntegerMax;
+
+/// For the details of integer_math.h.
+Error explain_integer_fault(const Attributes& attributes, int64_t detail);
+
+/// What `add_up`, which sums some elements of a float64 for each of its results, would make of the int64 `x`.
+Value summed_exactly(Value x, const std::function<Value(Value)>& add_up);
 
 // matmul.cpp
 extern const Primitive kMatmul;     ///< Over the last two axes. Passes may add to it: see `FusedMatmul`.
@@ -132,6 +162,9 @@ extern const Primitive kLayerNormGradient;
 
 // random.cpp
 extern const Primitive kRandomUniform;  ///< (i64 seed, f64 step) to f32 in [0, 1); "number" keys the sequence.
+
+/// The float64 count of the earlier runs that drew random numbers. A run that asks for it advances it, once.
+Value random_step(const Lowering& op);
 
 /// For a node whose operator is `random`. Each run draws anew.
 Value random_uniform(const Lowering& op, const Shape& shape);

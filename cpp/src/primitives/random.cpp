@@ -1,9 +1,9 @@
 #include "primitives/primitives.h"
-#include "primitives/random_step.h"
 
 namespace hetu {
 
-const Primitive kRandomUniform{"random_uniform", PrimitiveKind::Kernel, no_gradient};
+const Primitive kRandomUniform{"random_uniform", PrimitiveKind::Kernel,   no_gradient, unsharded,
+                               kMemoryBound,     PrecisionClass::Follows, kOutOfPlace};
 
 Value masked(Value x, Value mask, double keep_prob) {
   return select(cast(mask, x.dtype()), x / keep_prob, fill_like(x, 0));

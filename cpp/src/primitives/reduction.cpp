@@ -1,35 +1,61 @@
-#include "primitives/reduction.h"
+#include "primitives/primitives.h"
 
 #include "primitives/along_axis.h"
+#include "primitives/evaluation.h"
 #include "primitives/section.h"
 
 namespace hetu {
+namespace {
 
-const Primitive kSum{
-    .name = "sum",
-    .gradient = [](const Backward& op) { return Values{broadcast(op.gradient, op[0].shape())}; },
-    .precision = PrecisionClass::Full,
-};
+AxisLabels labels_of_sum(const Instruction& instruction) {
+  return {{axes_in_order(instruction.inputs[0].rank())}, untouched_axes(instruction).outputs, true, true};
+}
 
-const Primitive kMax{"max", PrimitiveKind::Kernel, [](const Backward& op) {
+Values gradient_of_sum(const Backward& op) { return Values{broadcast(op.gradient, op[0].shape())}; }
+
+Values gradient_of_max(const Backward& op) {
   return Values{select(equal(op[0], op.output), op.gradient, fill_like(op.gradient, 0))};
-}};
+}
+
+}  // namespace
+
+const Primitive kSum{"sum",        PrimitiveKind::Kernel, gradient_of_sum, labels_of_sum,
+                     kMemoryBound, PrecisionClass::Full,  kOutOfPlace,     {.evaluate = evaluate_sum}};
+
+const Primitive kMax{"max",        PrimitiveKind::Kernel,   gradient_of_max, untouched_axes,
+                     kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.evaluate = evaluate_max}};
+
+namespace {
+
+Value reduce_integers(const Primitive& primitive, Value x, const Shape& shape, int64_t of_nothing) {
+  if (x.count() == 0) return fill(x.graph(), {DType::Int64, shape}, of_nothing);
+  Shape axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (shape[axis] != x.shape()[axis]) axes.push_back(axis);
+  }
+  return emit(primitive, {x}, shape,
+              {{"axes", axes}, {"checked", &primitive == &kIntegerSum && x.graph().checks_integers}});
+}
+
+}  // namespace
 
 Value sum_to(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  const Value sum = emit(kSum, {for_arithmetic(x)}, shape);
-  return cast(sum, x.dtype());
+  if (x.dtype() == DType::Int64) return reduce_integers(kIntegerSum, x, shape, 0);
+  return cast(emit(kSum, {for_arithmetic(x)}, shape), x.dtype());
 }
 
 Value max_to(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
+  if (x.dtype() == DType::Int64) return reduce_integers(kIntegerMax, x, shape, INT64_MIN);
   return cast(emit(kMax, {for_arithmetic(x)}, shape), x.dtype());
 }
 
 Value mean_to(Value x, const Shape& shape) {
-  double count = 1;
-  for (int axis = 0; axis < x.rank(); ++axis) count *= shape[axis] == 1 ? static_cast<double>(x.shape()[axis]) : 1;
-  return sum_to(x, shape) / count;
+  Shape reduced;
+  for (int axis = 0; axis < x.rank(); ++axis) reduced.push_back(shape[axis] == 1 ? x.shape()[axis] : 1);
+  const Value sum = sum_to(x, shape);
+  return sum / (reduced.is_known() ? fill_like(sum, reduced.elements()) : stand_in(x.graph(), sum.type()));
 }
 
 Shape collapsed(Value x, int64_t axis) {

@@ -4,11 +4,19 @@
 #include "primitives/section.h"
 
 namespace hetu {
+namespace {
 
-const Primitive kReplicaSum{"replica_sum", PrimitiveKind::Kernel,
-                            [](const Backward& op) { return Values{replica_sum(op.gradient)}; }};
-const Primitive kReplicaGather{"replica_gather"};
-const Primitive kMicroBatchMean{"micro_batch_mean"};
+Values gradient_of_replica_sum(const Backward& op) { return Values{replica_sum(op.gradient)}; }
+
+}  // namespace
+
+const Primitive kReplicaSum{"replica_sum", PrimitiveKind::Kernel, gradient_of_replica_sum,
+                            unsharded,     kMemoryBound,          PrecisionClass::Follows,
+                            kOutOfPlace};
+const Primitive kReplicaGather{"replica_gather", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+                               kMemoryBound,     PrecisionClass::Follows, kOutOfPlace};
+const Primitive kMicroBatchMean{"micro_batch_mean", PrimitiveKind::Kernel,   kNoGradientRule, linear_pointwise,
+                                kMemoryBound,       PrecisionClass::Follows, kOutOfPlace};
 
 namespace {
 

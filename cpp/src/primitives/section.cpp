@@ -1,6 +1,9 @@
 #include "primitives/section.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "primitives/evaluation.h"
 
 namespace hetu {
 namespace {
@@ -14,16 +17,19 @@ Section box_of(const Attributes& attributes, Value smaller) {
 
 Section box_of(Value embedded) { return box_of(embedded.producer->attributes, embedded.operand(0)); }
 
-}  // namespace
+AxisLabels labels_of_section(const Instruction& instruction) {
+  return by_position(instruction, [&](int axis) {
+    return keeps_axis(instruction, axis) && instruction.attributes.list("step")[axis] == 1;
+  });
+}
 
-const Primitive kSlice{"slice", PrimitiveKind::View, [](const Backward& op) {
+Values gradient_of_slice(const Backward& op) {
   return Values{embed(op.gradient, box_of(op.attributes, op.output), op[0].shape())};
-}};
+}
 
-const Primitive kEmbed{"embed", PrimitiveKind::Partial,
-                       [](const Backward& op) { return Values{slice(op.gradient, box_of(op.attributes, op[0]))}; }};
+Values gradient_of_embed(const Backward& op) { return Values{slice(op.gradient, box_of(op.attributes, op[0]))}; }
 
-const Primitive kConcat{"concat", PrimitiveKind::Kernel, [](const Backward& op) {
+Values gradient_of_concat(const Backward& op) {
   const auto axis = static_cast<int>(op.attributes.integer("axis"));
   Values gradients;
   int64_t begin = 0;
@@ -32,14 +38,38 @@ const Primitive kConcat{"concat", PrimitiveKind::Kernel, [](const Backward& op) 
     begin += part.shape()[axis];
   }
   return gradients;
-}};
+}
+
+}  // namespace
+
+const Primitive kSlice{"slice",      PrimitiveKind::View,     gradient_of_slice, labels_of_section,
+                       kMemoryBound, PrecisionClass::Follows, kOutOfPlace,       {.evaluate = evaluate_slice}};
+
+const Primitive kEmbed{"embed",      PrimitiveKind::Partial,  gradient_of_embed, labels_of_section,
+                       kMemoryBound, PrecisionClass::Follows, kOutOfPlace,       {.evaluate = evaluate_embed}};
+
+const Primitive kConcat{"concat",     PrimitiveKind::Kernel,   gradient_of_concat, untouched_axes,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace,        {.evaluate = evaluate_concat}};
+
+void Section::narrow(int axis, int64_t start, int64_t stop, int64_t stride) {
+  const int64_t extent = std::exchange(size[axis], kUnknownSize);
+  if (!Shape{extent, start, stop}.is_known()) return;
+  const auto clipped = [&](int64_t position) {
+    const int64_t lowest = stride > 0 ? 0 : -1;
+    return std::clamp(position < 0 ? position + extent : position, lowest, extent + lowest);
+  };
+  const int64_t distance = stride > 0 ? clipped(stop) - clipped(start) : clipped(start) - clipped(stop);
+  size[axis] = distance > 0 ? (distance - 1) / std::abs(std::clamp(stride, -kFar, kFar)) + 1 : 0;
+  begin[axis] = distance > 0 ? clipped(start) : 0;
+  step[axis] = size[axis] > 1 ? stride : 1;
+}
 
 Value slice(Value x, const Section& section) {
   if (section.size == x.shape() && section.step == Shape::filled(x.rank(), 1)) return x;
   return emit(kSlice, {x}, section.size, {{"begin", section.begin}, {"step", section.step}});
 }
 
-Value embed(Value x, const Section& section, const Shape& whole, double fill) {
+Value embed(Value x, const Section& section, const Shape& whole, const Scalar& fill) {
   if (whole == x.shape() && section.step == Shape::filled(x.rank(), 1)) return x;
   return emit(kEmbed, {x}, whole, {{"begin", section.begin}, {"step", section.step}, {"fill", fill}});
 }
@@ -58,9 +88,10 @@ Value concat(const Values& parts, int axis) {
   for (const Value part : parts) {
     Shape others = part.shape();
     if (others.rank() == shape.rank()) others[axis] = shape[axis];
-    require_shape(others == shape, "cannot join {} and {} along axis {}. Their other sizes must be equal",
+    require_shape(may_match(others, shape), "cannot join {} and {} along axis {}. Their other sizes must be equal",
                   parts.front(), part, axis);
-    shape[axis] += part.shape()[axis];
+    shape = refined(shape, others);
+    shape[axis] = shape[axis] + part.size(axis);
   }
   return parts.size() == 1 ? parts.front() : emit(kConcat, parts, shape, {{"axis", axis}});
 }

@@ -13,6 +13,9 @@ struct Section {
   explicit Section(const Shape& whole)
       : begin(Shape::filled(whole.rank(), 0)), size(whole), step(Shape::filled(whole.rank(), 1)) {}
 
+  /// Cuts an axis that is still whole as Python's `start:stop:stride` does.
+  void narrow(int axis, int64_t start, int64_t stop, int64_t stride);
+
   Shape begin;
   Shape size;
   Shape step;
@@ -20,7 +23,7 @@ struct Section {
 
 /// The section must lie within `x`, or within `whole`.
 Value slice(Value x, const Section& section);
-Value embed(Value x, const Section& section, const Shape& whole, double fill = 0);
+Value embed(Value x, const Section& section, const Shape& whole, const Scalar& fill = 0);
 
 Value slice_axis(Value x, int axis, int64_t begin, int64_t size, int64_t step = 1);
 

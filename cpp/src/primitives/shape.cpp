@@ -1,21 +1,54 @@
 #include <algorithm>
 
+#include "primitives/evaluation.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
+namespace {
 
-const Primitive kReshape{"reshape", PrimitiveKind::View,
-                         [](const Backward& op) { return Values{reshape(op.gradient, op[0].shape())}; }};
+/// Two axes match if equally many elements come before each: both then start a run of the same memory.
+AxisLabels labels_of_reshape(const Instruction& instruction) {
+  const Shape& from = instruction.inputs[0].shape();
+  const Shape& to = instruction.types[0].shape;
+  AxisLabels labels = leading_axes(instruction, 0);
+  for (int a = 0; a < from.rank(); ++a) {
+    for (int b = 0; b < to.rank(); ++b) {
+      if (from[a] > 1 && to[b] > 1 && from.slice(0, a).elements() == to.slice(0, b).elements()) {
+        labels.inputs[0][a] = labels.outputs[0][b] = a;
+      }
+    }
+  }
+  labels.linear = true;
+  return labels;
+}
 
-const Primitive kTranspose{"transpose", PrimitiveKind::View, [](const Backward& op) {
+AxisLabels labels_of_transpose(const Instruction& instruction) {
+  return {{axes_in_order(instruction.inputs[0].rank())}, {instruction.attributes.list("permutation")}, false, true};
+}
+
+Values gradient_of_reshape(const Backward& op) { return Values{reshape(op.gradient, op[0].shape())}; }
+
+Values gradient_of_transpose(const Backward& op) {
   const Shape& permutation = op.attributes.list("permutation");
   Shape inverse = permutation;
   for (int axis = 0; axis < permutation.rank(); ++axis) inverse[permutation[axis]] = axis;
   return Values{transpose(op.gradient, inverse)};
-}};
+}
 
-const Primitive kBroadcast{"broadcast", PrimitiveKind::View,
-                           [](const Backward& op) { return Values{sum_to(op.gradient, op[0].shape())}; }};
+Values gradient_of_broadcast(const Backward& op) { return Values{sum_to(op.gradient, op[0].shape())}; }
+
+}  // namespace
+
+const Primitive kReshape{"reshape",    PrimitiveKind::View,     gradient_of_reshape, labels_of_reshape,
+                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace,         {.evaluate = same_numbers}};
+
+const Primitive kTranspose{
+    "transpose",  PrimitiveKind::View,     gradient_of_transpose, labels_of_transpose,
+    kMemoryBound, PrecisionClass::Follows, kOutOfPlace,           {.evaluate = evaluate_transpose}};
+
+const Primitive kBroadcast{
+    "broadcast",  PrimitiveKind::View,     gradient_of_broadcast, untouched_axes,
+    kMemoryBound, PrecisionClass::Follows, kOutOfPlace,           {.evaluate = evaluate_broadcast}};
 
 namespace {
 
@@ -30,8 +63,8 @@ Shape with_rank(const Shape& shape, int rank) { return Shape::filled(rank - shap
 }  // namespace
 
 Value reshape(Value x, const Shape& shape) {
-  require_shape(shape.elements() == x.shape().elements(), "cannot reshape {} to {}: they hold {} and {} elements", x,
-                shape, x.shape().elements(), shape.elements());
+  require_shape(may_equal(shape.count(), x.count()), "cannot reshape {} to {}: they hold {} and {} elements", x, shape,
+                x.count(), shape.count());
   return shape == x.shape() ? x : emit(kReshape, {x}, shape);
 }
 
@@ -47,13 +80,19 @@ Value transpose(Value x, const Shape& permutation) {
 
 Value swap_axes(Value x) { return transpose(x, last_two_swapped(x.rank())); }
 
+Value swap_axes(Value x, int first, int second) {
+  Shape order = axes_in_order(x.rank());
+  std::swap(order[first], order[second]);
+  return transpose(x, order);
+}
+
 bool is_swap(Value x) {
   return x.made_by(kTranspose) && x.producer->attributes.list("permutation") == last_two_swapped(x.rank());
 }
 
 Value broadcast(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  const auto fits = [](int64_t from, int64_t to) { return from == to || from == 1; };
+  const auto fits = [](int64_t from, int64_t to) { return may_equal(from, to) || from == 1; };
   require_shape(
       x.rank() <= shape.rank() && std::equal(x.shape().begin(), x.shape().end(), shape.end() - x.rank(), fits),
       "cannot broadcast {} to {}. Counted from the last axis, each size must be equal or 1", x, shape);
@@ -67,9 +106,19 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = with_rank(a, rank);
   const Shape other = with_rank(b, rank);
   for (int axis = 0; axis < rank; ++axis) {
-    require_shape(result[axis] == other[axis] || result[axis] == 1 || other[axis] == 1,
+    require_shape(may_equal(result[axis], other[axis]) || result[axis] == 1 || other[axis] == 1,
                   "cannot broadcast the shapes {} and {}. Counted from the last axis, sizes must be equal or 1", a, b);
-    if (result[axis] == 1) result[axis] = other[axis];
+    if (result[axis] == 1 || (result[axis] == kUnknownSize && other[axis] != 1)) result[axis] = other[axis];
+  }
+  return result;
+}
+
+Shape distinct_axes(const Shape& axes, int rank) {
+  Shape result;
+  for (const int64_t axis : axes) {
+    require_shape(axis >= -rank && axis < rank, "a tensor of rank {} has no axis {}", rank, axis);
+    require_shape(std::ranges::count(result, (axis + rank) % rank) == 0, "the axes {} repeat", axes);
+    result.push_back((axis + rank) % rank);
   }
   return result;
 }
@@ -80,10 +129,10 @@ int axis_of(Value x, int64_t axis) {
 }
 
 Value along_channels(Value x, Value like) {
-  require_shape(like.rank() >= 2 && x.shape().elements() == like.shape()[1],
+  require_shape(like.rank() >= 2 && may_equal(x.count(), like.size(1)),
                 "{} must hold one value for each channel, along axis 1, of {}", x, like);
   Shape shape = Shape::filled(like.rank(), 1);
-  shape[1] = like.shape()[1];
+  shape[1] = x.count().known() ? x.count() : like.size(1);
   return reshape(x, shape);
 }
 

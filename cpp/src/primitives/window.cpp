@@ -19,9 +19,10 @@ Window::Window(const Attributes& attributes, const Shape& kernel)
 Shape Window::output_shape(Value x, int64_t channels) const {
   Shape shape{x.shape()[0], channels};
   for (int direction = 0; direction < 2; ++direction) {
-    const int64_t padded = x.shape()[2 + direction] + 2 * padding[direction];
-    require_shape(kernel[direction] >= 1 && kernel[direction] <= padded && reach(direction) <= padded,
-                  "a kernel of {} with dilation {} does not fit in {} with padding {}", kernel, dilation, x, padding);
+    const Size padded = x.size(2 + direction) + 2 * padding[direction];
+    require_shape(
+        may_fit(1, kernel[direction]) && may_fit(kernel[direction], padded) && may_fit(reach(direction), padded),
+        "a kernel of {} with dilation {} does not fit in {} with padding {}", kernel, dilation, x, padding);
     shape.push_back((padded - reach(direction)) / stride[direction] + 1);
   }
   return shape;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/typed_graph.h"
+#include "graph/axis_labels.h"
 
 namespace hetu {
 
@@ -9,7 +9,7 @@ struct Window {
   Window(const Attributes& attributes, const Shape& kernel);
 
   /// The pixels from a kernel's first tap to its last.
-  int64_t reach(int direction) const { return (kernel[direction] - 1) * dilation[direction] + 1; }
+  Size reach(int direction) const { return (Size(kernel[direction]) - 1) * dilation[direction] + 1; }
 
   /// The shape of the output, of `channels`, for the images `x`.
   Shape output_shape(Value x, int64_t channels) const;

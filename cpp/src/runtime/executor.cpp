@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "hetu/core/settings.h"
-#include "ops/variable.h"
 #include "runtime/job/pipeline.h"
 #include "runtime/recorder.h"
 #include "runtime/run_context.h"
@@ -15,7 +14,8 @@ constexpr size_t kMaxOneOffLists = 32;
 
 using Access = StateLock::Access;
 
-std::vector<Node> roots_of(const Executor::Groups& groups, std::vector<Node> roots = {}) {
+std::vector<Node> roots_of(const Executor::Groups& groups) {
+  std::vector<Node> roots;
   for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
   return roots;
 }
@@ -25,9 +25,9 @@ std::vector<Node> roots_of(const Executor::Groups& groups, std::vector<Node> roo
 class Executor::Engine {
  public:
   /// `order` holds all groups at once, so that numbers follow creation order whatever the groups are called.
-  Engine(const Groups& groups, const std::vector<Node>& order, const ExecutorOptions& options)
-      : shared_store(store_for(groups, order, options)),
-        store(*shared_store),
+  Engine(State given, const Groups& groups, const std::vector<Node>& order, const ExecutorOptions& options)
+      : state(std::move(given)),
+        store(state.store()),
         compile_options_{.optimize = options.optimize,
                          .disabled_passes = pass_set(options.disabled_passes),
                          .tf32 = options.tf32,
@@ -46,8 +46,8 @@ class Executor::Engine {
   const std::shared_ptr<FetchList>& group(std::string_view name) const {
     const auto found = groups_.find(name);
     if (found != groups_.end()) return found->second;
-    std::string names;
-    for (const auto& [known, list] : groups_) names += message("{}\"{}\"", names.empty() ? "" : ", ", known);
+    const std::string names =
+        comma_separated(groups_, [](const auto& group) { return message("\"{}\"", group.first); });
     fail(ErrorKind::Value, "the executor has no group \"{}\". Its groups are {}", name, names);
   }
 
@@ -81,17 +81,10 @@ class Executor::Engine {
     return type;
   }
 
-  std::shared_ptr<VariableStore> shared_store;
+  State state;
   VariableStore& store;
 
  private:
-  static std::shared_ptr<VariableStore> store_for(const Groups& groups, const std::vector<Node>& order,
-                                                  const ExecutorOptions& options) {
-    if (options.share_state_with != nullptr) return options.share_state_with->engine_->shared_store;
-    if (options.later_nodes.empty()) return std::make_shared<VariableStore>(Job(order, options));
-    return std::make_shared<VariableStore>(Job(topological_order(roots_of(groups, options.later_nodes)), options));
-  }
-
   /// Takes an idle context for one run. Splicing lists allocates nothing.
   struct Lease {
     explicit Lease(Engine& engine) : engine(engine) {
@@ -143,7 +136,11 @@ class Executor::Engine {
 };
 
 Executor::Executor(const Groups& groups, const ExecutorOptions& options)
-    : engine_(std::make_unique<Engine>(groups, topological_order(roots_of(groups)), options)) {}
+    : Executor(
+          options.share_state_with != nullptr ? options.share_state_with->state() : State(roots_of(groups), options),
+          groups, options) {}
+Executor::Executor(const State& state, const Groups& groups, const ExecutorOptions& options)
+    : engine_(std::make_unique<Engine>(state, groups, topological_order(roots_of(groups)), options)) {}
 Executor::Executor(Executor&&) noexcept = default;
 Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
@@ -154,6 +151,20 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
     list.consume_batches();
     if (options.consumes_batch && !list.has_loaders()) ++engine_->store.batches_consumed(list.group());
     return results;
+  });
+}
+
+std::vector<Result> Executor::evaluate(const std::vector<Node>& nodes, const std::vector<Feed>& feeds,
+                                       std::string_view group) {
+  if (nodes.empty()) return {};
+  for (const Node& node : nodes) {
+    require(!node.data().op.traits.optimizes, ErrorKind::Value, "{} has no value to evaluate. To train, use run",
+            node.data());
+  }
+  return engine_->with_list(group, {.training = false, .results_on_host = true, .fetches = nodes},
+                            [&](FetchList& list, RunContext& context, PlanOptions wanted) {
+    wanted.compile.writes_state = false;
+    return context.replay(*list.plan_run(feeds, context.feeds, wanted), engine_->store.lock, nullptr);
   });
 }
 
@@ -192,31 +203,11 @@ std::string Explanation::str() const {
 }
 
 std::optional<int64_t> Executor::batch_num(std::string_view group) const { return engine_->group(group)->batch_num(); }
-VariableStore& Executor::store() const { return engine_->store; }
-std::optional<WorkerRole> Executor::role() const { return engine_->store.job.role; }
-bool Executor::holds(const Node& variable) const { return engine_->store.find({variable.id(), 0}).defined(); }
-Device Executor::device() const { return engine_->store.default_device(); }
+const State& Executor::state() const { return engine_->state; }
 
 int64_t Executor::batches_consumed(std::string_view group) const {
   const StateLock::Hold hold(engine_->store.lock, Access::Read);
   return engine_->store.batches_consumed(engine_->group(group)->group());
-}
-
-uint64_t Executor::seed() const {
-  const StateLock::Hold hold(engine_->store.lock, Access::Read);
-  return engine_->store.seed();
-}
-
-double Executor::loss_scale() const {
-  const StateLock::Hold hold(engine_->store.lock, Access::Read);
-  return engine_->store.loss_scale();
-}
-
-Tensor Executor::live_value(const Node& variable) const {
-  Tensor tensor = is_variable(variable.data()) ? engine_->store.find({variable.id(), 0}) : Tensor();
-  require(tensor.defined(), ErrorKind::Value, "{} is no variable that this executor holds", variable.data());
-  engine_->store.lock.note_exposure();
-  return tensor;
 }
 
 std::optional<TensorType> Executor::fed_type(const Node& node) const { return engine_->fed_type(node.data()); }

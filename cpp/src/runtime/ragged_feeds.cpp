@@ -36,7 +36,7 @@ NodeSet unpadded(const std::vector<Node>& order, const std::vector<Node>& fetche
   for (const Node& node : order) {
     const NodeData& reader = node.data();
     if (is_hash(reader)) continue;
-    if (!is_placeholder(reader)) fixed.insert(&reader);
+    if (!is_placeholder(reader) || (!reader.types.empty() && reader.types[0].shape.is_known())) fixed.insert(&reader);
     for (size_t i = 0; i < reader.inputs.size(); ++i) {
       if (!is_ragged_bag(reader) || (i != kBagIds && i != kBagWeights)) fixed.insert(source_of(reader.inputs[i]));
     }

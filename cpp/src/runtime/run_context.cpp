@@ -7,6 +7,7 @@
 #include "core/first_touch.h"
 #include "core/team.h"
 #include "primitives/communication.h"
+#include "primitives/integer_math.h"
 #include "runtime/job/server_steps.h"
 
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
@@ -366,7 +367,10 @@ void RunContext::check_fault(const Plan& plan, Device device) {
   fault_tensor(fault).copy_from(state_of(device).fault);
   if (fault.step == Fault::kNone) return;
   const Step& step = plan.steps[static_cast<size_t>(fault.step)];
-  throw step.primitive->explain_fault(step.attributes, fault.id).about(step.node->str());
+  const NodeData* node = step.node;
+  if (step.program)
+    node = step.program->operations.at(static_cast<size_t>(fault.id / integer_math::kFaultCodes)).checked_for;
+  throw step.primitive->explain_fault(step.attributes, fault.id).about(node->str());
 }
 
 void RunContext::synchronize() {

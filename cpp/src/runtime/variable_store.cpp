@@ -50,11 +50,11 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
         throw error.about(node.data().str());
       }
     }
-    if (is_variable(node.data())) ++variable_count;
+    if (is_variable(node.data()) && !is_constant(node.data())) ++variable_count;
   }
 
   for (const Entry& entry : made) {
-    if (together && is_variable(entry.owner.data()))
+    if (together && is_variable(entry.owner.data()) && !is_constant(entry.owner.data()))
       job.equalise(entry.owner.data(), entry.record.sharding, entry.record.tensor);
   }
   variable_count_ = variable_count;
@@ -69,7 +69,7 @@ void VariableStore::keep(const std::vector<Node>& nodes, const Precision& precis
   keep_precision_state(nodes, precision);
   std::set<int64_t> ids;
   for (const Node& node : nodes) {
-    if (!node.data().states.empty()) ids.insert(node.id());
+    if (!node.data().states.empty() && !is_constant(node.data())) ids.insert(node.id());
     if (node.data().op.traits.optimizes) scheduled_.emplace(node.id(), node);
   }
   // Variables come first, since other states are named after them.

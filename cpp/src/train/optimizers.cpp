@@ -17,13 +17,14 @@ namespace {
 using Hyperparameters = std::map<std::string_view, double>;
 
 // A group's inputs are its variables. Its value is its own rate, or else the factor on the optimizer's.
-const Operator kGroupOp{"parameter_group", {.exact = kAllInputs, .follows_data = true}, [](Lowering& op) {
-  return fill(op.graph, {DType::Float64, {}}, op.number("lr_scale"));
-}};
+const Operator kGroupOp{"parameter_group",
+                        {.exact = kAllInputs, .follows_data = true, .record_kind = RecordKind::Part},
+                        [](Lowering& op) { return fill(op.graph, {DType::Float64, {}}, op.number("lr_scale")); }};
 
-const Operator kScheduledGroupOp{"scheduled_parameter_group",
-                                 {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true},
-                                 [](Lowering& op) { return op.take_feed() * op.number("lr_scale"); }};
+const Operator kScheduledGroupOp{
+    "scheduled_parameter_group",
+    {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true, .record_kind = RecordKind::Part},
+    [](Lowering& op) { return op.take_feed() * op.number("lr_scale"); }};
 
 /// A training node's inputs are the gradients, the variables, the sums if it accumulates, and the groups. Its states
 /// are the count of its steps, then each variable's slots.
@@ -102,7 +103,9 @@ class StepLowering {
 };
 
 const Operator kOptimizerOp{
-    "optimizer", {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true}, [](Lowering& op) {
+    "optimizer",
+    {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true, .record_kind = RecordKind::Optimizer},
+    [](Lowering& op) {
   StepLowering(op).emit_step();
   return Value{};
 }};

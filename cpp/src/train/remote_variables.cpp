@@ -2,7 +2,8 @@
 
 namespace hetu {
 
-const Primitive kPushGradient{.name = "push_gradient", .effect = true};
+const Primitive kPushGradient{"push_gradient", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+                              kMemoryBound,    PrecisionClass::Follows, kOutOfPlace,     {.effect = true}};
 
 void emit_push(const NodeData& variable, const Update& update, const Decay& decay) {
   update.rate.graph().emit(kPushGradient, {update.gradient, update.rate, update.count}, {},

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/full_precision.h"
 #include "primitives/along_axis.h"
 #include "primitives/replicas.h"
 #include "train/remote_variables.h"
@@ -14,7 +13,9 @@ namespace {
 
 // Its states, and its outputs, are the count of runs so far, then for each variable its sum and its rows seen.
 const Operator kSumsOp{
-    "gradient_sums", {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true}, [](Lowering& op) {
+    "gradient_sums",
+    {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true, .record_kind = RecordKind::GradientSums},
+    [](Lowering& op) {
   Values states;
   for (const StateSpec& spec : op.node.states) {
     states.push_back(op.state(op.node, states.size(), spec.type.value_or(TensorType{})));
@@ -24,11 +25,15 @@ const Operator kSumsOp{
 }};
 
 const Operator kNormOp{
-    "gradient_norm", {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true}, [](Lowering& op) {
+    "gradient_norm",
+    {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true, .record_kind = RecordKind::GradientNorm},
+    [](Lowering& op) {
   const auto count = static_cast<size_t>(op.integer("variables"));
-  const StepGradients gradients(op, count, false, count < op.inputs().size() ? std::optional(count) : std::nullopt);
   const bool exact = std::ranges::count(std::span(op.inputs()).first(count), DType::Float64, &Value::dtype) > 0;
-  return reshape(cast(gradients.norm(), exact ? DType::Float64 : DType::Float32), {1});
+  const DType dtype = exact ? DType::Float64 : DType::Float32;
+  if (op.context.checking_only()) return stand_in(op.graph, {dtype, {1}});
+  const StepGradients gradients(op, count, false, count < op.inputs().size() ? std::optional(count) : std::nullopt);
+  return reshape(cast(gradients.norm(), dtype), {1});
 }};
 
 Value total(Value x) { return cast(reshape(sum_to(x, Shape::filled(x.rank(), 1)), {}), DType::Float64); }

@@ -12,8 +12,7 @@ from ..errors import HetuMemoryError
 Array: TypeAlias = NDArray[Any]
 
 # What holds each NumPy type that the runtime lacks.
-_WIDENED = {"int8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
-_WIDENED |= {"float128": "float64"}
+_WIDENED = {"int16": "int32", "uint16": "int32", "uint32": "int64", "float128": "float64"}
 
 
 class OneElement(np.ndarray[Any, Any]):
@@ -72,11 +71,15 @@ def _copy_through_numpy(value: Any, name: str) -> _core.Tensor:
         array = np.from_dlpack(value) if foreign and not isinstance(value, np.ndarray) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         refuse(value, name, f"an array of numbers ({error})")
+    if array.dtype.kind == "f" and isinstance(value, list | tuple) and array.max(initial=0) >= 2**63:
+        # NumPy rounds a list that has integers on both sides of 2 ** 63.
+        items = np.array(value, object)
+        if all(isinstance(item, int | np.integer) and 0 <= item < 2**64 for item in items.flat):
+            array = items.astype(np.uint64)
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         refuse(value, name, "an array of real numbers")
-    too_large = array.dtype.name == "uint64" and array.max(initial=0) >= 2**63
-    tensor = _core.Tensor.borrow(np.array(array, "float64" if too_large else to_dtype(array.dtype).name, order="C"))
+    tensor = _core.Tensor.borrow(np.array(array, to_dtype(array.dtype).name, order="C"))
     assert tensor is not None
     return tensor

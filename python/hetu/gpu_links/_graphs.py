@@ -100,9 +100,9 @@ class _Graph:
         with context(device):
             site, group = site_for(None)
             dtypes = [value.dtype if isinstance(value, _core.Tensor) else None for value in fed]
-            self._placeholders = [_core.placeholder("input", dtype, site) for dtype in dtypes]
+            self._placeholders = [_core.placeholder("input", None, dtype, site) for dtype in dtypes]
             nodes = fetches([Op(placeholder, [], group) for placeholder in self._placeholders])
-        self._executor = _core.Executor({"": nodes}, to_device(device), seed=0)
+        self._executor = _core.Executor(_core.State(nodes, to_device(device), seed=0), {"": nodes})
         self.arena_bytes = self._executor.explain("", self._feeds(fed)).arena_bytes
 
     def _feeds(self, fed: list[_Fed]) -> list[tuple[_core.Node, _Fed]]:

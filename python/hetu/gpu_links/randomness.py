@@ -55,7 +55,7 @@ def _drop(x: Arr, rate: Number, out: Arr, seed: int, *, planes: bool = False) ->
 def _initialise(initializer: Callable[..., Op], arr: Arr, first: Number, second: Number, seed: int) -> None:
     """Initializers draw on the host, so that every device gets the same values."""
     variable = initializer(shape_of(arr), first, second, ctx=HOST).handle
-    values = _core.Executor({"": [variable]}, _core.cpu(0), _seed_in(seed)).live_value(variable)
+    values = _core.State([variable], _core.cpu(0), _seed_in(seed)).live_value(variable)
     handle(arr).copy_from(values.reshaped(handle(arr).shape))
 
 

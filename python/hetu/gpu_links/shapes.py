@@ -131,7 +131,7 @@ def pad(
     constant_values: Number = 0,
     stream: OnStream = None,
 ) -> None:
-    """Pads the last axes by their [before, after] pairs. `mode` is CONSTANT, REFLECT or SYMMETRIC."""
+    """Pads the last axes by their [before, after] pairs. `mode` is CONSTANT, REFLECT, SYMMETRIC, EDGE or WRAP."""
     compute(ops.pad_op, [in_arr], [out_arr], _pairs(paddings), mode, number(constant_values, "constant_values"))
 
 

@@ -136,7 +136,7 @@ class GNNDataLoaderOp(Op):
             is_gpu_ctx(device) for member in scope for device in (member if isinstance(member, tuple) else [member])
         )
         site, group = site_for(None if ctx is HOST and among_cpus else ctx)
-        super().__init__(_core.placeholder("GNNDataLoaderOp", None, site), [], group)
+        super().__init__(_core.placeholder("GNNDataLoaderOp", None, None, site), [], group)
         self.handler = function(handler, "handler")
 
     @classmethod

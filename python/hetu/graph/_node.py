@@ -3,26 +3,34 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from .. import _core
-from .._arguments import Number, integer, is_number, listed, number, refuse, text
+from .._arguments import Integers, Number, integer, integers, is_number, listed, refuse, scalar, text
 from .._caller import user_line
 from .._device import DLContext, to_device
+from ..arrays._tensors import Array, from_dtype, to_tensor
 from ..errors import HetuError, HetuTypeError, HetuValueError
+from ._array_methods import ArrayMethods
 from ._placement import DeviceGroup, Placement, group_for
 
 Ctx: TypeAlias = "Placement | None"
-Operand: TypeAlias = "Op | Number"
+Operand: TypeAlias = "Op | Number | Array"
+Sizes: TypeAlias = "Integers | Op | Sequence[int | Op]"
+Attribute: TypeAlias = "int | float | str | tuple[int, ...] | _core.DType | Op | None"
+
+# These read a uint64's bits, so a number from 2 ** 63 on stays exact for them.
+_TAKE_UNSIGNED = "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"
 
 
-class Op:
+class Op(ArrayMethods):
     """One value of a graph. Nodes never change.
 
-    They have the operators `+ - * / // % @ ** == != < <= > >= & | ^ ~`, unary minus, `abs`, and NumPy's basic indexing.
+    They have the operators `+ - * / // % @ ** == != < <= > >= & | ^ ~ << >>`, unary minus, `abs`, NumPy's indexing and
+    its common methods. An operand may be a number or a NumPy array.
     A node has no truth value, but `a == b` and `a != b` of two nodes have: whether they are the same node.
     """
 
@@ -65,9 +73,18 @@ class Op:
         return f"{self.name}({', '.join(node.name for node in self.inputs)})"
 
     @property
-    def shape(self) -> tuple[int, ...] | None:
-        """None if it depends on a feed."""
+    def shape(self) -> tuple[Any, ...] | None:
+        """It has None for a size that each run decides, and is None if it depends on a feed with no declared shape."""
         return self.handle.shape
+
+    @property
+    def ndim(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy dtype, "bfloat16", or None while it is unknown. A feed with only a shape is taken for float32."""
+        return None if self.handle.dtype is None else from_dtype(self.handle.dtype)
 
     @property
     def ctx(self) -> DLContext | None:
@@ -82,91 +99,26 @@ class Op:
         device = "" if self.raw_ctx is None else f" on {self.ctx or self.raw_ctx}"
         return f"<{self.op_type} {self.name!r}{shape}{device} from {self.handle.site}>"
 
-    def __add__(self, other: Operand) -> "Op":
-        return build_binary(_core.add_op, None, self, other)
+    def _apply(self, operator: str, /, **attributes: Attribute) -> "Op":
+        return apply(operator, None, [self], **attributes)
 
-    def __radd__(self, other: Number) -> "Op":
-        return build_binary(_core.add_op, None, other, self)
+    def _combine(self, operator: str, a: Any, b: Any) -> "Op":
+        return apply_binary(operator, None, a, b)
 
-    def __sub__(self, other: Operand) -> "Op":
-        return build_binary(_core.minus_op, None, self, other)
+    def _sizes(self, value: Any, name: str) -> "tuple[int, ...] | Op":
+        return sizes(value, name, None)
 
-    def __rsub__(self, other: Number) -> "Op":
-        return build_binary(_core.minus_op, None, other, self)
+    def __matmul__(self, other: "Op | Array") -> "Op":
+        return apply("dot", None, [self, beside(other, self, None)])
 
-    def __mul__(self, other: Operand) -> "Op":
-        return build_binary(_core.mul_op, None, self, other)
-
-    def __rmul__(self, other: Number) -> "Op":
-        return build_binary(_core.mul_op, None, other, self)
-
-    def __truediv__(self, other: Operand) -> "Op":
-        return build_binary(_core.div_op, None, self, other)
-
-    def __rtruediv__(self, other: Number) -> "Op":
-        return build_binary(_core.div_op, None, other, self)
-
-    def __floordiv__(self, other: Operand) -> "Op":
-        return build_binary(_core.floor_div_op, None, self, other)
-
-    def __rfloordiv__(self, other: Number) -> "Op":
-        return build_binary(_core.floor_div_op, None, other, self)
-
-    def __mod__(self, other: Operand) -> "Op":
-        return build_binary(_core.mod_op, None, self, other)
-
-    def __rmod__(self, other: Number) -> "Op":
-        return build_binary(_core.mod_op, None, other, self)
-
-    def __pow__(self, other: Operand) -> "Op":
-        return build_binary(_core.pow_elementwise_op, None, self, other)
-
-    def __rpow__(self, other: Number) -> "Op":
-        return build_binary(_core.pow_elementwise_op, None, other, self)
-
-    def __matmul__(self, other: "Op") -> "Op":
-        return build(_core.dot_op, None, [self, other])
-
-    def __rmatmul__(self, other: "Op") -> "Op":
-        return build(_core.dot_op, None, [other, self])
-
-    def __neg__(self) -> "Op":
-        return build(_core.opposite_op, None, [self])
-
-    def __abs__(self) -> "Op":
-        return build(_core.abs_op, None, [self])
-
-    def __and__(self, other: Operand) -> "Op":
-        return build_binary(_core.bitwise_and_op, None, self, other)
-
-    def __or__(self, other: Operand) -> "Op":
-        return build_binary(_core.bitwise_or_op, None, self, other)
-
-    def __xor__(self, other: Operand) -> "Op":
-        return build_binary(_core.bitwise_xor_op, None, self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-
-    def __invert__(self) -> "Op":
-        return build(_core.bitwise_not_op, None, [self])
-
-    def __lt__(self, other: Operand) -> "Op":
-        return Op(*_comparison(_core.less_op, self, other, *site_for(None)))
-
-    def __le__(self, other: Operand) -> "Op":
-        return Op(*_comparison(_core.less_equal_op, self, other, *site_for(None)))
-
-    def __gt__(self, other: Operand) -> "Op":
-        return Op(*_comparison(_core.greater_op, self, other, *site_for(None)))
-
-    def __ge__(self, other: Operand) -> "Op":
-        return Op(*_comparison(_core.greater_equal_op, self, other, *site_for(None)))
+    def __rmatmul__(self, other: "Op | Array") -> "Op":
+        return apply("dot", None, [beside(other, self, None), self])
 
     def __eq__(self, other: object) -> Any:
-        return _equality(_core.equal_op, self, other, self is other)
+        return _equality("equal", self, other, self is other)
 
     def __ne__(self, other: object) -> Any:
-        return _equality(_core.not_equal_op, self, other, self is not other)
+        return _equality("not_equal", self, other, self is not other)
 
     def __bool__(self) -> bool:
         if (truth := object.__getattribute__(self, "_truth")) is not None:  # It must not wake an _Equality.
@@ -178,7 +130,10 @@ class Op:
 
     def __getitem__(self, index: Any) -> "Op":
         entries = index if isinstance(index, tuple) else (index,)
-        return build(_core.index_op, None, [self], [_index_entry(entry) for entry in entries])
+        kinds, starts, stops, steps = zip(*map(_index_entry, entries), strict=True) if entries else [()] * 4
+        arrays = [node for entry in entries if (node := _index_array(entry)) is not None]
+        bounds = {"starts": sizes(starts, "the index", None), "stops": sizes(stops, "the index", None)}
+        return apply("index", None, [self, *arrays], kinds=kinds, steps=sizes(steps, "the index", None), **bounds)
 
 
 class _Equality(Op):
@@ -215,43 +170,43 @@ def enter_equalities() -> None:
             handle_of(equality, "an equality")
 
 
-def _comparison(
-    compare: Callable[..., _core.Node], a: Op, b: Any, site: _core.Site, group: DeviceGroup | None
-) -> tuple[_core.Node, list[Op], DeviceGroup | None]:
-    """The arguments of an `Op` of bools."""
-    name = f"an operand of {compare.__name__}"
-    second = number(b, name) if is_number(b) else handle_of(b, name)
-    if isinstance(b, Integral) and abs(int(b)) < 2**64 and second != int(b):
-        raise HetuValueError(f"a float64 does not hold {b}. Compare with an int64 ht.Variable of that value")
-    ones_and_zeros = Op(compare(a.handle, second, site), [a, b] if isinstance(b, Op) else [a], group)
-    return _core.cast_op(ones_and_zeros.handle, _core.DType.bool, site), [ones_and_zeros], group
-
-
-def _equality(compare: Callable[..., _core.Node], a: Op, b: object, truth: bool) -> Any:
+def _equality(operator: str, a: Op, b: object, truth: bool) -> Any:
     if isinstance(b, Op):
-        return _Equality(truth, partial(_comparison, compare, a, b, *site_for(None)))
-    # An array or a list of numbers is refused, or else Python would answer for all its elements with one False.
+        site, group = site_for(None)
+        return _Equality(truth, lambda: (_core.apply_operator(operator, [a.handle, b.handle], {}, site), [a, b], group))
+    # A list of numbers is refused, or else Python would answer for all its elements with one False.
     first = b
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    if is_number(first) or hasattr(b, "__array__"):
-        return Op(*_comparison(compare, a, b, *site_for(None)))
-    return NotImplemented
+    return apply_binary(operator, None, a, b) if is_number(first) or hasattr(b, "__array__") else NotImplemented
 
 
-def _index_entry(entry: Any) -> _core.Index:
-    if entry is None:
-        return _core.Index(_core.IndexKind.NEW_AXIS)
-    if entry is Ellipsis:
-        return _core.Index(_core.IndexKind.ELLIPSIS)
+def _is_array(entry: Any) -> bool:
+    return isinstance(entry, Op | list) or (isinstance(entry, np.ndarray) and entry.ndim > 0)
+
+
+def _index_array(entry: Any) -> Op | None:
+    if isinstance(entry, Op) or not _is_array(entry):
+        return entry if isinstance(entry, Op) else None
+    return constant(entry if len(entry) else np.zeros(np.shape(entry), np.int64), None)
+
+
+def _index_entry(entry: Any) -> tuple[int, Any, Any, Any]:
+    """The kind, which `Index::Kind` numbers, the start, the stop and the step."""
+    far = 2**62
+    if entry is None or entry is Ellipsis or _is_array(entry):
+        return 2 if entry is None else 3 if entry is Ellipsis else 4, 0, 0, 1
     if isinstance(entry, bool):
-        refuse(entry, "an index", "an integer, a slice, None or ...")
+        refuse(entry, "an index", "an integer, a slice, None, ..., or integers in a node or an array")
     if not isinstance(entry, slice):
-        return _core.Index(_core.IndexKind.POSITION, integer(entry, "an index"))
-    start, stop, step = (
-        n if n is None else integer(n, "a slice's bound") for n in (entry.start, entry.stop, entry.step)
+        return 0, integer(entry, "an index"), 0, 1
+    step = 1 if entry.step is None else integer(entry.step, "a slice's step")
+    ends = (-far, far) if step > 0 else (far, -far)
+    start, stop = (
+        end if n is None else n if isinstance(n, Op) else max(-far, min(far, integer(n, "a slice's bound")))
+        for n, end in zip((entry.start, entry.stop), ends, strict=True)
     )
-    return _core.Index(_core.IndexKind.RANGE, start, stop, 1 if step is None else step)
+    return 1, start, stop, step
 
 
 def handle_of(node: object, name: str) -> _core.Node:
@@ -268,13 +223,14 @@ def nodes_of(nodes: object, name: str) -> list[Op]:
     return items
 
 
-def node_or_number(node: Op | None, node_name: str, value: Number | None, name: str) -> _core.Node | float | None:
+def node_or_number(node: Op | None, node_name: str, value: Number | None, name: str) -> Op | float | None:
     """An operand that either of two arguments may give."""
     if node is None:
-        return None if value is None else number(value, name)
+        return None if value is None else scalar(value, name)
     if value is not None:
         raise HetuValueError(f"both {node_name} and {name} are given; give one")
-    return handle_of(node, node_name)
+    handle_of(node, node_name)
+    return node
 
 
 def handles_of(nodes: Iterable[Op]) -> list[_core.Node]:
@@ -296,13 +252,79 @@ def build(constructor: Callable[..., _core.Node], ctx: Ctx, inputs: list[Op], *a
     return Op(constructor(*handles, *arguments, site), inputs, group)
 
 
-def build_binary(constructor: Callable[..., _core.Node], ctx: Ctx, a: Operand, b: Operand) -> Op:
-    """Either operand may be a number."""
+def apply(operator: str, ctx: Ctx, operands: Sequence[Op], /, **attributes: Attribute) -> Op:
+    """A node of any operator, as its signature in the runtime has it. An attribute that is None keeps its default."""
     site, group = site_for(ctx)
-    name = f"an operand of {constructor.__name__}"
-    first = number(a, name) if is_number(a) else handle_of(a, name)
-    second = number(b, name) if is_number(b) and not is_number(a) else handle_of(b, name)
-    return Op(constructor(first, second, site), [node for node in (a, b) if isinstance(node, Op)], group)
+    inputs = list(operands)
+    handles = [handle_of(node, f"an input of {operator}") for node in inputs]
+    arguments: dict[str, Any] = {}
+    for name, value in attributes.items():
+        if isinstance(value, Op):
+            inputs.append(value)
+            arguments[name] = value.handle
+        elif value is not None:
+            arguments[name] = value
+    return Op(_core.apply_operator(operator, handles, arguments, site), inputs, group)
+
+
+def results_of(node: Op) -> list[Op]:
+    """The node, and the further results of its operator."""
+    further = _core.results_of(node.handle, node.handle.site)[1:]
+    return [node, *(Op(handle, node.inputs, node.raw_ctx) for handle in further)]
+
+
+def apply_binary(operator: str, ctx: Ctx, a: Any, b: Any, **attributes: Attribute) -> Op:
+    """Either operand may be a number or a NumPy array."""
+    node, other, first = (b, a, True) if isinstance(b, Op) and not isinstance(a, Op) else (a, b, False)
+    if isinstance(other, int | np.uint64) and 2**63 <= int(other) < 2**64 and operator in _TAKE_UNSIGNED:
+        other = constant(np.uint64(other), ctx)
+    if is_number(other):
+        value = scalar(other, f"an operand of {operator}")
+        if isinstance(value, float) and isinstance(other, int | np.integer):
+            attributes["past_int64"] = True
+        return apply(operator, ctx, [node], constant=value, constant_first=first, **attributes)
+    other = beside(other, node, ctx)
+    return apply(operator, ctx, [other, node] if first else [node, other], **attributes)
+
+
+def constant(value: Any, ctx: Ctx) -> Op:
+    """An array, with its shape and dtype, as part of the graph. The runtime can use a small one as sizes."""
+    tensor = to_tensor(value, "an array")
+    array = tensor.numpy()
+    if array.size > _core.MAX_RANK:
+        site, group = site_for(ctx)
+        return Op(_core.constant_op(tensor, site), [], group)
+    bits = array.astype(np.float64).view(np.int64) if array.dtype.kind == "f" else array.astype(np.int64)
+    return apply("constant", ctx, [], values=tuple(bits.ravel().tolist()), shape=array.shape, dtype=tensor.dtype)
+
+
+def beside(operand: Any, node: Any, ctx: Ctx) -> Any:
+    """A node for a NumPy array. One of floats takes the dtype that a Python float would beside `node`."""
+    if not isinstance(operand, np.ndarray) or not isinstance(node, Op):
+        return operand
+    made = constant(operand, ctx)
+    return apply("cast_like", ctx, [made, apply("div", ctx, [node], constant=1)]) if operand.dtype.kind == "f" else made
+
+
+def size_of(value: Any, name: str) -> int | Op:
+    return value if isinstance(value, Op) else integer(value, name)
+
+
+def sizes(value: Any, name: str, ctx: Ctx) -> tuple[int, ...] | Op:
+    """One size for each axis. Any of them may be a node, and so may all of them."""
+    if isinstance(value, Op):
+        return value
+    if isinstance(value, list | tuple) and any(item is None for item in value):
+        raise HetuTypeError(f"{name} holds None. For a size that each run decides, use x.size(axis)")
+    if not isinstance(value, list | tuple) or not any(isinstance(item, Op) for item in value):
+        return integers(value, name)
+    parts = [
+        apply("array_reshape", ctx, [item], shape=(1,))
+        if isinstance(item, Op)
+        else constant([integer(item, name)], ctx)
+        for item in value
+    ]
+    return apply("concat", ctx, parts)
 
 
 def find_topo_sort(node_list: Sequence[Op]) -> list[Op]:

@@ -1,12 +1,13 @@
 """The leaves of a graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import refuse, text
+from .._arguments import declared_shape, refuse, text
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array, to_dtype
-from ..errors import HetuValueError
+from ..errors import HetuValueError, ShapeError
 from ._node import Ctx, Op, site_for
 
 
@@ -38,15 +39,19 @@ def Variable(
     trainable: bool = True,
     dtype: Any = None,
     ctx: Ctx = None,
+    *,
+    shape: Sequence[int | None] | None = None,
 ) -> PlaceholderOp:
     """A variable that starts from a copy of `value`, or as `initializer` (any of `ht.init`) would.
 
-    With neither it is an input that each run feeds, of any shape, and is never trainable. Without a `dtype`, floats
-    and bools become float32, and integers stay exact unless they are trainable. Names need not be unique.
+    With neither it is an input that each run feeds, and is never trainable. Its `shape`, with None for any size, lets
+    the nodes that follow know theirs. Without a `dtype`, floats become float32, and integers and bools stay as they are
+    unless they are trainable. Names need not be unique.
     """
     name, chosen = text(name, "a variable's name"), None if dtype is None else to_dtype(dtype)
     if value is not None and initializer is not None:
         raise HetuValueError(f'variable "{name}" has both a value and an initializer; give one')
+    declared = None if shape is None else declared_shape(shape)
     site, group = site_for(ctx)
     if initializer is not None:
         if not isinstance(initializer, PlaceholderOp) or initializer.is_fed:
@@ -55,7 +60,11 @@ def Variable(
     elif value is not None:
         handle = _core.variable(name, tensor_of(value, f'the value of "{name}"'), bool(trainable), chosen, site)
     else:
-        handle = _core.placeholder(name, chosen, site)
+        handle = _core.placeholder(name, declared, chosen, site)
+    if declared is not None and (value is not None or initializer is not None):
+        own = handle.shape or ()
+        if len(own) != len(declared or (1,)) or any(n not in (-1, m) for n, m in zip(declared, own, strict=False)):
+            raise ShapeError(f'variable "{name}" starts with the shape {own}, but is declared with {shape}')
     return PlaceholderOp(handle, [], group)
 
 

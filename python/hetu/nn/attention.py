@@ -1,11 +1,12 @@
 """Multi-head attention."""
 
-import math
+import operator
+from functools import reduce
 
 from .. import ops
 from .._arguments import Number, size
 from ..errors import HetuValueError
-from ..graph._node import Op
+from ..graph._node import Op, apply
 from ..initializers import xavier_uniform, zeros
 from ._common import drop_rate, equal_share, linear
 from .layers import Linear
@@ -67,8 +68,8 @@ class MultiheadAttention(Module):
     ) -> tuple[Op, None]:
         """Returns `output, None`: the weights are never held whole.
 
-        Keys are hidden where `key_padding_mask`, (batch, keys), is not zero. `attn_mask` holds numbers that are added
-        to the scores, and broadcasts to (batch, heads, queries, keys). `is_causal` needs no mask.
+        Keys are hidden where `key_padding_mask`, (batch, keys), is not zero. `attn_mask` broadcasts to (batch, heads,
+        queries, keys): floats are added to the scores, and True hides a key. `is_causal` needs no mask.
         """
         if need_weights:
             raise HetuValueError("need_weights must be False: attention works in tiles, and never holds its weights")
@@ -77,13 +78,11 @@ class MultiheadAttention(Module):
             ops.transpose_op(ops.unflatten_op(x, -1, (self.num_heads, self.head_dim)), to_heads)
             for x in self._projected([query, key, value])
         )
-        mask = attn_mask
+        masks = [] if attn_mask is None else [attn_mask]
         if key_padding_mask is not None:
-            shown = ops.equal_op(key_padding_mask, 0)[:, None, None, :]
-            padding = ops.where_const_op(shown, ops.zeroslike_op(shown), -math.inf)
-            mask = padding if attn_mask is None else attn_mask + padding
-        mixed = ops.attention_op(q, k, v, mask, is_causal, keep_prob=1 - self.dropout)
-        if attn_mask is not None and mask is not attn_mask:
-            # The sum hides bools from the operator, which refuses them. Only this node's shape is read: it never runs.
-            mixed = ops.reshape_to_op(mixed, ops.attention_op(q, k, v, attn_mask))
+            masks.append(ops.not_equal_op(key_padding_mask, 0)[:, None, None, :])
+        terms = [apply("additive_mask", None, [mask], true_shows=False) for mask in masks]
+        mixed = ops.attention_op(
+            q, k, v, reduce(operator.add, terms) if terms else None, is_causal, keep_prob=1 - self.dropout
+        )
         return self.out_proj(ops.flatten_op(ops.transpose_op(mixed, back), -2)), None

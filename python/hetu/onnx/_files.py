@@ -28,6 +28,10 @@ def _reporting(action: str) -> Iterator[None]:
         raise HetuOSError(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None
 
 
+# The key, in an initializer's metadata, that marks a variable which is not trainable.
+FROZEN = "hetu.frozen"
+
+
 def _size_of(path: Path) -> int:
     size = path.stat().st_size
     if not path.is_file():  # opening a pipe would wait for ever

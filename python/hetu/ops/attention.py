@@ -1,8 +1,7 @@
 """Attention and rotary positions, on (batch, heads, length, width)."""
 
-from .. import _core
 from .._arguments import Number, number
-from ..graph._node import Ctx, Op, build
+from ..graph._node import Ctx, Op, apply
 
 __all__ = ["attention_op", "rotary_op"]
 
@@ -20,12 +19,13 @@ def attention_op(
     """softmax(q @ k.T * scale + mask) @ v for each head, in memory that grows linearly with the length.
 
     `k` and `v` may have fewer heads than `q`, and another length. `mask` broadcasts to (batch, heads, queries, keys).
+    If it is of bools, True shows a key.
     With `causal` the last query sees all keys, and each earlier query one fewer. A query that sees no key gives zeros.
     The default `scale` is 1 / sqrt(width). In training, each weight is kept with the probability `keep_prob`.
     """
     factor = None if scale is None else number(scale, "scale")
-    inputs = [q, k, v] if mask is None else [q, k, v, mask]
-    return build(_core.attention_op, ctx, inputs, bool(causal), factor, number(keep_prob, "keep_prob"))
+    options = {"causal": bool(causal), "scaled": scale is not None, "keep_prob": number(keep_prob, "keep_prob")}
+    return apply("attention", ctx, [q, k, v] if mask is None else [q, k, v, mask], scale=factor, **options)
 
 
 def rotary_op(
@@ -42,7 +42,7 @@ def rotary_op(
     element or one for each sample. Pair i is the elements i and i + width / 2, or if `interleaved` 2i and 2i + 1.
     """
     inputs = [x] if positions is None else [x, positions]
-    options = number(base, "base"), bool(interleaved)
+    options = {"placed": positions is not None, "base": number(base, "base"), "interleaved": bool(interleaved)}
     if isinstance(offset, Op):
-        return build(_core.rotary_op, ctx, [*inputs, offset], *options)
-    return build(_core.rotary_op, ctx, inputs, number(offset, "offset"), *options)
+        return apply("rotary", ctx, [*inputs, offset], **options)
+    return apply("rotary", ctx, inputs, offset=number(offset, "offset"), **options)

@@ -1,30 +1,29 @@
 """On integers these work bit by bit. On masks they are logical, and give bools.
 
-A mask has bools, or floats of which any but 0 is true. Operands broadcast, and one may be a whole number of less than
-2^53 in magnitude. There is no gradient.
+A mask has bools, or floats of which any but 0 is true. Operands broadcast, and one may be a whole number.
+There is no gradient.
 """
 
-from .. import _core
-from ..graph._node import Ctx, Op, Operand, build, build_binary
+from ..graph._node import Ctx, Op, Operand, apply, apply_binary
 
 __all__ = ["bitwise_and_op", "bitwise_not_op", "bitwise_or_op", "bitwise_xor_op"]
 
 
 def bitwise_and_op(a: Operand, b: Operand, ctx: Ctx = None) -> Op:
     """a & b. Integers give int64."""
-    return build_binary(_core.bitwise_and_op, ctx, a, b)
+    return apply_binary("bitwise_and", ctx, a, b)
 
 
 def bitwise_or_op(a: Operand, b: Operand, ctx: Ctx = None) -> Op:
     """a | b. Integers give int64."""
-    return build_binary(_core.bitwise_or_op, ctx, a, b)
+    return apply_binary("bitwise_or", ctx, a, b)
 
 
 def bitwise_xor_op(a: Operand, b: Operand, ctx: Ctx = None) -> Op:
     """a ^ b. Integers give int64."""
-    return build_binary(_core.bitwise_xor_op, ctx, a, b)
+    return apply_binary("bitwise_xor", ctx, a, b)
 
 
 def bitwise_not_op(x: Op, ctx: Ctx = None) -> Op:
     """~x. Integers keep their dtype."""
-    return build(_core.bitwise_not_op, ctx, [x])
+    return apply("bitwise_not", ctx, [x])

@@ -7,17 +7,33 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import Number, function, is_number, listed, number
-from ..graph._node import Ctx, Op, Operand, build, enter_equalities, handle_of, handles_of, nodes_of, site_for
-from .creation import full_op
+from .._arguments import Number, function, is_number, listed, scalar
+from ..graph._node import (
+    Ctx,
+    Op,
+    Operand,
+    apply,
+    constant,
+    enter_equalities,
+    handle_of,
+    handles_of,
+    nodes_of,
+    site_for,
+)
 
 __all__ = ["assign_op", "cond", "fill_op", "while_loop"]
 
 
+def _node_for(number: Any, name: str, ctx: Ctx) -> Op:
+    if isinstance(number, bool):
+        return constant([number], ctx)
+    return apply("number", ctx, [], value=scalar(number, name))
+
+
 def _as_nodes(given: Any, name: str, ctx: Ctx) -> list[Op]:
-    """A node or a number is a list of one, and a number is a float32 of shape (1,)."""
+    """A node or a number is a list of one."""
     items = [given] if _is_single(given) else listed(given, name)
-    return nodes_of([full_op([1], item, ctx) if is_number(item) else item for item in items], name)
+    return nodes_of([_node_for(item, name, ctx) if is_number(item) else item for item in items], name)
 
 
 def _is_single(given: Any) -> bool:
@@ -27,8 +43,8 @@ def _is_single(given: Any) -> bool:
 def cond(pred: Op, true_fn: Callable[[], Any], false_fn: Callable[[], Any], ctx: Ctx = None) -> Any:
     """What `true_fn()` returns if the one element of `pred` is not zero, and otherwise what `false_fn()` returns.
 
-    Both are called once, now, and return a node or a list of nodes, of equal shapes and dtypes. A run computes only
-    the branch that it takes, and so does the gradient.
+    Both are called once, now, and return a node or a list of nodes, of equal shapes. A number takes the type of the
+    other branch. A run computes only the branch that it takes, and so does the gradient.
     """
     site, group = site_for(ctx)
     inputs = [pred]
@@ -55,8 +71,8 @@ def while_loop(
 ) -> Any:
     """Replaces the variables with `body_fn(*variables)` while `cond_fn(*variables)` is not zero, and gives the last.
 
-    Both are called once, now. Each variable keeps its shape and dtype; a number starts a float32 of shape (1,). The
-    loop has no gradient, and changes no state.
+    Both are called once, now. Each variable keeps its shape. A number starts one of shape (1,), in the dtype that the
+    body gives it. The loop has no gradient, and changes no state.
     """
     site, group = site_for(ctx)
     initial = _as_nodes(loop_vars, "loop_vars", ctx)
@@ -81,9 +97,9 @@ def while_loop(
 
 def assign_op(var: Op, value: Op, ctx: Ctx = None) -> Op:
     """`value`, broadcast to the shape of the variable, which it overwrites after all of the run's reads."""
-    return build(_core.assign_op, ctx, [var, value])
+    return apply("assign", ctx, [var, value])
 
 
 def fill_op(var: Op, value: Number, ctx: Ctx = None) -> Op:
     """`assign_op` of a number."""
-    return build(_core.fill_op, ctx, [var], number(value, "value"))
+    return apply("fill", ctx, [var], value=scalar(value, "value"))

@@ -4,17 +4,41 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._arguments import function, integer, integers, listed, text
 from ..arrays._array import tensor_of
 from ..arrays._tensors import to_dtype
-from ..errors import HetuValueError, ShapeError
+from ..errors import HetuTypeError, HetuValueError, ShapeError
 from ..graph._node import Ctx, Op, build, handles_of, nodes_of, site_for
 
 __all__ = ["custom_op", "system_init_op", "system_shutdown_op"]
 
 _Shape = tuple[int, ...]
 _Types = Sequence[tuple[_Shape, _core.DType]]
+
+
+class UnknownSize:
+    """What a shape function gets for a size that each run decides. All that it computes from one is unknown too."""
+
+    def _absorb(self, _other: object) -> "UnknownSize":
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __mod__ = _absorb
+    __eq__ = __ne__ = __bool__ = None  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+def _shape_from(given: Any, name: str) -> _Shape:
+    items = (
+        given
+        if isinstance(given, list | tuple)
+        else [given]
+        if isinstance(given, UnknownSize)
+        else integers(given, name)
+    )
+    return integers([_core.UNKNOWN_SIZE if isinstance(item, UnknownSize) else item for item in items], name)
 
 
 def _one_for_each(given: Any, count: int, name: str) -> list[Any]:
@@ -32,23 +56,30 @@ def _wraps_one(returned: Any) -> bool:
 
 
 def _on_arrays(
-    user_function: Callable[..., Any], subject: str, may_skip: bool
-) -> Callable[[Sequence[_core.Tensor], Sequence[_Shape]], list[_core.Tensor | None]]:
+    user_function: Callable[..., Any], subject: str, may_skip: bool, may_round: bool
+) -> Callable[[Sequence[_core.Tensor], _Types], list[_core.Tensor | None]]:
     name = f"the result of {subject}"
 
-    def checked(value: Any, shape: _Shape) -> _core.Tensor | None:
+    def checked(value: Any, wanted: tuple[_Shape, _core.DType]) -> _core.Tensor | None:
+        shape, dtype = wanted
         if value is None and may_skip:
             return None
         tensor = tensor_of(value, name)
         if (tensor.shape or (1,)) != (shape or (1,)):
             raise ShapeError(f"{name} has the shape {tensor.shape}, but must have {shape}")
+        if not may_round and tensor.dtype != dtype and "float" not in dtype.name:
+            with np.errstate(invalid="ignore"):
+                if (tensor.numpy().astype(dtype.name) != tensor.numpy()).any():
+                    raise HetuTypeError(
+                        f"{name} does not fit {dtype.name}, the dtype of its first input. Give custom_op a dtype"
+                    )
         return tensor.reshaped(shape)
 
-    def call(tensors: Sequence[_core.Tensor], shapes: Sequence[_Shape]) -> list[_core.Tensor | None]:
+    def call(tensors: Sequence[_core.Tensor], types: _Types) -> list[_core.Tensor | None]:
         returned = user_function(*(tensor.numpy() for tensor in tensors))
-        if len(shapes) == 1 and _wraps_one(returned):
+        if len(types) == 1 and _wraps_one(returned):
             (returned,) = returned
-        return list(map(checked, _one_for_each(returned, len(shapes), name), shapes))
+        return list(map(checked, _one_for_each(returned, len(types), name), types))
 
     return call
 
@@ -76,17 +107,30 @@ def custom_op(
     subject = f'"{name}" ({site})'
     dtypes = None if dtype is None else [to_dtype(item) for item in _one_for_each(dtype, count, "dtype")]
 
+    def shapes_for(given: list[tuple[Any, ...]]) -> list[_Shape]:
+        results = (
+            [given[0]] * count
+            if shape is None
+            else _one_for_each(shape(*given) if callable(shape) else shape, count, "shape")
+        )
+        return [_shape_from(item, f"the shape of {subject}") for item in results]
+
     def infer(types: _Types) -> _Types:
-        shapes = [types[0][0]] * count
-        if shape is not None:
-            given = shape(*(input_shape for input_shape, _ in types)) if callable(shape) else shape
-            shapes = [integers(item, f"the shape of {subject}") for item in _one_for_each(given, count, "shape")]
-        return list(zip(shapes, dtypes or [types[0][1]] * count, strict=True))
+        given = [tuple(UnknownSize() if size is None else size for size in sizes) for sizes, _ in types]
+        try:
+            return list(zip(shapes_for(given), dtypes or [types[0][1]] * count, strict=True))
+        except TypeError:
+            if callable(shape) and any(None in sizes for sizes, _ in types):
+                return []  # The run will ask again.
+            raise
 
     callbacks: tuple[Any, ...] = (
         infer,
-        _on_arrays(forward, subject, may_skip=False),
-        backward and _on_arrays(function(backward, "backward"), f"the backward function of {subject}", may_skip=True),
+        _on_arrays(forward, subject, may_skip=False, may_round=dtype is not None),
+        backward
+        and _on_arrays(
+            function(backward, "backward"), f"the backward function of {subject}", may_skip=True, may_round=True
+        ),
     )
     # The nodes own them, and not the runtime, where the garbage collector could not see a cycle through them.
     weak_infer, weak_forward, weak_backward = (item and weakref.proxy(item) for item in callbacks)

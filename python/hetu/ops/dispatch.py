@@ -1,8 +1,7 @@
 """Dividing one tensor among devices."""
 
-from .. import _core
 from .._arguments import Integers, integer, integers
-from ..graph._node import Ctx, Op, build
+from ..graph._node import Ctx, Op, apply
 
 __all__ = ["dispatch"]
 
@@ -13,4 +12,4 @@ def dispatch(node: Op, parts: Integers, duplicate: int = 1, ctx: Ctx = None) -> 
     Axis i is cut into `parts[i]` pieces, and the whole repeated `duplicate` times. Devices are ordered by copy, then
     row-major by piece. A dispatched variable lives only as those shards.
     """
-    return build(_core.dispatch, ctx, [node], integers(parts, "parts"), integer(duplicate, "duplicate"))
+    return apply("dispatch", ctx, [node], parts=integers(parts, "parts"), duplicate=integer(duplicate, "duplicate"))

@@ -1,10 +1,13 @@
 """Operators that take ids. Integer ids are exact, and floats are truncated."""
 
-from .. import _core
 from .._arguments import Integers, choice, integer, integers, seed_bits
-from ..graph._node import Ctx, Op, build, handle_of, site_for
+from ..graph._node import Attribute, Ctx, Op, apply, size_of
 
 __all__ = ["embedding_bag_op", "embedding_lookup_gradient_op", "embedding_lookup_op", "hash_ids_op", "one_hot_op"]
+
+
+def _padding(padding_idx: int | None) -> dict[str, Attribute]:
+    return {} if padding_idx is None else {"padded": True, "padding": integer(padding_idx, "padding_idx")}
 
 
 def embedding_lookup_op(embedding: Op, index: Op, ctx: Ctx = None, padding_idx: int | None = None) -> Op:
@@ -12,8 +15,7 @@ def embedding_lookup_op(embedding: Op, index: Op, ctx: Ctx = None, padding_idx: 
 
     The id `padding_idx` reads zeros, and its row is never updated. A negative one counts from the end.
     """
-    padding = None if padding_idx is None else integer(padding_idx, "padding_idx")
-    return build(_core.embedding_lookup_op, ctx, [embedding, index], padding)
+    return apply("embedding_lookup", ctx, [embedding, index], **_padding(padding_idx))
 
 
 def embedding_bag_op(
@@ -33,30 +35,24 @@ def embedding_bag_op(
     gives zeros. The table's gradient is row-sparse. Fed ids and weights may differ in length from run to run without
     a new plan, if nothing reads them but bags and `hash_ids_op`.
     """
-    site, group = site_for(ctx)
-    handle = _core.embedding_bag_op(
-        handle_of(embedding, "embedding"),
-        handle_of(index, "index"),
-        None if offsets is None else handle_of(offsets, "offsets"),
-        None if weights is None else handle_of(weights, "weights"),
-        choice(mode, "mode", ("sum", "mean")) == "mean",
-        None if padding_idx is None else integer(padding_idx, "padding_idx"),
-        bool(include_last_offset),
-        site,
+    inputs = [embedding, index, *(node for node in (offsets, weights) if node is not None)]
+    options = {"mean": choice(mode, "mode", ("sum", "mean")) == "mean", "last_offset": bool(include_last_offset)}
+    return apply(
+        "embedding_bag" if offsets is None else "ragged_embedding_bag", ctx, inputs, **options, **_padding(padding_idx)
     )
-    return Op(handle, [node for node in (embedding, index, offsets, weights) if node is not None], group)
 
 
 def hash_ids_op(node: Op, num_buckets: int, seed: int = 0, ctx: Ctx = None) -> Op:
     """Spreads any integers evenly over the int64 ids below `num_buckets`, alike on all devices and releases."""
-    return build(_core.hash_ids_op, ctx, [node], integer(num_buckets, "num_buckets"), seed_bits(seed))
+    signed = (seed_bits(seed) ^ 2**63) - 2**63
+    return apply("hash_ids", ctx, [node], buckets=integer(num_buckets, "num_buckets"), seed=signed)
 
 
 def embedding_lookup_gradient_op(vectors: Op, index: Op, embed_shape: Integers, ctx: Ctx = None) -> Op:
     """The gradient of a table of `embed_shape`, given that of its rows. It is fetched as IndexedSlices."""
-    return build(_core.embedding_lookup_gradient_op, ctx, [vectors, index], integers(embed_shape, "embed_shape"))
+    return apply("embedding_lookup_gradient", ctx, [vectors, index], shape=integers(embed_shape, "embed_shape"))
 
 
-def one_hot_op(node: Op, num_classes: int, ctx: Ctx = None) -> Op:
+def one_hot_op(node: Op, num_classes: int | Op, ctx: Ctx = None) -> Op:
     """Appends an axis that is 1 at each id. An id out of range gives zeros."""
-    return build(_core.one_hot_op, ctx, [node], integer(num_classes, "num_classes"))
+    return apply("one_hot", ctx, [node], classes=size_of(num_classes, "num_classes"))

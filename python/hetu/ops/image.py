@@ -5,10 +5,14 @@ Padding, stride, dilation and size are a number or a pair.
 
 from collections.abc import Sequence
 
-from .. import _core
 from .._arguments import Integers, Number, choice, integer, is_number, listed, number, pair, refuse
 from ..errors import HetuValueError
-from ..graph._node import Ctx, Op, build
+from ..graph._node import (
+    Attribute,
+    Ctx,
+    Op,
+    apply,
+)
 
 __all__ = [
     "avg_pool2d_gradient_op",
@@ -24,14 +28,16 @@ __all__ = [
 ]
 
 
-def _conv(padding: Integers, stride: Integers, dilation: Integers, groups: int) -> _core.ConvOptions:
-    return _core.ConvOptions(
-        pair(padding, "padding"), pair(stride, "stride"), pair(dilation, "dilation"), integer(groups, "groups")
-    )
+def _window(**pairs: Integers) -> dict[str, Attribute]:
+    return {name: pair(value, name) for name, value in pairs.items()}
 
 
-def _pool(kernel_H: int, kernel_W: int, padding: Integers, stride: Integers) -> _core.PoolOptions:
-    return _core.PoolOptions(pair((kernel_H, kernel_W), "the kernel"), pair(padding, "padding"), pair(stride, "stride"))
+def _conv(padding: Integers, stride: Integers, dilation: Integers, groups: int) -> dict[str, Attribute]:
+    return {**_window(padding=padding, stride=stride, dilation=dilation), "groups": integer(groups, "groups")}
+
+
+def _pool(kernel_H: int, kernel_W: int, padding: Integers, stride: Integers) -> dict[str, Attribute]:
+    return _window(kernel=(kernel_H, kernel_W), padding=padding, stride=stride, dilation=1)
 
 
 def conv2d_op(
@@ -45,7 +51,7 @@ def conv2d_op(
     groups: int = 1,
 ) -> Op:
     """Cross-correlates the images A with the filters B, of shape (outputs, channels / groups, height, width)."""
-    return build(_core.conv2d_op, ctx, [node_A, node_B], _conv(padding, stride, dilation, groups))
+    return apply("conv2d", ctx, [node_A, node_B], **_conv(padding, stride, dilation, groups))
 
 
 def conv2d_add_bias_op(
@@ -60,7 +66,7 @@ def conv2d_add_bias_op(
     groups: int = 1,
 ) -> Op:
     """`conv2d_op`, plus one bias for each output channel."""
-    return build(_core.conv2d_add_bias_op, ctx, [a, b, bias], _conv(padding, stride, dilation, groups))
+    return apply("conv2d_add_bias", ctx, [a, b, bias], **_conv(padding, stride, dilation, groups))
 
 
 def conv2d_transpose_op(
@@ -79,7 +85,9 @@ def conv2d_transpose_op(
     `output_padding`, which is less than the stride, adds rows and columns at the end.
     """
     options = _conv(padding, stride, dilation, groups)
-    return build(_core.conv2d_transpose_op, ctx, [x, filters], options, pair(output_padding, "output_padding"))
+    return apply(
+        "conv2d_transpose", ctx, [x, filters], **options, output_padding=pair(output_padding, "output_padding")
+    )
 
 
 def conv2d_gradient_of_data_op(
@@ -93,7 +101,7 @@ def conv2d_gradient_of_data_op(
     groups: int = 1,
 ) -> Op:
     """The images' gradient from the filters A and the output's gradient B, if the stride left no remainder."""
-    return build(_core.conv2d_gradient_of_data_op, ctx, [node_A, node_B], _conv(padding, stride, dilation, groups))
+    return apply("conv2d_gradient_of_data", ctx, [node_A, node_B], **_conv(padding, stride, dilation, groups))
 
 
 def conv2d_gradient_of_filter_op(
@@ -108,17 +116,17 @@ def conv2d_gradient_of_filter_op(
 ) -> Op:
     """The filters' gradient from the images and the output's gradient, if the stride left no remainder."""
     options = _conv(padding, stride, dilation, groups)
-    return build(_core.conv2d_gradient_of_filter_op, ctx, [input_X, gradient_Y], options)
+    return apply("conv2d_gradient_of_filter", ctx, [input_X, gradient_Y], **options)
 
 
 def max_pool2d_op(node_A: Op, kernel_H: int, kernel_W: int, padding: Integers, stride: Integers, ctx: Ctx = None) -> Op:
     """The maximum of each window, ignoring the padding. The gradient goes to the first of equal maxima."""
-    return build(_core.max_pool2d_op, ctx, [node_A], _pool(kernel_H, kernel_W, padding, stride))
+    return apply("max_pool2d", ctx, [node_A], **_pool(kernel_H, kernel_W, padding, stride))
 
 
 def avg_pool2d_op(node_A: Op, kernel_H: int, kernel_W: int, padding: Integers, stride: Integers, ctx: Ctx = None) -> Op:
     """The mean of each window, counting the padding as zeros."""
-    return build(_core.avg_pool2d_op, ctx, [node_A], _pool(kernel_H, kernel_W, padding, stride))
+    return apply("avg_pool2d", ctx, [node_A], **_pool(kernel_H, kernel_W, padding, stride))
 
 
 def max_pool2d_gradient_op(
@@ -133,7 +141,7 @@ def max_pool2d_gradient_op(
 ) -> Op:
     """The gradient of `max_pool2d_op` for its input."""
     options = _pool(kernel_H, kernel_W, padding, stride)
-    return build(_core.max_pool2d_gradient_op, ctx, [node_out, node_out_gradient, node_in], options)
+    return apply("max_pool2d_gradient", ctx, [node_out, node_out_gradient, node_in], **options)
 
 
 def avg_pool2d_gradient_op(
@@ -148,7 +156,7 @@ def avg_pool2d_gradient_op(
 ) -> Op:
     """The gradient of `avg_pool2d_op` for its input."""
     options = _pool(kernel_H, kernel_W, padding, stride)
-    return build(_core.avg_pool2d_gradient_op, ctx, [node_out, node_out_gradient, node_in], options)
+    return apply("avg_pool2d_gradient", ctx, [node_out, node_out_gradient, node_in], **options)
 
 
 def resize_op(
@@ -167,12 +175,13 @@ def resize_op(
     name = choice(mode, "mode", ["BILINEAR", "NEAREST"])
     if align_corners and name == "NEAREST":
         raise HetuValueError("align_corners applies to the bilinear mode only")
-    interpolation = _core.Interpolation["BILINEAR_CORNERS" if align_corners else name]
+    operator, interpolation = f"resize_{name.lower()}", "bilinear_corners" if align_corners else name.lower()
     if (size is None) == (scale_factor is None):
         raise HetuValueError("resize_op needs either a size or a scale_factor")
     if size is not None:
-        return build(_core.resize_op, ctx, [x], pair(size, "size"), interpolation)
+        return apply(operator, ctx, [x], size=pair(size, "size"), mode=interpolation)
     factors = [scale_factor] * 2 if is_number(scale_factor) else listed(scale_factor, "scale_factor")
     if len(factors) != 2:
         refuse(scale_factor, "scale_factor", "one number or a pair")
-    return build(_core.resize_by_op, ctx, [x], *(number(factor, "scale_factor") for factor in factors), interpolation)
+    vertical, horizontal = (number(factor, "scale_factor") for factor in factors)
+    return apply(operator, ctx, [x], vertical=vertical, horizontal=horizontal, mode=interpolation)

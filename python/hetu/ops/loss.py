@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
 from .._arguments import integer
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array
-from ..graph._node import Ctx, Op, build
+from ..graph._node import (
+    Ctx,
+    Op,
+    apply,
+)
 
 __all__ = [
     "binarycrossentropy_op",
@@ -24,14 +27,14 @@ __all__ = [
 ]
 
 
-def softmax_op(node: Op, ctx: Ctx = None) -> Op:
-    """The softmax over the last axis. A row that is all -inf gives zeros."""
-    return build(_core.softmax_op, ctx, [node])
+def softmax_op(node: Op, ctx: Ctx = None, *, axis: int = -1) -> Op:
+    """The softmax along `axis`. A row that is all -inf gives zeros."""
+    return apply("softmax", ctx, [node], axis=integer(axis, "axis"))
 
 
-def log_softmax_op(x: Op, ctx: Ctx = None) -> Op:
+def log_softmax_op(x: Op, ctx: Ctx = None, *, axis: int = -1) -> Op:
     """The logarithm of `softmax_op`, without its underflow."""
-    return build(_core.log_softmax_op, ctx, [x])
+    return apply("log_softmax", ctx, [x], axis=integer(axis, "axis"))
 
 
 def softmax_func(y: Any) -> Array:
@@ -47,7 +50,7 @@ def softmax_func(y: Any) -> Array:
 
 def softmaxcrossentropy_op(node_A: Op, node_B: Op, use_cudnn: bool = True, ctx: Ctx = None) -> Op:
     """-sum(B * log(softmax(A))) over the last axis, for logits A and labels B. `use_cudnn` is ignored."""
-    return build(_core.softmaxcrossentropy_op, ctx, [node_A, node_B])
+    return apply("softmaxcrossentropy", ctx, [node_A, node_B])
 
 
 def softmaxcrossentropy_sparse_op(x: Op, labels: Op, ignored_index: int = -1, ctx: Ctx = None) -> Op:
@@ -55,29 +58,29 @@ def softmaxcrossentropy_sparse_op(x: Op, labels: Op, ignored_index: int = -1, ct
 
     A row whose label is `ignored_index` has no loss. Any other label out of range refuses the run.
     """
-    return build(_core.softmaxcrossentropy_sparse_op, ctx, [x, labels], integer(ignored_index, "ignored_index"))
+    return apply("softmaxcrossentropy_sparse", ctx, [x, labels], ignored=integer(ignored_index, "ignored_index"))
 
 
 def crossentropy_op(y: Op, y_: Op, ctx: Ctx = None) -> Op:
     """-sum(y_ * log(y)) over the last axis, for probabilities y and labels y_."""
-    return build(_core.crossentropy_op, ctx, [y, y_])
+    return apply("crossentropy", ctx, [y, y_])
 
 
 def crossentropy_sparse_op(x: Op, labels: Op, ignored_index: int = -1, ctx: Ctx = None) -> Op:
     """-log(x[label]) for each row of probabilities, or 0 if the label is `ignored_index`."""
-    return build(_core.crossentropy_sparse_op, ctx, [x, labels], integer(ignored_index, "ignored_index"))
+    return apply("crossentropy_sparse", ctx, [x, labels], ignored=integer(ignored_index, "ignored_index"))
 
 
 def nll_loss_op(input: Op, target: Op, cols: int, ctx: Ctx = None) -> Op:
     """The mean of -input[target] over the rows of log-probabilities, each of `cols` classes. It has shape (1,)."""
-    return build(_core.nll_loss_op, ctx, [input, target], integer(cols, "cols"))
+    return apply("nll_loss", ctx, [input, target], classes=integer(cols, "cols"))
 
 
 def binarycrossentropy_op(node_A: Op, node_B: Op, ctx: Ctx = None) -> Op:
     """-B log A - (1 - B) log(1 - A) for each element. If A is a sigmoid, it is computed from the logit."""
-    return build(_core.binarycrossentropy_op, ctx, [node_A, node_B])
+    return apply("binarycrossentropy", ctx, [node_A, node_B])
 
 
 def binarycrossentropywithlogits_op(inputs: Op, targets: Op, ctx: Ctx = None) -> Op:
     """`binarycrossentropy_op` of the sigmoid of the logits `inputs`."""
-    return build(_core.binarycrossentropywithlogits_op, ctx, [inputs, targets])
+    return apply("binarycrossentropywithlogits", ctx, [inputs, targets])

@@ -1,9 +1,8 @@
 """Normalisation. `eps` is added to the biased variance, under the root."""
 
-from .. import _core
 from .._arguments import Number, integer, number
 from ..errors import HetuValueError
-from ..graph._node import Ctx, Op, build
+from ..graph._node import Ctx, Op, apply
 
 __all__ = [
     "batch_normalization_gradient_of_bias_op",
@@ -35,13 +34,11 @@ def batch_normalization_op(
     unbiased variance. Inference uses the running ones, which start at mean 0 and variance 1. The node keeps its own,
     unless `running_mean` and `running_var` give two variables that are not trainable, which several nodes can share.
     """
-    arguments = number(momentum, "momentum"), number(eps, "eps")
-    inputs = [node_in, bn_scale, bn_bias]
-    if running_mean is None and running_var is None:
-        return build(_core.batch_normalization_op, ctx, inputs, *arguments)
-    if running_mean is None or running_var is None:
+    running = [node for node in (running_mean, running_var) if node is not None]
+    if len(running) == 1:
         raise HetuValueError("give both running_mean and running_var, or neither")
-    return build(_core.tracked_batch_normalization_op, ctx, [*inputs, running_mean, running_var], *arguments)
+    inputs = [node_in, bn_scale, bn_bias, *running]
+    return apply("batch_normalization", ctx, inputs, momentum=number(momentum, "momentum"), eps=number(eps, "eps"))
 
 
 def batch_normalization_gradient_op(
@@ -49,40 +46,41 @@ def batch_normalization_gradient_op(
 ) -> Op:
     """Holds the three gradients of `forward_node`, in the run's mode, for the next three operators to read."""
     inputs = [out_gradient, in_node, bn_scale, forward_node]
-    return build(_core.batch_normalization_gradient_op, ctx, inputs, number(eps, "eps"))
+    return apply("batch_normalization_gradient", ctx, inputs, eps=number(eps, "eps"))
 
 
 def batch_normalization_gradient_of_data_op(bn_gradient: Op, in_arr: Op, ctx: Ctx = None) -> Op:
     """The input's gradient, from a `batch_normalization_gradient_op`."""
-    return build(_core.batch_normalization_gradient_of_data_op, ctx, [bn_gradient, in_arr])
+    return apply("batch_normalization_gradient_of", ctx, [bn_gradient, in_arr], output=1)
 
 
 def batch_normalization_gradient_of_scale_op(bn_gradient: Op, in_scale: Op, ctx: Ctx = None) -> Op:
     """The scale's gradient, from a `batch_normalization_gradient_op`."""
-    return build(_core.batch_normalization_gradient_of_scale_op, ctx, [bn_gradient, in_scale])
+    return apply("batch_normalization_gradient_of", ctx, [bn_gradient, in_scale], output=2)
 
 
 def batch_normalization_gradient_of_bias_op(bn_gradient: Op, in_bias: Op, ctx: Ctx = None) -> Op:
     """The bias's gradient, from a `batch_normalization_gradient_op`."""
-    return build(_core.batch_normalization_gradient_of_bias_op, ctx, [bn_gradient, in_bias])
+    return apply("batch_normalization_gradient_of", ctx, [bn_gradient, in_bias], output=3)
 
 
 def layer_normalization_op(node_in: Op, ln_scale: Op, ln_bias: Op, eps: Number = 0.01, ctx: Ctx = None) -> Op:
     """Normalises over the last axis, then scales and shifts."""
-    return build(_core.layer_normalization_op, ctx, [node_in, ln_scale, ln_bias], number(eps, "eps"))
+    return apply("layer_normalization", ctx, [node_in, ln_scale, ln_bias], eps=number(eps, "eps"))
 
 
 def instance_normalization2d_op(node_in: Op, eps: Number = 0.01, ctx: Ctx = None) -> Op:
     """Normalises over the height and width of each image and channel."""
-    return build(_core.instance_normalization2d_op, ctx, [node_in], number(eps, "eps"))
+    return apply("instance_normalization2d", ctx, [node_in], eps=number(eps, "eps"))
 
 
 def group_normalization_op(x: Op, scale: Op, bias: Op, num_groups: int, eps: Number = 1e-5, ctx: Ctx = None) -> Op:
     """Normalises each sample's groups of channels (axis 1) with all later axes. Scale and bias are per channel."""
-    arguments = integer(num_groups, "num_groups"), number(eps, "eps")
-    return build(_core.group_normalization_op, ctx, [x, scale, bias], *arguments)
+    return apply(
+        "group_normalization", ctx, [x, scale, bias], groups=integer(num_groups, "num_groups"), eps=number(eps, "eps")
+    )
 
 
 def rms_normalization_op(x: Op, scale: Op, eps: Number = 1e-6, ctx: Ctx = None) -> Op:
     """x / sqrt(mean(x ** 2) + eps) * scale, over the last axis."""
-    return build(_core.rms_normalization_op, ctx, [x, scale], number(eps, "eps"))
+    return apply("rms_normalization", ctx, [x, scale], eps=number(eps, "eps"))

@@ -101,12 +101,11 @@ class HetuConfig:
         self.pipeline = None if pipeline is None else pipeline.lower()
         self._order = reachable(self.eval_node_list)
         variables = variables_among(self._order)
-        self._state = _core.Executor(
-            {"": handles_of(variables)},
+        self._state = _core.State(
+            handles_of(self.eval_node_list),
             None if device is None else to_device(device),
             None if seed is None else seed_bits(seed),
-            distribution=options,
-            later_nodes=handles_of(self.eval_node_list),
+            options,
         )
         role = self._state.role()
         self.comm_mode = None if role is None or role.comm_mode is None else role.comm_mode.name

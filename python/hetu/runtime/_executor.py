@@ -84,9 +84,9 @@ class Executor:
         self.param_nodes = [variable for variable in variables if variable.trainable]
         handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
         self._executor = _core.Executor(
+            self.config._state,
             handles,
             optimize=self.config.optimize,
-            share_state_with=self.config._state,
             tf32=self.config.tf32,
             precision=self.config.precision,
             disabled_passes=self.config.disabled_passes,
@@ -139,6 +139,24 @@ class Executor:
         fetched = run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
         return [_value_of(item, as_numpy) for item in fetched]
 
+    def evaluate(
+        self, nodes: Op | Sequence[Op], feed_dict: Mapping[Any, Any] | None = None, name: str | None = None
+    ) -> Any:
+        """NumPy values of any nodes, for debugging: one for a node, and a list for a list.
+
+        It runs in inference mode, consumes no batch and changes nothing. Loaders give the next batch of the group
+        `name`, which is by default the first that trains, or else the first.
+        """
+        wanted = nodes_of(nodes, "nodes")
+        if name is None:
+            groups = self.eval_node_dict.items()
+            training = (name for name, group in groups if any(isinstance(node, OptimizerOp) for node in group))
+            name = next(training, next(iter(self.eval_node_dict), "default"))
+        name, order = text(name, "the group's name"), find_topo_sort(wanted)
+        feeds = self._iterables.add(name, _feeds(feed_dict, _graph_loaders(order)), self._iterables.among(order, name))
+        values = [_value_of(item, True) for item in self._executor.evaluate(handles_of(wanted), feeds, name)]
+        return values[0] if isinstance(nodes, Op) else values
+
     def _is_pipelined(self, name: str, nodes: Sequence[Op]) -> bool:
         if self.config.pipeline is None or name not in ("train", "default"):
             return False
@@ -188,7 +206,7 @@ class Executor:
 
     def get_loss_scaling(self) -> float:
         """What the next backward pass starts from: 1 unless `amp` scales the loss."""
-        return self._executor.loss_scale()
+        return self.config._state.loss_scale()
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the variables and running statistics, by name. Equal names get the suffixes .0, .1, and so on."""

@@ -43,7 +43,9 @@ class IterableOp(Op):
 
     def __init__(self, source: _Source, part: int) -> None:
         site, group = site_for(None)
-        super().__init__(_core.placeholder(f"batch[{part}]" if source.outputs else "batch", None, site), [], group)
+        super().__init__(
+            _core.placeholder(f"batch[{part}]" if source.outputs else "batch", None, None, site), [], group
+        )
         self.source, self.part = source, part
 
 

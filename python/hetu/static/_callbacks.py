@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .._arguments import choice, function, instance, integer, listed
+from .._arguments import choice, declared_shape, function, instance, integer, listed
 from ..arrays._tensors import Array, from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op
-from ._program import Leaf, Variable, declared_shape, default_main_program, rename, variable_of, variables_named
+from ..ops.custom import UnknownSize
+from ._program import Leaf, Variable, default_main_program, rename, variable_of, variables_named
 
 _Shape = tuple[int, ...]
 
@@ -134,7 +135,7 @@ class MetaTensor:
         self.set_dtype(dtype)
 
     def set_shape(self, shape: Any) -> None:
-        self.shape = list(declared_shape(shape))
+        self.shape = [n if isinstance(n, UnknownSize) else declared_shape([n])[0] for n in listed(shape, "shape")]
 
     def set_dtype(self, dtype: Any) -> None:
         self.dtype = from_dtype(to_dtype(dtype))

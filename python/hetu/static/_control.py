@@ -141,7 +141,7 @@ def while_loop(
 
     def advance(_token: Op, *variables: Op) -> list[Op]:
         returned, token = effects.traced(lambda: function(body, "body")(*arguments(variables)))
-        # A loop's body cannot turn an integer into the float32 that arithmetic gives.
+        # Arithmetic widens an integer, but a variable keeps its dtype.
         nodes = _nodes(returned)
         pairs = zip(nodes, initial, strict=False)
         kept = [new if "float" in str(old.dtype) else new.astype(old.dtype) for new, old in pairs]
@@ -150,6 +150,6 @@ def while_loop(
     def goes_on(_token: Op, *variables: Op) -> Op:
         return variable_of(function(cond, "cond")(*arguments(variables)), "what cond returns")
 
-    token, *results = while_loop_op(goes_on, advance, [0, *initial])
+    token, *results = while_loop_op(goes_on, advance, [0.0, *initial])
     effects.keep(token)
     return arguments(results)

@@ -37,7 +37,6 @@ from ._stages import in_stages
 from ._strategy import CompiledProgram, program_of
 
 _MAX_PLANS = 64
-_WRITERS = {"assign", "fill", "optimizer", "batch_normalization"}
 
 
 class _Store:
@@ -97,8 +96,8 @@ class _Plan:
         self.stages = [(stage, GraphExecutor(stage, store.config)) for stage in in_stages(roots)]
         nodes = ancestors(roots)
         self.inputs = [variable_of(node) for node in nodes if node.operator_name == "placeholder"]
-        writers = {node.operator_name for node in nodes} & _WRITERS
-        self._writes = bool(writers if training else writers - {"batch_normalization"})
+        tracks = training and any(_core.properties_of(node.operator_name).tracks for node in nodes)
+        self._writes = tracks or any(_core.written_by(node.handle) for node in nodes)
         self._slots = [
             store.slots.setdefault((node.id, index), _Slot(store, node, index, name))
             for node in nodes
@@ -149,7 +148,7 @@ def _checked_feed(variable: Variable, feed: Mapping[str, Any]) -> Any:
         raise ShapeError(f'"{variable.name}" has the shape {shape}, but was fed {tensor.shape}')
     if "float" in tensor.dtype.name and "float" not in dtype.name:
         raise HetuTypeError(f'"{variable.name}" is {dtype.name}, but was fed {tensor.dtype.name}')
-    if tensor.dtype != dtype and dtype.name in ("int32", "uint8") and (array := tensor.numpy()).size:
+    if tensor.dtype != dtype and dtype.name in ("int32", "int8", "uint8") and (array := tensor.numpy()).size:
         limits = np.iinfo(dtype.name)
         if array.min() < limits.min or array.max() > limits.max:
             raise HetuValueError(f'"{variable.name}" is {dtype.name}, but was fed {array.min()} to {array.max()}')

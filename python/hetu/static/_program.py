@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .. import _core
-from .._arguments import choice, instance, integer, listed, refuse, text
+from .._arguments import choice, declared_shape, instance, listed, refuse, text
 from .._precision import MixedPrecision
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array, from_dtype, to_dtype
@@ -20,15 +20,9 @@ from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op, find_topo_sort, handle_of, site_for
 from ..graph._variable import PlaceholderOp
 from . import unique_name
-from ._arithmetic import Arithmetic
 from ._scope import Scope, chosen_scope, initialised, writable
 
 Type = tuple[tuple[int, ...], _core.DType]
-
-# A size that differs between these two stand-ins for -1 depends on a feed. Many numbers divide them.
-_PROBED_SIZES = 5040, 10080
-_EFFECTS = {"assign", "fill", "optimizer", "custom"}
-_fed: "WeakValueDictionary[int, Variable]" = WeakValueDictionary()
 
 
 class Role(IntEnum):
@@ -37,7 +31,7 @@ class Role(IntEnum):
     OPTIMIZE = 2
 
 
-class Variable(Arithmetic):
+class Variable(Op):
     """A symbolic tensor of a program, and a node that all of Hetu's operators take. Its `shape` has -1 for any size."""
 
     program: "Program"
@@ -69,23 +63,8 @@ class Variable(Arithmetic):
     def _type(self) -> Type | None:
         if self._declared is not None:
             return self._declared
-
-        def probed(probe: _core.TypeProbe, size: int) -> Type | None:
-            def fed(node_id: int) -> Type | None:
-                declared = _fed[node_id]._declared if node_id in _fed else None
-                return declared and (tuple(size if n == -1 else n for n in declared[0]) or (1,), declared[1])
-
-            return probe.type_of(self.handle, fed)
-
-        small, large = map(probed, self.program._probes, _PROBED_SIZES)
-        if small is None or large is None:
-            return None
-        return tuple(a if a == b else -1 for a, b in zip(small[0], large[0], strict=True)), small[1]
-
-    @staticmethod
-    def _dtype_of(node: Op) -> _core.DType | None:
-        known = variable_of(node)._type()
-        return None if known is None else known[1]
+        shape, dtype = self.handle.shape, self.handle.dtype
+        return None if shape is None or dtype is None else (declared_shape(shape), dtype)
 
     def _known_type(self) -> Type:
         if (known := self._type()) is None:
@@ -106,8 +85,7 @@ class Variable(Arithmetic):
         return from_dtype(self._known_type()[1])
 
     def astype(self, dtype: Any) -> "Variable":
-        site, group = site_for(None)
-        return variable_of(Op(_core.cast_op(self.handle, to_dtype(dtype), site), [self], group))
+        return variable_of(super().astype(dtype))
 
     def get_value(self, scope: Scope | None = None) -> Array:
         """A copy of its value in the scope."""
@@ -197,8 +175,10 @@ class Block:
         """Declares a variable, to be fed or to be the `out` of `py_func`."""
         name = unique_name.generate("tmp") if name is None else text(name, "the name")
         site, group = site_for(None)
-        variable = Leaf(_core.placeholder(name, to_dtype(dtype), site), [], group)
-        return self.program._declare(variable, name, (declared_shape(shape), to_dtype(dtype)))
+        sizes, kind = declared_shape(shape), to_dtype(dtype)
+        return self.program._declare(
+            Leaf(_core.placeholder(name, sizes or (1,), kind, site), [], group), name, (sizes, kind)
+        )
 
 
 class Program:
@@ -212,7 +192,6 @@ class Program:
     def __init__(self) -> None:
         self.random_seed = 0
         self._block = Block(self)
-        self._probes = _core.TypeProbe(), _core.TypeProbe()
         self._initial: dict[str, Op | _core.NodeState] = {}  # what running it puts in the scope
         self._startup: Program | None = None
         self._for_test = False
@@ -282,8 +261,6 @@ class Program:
     def _declare(self, variable: Variable, name: str, declared: Type | None = None) -> Variable:
         variable.program, variable._name, variable._declared = self, name, declared
         self._block.vars[name] = variable
-        if variable.operator_name == "placeholder":
-            _fed[variable.id] = variable
         return variable
 
     def __str__(self) -> str:
@@ -353,20 +330,16 @@ def within_program_of(variable: Variable, role: Role) -> Iterator[None]:
         yield
 
 
-def declared_shape(shape: Any) -> tuple[int, ...]:
-    sizes = tuple(-1 if size is None else integer(size, "a size") for size in listed(shape, "shape"))
-    if min(sizes, default=0) < -1 or len(sizes) > _core.MAX_RANK:
-        raise ShapeError(f"the shape is {sizes}, but must have at most {_core.MAX_RANK} sizes, with -1 or None for any")
-    return sizes
-
-
 def set_values(types: Mapping[str, Type | None], values: Mapping[str, Any], scope: Scope) -> None:
     """Sets all of `values` or, if one has the wrong type, none."""
     tensors = {name: tensor_of(value, f'the value of "{name}"') for name, value in values.items()}
     for name, tensor in tensors.items():
         shape, dtype = types[name] or (tensor.shape, tensor.dtype)
-        # NumPy has no bfloat16, so it travels as float32.
+        # NumPy has no bfloat16, so it travels as float32. Stored state may have int8 and uint64 in other integers.
         widened = (dtype, tensor.dtype) == (_core.DType.bfloat16, _core.DType.float32)
+        if (dtype.name, tensor.dtype.name) in (("int8", "int32"), ("uint64", "int64")):
+            narrow = tensor.numpy().astype(dtype.name)
+            tensor = tensor_of(narrow, name) if (narrow == tensor.numpy()).all() else tensor
         if (tensor.shape or (1,)) != (shape or (1,)) or (tensor.dtype != dtype and not widened):
             raise ShapeError(f'"{name}" is {dtype.name}{list(shape)}, but got {tensor.dtype.name}{list(tensor.shape)}')
         tensors[name] = tensor.reshaped(shape)
@@ -422,15 +395,16 @@ def _adopt(node: Op) -> None:
     else:
         vars(node)["_stand_in"] = Variable(node.handle, [node], node.raw_ctx)
     variable = variable_of(node)
-    if kind == "output" and _core.inputs_of(node.handle)[0].operator_name == "gradients":
+    properties = _core.properties_of(kind)
+    if kind == "output" and _core.properties_of(node.handle.inputs[0].operator_name).differentiates:
         kind, role = "gradients", max(role, Role.BACKWARD)
-    role = Role.OPTIMIZE if kind == "optimizer" else max([role, *(item.op.role for item in inputs if item.op)])
+    role = Role.OPTIMIZE if properties.optimizes else max([role, *(item.op.role for item in inputs if item.op)])
     stem = unique_name.generate(kind)
     main._declare(variable, f"{stem}.tmp_0")
     for item in inputs:
         main._block.vars.setdefault(item.name, item)
     tags = {**current_tags(), "op_device": "" if node.raw_ctx is None else str(node.raw_ctx[0])}
-    variable.op = Operator(kind, node, inputs, [variable], role, tags, kind in _EFFECTS)
+    variable.op = Operator(kind, node, inputs, [variable], role, tags, properties.has_effect)
     main._block.ops.append(variable.op)
 
     if states:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import instance, text
+from .._arguments import declared_shape, instance, text
 from ..errors import HetuError, HetuOSError, HetuTypeError, HetuValueError
 from ._program import (
     Leaf,
@@ -16,7 +16,6 @@ from ._program import (
     Role,
     Variable,
     ancestors,
-    declared_shape,
     default_main_program,
     state_names,
     variable_of,
@@ -24,7 +23,7 @@ from ._program import (
 )
 from ._strategy import program_of
 
-_FORMAT, _VERSION = "hetu-program", 1
+_FORMAT, _VERSION = "hetu-program", 2
 _FLAGS = {
     "persistable": bool,
     "stop_gradient": bool,
@@ -79,15 +78,16 @@ def to_bytes(feeds: Sequence[Variable], fetches: Sequence[Variable], for_test: b
         "fetches": [fetch.name for fetch in fetches],
         "for_test": for_test,
     }
-    for record, feed in zip(content["graph"]["records"], content["feeds"], strict=False):
-        if feed["type"]:
-            record["attributes"]["dtype"] = list(_core.DType.__members__).index(feed["type"][1])
     return json.dumps(
         {"format": _FORMAT, "version": _VERSION, "checksum": _checksum(content), "program": content}
     ).encode()
 
 
 def _program_of(content: dict[str, Any], source: str) -> Program:
+    # The feeds come first. Those at which the program was cut have their types only here.
+    for record, feed in zip(content["graph"]["records"], content["feeds"], strict=False):
+        if feed["type"]:
+            record["attributes"] |= {"shape": feed["type"][0] or [1], "dtype": _core.DType[feed["type"][1]].value}
     graph = _core.graph_from_text(json.dumps(content["graph"]), source)
     notes = {node.id: note for node, note in zip(graph.nodes, content["records"], strict=True) if node and note}
     names = {node.id: text(name, "a name") for node, name in zip(graph.outputs, content["fetches"], strict=True)}
@@ -95,7 +95,7 @@ def _program_of(content: dict[str, Any], source: str) -> Program:
     program, made = Program(), dict[int, Variable]()
     for handle in sorted(_core.topological_order([*graph.inputs, *graph.outputs]), key=lambda node: node.id):
         kind, note = handle.operator_name, notes.get(handle.id, {})
-        inputs = [made[node.id] for node in _core.inputs_of(handle)]
+        inputs = [made[node.id] for node in handle.inputs]
         is_leaf = kind in ("placeholder", "variable")
         kind_of_variable = (Parameter if note.get("parameter") else Leaf) if is_leaf else Variable
         variable = made[handle.id] = kind_of_variable(handle, [*inputs], None)
@@ -113,9 +113,7 @@ def _program_of(content: dict[str, Any], source: str) -> Program:
                 states = zip(note["states"], _core.node_states(handle), strict=True)
                 vars(variable)["_state_names"] = [text(name, "a name") for name, _ in states]
             role = max([Role(note.get("role", kind == "gradients")), *(item.op.role for item in inputs if item.op)])
-            variable.op = Operator(
-                kind, variable, inputs, [variable], role, {}, kind in ("assign", "fill", "optimizer")
-            )
+            variable.op = Operator(kind, variable, inputs, [variable], role, {}, _core.properties_of(kind).has_effect)
             program.global_block().ops.append(variable.op)
     program._feeds, program._fetches = (
         [made[node.id] for node in graph.inputs],
@@ -135,9 +133,9 @@ def from_bytes(data: bytes, source: str) -> Program:
         raise damaged("it is truncated, or no program of Hetu's. Paddle's own formats cannot be read") from None
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise damaged("it is no program of Hetu's. Paddle's own formats cannot be read")
-    if document.get("version") != _VERSION:
+    if document.get("version") not in (1, _VERSION):
         raise damaged(
-            f"its format version is {document.get('version')!r}, but this Hetu reads {_VERSION}. Upgrade Hetu"
+            f"its format version is {document.get('version')!r}, but this Hetu reads up to {_VERSION}. Upgrade Hetu"
         )
     if document.get("checksum") != _checksum(document.get("program")):
         raise damaged("it is damaged: its content does not match its checksum")

@@ -9,19 +9,16 @@ from collections.abc import Sequence
 from .. import _core
 from ..graph._node import Op
 
-# Computing these a second time would not give the same value, or would act twice.
-_UNREPEATABLE = {
-    *("assign", "fill", "optimizer", "custom", "batch_normalization", "dataloader"),
-    *("dropout", "dropout2d", "attention", "uniform_sample", "normal_sample"),
-}
+
+def _is_unrepeatable(node: _core.Node) -> bool:
+    """Whether computing it a second time would give another value, or act twice."""
+    properties = _core.properties_of(node.operator_name)
+    return properties.has_effect or properties.random or properties.tracks or node.operator_name == "dataloader"
 
 
-def written_by(node: _core.Node) -> list[int]:
-    """The ids of the variables that a node overwrites."""
-    kind = node.operator_name
-    if kind == "optimizer":
-        return [item.id for item in _core.inputs_of(node) if item.trainable]
-    return [_core.inputs_of(node)[0].id] if kind in ("assign", "fill") else []
+def _reads_values(node: _core.Node) -> bool:
+    properties = _core.properties_of(node.operator_name)
+    return not (properties.differentiates or properties.optimizes)
 
 
 def in_stages(roots: Sequence[Op]) -> list[list[Op]]:
@@ -35,11 +32,11 @@ def in_stages(roots: Sequence[Op]) -> list[list[Op]]:
         reads = [
             (node.id, item.id)
             for node in order
-            if node.operator_name not in ("gradients", "optimizer")
-            for item in _core.inputs_of(node)
+            if _reads_values(node)
+            for item in node.inputs
             if item.operator_name == "variable"
         ]
-        written = [(node.id, variable) for node in order if node.id not in pinned for variable in written_by(node)]
+        written = [(node.id, item.id) for node in order if node.id not in pinned for item in _core.written_by(node)]
         shared = [pinned[node.id] for node in order if node.id in pinned]
         conflicts = [(writer < reader, stage) for reader, variable in reads for writer, stage in writes[variable]]
         after = [stage + 1 for follows, stage in conflicts if follows]
@@ -52,6 +49,6 @@ def in_stages(roots: Sequence[Op]) -> list[list[Op]]:
         for _, variable in reads:
             last_read[variable] = max(last_read.get(variable, 0), stage)
         for node in order:
-            if node.operator_name in _UNREPEATABLE:
+            if _is_unrepeatable(node):
                 pinned.setdefault(node.id, stage)
     return [stages[stage] for stage in sorted(stages)]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import initializers, ops
-from .._arguments import Number, integer, integers, is_number, number, refuse, text
+from .._arguments import Number, declared_shape, integer, integers, is_number, number, refuse, text
 from ..arrays._tensors import from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op
@@ -19,7 +19,6 @@ from ._program import (
     Leaf,
     Parameter,
     Variable,
-    declared_shape,
     default_main_program,
     default_startup_program,
     rename,

@@ -16,10 +16,8 @@ from . import unique_name
 from ._program import Role, Variable, building, default_main_program, variable_of, within_program_of
 from ._variables import create_global_var
 
-_WHITE = {"matmul", "batch_matmul", "dot", "linear", "addmm", "baddbmm", "tensordot", "attention"}
-_WHITE |= {"conv2d", "conv2d_add_bias", "conv2d_transpose"}
-_BLACK = {"exp", "log", "pow", "square", "sum", "reduce_sum", "reduce_mean", "softmax", "log_softmax"}
-_BLACK |= {"layer_normalization", "nll_loss", *(name for name in _core.operator_names() if "crossentropy" in name)}
+_WHITE = {name for name in _core.operator_names() if _core.properties_of(name).multiplies}
+_BLACK = {name for name in _core.operator_names() if _core.properties_of(name).needs_range}
 _PADDLE_NAMES = {
     "matmul_v2": ["matmul", "batch_matmul", "dot", "linear"],
     "mean": ["reduce_mean"],

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from .. import _core, initializers, ops
+from .. import initializers, ops
 from .._arguments import Integers, Number, choice, integer, integers, number, pair
 from ..errors import HetuValueError, ShapeError
-from ..graph._node import Op, build
+from ..graph._node import Op, apply
 from . import unique_name
 from ._callbacks import py_func
 from ._control import case, cond, switch_case, while_loop
@@ -218,7 +218,9 @@ def batch_norm(
         along = (slice(None), *[None] * (x.ndim - 2))
         return layer.result(back((x - mean[along]) * factor[along] + bias[along]))
     share, eps = 1 - number(momentum, "momentum"), number(epsilon, "epsilon")
-    return layer.result(back(build(_core.tracked_batch_norm, None, [x, scale, bias, mean, variance], share, eps, True)))
+    return layer.result(
+        back(apply("batch_normalization", None, [x, scale, bias, mean, variance], momentum=share, eps=eps, biased=True))
+    )
 
 
 def layer_norm(

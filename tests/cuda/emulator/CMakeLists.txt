@@ -21,7 +21,7 @@ target_compile_options(hetu_emulator PRIVATE -g1 -fsanitize=address)
 target_link_options(hetu_emulator PUBLIC -fsanitize=address PRIVATE --coverage -Wl,-Bsymbolic-functions)
 target_link_libraries(hetu_emulator
   PUBLIC hetu::hetu hetu_cudart hetu_cublaslt hetu_cudnn hetu_cusparse hetu_nccl
-  PRIVATE hetu_cudnn_frontend hetu_nvrtc ${CMAKE_DL_LIBS} -Wl,--push-state,--no-as-needed hetu_libcuda -Wl,--pop-state)
+  PRIVATE hetu_embedded_headers hetu_cudnn_frontend hetu_nvrtc ${CMAKE_DL_LIBS} -Wl,--push-state,--no-as-needed hetu_libcuda -Wl,--pop-state)
 
 set_source_files_properties(${kernels} ${measured} PROPERTIES LANGUAGE CXX)
 set_source_files_properties(${kernels} PROPERTIES OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/grid.h"

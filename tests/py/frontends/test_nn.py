@@ -209,14 +209,15 @@ def test_attention_hides_padded_keys(ctx, rng):
     assert_close(output, mixed @ state["out_proj.weight"].T + state["out_proj.bias"])
 
 
-def test_attention_refuses_a_mask_of_bools_beside_padding(ctx, rng):
+def test_attention_takes_floats_or_bools_beside_padding(ctx, rng):
     layer, (x, padding, mask) = nn.MultiheadAttention(4, 2), map(ht.Variable, ("x", "padding", "mask"))
     nodes = [layer(x, x, x, padding, attn_mask=mask)[0], layer(x, x, x, padding, is_causal=True)[0]]
     executor, future = ht.Executor(nodes, ctx=ctx), ~np.tri(3, dtype=bool)
     feeds = {x: rng.normal(size=(3, 1, 4)), padding: [[False, True, False]]}
     assert_close(*run(executor, feeds | {mask: np.where(future, -np.inf, 0)}))
-    with refused(TypeError, "bools"):
-        run(executor, feeds | {mask: future})
+    assert_close(*run(executor, feeds | {mask: future}))
+    with refused(TypeError, "bools", or_at=str(nodes[0].handle.site)):
+        run(executor, feeds | {mask: future.astype(np.int64)})
 
 
 @pytest.mark.parametrize(

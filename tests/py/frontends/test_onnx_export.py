@@ -7,7 +7,7 @@ import pytest
 
 import hetu as ht
 from helpers import assert_close, assert_equal, refused, run
-from onnx_helpers import in_hetu, in_onnx_runtime, named, onnx, open_session
+from onnx_helpers import RULES, in_hetu, in_onnx_runtime, named, onnx, open_session
 from operator_table import CASES, collectives
 from operator_table.case import Sample
 
@@ -21,9 +21,8 @@ WORKLOADS = {
     "wdl": {"batch": 8, "rows": 100, "dim": 4, "fields": 3, "hidden": 5},
 }
 
-# With the operators whose names hold "gradient", these are all that export may refuse.
-REFUSED = {"csrmv", "csrmm", "bag_padding", "ragged_embedding_bag", "hash_ids", "onnx_scan", "custom"}
-REFUSED |= {"while_loop", "loop_body", "loop_variable", "assign", "fill", "system_init", "system_shutdown"}
+# These have a rule, which refuses some of their uses.
+PARTLY_REFUSED = {"cumulate", "index"}
 ROWS = [case for case in CASES if not case.training and case not in collectives.CASES]
 NOT_IMPORTED = {"RandomUniform", "RandomNormal", "Compress"}
 
@@ -32,7 +31,7 @@ def onnx_runtime_can_run(sample):
     """It aborts on a recurrence without samples, and reflects only once."""
     if sample.case.name == "recurrence_op":
         return 0 not in sample.call.inputs[0].shape
-    return (sample.case.name, sample.call.keywords) != ("onnx.pad", {"mode": 2})
+    return (sample.case.name, sample.call.keywords.get("mode")) != ("apply.pad", "reflect")
 
 
 @pytest.mark.parametrize("case", ROWS, ids=str)
@@ -46,7 +45,7 @@ def test_row_of_the_operator_table(case, cpu, tmp_path):
             ht.onnx.export(executor, list(feeds), [output], path)
         except ht.onnx.UnsupportedError as error:
             operators = {problem.replace(":", ",").partition(",")[0] for problem in error.problems}
-            assert {name for name in operators if "gradient" not in name} <= REFUSED
+            assert operators & RULES.keys() <= PARTLY_REFUSED
             continue
         model = onnx.load(path)
         onnx.checker.check_model(model, full_check=True)

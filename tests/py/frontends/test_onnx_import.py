@@ -63,7 +63,7 @@ def test_one_graph_serves_every_size(ctx, optimize, rng):
             assert_close(ours, theirs)
     with refused(IndexError, -10):
         run(executor, {ids: np.array([[-10]]), scale: 1})
-    with refused(ValueError, "ids", "[-1,-1]"):
+    with refused(ValueError, "ids", "[?,?]"):
         run(executor, {ids: np.array([1, 2]), scale: 1})
 
 

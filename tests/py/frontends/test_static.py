@@ -409,7 +409,7 @@ def test_integers_stay_exact(ctx):
     count, small = static.create_global_var([1], 2**24, "int64"), static.data("small", [None], "int32")
     results = [3 - small, small * count, small * (2**53 + 1), small + 0.5]
     ht.assign_op(count, count + 1)
-    assert [str(result.dtype) for result in results] == ["int32", "int64", "int64", "float32"]
+    assert [str(result.dtype) for result in results] == ["int64", "int64", "int64", "float32"]
     executor = started(ctx)
     executor.run()
     values = [value.item() for value in executor.run(feed={"small": [5]}, fetch_list=[*results, count])]

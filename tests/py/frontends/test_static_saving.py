@@ -122,9 +122,19 @@ def test_the_first_version_still_opens(ctx):
     assert_equal(executor.run(program, {"x": [[1.0, 2], [-3, 0]]}, "fc_0.tmp_0")[0], [[11], [0]])
 
 
+@pytest.mark.parametrize(("dtype", "stored"), [("int8", "int32"), ("uint64", "int64")])
+def test_state_that_was_stored_in_another_integer_loads(dtype, stored, ctx, tmp_path):
+    for own, value in (stored, 5), (dtype, 0):
+        with static.program_guard(program := static.Program(), startup := static.Program()):
+            count = static.create_global_var([1], value, own, persistable=True, name="count")
+        static.Executor(ctx).run(startup)
+        (static.save if value else static.load)(program, tmp_path / "run")
+    assert (count.get_value().dtype, count.get_value().item()) == (dtype, 5)
+
+
 def test_damaged_programs():
     for data, word in ((PROGRAM_1[:-9], "truncated"), (b"[" * 10**6, "no program"), (b"{}", "no program"),
-                       (PROGRAM_1.replace(b'"version": 1', b'"version": 2'), "Upgrade"),
+                       (PROGRAM_1.replace(b'"version": 1', b'"version": 3'), "Upgrade"),
                        (PROGRAM_1.replace(b"relu", b"tanh"), "checksum")):  # fmt: skip
         with refused(OSError, word):
             static.deserialize_program(data)

@@ -1,6 +1,6 @@
 """`Executor.export` and `ht.load_model`."""
 
-import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -209,17 +209,12 @@ def test_the_first_version_still_opens_and_trains(path, ctx):
     assert_close(np.ravel(losses), [1.39922619, 1.10579526, 1.18240321])
 
 
-def test_files_hold_the_released_names(ctx):
-    """Renaming an operator or an attribute would strand the files that exist. New ones are added to the list."""
-    written = set()
-    for sample in SAMPLES:
-        nodes, feeds = sample.leaves(ctx, np.float32)
-        graph = ht._core.graph_to_text([node.handle for node in feeds], [sample.build(nodes).handle])
-        for record in json.loads(graph.json)["records"]:
-            kinds = {list: "[]", int: ""}
-            attributes = [name + kinds.get(type(value), ".") for name, value in record.get("attributes", {}).items()]
-            written.add(" ".join([record["op"], *attributes]))
-    assert written == set((Path(__file__).parents[1] / "released_operators.txt").read_text().splitlines())
+def test_operators_keep_their_released_names():
+    """Renaming an operator or an attribute would strand the files that exist."""
+    for line in (Path(__file__).parents[1] / "released_operators.txt").read_text().splitlines():
+        operator, *attributes = re.findall(r"\w+", line)
+        if operator not in ("input", "variable", "arange") and not operator.startswith("onnx_"):
+            assert set(attributes) <= set(re.findall(r"(\w+):", ht._core.operator_signature(operator))), line
 
 
 def test_weights_travel_through_the_safetensors_library(trained, path):

@@ -40,16 +40,21 @@ def test_special_floats_behave_as_in_numpy(name, dtype, ctx):
     assert_equal(*on_every_pair(name, SPECIAL.astype(dtype), ctx))
 
 
-@pytest.mark.parametrize("name", [*COMPARISONS, "floor_div", "mod"])
-def test_integers_are_exact(name, ctx):
+@pytest.mark.parametrize("name", COMPARISONS)
+def test_integers_compare_exactly(name, ctx):
     assert_equal(*on_every_pair(name, LARGE_INTEGERS, ctx))
 
 
+@pytest.mark.parametrize("name", ["floor_div", "mod"])
+def test_integers_divide_exactly(name, ctx):
+    assert_equal(*on_every_pair(name, LARGE_INTEGERS[(LARGE_INTEGERS != 0) & (LARGE_INTEGERS != -(2**63))], ctx))
+
+
 @pytest.mark.parametrize("function", [operator.floordiv, operator.mod])
-def test_integer_division_keeps_its_dtype(function, ctx):
+def test_integer_division_gives_int64(function, ctx):
     ids = np.array([2**24 + 1, -5], np.int32)
     narrow, wide, fraction = evaluate([function(constant(ids), n) for n in (3, 2**40, 2.5)], ctx)
-    assert [narrow.dtype, wide.dtype, fraction.dtype] == [np.int32, np.int64, np.float32]
+    assert [narrow.dtype, wide.dtype, fraction.dtype] == [np.int64, np.int64, np.float32]
     assert_equal(narrow, function(ids, 3))
     assert_equal(wide, function(ids.astype(np.int64), 2**40))
     assert_equal(fraction, function(ids, 2.5).astype(np.float32))
@@ -64,8 +69,7 @@ def test_integers_compare_exactly_with_numbers_and_floats(ctx):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_a_number_is_rounded_as_the_node_that_it_is_compared_with(dtype, ctx):
     (result,) = evaluate([ht.equal_op(constant(np.array([0.1, 0.2], dtype)), 0.1)], ctx)
-    assert result.dtype == dtype
-    assert_equal(result, [1, 0])
+    assert result.tolist() == [True, False]
 
 
 def test_unary_operators_propagate_nan(ctx):

@@ -129,14 +129,12 @@ def test_rotary_is_accurate_at_far_positions(ctx):
     assert_close(out, rotary(*feeds.values(), offset=10_000_000))
 
 
-def test_mask_of_bools_is_refused(ctx):
-    mask = ht.Variable("mask", value=np.ones((3, 3), bool), dtype=bool, trainable=False)
-    x = ht.Variable("x", value=np.ones((1, 1, 3, 2)))
-    with refused(TypeError, "added"):
-        ht.attention_op(x, x, x, mask)
-    fed_mask = ht.Variable("fed_mask")
-    with refused(TypeError, "added"):
-        evaluate([ht.attention_op(x, x, x, fed_mask[None])], ctx, {fed_mask: np.ones((3, 3), bool)})
+def test_a_mask_of_bools_shows_keys_and_one_of_integers_is_refused(ctx, rng):
+    x, mask, shown = ht.Variable("x", value=rng.normal(size=(1, 1, 3, 2))), ht.Variable("mask"), np.tri(3, dtype=bool)
+    masked = ht.attention_op(x, x, x, mask[None])
+    assert_close(*evaluate([masked, ht.attention_op(x, x, x, causal=True)], ctx, {mask: shown}))
+    with refused(TypeError, "compare it with 0", or_at=str(masked.handle.site)):
+        evaluate([masked], ctx, {mask: shown.astype(np.int64)})
 
 
 def test_half_width(ctx):

@@ -145,8 +145,8 @@ def test_branches_of_unequal_types_are_refused(ctx):
     flag, x = ht.Variable("flag"), ht.Variable("x")
     with refused(ValueError, "f32[2]", "f32[3]"):
         ht.cond(constant([1]), lambda: constant([1, 2]), lambda: constant([1, 2, 3]))
-    with refused(TypeError, "i64[1]", "f32[1]"):
-        evaluate([ht.cond(flag, lambda: x, lambda: x * 2)], ctx, {flag: [1], x: [1]})
+    with refused(TypeError, "f32[1]", "f64[1]"):
+        evaluate([ht.cond(flag, lambda: x, lambda: x.astype("float64"))], ctx, {flag: [1], x: [1.0]})
     with refused(ValueError, "1 nodes", "false branch 2"):
         ht.cond(flag, lambda: x, lambda: [x, x])
     with refused(TypeError, "true_fn"):
@@ -266,8 +266,8 @@ def test_what_a_loop_cannot_do_is_refused(ctx):
         evaluate([ht.while_loop(lambda i: i, lambda i: ht.assign_op(w, i - 1), n)], ctx)
     with refused(ValueError, "2 nodes", "1 variables"):
         ht.while_loop(lambda i: i, lambda i: [i, i], n)
-    with refused(TypeError, "i64[1]", "f32[1]"):
-        ht.while_loop(lambda i: i, lambda i: i - 1, ht.Variable("i", value=[3], trainable=False))
+    with refused(TypeError, "f32[1]", "f64[1]"):
+        ht.while_loop(lambda i: i, lambda i: i.astype("float64"), w)
 
 
 def interrupt_endless_loop():

@@ -111,7 +111,7 @@ BAD_CALLS = [
     ("relu", "NDArray", lambda x: (np.ones((2, 2)), x)),
     ("relu", "stream", lambda x: (x, x, 3)),
     ("array_set", "number", lambda x: (x, "1")),
-    ("pad", "mode", lambda x: (x, x, [[0, 0]], "WRAP")),
+    ("pad", "mode", lambda x: (x, x, [[0, 0]], "LINEAR_RAMP")),
     ("matrix_transpose_simple", "gpu_buf", lambda x: (x, x, x)),
     ("matrix_elementwise_add_lazy", "strides", lambda x: (x, x, x, ht.array([1, 2, 2, 1, 2, 1], x.ctx, np.uintc))),
     ("CuSparse_Csrmv", "ND_Sparse_Array", lambda x: (x, False, x, x)),

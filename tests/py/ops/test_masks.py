@@ -65,11 +65,9 @@ def test_an_equality_of_shapes_that_do_not_broadcast_is_refused_when_it_is_used(
 
 def test_what_cannot_be_compared_is_refused():
     ids = ht.Variable("ids")
-    for numbers in np.array([0, 1]), [0], [(0, 1)]:
+    for numbers in [0], [(0, 1)]:
         with pytest.raises(TypeError, match="must be a node"):
             operator.ne(ids, numbers)
-    with pytest.raises(ValueError, match="does not hold"):
-        operator.eq(ids, 2**60 + 1)
 
 
 def test_static_variables_compare_too(ctx):

@@ -62,7 +62,7 @@ def test_value_may_be_an_ndarray_a_list_or_a_scalar(ctx):
     ("value", "options", "expected"),
     [
         (np.array([1.5]), {}, np.float32),
-        (np.array([True]), {"trainable": False}, np.float32),
+        (np.array([True]), {"trainable": False}, np.bool_),
         (np.array([3]), {}, np.float32),
         (np.array([2**40 + 1]), {"trainable": False}, np.int64),
         (np.array([0.1]), {"dtype": np.float64}, np.float64),

@@ -30,6 +30,9 @@ STRUCTURAL_OPERATORS = {
     *("condition", "branch_result", "cond", "while_loop", "loop_variable", "loop_body", "host_function"),
 }
 
+# With unknown sizes these have no shape until they run.
+SHAPED_BY_THE_RUN = {"squeeze_op", "apply.choose", "apply.gather_nd", "gatherCommunicate_op"}
+
 STEP = 1e-6
 FINITE_DIFFERENCE_TOLERANCE = 1e-7
 MOST_ELEMENTS_PROBED_ONE_BY_ONE = 64
@@ -96,6 +99,25 @@ def test_value(sample, ctx, optimize):
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
 def test_value_with_shapes_known_at_construction(sample, ctx):
     check_value(sample, ctx, np.float32, as_variables=True)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_declared_sizes_propagate(sample, cpu, rng):
+    """With all sizes unknown, and then with some. Whatever a node says of its shape must be true."""
+    for share in (1, 0.5, 0.2):
+
+        def declare(shape, share=share):
+            return [None if rng.random() < share else size for size in shape]
+
+        nodes, feeds = sample.leaves(cpu, np.float32, declare=declare)
+        output = sample.build(nodes)
+        if output.shape is not None:
+            assert [size or 0 for size in output.shape] == [
+                0 if size is None else actual for size, actual in zip(output.shape, sample.expected.shape, strict=True)
+            ]
+        else:
+            assert sample.case.name in SHAPED_BY_THE_RUN or any(tensor.is_sparse for tensor in sample.call.inputs)
+    assert_close(evaluate([output], cpu, feeds, sample.case.training)[0], sample.expected, sample.tolerance(np.float32))
 
 
 @pytest.mark.parametrize("level", ["baseline", "avx2"])

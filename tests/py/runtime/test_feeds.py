@@ -128,10 +128,10 @@ def test_integers_stay_exact_through_shape_operators(ctx, optimize):
     assert_equal(result, np.concatenate([value, value[::-1]], 1).T[1:5].ravel())
 
 
-def test_integers_become_float32_in_arithmetic(ctx):
+def test_bytes_are_widened_for_arithmetic(ctx):
     x, y = ht.Variable("x"), ht.Variable("y")
     quotient, product = evaluate([x / y, x * x], ctx, {x: np.array([200], np.uint8), y: np.array([16], np.uint8)})
-    assert quotient.dtype == product.dtype == np.float32
+    assert (quotient.dtype, product.dtype) == (np.float32, np.int64)
     assert (quotient.tolist(), product.tolist()) == ([12.5], [40000])
 
 

@@ -81,7 +81,6 @@ def constant(values):
 # Each gives the first of two ids, then 0.
 PICKS = {
     "where": lambda ids: ht.where_op(constant([1, 0]), ids, constant([0, 0])),
-    "where-floats": lambda ids: ht.where_op(constant([0, 1]), constant([0.0]), ids),
     "where_const": lambda ids: ht.where_const_op(constant([1, 0]), ids, 0),
     "masked_fill": lambda ids: ht.masked_fill_op(ids, constant([0, 1]), 0),
     "scatter_add": lambda ids: ht.scatter_add_op(constant([0, 0]), 0, constant([0]), ids),
@@ -90,14 +89,17 @@ PICKS = {
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize("pick", PICKS.values(), ids=PICKS)
-def test_a_picked_id_that_was_rounded_is_never_looked_up(pick, dtype, ctx, optimize):
+def test_a_picked_id_stays_exact(pick, dtype, ctx, optimize):
+    ids = ht.Variable("ids")
+    executor = ht.Executor([pick(ids)], ctx=ctx, optimize=optimize)
+    assert_equal(run(executor, {ids: np.array([FIRST + 1, 3], dtype)})[0], [FIRST + 1, 0])
+
+
+def test_an_id_that_was_rounded_is_never_looked_up(ctx, optimize):
     ids, table = ht.Variable("ids"), ht.init.zeros((FIRST + 2, 1), trainable=False)
-    groups = {"default": [ht.embedding_lookup_op(table, pick(ids))], "wide": [pick(ht.cast_op(ids, "float64"))]}
-    executor = ht.Executor(groups, ctx=ctx, optimize=optimize)
-    large = {ids: np.array([FIRST + 1, 3], dtype)}
+    rows = ht.embedding_lookup_op(table, ht.where_op(constant([0, 1]), constant([0.0]), ids))
     with pytest.raises(ht.HetuError, match="a float too large to be exact"):
-        run(executor, large)
-    assert_equal(run(executor, large, "wide")[0], [FIRST + 1, 0])
+        run(ht.Executor([rows], ctx=ctx, optimize=optimize), {ids: np.array([FIRST + 1, 3])})
 
 
 UPDATES = {

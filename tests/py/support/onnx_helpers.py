@@ -8,6 +8,7 @@ from helpers import evaluate
 
 onnx = pytest.importorskip("onnx", reason="onnx is not installed")
 onnxruntime = pytest.importorskip("onnxruntime", reason="onnxruntime is not installed")
+RULES = pytest.importorskip("hetu.onnx._export.rules").RULES
 
 
 def parse(text, opset=19, **initializers):

@@ -58,6 +58,14 @@ std::string message(std::string_view pattern, const Arguments&... arguments) {
   return fill_braces(pattern, {Text(arguments)...});
 }
 
+/// `describe(item)` of each of `items`, with commas between.
+template <class Items, class Describe>
+std::string comma_separated(const Items& items, const Describe& describe) {
+  std::string text;
+  for (const auto& item : items) text += (text.empty() ? "" : ", ") + Text(describe(item)).value;
+  return text;
+}
+
 template <class... Arguments>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, std::string_view pattern,
                                                  const Arguments&... arguments) {

@@ -7,10 +7,19 @@
 #include <string>
 
 #include "hetu/core/dtype.h"
+#include "hetu/core/error.h"
 
 namespace hetu {
 
 inline constexpr int kMaxRank = 12;
+
+/// In the type of a node: a size that each run decides. No tensor has it.
+inline constexpr int64_t kUnknownSize = -(int64_t{1} << 55) - 1;
+
+/// What `Shape::elements` throws for such a size.
+struct UnknownSizeError : Error {
+  using Error::Error;
+};
 
 /// One integer per axis: extents, strides, axis numbers or offsets. It never allocates.
 class Shape {
@@ -40,6 +49,10 @@ class Shape {
 
   /// The product of the entries. Throws if one is negative or no memory could hold that many.
   int64_t elements() const;
+
+  /// The same, or `kUnknownSize` if an entry is unknown.
+  int64_t count() const;
+  bool is_known() const;
 
   bool operator==(const Shape& other) const;
   std::string str() const;

@@ -63,7 +63,8 @@ class Node {
   const std::vector<Node>& inputs() const;
   const Site& site() const;
 
-  /// Unknown for what depends on a feed, until it runs.
+  /// None for what depends on a feed with no declared shape. It may hold `kUnknownSize`, and takes a feed with no dtype
+  /// for float32.
   std::optional<TensorType> type() const;
 
   bool trainable() const;
@@ -83,5 +84,8 @@ std::vector<Node> topological_order(const std::vector<Node>& roots);
 
 /// The names of all operators.
 std::vector<std::string> operator_names();
+
+/// Its inputs and attributes, as in "gather(x, indices; axis: int)". Only the name, if `apply_operator` cannot make it.
+std::string operator_signature(std::string_view name);
 
 }  // namespace hetu

@@ -8,8 +8,9 @@ namespace hetu {
 /// softmax(q k^T * scale + mask) v, without ever holding the scores. A query that sees no key gives zeros.
 ///
 /// `k` and `v` may have fewer heads than `q`: each then serves that many consecutive ones. `mask`, if defined,
-/// broadcasts to (batch, heads, queries, keys). With `causal` the last query sees all keys, and each earlier query one
-/// fewer. The default `scale` is 1 / sqrt(width). In training, each weight is kept with the probability `keep_prob`.
+/// broadcasts to (batch, heads, queries, keys): floats are added, and of bools true shows a key. With `causal` the last
+/// query sees all keys, and each earlier query one fewer. The default `scale` is 1 / sqrt(width). In training, each
+/// weight is kept with the probability `keep_prob`.
 Node attention_op(const Node& q, const Node& k, const Node& v, const Node& mask = {}, bool causal = false,
                   std::optional<double> scale = {}, double keep_prob = 1, const Site& site = {});
 

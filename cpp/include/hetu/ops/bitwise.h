@@ -6,7 +6,7 @@
 
 namespace hetu {
 
-/// Of integers they give int64. A number must be whole, and less than 2^53 in magnitude.
+/// Of integers they give int64, or uint64 if one is. A number must be whole.
 Node bitwise_and_op(const Operand& a, const Operand& b, const Site& site = {});
 Node bitwise_or_op(const Operand& a, const Operand& b, const Site& site = {});
 Node bitwise_xor_op(const Operand& a, const Operand& b, const Site& site = {});

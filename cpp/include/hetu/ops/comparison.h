@@ -1,5 +1,4 @@
-// Comparisons give 1 or 0 in the operands' floating dtype, or in float32. They are exact for integers, and have no
-// gradient. Operands broadcast.
+// Comparisons give bools. They are exact for integers, and have no gradient. Operands broadcast.
 #pragma once
 
 #include "hetu/ops/elementwise.h"

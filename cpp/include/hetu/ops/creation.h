@@ -3,12 +3,13 @@
 
 #include <utility>
 
+#include "hetu/core/scalar.h"
 #include "hetu/graph/node.h"
 
 namespace hetu {
 
-Node full_op(const Shape& shape, double value, DType dtype = DType::Float32, const Site& site = {});
-Node full_like_op(const Node& like, double value, const Site& site = {});
+Node full_op(const Shape& shape, const Scalar& value, DType dtype = DType::Float32, const Site& site = {});
+Node full_like_op(const Node& like, const Scalar& value, const Site& site = {});
 
 /// The product of the extents of `axes`, by default of all, as int64 of shape [1].
 Node tensor_size_op(const Node& x, const std::optional<Shape>& axes = {}, const Site& site = {});

@@ -15,7 +15,8 @@ struct OperatorDefinition {
 
   std::string name;
 
-  /// The outputs' types, from the inputs'. Without it, there is one output like the first input.
+  /// The outputs' types, from the inputs'. Without it, there is one output like the first input. After a
+  /// `shaped_placeholder` it is also called with `kUnknownSize`, and may then throw to leave them open.
   std::function<std::vector<TensorType>(const std::vector<TensorType>& inputs)> infer;
 
   std::function<void(Tensors inputs, Tensors outputs)> forward;

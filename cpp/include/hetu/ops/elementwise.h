@@ -1,6 +1,7 @@
-// Operators that treat each element alike. Operands broadcast as NumPy's do.
+// Operators that treat each element alike. Operands broadcast as NumPy's do. docs/guide.md has the rules for dtypes.
 #pragma once
 
+#include "hetu/core/scalar.h"
 #include "hetu/graph/node.h"
 
 namespace hetu {
@@ -9,10 +10,11 @@ namespace hetu {
 struct Operand {
   Operand(Node node, std::source_location where = std::source_location::current())
       : node(std::move(node)), site(where) {}
-  Operand(double number, std::source_location where = std::source_location::current()) : number(number), site(where) {}
+  template <std::convertible_to<Scalar> Number>
+  Operand(Number number, std::source_location where = std::source_location::current()) : number(number), site(where) {}
 
   Node node;
-  std::optional<double> number;
+  std::optional<Scalar> number;
   Site site;
 };
 
@@ -22,7 +24,7 @@ Node mul_op(const Operand& a, const Operand& b, const Site& site = {});
 Node div_op(const Operand& a, const Operand& b, const Site& site = {});
 Node pow_elementwise_op(const Operand& a, const Operand& b, const Site& site = {});
 
-/// As NumPy's: the quotient is rounded down, and the remainder has the sign of `b`. Integers stay exact integers.
+/// As NumPy's: the quotient is rounded down, and the remainder has the sign of `b`.
 Node floor_div_op(const Operand& a, const Operand& b, const Site& site = {});
 Node mod_op(const Operand& a, const Operand& b, const Site& site = {});
 
@@ -60,7 +62,7 @@ Node reciprocal_op(const Node& x, const Site& site = {});
 Node silu_op(const Node& x, const Site& site = {});
 Node stop_gradient_op(const Node& x, const Site& site = {});
 
-/// ln max(x, eps).
+/// ln max(x, eps), or with an `eps` of 0 the true logarithm.
 Node log_op(const Node& x, double eps = 1e-7, const Site& site = {});
 
 /// x times the normal distribution function, or with `approximate`, times that function's tanh form.
@@ -77,17 +79,23 @@ Node cast_op(const Node& x, DType dtype, const Site& site = {});
 /// `a` where `condition` is not zero, else `b`.
 Node where_op(const Node& condition, const Node& a, const Node& b, const Site& site = {});
 
-inline Node addbyconst_op(const Node& x, double constant, const Site& site = {}) { return add_op(x, constant, site); }
-inline Node mul_byconst_op(const Node& x, double constant, const Site& site = {}) { return mul_op(x, constant, site); }
-inline Node div_const_op(double constant, const Node& x, const Site& site = {}) { return div_op(constant, x, site); }
-inline Node minus_byconst_op(const Node& x, double constant, const Site& site = {}) {
+inline Node addbyconst_op(const Node& x, const Scalar& constant, const Site& site = {}) {
+  return add_op(x, constant, site);
+}
+inline Node mul_byconst_op(const Node& x, const Scalar& constant, const Site& site = {}) {
+  return mul_op(x, constant, site);
+}
+inline Node div_const_op(const Scalar& constant, const Node& x, const Site& site = {}) {
+  return div_op(constant, x, site);
+}
+inline Node minus_byconst_op(const Node& x, const Scalar& constant, const Site& site = {}) {
   return minus_op(constant, x, site);
 }
-inline Node pow_op(const Node& x, double exponent, const Site& site = {}) {
+inline Node pow_op(const Node& x, const Scalar& exponent, const Site& site = {}) {
   return pow_elementwise_op(x, exponent, site);
 }
-inline Node power_op(const Node& x, double exponent, const Site& site = {}) { return pow_op(x, exponent, site); }
-inline Node const_pow_op(const Node& x, double base, const Site& site = {}) {
+inline Node power_op(const Node& x, const Scalar& exponent, const Site& site = {}) { return pow_op(x, exponent, site); }
+inline Node const_pow_op(const Node& x, const Scalar& base, const Site& site = {}) {
   return pow_elementwise_op(base, x, site);
 }
 

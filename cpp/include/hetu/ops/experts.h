@@ -1,6 +1,7 @@
 // What a mixture of experts routes its tokens with: sorting, counting, and the moves to and from the experts.
 #pragma once
 
+#include "hetu/core/scalar.h"
 #include "hetu/graph/node.h"
 
 namespace hetu {
@@ -15,7 +16,7 @@ Node topk_idx_op(const Node& x, int64_t k, const Site& site = {});
 Node topk_val_op(const Node& x, const Node& indices, const Site& site = {});
 
 /// `bias`, plus the sum of the elements along `axis` up to and including each.
-Node cumsum_with_bias_op(const Node& x, double bias = -1, int64_t axis = 0, const Site& site = {});
+Node cumsum_with_bias_op(const Node& x, const Scalar& bias = -1, int64_t axis = 0, const Site& site = {});
 
 /// Sends the tokens [tokens, width] to [experts * capacity, width], which is zero where none arrives. For each choice,
 /// `indices` has each token's expert and `locations` its place in that expert's queue. Past `capacity` it is dropped.

@@ -2,6 +2,7 @@
 // floats are truncated, and one out of range refuses the run.
 #pragma once
 
+#include "hetu/core/scalar.h"
 #include "hetu/graph/node.h"
 
 namespace hetu {
@@ -12,11 +13,11 @@ Node gather_op(const Node& x, int64_t axis, const Node& indices, const Site& sit
 /// `x`, plus each of `values` at the place that `gather_op` would read it from. Sums keep one order.
 Node scatter_add_op(const Node& x, int64_t axis, const Node& indices, const Node& values, const Site& site = {});
 
-/// `value` where `mask` is 1, and `x` elsewhere. The mask broadcasts to `x`.
-Node masked_fill_op(const Node& x, const Node& mask, double value, const Site& site = {});
+/// `value` where `mask` is not zero, and `x` elsewhere. The mask broadcasts to `x`.
+Node masked_fill_op(const Node& x, const Node& mask, const Scalar& value, const Site& site = {});
 
 /// `x` where `condition` is not zero, and `value` elsewhere. The two broadcast.
-Node where_const_op(const Node& condition, const Node& x, double value, const Site& site = {});
+Node where_const_op(const Node& condition, const Node& x, const Scalar& value, const Site& site = {});
 
 /// In float32: `start`, `start + step`, and so on, short of `end`.
 Node arange_op(double start, double end, double step = 1, const Site& site = {});

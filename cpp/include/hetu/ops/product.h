@@ -33,4 +33,7 @@ Node csrmv_op(const Node& sparse, const Node& vector, bool trans = false, const 
 Node csrmm_op(const Node& sparse, const Node& matrix, bool trans_a = false, bool trans_b = false,
               const Site& site = {});
 
+/// NumPy's einsum, which takes the operands from left to right.
+Node einsum_op(std::string equation, const std::vector<Node>& operands, const Site& site = {});
+
 }  // namespace hetu

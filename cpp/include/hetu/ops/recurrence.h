@@ -5,12 +5,13 @@
 
 namespace hetu {
 
-enum class Cell : uint8_t { Tanh, Relu, Lstm };
+enum class Cell : uint8_t { Tanh, Relu, Lstm, Gru, GruResetFirst };
 
 /// Steps `cell` along `x`, (length, batch, gates): the inputs' share of the gates, with all biases. Each step adds the
 /// last hidden state times the transpose of `weight`, (gates, hidden). An LSTM's gates are input, forget, cell and
-/// output. `initial` is empty, for zeros, or has the hidden state and an LSTM's cell state, each (batch, hidden).
-/// Returns the hidden states of all steps, (length, batch, hidden), and then the final states.
+/// output, and a GRU's reset, update and new. `GruResetFirst` resets the state before that product. `initial` is empty,
+/// for zeros, or has the hidden state and an LSTM's cell state, each (batch, hidden). Returns the hidden states of all
+/// steps, (length, batch, hidden), and then the final states.
 std::vector<Node> recurrence_op(const Node& x, const Node& weight, Cell cell = Cell::Lstm,
                                 const std::vector<Node>& initial = {}, bool reverse = false, const Site& site = {});
 

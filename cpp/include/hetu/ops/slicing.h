@@ -24,7 +24,7 @@ Node split_op(const Node& x, const Shape& axes, const Shape& indices, const Shap
 Node split_gradient_op(const Node& gradient, const Shape& axes, const Shape& indices, const Shape& splits,
                        const Node& forward = {}, const Site& site = {});
 
-enum class PadMode : uint8_t { Constant, Reflect, Symmetric };
+enum class PadMode : uint8_t { Constant, Reflect, Symmetric, Edge, Wrap };
 
 /// Pads the last axes, one for each entry of `before` and `after`.
 Node pad_op(const Node& x, const Shape& before, const Shape& after, PadMode mode = PadMode::Constant,
@@ -32,14 +32,15 @@ Node pad_op(const Node& x, const Shape& before, const Shape& after, PadMode mode
 Node pad_gradient_op(const Node& gradient, const Shape& before, const Shape& after, PadMode mode = PadMode::Constant,
                      const Site& site = {});
 
-/// One entry of a NumPy basic index.
+/// One entry of a NumPy index.
 struct Index {
-  enum class Kind : uint8_t { Position, Range, NewAxis, Ellipsis };
+  enum class Kind : uint8_t { Position, Range, NewAxis, Ellipsis, Array };
 
   Kind kind = Kind::Range;
   std::optional<int64_t> start;  ///< Also the position.
   std::optional<int64_t> stop;
   int64_t step = 1;
+  Node array;  ///< Of integers.
 };
 
 Node index_op(const Node& x, const std::vector<Index>& indices, const Site& site = {});

@@ -10,11 +10,11 @@
 #include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
 #include "hetu/runtime/profile.h"
+#include "hetu/runtime/state.h"
 
 namespace hetu {
 
 class Executor;
-class VariableStore;
 
 struct ExecutorOptions {
   std::optional<Device> device;  ///< For the nodes that name none; else `default_device()`.
@@ -37,9 +37,6 @@ struct ExecutorOptions {
 
   /// With `share_state_with`, that executor's hold instead.
   Distribution distribution;
-
-  /// Nodes that executors which share this one's state will run. They have a say in where variables live.
-  std::vector<Node> later_nodes;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.
@@ -93,6 +90,7 @@ class Executor {
   using Groups = std::map<std::string, std::vector<Node>>;
 
   explicit Executor(const Groups& groups, const ExecutorOptions& options = {});
+  Executor(const State& state, const Groups& groups, const ExecutorOptions& options = {});
   explicit Executor(const std::vector<Node>& nodes, const ExecutorOptions& options = {})
       : Executor(Groups{{std::string(kDefaultGroup), nodes}}, options) {}
   Executor(std::initializer_list<Node> nodes, const ExecutorOptions& options = {})
@@ -104,6 +102,11 @@ class Executor {
   /// One result for each node of the group. Placeholders that it does not need may be fed too.
   std::vector<Result> run(std::string_view group = kDefaultGroup, const std::vector<Feed>& feeds = {},
                           const RunOptions& options = {});
+
+  /// The values of any nodes, on the host and in inference mode, as the next run of `group` would find them. It
+  /// consumes no batch and changes no state.
+  std::vector<Result> evaluate(const std::vector<Node>& nodes, const std::vector<Feed>& feeds = {},
+                               std::string_view group = kDefaultGroup);
 
   /// Runs the group once for each list of feeds, in the order of `Distribution::pipeline`, and returns the results of
   /// each. Loaders yield a batch for each list.
@@ -119,20 +122,15 @@ class Executor {
   /// The group's batches so far, over all epochs. Once it has been asked for, checkpoints save and restore it.
   int64_t batches_consumed(std::string_view group = kDefaultGroup) const;
 
-  /// None for a process that works alone.
-  std::optional<WorkerRole> role() const;
+  const State& state() const;
 
-  /// Whether this process has the variable, or a shard of it.
-  bool holds(const Node& variable) const;
-
-  Device device() const;
-  uint64_t seed() const;
-
-  /// What the next backward pass starts from: 1 unless `Precision` scales the loss.
-  double loss_scale() const;
-
-  /// The very memory of a variable, which runs read and update. From then on, packed weights are not kept between runs.
-  Tensor live_value(const Node& variable) const;
+  // As its `State` has them.
+  std::optional<WorkerRole> role() const { return state().role(); }
+  bool holds(const Node& variable) const { return state().holds(variable); }
+  Device device() const { return state().device(); }
+  uint64_t seed() const { return state().seed(); }
+  double loss_scale() const { return state().loss_scale(); }
+  Tensor live_value(const Node& variable) const { return state().live_value(variable); }
 
   /// What a placeholder or a loader was fed for the latest plan of a group that needs it, if there was one.
   std::optional<TensorType> fed_type(const Node& node) const;
@@ -155,7 +153,7 @@ class Executor {
   void load(const std::filesystem::path& folder);
 
   /// For the library's own use.
-  VariableStore& store() const;
+  VariableStore& store() const { return state().store(); }
 
  private:
   class Engine;

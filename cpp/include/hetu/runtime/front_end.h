@@ -1,9 +1,6 @@
 // For front ends that keep programs and state of their own over the graph, as `hetu.static` does.
 #pragma once
 
-#include <functional>
-#include <unordered_map>
-
 #include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/executor.h"
 
@@ -11,20 +8,6 @@ namespace hetu {
 
 /// Whether a node was made in a branch or a loop, and has a value only there.
 bool is_enclosed(const Node& node);
-
-/// Finds the types that nodes would have for some feeds, and remembers them, so that each node is lowered once.
-class TypeProbe {
- public:
-  using FedType = std::function<std::optional<TensorType>(const Node& fed)>;
-
-  /// None if it depends on a value, or on a feed that `fed` knows nothing of. Throws if a node refuses its inputs.
-  std::optional<TensorType> type_of(const Node& node, const FedType& fed);
-
- private:
-  std::vector<TensorType> lowered_types(const NodeData& node) const;
-
-  std::unordered_map<int64_t, std::vector<TensorType>> types_;
-};
 
 /// A tensor that executors keep for a node.
 struct NodeState {
@@ -37,10 +20,10 @@ struct NodeState {
 std::vector<NodeState> node_states(const Node& node);
 
 /// A host copy of one of the `node_states`; undefined if this process does not hold it, or not yet.
-Tensor state_value(const Executor& executor, const Node& node, size_t index);
+Tensor state_value(const State& state, const Node& node, size_t index);
 
 /// Overwrites it, with its `fill` if `value` is undefined.
-void set_state_value(Executor& executor, const Node& node, size_t index, const Tensor& value);
+void set_state_value(const State& state, const Node& node, size_t index, const Tensor& value);
 
 /// A graph without its state, as the JSON that model files hold.
 struct GraphText {

@@ -48,9 +48,14 @@ MPI_Datatype type_of(DType dtype) {
   switch (dtype) {
     case DType::Float32: return MPI_FLOAT;
     case DType::Float64: return MPI_DOUBLE;
-    case DType::Int32: return MPI_INT32_T;
-    case DType::Int64: return MPI_INT64_T;
-    default: return is_half(dtype) ? MPI_UINT16_T : MPI_UINT8_T;
+    default: break;
+  }
+  // Any other is only moved, unless `reduced_dtype` keeps it.
+  switch (size_of(dtype)) {
+    case 1: return MPI_UINT8_T;
+    case 2: return MPI_UINT16_T;
+    case 4: return MPI_INT32_T;
+    default: return MPI_INT64_T;
   }
 }
 

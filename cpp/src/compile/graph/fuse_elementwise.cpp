@@ -18,8 +18,9 @@ bool is_elementwise(const Instruction& instruction) {
   return instruction.primitive->kind == PrimitiveKind::Elementwise;
 }
 
+// Arithmetic on integers may refuse the run, so it has no place in the commit.
 bool is_plain_assignment(const Instruction& instruction) {
-  return instruction.is(kCopy) && !instruction.targets.empty() &&
+  return instruction.is(kCopy) && !instruction.targets.empty() && is_floating(instruction.types[0].dtype) &&
          instruction.types[0].dtype == instruction.inputs[0].dtype();
 }
 
@@ -156,13 +157,14 @@ class Fusion {
       }
     }
     program.inputs = static_cast<int>(inputs.size());
-    for (const Value constant : constants) program.constants.push_back(constant.producer->attributes.number("value"));
+    for (const Value constant : constants) program.constants.push_back(constant.producer->attributes.scalar("value"));
     inputs.insert(inputs.end(), constants.begin(), constants.end());
     return inputs;
   }
 
   void emit_program(const Group& group) {
     auto program = std::make_shared<Program>();
+    program->dtype = group.front()->types[0].dtype;
     Values numbered = operands_of(group, *program);
     const auto number_of = [&](Value value) {
       return static_cast<int>(std::ranges::find(numbered, value) - numbered.begin());
@@ -173,6 +175,7 @@ class Fusion {
       if (is_elementwise(*instruction)) {
         Program::Operation operation{function_of(*instruction->primitive), {-1, -1, -1}};
         std::ranges::transform(instruction->inputs, operation.operands.begin(), number_of);
+        if (instruction->attributes.has("checked")) operation.checked_for = instruction->origin.node;
         program->operations.push_back(operation);
         numbered.push_back(instruction->output());
       }
@@ -185,8 +188,11 @@ class Fusion {
     Values inputs(numbered.begin(), numbered.begin() + program->inputs);
     for (Value& input : inputs) input = current(input);
     graph_.origin = group.back()->origin;
-    Instruction& fused =
-        *graph_.emit(kFused, std::move(inputs), std::vector(exported.size(), group.front()->types[0])).producer;
+    const bool checked = std::ranges::any_of(program->operations, &Program::Operation::checked_for);
+    Instruction& fused = *graph_
+                              .emit(checked ? kCheckedFused : kFused, std::move(inputs),
+                                    std::vector(exported.size(), group.front()->types[0]))
+                              .producer;
     fused.program = std::move(program);
     if (std::ranges::any_of(exported, &Instruction::has_effect)) fused.targets = std::move(targets);
     for (size_t i = 0; i < exported.size(); ++i) fused_[exported[i]->index] = fused.output(static_cast<int>(i));

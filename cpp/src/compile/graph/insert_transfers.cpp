@@ -6,7 +6,8 @@
 
 namespace hetu {
 
-const Primitive kTransfer{"transfer", PrimitiveKind::Transfer};
+const Primitive kTransfer{"transfer",   PrimitiveKind::Transfer, kNoGradientRule, unsharded,
+                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 
 namespace {
 
@@ -24,7 +25,7 @@ class Transfers {
   Value copy_of(Value value, Device to) {
     Value& copy = copies_[{value.producer->index, value.output, to.kind, to.index}];
     if (!copy) {
-      copy = value.made_by(kFill) ? fill_like(value, value.producer->attributes.number("value"))
+      copy = value.made_by(kFill) ? fill_like(value, value.producer->attributes.scalar("value"))
                                   : emit(kTransfer, {value}, value.shape());
       copy.producer->origin.device = to;
     }

@@ -8,10 +8,6 @@
 namespace hetu {
 namespace {
 
-std::optional<double> constant_of(Value value) {
-  return value.made_by(kFill) ? std::optional(value.producer->attributes.number("value")) : std::nullopt;
-}
-
 // Only what double precision, rounded once more, computes exactly as a kernel would.
 std::optional<double> evaluate(Elementwise function, double a, double b) {
   switch (function) {
@@ -28,14 +24,15 @@ Value simplify_elementwise(Instruction& instruction) {
   const Elementwise function = function_of(*instruction.primitive);
   const Value a = instruction.inputs.front();
   const Value b = instruction.inputs.back();
-  const std::optional<double> left = constant_of(a);
-  const std::optional<double> right = constant_of(b);
-  if (left && right) {
-    if (const std::optional<double> value = evaluate(function, *left, *right)) return fill_like(a, *value);
+  const std::optional<Scalar> left = constant_of(a);
+  const std::optional<Scalar> right = constant_of(b);
+  if (left && right && is_floating(a.dtype())) {
+    if (const std::optional<double> value = evaluate(function, left->number, right->number))
+      return fill_like(a, *value);
   }
-  if ((function == Elementwise::Mul || function == Elementwise::Div) && right == 1) return a;
-  if (function == Elementwise::Mul && left == 1) return b;
-  if (function == Elementwise::Neg && a.made_by(*instruction.primitive)) return a.operand(0);
+  if ((function == Elementwise::Mul || function == Elementwise::Div) && right && right->number == 1) return a;
+  if (function == Elementwise::Mul && left && left->number == 1) return b;
+  if (function == Elementwise::Neg && a.made_by(*instruction.primitive) && is_floating(a.dtype())) return a.operand(0);
   return {};
 }
 
@@ -43,7 +40,7 @@ Value simplify_view(Instruction& instruction) {
   const Value input = instruction.inputs.front();
   const Value output = instruction.output();
   if (instruction.is(kIdentity) || instruction.is(kStopGradient)) return input;
-  if (const std::optional<double> value = constant_of(input)) return fill_like(output, *value);
+  if (const std::optional<Scalar> value = constant_of(input)) return fill_like(output, *value);
   if (!input.made_by(*instruction.primitive)) return {};
   if (instruction.is(kReshape)) return reshape(input.operand(0), output.shape());
   if (instruction.is(kBroadcast)) return broadcast(input.operand(0), output.shape());
@@ -56,8 +53,9 @@ Value simplify_view(Instruction& instruction) {
 Value simplified(Instruction& instruction) {
   if (instruction.primitive->kind == PrimitiveKind::Elementwise) return simplify_elementwise(instruction);
   if (instruction.primitive->kind == PrimitiveKind::View) return simplify_view(instruction);
-  if (instruction.is(kCopy)) {
-    if (const std::optional<double> value = constant_of(instruction.inputs[0])) {
+  // The scalar of a uint64 is its bits, and not its value.
+  if (instruction.is(kCopy) && instruction.inputs[0].dtype() != DType::UInt64) {
+    if (const std::optional<Scalar> value = constant_of(instruction.inputs[0])) {
       return fill_like(instruction.output(), *value);
     }
   }

@@ -7,7 +7,6 @@
 
 #include "compile/passes.h"
 #include "compile/precision/precision.h"
-#include "graph/full_precision.h"
 #include "graph/ordering.h"
 #include "primitives/attention.h"
 #include "primitives/primitives.h"
@@ -23,7 +22,7 @@ enum class Width : uint8_t {
 };
 
 bool is_black(const Instruction& instruction) {
-  return instruction.primitive->kind == PrimitiveKind::Control || instruction.primitive->communicates ||
+  return instruction.primitive->kind == PrimitiveKind::Control ||
          instruction.primitive->precision == PrecisionClass::Full;
 }
 
@@ -210,7 +209,8 @@ class HalfStorage {
 
   void add_other(Instruction& instruction) {
     const std::vector<Width> widths = output_widths(instruction);
-    const bool takes_half = mixes_precisions(instruction.origin.device, *instruction.primitive);
+    const bool takes_half =
+        instruction.is(kFused) || mixes_precisions(instruction.origin.device, *instruction.primitive);
     for (Value& input : instruction.inputs) input = takes_half ? as_stored(input) : widened(input);
     graph_.order.push_back(&instruction);
     for (size_t i = 0; i < widths.size() && instruction.targets.empty(); ++i) {

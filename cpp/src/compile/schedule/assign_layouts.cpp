@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <tuple>
 
 #include "compile/communication_passes.h"
+#include "core/convert.h"
 #include "core/memory_pool.h"
 #include "primitives/communication.h"
 #include "primitives/primitives.h"
@@ -100,13 +100,13 @@ class LayoutAssignment {
   View constant(const Instruction& instruction) {
     const TensorType& type = instruction.types[0];
     const Device device = instruction.origin.device;
-    const double value = instruction.attributes.number("value");
-    const auto [entry, added] =
-        constants_.try_emplace({device.kind, device.index, type.dtype, std::bit_cast<uint64_t>(value)});
+    int64_t element = 0;
+    store_scalar(&element, type.dtype, instruction.attributes.scalar("value"));
+    const auto [entry, added] = constants_.try_emplace({device.kind, device.index, type.dtype, element});
     if (added) {
       entry->second = schedule.allocate({type.dtype, {}}, {}, device, instruction.origin.node).buffer;
       schedule.buffers.back().region.storage = Storage::Constant;
-      schedule.buffers.back().constant = value;
+      schedule.buffers.back().constant = element;
     }
     return {type, Shape::filled(type.shape.rank(), 0), entry->second};
   }
@@ -258,7 +258,7 @@ class LayoutAssignment {
 
   std::vector<std::vector<View>> views_;
   std::map<StateKey, View> states_;
-  std::map<std::tuple<DeviceKind, int, DType, uint64_t>, int> constants_;
+  std::map<std::tuple<DeviceKind, int, DType, int64_t>, int> constants_;
   std::map<std::tuple<size_t, int, Layout>, View> copies_;
 };
 

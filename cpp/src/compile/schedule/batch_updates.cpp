@@ -15,12 +15,13 @@ bool is_plain_update(const Schedule& schedule, const Task& task) {
 }
 
 bool can_join(const Task& batch, const Task& task) {
-  if (batch.lane != task.lane || batch.guard != task.guard || batch.outputs[0].dtype() != task.outputs[0].dtype() ||
-      *batch.source->program != *task.source->program) {
+  if (batch.lane != task.lane || batch.guard != task.guard || *batch.source->program != *task.source->program)
     return false;
-  }
   for (size_t i = 0; i < task.inputs.size(); ++i) {
-    if (reading_of(batch.inputs[i], batch.outputs[0]) != reading_of(task.inputs[i], task.outputs[0])) return false;
+    const View& theirs = batch.inputs[i];
+    const View& own = task.inputs[i];
+    if (theirs.dtype() != own.dtype() || reading_of(theirs, batch.outputs[0]) != reading_of(own, task.outputs[0]))
+      return false;
   }
   return true;
 }

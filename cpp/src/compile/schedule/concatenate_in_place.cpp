@@ -18,7 +18,7 @@ struct Use {
 bool accepts(const Use& use, const View& piece, const View& box) {
   const Task& task = *use.task;
   if (!use.view->coincides_with(piece) || task.lane != Lane{cpu()}) return false;
-  if (!use.input) return task.primitive == &kFused;
+  if (!use.input) return is_fused(*task.primitive);
   return task.primitive->kind == PrimitiveKind::Kernel &&
          has_layout(box, cpu_backend().input_layout(*task.primitive, *use.input));
 }

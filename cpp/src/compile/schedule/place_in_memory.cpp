@@ -4,7 +4,6 @@
 
 #include "compile/passes.h"
 #include "compile/schedule/arena_planner.h"
-#include "core/convert.h"
 #include "graph/operator.h"
 
 namespace hetu {
@@ -87,7 +86,7 @@ class MemoryPlacer {
     } else if (region.storage == Storage::Constant) {
       DeviceMemory& memory = memory_of(region.device);
       life.address = {memory.arena_region + 1, std::ssize(memory.constants) * int64_t{sizeof(int64_t)}};
-      converter(region.type.dtype, DType::Float64)(&memory.constants.emplace_back(), 1, &buffer.constant, 1, 1);
+      memory.constants.push_back(buffer.constant);
       if (!region.device.is_cpu())
         memory.constants.resize(aligned(memory.constants.size(), kDeviceAlignment / sizeof(int64_t)));
     } else {

@@ -56,7 +56,8 @@ size_t distinct_bytes(const View& view) {
 
 /// An estimate of the memory that a task touches. Of a table that it has ids for, that is as much as of the rows.
 size_t traffic_of(const Task& task, const Schedule& schedule) {
-  const bool has_ids = std::ranges::any_of(task.inputs, [](const View& view) { return view.dtype() == DType::Int64; });
+  const bool has_ids = !is_fused(*task.primitive) &&
+                       std::ranges::any_of(task.inputs, [](const View& view) { return view.dtype() == DType::Int64; });
   size_t bytes = 0;
   size_t largest = 0;
   size_t tables = 0;
@@ -81,6 +82,7 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
             .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0,
             .bytes = traffic_of(task, schedule)};
   if (primitive.explain_fault != nullptr) step.attributes = task.source->attributes;
+  if (&primitive == &kCheckedFused) step.program = task.source->program;
   if (&primitive == &kTransfer) {
     step.action = Step::Action::Transfer;
     step.bytes = step.output.bytes();

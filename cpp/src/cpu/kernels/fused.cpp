@@ -1,10 +1,11 @@
 // Runs an elementwise program on one set of tensors, or on each of a batch. Rows are read and written where they lie,
-// unless they are narrow or not contiguous: those pass through tiles in the first-level cache.
+// unless they are narrow, not contiguous or of another dtype: those pass through tiles in the first-level cache.
 #include <utility>
 
 #include "core/team.h"
+#include "cpu/integer_program.h"
 #include "cpu/kernels/kernels.h"
-#include "cpu/loop_nest.h"
+#include "cpu/strided_copy.h"
 #include "cpu/tile_program.h"
 
 namespace hetu::cpu_kernels {
@@ -26,8 +27,7 @@ template <class T>
 class FusedKernel final : public Kernel {
  public:
   explicit FusedKernel(const KernelSpec& spec)
-      : routines_(simd::routines<T>()),
-        inputs_(static_cast<size_t>(spec.program->inputs)),
+      : inputs_(static_cast<size_t>(spec.program->inputs)),
         program_(*spec.program, [&](size_t input, size_t output) { return overlaps(spec, input, output); }) {
     const int64_t cost = std::ssize(spec.program->operations) + 2;
     int64_t elements = 0;
@@ -53,18 +53,25 @@ class FusedKernel final : public Kernel {
         Frame frame(program_, frames_.in(launch, part));
         const auto& [member, share] = items[static_cast<size_t>(item)];
         run(launch, *member, share, frame, tiles_.in(launch, part));
+        if constexpr (std::is_integral_v<T>) {
+          if (frame.fault != 0) record_fault(launch, frame.fault);
+        }
       };
       offer_items(std::ssize(items), run_item);
     });
   }
 
  private:
-  using Frame = TileProgram<T>::Frame;
+  using Interpreter = std::conditional_t<std::is_integral_v<T>, IntegerProgram, TileProgram<T>>;
+  using Frame = Interpreter::Frame;
 
   enum class Access : uint8_t { Uniform, InPlace, Tile };
 
   struct Argument {
-    size_t number;  ///< In the launch.
+    size_t number;   ///< In the launch.
+    int64_t size;    ///< Of an element.
+    BlockCopy copy;  ///< To its tile, or from it.
+    bool converts;
     Access access = Access::Tile;
   };
 
@@ -105,13 +112,15 @@ class FusedKernel final : public Kernel {
     const size_t outputs = spec.program->outputs.size();
     std::vector<Argument> arguments;
     std::vector<Shape> strides;
+    const auto add = [&](size_t argument, const View& view, const BlockCopy& copy) {
+      arguments.push_back({argument, static_cast<int64_t>(size_of(view.dtype())), copy, view.dtype() != dtype_of<T>()});
+      strides.push_back(view.strides);
+    };
     for (size_t i = number * inputs_; i < (number + 1) * inputs_; ++i) {
-      arguments.push_back({i});
-      strides.push_back(spec.inputs[i].strides);
+      add(i, spec.inputs[i], {dtype_of<T>(), spec.inputs[i].dtype()});
     }
     for (size_t i = number * outputs; i < (number + 1) * outputs; ++i) {
-      arguments.push_back({spec.inputs.size() + i});
-      strides.push_back(spec.outputs[i].strides);
+      add(spec.inputs.size() + i, spec.outputs[i], {spec.outputs[i].dtype(), dtype_of<T>()});
     }
     const View& first = spec.outputs[number * outputs];
     const Shape order = memory_order(first);
@@ -122,8 +131,9 @@ class FusedKernel final : public Kernel {
     for (size_t i = 0; i < strides.size(); ++i) {
       const Reading reading = reading_of({first.type, strides[i]}, compact);
       const bool has_rows = !member.joins_rows && member.loops.strides(i).column == 1;
-      if (reading == Reading::Uniform && i < inputs_) member.arguments[i].access = Access::Uniform;
-      else if (reading != Reading::Strided || has_rows) member.arguments[i].access = Access::InPlace;
+      Argument& argument = member.arguments[i];
+      if (reading == Reading::Uniform && i < inputs_) argument.access = Access::Uniform;
+      else if ((reading != Reading::Strided || has_rows) && !argument.converts) argument.access = Access::InPlace;
       else member.has_tiles = true;
     }
     return member;
@@ -133,8 +143,11 @@ class FusedKernel final : public Kernel {
     const auto [rows, columns] = share;
     if (rows.size() == 0 || columns.size() == 0) return;
     for (size_t i = 0; i < inputs_; ++i) {
-      if (member.arguments[i].access == Access::Uniform)
-        frame.bind_uniform(i, *launch.get<T>(member.arguments[i].number));
+      const Argument& argument = member.arguments[i];
+      if (argument.access != Access::Uniform) continue;
+      T value = 0;
+      if (argument.converts) argument.copy(&value, {1, 1}, launch.arguments[argument.number], {1, 1}, {1, 1});
+      frame.bind_uniform(i, argument.converts ? value : *launch.get<T>(argument.number));
     }
     const bool joined = member.joins_rows && columns.size() == member.loops.width();
     const int64_t width = member.has_tiles ? std::min(kTile, columns.size()) : columns.size();
@@ -157,14 +170,14 @@ class FusedKernel final : public Kernel {
     const LoopNest& loops = member.loops;
     const int64_t width = box.columns.size();
     const auto address = [&](size_t i, int64_t row) {
-      return launch.get<T>(member.arguments[i].number) + loops.offset_of_row(i, row) +
-             box.columns.begin * loops.strides(i).column;
+      const int64_t offset = loops.offset_of_row(i, row) + box.columns.begin * loops.strides(i).column;
+      return static_cast<void*>(launch.get<char>(member.arguments[i].number) + offset * member.arguments[i].size);
     };
     const auto copy = [&](size_t i, T* tile) {
       loops.for_runs(box.rows, [&](int64_t row, int64_t count) {
         T* part = tile + (row - box.rows.begin) * width;
-        if (i < inputs_) routines_.copy_block(part, {width, 1}, address(i, row), loops.strides(i), {count, width});
-        else routines_.copy_block(address(i, row), loops.strides(i), part, {width, 1}, {count, width});
+        if (i < inputs_) member.arguments[i].copy(part, {width, 1}, address(i, row), loops.strides(i), {count, width});
+        else member.arguments[i].copy(address(i, row), loops.strides(i), part, {width, 1}, {count, width});
       });
     };
     T* tile = tiles;
@@ -172,7 +185,7 @@ class FusedKernel final : public Kernel {
     for (size_t i = 0; i < member.arguments.size(); ++i) {
       if (i == inputs_) first_output = tile;
       if (member.arguments[i].access == Access::InPlace)
-        frame.bind(i, address(i, box.rows.begin), loops.strides(i).row);
+        frame.bind(i, static_cast<T*>(address(i, box.rows.begin)), loops.strides(i).row);
       if (member.arguments[i].access != Access::Tile) continue;
       if (i < inputs_) copy(i, tile);
       frame.bind(i, tile, width);
@@ -184,9 +197,8 @@ class FusedKernel final : public Kernel {
     }
   }
 
-  const simd::Routines<T>& routines_;
   size_t inputs_;  // of one member
-  TileProgram<T> program_;
+  Interpreter program_;
   std::vector<Member> members_;
   int parts_ = 1;
   std::vector<std::vector<Item>> items_;  // by part
@@ -197,7 +209,9 @@ class FusedKernel final : public Kernel {
 }  // namespace
 
 Prepared prepare_fused(const KernelSpec& spec) {
-  return for_dtype(spec, [&]<class T>(T) -> Prepared { return std::make_unique<FusedKernel<T>>(spec); });
+  if (spec.program->dtype == DType::Int64) return std::make_unique<FusedKernel<int64_t>>(spec);
+  if (spec.program->dtype == DType::Float64) return std::make_unique<FusedKernel<double>>(spec);
+  return std::make_unique<FusedKernel<float>>(spec);
 }
 
 }  // namespace hetu::cpu_kernels

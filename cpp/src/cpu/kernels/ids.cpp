@@ -28,7 +28,7 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
       if (ignores && id == ignored) {
         id = kNoRow;
       } else if (static_cast<uint64_t>(id) >= limit) {
-        if (launch.fault->step == Fault::kNone) *launch.fault = {launch.step, id};
+        record_fault(launch, id);
         id = 0;
       }
     }

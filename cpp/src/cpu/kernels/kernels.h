@@ -1,6 +1,8 @@
 // The CPU's kernels, each as the function that prepares it.
 #pragma once
 
+#include <atomic>
+
 #include "backend/kernel_support.h"
 #include "core/parallel.h"
 #include "cpu/simd/dispatch.h"
@@ -12,6 +14,9 @@ Prepared prepare_copy(const KernelSpec& spec);
 Prepared prepare_embed(const KernelSpec& spec);
 Prepared prepare_concat(const KernelSpec& spec);
 Prepared prepare_sum(const KernelSpec& spec);
+Prepared prepare_max(const KernelSpec& spec);
+Prepared prepare_integer_sum(const KernelSpec& spec);
+Prepared prepare_integer_max(const KernelSpec& spec);
 Prepared prepare_matmul(const KernelSpec& spec);
 Prepared prepare_csr_matmul(const KernelSpec& spec);
 Prepared prepare_check_ids(const KernelSpec& spec);
@@ -30,10 +35,17 @@ Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
 Prepared prepare_random_uniform(const KernelSpec& spec);
 Prepared prepare_softmax(const KernelSpec& spec);
 Prepared prepare_softmax_gradient(const KernelSpec& spec);
+Prepared prepare_softmax_terms(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 
 KernelList kernel_table();
+
+/// Any thread may call it. The run's first fault stands.
+inline void record_fault(const Launch& launch, int64_t detail) {
+  int64_t none = Fault::kNone;
+  if (std::atomic_ref(launch.fault->step).compare_exchange_strong(none, launch.step)) launch.fault->id = detail;
+}
 
 /// The elements of cheap work that make it worth waking one more thread.
 inline constexpr int64_t kGrain = 8192;

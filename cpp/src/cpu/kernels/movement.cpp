@@ -53,8 +53,7 @@ Prepared prepare_copy(const KernelSpec& spec) {
 Prepared prepare_embed(const KernelSpec& spec) {
   const View& whole = spec.outputs[0];
   int64_t element = 0;
-  const double fill = spec.attributes.number("fill");
-  converter(whole.dtype(), DType::Float64)(&element, 1, &fill, 1, 1);
+  store_scalar(&element, whole.dtype(), spec.attributes.scalar("fill"));
   const StridedCopy background(whole, {whole.type, Shape::filled(whole.shape().rank(), 0)});
   return make_kernel([=, pieces = Pieces(spec), threads = spec.threads](const Launch& launch) {
     background.run_in_parallel(launch.arguments[1], &element, threads);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cpu/kernels/kernels.h"
 #include "primitives/autoflex.h"
 
 namespace hetu::cpu_kernels {
@@ -13,7 +14,7 @@ Prepared prepare_check_nan(const KernelSpec& spec) {
       int found = 0;
 #pragma omp simd reduction(| : found)
       for (int64_t i = 0; i < count; ++i) found |= std::isnan(x[i]) ? 1 : 0;
-      if (found != 0 && launch.fault->step == Fault::kNone) *launch.fault = {launch.step, Fault::kNotANumber};
+      if (found != 0) record_fault(launch, Fault::kNotANumber);
     });
   };
   return spec.inputs[0].dtype() == DType::Float64 ? prepare(double{}) : prepare(float{});

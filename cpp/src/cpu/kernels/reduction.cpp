@@ -1,8 +1,11 @@
 #include <cmath>
+#include <numeric>
 
-#include "cpu/kernels/arithmetic.h"
+#include "cpu/kernels/kernels.h"
 #include "cpu/loop_nest.h"
+#include "cpu/simd/integer_routines.h"
 #include "cpu/simd/maximum_routines.h"
+#include "primitives/integer_math.h"
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -31,6 +34,27 @@ struct Maximising : simd::MaximumRoutines<T> {
   static Total combine(Total a, Total b) { return a < b || std::isnan(b) ? b : a; }
 };
 
+template <bool Sums>
+struct OfIntegers {
+  using Element = int64_t;
+  using Total = std::conditional_t<Sums, simd::Int128, int64_t>;
+  static constexpr Total kNeutral = Sums ? 0 : INT64_MIN;
+
+  static Total combine(Total a, Total b) { return Sums ? a + b : std::max(a, b); }
+
+  Total of_run(const int64_t* x, int64_t count) const {
+    if constexpr (Sums) return sum(x, count);
+    else return std::accumulate(x, x + count, kNeutral, combine);
+  }
+
+  static void of_columns(Total* totals, const int64_t* x, int64_t stride, simd::Rows rows) {
+    for (int64_t row = 0; row < rows.count; ++row)
+      std::transform(totals, totals + rows.width, x + row * stride, totals, combine);
+  }
+
+  decltype(simd::IntegerRoutines::sum) sum = simd::integer_routines().sum;
+};
+
 /// The input is compact, so either its kept or its reduced axes include the contiguous one.
 template <class Rule>
 class Reduction {
@@ -42,7 +66,8 @@ class Reduction {
       : rule_(rule),
         kept_(spec.inputs[0].shape(), sum_axes(spec, false), {spec.inputs[0].strides, spec.outputs[0].strides}),
         reduced_(spec.inputs[0].shape(), sum_axes(spec, true), {spec.inputs[0].strides}),
-        reduces_runs_(reduced_.strides(0).column == 1) {}
+        reduces_runs_(reduced_.strides(0).column == 1),
+        checked_(spec.attributes.has("checked") && spec.attributes.flag("checked")) {}
 
   int64_t chunks() const { return kept_.rows() * ceil_div(kept_.width(), kChunk); }
   int64_t terms() const { return reduced_.rows() * reduced_.width(); }
@@ -80,10 +105,13 @@ class Reduction {
     std::transform(totals, totals + outputs_of(chunk).second.size(), more, totals, Rule::combine);
   }
 
-  void store(T* y, int64_t chunk, const Total* totals) const {
+  void store(const Launch& launch, int64_t chunk, const Total* totals) const {
     const auto [row, columns] = outputs_of(chunk);
-    y += kept_.offset_of_row(1, row);
-    for (int64_t i = columns.begin; i < columns.end; ++i) y[i * kept_.strides(1).column] = static_cast<T>(*totals++);
+    T* y = launch.get<T>(1) + kept_.offset_of_row(1, row);
+    for (int64_t i = columns.begin; i < columns.end; ++i, ++totals) {
+      const T stored = y[i * kept_.strides(1).column] = static_cast<T>(*totals);
+      if (std::is_integral_v<T> && checked_ && stored != *totals) record_fault(launch, integer_math::kOverflow);
+    }
   }
 
  private:
@@ -91,6 +119,7 @@ class Reduction {
   LoopNest kept_;
   LoopNest reduced_;
   bool reduces_runs_;
+  bool checked_;
 };
 
 template <class Rule>
@@ -107,7 +136,7 @@ Prepared prepare(const KernelSpec& spec, const Rule& rule) {
         for (int64_t chunk = range.begin; chunk < range.end; ++chunk) {
           std::array<Total, kChunk> totals;
           reduction.reduce(totals.data(), launch.get<T>(0), chunk, {0, reduction.terms()});
-          reduction.store(launch.get<T>(1), chunk, totals.data());
+          reduction.store(launch, chunk, totals.data());
         }
       });
     });
@@ -125,7 +154,7 @@ Prepared prepare(const KernelSpec& spec, const Rule& rule) {
       Total* totals = partial.in(launch) + chunk * kChunk;
       for (int part = 1; part < parts; ++part)
         reduction.merge(totals, chunk, partial.in(launch, part) + chunk * kChunk);
-      reduction.store(launch.get<T>(1), chunk, totals);
+      reduction.store(launch, chunk, totals);
     }
   };
   return make_kernel(body, layout.bytes);
@@ -162,6 +191,9 @@ Prepared prepare_sum(const KernelSpec& spec) {
 Prepared prepare_max(const KernelSpec& spec) {
   return for_dtype(spec, [&]<class T>(T) { return prepare(spec, Maximising<T>{simd::maximum_routines<T>()}); });
 }
+
+Prepared prepare_integer_sum(const KernelSpec& spec) { return prepare(spec, OfIntegers<true>{}); }
+Prepared prepare_integer_max(const KernelSpec& spec) { return prepare(spec, OfIntegers<false>{}); }
 
 Prepared prepare_softmax_terms(const KernelSpec& spec) {
   return for_dtype(spec, [&]<class T>(T) { return softmax_terms<T>(spec); });

@@ -39,7 +39,7 @@ class RowUpdate {
   /// Turns the last write into the whole update, unless that is more than elementwise work on the rows.
   void fuse() {
     const TensorType& rows = merge_.types[1];
-    if (rows.shape.elements() == 0) return;
+    if (rows.shape.elements() == 0 || !is_floating(rows.dtype)) return;
     for (const Instruction* write : writes_) {
       if (write->inputs[1].type() != rows) return;
       states_.push_back(write->targets[0]);
@@ -99,8 +99,8 @@ class RowUpdate {
     const auto number_of = [&](Value value) {
       return place_of(numbered, is_old_row(value) ? value.operand(0) : value);
     };
-    Program program{.inputs = static_cast<int>(1 + states_.size() + numbers_.size())};
-    for (const Value constant : constants_) program.constants.push_back(constant.producer->attributes.number("value"));
+    Program program{.dtype = merge_.types[1].dtype, .inputs = static_cast<int>(1 + states_.size() + numbers_.size())};
+    for (const Value constant : constants_) program.constants.push_back(constant.producer->attributes.scalar("value"));
     for (const Value value : operations_) {
       Program::Operation operation{function_of(*value.producer->primitive), {-1, -1, -1}};
       std::ranges::transform(value.producer->inputs, operation.operands.begin(), number_of);

@@ -14,28 +14,32 @@ Attributes TiledConvolution::attributes(const Attributes& window, const Shape& f
   return window.with({"filter", filter}).with({"tile", tile}).with({"transposed", transposed});
 }
 
-const Primitive kPackFilter{.name = "pack_filter", .precision = PrecisionClass::Packs, .factors = 1};
+namespace {
 
-const Primitive kTiledConv{
-    .name = "tiled_conv",
-    .flops =
-        [](const Instruction& op) {
+double flops_of_tiled_conv(const Instruction& op) {
   return flops(op, op.attributes.flag("transposed") ? op.inputs[0].shape() : op.types[0].shape);
-},
-    .precision = PrecisionClass::Half,
-    .may_overwrite = [](const Instruction&, size_t input) { return input >= 2; },
-};
+}
 
-const Primitive kTiledFilterGradient{
-    .name = "tiled_filter_gradient",
-    .flops = [](const Instruction& op) { return flops(op, op.inputs[1].shape()); },
-    .precision = PrecisionClass::Half,
-};
+bool tiled_conv_overwrites(const Instruction& /*instruction*/, size_t input) { return input >= 2; }
 
-const Primitive kBatchStatistics{.name = "batch_statistics", .precision = PrecisionClass::Full};
-const Primitive kNormalise{
-    .name = "normalise",
-    .may_overwrite = [](const Instruction&, size_t input) { return input != 1; },
-};
+double flops_of_tiled_filter_gradient(const Instruction& op) { return flops(op, op.inputs[1].shape()); }
+
+bool normalise_overwrites(const Instruction& /*instruction*/, size_t input) { return input != 1; }
+
+}  // namespace
+
+const Primitive kPackFilter{"pack_filter", PrimitiveKind::Kernel, kNoGradientRule, unsharded,
+                            kMemoryBound,  PrecisionClass::Packs, kOutOfPlace,     {.factors = 1}};
+
+const Primitive kTiledConv{"tiled_conv",        PrimitiveKind::Kernel, kNoGradientRule,      unsharded,
+                           flops_of_tiled_conv, PrecisionClass::Half,  tiled_conv_overwrites};
+
+const Primitive kTiledFilterGradient{"tiled_filter_gradient",        PrimitiveKind::Kernel, kNoGradientRule, unsharded,
+                                     flops_of_tiled_filter_gradient, PrecisionClass::Half,  kOutOfPlace};
+
+const Primitive kBatchStatistics{"batch_statistics", PrimitiveKind::Kernel, kNoGradientRule, unsharded,
+                                 kMemoryBound,       PrecisionClass::Full,  kOutOfPlace};
+const Primitive kNormalise{"normalise",  PrimitiveKind::Kernel,   kNoGradientRule,     unsharded,
+                           kMemoryBound, PrecisionClass::Follows, normalise_overwrites};
 
 }  // namespace hetu

@@ -2,7 +2,9 @@
 
 namespace hetu {
 
-const Primitive kCsrMatmulRelu{"csr_matmul_relu"};
-const Primitive kUpdateRows{"update_rows"};
+const Primitive kCsrMatmulRelu{"csr_matmul_relu", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+                               kMemoryBound,      PrecisionClass::Follows, kOutOfPlace};
+const Primitive kUpdateRows{"update_rows", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+                            kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
 
 }  // namespace hetu

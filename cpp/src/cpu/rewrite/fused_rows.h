@@ -1,7 +1,7 @@
 // What `fuse_rows` emits, for the CPU alone.
 #pragma once
 
-#include "graph/typed_graph.h"
+#include "graph/axis_labels.h"
 
 namespace hetu {
 

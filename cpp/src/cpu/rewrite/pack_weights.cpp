@@ -36,7 +36,8 @@ bool gains_from_packing(const Instruction& instruction) {
 
 }  // namespace
 
-const Primitive kPackMatrix{.name = "pack_matrix", .precision = PrecisionClass::Packs, .factors = 1};
+const Primitive kPackMatrix{"pack_matrix", PrimitiveKind::Kernel, kNoGradientRule, unsharded,
+                            kMemoryBound,  PrecisionClass::Packs, kOutOfPlace,     {.factors = 1}};
 
 void pack_weights(Graph& graph) {
   struct Operand {

@@ -1,4 +1,4 @@
-// Conversions between consecutive floats and half-precision elements, which round as `convert` in core/elements.h does.
+// Conversions between consecutive floats and half-precision elements, which round as `convert` in element_types.h does.
 #pragma once
 
 #include <cstdint>

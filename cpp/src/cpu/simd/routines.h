@@ -49,7 +49,7 @@ struct Span {
 template <class T>
 struct Routines {
   /// `out` may be one of the sources.
-  void (*elementwise[static_cast<int>(Elementwise::Count)])(T* out, const Source<T>* sources, int64_t count);
+  void (*elementwise[kFloatFunctions])(T* out, const Source<T>* sources, int64_t count);
 
   /// Moves bits, so it serves any dtype as wide as T.
   void (*copy_block)(T* to, Strides2d to_strides, const T* from, Strides2d from_strides, Rows block);

@@ -28,13 +28,20 @@ Communicator every(const Communicator& group, int first, int step, int count) {
 
 Value aggregate(Value adjacency, Value x, const Attributes& layout);
 
-// Each is its first input, with a gradient of its own.
-const Primitive kAggregated{"aggregated", PrimitiveKind::View, [](const Backward& op) {
+Values gradient_of_aggregated(const Backward& op) {
   return Values{{}, {}, aggregate(op[1], op.gradient, op.attributes)};
-}};
-const Primitive kShared{"shared", PrimitiveKind::View, [](const Backward& op) {
+}
+
+Values gradient_of_shared(const Backward& op) {
   return Values{all_reduce(op.gradient, Communicator::from_id(op.attributes.integer("weight_group")))};
-}};
+}
+
+// Each is its first input, with a gradient of its own.
+const Primitive kAggregated{"aggregated", PrimitiveKind::View, gradient_of_aggregated,
+                            unsharded,    kMemoryBound,        PrecisionClass::Follows,
+                            kOutOfPlace};
+const Primitive kShared{"shared",     PrimitiveKind::View,     gradient_of_shared, unsharded,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 
 /// Zeros that lie in the branch of `x`, so that what reads them is skipped with it.
 Value zeros_beside(Value x, const Shape& shape) {
@@ -57,7 +64,7 @@ Value aggregate(Value adjacency, Value x, const Attributes& layout) {
     blocks.push_back(broadcast_from(root == column.rank() ? own : zeros_beside(own, shape), column, root));
   }
   const Value part = concat(blocks, 0);
-  require_shape(adjacency.shape() == Shape{x.shape()[0], part.shape()[0]},
+  require_shape(may_match(adjacency.shape(), {x.size(0), part.size(0)}),
                 "this rank's part of the adjacency is {}, but must have {} rows and {} columns", adjacency,
                 x.shape()[0], part.shape()[0]);
   const Value product = x.graph().emit(kCsrMatmul, {adjacency, part}, {x.type()}, {{"transposed", false}});
@@ -67,10 +74,10 @@ Value aggregate(Value adjacency, Value x, const Attributes& layout) {
 Value lower_distgcn(Lowering& op) {
   const Attributes& layout = op.node.attributes;
   const Value features = op[1];
-  require_shape(features.rank() == 2 && features.shape()[0] == op.integer("rows"),
+  require_shape(features.rank() == 2 && may_equal(features.size(0), op.integer("rows")),
                 "the features are {}, but must be a matrix of this rank's {} rows", features, op.integer("rows"));
   if (op.inputs().size() == 2) return aggregate(op[0], features, layout);
-  require_shape(op[2].rank() == 2 && op[2].shape()[0] == features.shape()[1], "cannot multiply {} by {}", features,
+  require_shape(op[2].rank() == 2 && may_equal(op[2].size(0), features.size(1)), "cannot multiply {} by {}", features,
                 op[2]);
   const Value weight = emit(kShared, {op[2]}, op[2].shape(), layout);
   // The narrower matrix travels.

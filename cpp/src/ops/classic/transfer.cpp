@@ -6,7 +6,7 @@ namespace hetu {
 namespace {
 
 const Operator kTransferOp{
-    "data_transfer", {.exact = kAllInputs, .transfers = true}, [](Lowering& op) { return identity(op[0]); }};
+    "data_transfer(x)", {.exact = kAllInputs, .transfers = true}, [](Lowering& op) { return identity(op[0]); }};
 
 }  // namespace
 

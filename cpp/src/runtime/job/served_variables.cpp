@@ -39,7 +39,7 @@ void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed, uin
   std::vector<ServedTensor> tensors;
   std::vector<int64_t> ids;
   for (const Node& node : fresh) {
-    if (!is_variable(node.data())) continue;
+    if (!is_variable(node.data()) || is_constant(node.data())) continue;
     const uint64_t own_number = number++;
     const bool table = topology_.is_table(node.data());
     if (!topology_.on_servers(node.data()) || holds(node.data())) continue;

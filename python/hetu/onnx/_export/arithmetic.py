@@ -2,17 +2,17 @@
 
 import functools
 import math
+import string
 from collections.abc import Callable
 
-import numpy as np
-
 from .._dtypes import BOOL, FLOAT64, INT64
+from .._errors import Refusal
 from .builder import Tensor, where
 from .rules import Node, arithmetic_dtype, rule
 
 _UNARY = {name.lower(): name for name in ("Sqrt", "Sigmoid", "Tanh", "Relu", "Abs", "Exp", "Sin", "Cos", "Erf")}
-_UNARY |= {name.lower(): name for name in ("Floor", "Round", "Sign", "Reciprocal", "Softmax")}
-_UNARY |= {"opposite": "Neg", "log_softmax": "LogSoftmax", "onnx_log": "Log"}
+_UNARY |= {name.lower(): name for name in ("Floor", "Round", "Sign", "Reciprocal")}
+_UNARY |= {"opposite": "Neg"}
 _BINARY = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "pow": "Pow", "maximum": "Max", "minimum": "Min"}
 _BINARY |= {"dot": "MatMul"}
 _COMPARISONS = {"equal": "Equal", "not_equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
@@ -21,15 +21,8 @@ _REDUCTIONS = {f"reduce_{name.lower()}": f"Reduce{name}" for name in ("Sum", "Me
 _REDUCTIONS |= {"reduce_mul": "ReduceProd"}
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "rsqrt": lambda node, x: x.op("Sqrt").op("Reciprocal"),
-    "square": lambda node, x: x * x,
-    "log": lambda node, x: x.op("Max", node["eps"]).op("Log"),
-    "silu": lambda node, x: x * x.op("Sigmoid"),
-    "fast_gelu": lambda node, x: x * (x * 1.702).op("Sigmoid"),
+    "log": lambda node, x: (x.op("Max", node["eps"]) if node["eps"] else x).op("Log"),
     "leaky_relu": lambda node, x: x.op("LeakyRelu", alpha=node["alpha"]),
-    "relu_gradient": lambda node, x, gradient: where(x > 0, gradient, 0),
-    "leaky_relu_gradient": lambda node, x, gradient: where(x < 0, gradient * node["alpha"], gradient),
-    "sum": lambda node, *terms: functools.reduce(Tensor.__add__, terms),
     "conv2d_reducesum": lambda node, x: x.reduce("ReduceSum", [0, *range(2, x.rank)]),
     "cumsum_with_bias": lambda node, x: x.op("CumSum", node.builder.constant(node["axis"])) + node["bias"],
     "matrix_dot": lambda node, a, b: a * b.reshape([a.dim(0), 1]),
@@ -42,9 +35,15 @@ for _operator, _formula in _FORMULAS.items():
 
 @rule(*_UNARY)
 def _unary(node: Node, x: Tensor) -> Tensor:
-    y = x.op(_UNARY[node.operator])
+    return x.op(_UNARY[node.operator]) if x.floating else node.formula()
+
+
+@rule("softmax", "log_softmax")
+def _softmax(node: Node, x: Tensor) -> Tensor:
+    if node.operator == "log_softmax":
+        return x.op("LogSoftmax", axis=node["axis"])
     # A row that is hidden throughout is zeros, where ONNX makes it NaN.
-    return where(x.equal(-math.inf), y.like(0), y) if node.operator == "softmax" else y
+    return where(x.equal(-math.inf), x.like(0), x.op("Softmax", axis=node["axis"]))
 
 
 def _operands(node: Node, a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -55,6 +54,8 @@ def _operands(node: Node, a: Tensor, b: Tensor | None = None) -> tuple[Tensor, T
 
 @rule(*_BINARY)
 def _binary(node: Node, *inputs: Tensor) -> Tensor:
+    if not inputs[0].floating:
+        return node.formula()
     a, b = _operands(node, *inputs)
     return a.op(_BINARY[node.operator], b)
 
@@ -62,7 +63,7 @@ def _binary(node: Node, *inputs: Tensor) -> Tensor:
 def _exact_operands(node: Node, *inputs: Tensor) -> tuple[Tensor, Tensor]:
     """As int64 if both are whole, and otherwise as floats that hold them."""
     number = node.arguments.get("constant", 0.0)
-    if not any(x.floating for x in inputs) and number.is_integer() and abs(number) < 2**63:
+    if not any(x.floating for x in inputs) and float(number).is_integer() and abs(number) < 2**63:
         return _operands(node, *(x.cast(INT64) for x in inputs))
     a, b = _operands(node, *(x if x.floating else x.cast(FLOAT64) for x in inputs))
     return a.cast(arithmetic_dtype([a, b])), b.cast(arithmetic_dtype([a, b]))
@@ -78,7 +79,7 @@ def _compare(node: Node, *inputs: Tensor) -> Tensor:
 @rule("bitwise_and", "bitwise_or", "bitwise_xor", exact=True)
 def _bitwise(node: Node, *inputs: Tensor) -> Tensor:
     name = node.operator.removeprefix("bitwise_").title()
-    dtype = BOOL if node.dtype == BOOL else INT64
+    dtype = node.dtype
     a, b = _operands(node, *(x.cast(dtype) for x in inputs))
     return a.op(name if dtype == BOOL else f"Bitwise{name}", b)
 
@@ -88,34 +89,13 @@ def _bitwise_not(node: Node, x: Tensor) -> Tensor:
     return x.cast(BOOL).op("Not") if node.dtype == BOOL else x.op("BitwiseNot")
 
 
-def divide_integers(a: Tensor, b: Tensor, floored: bool, wants_quotient: bool) -> Tensor:
-    """By zero it gives zero, as Hetu does. In another runtime that, or the lowest integer by -1, may be a crash."""
-    is_trivial = b.equal(0).op("Or", b.equal(-1))
-    divisor = where(is_trivial, b.like(1), b)
-    remainder = a.op("Mod", divisor) if floored else a - a / divisor * divisor
-    if not wants_quotient:
-        return remainder
-    quotient = a / divisor - (remainder.equal(a - a / divisor * divisor).op("Not")).cast(INT64)
-    return where(is_trivial, a * b, quotient)
-
-
-@rule("floor_div", "mod", exact=True)
-def _floored_division(node: Node, *inputs: Tensor) -> Tensor:
-    a, b = _exact_operands(node, *inputs)
-    if not a.floating:
-        return divide_integers(a, b, True, node.operator == "floor_div")
-    remainder = a.op("Mod", b, fmod=1)
-    rounded_up = remainder.op("Sign") * b.op("Sign") < 0
-    if node.operator == "mod":
-        return where(rounded_up, remainder + b, remainder)
-    return where(b.equal(0), a / b, ((a - remainder) / b).op("Round") - rounded_up.cast(a.dtype))
-
-
 @rule("clamp")
 def _clamp(node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
-    if node["low_is_node"] or node["low"] > -math.inf:
+    if not x.floating:
+        return node.formula()
+    if node["low_is_node"] or node.arguments.get("low", -math.inf) > -math.inf:
         x = x.op("Max", bounds[0] if node["low_is_node"] else node["low"])
-    if node["high_is_node"] or node["high"] < math.inf:
+    if node["high_is_node"] or node.arguments.get("high", math.inf) < math.inf:
         x = x.op("Min", bounds[-1] if node["high_is_node"] else node["high"])
     return x
 
@@ -134,20 +114,61 @@ def _where(node: Node, condition: Tensor, a: Tensor, b: Tensor | None = None) ->
 
 @rule("masked_fill", exact=[1])
 def _masked_fill(node: Node, x: Tensor, mask: Tensor) -> Tensor:
-    return where(mask.cast(x.dtype).equal(1), x.like(node["value"]), x)
+    return where(mask.cast(BOOL), x.like(node["value"]), x)
 
 
 def _reduced(node: Node, x: Tensor, reduce: Callable[[list[int]], Tensor]) -> Tensor:
     """`reduce` keeps the axes."""
-    axes = [axis % x.rank for axis in node["axes"]]
-    dropped = [axis for axis, keep in zip(axes, node["keep"], strict=True) if not keep]
+    axes = [axis % x.rank for axis in node["axes"] or range(x.rank if node["all"] else 0)]
+    keep = node.arguments.get("keep", [node["keepdims"]] * len(axes))
+    dropped = [axis for axis, kept in zip(axes, keep, strict=True) if not kept]
     y = reduce(axes)
-    return y.reshape([1]) if len(dropped) == x.rank else y.squeeze(dropped)
+    return y.reshape([1] * node.rank) if len(dropped) == x.rank else y.squeeze(dropped)
 
 
 @rule(*_REDUCTIONS)
 def _reduce(node: Node, x: Tensor) -> Tensor:
     return _reduced(node, x, lambda axes: x.reduce(_REDUCTIONS[node.operator], axes, True))
+
+
+@rule("logsumexp")
+def _log_sum_exp(node: Node, x: Tensor) -> Tensor:
+    def log_total(axes: list[int]) -> Tensor:
+        largest = x.reduce("ReduceMax", axes, True)
+        shift = where(largest.op("Abs") < math.inf, largest, 0)
+        return (x - shift).op("Exp").reduce("ReduceSum", axes, True).op("Log") + shift
+
+    return _reduced(node, x, log_total)
+
+
+@rule("var")
+def _variance(node: Node, x: Tensor) -> Tensor:
+    def variance(axes: list[int]) -> Tensor:
+        centred = x - x.reduce("ReduceMean", axes, True)
+        count = functools.reduce(Tensor.__mul__, map(x.dim, axes), node.builder.vector([1])).cast(x.dtype).reshape([])
+        return (centred * centred).reduce("ReduceSum", axes, True) / (count - node.number("correction")).op("Max", 0)
+
+    return _reduced(node, x, variance)
+
+
+@rule("cumulate")
+def _cumulate(node: Node, x: Tensor) -> Tensor:
+    if node["fold"] != 0:
+        raise Refusal("any fold but a sum")
+    return x.op("CumSum", node.scalar("axis"), exclusive=node["exclusive"], reverse=node["reverse"])
+
+
+@rule("einsum")
+def _einsum(node: Node, *operands: Tensor) -> Tensor:
+    """ONNX does not broadcast ellipses of unequal ranks, so their axes get letters."""
+    terms = [node["first"], *([node["second"]] if len(operands) > 1 else []), node["result"]]
+    unused = "".join(letter for letter in string.ascii_letters if all(ord(letter) not in term for term in terms))
+    spare = [x.rank - sum(label >= 0 for label in term) for x, term in zip(operands, terms, strict=False)]
+    *given, result = (
+        "".join(chr(label) if label >= 0 else unused[:count][::-1] for label in term)
+        for term, count in zip(terms, [*spare, max(spare)], strict=True)
+    )
+    return operands[0].op("Einsum", *operands[1:], equation=f"{','.join(given)}->{result}")
 
 
 @rule("norm")
@@ -166,22 +187,23 @@ def _norm(node: Node, x: Tensor) -> Tensor:
 
 @rule("argmax", "argmin", exact=True)
 def _arg_extreme(node: Node, x: Tensor) -> Tensor:
-    operator, keys = "ArgMax" if node.operator == "argmax" else "ArgMin", _sort_keys(x, FLOAT64)
+    operator, keys = "ArgMax" if node.operator == "argmax" else "ArgMin", _sort_keys(x)
     return _reduced(node, x, lambda axes: keys.op(operator, dtype=INT64, axis=axes[0]))
 
 
-def _sort_keys(x: Tensor, for_integers: np.dtype) -> Tensor:
-    return x.cast(arithmetic_dtype([x]) if x.floating else for_integers)
+def _sort_keys(x: Tensor) -> Tensor:
+    return x.cast(arithmetic_dtype([x]) if x.floating else INT64)
 
 
-@rule("argsort", "topk_idx", exact=True)
+@rule("argsort", "topk_idx", "sort", exact=True)
 def _sort(node: Node, x: Tensor) -> Tensor:
-    keys, axis = _sort_keys(x, INT64), node.arguments.get("axis", -1)
+    keys, axis = _sort_keys(x), node.arguments.get("axis", -1)
     if node.arguments.get("k") == 0:  # which TopK refuses
         return x.slice([0], [0], [axis])
-    count = x.dim(axis) if node.operator == "argsort" else node.builder.vector([node["k"]])
+    count = node.scalar("k").reshape([1]) if node.operator == "topk_idx" else x.dim(axis)
     largest = node.arguments.get("descending", 1)
-    return node.builder.emit("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=largest)[1]
+    values, places = node.builder.emit("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=largest)
+    return values if node.operator == "sort" else places
 
 
 @rule("matmul", "batch_matmul", "linear")

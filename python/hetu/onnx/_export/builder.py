@@ -8,9 +8,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ... import _core
 from ...arrays._tensors import Array
-from .._codes import FROZEN
-from .._dtypes import BOOL, INT64, is_floating
-from .._files import element_type
+from .._dtypes import BOOL, FLOAT64, INT64, is_floating
+from .._files import FROZEN, element_type
 
 Operand: TypeAlias = "Tensor | float"
 Sizes: TypeAlias = "Tensor | Sequence[Tensor | int]"
@@ -122,6 +121,14 @@ class Tensor:
         result = self if dtype == self.dtype else self.op("Cast", dtype=dtype, to=element_type(dtype))
         result.rank, result.example_shape = self.rank, self.example_shape
         return result
+
+    def saturated(self, dtype: np.dtype) -> "Tensor":
+        """Hetu's cast. ONNX's drops the high bits."""
+        if dtype.kind not in "iu" or np.can_cast(self.dtype, dtype) or (dtype.itemsize == 8 and not self.floating):
+            return self.cast(dtype)
+        limits = np.iinfo(dtype)
+        highest = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
+        return self.cast(FLOAT64).op("Clip", limits.min, highest).cast(dtype)
 
     def __add__(self, other: Operand) -> "Tensor":
         return self.op("Add", other)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import helper
@@ -13,9 +13,12 @@ from ...errors import HetuValueError
 from .._errors import Refusal, UnsupportedError
 from .._files import element_type
 from .builder import Builder, Tensor, numpy_dtype
+from .formulas import spelled_out
 from .rules import RULES, Node
 
 OPSET, IR_VERSION = 19, 10
+# A graph keeps the axes that its examples gave it.
+_FIXED_ARGUMENTS = {"axis", "axes", "steps"}
 _FED = ("placeholder", "dataloader")
 
 Type: TypeAlias = tuple[_core.DType, tuple[int, ...], bool]
@@ -31,8 +34,14 @@ def _needed(order: Sequence[_core.Node], inputs: Sequence[Port], outputs: Sequen
     given, wanted = {node.id for _, node in inputs}, {node.id for _, node in outputs}
     for node in reversed(order):
         if node.id in wanted and node.id not in given:
-            wanted.update(source.id for source in _core.inputs_of(node))
+            wanted.update(source.id for source in node.inputs)
     return [node for node in order if node.id in wanted and node.id not in given]
+
+
+def _has_counterpart(node: _core.Node) -> bool:
+    dtypes = (_core.DType.float32, _core.DType.int64)
+    formulas = (_core.formula_of(node, [(dtype, (1,), False)] * len(node.inputs)) for dtype in dtypes)
+    return node.operator_name in RULES or any(formulas)
 
 
 def _refuse(problems: Mapping[str, _core.Node]) -> None:
@@ -51,9 +60,10 @@ class Exporter:
         self.needed = _needed(self.order, inputs, outputs)
         if missing := [_described(node) for node in self.needed if node.operator_name in _FED]:
             raise HetuValueError(f"the outputs depend on {', '.join(missing)}, which must be among the inputs")
-        self.problems = {n.operator_name: n for n in reversed(self.needed) if n.operator_name not in RULES}
+        self.problems = {n.operator_name: n for n in reversed(self.needed) if not _has_counterpart(n)}
         _refuse(self.problems)
         self.types: dict[int, Type] = {}
+        self.arguments: dict[int, dict[str, Any]] = {}
         self.tensors: dict[int, list[Tensor]] = {}
 
     def specialise(self, examples: Mapping[int, Type]) -> dict[int, Type]:
@@ -63,8 +73,8 @@ class Exporter:
             if (given := examples.get(node.id) or _core.fed_type(self.executor, node)) is None:
                 raise HetuValueError(f"the shape of {_described(node)} is unknown. Run the executor, or give feed_dict")
             fed[node.id] = given
-        types = _core.types_of(self.order, list(fed.values()))
-        self.types = {node.id: found for node, found in zip(self.order, types, strict=True)}
+        for node, found in zip(self.order, _core.specialised(self.order, list(fed.values())), strict=True):
+            self.types[node.id], self.arguments[node.id] = found.type, found.arguments
         return fed
 
     def _states(self, node: _core.Node) -> list[Tensor]:
@@ -72,7 +82,7 @@ class Exporter:
             value.numpy().astype(numpy_dtype(value.dtype), copy=False) for value in _core.state_of(self.executor, node)
         ]
         suffixes = [""] if len(values) == 1 else [".running_mean", ".running_var"]
-        stem = node.name if len(values) == 1 else _core.inputs_of(node)[1].name
+        stem = node.name if len(values) == 1 else node.inputs[1].name
         return [
             self.builder.weight(stem + end, value, node.trainable) for end, value in zip(suffixes, values, strict=True)
         ]
@@ -84,21 +94,26 @@ class Exporter:
         self.tensors[node.id][0].example_shape = shape
 
     def _convert(self, node: _core.Node) -> None:
-        sources = _core.inputs_of(node)
+        sources, names = node.inputs, _core.computed_arguments(node)
+        inputs = [self.tensors[source.id][0] for source in sources]
+        operands = inputs[: len(inputs) - len(names)]
         dtype, shape, _ = self.types[node.id]
         self.builder.stem = node.name
         context = Node(
             operator=node.operator_name,
-            arguments=_core.arguments_of(node),
+            arguments=self.arguments[node.id],
             dtype=numpy_dtype(dtype),
             rank=len(shape),
             builder=self.builder,
             states=functools.partial(self._states, node),
-            empty=[source.operator_name == "onnx_constant" and source.shape == (0,) for source in sources],
+            computed=dict(zip(names, inputs[len(operands) :], strict=True)),
+            formula=lambda: spelled_out(_core.formula_of(node, [self.types[item.id] for item in sources]), inputs),
             more_outputs=[self.tensors[source.id][1:] for source in sources],
         )
         try:
-            result = RULES[node.operator_name](context, *(self.tensors[source.id][0] for source in sources))
+            result = RULES[node.operator_name](context, *operands) if node.operator_name in RULES else context.formula()
+            if ignored := context.computed.keys() - _FIXED_ARGUMENTS:
+                raise Refusal(f"a computed {min(ignored)}")
         except Refusal as refusal:
             self.problems.setdefault(f"{node.operator_name}: {refusal}", node)
             result = self.builder.constant(0, context.dtype)

@@ -3,15 +3,16 @@
 import math
 from typing import Any
 
-from ... import _core
+import numpy as np
+
 from .._dtypes import FARTHEST, FLOAT64, INT64
 from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 
-_TRANSFORMS = {
-    _core.Interpolation.BILINEAR.value: "half_pixel",
-    _core.Interpolation.BILINEAR_CORNERS.value: "align_corners",
-}
+_TRANSFORMS = "", "half_pixel", "align_corners"
+_CELLS = "Tanh", "Relu", "LSTM", "GRU", "GRU"
+# The runtime's gates, which are numbered as PyTorch's, in ONNX's order.
+_GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
 
 
 def _window(node: Node) -> dict[str, Any]:
@@ -102,13 +103,14 @@ def _rms_norm(node: Node, x: Tensor, scale: Tensor) -> Tensor:
     return x / ((x * x).reduce("ReduceMean", [x.rank - 1], True) + node.number("eps")).op("Sqrt") * _flat(scale)
 
 
-@rule("attention")
+@rule("attention", exact=[3])
 def _attention(node: Node, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     # The heads that share their keys are one head with more queries.
     grouped = [k.shape(0, 2), q.count(1, 3) / k.dim(1).op("Max", 1)]
     scores = (q.reshape([*grouped, q.dim(3)]) @ k.swap(2, 3)).reshape([q.shape(0, 3), k.dim(2)])
     scores = scores * node["scale"] if node["scaled"] else scores / q.dim(3).op("Max", 1).cast(q.dtype).op("Sqrt")
-    scores = scores + mask if mask else scores
+    if mask:
+        scores = scores + mask.cast(scores.dtype) if mask.floating else where(mask, scores, -math.inf)
     if node["causal"]:
         last_seen = node.builder.arange(q.dim(2)) + (k.dim(2) - q.dim(2))
         scores = where(node.builder.arange(k.dim(2)) > last_seen.unsqueeze([1]), scores.like(-math.inf), scores)
@@ -139,22 +141,27 @@ def _rotary(node: Node, x: Tensor, *given: Tensor) -> Tensor:
 
 
 @rule("recurrence")
-def _recurrence(node: Node, x: Tensor, weight: Tensor, *initial: Tensor) -> list[Tensor]:
+def _recurrence(node: Node, x: Tensor, weight: Tensor, *more: Tensor) -> list[Tensor]:
     """The input is projected already, so ONNX's first weights only bring its gates into ONNX's order."""
-    builder, is_lstm = node.builder, node["cell"] == _core.Cell.LSTM.value
-    order = builder.arange(weight.dim(0))
-    if is_lstm:
-        order = order.reshape([4, -1]).gather(builder.constant([0, 3, 1, 2])).reshape([-1])
+    builder, cell, rest = node.builder, _CELLS[node["cell"]], iter(more)
+    operator = cell if cell in _GATES else "RNN"
+    bias, peepholes, lengths = (next(rest) if node[flag] else None for flag in ("biased", "peepholes", "ragged"))
+    gates = [node["order"][gate] if node["order"] else gate for gate in _GATES[operator]]
+    order = builder.arange(weight.dim(0)).reshape([len(gates), -1]).gather(builder.constant(gates)).reshape([-1])
     selection = order.unsqueeze([1]).equal(builder.arange(weight.dim(0))).cast(x.dtype)
-    weights = [selection.unsqueeze([0]), weight.gather(order).unsqueeze([0])]
-    activations = None if is_lstm else ["Tanh" if node["cell"] == _core.Cell.TANH.value else "Relu"]
+    biases = bias and concat([x.like(0).expand(weight.dim(0)), _flat(bias).gather(order)], 0).unsqueeze([0])
+    initial: list[Tensor | None] = [state.unsqueeze([0]) for state in rest]
+    if peepholes:
+        initial = [*(initial or [None, None]), peepholes.reshape([1, -1])]
+    weights = [selection.unsqueeze([0]), weight.gather(order).unsqueeze([0]), biases]
     y, *states = builder.emit(
-        "LSTM" if is_lstm else "RNN",
-        [x, *weights, None, None, *(state.unsqueeze([0]) for state in initial)],
-        [x.dtype] * (2 + is_lstm),
+        operator,
+        [x, *weights, lengths and _flat(lengths).cast(np.dtype("int32")), *initial],
+        [x.dtype] * (3 if operator == "LSTM" else 2),
         hidden_size=weight.example_shape[1],
         direction="reverse" if node["reverse"] else "forward",
-        activations=activations,
+        activations=[cell] if operator == "RNN" else None,
+        linear_before_reset=int(node["cell"] == _CELLS.index("GRU")) if operator == "GRU" else None,
     )
     return [y.squeeze([1]), *(state.squeeze([0]) for state in states)]
 

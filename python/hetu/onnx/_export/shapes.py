@@ -3,33 +3,39 @@
 import functools
 import math
 
+import numpy as np
 from onnx import TypeProto, helper
 
-from ... import _core
-from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64
-from .builder import Sizes, Tensor, concat, where
+from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
+from .._errors import Refusal
+from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 
-_POSITION, _RANGE, _NEW_AXIS, _ELLIPSIS = (
-    getattr(_core.IndexKind, kind).value for kind in ("POSITION", "RANGE", "NEW_AXIS", "ELLIPSIS")
-)
+_POSITION, _RANGE, _NEW_AXIS, _ELLIPSIS, _ARRAY = range(5)
+_PAD_MODES = "constant", "reflect", "symmetric", "edge", "wrap"
+_SCATTER_REDUCTIONS = "add", "mul", "max", "min", "none"
 _FILLERS = {"oneslike": 1, "zeroslike": 0}
 
 
-@rule(
-    "stop_gradient", "data_transfer", "dispatch", "dropout", "dropout2d", "branch_result", "onnx_declared", exact=True
-)
+@rule("stop_gradient", "data_transfer", "dispatch", "dropout", "dropout2d", "branch_result", "ensure_shape", exact=True)
 def _unchanged(node: Node, x: Tensor) -> Tensor:
-    return x.reshape([]) if node.rank < x.rank else x
+    return x if node.rank == x.rank else x.reshape([1] * node.rank)
 
 
-@rule("cast", exact=True)
-def _cast(node: Node, x: Tensor) -> Tensor:
-    if node.dtype.kind not in "iu" or (node.dtype.itemsize >= x.dtype.itemsize and not x.floating):
-        return x
-    # Hetu saturates, where ONNX drops the high bits.
-    limits = {1: (0, 255), 4: (-(2**31), 2**31 - 1), 8: (-(2**63), 2**63 - 1024)}[node.dtype.itemsize]
-    return x.cast(FLOAT64).op("Clip", *limits)
+@rule("cast", "cast_like", exact=True)
+def _cast(node: Node, x: Tensor, *_like: Tensor) -> Tensor:
+    return x.saturated(node.dtype)
+
+
+@rule("constant")
+def _constant(node: Node) -> Tensor:
+    values = np.array(node["values"], INT64).view(FLOAT64 if is_floating(node.dtype) else INT64)
+    return node.builder.constant(np.resize(values, node["shape"]), node.dtype)
+
+
+@rule("number")
+def _number(node: Node) -> Tensor:
+    return node.builder.constant([node["value"]], node.dtype)
 
 
 @rule("variable")
@@ -47,21 +53,25 @@ def _condition(node: Node, x: Tensor) -> Tensor:
     return x.cast(BOOL).reshape([1] * node.rank)
 
 
-@rule("cond", "onnx_choose", exact=True)
+@rule("cond", "choose", exact=True)
 def _choose(node: Node, *inputs: Tensor) -> Tensor:
     """Both sides are computed."""
-    condition, *sides = inputs if node.operator == "cond" else (inputs[2], *inputs[:2])
+    condition, *sides = inputs if node.operator == "cond" else (node.scalar("first", BOOL), *inputs)
+    # Only a number can have another shape than the result of a `cond`.
+    if node.operator == "cond" and sides[0].example_shape != sides[1].example_shape:
+        number = int(sides[1].example_shape == (1,))
+        sides[number] = sides[number].reshape([]).expand(sides[1 - number].shape())
     branches = {}
     for key, side in zip(["then_branch", "else_branch"], sides, strict=True):
         name = node.builder.unique(f"{node.builder.stem}/{key}")
-        copy = helper.make_node("Identity", [side.name], [name])
+        copy = helper.make_node("Identity", [side.cast(node.dtype).name], [name])
         branches[key] = helper.make_graph([copy], name, [], [helper.make_value_info(name, TypeProto())])
     return condition.cast(BOOL).op("If", dtype=node.dtype, **branches)
 
 
 @rule("full")
 def _full(node: Node) -> Tensor:
-    return node.builder.constant(node["value"], node.dtype).expand(node["shape"] or [1])
+    return node.builder.constant(node["value"], node.dtype).expand(node.sizes("shape") or [1])
 
 
 @rule("full_like", *_FILLERS, exact=True)
@@ -72,7 +82,8 @@ def _full_like(node: Node, x: Tensor) -> Tensor:
 
 @rule("arange")
 def _arange(node: Node) -> Tensor:
-    return node.builder.arange(node["count"]).cast(FLOAT64) * node.number("step") + node.number("start")
+    dtype = INT64 if all(isinstance(node[name], int) for name in ("start", "end", "step")) else FLOAT64
+    return node.scalar("start", dtype).op("Range", node.scalar("end", dtype), node.scalar("step", dtype))
 
 
 @rule("uniform_sample", "normal_sample")
@@ -95,9 +106,34 @@ def _size(node: Node, x: Tensor) -> Tensor:
     )
 
 
+@rule("shape", exact=True)
+def _shape(node: Node, x: Tensor) -> Tensor:
+    return x.shape()
+
+
 @rule("array_reshape", exact=True)
 def _reshape(node: Node, x: Tensor) -> Tensor:
-    return x.reshape(node["shape"] or [1])
+    sizes = node.sizes("shape") or [1] * node.rank
+    return (
+        x.op("Reshape", node.builder.vector(sizes)) if node["copies_zeros"] or -1 in node["shape"] else x.reshape(sizes)
+    )
+
+
+@rule("squeeze", "unsqueeze", exact=True)
+def _squeeze(node: Node, x: Tensor) -> Tensor:
+    if node.operator == "unsqueeze":
+        return x.unsqueeze(node["axes"])
+    return x.squeeze(node["axes"]) if node["axes"] else x.op("Squeeze")
+
+
+@rule("swap_axes", exact=True)
+def _swap(node: Node, x: Tensor) -> Tensor:
+    return x.swap(node["first"], node["second"])
+
+
+@rule("expand", exact=True)
+def _expand(node: Node, x: Tensor) -> Tensor:
+    return x.expand(node.sizes("shape"))
 
 
 @rule("reshape_to", "array_reshape_gradient", exact=True)
@@ -134,7 +170,8 @@ def _broadcast_to(node: Node, x: Tensor, like: Tensor) -> Tensor:
 def _broadcast(node: Node, x: Tensor) -> Tensor:
     added = node["add_axes"]
     x = x.reshape([1] * node.rank) if added and len(added) == node.rank else x.unsqueeze(added)
-    return x.expand([1 if size == -1 else size for size in node["shape"]])
+    sizes = node.sizes("shape")
+    return x.expand(sizes.op("Abs") if isinstance(sizes, Tensor) else [abs(size) for size in sizes])
 
 
 @rule("concat", exact=True)
@@ -144,8 +181,13 @@ def _concat(node: Node, *parts: Tensor) -> Tensor:
 
 @rule("slice", exact=True)
 def _slice(node: Node, x: Tensor) -> Tensor:
-    ends = [FARTHEST if size == -1 else begin + size for begin, size in zip(node["begin"], node["size"], strict=True)]
-    return x.slice(node["begin"], ends, range(x.rank))
+    begin, size = (node.builder.vector(node.sizes(name)) for name in ("begin", "size"))
+    return x.slice(begin, where(size < 0, size.like(FARTHEST), begin + size), range(x.rank))
+
+
+@rule("slice_axes", exact=True)
+def _slice_axes(node: Node, x: Tensor) -> Tensor:
+    return x.slice(node.sizes("starts"), node.sizes("ends"), node["axes"] or range(len(node["starts"])), node["steps"])
 
 
 @rule("split", exact=True)
@@ -157,16 +199,25 @@ def _split(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("index", exact=True)
-def _index(node: Node, x: Tensor) -> Tensor:
-    spare = x.rank - sum(kind in (_POSITION, _RANGE) for kind in node["kinds"])
-    axis = 0
-    for kind, start, stop, step in zip(node["kinds"], node["starts"], node["stops"], node["steps"], strict=True):
+def _index(node: Node, x: Tensor, *arrays: Tensor) -> Tensor:
+    kinds, builder = node["kinds"], node.builder
+    picking = [i for i, kind in enumerate(kinds) if kind in (_POSITION, _ARRAY)]
+    if arrays and (len(arrays) > 1 or picking[-1] - picking[0] >= len(picking)):
+        raise Refusal("several arrays of indices, or one apart from an integer")
+    starts, stops = node.sizes("starts"), node.sizes("stops")
+    axis, spare = 0, x.rank - sum(kind in (_POSITION, _RANGE, _ARRAY) for kind in kinds)
+    for i, (kind, step) in enumerate(zip(kinds, node["steps"], strict=True)):
+        start, stop = (
+            items.slice([i], [i + 1], [0]) if isinstance(items, Tensor) else builder.vector([items[i]])
+            for items in (starts, stops)
+        )
         if kind == _POSITION:
-            x = x.gather(node.builder.constant(start), axis)
+            x = x.gather(builder.constant(node["starts"][i]), axis)
+        elif kind == _ARRAY:
+            x, axis = x.gather(arrays[0].cast(INT64), axis), axis + arrays[0].rank - 1
         elif kind == _RANGE:
             # Going backwards from before the first element, Python takes nothing and ONNX that element.
-            end: Sizes = where(x.dim(axis) < -start, node.builder.vector([0]), stop) if max(step, start) < 0 else [stop]
-            x = x.slice([start], end, [axis], [step])
+            x = x.slice(start, where(x.dim(axis) < -start, start.like(0), stop) if step < 0 else stop, [axis], [step])
         elif kind == _NEW_AXIS:
             x = x.unsqueeze([axis])
         axis += spare if kind == _ELLIPSIS else kind != _POSITION
@@ -174,12 +225,14 @@ def _index(node: Node, x: Tensor) -> Tensor:
 
 
 @rule("pad", exact=True)
-def _pad(node: Node, x: Tensor) -> Tensor:
+def _pad(node: Node, x: Tensor, filler: Tensor | None = None) -> Tensor:
+    x, mode, builder = x.cast(node.dtype), _PAD_MODES[node["mode"]], node.builder
+    if mode != "symmetric":
+        pads = concat([builder.vector(node.sizes(side)) for side in ("before", "after")], 0)
+        value = filler.cast(x.dtype).reshape([]) if filler else node["constant"]
+        axes = node["axes"] or range(x.rank - len(node["before"]), x.rank)
+        return x.op("Pad", pads, value, builder.vector(axes), mode=mode) if axes else x
     before, after = ([0] * (x.rank - len(node[side])) + list(node[side]) for side in ("before", "after"))
-    if node["mode"] == _core.PadMode.CONSTANT.value:
-        return x.op("Pad", node.builder.vector(before + after), node["constant"])
-    if node["mode"] == _core.PadMode.REFLECT.value:
-        return x.op("Pad", node.builder.vector(before + after), mode="reflect")
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):
         head = [x.slice([first - 1], [-FARTHEST], [axis], [-1])] if first else []
         x = concat([*head, x, *([x.slice([-1], [-1 - last], [axis], [-1])] if last else [])], axis)
@@ -188,7 +241,9 @@ def _pad(node: Node, x: Tensor) -> Tensor:
 
 @rule("tile", exact=True)
 def _tile(node: Node, x: Tensor) -> Tensor:
-    counts = [1] * (node.rank - len(node["counts"])) + list(node["counts"])
+    counts = concat(
+        [node.builder.vector([1] * (node.rank - len(node["counts"]))), node.builder.vector(node.sizes("counts"))], 0
+    )
     return x.unsqueeze(range(node.rank - x.rank)).op("Tile", node.builder.vector(counts))
 
 
@@ -209,6 +264,28 @@ def _lower_triangle(node: Node, x: Tensor) -> Tensor:
     return x.reshape([x.shape(0, -2), x.count(-2)]).op("Compress", kept, axis=x.rank - 2)
 
 
+@rule("triangle", exact=True)
+def _triangle(node: Node, x: Tensor) -> Tensor:
+    x = x if x.floating else x.cast(INT64)  # ONNX Runtime has no other integers for it
+    return x.op("Trilu", node.scalar("diagonal"), upper=node["upper"])
+
+
+@rule("take", exact=True)
+def _take(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return x.gather(indices.cast(INT64), node["axis"])
+
+
+@rule("gather_nd", exact=True)
+def _gather_points(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return x.op("GatherND", indices.cast(INT64), batch_dims=node["batch_dims"])
+
+
+@rule("put", exact=[2])
+def _put(node: Node, x: Tensor, updates: Tensor, places: Tensor) -> Tensor:
+    target, values, ids = (item.reshape(item.count()) for item in (x, updates, places.cast(INT64)))
+    return target.op("ScatterElements", ids, values, reduction=_SCATTER_REDUCTIONS[node["fold"]]).reshape(x.shape())
+
+
 @rule("gather", "topk_val", exact=True)
 def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return x.op("GatherElements", indices.cast(INT64), axis=node.arguments.get("axis", -1))
@@ -222,7 +299,7 @@ def _scatter_add(node: Node, x: Tensor, indices: Tensor, values: Tensor) -> Tens
 
 @rule("one_hot", exact=True)
 def _one_hot(node: Node, ids: Tensor) -> Tensor:
-    return ids.cast(INT64).unsqueeze([-1]).equal(node.builder.arange(node["classes"]))
+    return ids.cast(INT64).unsqueeze([-1]).equal(node.builder.arange(node.scalar("classes")))
 
 
 def _is_padding(node: Node, table: Tensor, ids: Tensor) -> Tensor:

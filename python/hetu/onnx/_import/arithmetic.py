@@ -9,11 +9,11 @@ import numpy as np
 
 from ... import ops
 from ...graph._node import Op
-from ...ops._integer import Integer
-from .._codes import REDUCTIONS, Fold
 from .._dtypes import FARTHEST, FLOAT32, FLOAT64, INT64
 from .rules import Node, Rule, require, rule
 from .values import Sizes, Value, apply, arange, constant, dtype_for, where
+
+_REDUCTIONS = {"ReduceSum": "sum", "ReduceProd": "mul", "ReduceMax": "max", "ReduceMin": "min", "ReduceMean": "mean"}
 
 
 def _formula(*operators: str) -> Callable[[Rule], None]:
@@ -154,18 +154,13 @@ def _power(node: Node, x: Value, exponent: Value) -> Value:
 
 @_formula("Mod")
 def _modulo(node: Node, a: Value, b: Value) -> Value:
-    if not node.choice("fmod", [0, 1]):
-        return a % b
-    if not a.floating:
-        return a.integer(Integer.REMAINDER, b)
-    size = abs(a) % abs(b)
-    return where(a < 0, -size, size)
+    return a.combine("fmod" if node.choice("fmod", [0, 1]) else "mod", b)
 
 
 @_formula("BitShift")
 def _shift(node: Node, x: Value, count: Value) -> Value:
     left = node.choice("direction", ["LEFT", "RIGHT"]) == "LEFT"
-    return x.integer(Integer.SHIFT_LEFT if left else Integer.SHIFT_RIGHT, count)
+    return x.combine("shift_left" if left else "shift_right", count)
 
 
 @_formula("IsInf")
@@ -209,12 +204,7 @@ def _gelu(node: Node, x: Value) -> Value:
 
 def _first_extreme(x: Value, axis: int, largest: bool) -> Value:
     """Its place along `axis`, which stays."""
-    if x.dtype == INT64:  # which no float holds
-        return Value(ops.argsort_op(x.op, axis, largest), INT64).gather(0, axis).unsqueeze([axis])
-    # With an axis more, the result is never of rank 0, which the classic operators would turn into a vector.
-    find = ops.argmax_op if largest else ops.argmin_op
-    places = Value(find(x.unsqueeze([0]).op, axis + (axis >= 0)), np.dtype("int32"))
-    return places.cast(INT64).squeeze([0]).unsqueeze([axis])
+    return apply("argmax" if largest else "argmin", np.dtype("int32"), x, axes=[axis], keepdims=True).cast(INT64)
 
 
 @_formula("ArgMax", "ArgMin")
@@ -239,12 +229,12 @@ def _top(node: Node, x: Value, count: Value | None = None) -> list[Value]:
 
 def _log_sum_exp(x: Value, axes: Sizes, noop: int = 0) -> tuple[Value, Value]:
     """As two terms, which keep the axes: the maximum, and a rest that keeps its digits even near 0."""
-    peak = x.reduce(Fold.MAXIMUM, axes, 1, noop).map(ops.stop_gradient_op)
+    peak = x.reduce("max", axes, 1, noop).map(ops.stop_gradient_op)
     shift = where(abs(peak) < math.inf, peak, 0)
     # The largest term, which is 1, stays out of the sum.
     ones = x.equal(shift).cast(x.dtype)
-    others = ((x - shift).exp() - ones).reduce(Fold.SUM, axes, 1, noop)
-    return shift, _log1p(others + (ones.reduce(Fold.SUM, axes, 1, noop) - 1))
+    others = ((x - shift).exp() - ones).reduce("sum", axes, 1, noop)
+    return shift, _log1p(others + (ones.reduce("sum", axes, 1, noop) - 1))
 
 
 def _log_softmax(rows: Value) -> Value:
@@ -265,18 +255,18 @@ def _softmax(node: Node, x: Value) -> Value:
     return along_rows(x.swap(axis, -1)).swap(axis, -1)
 
 
-@_formula(*REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+@_formula(*_REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def _reduce(node: Node, x: Value, given_axes: Value | None = None) -> Value:
     axes, keepdims, noop = node.listed(given_axes, "axes"), node["keepdims"], node.get("noop_with_empty_axes", 0)
 
     def total(terms: Value) -> Value:
-        return terms.reduce(Fold.SUM, axes, keepdims, noop)
+        return terms.reduce("sum", axes, keepdims, noop)
 
     def log_total(exponents: Value) -> Value:
         return total(operator.add(*_log_sum_exp(exponents, axes, noop)))
 
-    if node.operator in REDUCTIONS:
-        y = x.reduce(Fold(REDUCTIONS.index(node.operator)), axes, keepdims, noop)
+    if node.operator in _REDUCTIONS:
+        y = x.reduce(_REDUCTIONS[node.operator], axes, keepdims, noop)
         if node.operator == "ReduceSum" and x.exponent:
             y.logarithm = functools.partial(log_total, x.exponent)
         return y
@@ -293,8 +283,16 @@ def _reduce(node: Node, x: Value, given_axes: Value | None = None) -> Value:
 @_formula("CumSum", "CumProd")
 def _scan(node: Node, x: Value, axis: Value) -> Value:
     wide = x if x.floating else x.cast(INT64)
-    fold = int(Fold.SUM if node.operator == "CumSum" else Fold.PRODUCT)
-    y = apply("scan", wide.dtype, wide, axis, function=fold, exclusive=node["exclusive"], reverse=node["reverse"])
+    options = {"fold": "sum" if node.operator == "CumSum" else "product", "wraps": True}
+    y = apply(
+        "cumulate",
+        wide.dtype,
+        wide,
+        axis=axis.reshape([]),
+        exclusive=node["exclusive"],
+        reverse=node["reverse"],
+        **options,
+    )
     return y.cast(x.dtype)
 
 
@@ -305,43 +303,8 @@ def _gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     return y + c * beta if c and beta else y
 
 
-def _arranged(x: Value, letters: str, wanted: str) -> Value:
-    """Sums over the axes that are not `wanted`, and orders the others."""
-    x = x.reduce(Fold.SUM, [axis for axis, letter in enumerate(letters) if letter not in wanted], noop=1)
-    left = [letter for letter in letters if letter in wanted]
-    return x.transpose([left.index(letter) for letter in wanted])
-
-
-def _contract(a: Value, of_a: str, b: Value, of_b: str, needed: str) -> tuple[Value, str]:
-    """One batch of matrix products."""
-    batch = "".join(letter for letter in of_a if letter in of_b and letter in needed)
-    inner = "".join(letter for letter in of_a if letter in of_b and letter not in needed)
-    rows = "".join(letter for letter in of_a if letter not in of_b and letter in needed)
-    columns = "".join(letter for letter in of_b if letter not in of_a and letter in needed)
-    a, b = _arranged(a, of_a, batch + rows + inner), _arranged(b, of_b, batch + inner + columns)
-
-    def matrices(x: Value, split: int) -> Value:
-        return x.reshape([x.shape(0, len(batch)), x.shape(len(batch), split).product(), x.shape(split).product()])
-
-    a_split, b_split = len(batch + rows), len(batch + inner)
-    y = matrices(a, a_split) @ matrices(b, b_split)
-    return y.reshape([y.shape(0, len(batch)), a.shape(len(batch), a_split), b.shape(b_split)]), batch + rows + columns
-
-
 @_formula("Einsum")
-def _einsum(node: Node, *operands: Value) -> Value:
-    given, arrow, result = node["equation"].replace(" ", "").partition("->")
-    terms, spare = given.split(","), ""
-    for position, (term, operand) in enumerate(zip(terms, operands, strict=True)):
-        if "..." in term:
-            # Symbols for the axes of the ellipsis, the same from the last one back.
-            symbols = "".join(chr(0x100 + back) for back in reversed(range(operand.rank - len(term) + 3)))
-            terms[position], spare = term.replace("...", symbols), max(spare, symbols, key=len)
-    require(all(len(set(term)) == len(term) for term in terms), "a diagonal")
-    if not arrow:
-        result = "..." + "".join(sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1))
-    result = result.replace("...", spare)
-    y, letters = operands[0], terms[0]
-    for position in range(1, len(operands)):
-        y, letters = _contract(y, letters, operands[position], terms[position], result + "".join(terms[position + 1 :]))
-    return _arranged(y, letters, result)
+def _einsum(node: Node, first: Value, *others: Value) -> Value:
+    require(first.floating or not others, "a product of integer matrices")
+    y = ops.einsum_op(node["equation"], *(x.op for x in (first, *others)))
+    return Value(y, first.dtype if first.floating else INT64).cast(first.dtype)

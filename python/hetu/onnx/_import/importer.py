@@ -12,13 +12,12 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, d
 
 from ... import _core, ops
 from ...arrays._tensors import Array
-from ...errors import HetuError, HetuValueError
+from ...errors import HetuError, HetuValueError, ShapeError
 from ...graph._node import Op, find_topo_sort
 from ...graph._variable import PlaceholderOp, Variable
-from .._codes import FROZEN
 from .._dtypes import FLOAT32, INT64, is_floating
 from .._errors import Refusal, UnsupportedError
-from .._files import element_type, header_fault, read_tensor
+from .._files import FROZEN, element_type, header_fault, read_tensor
 from .rules import RULES, Node
 from .structure import DEEPEST, all_nodes, body_for, definition_of, domain_of, functions_of, in_order, key_of
 from .values import Value, apply, arange, choose, constant, dtype_for, holder
@@ -30,12 +29,6 @@ _MOST_NODES_EXPANDED = 2_000_000
 _ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 # What a rule may raise for attributes or inputs that make no sense.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError, *_ONNX_ERRORS)
-
-# The inputs whose values the runtime works out when it specialises a node.
-_SPECIALISED = {"onnx_range": [0, 1, 2], "onnx_slice": [1, 2, 3, 4], "onnx_pad": [1, 3], "onnx_choose": [2]}
-_SPECIALISED |= {
-    f"onnx_{name}": [1] for name in ("reshape", "expand", "squeeze", "unsqueeze", "tile", "reduce", "scan")
-}
 
 
 @dataclass(frozen=True)
@@ -79,7 +72,6 @@ class _Pass:
         self.nodes_expanded = 0
         self.weights: dict[str, PlaceholderOp] = {}
         self.data: dict[Op, str] = {}  # the inputs and variables
-        self.fed_types: dict[int, tuple[_core.DType, tuple[int, ...], bool]] = {}  # by id, where no size is free
         norms = [node for node in all_nodes(model.graph.node) if node.op_type == "BatchNormalization"]
         self.statistics = {name for node in norms for name in node.input[3:]}
 
@@ -110,17 +102,16 @@ class _Pass:
             if array.dtype.kind not in "biuf" and array.dtype != dtype:
                 raise HetuValueError(f"the input {info.name!r} must be given a node or an array of numbers")
             return None, self.constant(array, dtype, info.name)
-        node = Variable(info.name, dtype=holder(dtype).name) if given is None else given
+        if len(declared.shape.dim) > _core.MAX_RANK:
+            raise Refusal(f"an input of more than {_core.MAX_RANK} axes")
+        sizes = [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in declared.shape.dim]
+        shape = sizes if declared.HasField("shape") else None
+        node = Variable(info.name, dtype=holder(dtype).name, shape=shape) if given is None else given
         value = Value(node if given is None else ops.cast_op(given, holder(dtype).name), dtype)
         self.data[node] = info.name
-        if declared.HasField("shape"):
-            if len(declared.shape.dim) > _core.MAX_RANK:
-                raise Refusal(f"an input of more than {_core.MAX_RANK} axes")
-            sizes = [max(dim.dim_value, -1) if dim.HasField("dim_value") else -1 for dim in declared.shape.dim]
-            value = apply("declared", dtype, value, shape=sizes)
+        if shape is not None:
+            value = value if given is None else apply("ensure_shape", dtype, value, shape=shape)
             value.type = helper.make_tensor_type_proto(declared.elem_type, [n if n >= 0 else None for n in sizes])
-            if -1 not in sizes and given is None:
-                self.fed_types[node.id] = holder(dtype), tuple(sizes), False
         return node, value
 
     def sources(self, nodes: Iterable[Op]) -> set[str]:
@@ -129,16 +120,20 @@ class _Pass:
         while pending:
             if (node := pending.pop()) not in seen:
                 seen.add(node)
-                pending.extend([] if node in self.data or node.operator_name == "onnx_shape" else node.inputs)
+                stops = node in self.data or _core.properties_of(node.operator_name).reads_types
+                pending.extend([] if stops else node.inputs)
         return {self.data[node] for node in seen if node in self.data}
 
-    def decision(self, condition: Value) -> bool | None:
-        """A condition that follows from shapes, if those are fixed."""
-        order = _core.topological_order([arange(0, condition.cast(INT64)).op.handle])
-        fed = [node.id for node in order if node.operator_name in ("placeholder", "dataloader")]
-        if not set(fed) <= self.fed_types.keys():
-            return None
-        return _core.types_of(order, [self.fed_types[node] for node in fed])[-1][1] == (1,)
+
+def _decision(condition: Value) -> bool | None:
+    """A condition that follows from shapes, if those are fixed."""
+    shape = arange(0, condition.cast(INT64)).op.shape
+    return None if shape is None or shape[0] is None else shape == (1,)
+
+
+def _computed_arguments(node: Op) -> Sequence[Op]:
+    """The inputs whose values the runtime works out when it makes a plan."""
+    return node.inputs[len(node.inputs) - len(_core.computed_arguments(node.handle)) :]
 
 
 @dataclass(frozen=True)
@@ -171,11 +166,18 @@ class _Scope:
             sides.append(outputs(graph))
             return [value.op for value in sides[-1]]
 
-        if self.run.sources([condition.op]) or self.run.problems:
+        if (sources := self.run.sources([condition.op])) or self.run.problems:
             sides: list[list[Value]] = []
-            nodes = ops.cond(condition.op, lambda: traced(if_true), lambda: traced(if_false))
+            try:
+                nodes = ops.cond(condition.op, lambda: traced(if_true), lambda: traced(if_false))
+            except ShapeError:
+                if len(sides) < 2:
+                    raise
+                # The two differ in shape, so the next pass must know which is taken.
+                self.run.needed |= sources
+                return outputs(if_true)
             return [Value(node, value.dtype) for node, value in zip(nodes, sides[0], strict=True)]
-        if (decision := self.run.decision(condition)) is not None:
+        if (decision := _decision(condition)) is not None:
             return outputs(if_true if decision else if_false)
         condition = condition.reshape([])
         pairs = zip(outputs(if_true, condition), outputs(if_false, ~condition), strict=True)
@@ -300,8 +302,11 @@ class _Scope:
                 raise Refusal("these attributes or inputs")
             return self.call(function, proto, inputs, self.defining or proto.op_type)
         node = Node(proto, schema, self)
-        outputs = RULES[proto.op_type](node, *inputs)
-        self.refuse(proto, node.unsupported())
+        try:
+            outputs = RULES[proto.op_type](node, *inputs)
+        finally:
+            self.refuse(proto, node.refused)
+        self.refuse(proto, node.ignored())
         return [outputs] if isinstance(outputs, Value) else outputs
 
     def call(self, function: FunctionProto, node: NodeProto, inputs: list[Value | None], defining: str) -> list[Value]:
@@ -362,7 +367,7 @@ def _attempt(model: onnx.ModelProto, run: _Pass, given: Mapping[str, Any]) -> Im
     if run.problems:
         raise UnsupportedError("cannot import the ONNX model. Hetu does not support:", run.problems)
     order = find_topo_sort(list(outputs.values()))
-    run.needed |= run.sources(node.inputs[i] for node in order for i in _SPECIALISED.get(node.operator_name, []))
+    run.needed |= run.sources(source for node in order for source in _computed_arguments(node))
     used = set(order)
     variables = {name: weight for name, weight in run.weights.items() if weight in used}
     return ImportedModel(inputs, outputs, variables, {name: value.dtype for name, value in values.items()})

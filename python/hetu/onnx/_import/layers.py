@@ -1,11 +1,13 @@
 """Norms, dropout and recurrent layers."""
 
 from ... import ops
-from .._codes import Cell, Fold
-from .._dtypes import BOOL, FARTHEST
+from ...graph._node import results_of
+from .._dtypes import BOOL, INT64
 from .rules import Node, require, rule
-from .shapes import reversed_sequences
 from .values import Value, apply, arange, concat, constant, dtype_for, where
+
+# Where ONNX keeps each of the gates, which the runtime numbers as PyTorch does.
+_GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 
 
 def _spatial_axes(x: Value) -> Value:
@@ -29,8 +31,8 @@ def _layer_norm(node: Node, x: Value, scale: Value, bias: Value | None = None) -
         y = y + bias if bias else y
     if len(node.outputs) == 1:
         return [y]
-    mean = rows.cast(stash).reduce(Fold.MEAN, [1], 1)
-    variance = ((rows.cast(stash) - mean) ** 2).reduce(Fold.MEAN, [1], 1)
+    mean = rows.cast(stash).reduce("mean", [1], 1)
+    variance = ((rows.cast(stash) - mean) ** 2).reduce("mean", [1], 1)
     kept = [x.shape(0, axis), constant(1).expand(x.shape(axis).shape())]
     return [y, mean.reshape(kept), (variance + eps).map(ops.rsqrt_op).reshape(kept)]
 
@@ -48,8 +50,8 @@ def _batch_norm(node: Node, x: Value, *parameters: Value) -> list[Value]:
     scale, bias, *running = (parameter.cast(wide.dtype) for parameter in parameters)
     mean, variance = running = [statistic.map(ops.stop_gradient_op) for statistic in running]
     if training:
-        mean = wide.reduce(Fold.MEAN, [0, _spatial_axes(x)])
-        variance = ((wide - mean.along(1, x)) ** 2).reduce(Fold.MEAN, [0, _spatial_axes(x)])
+        mean = wide.reduce("mean", [0, _spatial_axes(x)])
+        variance = ((wide - mean.along(1, x)) ** 2).reduce("mean", [0, _spatial_axes(x)])
     factor = scale * (variance + node["epsilon"]).map(ops.rsqrt_op)
     y = (wide - mean.along(1, x)) * factor.along(1, x) + bias.along(1, x)
     moved = (old * momentum + new * (1 - momentum) for old, new in zip(running, (mean, variance), strict=True))
@@ -59,7 +61,7 @@ def _batch_norm(node: Node, x: Value, *parameters: Value) -> list[Value]:
 @rule("LpNormalization")
 def _lp_norm(node: Node, x: Value) -> Value:
     p, wide = int(node.choice("p", [2, 1])), x.widened()
-    total = (abs(wide) ** p).reduce(Fold.SUM, [node["axis"]], 1)
+    total = (abs(wide) ** p).reduce("sum", [node["axis"]], 1)
     return (wide / where(total.equal(0), total.like(1), total) ** (1 / p)).cast(x.dtype)
 
 
@@ -67,18 +69,18 @@ def _lp_norm(node: Node, x: Value) -> Value:
 def _response_norm(node: Node, x: Value) -> Value:
     size, wide = int(node["size"]), x.widened()
     squares = (wide * wide).pad([(size - 1) // 2, size // 2], 0, [1])
-    total = squares.gather(arange(0, x.dim(1)).unsqueeze([1]) + arange(0, size), 1).reduce(Fold.SUM, [2])
+    total = squares.gather(arange(0, x.dim(1)).unsqueeze([1]) + arange(0, size), 1).reduce("sum", [2])
     return (wide / (total * (node.number("alpha") / size) + node.number("bias")) ** node.number("beta")).cast(x.dtype)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: Node, x: Value) -> Value:
-    return x.reduce(Fold.MAXIMUM if node.operator == "GlobalMaxPool" else Fold.MEAN, _spatial_axes(x), 1, noop=1)
+    return x.reduce("max" if node.operator == "GlobalMaxPool" else "mean", _spatial_axes(x), 1, noop=1)
 
 
 @rule("GlobalLpPool")
 def _global_lp_pool(node: Node, x: Value) -> Value:
-    total = (abs(x.widened()) ** node.number("p")).reduce(Fold.SUM, _spatial_axes(x), 1, noop=1)
+    total = (abs(x.widened()) ** node.number("p")).reduce("sum", _spatial_axes(x), 1, noop=1)
     return (total ** (1 / node.number("p"))).cast(x.dtype)
 
 
@@ -90,14 +92,14 @@ def _dropout(node: Node, x: Value, ratio: Value | None = None, training: Value |
     return [x, constant(1, BOOL if node.version >= 10 else x.dtype).expand(x.shape())]
 
 
-def _cell(node: Node, directions: int) -> Cell:
+def _cell(node: Node, directions: int) -> str:
     if node.operator == "RNN":
         activations = node.choice("activations", [[name] * count for name in ("Tanh", "Relu") for count in (1, 2)])
-        return Cell[activations[0].upper()]
+        return str(activations[0]).lower()
     node.choice("activations", [["Sigmoid", "Tanh", "Tanh"][: len(node.operator) - 1] * directions])
     if node.operator == "LSTM":
-        return Cell.LSTM
-    return Cell.GRU_LINEAR_BEFORE_RESET if node["linear_before_reset"] else Cell.GRU
+        return "lstm"
+    return "gru" if node["linear_before_reset"] else "gru_reset_first"
 
 
 @rule("RNN", "GRU", "LSTM")
@@ -107,21 +109,39 @@ def _recurrent(node: Node, x: Value, w: Value, r: Value, *optional: Value | None
     batch_first = node.choice("layout", [0, 1])
     direction = node.choice("direction", ["forward", "reverse", "bidirectional"])
     turns = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
-    x, zero = x.swap(0, batch_first), x.like(0)
-    states = [state.swap(0, batch_first) if state else zero.expand([2, x.dim(1), r.dim(2)]) for state in initial]
-    weights = [w, r, bias or zero.expand([2, r.dim(1) * 2]), *states, peepholes or zero.expand([2, r.dim(2) * 3])]
-    options = {"cell": int(_cell(node, len(turns))), "peepholes": int(bool(peepholes)), "ragged": int(bool(lengths))}
+    dtype, steps = x.dtype, x.widened().swap(0, batch_first)
+    options = {
+        "cell": _cell(node, len(turns)),
+        "biased": bool(bias),
+        "peepholes": bool(peepholes),
+        "ragged": bool(lengths),
+    }
+    states = [state and state.swap(0, batch_first) for state in initial[: 2 if node.operator == "LSTM" else 1]]
+    if any(states):
+        states = [state or x.like(0).expand([2, steps.dim(1), r.dim(2)]) for state in states]
 
-    def turned(steps: Value, backwards: bool) -> Value:
-        if not backwards:
-            return steps
-        return reversed_sequences(steps, lengths) if lengths else steps.slice([-1], [-FARTHEST], [0], [-1])
+    def direction_of(number: int) -> list[Value]:
+        projected = steps @ w.widened().gather(number).swap(0, 1)
+        inputs = [r.gather(number)]
+        if bias:
+            halves = bias.widened().gather(number).reshape([2, -1])
+            projected = projected + halves.gather(0)
+            inputs.append(halves.gather(1))
+        inputs += [peepholes.gather(number)] if peepholes else []
+        inputs += [lengths.cast(INT64)] if lengths else []
+        inputs += [state.gather(number) for state in states if state]
+        layer = apply(
+            "recurrence",
+            steps.dtype,
+            projected,
+            *inputs,
+            reverse=turns[number],
+            order=_GATE_ORDERS[node.operator],
+            **options,
+        )
+        return [Value(result, steps.dtype).cast(dtype) for result in results_of(layer.op)]
 
-    outputs, last = [], []
-    for number, backwards in enumerate(turns):
-        inputs = [turned(x, backwards), *(weight.gather(number) for weight in weights), lengths or zero]
-        steps = apply("recurrent", x.dtype, *inputs, **options)
-        outputs.append(turned(steps.slice([0], [-2]), backwards).unsqueeze([1]))
-        last.append(steps.slice([-2], [FARTHEST]).unsqueeze([1]))
-    y = concat(outputs, 1).transpose([2, 0, 1, 3]) if batch_first else concat(outputs, 1)
-    return [y, *(concat(last, 1).gather(state).swap(0, batch_first) for state in range(2))]
+    outputs, *last = zip(*map(direction_of, range(len(turns))), strict=True)
+    y = concat([output.unsqueeze([1]) for output in outputs], 1)
+    finals = [concat([state.unsqueeze([0]) for state in each]).swap(0, batch_first) for each in last]
+    return [y.transpose([2, 0, 1, 3]) if batch_first else y, *finals]

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 
 from ... import ops
-from .._codes import Fold
 from .._dtypes import FLOAT32, FLOAT64, INT64
 from .rules import Node, require, rule
 from .values import Value, arange, choose, constant, vector, where
@@ -64,9 +63,9 @@ class _Resizer:
         weights = self.weights(abs(taps - positions) * squeeze)
         if self.excludes_outside:
             weights = where((taps >= 0) & (taps < old), weights, 0)
-        weights = (weights / weights.reduce(Fold.SUM, [0])).cast(x.dtype)
+        weights = (weights / weights.reduce("sum", [0])).cast(x.dtype)
         lines = x.gather(taps.maximum(0).minimum(old - 1).cast(INT64), axis)
-        return (lines * weights.reshape([weights.shape(), *[1] * (-1 - axis)])).reduce(Fold.SUM, [axis - 1])
+        return (lines * weights.reshape([weights.shape(), *[1] * (-1 - axis)])).reduce("sum", [axis - 1])
 
     def resize(self, x: Value, axis: int, new: Value, count: Value, crop: list[Value]) -> Value:
         """`axis` counts from the end."""
@@ -93,7 +92,7 @@ def _resize(node: Node, x: Value, *given: Value | None) -> Value:
     if sizes:
         new = counts = sizes.reshape([len(axes)]).cast(FLOAT64)
         if policy != "stretch":
-            fold = Fold.MINIMUM if policy == "not_larger" else Fold.MAXIMUM
+            fold = "min" if policy == "not_larger" else "max"
             new = (new / old.cast(FLOAT64)).reduce(fold, []) * old.cast(FLOAT64)
             counts = (new + 0.5).floor()
     else:

@@ -64,7 +64,7 @@ class Node:
             if attribute.default_value.type
         }
         self._read: set[str] = set()
-        self._refused: list[str] = []
+        self.refused: list[str] = []  # the attributes whose values are not supported
 
     def get(self, name: str, otherwise: Any = None) -> Any:
         """An attribute, else its default in this version of the operator, else `otherwise`."""
@@ -80,7 +80,7 @@ class Node:
         """An attribute that is supported with these values only. The first is its default."""
         value = self.get(name, options[0])
         if value not in options:
-            self._refused.append(f"{name}={value!r}")
+            self.refused.append(f"{name}={value!r}")
         return value if value in options else options[0]
 
     def ignore(self, *names: str) -> None:
@@ -94,10 +94,10 @@ class Node:
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
 
-    def unsupported(self) -> Collection[str]:
-        """The attributes that its rule did not honour."""
-        ignored = [name for name in self._given.keys() - self._read if self._given[name] != self._defaults.get(name)]
-        return [*self._refused, *(f"the attribute {name}" for name in ignored)]
+    def ignored(self) -> Collection[str]:
+        """The attributes that its rule did not read."""
+        names = [name for name in self._given.keys() - self._read if self._given[name] != self._defaults.get(name)]
+        return [f"the attribute {name}" for name in names]
 
 
 def require(holds: object, otherwise: str) -> None:

@@ -4,11 +4,12 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from ... import _core
-from .._codes import PAD_MODES, SCATTER_REDUCTIONS, Fold
 from .._dtypes import FARTHEST, INT64
 from .._files import element_type
 from .rules import Node, require, rule
 from .values import Value, apply, arange, concat, constant, dtype_for, vector, where
+
+_FOLDS = {"none": "replace", "add": "sum", "mul": "product", "max": "maximum", "min": "minimum", "mean": "mean"}
 
 
 @rule("Constant")
@@ -63,7 +64,7 @@ def _flatten(node: Node, x: Value) -> Value:
 
 @rule("Expand", "Tile")
 def _repeat(node: Node, x: Value, sizes: Value) -> Value:
-    return apply(node.operator.lower(), x.dtype, x, sizes)
+    return x.expand(sizes) if node.operator == "Expand" else apply("tile", x.dtype, x, counts=sizes)
 
 
 @rule("Squeeze")
@@ -103,8 +104,8 @@ def _split(node: Node, x: Value, given: Value | None = None) -> list[Value]:
         sizes = given or constant(node["split"])
         # The reshapes fail unless there is a size for each output, and they add up to the axis.
         x = x.swap(axis, 0)
-        x = x.reshape([sizes.reshape([count]).reduce(Fold.SUM, []), x.shape(1)]).swap(axis, 0)
-        ends = [sizes.slice([0], [part + 1]).reduce(Fold.SUM, []) for part in range(count)]
+        x = x.reshape([sizes.reshape([count]).reduce("sum", []), x.shape(1)]).swap(axis, 0)
+        ends = [sizes.slice([0], [part + 1]).reduce("sum", []) for part in range(count)]
     else:
         size = (x.dim(axis) + (count - 1)) // count
         ends = [size * (part + 1) for part in range(count)]
@@ -115,7 +116,8 @@ def _split(node: Node, x: Value, given: Value | None = None) -> list[Value]:
 def _pad(
     node: Node, x: Value, pads: Value | None = None, filler: Value | None = None, axes: Value | None = None
 ) -> Value:
-    return x.pad(node.listed(pads, "pads"), filler or node.get("value", 0), axes or [], node.choice("mode", PAD_MODES))
+    mode = node.choice("mode", ["constant", "edge", "reflect", "wrap"])
+    return x.pad(node.listed(pads, "pads"), filler or node.get("value", 0), axes or [], mode)
 
 
 @rule("Gather")
@@ -139,20 +141,20 @@ def _scatter(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     all_places = arange(0, x.shape().product()).reshape(x.shape())
     places = (_gather_points if node.operator == "ScatterND" else _gather_elements)(node, all_places, indices)
 
-    def scatter(fold: Fold, target: Value, values: Value) -> Value:
-        return apply("scatter", target.dtype, target, values, places, function=int(fold))
+    def scatter(fold: str, target: Value, values: Value) -> Value:
+        return apply("put", target.dtype, target, values, places, fold=fold, wraps=True)
 
-    fold = Fold(SCATTER_REDUCTIONS.index(node.choice("reduction", SCATTER_REDUCTIONS[::-1])))
+    fold = _FOLDS[node.choice("reduction", list(_FOLDS))]
     wide = x.widened() if x.floating else x.cast(INT64)
-    if fold != Fold.MEAN:
+    if fold != "mean":
         return scatter(fold, wide, updates).cast(x.dtype)
-    counts = scatter(Fold.SUM, wide.like(1).expand(x.shape()), wide.like(1).expand(updates.shape()))
+    counts = scatter("sum", wide.like(1).expand(x.shape()), wide.like(1).expand(updates.shape()))
     if x.floating:
-        return (scatter(Fold.SUM, wide, updates) / counts).cast(x.dtype)
+        return (scatter("sum", wide, updates) / counts).cast(x.dtype)
     # Each term is divided before the sum, which could overflow.
     terms, shares = updates.cast(INT64), counts.reshape([-1]).gather(places)
-    remainders = scatter(Fold.SUM, wide % counts, terms % shares)
-    return (scatter(Fold.SUM, wide // counts, terms // shares) + remainders // counts).cast(x.dtype)
+    remainders = scatter("sum", wide % counts, terms % shares)
+    return (scatter("sum", wide // counts, terms // shares) + remainders // counts).cast(x.dtype)
 
 
 def _diagonals(x: Value) -> Value:
@@ -162,8 +164,7 @@ def _diagonals(x: Value) -> Value:
 
 @rule("Trilu")
 def _triangle(node: Node, x: Value, k: Value | None = None) -> Value:
-    edge = k.reshape([]) if k else 0
-    return where(_diagonals(x) >= edge if node["upper"] else _diagonals(x) <= edge, x, 0)
+    return apply("triangle", x.dtype, x, diagonal=k and k.reshape([]), upper=bool(node["upper"]))
 
 
 @rule("EyeLike")
@@ -180,7 +181,7 @@ def _one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
     return where(indices.equal(arange(0, depth).along(axis, indices)), values.gather(1), values.gather(0))
 
 
-def reversed_sequences(x: Value, lengths: Value) -> Value:
+def _reversed_sequences(x: Value, lengths: Value) -> Value:
     """Of (length, batch, ...): turns each sample's steps around, and leaves its padding."""
     times, lengths = arange(0, x.dim(0)).along(0, x), lengths.cast(INT64).along(1, x)
     return x.gather_elements(where(times < lengths, lengths - 1 - times, times).expand(x.shape()), 0)
@@ -190,7 +191,7 @@ def reversed_sequences(x: Value, lengths: Value) -> Value:
 def _reverse(node: Node, x: Value, lengths: Value) -> Value:
     time = node.choice("time_axis", [0, 1])
     node.choice("batch_axis", [1 - time])
-    return reversed_sequences(x.swap(0, time), lengths).swap(0, time)
+    return _reversed_sequences(x.swap(0, time), lengths).swap(0, time)
 
 
 @rule("DepthToSpace")

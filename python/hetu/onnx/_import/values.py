@@ -7,10 +7,10 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from ... import _core, ops
+from ..._arguments import integers
 from ...arrays._tensors import Array, to_dtype
-from ...graph._node import Op, handles_of, site_for
-from ...ops._integer import Integer
-from .._codes import PAD_MODES, Fold
+from ...graph import _node
+from ...graph._node import Op
 from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
 from .._errors import Refusal
 
@@ -48,11 +48,19 @@ def holder(dtype: np.dtype) -> _core.DType:
     return to_dtype(dtype.name)
 
 
-def apply(name: str, dtype: np.dtype, /, *inputs: "Value", **arguments: Any) -> "Value":
-    """One of the runtime's ONNX operators."""
-    site, group = site_for(None)
-    nodes = [value.op for value in inputs]
-    return Value(Op(_core.onnx_op(name, handles_of(nodes), arguments, site), nodes, group), dtype)
+def apply(name: str, dtype: np.dtype, /, *inputs: "Value", **attributes: Any) -> "Value":
+    """One of the runtime's operators. An attribute may be a value that follows from shapes."""
+    given = {key: _attribute(item) for key, item in attributes.items()}
+    return Value(_node.apply(name, None, [value.op for value in inputs], **given), dtype)
+
+
+def _attribute(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        given = vector(given) if any(isinstance(item, Value) for item in given) else integers(given, "a list")
+    if not isinstance(given, Value):
+        return given
+    is_list = given.array is not None and given.array.ndim == 1 and not given.floating
+    return integers(given.array, "a list") if is_list else given.op
 
 
 def constant(data: Any, dtype: np.dtype = INT64) -> "Value":
@@ -62,7 +70,7 @@ def constant(data: Any, dtype: np.dtype = INT64) -> "Value":
         bits = array.astype(FLOAT64).view(INT64) if is_floating(dtype) else array.astype(INT64)
     values, most = bits.ravel().tolist(), _core.MAX_RANK
     if len(values) <= most and array.ndim <= most:
-        value = apply("constant", dtype, values=values, shape=array.shape, dtype=holder(dtype).value)
+        value = apply("constant", dtype, values=values, shape=array.shape, dtype=holder(dtype))
     else:
         parts = [constant(array.flat[first : first + most], dtype) for first in range(0, len(values), most)]
         value = concat(parts).reshape(array.shape)
@@ -88,16 +96,20 @@ def concat(parts: Sequence["Value"], axis: int = 0) -> "Value":
 
 
 def arange(start: Size, limit: Size, step: Size = 1) -> "Value":
-    return apply("range", scalar(start).dtype, scalar(start), scalar(limit), scalar(step))
+    dtype = scalar(start).dtype
+    bounds = {"start": start, "end": limit, "step": step}
+    numbers = {name: bound.reshape([]) if isinstance(bound, Value) else bound for name, bound in bounds.items()}
+    return apply("arange", dtype, dtype=holder(dtype), **numbers)
 
 
 def where(condition: "Value", a: "Value", b: Operand) -> "Value":
-    return apply("where", a.dtype, a, a.like(b), condition)
+    chosen = apply("where", a.dtype, condition, a, a.like(b))
+    return chosen if a.floating or a.dtype in (BOOL, INT64) else apply("cast", a.dtype, chosen, dtype=holder(a.dtype))
 
 
 def choose(condition: "Value", a: "Value", b: "Value") -> "Value":
     """One of two, by a condition that follows from shapes. The other is never computed."""
-    return apply("choose", a.dtype, a, b, condition)
+    return apply("choose", a.dtype, a, b, first=condition)
 
 
 class Value:
@@ -163,35 +175,37 @@ class Value:
         narrow.unrounded = self
         return narrow
 
-    def integer(self, function: Integer, other: Operand) -> "Value":
-        return apply("integer", INT64, self, self.like(other), function=int(function)).cast(self.dtype)
-
-    def _binary(self, of_floats: Callable[..., Op], of_integers: Integer, other: Operand) -> "Value":
-        return self.map(of_floats, other) if self.floating else self.integer(of_integers, other)
+    def combine(self, operator: str, other: Operand, wraps: bool = True) -> "Value":
+        """`wraps` is for the operators that could overflow."""
+        if self.floating:
+            return Value(
+                _node.apply_binary(operator, None, self.op, other.op if isinstance(other, Value) else other), self.dtype
+            )
+        return apply(operator, INT64, self, self.like(other), wraps=wraps or None).cast(self.dtype)
 
     def _compare(self, function: Callable[..., Op], other: Operand) -> "Value":
-        return Value(ops.cast_op(self.map(function, other).op, "bool"), BOOL)
+        return Value(self.map(function, other).op, BOOL)
 
     def __add__(self, other: Operand) -> "Value":
-        return self._binary(ops.add_op, Integer.ADD, other)
+        return self.combine("add", other)
 
     def __sub__(self, other: Operand) -> "Value":
-        return self._binary(ops.minus_op, Integer.SUBTRACT, other)
+        return self.combine("sub", other)
 
     def __mul__(self, other: Operand) -> "Value":
-        return self._binary(ops.mul_op, Integer.MULTIPLY, other)
+        return self.combine("mul", other)
 
     def __truediv__(self, other: Operand) -> "Value":
-        return self._binary(ops.div_op, Integer.DIVIDE, other)
+        return self.combine("div" if self.floating else "trunc_div", other)
 
     def __floordiv__(self, other: Operand) -> "Value":
-        return self._binary(ops.floor_div_op, Integer.FLOOR_DIVIDE, other)
+        return self.combine("floor_div", other)
 
     def __mod__(self, other: Operand) -> "Value":
-        return self._binary(ops.mod_op, Integer.MODULO, other)
+        return self.combine("mod", other)
 
     def __pow__(self, other: Operand) -> "Value":
-        return self._binary(ops.pow_elementwise_op, Integer.POWER, other)
+        return self.combine("pow", other)
 
     def __radd__(self, other: float) -> "Value":
         return self + other
@@ -214,13 +228,13 @@ class Value:
         return Value(self.op @ other.op, self.dtype)
 
     def __and__(self, other: Operand) -> "Value":
-        return self.integer(Integer.AND, other)
+        return self.combine("bitwise_and", other, wraps=False)
 
     def __or__(self, other: Operand) -> "Value":
-        return self.integer(Integer.OR, other)
+        return self.combine("bitwise_or", other, wraps=False)
 
     def __xor__(self, other: Operand) -> "Value":
-        return self.integer(Integer.XOR, other)
+        return self.combine("bitwise_xor", other, wraps=False)
 
     def __invert__(self) -> "Value":
         return self.equal(0) if self.dtype == BOOL else self ^ -1
@@ -241,10 +255,10 @@ class Value:
         return self._compare(ops.equal_op, other)
 
     def maximum(self, other: Operand) -> "Value":
-        return self._binary(ops.max_op, Integer.LARGER, other)
+        return self.combine("maximum", other, wraps=False)
 
     def minimum(self, other: Operand) -> "Value":
-        return self._binary(ops.min_op, Integer.SMALLER, other)
+        return self.combine("minimum", other, wraps=False)
 
     def exp(self) -> "Value":
         return self.map(ops.exp_op)
@@ -269,23 +283,23 @@ class Value:
         return self.shape().gather(axis)
 
     def product(self) -> "Value":
-        return self.reduce(Fold.PRODUCT, [])
+        return self.reduce("mul", [])
 
     def reshape(self, sizes: Sizes, allowzero: int = 1) -> "Value":
-        return apply("reshape", self.dtype, self, vector(sizes), allowzero=allowzero)
+        return apply("array_reshape", self.dtype, self, shape=sizes, rank_0=True, copies_zeros=not allowzero)
 
     def flatten(self, axis: int) -> "Value":
         """As a matrix, whose rows are the axes from `axis` on."""
         return self.reshape([self.shape(0, axis).product(), self.shape(axis).product()])
 
     def expand(self, sizes: Sizes) -> "Value":
-        return apply("expand", self.dtype, self, vector(sizes))
+        return apply("expand", self.dtype, self, shape=sizes)
 
     def squeeze(self, axes: Sizes) -> "Value":
-        return apply("squeeze", self.dtype, self, vector(axes))
+        return apply("squeeze", self.dtype, self, axes=axes)
 
     def unsqueeze(self, axes: Sizes) -> "Value":
-        return apply("unsqueeze", self.dtype, self, vector(axes))
+        return apply("unsqueeze", self.dtype, self, axes=axes)
 
     def along(self, axis: int, like: "Value") -> "Value":
         """A vector, shaped to broadcast along `axis` of `like`."""
@@ -298,22 +312,39 @@ class Value:
         return self if first == second else apply("swap_axes", self.dtype, self, first=first, second=second)
 
     def slice(self, starts: Sizes, ends: Sizes, axes: Sizes = (), steps: Sizes = ()) -> "Value":
-        return apply("slice", self.dtype, self, *map(vector, (starts, ends, axes, steps)))
+        return apply("slice_axes", self.dtype, self, starts=starts, ends=ends, axes=axes, steps=steps)
 
     def gather(self, indices: Size, axis: int = 0) -> "Value":
-        return apply("gather", self.dtype, self, scalar(indices), axis=axis)
+        return apply("take", self.dtype, self, scalar(indices), axis=axis)
 
     def gather_elements(self, indices: "Value", axis: int) -> "Value":
-        return apply("gather_elements", self.dtype, self, indices, axis=axis)
+        return apply("gather", self.dtype, self, indices, axis=axis, from_end=True)
 
     def pad(self, pads: Sizes, filler: Operand = 0, axes: Sizes = (), mode: str = "constant") -> "Value":
-        return apply("pad", self.dtype, self, vector(pads), self.like(filler), vector(axes), mode=PAD_MODES.index(mode))
+        pairs = vector(pads)
+        before, after = (
+            pairs.reshape([2, -1]).gather(side) if pairs.array is None else pairs.array.reshape(2, -1)[side].tolist()
+            for side in (0, 1)
+        )
+        # The runtime has a faster way for a float that it knows.
+        filler = self.like(filler)
+        known = float(filler.array.item()) if filler.array is not None and self.floating else None
+        inputs = [self, filler] if known is None and mode == "constant" else [self]
+        return apply(
+            "pad", self.dtype, *inputs, before=before, after=after, axes=axes, mode=mode, constant=known, lenient=True
+        )
 
-    def reduce(self, fold: Fold, axes: Sizes, keepdims: int = 0, noop: int = 0) -> "Value":
-        """Over all axes if none is given, unless `noop`."""
+    def reduce(self, fold: str, axes: Sizes, keepdims: int = 0, noop: int = 0) -> "Value":
+        """By "sum", "mul", "max", "min" or "mean". Over all axes if none is given, unless `noop`."""
         x = self if self.floating else self.cast(INT64)
-        y = apply("reduce", x.dtype, x, vector(axes), function=int(fold), keepdims=keepdims, noop_with_empty_axes=noop)
-        if fold in (Fold.MAXIMUM, Fold.MINIMUM) and x is not self:
+        if fold == "mean" and not self.floating:
+            total = x.reduce("sum", axes, keepdims, noop)
+            return (total / (x.shape().product() / total.shape().product())).cast(self.dtype)
+        wraps = fold in ("sum", "mul") or None
+        y = apply(
+            f"reduce_{fold}", x.dtype, x, axes=axes, keepdims=bool(keepdims), all=not noop, rank_0=True, wraps=wraps
+        )
+        if fold in ("max", "min") and x is not self:
             # The extreme of nothing is the limit of the dtype.
             low, high = (0, 1) if self.dtype == BOOL else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
             y = y.maximum(low).minimum(high)

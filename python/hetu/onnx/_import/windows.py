@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from ... import ops
-from .._codes import Fold
 from .._dtypes import FLOAT32
 from .rules import Node, require, rule
 from .values import Size, Value, arange, scalar
@@ -120,11 +119,11 @@ def _conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = No
     return _with_bias(whole.pad([*(-size for size in window.before), *ends], 0, window.axes), bias)
 
 
-def _pool(window: _Window, x: Value, fold: Fold, ceil: bool) -> Value:
+def _pool(window: _Window, x: Value, fold: str, ceil: bool) -> Value:
     """The maximum or the mean of each window. A mean counts the padding as zeros."""
-    neutral = -math.inf if fold == Fold.MAXIMUM else 0
+    neutral = -math.inf if fold == "max" else 0
     classic = window.rank == 2 and window.dilations == [1, 1]
-    pool = ops.max_pool2d_op if fold == Fold.MAXIMUM else ops.avg_pool2d_op
+    pool = ops.max_pool2d_op if fold == "max" else ops.avg_pool2d_op
     if classic and window.even and not ceil and max(window.before) < min(window.kernel):
         return x.map(pool, *window.kernel, window.before, window.strides)
     padded = window.padded(x, neutral)
@@ -148,14 +147,14 @@ def _pooling(node: Node, x: Value) -> Value:
     window.fit(x)
     ceil = bool(node["ceil_mode"]) and not window.mode.startswith("SAME")
     if node.operator == "MaxPool":
-        return _pool(window, wide, Fold.MAXIMUM, ceil).cast(x.dtype)
+        return _pool(window, wide, "max", ceil).cast(x.dtype)
     if node.operator == "LpPool":
-        total = _pool(window, abs(wide) ** node["p"], Fold.MEAN, ceil) * math.prod(window.kernel)
+        total = _pool(window, abs(wide) ** node["p"], "mean", ceil) * math.prod(window.kernel)
         return (total ** (1 / node.number("p"))).cast(x.dtype)
-    y = _pool(window, wide, Fold.MEAN, ceil)
+    y = _pool(window, wide, "mean", ceil)
     if node["count_include_pad"]:
         # ONNX's reference counts what hangs over the padding, where ONNX Runtime and PyTorch do not.
         require(not (ceil and window.may_overhang(x)), "ceil_mode with count_include_pad, which runtimes disagree on")
     elif ceil or any([*window.before, *window.after]):
-        y = y / _pool(window, wide.like(1).expand([1, 1, x.shape(2)]), Fold.MEAN, ceil)
+        y = y / _pool(window, wide.like(1).expand([1, 1, x.shape(2)]), "mean", ceil)
     return y.cast(x.dtype)

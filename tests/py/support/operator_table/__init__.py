@@ -10,11 +10,11 @@ from . import (
     elementwise,
     embeddings,
     experts,
+    front_ends,
     indexing,
     layers,
     losses,
     normalization,
-    onnx_family,
     pooling,
     products,
     reductions,
@@ -41,6 +41,6 @@ FAMILIES = [
     layers,
     control,
     collectives,
-    onnx_family,
+    front_ends,
 ]
 CASES = [case for family in FAMILIES for case in family.CASES]

@@ -101,8 +101,11 @@ class Sample:
     def tolerance(self, dtype):
         return self.case.float32_tolerance if dtype == np.float32 else None
 
-    def leaves(self, ctx, dtype, as_variables=False):
-        """The input nodes and their feeds. Variables have shapes at construction; placeholders only in a run."""
+    def leaves(self, ctx, dtype, as_variables=False, declare=None):
+        """The input nodes and their feeds. Variables have shapes at construction; placeholders only in a run.
+
+        `declare` makes a placeholder's declared shape from the true one.
+        """
         nodes, feeds = [], {}
         for position, (tensor, array) in enumerate(zip(self.call.inputs, self.arrays, strict=True)):
             name, node_dtype = f"input{position}", dtype if tensor.follows_dtype else None
@@ -113,7 +116,7 @@ class Sample:
             elif as_variables or tensor.always_variable:
                 node = ht.Variable(name, value=value, trainable=tensor.differentiable, dtype=node_dtype)
             else:
-                node = ht.Variable(name, dtype=node_dtype)
+                node = ht.Variable(name, dtype=node_dtype, shape=declare and declare(value.shape))
                 feeds[node] = value
             nodes.append(node)
         return nodes, feeds

@@ -21,7 +21,7 @@ CONDITIONS = [operator.eq, operator.lt, operator.gt, operator.le, operator.ge]
 
 
 def comparison(name, short_name):
-    return Case(f"{name}_op(a, b)", getattr(np, name), CALLS, REJECTS, torch=in_torch(short_name))
+    return Case(f"{name}_op(a, b)", getattr(np, name), CALLS, REJECTS, dtype=np.bool_, torch=in_torch(short_name))
 
 
 def in_python(symbol, function):
@@ -41,7 +41,7 @@ def bitwise(name, symbol, function):
         Call(ids(-99, 99, 37), -6),
         Call(9, ids(0, 99, 5)),
     ]
-    rejects = [Call(ids(0, 3, 2, 3), ids(0, 3, 3, 2)), Call(ids(0, 3, 5), 0.5), Call(ids(0, 3, 5), 2**60 + 1)]
+    rejects = [Call(ids(0, 3, 2, 3), ids(0, 3, 3, 2)), Call(ids(0, 3, 5), 0.5), Call(ids(0, 3, 5), 2**64)]
     return [
         Case(f"bitwise_{name}_op(a, b)", of_integers, integers, rejects, dtype=np.int64),
         Case(f"a{symbol}b", of_masks, masks, [Call(mask(5), ids(0, 3, 5))], function, TypeError, dtype=np.bool_),
@@ -78,6 +78,7 @@ CASES = [
             *(Call(mask(37), None, 0.5, condition) for condition in range(5)),
         ],
         rejects=[Call(mask(3), None, 1, 5), Call(mask(3), mask(3), 1), Call(mask(3), mask(2))],
+        dtype=np.bool_,
         torch=lambda torch, *arguments: bool_reference(*arguments),
     ),
 ]

@@ -55,4 +55,5 @@ CASES = [
         [Call(shape, 1.5, 0) for shape in SHAPES],
         rejects=[Call((3,), 0, -1), Call((3,), np.nan, 1), Call((-3,), 0, 1)],
     ),
+    Case("shape_op(x)", np.shape, [Call(ids(0, 2, 4, 0, 3)), Call(no_gradient(normal(5)))], dtype=np.int64),
 ]

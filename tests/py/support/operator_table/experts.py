@@ -5,7 +5,7 @@ import numpy as np
 import hetu as ht
 
 from .case import Call, Case
-from .inputs import LARGE, ids, mask, no_gradient, normal
+from .inputs import LARGE, distinct, ids, mask, no_gradient, normal
 
 
 def keys(*shape):
@@ -46,6 +46,11 @@ def combine(outputs, indices_s, location_s, gates, capacity, experts):
     for (fits, rows), gate in zip(routes(indices_s, location_s, capacity), gates, strict=True):
         result[fits] += outputs[rows] * gate.reshape(-1, 1)[fits]
     return result
+
+
+def running_sums(x, axis=-1, exclusive=False, reverse=False):
+    sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+    return sums - x if exclusive else sums
 
 
 CASES = [
@@ -104,7 +109,7 @@ CASES = [
             Call(normal(3, 5), 0.5, 1),
             Call(normal(7, 3)),
             Call(normal(2, 70, 3), 0, -2),
-            Call(ids(0, 2, 9, 4)),
+            Call(ids(0, 2, 9, 4), -1.0),
             Call(normal(1)),
             Call(normal(0, 3)),
             *(Call(normal(*LARGE), 0, dim) for dim in (0, 1)),
@@ -150,5 +155,18 @@ CASES = [
         ],
         error=(IndexError, ValueError),
         build=with_lists(lambda *arguments: ht.reverse_layout_transform_op(*arguments), 3),
+    ),
+    Case(
+        "sort_op(x, axis, descending)",
+        lambda x, axis=-1, descending=False: -np.sort(-x, axis) if descending else np.sort(x, axis),
+        [Call(distinct(3, 5)), Call(distinct(4, 2, 3), 0, True), Call(normal(0, 3))],
+        rejects=[Call(normal(3), 1)],
+        torch=lambda torch, x, axis=-1, descending=False: x.sort(axis, descending).values,
+    ),
+    Case(
+        "cumsum_op(x, axis, exclusive, reverse)",
+        running_sums,
+        [Call(normal(3, 5)), Call(normal(0, 3)), *(Call(normal(4, 3), 0, a, b) for a in (0, 1) for b in (0, 1))],
+        rejects=[Call(normal(3), 1)],
     ),
 ]

@@ -6,7 +6,7 @@ import numpy as np
 
 import hetu as ht
 
-from .case import Call, Case
+from .case import Call, Case, in_torch
 from .inputs import LARGE, ids, mask, no_gradient, normal
 
 
@@ -128,7 +128,7 @@ CASES = [
     ),
     Case(
         "masked_fill_op(input, mask, val)",
-        lambda x, where, val: np.where(where == 1, val, x),
+        lambda x, where, val: np.where(where != 0, val, x),
         [
             Call(normal(3, 5), mask(3, 5), -2.5),
             Call(normal(2, 3, 5), ids(0, 3, 3, 1), 7),
@@ -136,7 +136,7 @@ CASES = [
             Call(normal(*LARGE), mask(*LARGE), 0),
         ],
         rejects=[Call(normal(3, 5), mask(3, 4), 0), Call(normal(5), mask(3, 5), 0)],
-        torch=lambda torch, x, where, val: x.masked_fill(where == 1, val),
+        torch=lambda torch, x, where, val: x.masked_fill(where != 0, val),
     ),
     Case(
         "where_const_op(cond, a, const_attr)",
@@ -204,5 +204,29 @@ CASES = [
         ],
         rejects=[Call(normal(4))],
         torch=torch_tril_lookup,
+    ),
+    *(
+        Case(
+            f"{function.__name__}_op(x, diagonal)",
+            function,
+            [Call(normal(3, 3)), Call(normal(2, 3, 5), 1), Call(normal(4, 2), -2), Call(normal(0, 2))],
+            rejects=[Call(normal(3))],
+            torch=in_torch(function.__name__),
+        )
+        for function in (np.tril, np.triu)
+    ),
+    Case(
+        "x[ids]",
+        lambda x, index: x[1:, index],
+        [Call(normal(3, 4, 2), ids(-4, 4, 2, 5)), Call(normal(3, 4), ids(0, 4, 0))],
+        rejects=[Call(normal(3, 4), ids(4, 6, 2))],
+        build=lambda x, index: x[1:, index],
+        error=IndexError,
+    ),
+    Case(
+        "x[ids, ids]",
+        lambda x, rows, columns: x[rows, :, columns],
+        [Call(normal(3, 2, 4), ids(-3, 3, 5, 1), ids(0, 4, 2))],
+        build=lambda x, rows, columns: x[rows, :, columns],
     ),
 ]

@@ -131,4 +131,11 @@ CASES = [
         error=(ValueError, IndexError),
         torch=lambda torch, x, labels, classes: -torch_picked(torch, x, labels).mean(),
     ),
+    Case(
+        "softmax_op",
+        lambda x, axis: np.exp(log_softmax(x.swapaxes(axis, -1))).swapaxes(axis, -1),
+        [Call(uniform(-8, 8, 3, 4, 5), axis=axis) for axis in (0, -2)],
+        rejects=[Call(normal(3), axis=1)],
+        torch=lambda torch, x, axis: x.softmax(axis),
+    ),
 ]

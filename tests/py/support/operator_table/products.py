@@ -163,4 +163,25 @@ CASES = [
         ],
         torch=in_torch("tensordot"),
     ),
+    Case(
+        "einsum_op",
+        np.einsum,
+        [
+            Call("bij,bjk->bik", normal(2, 3, 4), normal(2, 4, 5)),
+            Call("ij, jk", normal(3, 4), normal(4, 2)),
+            Call("...i,...i->...", normal(2, 3, 4), normal(3, 4)),
+            Call("i,j->ji", normal(3), normal(4)),
+            Call("ab,bc,cd->da", normal(2, 3), normal(3, 4), normal(4, 5)),
+            Call("ijk->kj", normal(2, 3, 4)),
+            Call("ii->i", normal(3, 3)),
+            Call("ij->", normal(3, 2)),
+        ],
+        rejects=[
+            Call("ij,jk", normal(3, 4), normal(3, 2)),
+            Call("ij->k", normal(3, 4)),
+            Call("i,j", normal(3)),
+            Call("i1", normal(3, 1)),
+        ],
+        torch=in_torch("einsum"),
+    ),
 ]

@@ -214,4 +214,16 @@ CASES = [
         [Call(normal(*shape)) for shape in [(2, 3, 4, 5), (1, 1, 1, 1), (0, 3, 2, 2), (9, 19, 21, 23)]],
         rejects=[Call(normal(3))],
     ),
+    Case(
+        "logsumexp_op(x, axis, keepdims)",
+        lambda x, axis=None, keepdims=False: np.log(np.exp(x).sum(axis, keepdims=keepdims)),
+        [Call(normal(3, 5)), Call(uniform(200, 210, 2, 3, 4), (0, -1), True), Call(normal(4, 1), 1)],
+        rejects=[Call(normal(3), 1)],
+    ),
+    Case(
+        "var_op(x, axis, keepdims, ddof)",
+        lambda x, axis=None, keepdims=False, ddof=0: x.var(axis, keepdims=keepdims, ddof=ddof),
+        [Call(normal(3, 5)), Call(normal(2, 3, 4), (0, -1), True, 1), Call(ids(0, 9, 4, 3), 0)],
+        rejects=[Call(normal(3), 1), Call(normal(3), 0, False, -1)],
+    ),
 ]

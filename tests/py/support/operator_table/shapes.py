@@ -252,4 +252,18 @@ CASES = [
         ],
         rejects=[Call(normal(2, 3), [[2, 2]])],
     ),
+    Case(
+        "squeeze_op(x, axis)",
+        np.squeeze,
+        [Call(normal(3, 1), -1), Call(normal(1, 2, 1)), Call(normal(1))],
+        rejects=[Call(normal(3), 0)],
+    ),
+    Case("unsqueeze_op(x, axis)", np.expand_dims, [Call(normal(3), (-1, 0))], rejects=[Call(normal(3), (1, 1))]),
+    Case(
+        "stack_op",
+        lambda *parts, axis: np.stack(parts, axis),
+        [Call(normal(2, 3), normal(2, 3), axis=axis) for axis in (0, 1, -1)],
+        rejects=[Call(normal(2, 3), normal(2, 2), axis=0)],
+        build=lambda *parts, axis: ht.stack_op(parts, axis),
+    ),
 ]

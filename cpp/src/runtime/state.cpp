@@ -1,0 +1,39 @@
+#include "hetu/runtime/state.h"
+
+#include "hetu/runtime/executor.h"
+#include "ops/variable.h"
+#include "runtime/variable_store.h"
+
+namespace hetu {
+
+State::State(const std::vector<Node>& nodes, const ExecutorOptions& options) {
+  std::vector<Node> order = topological_order(nodes);
+  store_ = std::make_shared<VariableStore>(Job(order, options));
+  std::erase_if(order, [](const Node& node) { return !is_variable(node.data()); });
+  const StateLock::Hold hold(store_->lock, StateLock::Access::Read);
+  store_->adopt(order, true);
+  store_->keep(order, {});
+}
+
+std::optional<WorkerRole> State::role() const { return store_->job.role; }
+bool State::holds(const Node& variable) const { return store_->find({variable.id(), 0}).defined(); }
+Device State::device() const { return store_->default_device(); }
+
+uint64_t State::seed() const {
+  const StateLock::Hold hold(store_->lock, StateLock::Access::Read);
+  return store_->seed();
+}
+
+double State::loss_scale() const {
+  const StateLock::Hold hold(store_->lock, StateLock::Access::Read);
+  return store_->loss_scale();
+}
+
+Tensor State::live_value(const Node& variable) const {
+  Tensor tensor = is_variable(variable.data()) ? store_->find({variable.id(), 0}) : Tensor();
+  require(tensor.defined(), ErrorKind::Value, "{} is no variable that this executor holds", variable.data());
+  store_->lock.note_exposure();
+  return tensor;
+}
+
+}  // namespace hetu
