@@ -131,7 +131,7 @@ class Op(ArrayMethods):
     def __getitem__(self, index: Any) -> "Op":
         entries = index if isinstance(index, tuple) else (index,)
         kinds, starts, stops, steps = zip(*map(_index_entry, entries), strict=True) if entries else [()] * 4
-        arrays = [node for entry in entries if (node := _index_array(entry)) is not None]
+        arrays = [_index_array(entry) for entry in entries if _is_array(entry)]
         bounds = {"starts": sizes(starts, "the index", None), "stops": sizes(stops, "the index", None)}
         return apply("index", None, [self, *arrays], kinds=kinds, steps=sizes(steps, "the index", None), **bounds)
 
@@ -185,9 +185,9 @@ def _is_array(entry: Any) -> bool:
     return isinstance(entry, Op | list) or (isinstance(entry, np.ndarray) and entry.ndim > 0)
 
 
-def _index_array(entry: Any) -> Op | None:
-    if isinstance(entry, Op) or not _is_array(entry):
-        return entry if isinstance(entry, Op) else None
+def _index_array(entry: Any) -> Op:
+    if isinstance(entry, Op):
+        return entry
     return constant(entry if len(entry) else np.zeros(np.shape(entry), np.int64), None)
 
 

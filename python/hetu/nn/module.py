@@ -65,6 +65,10 @@ class Parameter(_Part, PlaceholderOp):
         return self._model.shape or ()
 
     @property
+    def dtype(self) -> Any:
+        return self._model.dtype
+
+    @property
     def trainable(self) -> bool:
         return self._model.trainable
 

@@ -31,13 +31,8 @@ class UnknownSize:
 
 
 def _shape_from(given: Any, name: str) -> _Shape:
-    items = (
-        given
-        if isinstance(given, list | tuple)
-        else [given]
-        if isinstance(given, UnknownSize)
-        else integers(given, name)
-    )
+    given = [given] if isinstance(given, UnknownSize) else given
+    items = given if isinstance(given, list | tuple) else integers(given, name)
     return integers([_core.UNKNOWN_SIZE if isinstance(item, UnknownSize) else item for item in items], name)
 
 

@@ -209,6 +209,13 @@ def test_attention_hides_padded_keys(ctx, rng):
     assert_close(output, mixed @ state["out_proj.weight"].T + state["out_proj.bias"])
 
 
+def test_reading_a_parameter_s_type_leaves_its_name_open():
+    layer, owner = nn.Linear(2, 3), nn.Module()
+    assert (layer.weight.dtype, layer.weight.ndim) == (np.float32, 2)
+    owner.fc = layer
+    assert layer.weight.name == "fc.weight"
+
+
 def test_attention_takes_floats_or_bools_beside_padding(ctx, rng):
     layer, (x, padding, mask) = nn.MultiheadAttention(4, 2), map(ht.Variable, ("x", "padding", "mask"))
     nodes = [layer(x, x, x, padding, attn_mask=mask)[0], layer(x, x, x, padding, is_causal=True)[0]]

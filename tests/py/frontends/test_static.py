@@ -405,6 +405,13 @@ def test_a_feed_is_used_or_reported(ctx):
         executor.run(feed={"ids": [2**40]}, fetch_list=ids)
 
 
+def test_a_send_that_nothing_fetches_is_planned(ctx):
+    x = static.data("x", [2])
+    ht.pipeline_send_op(x * 2, 0, None)
+    (plan,) = started(ctx).explain(feed={"x": [1.0, 2]})
+    assert any(step.startswith("send") for step in plan.steps)
+
+
 def test_integers_stay_exact(ctx):
     count, small = static.create_global_var([1], 2**24, "int64"), static.data("small", [None], "int32")
     results = [3 - small, small * count, small * (2**53 + 1), small + 0.5]
