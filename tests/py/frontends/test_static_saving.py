@@ -127,6 +127,7 @@ def test_state_that_was_stored_in_another_integer_loads(dtype, stored, ctx, tmp_
     for own, value in (stored, 5), (dtype, 0):
         with static.program_guard(program := static.Program(), startup := static.Program()):
             count = static.create_global_var([1], value, own, persistable=True, name="count")
+            ht.assign_op(count, count + 1)
         static.Executor(ctx).run(startup)
         (static.save if value else static.load)(program, tmp_path / "run")
     assert (count.get_value().dtype, count.get_value().item()) == (dtype, 5)
