@@ -19,17 +19,13 @@ Error explain_unsigned(const Attributes& /*attributes*/, int64_t bits) {
               static_cast<uint64_t>(bits))};
 }
 
-}  // namespace
-
-Numbers same_numbers(Value /*output*/, std::span<const Numbers* const> inputs) { return *inputs[0]; }
-
-namespace {
-
 Values gradient_of_identity(const Backward& op) { return Values{op.gradient}; }
 
 Values gradient_of_copy(const Backward& op) { return Values{cast(op.gradient, op[0].dtype())}; }
 
 }  // namespace
+
+Numbers same_numbers(Value /*output*/, std::span<const Numbers* const> inputs) { return *inputs[0]; }
 
 const Primitive kCheckUnsigned{
     "check_unsigned", PrimitiveKind::Kernel,   no_gradient, pointwise,
@@ -49,15 +45,9 @@ const Primitive kCopy{"copy",       PrimitiveKind::Kernel,   gradient_of_copy, p
 const Primitive kResult{"result",     PrimitiveKind::Result,   kNoGradientRule, unsharded,
                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.effect = true}};
 
-namespace {
-
-Values gradient_of_full_precision(const Backward& op) { return Values{op.gradient}; }
-
-}  // namespace
-
 const Primitive kFullPrecision{
-    "full_precision",        PrimitiveKind::View, gradient_of_full_precision, pointwise, kMemoryBound,
-    PrecisionClass::Follows, kOutOfPlace,         {.evaluate = same_numbers}};
+    "full_precision", PrimitiveKind::View,     gradient_of_identity, pointwise,
+    kMemoryBound,     PrecisionClass::Follows, kOutOfPlace,          {.evaluate = same_numbers}};
 
 Value full_precision(Value x) { return x.dtype() == DType::Float32 ? emit(kFullPrecision, {x}, x.shape()) : x; }
 
