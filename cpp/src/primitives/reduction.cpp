@@ -33,8 +33,9 @@ Value reduce_integers(const Primitive& primitive, Value x, const Shape& shape, i
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] != x.shape()[axis]) axes.push_back(axis);
   }
-  return emit(primitive, {x}, shape,
-              {{"axes", axes}, {"checked", &primitive == &kIntegerSum && x.graph().checks_integers}});
+  Attributes attributes{{"axes", axes}};
+  if (&primitive == &kIntegerSum && x.graph().checks_integers) attributes.add({"checked", true});
+  return emit(primitive, {x}, shape, attributes);
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ void decompose(Graph& graph) {
       const Attributes& attributes = instruction->attributes;
       graph.origin = instruction->origin;
       graph.phase = instruction->phase;
-      graph.checks_integers = attributes.has("checked") && attributes.flag("checked");
+      graph.checks_integers = attributes.has("checked");
       replacements[instruction->index] = instruction->primitive->decompose(instruction->inputs, attributes);
     }
   }

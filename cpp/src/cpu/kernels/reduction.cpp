@@ -67,7 +67,7 @@ class Reduction {
         kept_(spec.inputs[0].shape(), sum_axes(spec, false), {spec.inputs[0].strides, spec.outputs[0].strides}),
         reduced_(spec.inputs[0].shape(), sum_axes(spec, true), {spec.inputs[0].strides}),
         reduces_runs_(reduced_.strides(0).column == 1),
-        checked_(spec.attributes.has("checked") && spec.attributes.flag("checked")) {}
+        checked_(spec.attributes.has("checked")) {}
 
   int64_t chunks() const { return kept_.rows() * ceil_div(kept_.width(), kChunk); }
   int64_t terms() const { return reduced_.rows() * reduced_.width(); }
