@@ -42,7 +42,7 @@ def main() -> None:
     logits = hidden @ ht.init.random_normal((HIDDEN, 1), stddev=0.1)
     loss = ht.reduce_mean_op(ht.binarycrossentropy_op(ht.sigmoid_op(logits), labels), [0, 1])
     train = ht.optim.SGDOptimizer(1.0).minimize(loss)
-    executor = ht.Executor([loss, train], comm_mode=args.comm_mode, cstable_policy=args.cache, grad_reduce="mean")
+    executor = ht.Executor([loss, train], comm_mode=args.comm_mode, cstable_policy=args.cache)
 
     start = time.perf_counter()
     losses = [float(executor.run()[0]) for _ in range(args.steps)]

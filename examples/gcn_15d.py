@@ -42,7 +42,7 @@ def main() -> None:
     all_logits = ht.allreduceCommunicate_op(ht.pad_op(logits, [[own.start, nodes - own.stop], [0, 0]]), world)
     # The operator sums the weights' gradients itself, so there is no comm_mode.
     groups = {"train": [whole_loss, model.minimize(loss)], "test": [all_logits]}
-    executor = training.make_executor(groups, args, comm_mode=None, grad_reduce=None)
+    executor = training.make_executor(groups, args, comm_mode=None)
     training.train(executor, args, args.steps, lambda rng: feeds)
     report_accuracy(training.predict(executor, feeds), graph)
 

@@ -77,7 +77,7 @@ def device(args: argparse.Namespace) -> Any:
 def make_executor(groups: Mapping[str, Sequence[ht.Op]], args: argparse.Namespace, **options: Any) -> ht.Executor:
     """Several workers average their gradients, unless `options` say otherwise."""
     if WORKERS > 1:
-        options = {"comm_mode": "AllReduce", "grad_reduce": "mean"} | options
+        options = {"comm_mode": "AllReduce"} | options
     return ht.Executor(groups, ctx=device(args), seed=args.seed, **PRECISIONS[args.precision], **options)
 
 

@@ -42,7 +42,7 @@ void bind_distribution(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("comm_mode", &Distribution::comm_mode, nb::arg().none())
       .def_rw("placement", &Distribution::placement, nb::arg().none())
-      .def_rw("grad_reduce", &Distribution::grad_reduce, nb::arg().none())
+      .def_rw("grad_reduce", &Distribution::grad_reduce)
       .def_rw("timeout", &Distribution::timeout, nb::arg().none())
       .def_rw("pipeline", &Distribution::pipeline, nb::arg().none())
       .def_rw("shard_optimizer", &Distribution::shard_optimizer)

@@ -31,7 +31,6 @@ double train(int ranks) {
   for (int rank = 0; rank < ranks; ++rank) workers.emplace_back(cpu(rank));
   ExecutorOptions options{.seed = 0};
   options.distribution.placement = Placement::replicas(workers);
-  options.distribution.grad_reduce = GradReduce::Mean;
   Executor executor({loss, AdamOptimizer(0.01).minimize(loss)}, options);
 
   const int64_t steps = executor.batch_num().value_or(0);

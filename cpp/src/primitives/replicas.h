@@ -13,6 +13,9 @@ struct Replicas {
   bool sync_batch_norm = false;
   bool average_micro_batches = false;
 
+  /// Set on all replicas if their batches differ in size: this one's, as a multiple of their mean.
+  std::optional<double> batch_share;
+
   /// Replicas may differ in how many rows their row-sparse gradients have. The lowering notes its own counts, and
   /// pads to the capacities, which are the largest counts of any replica; with none, to its own.
   std::vector<int64_t> row_capacities;

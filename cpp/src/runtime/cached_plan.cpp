@@ -54,6 +54,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
                     .average = distribution.grad_reduce == GradReduce::Mean,
                     .sync_batch_norm = distribution.sync_batch_norm,
                     .average_micro_batches = options.in_phases && distribution.pipeline == Pipeline::OneFOneB,
+                    .batch_share = options.batch_share,
                     .row_capacities = options.row_capacities};
   Graph graph;
   LoweringContext context{

@@ -15,7 +15,9 @@ struct PlanOptions {
   bool training = false;
   CompileOptions compile;
   bool in_phases = false;
-  std::vector<int64_t> row_capacities;  ///< See `Replicas`.
+  std::vector<int64_t> row_capacities;  ///< See `Replicas`, also for the next.
+  std::optional<double> batch_share;
+  std::vector<int64_t> stand_ins;  ///< The ids of the placeholders whose stream has run out on this replica.
 
   bool operator==(const PlanOptions&) const = default;
 };

@@ -37,8 +37,8 @@ class HetuConfig:
     values, which are computed again where that is needed to fit.
 
     In a job, `comm_mode` ('AllReduce', 'PS' or 'Hybrid') makes each worker a replica; without it `ht.context` decides.
-    `grad_reduce` is 'sum' or 'mean': by default workers sum and servers average. `timeout` bounds each wait for another
-    process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
+    `grad_reduce` is the 'mean' or the 'sum' of the replicas' gradients, in any mode. `timeout` bounds each wait for
+    another process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
     `shard_optimizer` divides the optimizer's state among the replicas, and `sync_batch_norm` pools their statistics.
     `bsp`, `staleness`, `use_sparse_pull`, `prefetch`, `cstable_policy` and `cache_bound` concern parameter servers.
     """
@@ -66,7 +66,7 @@ class HetuConfig:
         memory_limit: int | None = None,
         check_nan: bool = False,
         disabled_passes: Sequence[str] = (),
-        grad_reduce: str | None = None,
+        grad_reduce: str | None = "mean",
         timeout: float | None = None,
         pipeline: str | None = None,
         shard_optimizer: bool = False,

@@ -49,7 +49,8 @@ def distribution_of(
     options = _core.Distribution()
     options.placement = None if group is None else group.placement
     options.comm_mode = _chosen(comm_mode, _core.CommMode.__members__, "comm_mode")
-    options.grad_reduce = _chosen(grad_reduce, _core.GradReduce.__members__, "grad_reduce")
+    if (reduction := _chosen(grad_reduce, _core.GradReduce.__members__, "grad_reduce")) is not None:
+        options.grad_reduce = reduction
     options.timeout = None if timeout is None else number(timeout, "timeout")
     options.pipeline = _chosen(pipeline, _PIPELINES, "pipeline")
     options.shard_optimizer, options.sync_batch_norm = bool(shard_optimizer), bool(sync_batch_norm)

@@ -74,7 +74,7 @@ def replicated(workers):
     model, switches = Regression(ht.optim.MomentumOptimizer(0.05)), static.BuildStrategy()
     switches.sync_batch_norm, switches.reduce_strategy = True, switches.ReduceStrategy.Reduce
     program = static.CompiledProgram(static.default_main_program(), switches)
-    executor = started(ht.cpu(0), **({"comm_mode": "AllReduce", "grad_reduce": "mean"} if workers > 1 else {}))
+    executor = started(ht.cpu(0), **({"comm_mode": "AllReduce"} if workers > 1 else {}))
     for seed in range(3):
         share = rank() if workers > 1 else 0
         executor.run(program, {name: np.split(rows, workers)[share] for name, rows in model.feed(seed).items()})

@@ -31,9 +31,7 @@ def train(replica, replicas, placement, optimizer, clip_norm=None, accumulate=1,
         y = ht.linear_op(ht.concat_op(features, rows, axis=1), weight("w", 54, 5), weight("b", 5))
         loss = squared_error(y, target)
         step = OPTIMIZERS[optimizer]().minimize(loss, clip_norm=clip_norm, accumulate=accumulate)
-        executor = ht.Executor(
-            [loss, step.grad_norm, step], seed=3, grad_reduce="mean", sync_batch_norm=True, **options
-        )
+        executor = ht.Executor([loss, step.grad_norm, step], seed=3, sync_batch_norm=True, **options)
     history = []
     for seed in range(STEPS):
         batch = {
@@ -71,7 +69,7 @@ def classic_rules(folder):
     own = ht.Variable("own", value=np.full(3, 1.0 + rank()), trainable=False)
     data = ht.dataloader_op([ht.Dataloader(np.arange(9.0)[:, None], 2)])
     step = ht.optim.SGDOptimizer(1.0).minimize(ht.reduce_sum_op(w * own, [0]))
-    executor = ht.Executor([w, data, step], comm_mode="allreduce")
+    executor = ht.Executor([w, data, step], comm_mode="allreduce", grad_reduce="sum")
     first, batch, _ = executor.run(convert_to_numpy_ret_vals=True)
     seen["explicit"] = (
         first[0],
@@ -101,7 +99,7 @@ def classic_rules(folder):
 
     table, ids = ht.init.zeros((6, 1), name="table"), ht.Variable("ids")
     step = ht.optim.SGDOptimizer(1.0).minimize(ht.reduce_sum_op(ht.embedding_lookup_op(table, ids), [0]))
-    executor = ht.Executor([step], comm_mode="AllReduce")
+    executor = ht.Executor([step], comm_mode="AllReduce", grad_reduce="sum")
     for fed in [([0], [1, 1, 2]), ([3, 3, 3, 0], [5]), ([], [4])]:
         executor.run(feed_dict={ids: np.array(fed[rank()], np.int64)})
     seen["uneven"] = list(-executor.state_dict()["table"][:, 0])
@@ -129,7 +127,7 @@ def seen(folder):
     return run_job(classic_rules, folder, environment=ON_CPUS).values
 
 
-def test_an_explicit_mode_sums_gradients_and_leaves_the_data_alone(seen):
+def test_an_explicit_mode_can_sum_gradients_and_leaves_the_data_alone(seen):
     assert [each["explicit"] for each in seen] == [(10, 7, [0, 1], 4)] * 2
     assert [each["attributes"] for each in seen] == [("AllReduce", 0, 0, 2), ("AllReduce", 1, 1, 2)]
 

@@ -39,7 +39,7 @@ class Model:
             y = hidden @ divided(ht.init.random_normal((11, 5), name="rows"), (workers, 1))
             loss = ht.reduce_mean_op(y * y, [0, 1])
             train = ht.optim.AdamOptimizer(0.01).minimize(loss)
-        options = {"grad_reduce": "mean", "shard_optimizer": layout == "sharded optimizer"}
+        options = {"shard_optimizer": layout == "sharded optimizer"}
         self.executor = ht.Executor([train], seed=seed, **options)
 
     def step(self):

@@ -59,7 +59,7 @@ def train(schedule, placements):
     with ht.context(placements[-1]):
         loss = squared_error(hidden, loader(TARGET, replicas))
         step = ht.optim.SGDOptimizer(RATE).minimize(loss)
-        executor = ht.Executor({"train": [loss, step]}, pipeline=schedule, grad_reduce="mean")
+        executor = ht.Executor({"train": [loss, step]}, pipeline=schedule)
     runs = [executor.run("train", batch_num=MICRO_BATCHES, convert_to_numpy_ret_vals=True) for _ in range(RUNS)]
     return runs, executor.state_dict()
 

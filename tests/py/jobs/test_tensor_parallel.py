@@ -98,7 +98,7 @@ def train(model, optimizer, placement, width, clip_norm=None, **options):
         x, target = ht.Variable("x"), ht.Variable("target")
         loss = squared_error(model(Cut(width), x), target)
         step = OPTIMIZERS[optimizer]().minimize(loss, clip_norm=clip_norm)
-        executor = ht.Executor([loss, step], seed=5, grad_reduce="mean", sync_batch_norm=True, **options)
+        executor = ht.Executor([loss, step], seed=5, sync_batch_norm=True, **options)
     own = executor.config.replica, executor.config.replicas
     feeds = [{x: block(draw(seed, 8, 24), *own), target: block(draw(9 + seed, 8, 5), *own)} for seed in range(3)]
     losses = [float(executor.run(feed_dict=fed, convert_to_numpy_ret_vals=True)[0]) for fed in feeds]

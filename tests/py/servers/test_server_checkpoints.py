@@ -11,7 +11,7 @@ from jobs import ON_CPUS, processes_of_job, rank, restarts, run_job
 from served_model import STEPS, Model, assert_same_state
 
 HALF = STEPS // 2
-BSP = {"bsp": True, "grad_reduce": "mean"}
+BSP = {"bsp": True}
 CASES = {
     "adam": {"comm_mode": "PS"},
     "row_wise_adagrad": {"comm_mode": "Hybrid", "cstable_policy": "LRU", "cache_bound": 0},

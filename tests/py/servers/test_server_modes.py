@@ -28,7 +28,7 @@ CASES = [(mode, *case) for mode in ("PS", "Hybrid") for case in PLAIN + CACHED +
 
 
 def train_every_case(workers, device):
-    common = {"ctx": getattr(ht, device)(0), "bsp": True, "grad_reduce": "mean"}
+    common = {"ctx": getattr(ht, device)(0), "bsp": True}
     return [
         Model(optimizer, workers, rank(), comm_mode=mode, **common, **options).train()
         for mode, optimizer, options in CASES
@@ -280,7 +280,7 @@ def placements_choose_the_mode():
 
     _, local = train("cpu:0", "cpu:0", 4, [0, 1, 4, 5, 2, 3, 6, 7])
     for expected, workers in [("PS", "cpu:0,gpu:0,gpu:1"), ("Hybrid", "gpu:0,gpu:1")]:
-        mode, state = train(workers, "cpu:0,gpu:0,gpu:1", 2, np.arange(8), bsp=True, grad_reduce="mean")
+        mode, state = train(workers, "cpu:0,gpu:0,gpu:1", 2, np.arange(8), bsp=True)
         assert mode == expected
         assert_same_state(state, local, expected)
 

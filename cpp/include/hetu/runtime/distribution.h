@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "hetu/graph/node.h"
 #include "hetu/graph/placement.h"
 
 namespace hetu {
@@ -38,8 +39,10 @@ struct Distribution {
   /// For the nodes that name no device.
   std::optional<Placement> placement;
 
-  /// By default workers sum their gradients, and servers average them.
-  std::optional<GradReduce> grad_reduce;
+  GradReduce grad_reduce = GradReduce::Mean;  ///< Of the replicas' gradients, on workers and on servers.
+
+  /// The trainable variables of which each replica has its own. By default those between two alltoalls, as experts are.
+  std::optional<std::vector<Node>> per_rank;
 
   std::optional<double> timeout;  ///< Sets `job_timeout`.
   std::optional<Pipeline> pipeline;
