@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "bindings.h"
+#include "gil.h"
 
 namespace hetu::python {
 
@@ -34,7 +34,7 @@ struct nanobind::detail::type_caster<std::function<Result(Arguments...)>> {
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     if (PyCallable_Check(source.ptr()) == 0) return source.is_none();
     value = [callable = hetu::python::share(source)](Arguments... arguments) {
-      const gil_scoped_acquire gil;
+      const hetu::python::WithGil gil;
       if (!gil.is_valid()) raise("Python is exiting");
       const object result = steal(hetu::python::call_or_park(callable.get(), nanobind::make_tuple(arguments...).ptr()));
       if (!result.is_valid()) throw python_error();

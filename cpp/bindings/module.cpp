@@ -1,12 +1,12 @@
 #include <nanobind/stl/pair.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <exception>
 
-#include "bindings.h"
+#include "gil.h"
 #include "hetu/core/device.h"
 #include "hetu/core/error.h"
+#include "hetu/core/exit.h"
 #include "hetu/core/settings.h"
 #include "hetu/runtime/build_info.h"
 
@@ -48,7 +48,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 /// abort the process. Such a thread sleeps instead, until the process is gone.
 void park_daemon_threads_at_exit() {
   static const std::terminate_handler previous = std::set_terminate([] {
-    while (Py_IsInitialized() == 0 && !std::current_exception() && ::gettid() != ::getpid()) ::pause();
+    if (!std::current_exception()) park_if_exiting();
     previous();
     std::abort();
   });
@@ -64,6 +64,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   park_daemon_threads_at_exit();
+  Py_AtExit(prepare_for_exit);
 
   module.attr("MAX_RANK") = kMaxRank;
   module.def("version", version);

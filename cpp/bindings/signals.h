@@ -1,12 +1,12 @@
 #pragma once
 
-#include "bindings.h"
+#include "gil.h"
 
 namespace hetu::python {
 
 /// The `poll` of a run, which lets Ctrl-C end it.
 inline void run_signal_handlers() {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "core/library_call.h"
 #include "hetu/core/error.h"
 
 // The build from SciPy's wheel prefixes its symbols, and so cannot clash with NumPy's or any other BLAS.
@@ -84,6 +85,7 @@ void gemv(int64_t rows, int64_t inner, MatrixOperand<T> matrix, const T* x, int6
 template <class T>
 void gemm(ProductSize size, MatrixOperand<T> a, MatrixOperand<T> b, T* c, int64_t c_leading, bool accumulate) {
   if (size.rows == 0 || size.columns == 0) return;
+  const LibraryCall call;
   const Turn turn;
   if (size.inner == 0) {
     for (int64_t row = 0; !accumulate && row < size.rows; ++row) std::fill_n(c + row * c_leading, size.columns, T{0});

@@ -1,5 +1,6 @@
 """A program ends with its own status and no message, whatever its other threads are doing."""
 
+import ctypes
 import io
 import itertools
 import os
@@ -115,6 +116,27 @@ def exit_among_daemons(names, lingers):
 @pytest.mark.parametrize("lingers", [False, True], ids=["quickly", "slowly"])
 def test_exit_while_daemons_work(lingers, cpu):
     assert in_new_process(exit_among_daemons, list(WORK), lingers, environment={"OMP_NUM_THREADS": "2"}) == "finished"
+
+
+def huge_step(work):
+    if work == "product":
+        weight = ht.Variable("weight", np.ones((2500, 2500)), dtype="float64")
+        return ht.Executor([weight @ weight], ctx=ht.cpu(0)).run
+    images, filters = ht.init.ones((8, 256, 60, 60)), ht.init.ones((512, 64, 7, 7))
+    return ht.Executor([ht.conv2d_op(images, filters, groups=4)], ctx=ht.cpu(0)).run
+
+
+def exit_slowly_during(work):
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.usleep, ctypes.c_void_p(300_000), None)
+    threading.Thread(target=huge_step(work), daemon=True).start()
+    time.sleep(0.3)
+    return "finished"
+
+
+@pytest.mark.parametrize("work", ["product", "convolution"])
+def test_a_step_may_outlast_the_interpreter_and_the_libraries(work, cpu):
+    assert in_new_process(exit_slowly_during, work) == "finished"
 
 
 def ending_the_process(function):

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "core/library_call.h"
 #include "core/team.h"
 #include "cpu/kernels/convolution.h"
 
@@ -119,6 +120,7 @@ class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
 
   // Memory objects hold their pointers, so each launch has its own: runs may overlap.
   void launch(const Launch& launch) const override {
+    const LibraryCall call;
     const ThreadCount threads(p_.threads);
     try {
       dnnl::stream stream(engine());
@@ -166,6 +168,7 @@ Prepared prepare_onednn_convolution(const Convolution& problem) {
       std::max({problem.x.shape.elements(), problem.y.shape.elements(), problem.filter.shape.elements()});
   if (switched_off() || largest >= kMaxElements || is_strided_pointwise_filter_gradient(problem)) return nullptr;
   if (may_lack_threads(problem)) return nullptr;
+  const LibraryCall call;
   const ThreadCount threads(problem.threads);
   try {
     const dnnl::primitive_desc chosen = choose_primitive(problem);
