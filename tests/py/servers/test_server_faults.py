@@ -144,6 +144,73 @@ def test_idling_finishing_early_and_suspension_are_no_faults():
             role.succeeds()
 
 
+@pytest.mark.parametrize(
+    ("servers", "options", "cause"),
+    [
+        (1, "bsp=True", "worker 0 waits for worker 1 to take a step"),
+        (2, "staleness=1", "worker 0 waits for worker 1 to take a step"),
+        (1, "", "worker 0 waits for worker 1 to reach a barrier"),
+        (0, "", "did not reach a barrier"),
+    ],
+)
+def test_a_wait_for_a_stuck_worker_ends_and_names_it(servers, options, cause):
+    code = f"""
+        ps = ht.get_worker_communicate()
+        if {servers}:
+            weight = ht.init.zeros((1,))
+            update = ht.optim.SGDOptimizer().minimize(weight * weight)
+            executor = ht.Executor([update], ctx=ht.cpu(0), comm_mode="PS", {options})
+        if ps.rank() == 1:
+            input()
+        for _ in range(5 if {servers} else 0):
+            executor.run()
+        ps.BarrierWorker()
+    """
+    with Cluster(workers=2, servers=servers, HETU_TIMEOUT=TIMEOUT) as cluster:
+        cluster.scheduler(), [cluster.server() for _ in range(servers)]
+        waiting = cluster.add(code, DMLC_WORKER_ID=0)
+        cluster.add(code, DMLC_WORKER_ID=1)
+        cluster.start()
+        output = waiting.fails(cause)
+        assert "HetuTimeoutError" in output and "worker 1" in output
+
+
+def test_a_worker_that_goes_on_working_is_waited_for_past_the_timeout():
+    code = f"""
+        ps, end = table(), time.monotonic() + {LONGER}
+        while ps.rank() == 1 and time.monotonic() < end:
+            total(ps)
+            time.sleep(0.05)
+        ps.BarrierWorker()
+    """
+    with Cluster(workers=2, HETU_TIMEOUT=TIMEOUT) as cluster:
+        cluster.scheduler(), cluster.server(), cluster.add(code), cluster.add(code)
+        cluster.start()
+        for role in cluster.roles:
+            role.succeeds()
+
+
+def test_a_job_without_servers_has_ranks_and_a_barrier_but_no_tensors(tmp_path):
+    code = f"""
+        ps, mark = ht.get_worker_communicate(), {str(tmp_path / "mark")!r}
+        if ps.rank() == 1:
+            time.sleep(0.2)
+            os.mkdir(mark)
+        ps.BarrierWorker()
+        print("marked", os.path.exists(mark), "of", ps.nrank())
+        try:
+            table()
+        except ValueError as error:
+            print(error)
+    """
+    with Cluster(workers=2, servers=0) as cluster:
+        scheduler, workers = cluster.scheduler(), [cluster.add(code), cluster.add(code)]
+        cluster.start()
+        for output in [worker.succeeds() for worker in workers]:
+            assert "marked True of 2" in output and "DMLC_NUM_SERVER is 0" in output
+        scheduler.succeeds()
+
+
 def outlast_the_other_rank():
     servers = ht.get_worker_communicate()
     ht.wrapped_mpi_nccl_init()
@@ -227,7 +294,7 @@ def test_ctrl_c_ends_a_wait_and_with_it_the_job():
 def test_bad_variables_are_named():
     cases = {
         "DMLC_NUM_WORKER is not set": {"DMLC_NUM_WORKER": ""},
-        'DMLC_NUM_SERVER is "0"': {"DMLC_NUM_SERVER": "0"},
+        'DMLC_NUM_SERVER is "-1"': {"DMLC_NUM_SERVER": "-1"},
         'DMLC_PS_ROOT_PORT is "70000"': {"DMLC_PS_ROOT_PORT": "70000"},
         "HETU_JOB_SECRET must be 64 hex digits": {"HETU_JOB_SECRET": "abc"},
     }

@@ -23,7 +23,9 @@ struct ServerRequest {
 /// that travel, and sends nothing.
 class Batch {
  public:
-  explicit Batch(int servers) : open_(static_cast<size_t>(servers)) {}
+  explicit Batch(int servers) : open_(static_cast<size_t>(servers)) {
+    require(servers > 0, ErrorKind::Value, "this job has no servers to hold tensors, since DMLC_NUM_SERVER is 0");
+  }
 
   void push(const ServedTensor& tensor, const ServerPush& push, bool held);
   void pull(const ServedTensor& tensor, const ServerPull& pull, std::optional<int64_t> staleness);

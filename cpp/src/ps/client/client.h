@@ -39,6 +39,9 @@ class Client final : public ServerClient {
   void before_finish(std::weak_ptr<const std::function<void()>> hook) override;
   bool ended() const override { return is_inherited() || connections_.ended(); }
 
+  /// A barrier, also in a job without servers.
+  void meet() { servers() > 0 ? barrier() : connections_.member().meet(); }
+
   std::shared_ptr<ServerReply> send(Batch batch);
   void forget(int64_t key);
   std::map<int64_t, ServerTraffic> traffic_by_key() const { return connections_.traffic_by_key(); }

@@ -69,7 +69,7 @@ Connections::Connections(const JobSettings& job)
         .send(written(Hello{welcome_.rank, welcome_.token}));
   }
   if (const std::optional<Error> failure = member_.failure()) throw Error(*failure);
-  thread_ = std::thread(&Connections::run, this);
+  if (!sockets_.empty()) thread_ = std::thread(&Connections::run, this);
 }
 
 Connections::~Connections() {
@@ -78,7 +78,7 @@ Connections::~Connections() {
     end_ = finished_error();
   }
   bell_.ring();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 std::shared_ptr<ServerReply> Connections::send(Batch batch) {

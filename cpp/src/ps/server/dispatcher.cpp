@@ -46,6 +46,7 @@ void Dispatcher::submit(Request request) {
     ++task->predecessors;
   };
   std::unique_lock lock(mutex_);
+  requested_ = true;
   auto& latest = latest_[static_cast<size_t>(task->request.worker)];
   if (is_barrier(task->request)) {
     for (const auto& [key, earlier] : latest) follow(earlier);
@@ -127,23 +128,21 @@ void Dispatcher::wake_parked() {
   has_work_.notify_one();
 }
 
-Dispatcher::Standstill Dispatcher::standstill() {
+std::string Dispatcher::standstill() {
   const std::scoped_lock lock(mutex_);
-  if (std::exchange(wakings_seen_, wakings_) != wakings_ || running_ > 0 || !ready_.empty()) return {};
+  const bool requested = std::exchange(requested_, false);
+  if (std::exchange(wakings_seen_, wakings_) != wakings_ || requested || running_ > 0 || !ready_.empty()) return {};
   std::map<int, std::string> waits;
   for (const TaskPointer& task : parked_) {
     waits[task->request.worker] = message("worker {} waits for worker {} to {}", task->request.worker, task->awaited,
                                           is_barrier(task->request) ? "reach a barrier" : "take a step");
   }
-  Standstill standstill{.total = !waits.empty()};
-  for (int worker = 0; worker < std::ssize(latest_); ++worker) {
-    standstill.total &= waits.contains(worker) || store_.has_finished(worker);
-  }
+  std::string all;
   size_t named = 0;
   for (const auto& [worker, text] : waits) {
-    if (named++ < kMaxWaitsNamed) standstill.waits += (named > 1 ? "; " : "") + text;
+    if (named++ < kMaxWaitsNamed) all += (named > 1 ? "; " : "") + text;
   }
-  return standstill;
+  return all;
 }
 
 }  // namespace hetu::ps

@@ -23,13 +23,8 @@ class Dispatcher {
   void submit(Request request);
   void note_finished(int worker);
 
-  struct Standstill {
-    std::string waits;   ///< Who waits for whom, if nothing is running.
-    bool total = false;  ///< Every worker waits for another.
-  };
-
-  /// Empty unless nothing has moved since the last call.
-  Standstill standstill();
+  /// Who waits for whom, if no request has come and nothing has moved since the last call. Otherwise empty.
+  std::string standstill();
 
  private:
   struct Task {
@@ -59,6 +54,7 @@ class Dispatcher {
   std::vector<std::unordered_map<int64_t, TaskPointer>> latest_;  // by worker and key
   uint64_t wakings_ = 0;
   uint64_t wakings_seen_ = 0;
+  bool requested_ = false;  // since the last `standstill`
   int running_ = 0;
   bool stopping_ = false;
   std::vector<std::thread> threads_;

@@ -92,6 +92,10 @@ void Scheduler::handle(const Message& message) {
     } else if (reader.kind() == Kind::Rest && peer.join.role == Role::Worker) {
       reader.integer(peer.resting, true);
       socket_.send(Writer(Kind::Rest), message.peer);
+    } else if (reader.kind() == Kind::Meet && peer.join.role == Role::Worker && started_) {
+      peer.meeting = true;
+      beats_since_arrival_ = 0;
+      end_meeting_if_complete();
     } else if (reader.kind() == Kind::Finish && started_) {
       note_finished(peer);
     } else {
@@ -173,6 +177,9 @@ void Scheduler::check_peers() {
     peer.gone = pulse_.is_overdue(++peer.missed);
     require(!peer.gone, ErrorKind::Timeout, "{} has sent no heartbeat for {} s", peer.name(), pulse_.timeout);
   }
+  if (beats_since_arrival_ && pulse_.is_overdue(++*beats_since_arrival_)) {
+    fail(ErrorKind::Timeout, "{} did not reach a barrier within {} s", absent_from_meeting()->name(), pulse_.timeout);
+  }
   if (started_) return;
   const std::string missing = awaited();
   const bool local =
@@ -186,6 +193,22 @@ void Scheduler::note_finished(Peer& peer) {
   if (std::exchange(peer.finished, true) || peer.join.role != Role::Worker) return;
   for (const auto& [connection, other] : peers_) {
     if (other.join.role == Role::Server) socket_.send(std::move(Writer(Kind::Left).integer(peer.rank)), connection);
+  }
+  end_meeting_if_complete();
+}
+
+const Scheduler::Peer* Scheduler::absent_from_meeting() const {
+  for (const auto& [connection, peer] : peers_) {
+    if (peer.join.role == Role::Worker && !peer.meeting && !peer.finished) return &peer;
+  }
+  return nullptr;
+}
+
+void Scheduler::end_meeting_if_complete() {
+  if (absent_from_meeting() != nullptr) return;
+  beats_since_arrival_.reset();
+  for (auto& [connection, peer] : peers_) {
+    if (std::exchange(peer.meeting, false)) socket_.send(Writer(Kind::Meet), connection);
   }
 }
 

@@ -27,6 +27,7 @@ class Scheduler {
     int rank = 0;
     int64_t missed = 0;    ///< Beats.
     bool resting = false;  ///< A worker that needs no servers now. If it vanishes, it has finished.
+    bool meeting = false;  ///< A worker that waits at a barrier.
     bool finished = false;
     bool gone = false;
 
@@ -43,6 +44,8 @@ class Scheduler {
   void check_peers();
   void send_beats();
   void note_finished(Peer& peer);
+  const Peer* absent_from_meeting() const;
+  void end_meeting_if_complete();
   void say_goodbye(const std::optional<Error>& failure);
   void await(const bool& condition);
   Peer* find(Role role, int rank);
@@ -56,6 +59,7 @@ class Scheduler {
   std::map<std::string, Peer> peers_;  // by connection
   Pulse pulse_;
   int64_t beats_since_join_ = 0;
+  std::optional<int64_t> beats_since_arrival_;  // of the last worker at a barrier, while any waits there
   WaitNotice notice_;
   std::atomic<bool> finishing_ = false;
   std::atomic<bool> stopping_ = false;

@@ -62,14 +62,16 @@ void Server::admit(const std::string& connection, const Hello& hello) {
   callers_[connection] = {hello.rank};
 }
 
-/// Workers that wait for each other keep their heartbeats going, so those never end it.
+/// A worker that is stuck keeps its heartbeats going, so those never end a wait for it. One that still sends requests
+/// is not stuck, and may be waited for as long as it needs.
 void Server::check_progress() {
   pulse_.timeout = member_.timeout();
-  const Dispatcher::Standstill standstill = dispatcher_.standstill();
-  if (welcome_.rank == 0) notice_.update(standstill.waits, std::min(kPatience, pulse_.timeout / 2));
-  beats_at_standstill_ = standstill.total ? beats_at_standstill_ + 1 : 0;
-  require(!pulse_.is_overdue(beats_at_standstill_ + 1), ErrorKind::Timeout,
-          "the workers have waited for each other for {} s: {}", pulse_.timeout, standstill.waits);
+  const std::string waits = dispatcher_.standstill();
+  if (welcome_.rank == 0) notice_.update(waits, std::min(kPatience, pulse_.timeout / 2));
+  beats_at_standstill_ = waits.empty() ? 0 : beats_at_standstill_ + 1;
+  require(!pulse_.is_overdue(beats_at_standstill_), ErrorKind::Timeout,
+          "no worker has sent a request for {} s, and {}. If that pause is expected, raise the timeout", pulse_.timeout,
+          waits);
 }
 
 }  // namespace hetu::ps

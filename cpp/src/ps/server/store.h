@@ -39,7 +39,6 @@ class Store {
 
   /// Nobody waits for this worker from now on.
   void note_finished(int worker);
-  bool has_finished(int worker) const { return finished_[static_cast<size_t>(worker)]; }
 
  private:
   std::shared_ptr<Shard> checked(const Operation& op);

@@ -39,11 +39,11 @@ std::optional<int> parsed(std::string_view text, int base = 10) {
   return error == std::errc{} && end == text.end() && value >= 0 ? std::optional(value) : std::nullopt;
 }
 
-int positive(const char* name, int most) {
+int number_within(const char* name, int least, int most) {
   const std::string text = required(name);
-  const int value = parsed(text).value_or(0);
-  require(value >= 1 && value <= most, ErrorKind::Value, "{} is \"{}\", but must be a number from 1 to {}", name, text,
-          most);
+  const int value = parsed(text).value_or(-1);
+  require(value >= least && value <= most, ErrorKind::Value, "{} is \"{}\", but must be a number from {} to {}", name,
+          text, least, most);
   return value;
 }
 
@@ -102,10 +102,10 @@ std::string address_toward(const std::string& address, int port) {
 }  // namespace
 
 JobSettings JobSettings::from_environment() {
-  JobSettings job{.workers = positive("DMLC_NUM_WORKER", kMaxMembers),
-                  .servers = positive("DMLC_NUM_SERVER", kMaxMembers),
+  JobSettings job{.workers = number_within("DMLC_NUM_WORKER", 1, kMaxMembers),
+                  .servers = number_within("DMLC_NUM_SERVER", 0, kMaxMembers),
                   .address = resolved("DMLC_PS_ROOT_URI"),
-                  .port = positive("DMLC_PS_ROOT_PORT", UINT16_MAX)};
+                  .port = number_within("DMLC_PS_ROOT_PORT", 1, UINT16_MAX)};
   if (const std::string digits = variable("HETU_JOB_SECRET"); !digits.empty()) {
     job.security = Security::Curve;
     job.secret = secret_from(digits);

@@ -63,13 +63,17 @@ const Welcome& Member::await_start() {
   return *welcome_;
 }
 
-void Member::rest(bool resting) {
+void Member::rest(bool resting) { ask(std::move(Writer(Kind::Rest).integer(resting))); }
+
+void Member::meet() { ask(Writer(Kind::Meet)); }
+
+void Member::ask(Writer request) {
   {
     const std::scoped_lock lock(mutex_);
-    ++unanswered_rests_;
+    ++unanswered_;
   }
-  socket_.send(std::move(Writer(Kind::Rest).integer(resting)));
-  await([&] { return unanswered_rests_ == 0; });
+  socket_.send(std::move(request));
+  await([&] { return unanswered_ == 0; });
 }
 
 void Member::finish() {
@@ -150,7 +154,7 @@ bool Member::handle(const Message& message) {
   }
   std::unique_lock lock(mutex_);
   if (reader.kind() == Kind::Welcome) welcome_ = read<Welcome>(reader);
-  else if (reader.kind() == Kind::Rest) --unanswered_rests_;
+  else if (reader.kind() == Kind::Rest || reader.kind() == Kind::Meet) --unanswered_;
   else if (reader.kind() == Kind::Left) reader.integer(finished_.emplace_back(), kMaxMembers);
   lock.unlock();
   changed_.notify_all();

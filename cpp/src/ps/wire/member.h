@@ -24,6 +24,9 @@ class Member {
   /// While it rests, a worker that vanishes counts as finished.
   void rest(bool resting);
 
+  /// The barrier of a job that has no servers to hold one.
+  void meet();
+
   /// Returns once everyone has finished, and throws if the job fails.
   void finish();
 
@@ -44,6 +47,9 @@ class Member {
   void beat();
   void end(const std::optional<Error>& failure);
 
+  /// Returns once the scheduler has echoed the kind of `request`.
+  void ask(Writer request);
+
   /// Sleeps until `ready()`, and throws if the job has failed.
   void await(const std::function<bool()>& ready);
 
@@ -63,7 +69,7 @@ class Member {
   std::condition_variable changed_;
   std::optional<Welcome> welcome_;
   std::vector<int> finished_;
-  int64_t unanswered_rests_ = 0;
+  int64_t unanswered_ = 0;
   bool ended_ = false;
   std::optional<Error> failure_;
   std::thread thread_;

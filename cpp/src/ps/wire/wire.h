@@ -19,7 +19,7 @@ inline constexpr size_t kHeaderBytes = 16;
 /// Of a block's start within its message.
 inline constexpr size_t kBlockAlignment = 8;
 
-enum class Kind : uint8_t { Error, Join, Welcome, Beat, Rest, Finish, Left, End, Hello, Request, Reply };
+enum class Kind : uint8_t { Error, Join, Welcome, Beat, Rest, Finish, Left, End, Hello, Request, Reply, Meet };
 
 /// Builds a message. `Reader` has the same methods, so that one function can define a layout for both.
 class Writer {

@@ -154,7 +154,7 @@ std::shared_ptr<WorkerCommunicator> WorkerCommunicator::get() {
 
 int WorkerCommunicator::rank() const { return state_->client->rank(); }
 int WorkerCommunicator::nrank() const { return state_->client->workers(); }
-void WorkerCommunicator::barrier() { state_->client->barrier(); }
+void WorkerCommunicator::barrier() { state_->client->meet(); }
 
 void WorkerCommunicator::init_tensor(int64_t id, const TensorOptions& options) {
   const ServedRule rule = served_rule(options);
