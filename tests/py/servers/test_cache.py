@@ -223,3 +223,30 @@ def check_in_pairs():
 
 def test_two_workers():
     run_job(check_in_pairs, workers=2, servers=1)
+
+
+def evaluate_between_steps():
+    ids = np.array([7, 7, 8 + rank(), 500])
+    optimizers = [ht.optim.SGDOptimizer(0.1), ht.optim.AdaGradOptimizer(0.1), ht.optim.AdamOptimizer(0.1)]
+    for optimizer, loaded in itertools.product(optimizers, [False, True]):
+        fed, table = ht.Variable("ids"), ht.init.zeros((1000, 1), name="table")
+        loss = ht.reduce_mean_op(ht.square_op(ht.embedding_lookup_op(table, fed) - 1), [0, 1])
+        tested = ht.dataloader_op([ht.Dataloader(np.tile(ids, 2), 4, "test")]) if loaded else fed
+        groups = {"train": [optimizer.minimize(loss)], "test": [ht.embedding_lookup_op(table, tested)]}
+        executor = ht.Executor(groups, ctx=ht.cpu(0), comm_mode="PS", cstable_policy="LFU")
+        feeds = {} if loaded else {fed: ids}
+        for _ in range(2):
+            for _ in range(5):
+                executor.run("train", feed_dict={fed: ids})
+            # The first pass pushes each worker's pending gradients, and the second must see those of both.
+            for _ in range(2):
+                seen = [executor.run("test", feed_dict=feeds)[0].asnumpy() for _ in range(2)]
+                executor.ps_comm.BarrierWorker()
+            stored = executor.state_dict()["table"][ids]
+            assert stored.all()
+            np.testing.assert_allclose(seen, [stored] * 2, rtol=1e-6)
+            executor.ps_comm.BarrierWorker()
+
+
+def test_evaluation_reads_the_trained_rows_through_an_executors_cache():
+    run_job(evaluate_between_steps, workers=2, servers=1)

@@ -1,6 +1,7 @@
 #include "runtime/job/embedding_cache.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace hetu {
 namespace {
@@ -43,7 +44,7 @@ size_t EmbeddingCache::slot_of(int64_t id) const {
   return bypassed || found == slots_.end() ? kNone : found->second;
 }
 
-ServerPull EmbeddingCache::begin_lookup(const Tensor& ids, const Tensor& out) {
+ServerPull EmbeddingCache::begin_lookup(const Tensor& ids, const Tensor& out, bool fresh) {
   lookup_.start = Clock::now();
   lookup_.out = out;
   lookup_.ids.clear();
@@ -58,7 +59,7 @@ ServerPull EmbeddingCache::begin_lookup(const Tensor& ids, const Tensor& out) {
     const size_t slot = lookup_.slots.emplace_back(slot_of(id));
     *version++ = slot == kNone ? kUncached : rows_[slot].version;
   }
-  return {key_, lookup_.rows, list_of(lookup_.ids.ids()), lookup_.versions, bound_, false};
+  return {key_, lookup_.rows, list_of(lookup_.ids.ids()), lookup_.versions, fresh ? 0 : bound_, false};
 }
 
 void EmbeddingCache::end_lookup() {
@@ -120,6 +121,7 @@ void EmbeddingCache::insert(int64_t id, std::span<const float> value, int64_t ve
 void EmbeddingCache::update(const Tensor& ids, const Tensor& rows, float scale, float local_factor) {
   const Clock::time_point start = Clock::now();
   local_factor_ = local_factor;
+  updated_ = true;
   batch_.clear();
   const float* next = rows.values<float>().data();
   for (const int64_t id : ids.values<int64_t>()) {
@@ -156,6 +158,7 @@ void EmbeddingCache::make_due(size_t slot) {
 }
 
 void EmbeddingCache::flush() {
+  if (!std::exchange(updated_, false)) return;
   for (size_t slot = 0; slot < rows_.size(); ++slot) make_due(slot);
 }
 

@@ -16,8 +16,9 @@ class EmbeddingCache {
  public:
   EmbeddingCache(int64_t key, size_t limit, size_t width, CachePolicy policy, int64_t bound);
 
-  /// The pull that must be done before `end_lookup`, which writes a row of `out` for each id.
-  ServerPull begin_lookup(const Tensor& ids, const Tensor& out);
+  /// The pull that must be done before `end_lookup`, which writes a row of `out` for each id. A `fresh` lookup
+  /// takes no copy that is behind the servers' at all.
+  ServerPull begin_lookup(const Tensor& ids, const Tensor& out, bool fresh = false);
   void end_lookup();
 
   /// Adds `scale` times `rows` to what is pending, and `local_factor` times that to the cached values. With a factor
@@ -83,6 +84,7 @@ class EmbeddingCache {
   size_t width_;
   int64_t bound_;
   float local_factor_ = 0;
+  bool updated_ = false;  // since the last flush
   EvictionOrder order_;
   std::unordered_map<int64_t, size_t> slots_;
   std::vector<Row> rows_;

@@ -52,13 +52,13 @@ ServerLink::Variable& ServerLink::variable(int64_t node) {
   return variables_.at(node);
 }
 
-void ServerLink::read(std::span<const Read> reads, const void* reader) {
+void ServerLink::read(std::span<const Read> reads, const void* reader, bool pushes) {
   const std::scoped_lock lock(mutex_);
   await_replies();
   if (std::exchange(reader_, reader) != reader) {
     for (auto& [node, variable] : variables_) variable.prefetch.reset();
   }
-  Exchange exchange;
+  Exchange exchange{.trains = pushes};
   for (const Read& read : reads) {
     const std::optional<Prefetch> prefetch = std::exchange(read.variable->prefetch, {});
     if (prefetch && prefetch->sent && same_ids(prefetch->ids, read.ids)) deliver(*prefetch, read.out);
@@ -71,7 +71,7 @@ void ServerLink::read(std::span<const Read> reads, const void* reader) {
 void ServerLink::expect(std::span<const Forecast> forecasts, bool pushes) {
   const std::scoped_lock lock(mutex_);
   await_replies();
-  Exchange exchange;
+  Exchange exchange{.trains = pushes};
   for (const Forecast& forecast : forecasts) {
     Variable& variable = *forecast.variable;
     Shape shape = variable.type.shape;
@@ -118,7 +118,8 @@ void ServerLink::forget() {
 
 void ServerLink::add_pull(Exchange& exchange, Variable& variable, const Tensor& ids, const Tensor& out) {
   if (variable.cache && ids.defined()) {
-    exchange.pulls.push_back(variable.cache->begin_lookup(ids, out));
+    if (!exchange.trains) add_flush(exchange, variable);
+    exchange.pulls.push_back(variable.cache->begin_lookup(ids, out, !exchange.trains));
     exchange.lookups.push_back(variable.cache.get());
     return;
   }

@@ -72,7 +72,8 @@ class ServerLink {
   Variable& variable(int64_t node);
 
   /// Fills each `out`. What was prefetched serves only if that was for the same `reader`, since it may be old.
-  void read(std::span<const Read> reads, const void* reader);
+  /// A run that `pushes` nothing is an evaluation, and reads no stale row from the cache.
+  void read(std::span<const Read> reads, const void* reader, bool pushes);
 
   /// Asks at once for the values that need not wait for `push`. If this run has none, that is all of them.
   void expect(std::span<const Forecast> forecasts, bool pushes);
@@ -85,6 +86,7 @@ class ServerLink {
 
  private:
   struct Exchange {
+    bool trains = true;
     std::vector<ServerPush> pushes;
     std::vector<ServerPull> pulls;
     std::vector<EmbeddingCache*> lookups;

@@ -183,7 +183,7 @@ void ServerSteps::pull(size_t wave, std::span<const Tensor> ids, std::span<const
   for (const Pull& pull : waves_[wave].pulls) {
     reads.push_back({pull.variable, pull.whole ? Tensor() : *next_ids++, outputs[reads.size()]});
   }
-  served_.link().read(reads, reader_.identity);
+  served_.link().read(reads, reader_.identity, !pushes_.empty());
   if (wave == 0 && served_.link().options().prefetch) forecast(reads);
 }
 
