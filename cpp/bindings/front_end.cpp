@@ -58,10 +58,13 @@ void bind_front_end(nb::module_& module) {
       .def_prop_ro("nodes", record_nodes);
   HETU_BIND(is_enclosed);
   HETU_BIND(node_states);
+  HETU_BIND(rename_variable);
   HETU_BIND(graph_to_text);
   HETU_BIND(graph_from_text);
   HETU_BIND(gradients_up_to);
   HETU_BIND(reached_up_to);
+  module.def("random_steps", random_steps, WithoutGil());
+  module.def("set_random_steps", set_random_steps, WithoutGil());
   module.def("state_value", [](const State& state, const Node& node, size_t index) {
     return if_defined(state_value(state, node, index));
   }, WithoutGil());

@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "hetu/graph/apply.h"
+#include "hetu/graph/eval_mode.h"
 #include "hetu/graph/reading.h"
 #include "hetu/ops/creation.h"
 #include "hetu/ops/gradients.h"
@@ -64,6 +65,8 @@ void bind_graph(nb::module_& module) {
   HETU_BIND(apply_operator);
   HETU_BIND(results_of);
   HETU_BIND(constant_op);
+  HETU_BIND(variable_copy);
+  HETU_BIND(set_eval_mode);
   HETU_BIND(running_statistic);
   HETU_BIND(einsum_op);
   HETU_BIND(datah2d_op);

@@ -1,12 +1,13 @@
 """Finds the user's line."""
 
 import contextlib
+import copy
 import functools
 import os
 import sys
 
-# Our context managers and cached properties are called through the standard library.
-_OURS = (os.path.dirname(__file__) + os.sep, contextlib.__file__, functools.__file__)
+# Our context managers, copies and cached properties are called through the standard library.
+_OURS = (os.path.dirname(__file__) + os.sep, contextlib.__file__, copy.__file__, functools.__file__)
 
 
 def user_line() -> tuple[str, int]:

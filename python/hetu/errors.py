@@ -27,6 +27,10 @@ class HetuTypeError(HetuValueError, TypeError):
     """The wrong kind of object, such as a string for a tensor."""
 
 
+class HetuAttributeError(HetuValueError, AttributeError):
+    """An assignment to an attribute would have no effect."""
+
+
 class HetuIndexError(HetuError, IndexError):
     """An id or position is out of range."""
 

@@ -14,6 +14,7 @@
 #include "hetu/core/tensor.h"
 #include "hetu/core/timeout.h"
 #include "hetu/graph/apply.h"
+#include "hetu/graph/eval_mode.h"
 #include "hetu/graph/node.h"
 #include "hetu/graph/placement.h"
 #include "hetu/graph/precision.h"

@@ -5,12 +5,21 @@
 #include <mutex>
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "graph/inference.h"
 #include "graph/scope.h"
+#include "hetu/graph/eval_mode.h"
 
 namespace hetu {
 namespace {
+
+thread_local bool in_eval_mode = false;
+
+Attributes with_eval_mode(const Signature& signature, const Attributes& given) {
+  const bool has_modes = std::ranges::count(signature.parameters, "eval", &Parameter::name) > 0;
+  return has_modes && !given.has("eval") ? given.with({"eval", true}) : given;
+}
 
 std::map<std::string_view, const Operator*>& registry() {
   static std::map<std::string_view, const Operator*> operators;
@@ -68,8 +77,8 @@ NodeData::NodeData(const Operator& op, std::vector<Node> inputs, const Attribute
       require_value(input.defined(), "an input is an undefined node");
       require_value(!input.data().op.traits.optimizes, "{} has no value, and cannot be an input", input.data());
     }
-    this->attributes =
-        op.signature.is_public ? op.signature.bind(operand_count(), attributes, this->computed) : attributes;
+    this->attributes = in_eval_mode ? with_eval_mode(op.signature, attributes) : attributes;
+    if (op.signature.is_public) this->attributes = op.signature.bind(operand_count(), this->attributes, this->computed);
     if (op.traits.check != nullptr && this->computed.empty()) op.traits.check(this->attributes, operand_count());
     if (op.traits.prepare != nullptr) op.traits.prepare(*this);
   } catch (const Error& error) {
@@ -105,6 +114,11 @@ std::string NodeData::op_type() const {
 
 std::string NodeData::name() const { return given_name.empty() ? op_type() + std::to_string(id) : given_name; }
 std::string NodeData::str() const { return message("{} \"{}\" ({})", op.name, name(), site); }
+
+bool set_eval_mode(bool enabled) { return std::exchange(in_eval_mode, enabled); }
+
+EvalMode::EvalMode(bool enabled) : outer_(set_eval_mode(enabled)) {}
+EvalMode::~EvalMode() { set_eval_mode(outer_); }
 
 Node finish(std::shared_ptr<NodeData> node) {
   enter_open_scope(*node);

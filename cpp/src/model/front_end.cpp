@@ -6,6 +6,7 @@
 #include "checkpoint/restoration.h"
 #include "io/safetensors.h"
 #include "model/graph_records.h"
+#include "ops/variable.h"
 #include "runtime/job/remote_tensor.h"
 #include "runtime/variable_store.h"
 
@@ -69,6 +70,21 @@ void set_state_value(const State& state, const Node& node, size_t index, const T
           node.data(), tensor.type(), value.type());
   tensor.copy_from(value.defined() ? value.to(tensor.dtype())
                                    : Tensor::full(tensor.shape(), spec->fill, tensor.dtype()));
+}
+
+int64_t random_steps(const State& state) {
+  const StateLock::Hold hold(state.store().lock, StateLock::Access::Read);
+  return static_cast<int64_t>(state.store().find(kRandomStepKey).item());
+}
+
+void set_random_steps(const State& state, int64_t count) {
+  const StateLock::Hold hold(state.store().lock, StateLock::Access::Write);
+  state.store().find(kRandomStepKey).copy_from(Tensor::full({}, static_cast<double>(count), DType::Float64));
+}
+
+void rename_variable(const Node& variable, const std::string& name) {
+  require(is_variable(variable.data()), ErrorKind::Value, "{} is no variable", variable.data());
+  const_cast<NodeData&>(variable.data()).given_name = name;  // NOLINT(cppcoreguidelines-pro-type-const-cast)
 }
 
 GraphText graph_to_text(const std::vector<Node>& inputs, const std::vector<Node>& outputs) {

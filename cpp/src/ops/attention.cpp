@@ -62,7 +62,7 @@ Value lower_attention(Lowering& op) {
   require_heads(op[0], op[1], op[2]);
   const Values x = operands_of(op);
   const auto width = static_cast<double>(std::max<int64_t>(op[0].shape()[3], 1));
-  const double keep_prob = op.context.training ? op.number("keep_prob") : 1;
+  const double keep_prob = op.context.training && !op.flag("eval") ? op.number("keep_prob") : 1;
   return attention(x[0], x[1], x[2],
                    {.mask = x.size() > kAttentionMask ? checked_mask(op, x[kAttentionMask]) : Value{},
                     .scale = op.flag("scaled") ? op.number("scale") : 1 / std::sqrt(width),
@@ -73,7 +73,7 @@ Value lower_attention(Lowering& op) {
 
 const Operator kAttentionOp{
     "attention(q, k, v, mask?; causal: bool = 0, scaled: bool = 0, scale: float >= -1e308 <= 1e308 = 1, keep_prob: "
-    "float > 0 <= 1 = 1)",
+    "float > 0 <= 1 = 1, eval: bool = 0)",
     {.precision = PrecisionClass::Half, .random = true},
     lower_attention};
 

@@ -8,7 +8,7 @@ namespace {
 /// The mask is its second output.
 Value dropout(Lowering& op, const Shape& mask_shape) {
   const double keep_prob = op.number("keep_prob");
-  if (!op.context.training || keep_prob == 1) {
+  if (!op.context.training || op.flag("eval") || keep_prob == 1) {
     op.more_outputs = {fill(op.graph, {DType::Float32, mask_shape}, 1)};
     return op[0];
   }
@@ -17,10 +17,12 @@ Value dropout(Lowering& op, const Shape& mask_shape) {
   return masked(op[0], op.more_outputs.front(), keep_prob);
 }
 
-const Operator kDropoutOp{
-    "dropout(x; keep_prob: float > 0 <= 1)", {.random = true}, [](Lowering& op) { return dropout(op, op[0].shape()); }};
+const Operator kDropoutOp{"dropout(x; keep_prob: float > 0 <= 1, eval: bool = 0)", {.random = true}, [](Lowering& op) {
+  return dropout(op, op[0].shape());
+}};
 
-const Operator kDropout2dOp{"dropout2d(x; keep_prob: float > 0 <= 1)", {.random = true}, [](Lowering& op) {
+const Operator kDropout2dOp{
+    "dropout2d(x; keep_prob: float > 0 <= 1, eval: bool = 0)", {.random = true}, [](Lowering& op) {
   require_shape(op[0].rank() >= 3, "{} must have the axes batch and channels, then those of a plane", op[0]);
   return dropout(op, op[0].shape().slice(0, 2).followed_by(Shape::filled(op[0].rank() - 2, 1)));
 }};
@@ -36,7 +38,8 @@ const Operator kDropoutGradientOp{
     [](Lowering& op) {
   require_shape(may_match(op[0].shape(), op[1].shape()), "the gradient {} must have the shape of the output {}", op[0],
                 op[1]);
-  return op.context.training ? masked(op[0], op.outputs_of(1)[1], op.number("keep_prob")) : op[0];
+  const bool drops = op.context.training && !op.node.inputs[1].data().attributes.flag("eval");
+  return drops ? masked(op[0], op.outputs_of(1)[1], op.number("keep_prob")) : op[0];
 }};
 
 }  // namespace

@@ -29,12 +29,18 @@ Value per_channel(Value parameter, Value x) {
   return reshape(checked, {checked.size(1)});
 }
 
+/// The node of the gradients follows the norm's own, which is its last input.
+bool norm_trains(const Lowering& op) {
+  const NodeData& forward = op.has("eval") ? op.node : op.node.inputs.back().data();
+  return op.context.training && !forward.attributes.flag("eval");
+}
+
 // An empty batch has no statistics of its own, even in training.
-bool uses_batch_statistics(const Lowering& op, Value x) { return op.context.training && x.count() > 0; }
+bool uses_batch_statistics(const Lowering& op, Value x) { return norm_trains(op) && x.count() > 0; }
 
 bool synchronises(const Lowering& op) {
   const Replicas* replicas = op.context.replicas;
-  return op.context.training && replicas != nullptr && replicas->sync_batch_norm && replicas->count > 1;
+  return norm_trains(op) && replicas != nullptr && replicas->sync_batch_norm && replicas->count > 1;
 }
 
 /// Over the batches of all replicas, which may differ in size: y, the mean and the variance.
@@ -140,7 +146,7 @@ void require_made_by(NodeData& node) {
 
 const Operator kBatchNormOp{
     "batch_normalization(x, scale, bias, mean?, variance?; momentum: float >= 0 <= 1, eps: float >= 0, biased: bool = "
-    "0)",
+    "0, eval: bool = 0)",
     {.exact = only(3, 4), .no_gradient = only(3, 4), .tracks = true, .prepare = add_statistics},
     lower_batch_norm};
 

@@ -17,6 +17,11 @@ const Operator kPlaceholderOp{"placeholder", {.fed = true}, [](Lowering& op) {
   return op.has("shape") ? value : at_least_1d(value);
 }};
 
+struct CopiedVariable : Payload {
+  explicit CopiedVariable(int64_t original) : original(original) {}
+  int64_t original;
+};
+
 Shape with_unknowns(Shape declared) {
   std::ranges::replace(declared, int64_t{-1}, kUnknownSize);
   return declared;
@@ -38,9 +43,16 @@ Value with_declared_shape(Value x, const Shape& declared) {
 bool is_variable(const NodeData& node) { return &node.op == &kVariableOp; }
 bool is_placeholder(const NodeData& node) { return &node.op == &kPlaceholderOp; }
 
-Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site) {
+int64_t original_of(const NodeData& variable) {
+  const auto* copied = dynamic_cast<const CopiedVariable*>(variable.payload.get());
+  return copied != nullptr ? copied->original : variable.id;
+}
+
+Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site,
+                   std::shared_ptr<const Payload> payload) {
   auto node = std::make_shared<NodeData>(kVariableOp, std::vector<Node>{}, Attributes{}, site);
   node->given_name = name;
+  node->payload = std::move(payload);
   const bool floating = state.type && is_floating(state.type->dtype);
   if (trainable && floating) state.role = StateSpec::Role::Trainable;
   else if (state.role != StateSpec::Role::Statistic && state.role != StateSpec::Role::Constant)
@@ -94,6 +106,12 @@ Node variable_like(const std::string& name, const Node& model, bool trainable, s
   const TensorType& type = model.data().types.front();
   state.type = TensorType{dtype.value_or(type.dtype), type.shape};
   return make_variable(name, std::move(state), trainable, site);
+}
+
+Node variable_copy(const std::string& name, const Node& model, bool trainable, const Site& site) {
+  require_argument(is_variable(model.data()), kVariableOp, site, "{} has no initial value", model.data());
+  return make_variable(name, model.data().states.front(), trainable, site,
+                       std::make_shared<CopiedVariable>(original_of(model.data())));
 }
 
 }  // namespace hetu

@@ -5,7 +5,8 @@
 namespace hetu {
 
 /// A variable that starts as `state` says. Its role and device are filled in.
-Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site);
+Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site,
+                   std::shared_ptr<const Payload> payload = nullptr);
 
 /// `x`, if it has that shape, where -1 is any size.
 Value with_declared_shape(Value x, const Shape& declared);
@@ -14,6 +15,10 @@ bool is_variable(const NodeData& node);
 inline bool is_constant(const NodeData& node) {
   return is_variable(node) && node.states[0].role == StateSpec::Role::Constant;
 }
+
+/// The id of the variable that this one is a `variable_copy` of, or else its own.
+int64_t original_of(const NodeData& variable);
+
 bool is_placeholder(const NodeData& node);
 
 /// The dtype that data of `given` has in a graph unless the user names one.

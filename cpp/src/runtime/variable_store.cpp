@@ -38,19 +38,31 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
     if (!entries_.contains({data.id, 0}) && !random_numbers_.contains(data.id)) fresh.push_back(node);
   }
   std::ranges::sort(fresh, {}, &Node::id);
-  if (job.servers) job.servers->adopt(fresh, seed_, variable_count_);
+  // Copies of a variable share the number that keys its random values.
+  std::unordered_map<int64_t, uint64_t> numbers;
+  uint64_t variable_count = variable_count_;
+  for (const Node& node : fresh) {
+    if (!is_variable(node.data()) || is_constant(node.data())) continue;
+    const uint64_t own = variable_count++;
+    if (!node.data().states.front().sampler) continue;
+    const auto known = variable_numbers_.find(original_of(node.data()));
+    numbers.emplace(original_of(node.data()), known != variable_numbers_.end() ? known->second : own);
+  }
+  const auto number_of = [&](const NodeData& node) {
+    const auto found = numbers.find(original_of(node));
+    return found != numbers.end() ? found->second : 0;
+  };
+  if (job.servers) job.servers->adopt(fresh, seed_, number_of);
 
   std::vector<Entry> made;
-  uint64_t variable_count = variable_count_;
   for (const Node& node : fresh) {
     for (int64_t slot = 0; slot < std::ssize(node.data().states); ++slot) {
       try {
-        made.push_back({new_record(node.data(), slot, variable_count), node});
+        made.push_back({new_record(node.data(), slot, number_of(node.data())), node});
       } catch (const Error& error) {
         throw error.about(node.data().str());
       }
     }
-    if (is_variable(node.data()) && !is_constant(node.data())) ++variable_count;
   }
 
   for (const Entry& entry : made) {
@@ -58,6 +70,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
       job.equalise(entry.owner.data(), entry.record.sharding, entry.record.tensor);
   }
   variable_count_ = variable_count;
+  variable_numbers_.merge(numbers);
   for (const Node& node : fresh) {
     if (node.data().op.traits.random) random_numbers_.emplace(node.id(), std::ssize(random_numbers_));
   }

@@ -114,6 +114,7 @@ class VariableStore {
   std::map<std::string, int64_t, std::less<>> flex_nodes_;  // by stem
   std::map<std::string_view, int64_t> flex_counts_;         // by operator
   std::unordered_map<int64_t, int64_t> random_numbers_;
+  std::unordered_map<int64_t, uint64_t> variable_numbers_;  // by `original_of`
   uint64_t variable_count_ = 0;
   std::map<std::string, int64_t> batches_consumed_;
 };

@@ -1,5 +1,6 @@
 """Nodes, the leaves of a graph, placement on devices, and differentiation."""
 
+from ._eval_mode import eval_mode
 from ._gradients import gradients
 from ._loaders import Dataloader, GNNDataLoaderOp, dataloader_op
 from ._node import Op, find_topo_sort
@@ -15,6 +16,7 @@ __all__ = [
     "Variable",
     "context",
     "dataloader_op",
+    "eval_mode",
     "find_topo_sort",
     "get_current_context",
     "gradients",

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import Integers, Number, integer, integers, is_number, listed, refuse, scalar, text
+from .._attributes import Guarded
 from .._caller import user_line
 from .._device import DLContext, to_device
 from ..arrays._tensors import Array, from_dtype, to_tensor
@@ -26,7 +27,7 @@ Attribute: TypeAlias = "int | float | str | tuple[int, ...] | _core.DType | Op |
 _TAKE_UNSIGNED = "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"
 
 
-class Op(ArrayMethods):
+class Op(ArrayMethods, Guarded):
     """One value of a graph. Nodes never change.
 
     They have the operators `+ - * / // % @ ** == != < <= > >= & | ^ ~ << >>`, unary minus, `abs`, NumPy's indexing and

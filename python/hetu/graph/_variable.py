@@ -1,7 +1,9 @@
 """The leaves of a graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 from .. import _core
 from .._arguments import declared_shape, refuse, text
@@ -10,13 +12,71 @@ from ..arrays._tensors import Array, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ._node import Ctx, Op, site_for
 
+_Placeholder = TypeVar("_Placeholder", bound="PlaceholderOp")
+
+
+@dataclass
+class Training:
+    """Whether `minimize` takes a variable, and what it has made of that so far."""
+
+    frozen: bool = False
+    trained: bool = False
+    left_out: bool = False
+
 
 class PlaceholderOp(Op):
     """A variable, or an input that each run feeds."""
 
+    @cached_property
+    def _training(self) -> Training:
+        return Training()
+
+    @property
+    def _can_train(self) -> bool:
+        return self.handle.trainable
+
+    @property
+    def _is_weight(self) -> bool:
+        """Whether it is there to be trained, even if it is frozen."""
+        return self.handle.trainable
+
     @property
     def trainable(self) -> bool:
-        return self.handle.trainable
+        """Whether optimizers train it. Set it to False before `minimize` to freeze the variable."""
+        return self._can_train and not self._training.frozen
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._check_trainable(bool(trainable))
+        self._training.frozen = not trainable
+
+    @property
+    def requires_grad(self) -> bool:
+        """PyTorch's name for `trainable`."""
+        return self.trainable
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        self.trainable = requires_grad
+
+    def requires_grad_(self: _Placeholder, requires_grad: bool = True) -> _Placeholder:
+        """Sets `trainable`, and returns the variable."""
+        self.trainable = requires_grad
+        return self
+
+    def _check_trainable(self, trainable: bool) -> None:
+        if trainable == self.trainable:
+            return
+        if trainable and not self._can_train:
+            reason = "ht.gradients takes any node" if self.is_fed else "it entered the graph as not trainable"
+            self._refuse("trainable", f'no optimizer can train "{self.name}": {reason}')
+        if self._training.trained or self._training.left_out:
+            self._refuse(
+                "trainable",
+                f'a training node has been made that {"leaves out" if trainable else "trains"} "{self.name}", and '
+                "nodes never change. Set it before minimize. To train in stages or in turns, give each minimize its "
+                "var_list",
+            )
 
     @property
     def tensor_value(self) -> Array | None:

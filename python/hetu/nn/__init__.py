@@ -4,4 +4,5 @@ from .attention import *
 from .layers import *
 from .module import *
 from .norms import *
+from .parameter import *
 from .recurrent import *

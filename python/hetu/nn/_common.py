@@ -5,7 +5,7 @@ from ..errors import HetuValueError
 from ..graph._node import Op
 from ..initializers import random_uniform
 from ..ops import linear_op, transpose_op
-from .module import Parameter
+from .parameter import Parameter
 
 
 def equal_share(whole: int, whole_name: str, parts: int, parts_name: str) -> int:
@@ -18,6 +18,10 @@ def drop_rate(value: Number, name: str) -> float:
     if not 0 <= (rate := number(value, name)) < 1:
         raise HetuValueError(f"{name} is {rate}, but the probability to drop must be at least 0 and below 1")
     return rate
+
+
+def flag(value: object, name: str) -> bool:
+    return bool(value)
 
 
 def uniform(shape: Integers, fan_in: int) -> Parameter:

@@ -2,21 +2,25 @@
 
 import operator
 from functools import reduce
+from types import MappingProxyType
 
 from .. import ops
 from .._arguments import Number, size
 from ..errors import HetuValueError
 from ..graph._node import Op, apply
 from ..initializers import xavier_uniform, zeros
-from ._common import drop_rate, equal_share, linear
+from ._common import drop_rate, equal_share, flag, linear
 from .layers import Linear
-from .module import Module, Parameter
+from .module import Layer
+from .parameter import Parameter
 
 __all__ = ["MultiheadAttention"]
 
 
-class MultiheadAttention(Module):
+class MultiheadAttention(Layer):
     """Attention over (length, batch, features), or with `batch_first` over (batch, length, features)."""
+
+    _settings = MappingProxyType({"dropout": drop_rate, "batch_first": flag})
 
     def __init__(
         self,

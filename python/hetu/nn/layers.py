@@ -8,7 +8,8 @@ from ..errors import HetuValueError
 from ..graph._node import Op
 from ..initializers import random_normal
 from ._common import drop_rate, equal_share, linear, uniform
-from .module import Module, Parameter
+from .module import Layer
+from .parameter import Parameter
 
 __all__ = [
     "GELU",
@@ -27,7 +28,7 @@ __all__ = [
 ]
 
 
-class Linear(Module):
+class Linear(Layer):
     """x @ weight.T + bias, over the last axis."""
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
@@ -39,8 +40,10 @@ class Linear(Module):
         return linear(x, self.weight, self.bias)
 
 
-class Conv2d(Module):
+class Conv2d(Layer):
     """Convolves (batch, channels, height, width). The window's sizes are each a number or a pair."""
+
+    _settings = dict.fromkeys(["stride", "padding", "dilation"], pair)
 
     def __init__(
         self,
@@ -70,8 +73,10 @@ class Conv2d(Module):
         )
 
 
-class Embedding(Module):
+class Embedding(Layer):
     """The rows of a table, whose gradient is row-sparse. The id `padding_idx` reads zeros, whatever its row holds."""
+
+    _settings = dict.fromkeys(["padding_idx"], lambda value, name: None if value is None else integer(value, name))
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         self.num_embeddings = size(num_embeddings, "num_embeddings")
@@ -88,8 +93,10 @@ class Embedding(Module):
         return None if name != "weight" or self.padding_idx is None else self.padding_idx % self.num_embeddings
 
 
-class Dropout(Module):
+class Dropout(Layer):
     """In training, zeroes each element with the probability `p`, and scales the others up. `inplace` has no effect."""
+
+    _settings = dict.fromkeys(["p"], drop_rate)
 
     def __init__(self, p: Number = 0.5, inplace: bool = False) -> None:
         self.p = drop_rate(p, "p")
@@ -98,7 +105,9 @@ class Dropout(Module):
         return ops.dropout_op(x, 1 - self.p) if self.p else x
 
 
-class _Pool(Module):
+class _Pool(Layer):
+    _settings = dict.fromkeys(["kernel_size", "stride", "padding"], pair)
+
     def __init__(self, kernel_size: Integers, stride: Integers | None = None, padding: Integers = 0) -> None:
         self.kernel_size, self.padding = pair(kernel_size, "kernel_size"), pair(padding, "padding")
         self.stride = self.kernel_size if stride is None else pair(stride, "stride")
@@ -118,8 +127,10 @@ class AvgPool2d(_Pool):
         return ops.avg_pool2d_op(x, self.kernel_size[0], self.kernel_size[1], self.padding, self.stride)
 
 
-class Flatten(Module):
+class Flatten(Layer):
     """Merges the axes from `start_dim` to `end_dim`; by default, all but the batch."""
+
+    _settings = dict.fromkeys(["start_dim", "end_dim"], integer)
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
@@ -128,14 +139,14 @@ class Flatten(Module):
         return ops.flatten_op(x, self.start_dim, self.end_dim)
 
 
-class Identity(Module):
+class Identity(Layer):
     """Returns its input."""
 
     def forward(self, x: Op) -> Op:
         return x
 
 
-class _Activation(Module):
+class _Activation(Layer):
     def __init__(self, inplace: bool = False) -> None:
         """`inplace` has no effect: the planner reuses memory wherever it can."""
 
@@ -154,25 +165,31 @@ class SiLU(_Activation):
         return ops.silu_op(x)
 
 
-class Sigmoid(Module):
+class Sigmoid(Layer):
     """1 / (1 + exp(-x))."""
 
     def forward(self, x: Op) -> Op:
         return ops.sigmoid_op(x)
 
 
-class Tanh(Module):
+class Tanh(Layer):
     """The hyperbolic tangent."""
 
     def forward(self, x: Op) -> Op:
         return ops.tanh_op(x)
 
 
-class GELU(Module):
+def _approximation(value: str, name: str) -> str:
+    return choice(value, name, ("none", "tanh"))
+
+
+class GELU(Layer):
     """x times the normal distribution function, or with `approximate="tanh"`, times that function's tanh form."""
 
+    _settings = dict.fromkeys(["approximate"], _approximation)
+
     def __init__(self, approximate: str = "none") -> None:
-        self.approximate = choice(approximate, "approximate", ("none", "tanh"))
+        self.approximate = _approximation(approximate, "approximate")
 
     def forward(self, x: Op) -> Op:
         return ops.gelu_op(x, approximate=self.approximate == "tanh")

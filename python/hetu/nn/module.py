@@ -1,101 +1,99 @@
 """Modules, which own parameters and other modules, and name them by their attributes."""
 
+import functools
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar
+from types import FunctionType
+from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar
 
-from .. import _core
+import numpy as np
+
 from .._arguments import function, instance, listed, text
+from .._attributes import Guarded, is_same
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array
 from ..errors import HetuValueError, ShapeError
-from ..graph._node import Op, site_for
+from ..graph._eval_mode import module_mode
+from ..graph._node import Op
 from ..graph._variable import PlaceholderOp, Variable
 from ..ops.control import assign_op
 from ..runtime._executor import Executor
+from ._copying import copy_module
+from ._parts import Holder, calls, is_variable, undispatched
+from .parameter import Parameter
 
-__all__ = ["Module", "ModuleList", "Parameter", "Sequential"]
+__all__ = ["Module", "ModuleList", "Sequential"]
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result", covariant=True)
 _Item = TypeVar("_Item")
-
-
-class _Part:
-    """What a module may own. The first module to hold it as an attribute does."""
-
-    _owner: "tuple[Module, str] | None" = None
-
-    def _lineage(self) -> Iterator["tuple[Module, str]"]:
-        owner = self._owner
-        while owner is not None:
-            yield owner
-            owner = owner[0]._owner
-
-
-class Parameter(_Part, PlaceholderOp):
-    """A variable that is named by its place among modules, such as "blocks.0.fc.weight".
-
-    It starts as `initial` would: an array, or a result of one of the functions in `ht.init`.
-    """
-
-    def __init__(self, initial: Any, trainable: bool = True) -> None:
-        source = {"initializer" if isinstance(initial, Op) else "value": initial}
-        self._model = Variable("parameter", trainable=trainable, **source)
-        self.inputs, self.raw_ctx = [], initial.raw_ctx if isinstance(initial, Op) else self._model.raw_ctx
-
-    # Nodes never change, and a layer is made before its owners are. So the node waits for its first use.
-    @cached_property
-    def handle(self) -> _core.Node:  # type: ignore[override]
-        site, self.raw_ctx = site_for(self.raw_ctx)
-        return self._variable(self.name, site)
-
-    def _variable(self, name: str, site: _core.Site) -> _core.Node:
-        return _core.variable_like(name, self._model.handle, self.trainable, None, site)
-
-    @property
-    def name(self) -> str:
-        if "handle" in vars(self):
-            return self.handle.name
-        return ".".join(reversed([name for _, name in self._lineage()])) or self._model.name
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._model.shape or ()
-
-    @property
-    def dtype(self) -> Any:
-        return self._model.dtype
-
-    @property
-    def trainable(self) -> bool:
-        return self._model.trainable
-
-    @property
-    def is_fed(self) -> bool:
-        return False
-
-    def __repr__(self) -> str:
-        return f"<Parameter {self.name!r} of shape {self.shape}>"
+_Module = TypeVar("_Module", bound="Module")
 
 
 class _HasForward(Protocol[_Arguments, _Result]):
     def forward(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result: ...
 
 
-class Module(_Part):
+def _constructing(init: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(init)
+    def construct(self: "Module", /, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        self._take(self._held())  # what was appended to a list after that was assigned
+
+    return construct
+
+
+def _building(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(forward)
+    def build(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
+        outer = calls.model
+        model = calls.model = self._outermost() if outer is None else outer
+        try:
+            if outer is None and not self._called:
+                for _, item in model._walk():
+                    if isinstance(item, Parameter):
+                        item._settle_name()
+            self._called = True
+            with module_mode(self.training):
+                return forward(self, *args, **kwargs)
+        finally:
+            calls.model = outer
+
+    return build
+
+
+class Module(Holder, Guarded):
     """The base of layers and models. Assign layers and parameters as attributes, and build nodes in `forward`.
 
-    Each call adds to the graph, over the same parameters. Their values belong to an Executor, and so does the mode.
+    They may also be in lists, tuples and dicts, or wrapped in functions. Each call adds to the graph, over the same
+    parameters, whose values belong to an Executor. `copy.deepcopy` gives weights of its own, which start alike.
     """
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        free = isinstance(value, _Part) and value._owner is None
-        # A layer may refer back to the model that holds it.
-        if free and value is not self and all(value is not module for module, _ in self._lineage()):
-            value._owner = self, name
-        super().__setattr__(name, value)
+    _trains = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, wrap in ("__init__", _constructing), ("forward", _building):
+            if isinstance(method := inspect.getattr_static(cls, name, None), FunctionType) and (
+                name in vars(cls) or not hasattr(method, "__wrapped__")
+            ):
+                setattr(cls, name, wrap(method))
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name in ("requires_grad", "trainable") and isinstance(value, bool):
+            self.requires_grad_(value)
+        return value
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name in ("_holders", "_derived", "_called"):
+            return object.__setattr__(self, name, value)
+        if isinstance(node := undispatched(value), Op) and not isinstance(node, PlaceholderOp) and not self._called:
+            replaced = {held.path: held.item for held in self._held_in(name, vars(self).get(name))}
+            self._derive(node, replaced.get(name))
+        parts = list(self._held_in(name, value))
+        object.__setattr__(self, name, value)
+        return self._take(parts)
 
     def __call__(
         self: _HasForward[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
@@ -104,42 +102,86 @@ class Module(_Part):
             raise HetuValueError(f"{type(self).__name__} has no method forward, so it cannot be called")
         return self.forward(*args, **kwargs)
 
+    def __deepcopy__(self: _Module, memo: dict[int, Any]) -> _Module:
+        return copy_module(self, memo)
+
+    @property
+    def training(self) -> bool:
+        """False after `eval()`. Otherwise each run decides its mode."""
+        return self._trains
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        Module.train(self, mode)
+
+    def train(self: _Module, mode: bool = True) -> _Module:
+        """Undoes `eval()`, or with `mode=False` does it. Returns the module."""
+        modules = [module for _, module in self.named_modules()]
+        if any(module._called and module._trains != bool(mode) for module in modules):
+            self._refuse(
+                "training",
+                "it has been called, and the nodes that it made never change. To evaluate, run a group with no "
+                "optimizer, or pass training=False. For one more call in inference mode, use `with ht.eval_mode():`",
+            )
+        for module in modules:
+            module._trains = bool(mode)
+        return self
+
+    def eval(self: _Module) -> _Module:
+        """Keeps its dropout and batch norms in inference mode, even in runs that train. Call it before the module."""
+        return self.train(False)
+
+    def requires_grad_(self: _Module, requires_grad: bool = True) -> _Module:
+        """Freezes all of its parameters, or lets them train again. Call it before `minimize`."""
+        parameters = Module.named_parameters(self)
+        for _, parameter in parameters:
+            parameter._check_trainable(bool(requires_grad))
+        for _, parameter in parameters:
+            parameter.trainable = requires_grad
+        return self
+
     def named_modules(self) -> list[tuple[str, "Module"]]:
         """This module, with the path "", and those within it. One that is shared is listed at each of its paths."""
-        found: list[tuple[str, Module]] = []
-        pending: list[tuple[str, tuple[Module, ...]]] = [("", (self,))]
-        while pending:
-            path, lineage = pending.pop()
-            found.append((path, lineage[-1]))
-            for name, child in reversed(vars(lineage[-1]).items()):
-                if isinstance(child, Module) and child not in lineage:
-                    pending.append((_joined(path, name), (*lineage, child)))
-        return found
+        return [(path, item) for path, item in self._walk() if isinstance(item, Module)]
 
     def _own_variables(self) -> dict[str, PlaceholderOp]:
-        return {name: item for name, item in vars(self).items() if isinstance(item, PlaceholderOp) and not item.is_fed}
+        return {held.path: held.item for held in self._held() if is_variable(held.item)}
 
     def _variables(self) -> dict[str, PlaceholderOp]:
-        return {
-            _joined(path, name): variable
-            for path, module in self.named_modules()
-            for name, variable in module._own_variables().items()
-        }
+        return {path: item for path, item in self._walk() if is_variable(item)}
 
     def named_parameters(self) -> list[tuple[str, PlaceholderOp]]:
-        """The trainable variables with their paths. One that is shared is listed once."""
+        """The weights with their paths: frozen ones too, but no buffers. One that is shared is listed once."""
         paths: dict[PlaceholderOp, str] = {}
         for path, variable in self._variables().items():
             paths.setdefault(variable, path)
-        return [(path, variable) for variable, path in paths.items() if variable.trainable]
+        return [(path, variable) for variable, path in paths.items() if variable._is_weight]
 
     def parameters(self) -> list[PlaceholderOp]:
-        """The trainable variables, as `minimize` and `ParameterGroup` take them."""
+        """The weights, for `minimize` and `ParameterGroup`, which pass over the frozen ones."""
         return [variable for _, variable in self.named_parameters()]
+
+    def _variables_in(self, executor: Executor, to_read: bool) -> dict[str, PlaceholderOp]:
+        """An executor may lack some, as of a head that is not used, but not those that another one trains."""
+        variables, graph = self._variables(), set(instance(executor, Executor, "executor").topo_order)
+        lacked = {
+            path: variable
+            for path, variable in variables.items()
+            if variable not in graph
+            and not ("handle" in vars(variable) and executor.config._state.holds(variable.handle))
+        }
+        if len(lacked) < len(variables):
+            lacked = {path: variable for path, variable in lacked.items() if to_read and variable._training.trained}
+        if lacked:
+            raise HetuValueError(
+                f"the executor has no {_some(list(lacked))} of this {type(self).__name__}. Values belong to an "
+                "executor: pass the one whose graph has this module"
+            )
+        return variables
 
     def state_dict(self, executor: Executor) -> dict[str, Array]:
         """Copies of the values in `executor`, by their paths from this module. A shared one is there under each."""
-        variables = self._variables()
+        variables = self._variables_in(executor, to_read=True)
         state = dict(zip(variables, _run(executor, list(variables.values()), {}), strict=True))
         unread = self._unread_rows()
         for path, variable in variables.items():
@@ -150,10 +192,9 @@ class Module(_Part):
     def _unread_rows(self) -> dict[PlaceholderOp, int | None]:
         """The row that all holders of a variable take for zeros, within this module or the model that owns it."""
         rows = defaultdict[PlaceholderOp, set[int | None]](set)
-        for root in self, *(owner for owner, _ in self._lineage()):
-            for _, module in root.named_modules():
-                for name, variable in module._own_variables().items():
-                    rows[variable].add(module._padding_row(name))
+        for _, module in self._outermost().named_modules():
+            for name, variable in module._own_variables().items():
+                rows[variable].add(module._padding_row(name))
         return {variable: each.pop() for variable, each in rows.items() if len(each) == 1}
 
     def _padding_row(self, name: str) -> int | None:
@@ -161,20 +202,29 @@ class Module(_Part):
         return None
 
     def load_state_dict(self, executor: Executor, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Sets the values in `executor`. With `strict`, the names must be those of `state_dict`.
+        """Sets the values in `executor`. With `strict`, the names must be those of `state_dict`; else one must match.
 
         A shared variable needs only one of its names, and a batch norm's `num_batches_tracked` is ignored.
         """
-        variables, values = self._variables(), {}
+        variables = self._variables_in(executor, to_read=False)
+        values: dict[PlaceholderOp, Array] = {}
+        names: dict[PlaceholderOp, str] = {}
         for name, value in instance(state, Mapping, "the state dict").items():  # type: ignore[type-abstract]
             if (variable := variables.get(text(name, "a name in the state dict"))) is not None:
-                values[variable] = array = tensor_of(value, repr(name)).numpy()
+                array = tensor_of(value, repr(name)).numpy()
                 if array.shape != variable.shape:
                     raise ShapeError(f'"{name}" has the shape {array.shape}, but the model needs {variable.shape}')
+                if variable in values and not np.array_equal(values[variable], array, equal_nan=True):
+                    raise HetuValueError(
+                        f'"{names[variable]}" and "{name}" have different values, but are one tied weight in the '
+                        "model. Untie them, or leave one out"
+                    )
+                values[variable], names[variable] = array, name
         missing = [name for name, variable in variables.items() if variable not in values]
         extra = [name for name in state if name not in variables and name.split(".")[-1] != "num_batches_tracked"]
-        if strict and (missing or extra):
-            raise HetuValueError(f"cannot load the state dict. Missing: {_some(missing)}. Unexpected: {_some(extra)}")
+        if (missing or extra) and (strict or not values):
+            fault = "cannot load the state dict" if values else "no name of the state dict is the model's"
+            raise HetuValueError(f"{fault}. Missing: {_some(missing)}. Unexpected: {_some(extra)}")
         inputs = {variable: Variable(variable.name, dtype=array.dtype) for variable, array in values.items()}
         feeds = {inputs[variable]: array for variable, array in values.items()}
         _run(executor, [assign_op(variable, fed) for variable, fed in inputs.items()], feeds)
@@ -182,14 +232,33 @@ class Module(_Part):
     def __repr__(self) -> str:
         lines = []
         for path, module in self.named_modules():
-            shapes = [f"{name}={item.shape}" for name, item in vars(module).items() if isinstance(item, Parameter)]
+            shapes = [f"{name}={item.shape}" for name, item in module._own_variables().items()]
             label = f"{'  ' * (path.count('.') + 1)}{path.split('.')[-1]}: " if path else ""
             lines.append(f"{label}{type(module).__name__}({', '.join(shapes)})")
         return "\n".join(lines)
 
 
-def _joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
+class Layer(Module):
+    """One of Hetu's own. Its parts and its `_settings` can be replaced until it is called."""
+
+    _settings: ClassVar[Mapping[str, Callable[[Any, str], Any]]] = {}  # each with its check
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name in ("requires_grad", "trainable"):
+            return super()._checked(name, bool(value))
+        old = vars(self).get(name, False)
+        if name in self._settings:
+            value = self._settings[name](value, name)
+        elif name in getattr(self, "_added", ()) or not self._is_part(name, value):
+            return Guarded._checked(self, name, value)
+        elif (old is None or isinstance(old, Op)) and not (value is None or isinstance(value, Op)):
+            self._refuse(name, f"it must be a node or None, not a {type(value).__name__}. Use nn.Parameter(...)")
+        if self._called and not is_same(old, value):
+            self._refuse(name, "the layer has been called, and the nodes that it made never change. Set it before that")
+        return value
+
+    def _is_part(self, name: str, value: object) -> bool:
+        return name in vars(self) and (vars(self)[name] is None or isinstance(vars(self)[name], Op | Module))
 
 
 def _some(names: list[str]) -> str:
@@ -203,7 +272,7 @@ def _run(executor: Executor, nodes: list[Op], feeds: Mapping[PlaceholderOp, Arra
     return executor.run(group, nodes, feeds, convert_to_numpy_ret_vals=True) if nodes else []
 
 
-class ModuleList(Module, Generic[_Item]):
+class ModuleList(Layer, Generic[_Item]):
     """Holds modules under the names "0", "1" and so on, or under the keys of a mapping."""
 
     def __init__(self, modules: Iterable[_Item] | Mapping[str, _Item] = ()) -> None:
@@ -216,10 +285,15 @@ class ModuleList(Module, Generic[_Item]):
                 self.append(module)
 
     def _add(self, name: str, module: _Item) -> None:
+        if self._called:
+            self._refuse(name, "it has been called, and the nodes that it made never change. Append before that")
         if hasattr(self, name):
             raise HetuValueError(f'a {type(self).__name__} has an attribute "{name}" already: choose another name')
         setattr(self, name, function(module, f"each item of a {type(self).__name__}"))
         self._names.append(name)
+
+    def _is_part(self, name: str, value: object) -> bool:
+        return name in vars(self).get("_names", ()) or isinstance(value, Op | Module)
 
     def append(self, module: _Item) -> None:
         self._add(str(len(self)), module)

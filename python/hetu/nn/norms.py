@@ -9,7 +9,8 @@ from .._arguments import Integers, Number, integers, number, size
 from ..graph._node import Op
 from ..initializers import constant, ones, zeros
 from ._common import equal_share
-from .module import Module, Parameter
+from .module import Layer
+from .parameter import Parameter
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "InstanceNorm2d", "LayerNorm", "RMSNorm"]
 
@@ -19,11 +20,17 @@ class _Statistic(Parameter):
         super().__init__(constant((channels,), start), trainable=False)
         self._start = start
 
+    @property
+    def _can_train(self) -> bool:
+        return False
+
     def _variable(self, name: str, site: _core.Site) -> _core.Node:
         return _core.running_statistic(name, self.shape[0], self._start, site)
 
 
-class _Norm(Module):
+class _Norm(Layer):
+    _settings = dict.fromkeys(["eps"], number)
+
     def __init__(self, shape: Integers, name: str, eps: Number, scaled: bool, shifted: bool) -> None:
         self._shape = tuple(size(extent, name) for extent in integers(shape, name))
         self.eps = number(eps, "eps")
@@ -49,6 +56,8 @@ class BatchNorm2d(_Norm):
 
     A training run moves those a share `momentum` of the way to the batch's, so it may hold one call of the layer.
     """
+
+    _settings = dict.fromkeys(["eps", "momentum"], number)
 
     def __init__(self, num_features: int, eps: Number = 1e-5, momentum: Number = 0.1, affine: bool = True) -> None:
         super().__init__(num_features, "num_features", eps, affine, affine)

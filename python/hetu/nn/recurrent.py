@@ -1,18 +1,20 @@
 """Recurrent layers, over (length, batch, features), or with `batch_first` over (batch, length, features)."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from .. import ops
 from .._arguments import Number, choice, refuse, size
 from ..graph._node import Op
-from ._common import drop_rate, linear, uniform
-from .module import Module
+from ._common import drop_rate, flag, linear, uniform
+from .module import Layer
 
 __all__ = ["LSTM", "RNN"]
 
 
-class _Recurrent(Module):
+class _Recurrent(Layer):
     _cell = "lstm"
+    _settings = MappingProxyType({"dropout": drop_rate, "batch_first": flag})
 
     def __init__(
         self,

@@ -98,6 +98,7 @@ class _Plan:
         self.inputs = [variable_of(node) for node in nodes if node.operator_name == "placeholder"]
         tracks = training and any(_core.properties_of(node.operator_name).tracks for node in nodes)
         self._writes = tracks or any(_core.written_by(node.handle) for node in nodes)
+        self._draws = any(_core.properties_of(node.operator_name).random for node in nodes)
         self._slots = [
             store.slots.setdefault((node.id, index), _Slot(store, node, index, name))
             for node in nodes
@@ -120,6 +121,8 @@ class _Plan:
     def run(self, feeds: Any, scope: Scope, as_numpy: bool) -> dict[Op, Any]:
         """For a list of feeds, which are micro-batches, each result is a list."""
         self.fetch_state(scope)
+        if self._draws:
+            scope._continue_random_steps(self.store.config._state)
         if self._writes:
             self.store.writes += 1
             self._current = scope, Clock.tick()
@@ -257,6 +260,8 @@ class Executor:
         GraphExecutor(outputs, plan.store.config).export(path, inputs, outputs)
 
     def _initialise(self, program: Program, scope: Scope) -> None:
+        if program._initial:
+            scope._drawn_by = None
         nodes = {name: start for name, start in program._initial.items() if isinstance(start, Op)}
         if nodes:
             options = {"seed": program.random_seed or None, **self._options}

@@ -2,17 +2,18 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .. import _core
 from .._arguments import choice, declared_shape, instance, listed, refuse, text
+from .._attributes import Guarded, is_same
 from .._precision import MixedPrecision
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array, from_dtype, to_dtype
@@ -37,9 +38,16 @@ class Variable(Op):
     program: "Program"
     op: "Operator | None" = None
     stop_gradient = False
+    _assignable: ClassVar[Collection[str]] = ("stop_gradient",)
+    _settled: tuple[str, ...] = ()  # those that operators of its program already rest on
     _persistable = False
     _name: str
     _declared: Type | None = None
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name in self._settled and not is_same(getattr(self, name), value):
+            self._refuse(name, f'the program already has operators that rest on it. Set it when "{self.name}" is made')
+        return super()._checked(name, value)
 
     @property
     def name(self) -> str:
@@ -111,17 +119,25 @@ class Parameter(Leaf):
     do_model_average = True
     need_clip = True
 
-    @property
-    def trainable(self) -> bool:
-        return self.handle.trainable and not self.stop_gradient
+    _assignable = "learning_rate", "regularizer", "do_model_average", "need_clip"
 
-    @trainable.setter
-    def trainable(self, trainable: bool) -> None:
-        self.stop_gradient = not trainable
+    @property
+    def stop_gradient(self) -> bool:
+        """The opposite of `trainable`."""
+        return not self.trainable
+
+    @stop_gradient.setter
+    def stop_gradient(self, stops: bool) -> None:
+        self.trainable = not stops and self._can_train
+
+    def _checked(self, name: str, value: Any) -> Any:
+        if name == "stop_gradient":
+            self._check_trainable(not value)
+        return super()._checked(name, value)
 
 
 @dataclass(eq=False)
-class Operator:
+class Operator(Guarded):
     """One node of a program."""
 
     type: str
@@ -153,7 +169,7 @@ class Operator:
 
 
 @dataclass(eq=False)
-class Block:
+class Block(Guarded):
     """A program's operators in order, and its variables by name. Those of branches and loops are among them."""
 
     program: "Program" = field(repr=False)
@@ -181,12 +197,13 @@ class Block:
         )
 
 
-class Program:
+class Program(Guarded):
     """Nodes in the order of their making. One that takes a static variable joins the default main program.
 
     `random_seed`, unless it is 0, keys a startup program's initial values and a main program's dropout.
     """
 
+    _assignable = ("random_seed",)
     _revision = 0  # counts the changes, other than new operators, that outdate what an executor has planned
 
     def __init__(self) -> None:
@@ -383,6 +400,8 @@ def _adopt(node: Op) -> None:
     if kind in ("variable", "placeholder"):
         leaf = vars(node)["_stand_in"] = (Parameter if node.handle.trainable else Leaf)(node.handle, [], node.raw_ctx)
         leaf.persistable = kind == "variable"
+        if isinstance(node, PlaceholderOp):
+            leaf._training = node._training
         # Classic names need not be unique, but those in a scope must be.
         main._declare(leaf, unique_name.generate(node.name) if kind == "variable" else node.name)
         if kind == "variable":

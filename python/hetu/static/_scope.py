@@ -92,6 +92,7 @@ class Scope:
         self._entries: dict[str, Entry] = {}
         self._parent: Scope | None = None
         self._kids: list[Scope] = []
+        self._drawn_by: _core.State | None = None  # whose count of random steps is the scope's
 
     def var(self, name: str) -> Entry:
         """This scope's own entry, which is made if there is none."""
@@ -106,6 +107,19 @@ class Scope:
         while scope is not None and name not in scope._entries:
             scope = scope._parent
         return None if scope is None else scope._entries[name]
+
+    def _root(self) -> "Scope":
+        scope = self
+        while scope._parent is not None:
+            scope = scope._parent
+        return scope
+
+    def _continue_random_steps(self, state: _core.State) -> None:
+        """Lets `state` go on where the last run stopped, so that a new executor repeats no random values."""
+        root = self._root()
+        if root._drawn_by is not None and root._drawn_by is not state:
+            _core.set_random_steps(state, max(map(_core.random_steps, (state, root._drawn_by))))
+        root._drawn_by = state
 
     def new_scope(self) -> "Scope":
         kid = Scope()

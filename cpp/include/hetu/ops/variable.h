@@ -25,4 +25,7 @@ Node variable(const std::string& name, const Tensor& value, bool trainable = tru
 Node variable_like(const std::string& name, const Node& model, bool trainable = true,
                    std::optional<DType> dtype = std::nullopt, const Site& site = {});
 
+/// The same, but that it draws the very values that `model` and its other copies draw in one executor.
+Node variable_copy(const std::string& name, const Node& model, bool trainable = true, const Site& site = {});
+
 }  // namespace hetu

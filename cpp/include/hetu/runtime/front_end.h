@@ -25,6 +25,14 @@ Tensor state_value(const State& state, const Node& node, size_t index);
 /// Overwrites it, with its `fill` if `value` is undefined.
 void set_state_value(const State& state, const Node& node, size_t index, const Tensor& value);
 
+/// The count of runs that have drawn random values, which keys those of the next.
+int64_t random_steps(const State& state);
+void set_random_steps(const State& state, int64_t count);
+
+/// For a variable that was read before its place in a model was known. An executor that already has it keeps the old
+/// name, and no other thread may be using it.
+void rename_variable(const Node& variable, const std::string& name);
+
 /// A graph without its state, as the JSON that model files hold.
 struct GraphText {
   std::string json;

@@ -27,20 +27,22 @@ uint64_t ServedVariables::shared_seed(uint64_t own) const {
   return first.empty() ? own : std::stoull(first);
 }
 
-void ServedVariables::adopt(const std::vector<Node>& fresh, uint64_t seed, uint64_t number) {
-  declare(fresh, seed, number);
+void ServedVariables::adopt(const std::vector<Node>& fresh, uint64_t seed,
+                            const std::function<uint64_t(const NodeData&)>& number_of) {
+  declare(fresh, seed, number_of);
   for (const Node& node : fresh) {
     if (is_optimizer(node.data())) learn_optimizer(node.data());
   }
 }
 
-void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed, uint64_t number) {
+void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed,
+                              const std::function<uint64_t(const NodeData&)>& number_of) {
   using Kind = ServedTensor::Kind;
   std::vector<ServedTensor> tensors;
   std::vector<int64_t> ids;
   for (const Node& node : fresh) {
     if (!is_variable(node.data()) || is_constant(node.data())) continue;
-    const uint64_t own_number = number++;
+    const uint64_t own_number = number_of(node.data());
     const bool table = topology_.is_table(node.data());
     if (!topology_.on_servers(node.data()) || holds(node.data())) continue;
     const StateSpec& spec = node.data().states.front();

@@ -22,8 +22,8 @@ class ServedVariables : public RemoteVariables {
   uint64_t shared_seed(uint64_t own) const;
 
   /// Has the servers make those variables which are theirs among `fresh`, the nodes that are new to the store, and
-  /// learn the optimizers. The first variable has the number `number`. All workers call it.
-  void adopt(const std::vector<Node>& fresh, uint64_t seed, uint64_t number);
+  /// learn the optimizers. `number_of` keys a variable's random values. All workers call it.
+  void adopt(const std::vector<Node>& fresh, uint64_t seed, const std::function<uint64_t(const NodeData&)>& number_of);
 
   bool holds(const NodeData& variable) const override { return tensor({variable.id, 0}) != nullptr; }
 
@@ -40,7 +40,8 @@ class ServedVariables : public RemoteVariables {
   const HetPipe& het_pipe(const VariableStore& store);
 
  private:
-  void declare(const std::vector<Node>& fresh, uint64_t seed, uint64_t number);
+  void declare(const std::vector<Node>& fresh, uint64_t seed,
+               const std::function<uint64_t(const NodeData&)>& number_of);
   void learn_optimizer(const NodeData& training);
   void add(StateKey key, const TensorType& type, int64_t served_key, int state);
 
