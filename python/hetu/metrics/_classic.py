@@ -1,6 +1,6 @@
-"""The metrics of classic Hetu. Its ratios add 1e-6 above and below."""
+"""The metrics of classic Hetu, with scikit-learn's values."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,44 @@ from ..arrays._numbers import numbers_of
 from ..arrays._tensors import Array
 from ..errors import HetuValueError, ShapeError
 from ._inputs import binary, scores_of
+from ._ranking import StreamingAUC
 
 _COUNTS = ("tp", "fn", "tn", "fp")
-_EPSILON = 1e-6
+_CURVES = ("ROC", "PR")
 
 
-def _share(part: Any, rest: Any) -> Any:
-    return (part + _EPSILON) / (part + rest + _EPSILON)
+def _ratio(part: Any, whole: Any, of_nothing: float) -> Array:
+    ratio = np.full(np.broadcast(part, whole).shape, of_nothing)
+    np.divide(part, whole, out=ratio, where=whole != 0)
+    return ratio
 
 
 def _classes(labels: Any, predictions: Any) -> tuple[Array, Array, int]:
-    truth, scores = numbers_of(labels, "labels"), scores_of(predictions, "predictions")
+    """Each example's true and predicted class, and the count of classes."""
+    truth, scores = scores_of(labels, "labels"), scores_of(predictions, "predictions")
+    truth, scores = (array[:, None] if array.ndim == 1 else array for array in (truth, scores))
     if truth.shape != scores.shape or truth.ndim < 2 or truth.size == 0:
         shapes = f"labels has the shape {truth.shape} and predictions {scores.shape}"
-        raise ShapeError(f"{shapes}, but both must be (examples, classes), with one-hot labels")
+        raise ShapeError(f"{shapes}, but both must be (examples, classes), with one-hot labels, or one column")
+    if truth.shape[1] == 1:
+        return _classes_of_column(truth.ravel(), scores.ravel())
+    if ((truth == truth.max(1, keepdims=True)).sum(1) > 1).any():
+        raise HetuValueError("a row of labels marks several classes or none, but labels must be one-hot")
     return truth.argmax(1).ravel(), scores.argmax(1).ravel(), truth.shape[1]
+
+
+def _classes_of_column(truth: Array, scores: Array) -> tuple[Array, Array, int]:
+    def are_ids(column: Array) -> bool:
+        return bool((np.isfinite(column) & (column >= 0) & (column == np.floor(column))).all())
+
+    if truth.max() <= 1 and scores.min() >= 0 and scores.max() <= 1:
+        scores = scores > 0.5
+    if not are_ids(truth) or not are_ids(scores):
+        raise HetuValueError(
+            "one column must hold the numbers of classes, or labels of 0 and 1 beside probabilities from 0 to 1. "
+            "Take the sigmoid of logits, or compare them with 0"
+        )
+    return truth.astype(np.int64), scores.astype(np.int64), int(max(truth.max(), scores.max(), 1)) + 1
 
 
 def softmax_func(y: Any) -> Array:
@@ -37,7 +60,10 @@ def softmax_func(y: Any) -> Array:
 
 
 def accuracy(labels: Any, predictions: Any) -> float:
-    """The share of rows whose one-hot label and largest prediction are in the same column."""
+    """The share of rows whose one-hot label and largest prediction are in the same column.
+
+    A single column holds the numbers of classes, or probabilities, of which those above 0.5 predict class 1.
+    """
     truth, guess, _ = _classes(labels, predictions)
     return float(np.mean(truth == guess))
 
@@ -55,29 +81,36 @@ def confusion_matrix_at_thresholds(
 
 
 def roc_pr_curve(values: Mapping[str, Any], curve: str = "ROC") -> tuple[Array, Array]:
-    """From such counts, (false-positive rate, recall) for 'ROC', and otherwise (recall, precision)."""
-    needed = _COUNTS if curve == "ROC" else ("tp", "fn", "fp")
+    """From such counts, (false-positive rate, recall) for 'ROC', and (recall, precision) for 'PR'.
+
+    A share of no examples is NaN for 'ROC', and 1 for 'PR'.
+    """
+    is_roc = choice(curve, "curve", _CURVES) == "ROC"
+    needed = _COUNTS if is_roc else ("tp", "fn", "fp")
     if not isinstance(values, Mapping) or any(name not in values for name in needed):
         raise HetuValueError(f"values must be a dict with the counts {', '.join(needed)}")
-    counts = {name: numbers_of(values[name], name) for name in needed}
-    recall = _share(counts["tp"], counts["fn"])
-    if curve == "ROC":
-        return _share(counts["fp"], counts["tn"]), recall
-    return recall, _share(counts["tp"], counts["fp"])
+    counts = {name: numbers_of(values[name], name).astype(np.float64) for name in needed}
+    tp, fn, fp = counts["tp"], counts["fn"], counts["fp"]
+    if is_roc:
+        return _ratio(fp, fp + counts["tn"], np.nan), _ratio(tp, tp + fn, np.nan)
+    return _ratio(tp, tp + fn, 1.0), _ratio(tp, tp + fp, 1.0)
 
 
-def auc(labels: Any, predictions: Any, num_thresholds: int = 200, curve: str = "ROC") -> float:
-    """The area under that curve, by trapezoids over even thresholds from 0 to 1. `exact_auc` needs no thresholds."""
-    count = integer(num_thresholds, "num_thresholds")
-    if count < 2:
-        raise HetuValueError(f"num_thresholds is {count}, but must be at least 2")
-    scores = scores_of(predictions, "predictions")
-    if len(outside := scores[(scores < 0) | (scores > 1)]):
-        raise HetuValueError(f"a prediction is {outside[0]}, but must be from 0 to 1. exact_auc takes any scores")
-    thresholds = np.arange(count) / (count - 1)
-    thresholds[[0, -1]] = -1e-7, 1 + 1e-7
-    x, y = roc_pr_curve(confusion_matrix_at_thresholds(labels, scores, thresholds), curve)
-    return float(np.sum((x[:-1] - x[1:]) * (y[:-1] + y[1:]) / 2))
+def auc(labels: Any, predictions: Any, num_thresholds: int | None = None, curve: str = "ROC") -> float:
+    """The area under the ROC curve, or for 'PR' the average precision.
+
+    It is exact, for any scores. With `num_thresholds`, scores between two of so many even thresholds from 0 to 1 count
+    as equal.
+    """
+    is_roc, scores = choice(curve, "curve", _CURVES) == "ROC", scores_of(predictions, "predictions")
+    if num_thresholds is not None:
+        if (count := integer(num_thresholds, "num_thresholds")) < 2:
+            raise HetuValueError(f"num_thresholds is {count}, but must be at least 2")
+        if len(outside := scores[(scores < 0) | (scores > 1)]):
+            raise HetuValueError(f"a prediction is {outside[0]}, but must be from 0 to 1. Leave out num_thresholds")
+        scores = np.searchsorted(np.arange(1, count - 1) / (count - 1), scores)
+    ranking = StreamingAUC().update(labels, scores)
+    return ranking.result() if is_roc else ranking.average_precision()
 
 
 def confusion_matrix_one_hot(labels: Any, predictions: Any) -> dict[str, Array]:
@@ -87,27 +120,30 @@ def confusion_matrix_one_hot(labels: Any, predictions: Any) -> dict[str, Array]:
     return {"tp": tp, "fn": actual - tp, "tn": len(truth) - actual - predicted + tp, "fp": predicted - tp}
 
 
-def _averaged(score: Callable[[Any, Any], Any], labels: Any, predictions: Any, average: str | None) -> Any:
-    """`score(precision, recall)`."""
+def _averaged(recall_share: float, labels: Any, predictions: Any, average: str | None) -> Any:
+    """The harmonic mean of precision and recall, of which the latter has this share."""
     kind = None if average is None else choice(average, "average", ["micro", "macro"])
     counts = confusion_matrix_one_hot(labels, predictions)
     tp, fp, fn = (counts[name].sum() if kind == "micro" else counts[name] for name in ("tp", "fp", "fn"))
-    scores = score(_share(tp, fp), _share(tp, fn))
+    scores = _ratio(tp, tp + recall_share * fn + (1 - recall_share) * fp, 0.0)
     return scores if kind is None else float(np.mean(scores))
 
 
 def precision_score_one_hot(labels: Any, predictions: Any, average: str | None = None) -> Any:
-    """The precision of each class. `average='micro'` pools the counts, and 'macro' averages the classes' scores."""
-    return _averaged(lambda precision, recall: precision, labels, predictions, average)
+    """The precision of each class, or 0 if it is never predicted.
+
+    `average='micro'` pools the counts, and 'macro' averages the scores of all columns.
+    """
+    return _averaged(0, labels, predictions, average)
 
 
 def recall_score_one_hot(labels: Any, predictions: Any, average: str | None = None) -> Any:
-    """The recall, averaged as in `precision_score_one_hot`."""
-    return _averaged(lambda precision, recall: recall, labels, predictions, average)
+    """The recall of each class, or 0 if it is absent. It is averaged as in `precision_score_one_hot`."""
+    return _averaged(1, labels, predictions, average)
 
 
 def f_score_one_hot(labels: Any, predictions: Any, beta: float = 1.0, average: str | None = None) -> Any:
     """The F score, in which recall weighs `beta` times as much as precision, averaged likewise."""
     if not (weight := number(beta, "beta")) >= 0:
         raise HetuValueError(f"beta is {beta}, but cannot be negative")
-    return _averaged(lambda p, r: (1 + weight**2) * p * r / (weight**2 * p + r), labels, predictions, average)
+    return _averaged(1 - 1 / (1 + weight * weight), labels, predictions, average)

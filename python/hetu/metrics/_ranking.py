@@ -1,10 +1,13 @@
 """Exact metrics of how scores rank their examples, over any number of batches."""
 
+import math
+import warnings
 from typing import Any
 
 import numpy as np
 
 from .._arguments import instance, integer
+from .._attributes import Guarded
 from ..arrays._numbers import numbers_of
 from ..arrays._tensors import Array
 from ..errors import HetuIndexError, HetuValueError, ShapeError
@@ -13,7 +16,7 @@ from ._inputs import binary, scores_of
 _SMALLEST_BACKLOG = 1 << 16
 
 
-class StreamingAUC:
+class StreamingAUC(Guarded):
     """The exact area under the ROC curve of all batches so far. Its memory grows with the count of distinct scores.
 
     Scores may be logits or probabilities. A positive and a negative example with equal scores count a half.
@@ -38,12 +41,25 @@ class StreamingAUC:
         return self._add(instance(other, StreamingAUC, "other")._table())
 
     def result(self) -> float:
-        """The chance that a positive example scores higher than a negative one."""
-        _, negatives, positives = self._table()
+        """The chance that a positive example scores higher than a negative one; NaN, with a warning, if one lacks."""
+        negatives, positives = self._counts()
         if not (pairs := negatives.sum() * positives.sum()):
             counts = f"{positives.sum():.0f} positive and {negatives.sum():.0f} negative examples"
-            raise HetuValueError(f"there are {counts}, but the AUC needs both kinds")
+            warnings.warn(f"there are {counts}, but the AUC needs both kinds", stacklevel=2)
+            return math.nan
         return float(np.sum(positives * (np.cumsum(negatives) - negatives / 2)) / pairs)
+
+    def average_precision(self) -> float:
+        """The mean, over the positive examples, of the precision down to each one's score; 0 if there is none."""
+        negatives, positives = (counts[::-1] for counts in self._counts())
+        precisions = np.cumsum(positives) / np.cumsum(positives + negatives)
+        return float(np.sum(positives * precisions) / max(positives.sum(), 1))
+
+    def _counts(self) -> tuple[Array, Array]:
+        scores, negatives, positives = self._table()
+        if not len(scores):
+            raise HetuValueError("there are no examples, but it needs both positive and negative ones")
+        return negatives, positives
 
     def _add(self, part: Array) -> "StreamingAUC":
         self._parts.append(part)
@@ -65,7 +81,7 @@ def exact_auc(labels: Any, scores: Any) -> float:
     return StreamingAUC().update(labels, scores).result()
 
 
-class _TopK:
+class _TopK(Guarded):
     def __init__(self, k: int = 10) -> None:
         self.k = integer(k, "k")
         if self.k < 1:

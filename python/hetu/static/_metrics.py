@@ -33,10 +33,14 @@ def accuracy(
 ) -> Variable:
     """The share of rows whose label is among the `k` highest scores. Of equal scores the first counts as higher.
 
+    A single column is the probability of class 1. The share of no rows is NaN.
     `correct` and `total`, if given, are global variables that each run sets to its counts.
     """
     scores, labels = variable_of(input, "input"), variable_of(label, "label")
     _require_rows(scores, labels)
+    if scores.shape[1] == 1:
+        probability = ops.stop_gradient_op(scores)
+        scores = variable_of(ops.concat_op(1 - probability, probability, 1))
     hits = _total(
         ops.cast_op(ops.equal_op(ops.topk_idx_op(scores, k), ops.array_reshape_op(labels, [-1, 1])), "float64")
     )
@@ -46,14 +50,21 @@ def accuracy(
             if not isinstance(counter, Leaf) or counter.is_fed:
                 raise HetuValueError("correct and total must come from create_global_var")
             ops.assign_op(counter, count)
-    return variable_of(ops.cast_op(hits / ops.clamp_op(rows, min=1), "float32")[0])
+    return variable_of(ops.cast_op(hits / rows, "float32")[0])
 
 
-def _area(positives: Op, negatives: Op) -> Variable:
-    """From two float64 histograms. A negative counts each positive above it, and half of those in its own bin."""
-    above = _total(positives) - ops.cumsum_with_bias_op(positives, 0) + positives / 2
-    pairs = _total(positives) * _total(negatives)
-    return variable_of((_total(negatives * above) / ops.clamp_op(pairs, min=1))[0])
+def _area(curve: str, positives: Op, negatives: Op) -> Variable:
+    """From two float64 histograms."""
+
+    def from_the_top(counts: Op) -> Op:
+        return _total(counts) - ops.cumsum_with_bias_op(counts, 0) + counts
+
+    if curve == "PR":
+        precisions = from_the_top(positives) / ops.clamp_op(from_the_top(positives + negatives), min=1)
+        return variable_of((_total(positives * precisions) / ops.clamp_op(_total(positives), min=1))[0])
+    # A negative counts each positive above it, and half of those in its own bin.
+    above = from_the_top(positives) - positives / 2
+    return variable_of((_total(negatives * above) / (_total(positives) * _total(negatives)))[0])
 
 
 def auc(
@@ -67,11 +78,15 @@ def auc(
 ) -> tuple[Variable, Variable, list[Variable]]:
     """The area under the ROC curve over all runs, that over the last `slide_steps` runs (0 is all), and their state.
 
-    The probability is the input's last column, and one outside [0, 1] makes the run raise an IndexError. The state is
-    `[batch_stat_pos, batch_stat_neg, stat_pos, stat_neg]`, which zeros reset. A first weight of 0 skips the batch.
+    It is NaN while one class is absent. 'PR' gives the average precision. Scores in one of the `num_thresholds` bins
+    count as equal. The probability is the input's last column, and one outside [0, 1] raises an IndexError.
+    The state is `[batch_stat_pos, batch_stat_neg, stat_pos, stat_neg]`, which zeros reset. A first weight of 0 skips
+    the batch.
     """
     scores, labels = variable_of(input, "input"), variable_of(label, "label")
-    choice(curve, "curve", ["ROC"])
+    curve = choice(curve, "curve", ["ROC", "PR"])
+    if integer(topk, "topk") != 1:
+        raise HetuValueError(f"topk is {topk}, but must be 1: the area ranks one probability for each row")
     _require_rows(scores, labels)
     top, window = integer(num_thresholds, "num_thresholds"), integer(slide_steps, "slide_steps")
     if top < 1 or window < 0:
@@ -97,7 +112,7 @@ def auc(
         ops.scatter_add_op(ops.full_op([top + 1], 0, dtype="float64"), 0, bins, ops.cast_op(members, "float64"))[None]
         for members in (ops.greater_op(signs, 0), ops.equal_op(signs, 0))
     ]
-    overall, lately = (_area(*map(advanced, states, histograms)) for states in (totals, recent))
+    overall, lately = (_area(curve, *map(advanced, states, histograms)) for states in (totals, recent))
     for state, value in updates:
         ops.assign_op(state, value)
     return overall, lately, [*recent, *totals]

@@ -73,7 +73,7 @@ def test_one_hot_scores():
     assert metrics.accuracy(labels, predictions) == 0.5
     counts = metrics.confusion_matrix_one_hot(labels, predictions)
     assert_equal([counts[name] for name in ("tp", "fn", "tn", "fp")], [[1, 1, 0], [1, 0, 1], [2, 1, 3], [0, 2, 0]])
-    assert_close(metrics.precision_score_one_hot(labels, predictions), [1, 1 / 3, 1], 1e-5)
+    assert_close(metrics.precision_score_one_hot(labels, predictions), [1, 1 / 3, 0], 1e-12)
     assert metrics.precision_score_one_hot(labels, predictions, "micro") == pytest.approx(0.5)
     assert metrics.recall_score_one_hot(labels, predictions, "macro") == pytest.approx(0.5, abs=1e-5)
     assert metrics.f_score_one_hot(labels, predictions, 2, "macro") == pytest.approx((5 / 9 + 5 / 7) / 3, abs=1e-5)
@@ -85,10 +85,14 @@ def test_one_hot_scores():
     [
         (lambda: metrics.exact_auc([0, 1], [0, np.nan]), "NaN"),
         (lambda: metrics.exact_auc([0, 2], [0, 1]), "label"),
-        (lambda: metrics.exact_auc([1, 1], [0, 1]), "both"),
+        (lambda: metrics.accuracy([[0], [1]], [[-2.0], [0.3]]), "sigmoid"),
+        (lambda: metrics.accuracy([[1, 1], [0, 1]], np.eye(2)), "one-hot"),
+        (lambda: metrics.accuracy(np.zeros((0, 2)), np.zeros((0, 2))), "shape"),
+        (lambda: metrics.auc([], []), "no examples"),
+        (lambda: metrics.auc([0, 1], [0, 1], curve="area"), "PR"),
         (lambda: metrics.StreamingAUC().result(), "both"),
         (lambda: metrics.exact_auc([0, 1], [[0, 1], [1, 0]]), "shape"),
-        (lambda: metrics.auc([0, 1], [0, 3]), "exact_auc"),
+        (lambda: metrics.auc([0, 1], [0, 3], 200), "num_thresholds"),
         (lambda: metrics.hit_rate([[0, 1]], [-1]), "column"),
         (lambda: metrics.ndcg([[0, 1]], [0], k=0), "k is"),
         (lambda: metrics.accuracy([0, 1], np.eye(2)), "one-hot"),

@@ -322,8 +322,8 @@ def test_metrics_at_their_edges(ctx):
     with refused(IndexError):
         run([[0, -1e-6], [0, 1]])
     assert [item.get_value().sum() for item in state] == [1] * 4
-    with refused(ValueError, "PR"):
-        static.auc(scores, labels, curve="PR")
+    with refused(ValueError, "topk"):
+        static.auc(scores, labels, topk=2)
 
 
 @pytest.mark.parametrize(
@@ -442,3 +442,18 @@ def test_state_without_a_dtype_declares_the_one_that_it_holds(ctx):
     for variable in variables:
         assert variable.get_value().dtype == variable.dtype
         variable.set_value(variable.get_value())
+
+
+@pytest.mark.parametrize("draw", [lambda x: ht.dropout_op(x, 0.5), lambda x: x * ht.uniform_sample_op((64,))])
+def test_a_new_executor_goes_on_with_the_random_values(draw, ctx):
+    static.default_main_program().random_seed = 7
+    y = draw(static.create_parameter([64], "float32", default_initializer=1))
+
+    def values(executor):
+        executor().run(static.default_startup_program())
+        return np.array([executor().run(fetch_list=[y])[0] for _ in range(3)])
+
+    only = static.Executor(ctx)
+    expected = values(lambda: only)
+    assert len(np.unique(expected, axis=0)) == 3
+    assert_equal(values(lambda: static.Executor(ctx)), expected)

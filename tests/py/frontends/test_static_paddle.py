@@ -40,4 +40,9 @@ def test_agrees_with_paddle(name, ctx):
         sgd=ht.optim.SGDOptimizer,
         adam=ht.optim.AdamOptimizer,
     )
-    assert_alike(results_of(name, k), json.loads(VALUES.read_text())[name])
+    theirs = json.loads(VALUES.read_text())[name]
+    if name == "auc":
+        # The first batch has one class. Paddle's areas are then 0, and ours NaN, as scikit-learn's.
+        for area in theirs[0][:6]:
+            area["data"] = [np.nan]
+    assert_alike(results_of(name, k), theirs)
