@@ -67,3 +67,45 @@ def test_the_missing_library_is_asked_for_in_the_versions_of_every_extra(vocabul
 def test_a_whole_token_that_the_vocabulary_lacks_is_unknown(vocabulary):
     vocabulary.write_text("[UNK]\na\na\nb\n")
     assert BertTokenizer(vocabulary).tokenize("[SEP] a b") == ["[UNK]", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "token"),
+    [
+        ("tokenizer_config.json", '{"do_lower_case": false, "strip_accents": null}', "Café"),
+        ("tokenizer_config.json", '{"do_lower_case": true, "strip_accents": false}', "[UNK]"),
+        ("tokenizer_config.json", '{"model_max_length": 512}', "cafe"),
+        ("tokenizer.json", '{"normalizer": {"type": "BertNormalizer", "lowercase": false}}', "Café"),
+    ],
+)
+def test_a_model_s_own_settings(name, settings, token, vocabulary):
+    vocabulary.with_name(name).write_text(settings)
+    for tokenizer in (BertTokenizer(vocabulary), *map(BertTokenizer.from_pretrained, (vocabulary, vocabulary.parent))):
+        assert tokenizer.tokenize("Café") == [token]
+    assert BertTokenizer(vocabulary, do_lower_case=True).do_lower_case
+
+
+@pytest.mark.parametrize("settings", ["{", "[]", '{"do_lower_case": "false"}'])
+def test_damaged_settings_are_refused(settings, vocabulary):
+    vocabulary.with_name("tokenizer_config.json").write_text(settings)
+    with refused(OSError, "tokenizer_config.json"):
+        BertTokenizer(vocabulary)
+
+
+def test_a_name_with_an_owner(vocabulary, monkeypatch):
+    asked = set()
+
+    def download(repository, name, cache_dir):
+        asked.add(repository)
+        if (repository, name) == ("someone/ner", "tokenizer_config.json"):
+            vocabulary.with_name(name).write_text('{"do_lower_case": false}')
+        elif name != "vocab.txt":
+            raise FileNotFoundError(name)
+        return str(vocabulary.with_name(name))
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    names = {"google-bert/bert-base-uncased": "cafe", "google-bert/bert-base-cased": "Café", "someone/ner": "Café"}
+    for name, token in names.items():
+        assert BertTokenizer.from_pretrained(name).tokenize("Café") == [token]
+    assert BertTokenizer.from_pretrained("absent/vocab.txt") is None
+    assert asked == set(names)
