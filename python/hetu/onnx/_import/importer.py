@@ -1,7 +1,7 @@
 """The walk over an ONNX model."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from ...graph._node import Op, find_topo_sort
 from ...graph._variable import PlaceholderOp, Variable
 from .._dtypes import FLOAT32, INT64, is_floating
 from .._errors import Refusal, UnsupportedError
-from .._files import FROZEN, element_type, header_fault, read_tensor
+from .._files import element_type, header_fault, read_tensor
+from .buffers import Buffers
 from .rules import RULES, Node
 from .structure import DEEPEST, all_nodes, body_for, definition_of, domain_of, functions_of, in_order, key_of
 from .values import Value, apply, arange, choose, constant, dtype_for, holder
@@ -26,6 +27,7 @@ OLDEST_OPSET, NEWEST_OPSET = 7, min(29, defs.onnx_opset_version())
 _MOST_CONSTANT_ELEMENTS = 4096
 _MOST_NODES_EXPANDED = 2_000_000
 
+_Trains = Callable[[str, Array], bool]
 _ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 # What a rule may raise for attributes or inputs that make no sense.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError, *_ONNX_ERRORS)
@@ -65,15 +67,13 @@ def _stand_in(dtype: np.dtype = FLOAT32) -> Value:
 class _Pass:
     """One attempt at a model. Weights that turn out to decide shapes are constants in the next."""
 
-    def __init__(self, model: onnx.ModelProto, path: Path | None, trainable: Callable[[str], bool], fixed: set[str]):
+    def __init__(self, model: onnx.ModelProto, path: Path | None, trainable: _Trains, fixed: set[str]):
         self.functions, self.path, self.trainable, self.fixed = functions_of(model), path, trainable, fixed
         self.problems: set[str] = set()
         self.needed: set[str] = set()
         self.nodes_expanded = 0
         self.weights: dict[str, PlaceholderOp] = {}
         self.data: dict[Op, str] = {}  # the inputs and variables
-        norms = [node for node in all_nodes(model.graph.node) if node.op_type == "BatchNormalization"]
-        self.statistics = {name for node in norms for name in node.input[3:]}
 
     def tensor(self, tensor: TensorProto, name: str, is_weight: bool) -> Value:
         dtype = dtype_for(tensor.data_type)
@@ -81,8 +81,7 @@ class _Pass:
         is_weight = is_weight and is_floating(dtype) and array.ndim > 0
         if name in self.fixed or (array.size <= _core.MAX_RANK and not is_weight):
             return self.constant(array, dtype, name)
-        frozen = name in self.statistics or any(entry.key == FROZEN for entry in tensor.metadata_props)
-        trainable = is_weight and not frozen and self.trainable(name)
+        trainable = is_weight and self.trainable(name, array)
         variable = self.weights[name] = Variable(name, array, trainable=trainable, dtype=holder(dtype).name)
         self.data[variable] = name
         return Value(variable, dtype)
@@ -374,7 +373,11 @@ def _attempt(model: onnx.ModelProto, run: _Pass, given: Mapping[str, Any]) -> Im
 
 
 def import_graph(
-    model: onnx.ModelProto, path: Path | None, given: Mapping[str, Any], trainable: Callable[[str], bool]
+    model: onnx.ModelProto,
+    path: Path | None,
+    given: Mapping[str, Any],
+    trainable: Callable[[str], bool],
+    buffers: Collection[str] | None,
 ) -> ImportedModel:
     """`given` has a node or an array for some of the inputs. External data is found beside `path`."""
     if fault := header_fault(model):
@@ -382,9 +385,13 @@ def import_graph(
     names = [info.name for info in model.graph.input]
     if strangers := [name for name in given if name not in names]:
         raise HetuValueError(f"the model has no input {strangers[0]!r}. Its inputs are {names}")
+    graphs = [model.graph, *(attribute.g for node in all_nodes(model.graph.node) for attribute in node.attribute)]
+    if strangers := sorted({*(buffers or ())} - {tensor.name for graph in graphs for tensor in graph.initializer}):
+        raise HetuValueError(f"buffers names {strangers[0]!r}, but the model has no such initializer")
+    kept = Buffers(model, buffers)
     fixed: set[str] = set()
     while True:
-        run = _Pass(model, path, trainable, fixed)
+        run = _Pass(model, path, lambda name, array: trainable(name) and not kept.has(name, array), fixed)
         try:
             imported = _attempt(model, run, given)
         except (UnicodeError, TypeError, OverflowError) as error:
