@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeAlias
 
@@ -23,8 +24,9 @@ _SUBJECT = re.compile(r'^\w+( "\w*")?( \(.*?:\d+\))?: ')
 
 
 def link(function: Callable[_P, None]) -> Callable[_P, None]:
-    """Waits for the `stream` argument before `function` runs, and puts its name into its errors."""
-    position = function.__code__.co_varnames.index("stream")
+    """Waits for any `stream` argument before `function` runs, and puts its name into its errors."""
+    names = function.__code__.co_varnames
+    position = names.index("stream") if "stream" in names else sys.maxsize
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> None:

@@ -1,7 +1,10 @@
 """Matrix products, and sums over axes. A `trans` flag swaps the last two axes of its operand."""
 
+import numpy as np
+
 from .. import ops
 from .._arguments import Integers, instance, integer, integers
+from ..arrays._array import array
 from ..arrays._sparse import ND_Sparse_Array
 from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op
@@ -29,9 +32,12 @@ def _csrmv(matrix: Op, vector: Op, length: int, trans: bool) -> Op:
     return ops.csrmv_op(matrix, ops.array_reshape_op(vector, [length]), trans)
 
 
-def _csrmm_of_columns(matrix: Op, dense: Op, before: int, after: int) -> Op:
-    """Rows of zeros meet the columns that are left out."""
-    return ops.csrmm_op(matrix, ops.pad_op(dense, [[before, after], [0, 0]]))
+def _columns(matrix: ND_Sparse_Array, start: int, end: int) -> ND_Sparse_Array:
+    values, row_starts, columns = (np.asarray(part) for part in (matrix.data, matrix.row, matrix.col))
+    kept = np.flatnonzero((columns >= start) & (columns < end))
+    parts = values[kept], np.searchsorted(kept, row_starts), columns[kept] - start
+    data, row, col = (array(part, matrix.data.ctx, part.dtype) for part in parts)
+    return ND_Sparse_Array(data, row, col, matrix.nrow, end - start)
 
 
 @link
@@ -80,7 +86,7 @@ def CuSparse_Csrmm(
         raise ShapeError(
             f"the columns {start} to {end} of {matA.shape} must exist and match the rows of {shape_of(matB)}"
         )
-    compute(_csrmm_of_columns, [sparse, matB], [matC], start, matA.ncol - end)
+    compute(ops.csrmm_op, [_sparse(_columns(matA, start, end)), matB], [matC])
 
 
 @link

@@ -53,10 +53,11 @@ def test_every_link_has_a_row():
     assert not NOT_IN_ALL & set(links.__all__)
 
 
-def test_cpu_links_are_the_same():
+def test_cpu_links_have_all_other_names():
     assert ht.gpu_links is links
-    assert cpu_links.__all__ == links.__all__
-    assert all(getattr(cpu_links, name) is getattr(links, name) for name, _ in ROWS)
+    assert set(cpu_links.__all__) > set(links.__all__)
+    own = {name for name, _ in ROWS if getattr(cpu_links, name) is not getattr(links, name)}
+    assert all(name.startswith(("conv2d", "dropout", "reduce_sum_axis_zero")) for name in own)
 
 
 @each_row
