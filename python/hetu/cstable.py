@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _core
 from ._arguments import Number, choice, integer, whole
+from ._attributes import Guarded
 from .arrays._array import NDArray, numpyasdlarrayhandle, tensor_of
 from .arrays._tensors import Array
 
@@ -26,7 +27,7 @@ class CachedRow:
     grad: Array
 
 
-class Transfer:
+class Transfer(Guarded):
     """A call of a cache that may still be under way."""
 
     def __init__(self, table: _core.CacheSparseTable) -> None:
@@ -41,7 +42,7 @@ def _destination(dest: NDArray | Array) -> _core.Tensor:
     return dest.handle if isinstance(dest, NDArray) else numpyasdlarrayhandle(dest)
 
 
-class CacheSparseTable:
+class CacheSparseTable(Guarded):
     """Keeps up to `limit` rows of the table `node_id`, which `InitTensor` made with ptype 2. All workers construct it.
 
     `policy` is 'LRU', 'LFU' or 'LFUOpt'. A row is read anew once the server's is more than `bound` updates ahead, and

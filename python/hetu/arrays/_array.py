@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import Integers, instance, integers, number, refuse
+from .._attributes import Guarded
 from .._device import DLContext, cpu, to_context, to_device
 from ..errors import HetuIndexError, HetuValueError
 from ._tensors import Array, as_result, to_dtype, to_tensor
@@ -18,11 +19,14 @@ HOST = cpu()
 _MOST_TO_DOWNLOAD = 1 << 20  # elements, for a repr
 
 
-class NDArray:
+class NDArray(Guarded):
     """A row-major array on one device. NumPy and DLPack can share the memory of one on the CPU."""
 
+    handle: _core.Tensor
+    _assignable = ("handle",)
+
     def __init__(self, handle: _core.Tensor) -> None:
-        self.handle = handle
+        self.__dict__["handle"] = handle  # Each run makes some, so they skip the guard.
 
     @property
     def shape(self) -> tuple[int, ...]:

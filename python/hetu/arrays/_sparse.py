@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from .. import _core
 from .._arguments import Integers, integers, listed
+from .._attributes import Guarded
 from .._device import DLContext, to_device
 from ..errors import HetuValueError, ShapeError
 from ._array import HOST, NDArray, tensor_of
@@ -12,8 +13,10 @@ from ._tensors import Array
 Fed: TypeAlias = _core.Tensor | _core.CsrMatrix
 
 
-class ND_Sparse_Array:
+class ND_Sparse_Array(Guarded):
     """A CSR matrix: `data` holds the values, `col` their columns, and `row` where each row starts."""
+
+    _assignable = ("data", "row", "col", "nrow", "ncol")
 
     def __init__(self, data: NDArray, row: NDArray, col: NDArray, nrow: int, ncol: int) -> None:
         self.data, self.row, self.col, self.nrow, self.ncol = data, row, col, nrow, ncol
@@ -62,11 +65,13 @@ def fed_of(value: Any, name: str) -> Fed:
     return csr_of(value, name) or tensor_of(value, name)
 
 
-class IndexedSlices:
+class IndexedSlices(Guarded):
     """The rows `values` at `indices` of an array of `dense_shape` that is otherwise zero. Repeated indices add.
 
     The index -1 marks padding, whose row counts for nothing. `deduplicate` drops it.
     """
+
+    _assignable = ("indices", "values", "dense_shape")
 
     def __init__(
         self, indices: NDArray | None = None, values: NDArray | None = None, dense_shape: tuple[int, ...] | None = None

@@ -4,10 +4,11 @@ from collections import deque
 
 from .. import _core
 from .._arguments import instance
+from .._attributes import Guarded
 from .._device import DLContext, to_device
 
 
-class Stream:
+class Stream(Guarded):
     """Runs its copies in order. On the CPU it is a worker thread."""
 
     def __init__(self, ctx: DLContext) -> None:
@@ -40,7 +41,7 @@ class Stream:
             self.sync()
 
 
-class Event:
+class Event(Guarded):
     """Marks a point in a stream."""
 
     def __init__(self, ctx: DLContext) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import instance, integer, listed, text
+from .._attributes import Guarded
 from .._device import DLContext, cpu, gpu, is_gpu_ctx
 from ..arrays._array import NDArray
 from ..arrays._stream import Stream
@@ -75,7 +76,7 @@ def _tensor(array: object, datatype: Any, name: str) -> _core.Tensor:
     return tensor
 
 
-class Communicator:
+class Communicator(Guarded):
     """Some ranks of the job, in an order. Get one from `wrapped_mpi_nccl_init` or `new_group_comm`.
 
     Peers and roots are ranks within it. Its calls take arrays on any device. They follow the work of `stream`, or of

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, integer, listed, number, seed_bits
+from .._attributes import Guarded
 from ..arrays._array import array_handle
 from ..arrays._stream import Event
 from ..errors import HetuValueError
@@ -85,7 +86,7 @@ def _folder(value: Any) -> PathLike:
     return checked_path(os.fsdecode(plain) if isinstance(plain, bytes) else plain)
 
 
-class WorkerCommunicator:
+class WorkerCommunicator(Guarded):
     """Reads and changes tensors on the servers. Transfers are asynchronous until `Wait`, and a push adds.
 
     Numbers may be ctypes scalars. Arrays are NDArrays on the CPU or their handles, and only their counts of elements

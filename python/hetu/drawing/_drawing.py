@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._arguments import PathLike, checked_path, choice, integer
+from .._attributes import Guarded
 from .._extras import needing
 from ..errors import HetuOSError, HetuTimeoutError, HetuValueError
 from ..graph._node import Op, find_topo_sort, nodes_of
@@ -39,7 +40,7 @@ def _label(lines: Iterable[str]) -> str:
     return "\\n".join(line.replace("\\", "\\\\").replace("&", "&amp;").replace("<", "&lt;") for line in printable)
 
 
-class Drawing:
+class Drawing(Guarded):
     """A picture of a graph or a plan. A notebook shows it inline."""
 
     def __init__(self, boxes: Sequence[_Box], arrows: Iterable[tuple[int, int]], title: str) -> None:

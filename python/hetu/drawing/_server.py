@@ -6,12 +6,13 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from .._attributes import Guarded
 from ..errors import HetuOSError
 
 _LOOPBACK = "127.0.0.1"
 
 
-class DrawingServer:
+class DrawingServer(Guarded):
     """Serves a drawing at `url` until `close`, the end of a `with` block, or the program's end."""
 
     def __init__(self, pages: Mapping[str, tuple[str, bytes]], port: int) -> None:

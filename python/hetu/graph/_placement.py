@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from .. import _core
 from .._arguments import refuse
+from .._attributes import Guarded
 from .._device import DLContext, is_gpu_ctx, on_its_host, rcpu, rgpu
 from ..errors import HetuValueError
 
@@ -27,7 +28,7 @@ def _device(item: object) -> DLContext:
     return (rgpu if match[2].lower() == "gpu" else rcpu)(match[1] or "localhost", int(match[3]))
 
 
-class DeviceGroup(Sequence[Member]):
+class DeviceGroup(Sequence[Member], Guarded):
     """A list of devices. CPUs are servers; a GPU, or a tuple of devices, is one worker."""
 
     def __init__(self, ctxs: Placement) -> None:

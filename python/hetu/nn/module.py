@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import FunctionType
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from .._arguments import function, instance, listed, text
+from .._arguments import PathLike, function, instance, listed, text
 from .._attributes import Guarded, is_same
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array
@@ -19,6 +20,7 @@ from ..graph._node import Op
 from ..graph._variable import PlaceholderOp, Variable
 from ..ops.control import assign_op
 from ..runtime._executor import Executor
+from ..runtime._weights import IncompatibleKeys, read_weights
 from ._copying import copy_module
 from ._parts import Holder, calls, is_variable, undispatched
 from .parameter import Parameter
@@ -201,12 +203,16 @@ class Module(Holder, Guarded):
         """The row of the variable `name` in whose place this module reads zeros."""
         return None
 
-    def load_state_dict(self, executor: Executor, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Sets the values in `executor`. With `strict`, the names must be those of `state_dict`; else one must match.
+    def load_state_dict(
+        self, executor: Executor, state: Mapping[str, Any] | PathLike, strict: bool = True
+    ) -> IncompatibleKeys:
+        """Sets the values in `executor`, from a dict, a safetensors file or a folder of shards.
 
+        With `strict`, the names must be those of `state_dict`; else one must match, and the result lists the rest.
         A shared variable needs only one of its names, and a batch norm's `num_batches_tracked` is ignored.
         """
         variables = self._variables_in(executor, to_read=False)
+        state = read_weights(state) if isinstance(state, str | os.PathLike) else state
         values: dict[PlaceholderOp, Array] = {}
         names: dict[PlaceholderOp, str] = {}
         for name, value in instance(state, Mapping, "the state dict").items():  # type: ignore[type-abstract]
@@ -228,6 +234,7 @@ class Module(Holder, Guarded):
         inputs = {variable: Variable(variable.name, dtype=array.dtype) for variable, array in values.items()}
         feeds = {inputs[variable]: array for variable, array in values.items()}
         _run(executor, [assign_op(variable, fed) for variable, fed in inputs.items()], feeds)
+        return IncompatibleKeys(missing, extra)
 
     def __repr__(self) -> str:
         lines = []
@@ -253,6 +260,8 @@ class Layer(Module):
             return Guarded._checked(self, name, value)
         elif (old is None or isinstance(old, Op)) and not (value is None or isinstance(value, Op)):
             self._refuse(name, f"it must be a node or None, not a {type(value).__name__}. Use nn.Parameter(...)")
+        elif isinstance(old, Module) and not callable(value):
+            self._refuse(name, f"it must be a module or a function, not a {type(value).__name__}")
         if self._called and not is_same(old, value):
             self._refuse(name, "the layer has been called, and the nodes that it made never change. Set it before that")
         return value

@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from .._arguments import instance
+from .._attributes import Guarded
 from .._device import DLContext, cpu, gpu
 from ..errors import HetuError, HetuValueError
 from ..runtime import Executor
@@ -29,7 +30,7 @@ def _context(device: str) -> DLContext | None:
     return cpu(0) if match[1] == "CPU" else gpu(int(match[2] or 0))
 
 
-class HetuRep(BackendRep):
+class HetuRep(BackendRep, Guarded):
     """A prepared model. If its shapes depend on the elements of inputs, it is imported for each of their values."""
 
     def __init__(self, model: ModelProto, **options: Any) -> None:
@@ -52,6 +53,8 @@ class HetuRep(BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or name, for a list of arrays, a dict of them, or one."""
+        if kwargs:
+            raise HetuValueError(f"run takes no {', '.join(kwargs)}. Give the Executor's options to prepare")
         if not isinstance(inputs, Mapping):
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip(self._names, arrays, strict=True)) if len(arrays) == len(self._names) else None

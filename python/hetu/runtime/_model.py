@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import _core
 from .._arguments import Number, PathLike, byte_count, checked_path, number, seed_bits
+from .._attributes import Guarded
 from .._device import to_device
 from .._precision import MixedPrecision, precision_of
 from ..arrays._sparse import Fed, fed_of
@@ -18,7 +19,7 @@ def _inputs(arrays: Sequence[Any]) -> list[Fed]:
     return [fed_of(array, f"input {i}") for i, array in enumerate(arrays)]
 
 
-class Model:
+class Model(Guarded):
     """A graph and its state. Threads may share one: calls overlap, and training steps take turns."""
 
     def __init__(self, handle: _core.Model) -> None:

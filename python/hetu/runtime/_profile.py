@@ -2,9 +2,10 @@
 
 from .. import _core
 from .._arguments import PathLike, checked_path, integer
+from .._attributes import Guarded
 
 
-class Profile:
+class Profile(Guarded):
     """The times of the steps that ran within `ht.profile()`. Print it for a table."""
 
     def __init__(self, handle: _core.Profile) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ops
 from .._arguments import choice, declared_shape, function, instance, integer, listed
+from .._attributes import Guarded
 from ..arrays._tensors import Array, from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op
@@ -127,8 +128,10 @@ def py_func(
     return out
 
 
-class MetaTensor:
+class MetaTensor(Guarded):
     """A tensor's shape and dtype, for the `infer_meta` of `register_op`."""
+
+    _assignable = ("shape", "dtype")
 
     def __init__(self, shape: Any = (), dtype: Any = "float32") -> None:
         self.set_shape(shape)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import PathLike, instance, listed, text
+from .._attributes import Guarded
 from ..arrays._array import NDArray, tensor_of
 from ..drawing import draw
 from ..errors import HetuTypeError, HetuValueError, ShapeError
@@ -182,10 +183,12 @@ def _flattened(fetch_list: Any) -> list[Any]:
     return items
 
 
-class Executor:
+class Executor(Guarded):
     """Runs programs on `place`: a device of Hetu's, or 'cpu' or 'gpu:N'. `options` are those of `ht.Executor`."""
 
     def __init__(self, place: Ctx = None, **options: Any) -> None:
+        if place is not None and "ctx" in options:
+            raise HetuValueError("both place and ctx are given; give one")
         self.place = f"{place}:0" if place in ("cpu", "gpu") else place
         self._options = options if place is None else {**options, "ctx": self.place}
         self._families: WeakSet[Family] | None = WeakSet()

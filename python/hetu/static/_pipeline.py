@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import function, instance, integer, size
+from .._attributes import Guarded
 from .._device import cpu, gpu
 from ..errors import HetuError, HetuValueError, ShapeError
 from ..graph._node import Op
@@ -53,7 +54,7 @@ def set_ipu_shard(call_func: _Callable, index: int = -1, stage: int = -1) -> _Ca
     return call_func
 
 
-class IpuStrategy:
+class IpuStrategy(Guarded):
     """The settings of a pipeline."""
 
     def __init__(self) -> None:
@@ -126,7 +127,7 @@ class MicroBatches:
         return {node: joined(node) for node in results[0]}
 
 
-class IpuCompiledProgram:
+class IpuCompiledProgram(Guarded):
     """Turns a program into one that `Executor.run` runs as a pipeline. Under heturun, each stage is a process."""
 
     def __init__(

@@ -256,8 +256,10 @@ class Program(Guarded):
         return {name: np.array(tensor.numpy()) for name, entry in entries if (tensor := entry.value()) is not None}
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
-        """Sets the state that is named. Shapes and dtypes must be right, and names that it lacks give a warning."""
+        """Sets the state that is named. Shapes and dtypes must be right, and it must have one of the names."""
         given, types = instance(state_dict, Mapping, "the state dict"), self._state_types()  # type: ignore[type-abstract]
+        if given and not any(name in types for name in given):
+            raise HetuValueError(f"the program has none of the names {list(given)[:5]}. Its own are {list(types)[:5]}")
         set_values(types, {name: value for name, value in given.items() if name in types}, chosen_scope(scope))
         if unknown := [str(name) for name in given if name not in types]:
             warnings.warn(f"the program has no use for {', '.join(unknown)}", stacklevel=2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import instance, listed, text
+from .._attributes import Guarded
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array
 from ..errors import HetuValueError
@@ -33,7 +34,7 @@ class Clock:
         return cls.time
 
 
-class Entry:
+class Entry(Guarded):
     """One name's value in a scope. It is its own `get_tensor()`, and converts with `np.array`."""
 
     def __init__(self, name: str) -> None:
@@ -85,7 +86,7 @@ class Entry:
         return self._value if self.holder is None else self.holder.read()
 
 
-class Scope:
+class Scope(Guarded):
     """Values by name, which programs share. A child also sees those of its parents."""
 
     def __init__(self) -> None:

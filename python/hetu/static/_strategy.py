@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from .._arguments import checked_path, instance
+from .._attributes import Guarded
 from ..errors import HetuValueError
 from ._program import Program
 
@@ -77,8 +78,10 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class CompiledProgram:
+class CompiledProgram(Guarded):
     """A program and the switches to plan it with, for `Executor.run`."""
+
+    _assignable = ("program", "build_strategy")
 
     def __init__(self, program_or_graph: Program, build_strategy: BuildStrategy | None = None) -> None:
         self.program = instance(program_or_graph, Program, "program_or_graph")

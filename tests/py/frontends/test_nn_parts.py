@@ -182,3 +182,13 @@ def test_classic_operators_in_eval_mode(ctx, rng):
     for value, expected in zip(training[1:], run(executor, feeds)[1:], strict=True):
         assert_close(value, expected)
     assert_same_state(executor.state_dict(), before)
+
+
+def test_a_file_loads_by_its_path(ctx, tmp_path):
+    save_file = pytest.importorskip("safetensors.torch").save_file
+    torch = pytest.importorskip("torch")
+    save_file({"weight": torch.tensor([[1.5, -2]], dtype=torch.bfloat16), "more": torch.ones(1)}, tmp_path / "weights")
+    layer = nn.Linear(2, 1)
+    executor = ht.Executor([layer(ht.Variable("x"))], ctx=ctx)
+    assert layer.load_state_dict(executor, tmp_path / "weights", strict=False) == (["bias"], ["more"])
+    assert_equal(layer.state_dict(executor)["weight"], [[1.5, -2]])
