@@ -43,6 +43,7 @@ void bind_distribution(nb::module_& module) {
       .def_rw("comm_mode", &Distribution::comm_mode, nb::arg().none())
       .def_rw("placement", &Distribution::placement, nb::arg().none())
       .def_rw("grad_reduce", &Distribution::grad_reduce)
+      .def_rw("per_rank", &Distribution::per_rank, nb::arg().none())
       .def_rw("timeout", &Distribution::timeout, nb::arg().none())
       .def_rw("pipeline", &Distribution::pipeline, nb::arg().none())
       .def_rw("shard_optimizer", &Distribution::shard_optimizer)

@@ -114,6 +114,12 @@ void bind_executor(nb::module_& module) {
     return fetched_of(executor.evaluate(nodes, feeds_of(feeds), group));
   }, WithoutGil())
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = false, WithoutGil())
+      .def("any_replica_has_batch",
+           [](Executor& executor, std::string_view group, const Feeds& feeds, const std::vector<Node>& ran_out,
+              const std::vector<Node>& fetches) {
+    return executor.any_replica_has_batch(group, feeds_of(feeds), ran_out, fetches);
+  },
+           WithoutGil())
       .def("run_pipeline", run_pipeline, arg(), arg(), arg(), arg().none(), arg(), WithoutGil())
       .def("explain",
            [](Executor& executor, std::string_view group, const Feeds& feeds) {

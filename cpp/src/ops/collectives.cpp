@@ -6,6 +6,7 @@
 #include "graph/scope.h"
 #include "hetu/ops/creation.h"
 #include "primitives/communication.h"
+#include "primitives/replicas.h"
 #include "primitives/section.h"
 
 namespace hetu {
@@ -205,6 +206,7 @@ std::pair<int64_t, int64_t> checked_blocks(const PeerBlocks& blocks, const Commu
 }  // namespace
 
 bool learns_its_type(const NodeData& node) { return &node.op == &kReceiveOp || &node.op == &kGatherToRootOp; }
+bool is_alltoall(const NodeData& node) { return &node.op == &kAllToAllOp || &node.op == &kAllToAllVOp; }
 
 Node allreduce_op(const Node& x, const Communicator& group, ReduceOp reduction, FusionOptions fusion,
                   const Site& site) {

@@ -9,6 +9,7 @@
 #include "primitives/along_axis.h"
 #include "primitives/precision.h"
 #include "primitives/primitives.h"
+#include "primitives/replicas.h"
 
 namespace hetu {
 namespace {
@@ -101,12 +102,14 @@ const Operator kGradientsOp{"gradients(values...; targets: int >= 0, stops: int 
   const auto target_count = static_cast<size_t>(op.integer("targets"));
   const size_t output_count = (op.inputs().size() - target_count) / 2;
   const Value scale = loss_scale_for(op, std::span(op.node.inputs).last(target_count));
+  const bool trains = std::ranges::any_of(std::span(op.node.inputs).last(target_count), &Node::trainable);
   Values outputs;
   Values seeds;
   Values targets;
   for (size_t i = 0; i < output_count; ++i) {
     outputs.push_back(as_float(op[i]));
     seeds.push_back(scaled(checked_seed(outputs.back(), op[output_count + i]), scale));
+    if (trains && op.context.replicas != nullptr) seeds.back() = noted_seed(*op.context.replicas, seeds.back());
   }
   for (const Value target : std::span(op.inputs()).last(target_count)) targets.push_back(as_float(target));
   const Stops stops{std::span(targets).last(static_cast<size_t>(op.integer("stops")))};

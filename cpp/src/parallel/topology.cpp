@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "parallel/per_rank.h"
+
 namespace hetu {
 namespace {
 
@@ -64,6 +66,7 @@ class Topology::Placer {
     servers_named_ = std::ranges::any_of(placements_of(order, topology.options_.fallback), [&](const Placement& item) {
       return workers().names_server(item) && !workers().team(item).empty();
     });
+    if (workers().replica_count() > 1) find_per_rank(order);
   }
 
   void run() {
@@ -83,6 +86,29 @@ class Topology::Placer {
   const Workers& workers() const { return topology_.workers; }
   ProcessGroup& team(const NodeData& node) { return entries_.at(node.id).team; }
 
+  void find_per_rank(const std::vector<Node>& order) {
+    if (const std::optional<std::vector<Node>>& given = topology_.options_.per_rank) {
+      for (const Node& variable : *given) per_rank_.insert(variable.id());
+      return;
+    }
+    const ExpertVariables found = find_experts(order, workers().replica_count());
+    const auto refuse = [](const NodeData& variable) {
+      fail(ErrorKind::Value,
+           "{}: the graph has an alltoall, and does not show whether each rank has its own values of this variable, "
+           "as of an expert. List the variables that are so in the Executor's per_rank, which may be empty",
+           variable);
+    };
+    for (const NodeData* variable : found.unclear) {
+      if (!entries_.contains(variable->id)) refuse(*variable);
+    }
+    const bool trains = std::ranges::any_of(order, [](const Node& node) { return node.data().op.traits.optimizes; });
+    for (const NodeData* variable : found.experts) {
+      // An earlier graph may have made it common to all.
+      if (trains && entries_.contains(variable->id) && !entries_.at(variable->id).per_rank) refuse(*variable);
+      per_rank_.insert(variable->id);
+    }
+  }
+
   Entry named(const NodeData& node) {
     const Options& options = topology_.options_;
     const std::optional<Placement> own = placement_of(node);
@@ -96,7 +122,8 @@ class Topology::Placer {
     });
     const std::optional<Placement>& home = own ? own : options.fallback;
     const bool placed_on_servers = servers_named_ && home && workers().names_server(*home);
-    entry.served = is_leaf_state(node) && node.states[0].role == StateSpec::Role::Trainable &&
+    entry.per_rank = per_rank_.contains(node.id);
+    entry.served = !entry.per_rank && is_leaf_state(node) && node.states[0].role == StateSpec::Role::Trainable &&
                    (options.served == Served::All || (options.served == Served::Tables && entry.table) ||
                     (options.served == Served::AsPlaced && placed_on_servers));
     return entry;
@@ -159,6 +186,7 @@ class Topology::Placer {
   std::unordered_map<int64_t, Entry>& entries_;
   std::vector<const NodeData*> fresh_;
   std::unordered_map<int64_t, std::vector<const NodeData*>> readers_;
+  std::unordered_set<int64_t> per_rank_;
   bool servers_named_ = false;
 };
 
@@ -176,6 +204,7 @@ Topology::Entry Topology::entry(const NodeData& node) const {
 
 ProcessGroup Topology::team_of(const NodeData& node) const { return entry(node).team; }
 bool Topology::on_servers(const NodeData& variable) const { return entry(variable).served; }
+bool Topology::is_per_rank(const NodeData& variable) const { return entry(variable).per_rank; }
 bool Topology::is_table(const NodeData& variable) const { return entry(variable).table; }
 
 ProcessGroup Topology::involved_in(const std::vector<Node>& order) const {
@@ -213,7 +242,7 @@ Sharding Topology::update_sharding(const NodeData& variable) const {
   Sharding sharding = variable_sharding(variable);
   const int count = workers.replica_count();
   // A step touches few rows of a table, and gathering it would move them all.
-  if (!options_.shard_optimizer || count == 1 || is_table(variable)) return sharding;
+  if (!options_.shard_optimizer || count == 1 || is_table(variable) || is_per_rank(variable)) return sharding;
   for (int axis = 0; axis < variable.types.front().shape.rank(); ++axis) {
     const auto divides = [&](const Shard& shard) { return shard.size[axis] > 0 && shard.size[axis] % count == 0; };
     if (!std::ranges::all_of(sharding.shards, divides)) continue;

@@ -23,6 +23,7 @@ class Topology {
     std::optional<Placement> fallback;  ///< For what neither names workers nor is connected to a node that does.
     Served served = Served::AsPlaced;
     bool shard_optimizer = false;
+    std::optional<std::vector<Node>> per_rank;  ///< See `Distribution`.
   };
 
   Topology(Workers workers, Options options) : workers(std::move(workers)), options_(std::move(options)) {}
@@ -50,6 +51,9 @@ class Topology {
 
   bool on_servers(const NodeData& variable) const;
 
+  /// Whether each replica has values of its own for it.
+  bool is_per_rank(const NodeData& variable) const;
+
   /// Whether some lookup reads it.
   bool is_table(const NodeData& variable) const;
 
@@ -61,6 +65,7 @@ class Topology {
     Shape parts;  // of a variable that is dispatched
     bool table = false;
     bool served = false;
+    bool per_rank = false;
   };
 
   class Placer;

@@ -1,5 +1,7 @@
 #include "primitives/replicas.h"
 
+#include <algorithm>
+
 #include "primitives/along_axis.h"
 #include "primitives/section.h"
 
@@ -18,9 +20,11 @@ const Primitive kReplicaGather{"replica_gather", PrimitiveKind::Kernel,   kNoGra
 const Primitive kMicroBatchMean{"micro_batch_mean", PrimitiveKind::Kernel,   kNoGradientRule, linear_pointwise,
                                 kMemoryBound,       PrecisionClass::Follows, kOutOfPlace};
 
-namespace {
+Value averaged(const Replicas& replicas, Value sum) {
+  return replicas.average && replicas.count > 1 ? sum / replicas.count : sum;
+}
 
-Value averaged(const Replicas& replicas, Value sum) { return replicas.average ? sum / replicas.count : sum; }
+namespace {
 
 Value gather_rows_of(Replicas& replicas, Value gradient) {
   const int64_t count = gradient.operand(0).shape().elements();
@@ -40,6 +44,13 @@ Value gather_rows_of(Replicas& replicas, Value gradient) {
 }  // namespace
 
 Value replica_sum(Value x) { return emit(kReplicaSum, {x}, x.shape()); }
+
+Value noted_seed(Replicas& replicas, Value seed) {
+  const auto joins = [](const Instruction* instruction) { return joins_ranks(*instruction); };
+  if (replicas.count == 1 || std::ranges::none_of(seed.graph().order, joins)) return seed;
+  // A value of its own, which no rule takes for a constant.
+  return replicas.seeds.emplace_back(identity(seed));
+}
 
 Value micro_batch_mean(Value x) {
   const Value mean = emit(kMicroBatchMean, {for_arithmetic(x)}, x.shape());

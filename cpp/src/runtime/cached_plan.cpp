@@ -5,6 +5,7 @@
 #include "primitives/communication.h"
 #include "primitives/replicas.h"
 #include "runtime/job/server_steps.h"
+#include "train/batch_weight.h"
 
 namespace hetu {
 namespace {
@@ -55,6 +56,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
                     .sync_batch_norm = distribution.sync_batch_norm,
                     .average_micro_batches = options.in_phases && distribution.pipeline == Pipeline::OneFOneB,
                     .batch_share = options.batch_share,
+                    .per_rank = [&](const NodeData& variable) { return topology->is_per_rank(variable); },
                     .row_capacities = options.row_capacities};
   Graph graph;
   LoweringContext context{
@@ -72,6 +74,8 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
     cached->forms = specialise(context, source.order, source.fetches);
   } catch (const PlanEndsHere&) {  // NOLINT(bugprone-empty-catch): its last step learns a type, and stops it
   }
+  weigh_before_collectives(graph, replicas);
+  if (options.batch_share == 0) drop_assignments_from(graph, options.stand_ins);
   if (ServedVariables* served = store.servers()) {
     const ServerSteps::Reader reader{source.identity, source.upcoming_feed};
     cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);

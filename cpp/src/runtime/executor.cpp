@@ -4,6 +4,7 @@
 
 #include "hetu/core/settings.h"
 #include "runtime/job/pipeline.h"
+#include "runtime/job/streams.h"
 #include "runtime/recorder.h"
 #include "runtime/run_context.h"
 
@@ -68,9 +69,22 @@ class Executor::Engine {
   /// Binds the feeds and finds the plan, then calls `use(list, context, plan)` likewise.
   template <class Use>
   auto with_plan(std::string_view name, const std::vector<Feed>& feeds, const RunOptions& options, const Use& use) {
-    return with_list(name, options, [&](FetchList& list, RunContext& context, const PlanOptions& wanted) {
-      return use(list, context, *list.plan_run(feeds, context.feeds, wanted));
+    return with_list(name, options, [&](FetchList& list, RunContext& context, PlanOptions& wanted) {
+      StreamAgreement* streams = options.consumes_batch ? streams_of(list) : nullptr;
+      const std::optional<std::vector<Feed>> completed = streams != nullptr ? streams->completed(feeds) : std::nullopt;
+      if (streams != nullptr) streams->apply(wanted);
+      auto outcome = use(list, context, *list.plan_run(completed ? *completed : feeds, context.feeds, wanted));
+      if (streams != nullptr) streams->note_run();
+      return outcome;
     });
+  }
+
+  /// Null unless there are replicas that `list` trains.
+  StreamAgreement* streams_of(const FetchList& list) {
+    const Topology* topology = store.job.topology.get();
+    if (topology == nullptr || topology->workers.replica_count() == 1 || !list.optimizes()) return nullptr;
+    const std::scoped_lock lock(mutex_);
+    return &streams_.try_emplace(list.group(), store.job).first->second;
   }
 
   std::optional<TensorType> fed_type(const NodeData& node) {
@@ -133,6 +147,7 @@ class Executor::Engine {
   std::mutex mutex_;
   RecentlyUsed<std::shared_ptr<FetchList>> one_offs_{kMaxOneOffLists};
   std::list<RunContext> idle_contexts_;
+  std::map<std::string, StreamAgreement> streams_;  // by group
 };
 
 Executor::Executor(const Groups& groups, const ExecutorOptions& options)
@@ -151,6 +166,14 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
     list.consume_batches();
     if (options.consumes_batch && !list.has_loaders()) ++engine_->store.batches_consumed(list.group());
     return results;
+  });
+}
+
+bool Executor::any_replica_has_batch(std::string_view group, const std::vector<Feed>& feeds,
+                                     const std::vector<Node>& ran_out, const std::vector<Node>& fetches) {
+  return engine_->with_list(group, {.fetches = fetches}, [&](const FetchList& list, RunContext&, const PlanOptions&) {
+    StreamAgreement* streams = engine_->streams_of(list);
+    return streams != nullptr ? streams->agree(list.fetches(), feeds, ran_out) : ran_out.empty();
   });
 }
 

@@ -12,7 +12,8 @@ class RemoteVariables {
 };
 
 /// (gradient, rate, step's number) to nothing: the servers update the node "variable", with "l2reg" and
-/// "weight_decay". The runtime replaces it before the passes.
+/// "weight_decay". Where a fourth input is 0, the worker takes its step without a gradient. The runtime replaces it
+/// before the passes.
 extern const Primitive kPushGradient;
 
 /// Takes the place of `emit_update`.

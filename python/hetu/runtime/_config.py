@@ -40,6 +40,7 @@ class HetuConfig:
     `grad_reduce` is the 'mean' or the 'sum' of the replicas' gradients, in any mode. `timeout` bounds each wait for
     another process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
     `shard_optimizer` divides the optimizer's state among the replicas, and `sync_batch_norm` pools their statistics.
+    `per_rank` lists the variables of which each replica has its own; by default, the experts between two alltoalls.
     `bsp`, `staleness`, `use_sparse_pull`, `prefetch`, `cstable_policy` and `cache_bound` concern parameter servers.
     """
 
@@ -72,6 +73,7 @@ class HetuConfig:
         shard_optimizer: bool = False,
         sync_batch_norm: bool = False,
         staleness: int | None = None,
+        per_rank: Sequence[Op] | None = None,
     ) -> None:
         self.eval_node_list = nodes_of(eval_node_list, "eval_node_list")
         self.train_name, self.val_name = train_name, val_name
@@ -97,6 +99,7 @@ class HetuConfig:
             shard_optimizer,
             sync_batch_norm,
         )
+        options.per_rank = None if per_rank is None else handles_of(nodes_of(per_rank, "per_rank"))
         options.servers = server_options(bsp, staleness, use_sparse_pull, prefetch, cstable_policy, self.cache_bound)
         self.pipeline = None if pipeline is None else pipeline.lower()
         self._order = reachable(self.eval_node_list)

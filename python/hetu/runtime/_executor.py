@@ -98,7 +98,7 @@ class Executor:
             self._graph_loaders = {
                 name: _graph_loaders(reachable(nodes)) for name, nodes in self.eval_node_dict.items()
             }
-        self._iterables = IterableFeeds(self._executor, self.eval_node_dict, self.topo_order)
+        self._iterables = IterableFeeds(self._executor, self.eval_node_dict, self.topo_order, self.config.replicas)
 
     def run(
         self,
@@ -182,6 +182,10 @@ class Executor:
         return self._executor.explain(
             name, self._iterables.add(name, _feeds(feed_dict, self._graph_loaders.get(name, ())))
         )
+
+    def ran_out(self, name: str = "default") -> bool:
+        """Whether the group's latest run only kept the other replicas company, since this one's stream had ended."""
+        return text(name, "the group's name") in self._iterables.ran_out
 
     def get_batch_num(self, name: str = "default") -> int | None:
         """The batches in an epoch of the group's loaders; None if it has none."""

@@ -60,7 +60,8 @@ def iterable_op(
 
     An item is anything that can be fed. With `outputs` it is a tuple of that many, and there is a node for each. A
     thread keeps `prefetch` items ready. An iterable that ends is iterated again, and a function that returns one is
-    called again; the end of an iterator raises `ht.errors.EndOfData`.
+    called again; the end of an iterator raises `ht.errors.EndOfData`. Replicas that train all raise it once the last of
+    their iterators has ended.
     """
     named = batches if isinstance(batches, Mapping) else {"default": batches}
     by_group = {text(name, "a group's name"): iterable for name, iterable in named.items()}
@@ -212,8 +213,12 @@ class IterableFeeds:
     only look up the batch with that number.
     """
 
-    def __init__(self, executor: _core.Executor, groups: Mapping[str, Sequence[Op]], all_nodes: Iterable[Op]) -> None:
-        self._executor = executor
+    def __init__(
+        self, executor: _core.Executor, groups: Mapping[str, Sequence[Op]], all_nodes: Iterable[Op], replicas: int
+    ) -> None:
+        self._executor, self._replicas = executor, replicas
+        self.ran_out: set[str] = set()
+        self._last: dict[str, Feeds] = {}  # the latest batch, which stands in once a replica's stream has ended
         self._prefetchers: dict[tuple[_Source, str], _Prefetcher] = {}
         self._turns: dict[tuple[int, str], threading.RLock] = {}  # also by process: a child cannot use its parent's
         self._started: weakref.WeakSet[_Prefetcher] = weakref.WeakSet()
@@ -261,7 +266,25 @@ class IterableFeeds:
     ) -> Any:
         """The runtime's `run`, with the next batch. No two threads take the same one."""
         with self._turn(group):
-            return self._executor.run(group, self.add(group, feeds, nodes), fetches, training, on_host, True)
+            feeds = self._agreed(nodes, group, feeds, fetches) if self._replicas > 1 else self.add(group, feeds, nodes)
+            return self._executor.run(group, feeds, fetches, training, on_host, True)
+
+    def _agreed(self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, fetches: Sequence[_core.Node]) -> Feeds:
+        """As `add`, but training goes on while any replica has a batch."""
+        try:
+            complete = self.add(group, feeds, nodes)
+        except EndOfData as end:
+            # An iterator's end is one error, whose traceback would grow with every run.
+            end.__traceback__ = None
+            complete = feeds + self._last.get(group, [])
+            if not self._executor.any_replica_has_batch(group, complete, [node.handle for node in nodes], fetches):
+                raise
+            self.ran_out.add(group)
+            return complete
+        self._executor.any_replica_has_batch(group, complete, [], fetches)
+        self.ran_out.discard(group)
+        self._last[group] = complete[len(feeds) :]
+        return complete
 
     def _turn(self, group: str) -> "threading.RLock":
         return self._turns.setdefault((os.getpid(), group), threading.RLock())

@@ -103,6 +103,14 @@ class Executor {
   std::vector<Result> run(std::string_view group = kDefaultGroup, const std::vector<Feed>& feeds = {},
                           const RunOptions& options = {});
 
+  /// For replicas whose streams of batches may differ in length. All call it before each run that `consumes_batch`,
+  /// with that run's feeds and fetches, and make the run if it returns true.
+  ///
+  /// `ran_out` lists the placeholders of a stream that has ended here. A training run then adds nothing to the step,
+  /// and they are fed any batch, such as the last, or nothing if there never was one. Inference has nobody to wait for.
+  bool any_replica_has_batch(std::string_view group, const std::vector<Feed>& feeds, const std::vector<Node>& ran_out,
+                             const std::vector<Node>& fetches = {});
+
   /// The values of any nodes, on the host and in inference mode, as the next run of `group` would find them. It
   /// consumes no batch and changes no state.
   std::vector<Result> evaluate(const std::vector<Node>& nodes, const std::vector<Feed>& feeds = {},

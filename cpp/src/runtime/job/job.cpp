@@ -7,6 +7,7 @@
 #include "hetu/core/communicator.h"
 #include "hetu/core/settings.h"
 #include "hetu/core/timeout.h"
+#include "ops/variable.h"
 #include "runtime/job/served_variables.h"
 
 namespace hetu {
@@ -32,7 +33,11 @@ bool names_cpu_and_gpu(const Placement& placement) {
 }
 
 bool needs_only_servers(const std::vector<Node>& order, const Distribution& wanted) {
-  if (wanted.sync_batch_norm || wanted.pipeline) return false;
+  // The workers add up the weights of their batches among themselves.
+  const auto weighs = [](const Node& node) {
+    return node.data().op.traits.optimizes && node.data().attributes.has("weighted");
+  };
+  if (wanted.sync_batch_norm || wanted.pipeline || std::ranges::any_of(order, weighs)) return false;
   if (wanted.comm_mode) return wanted.comm_mode == CommMode::Servers;
   const auto stays_on_workers = [&](const Node& node) {
     if (!node.trainable()) return false;
@@ -88,7 +93,8 @@ std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::opti
   // Otherwise each worker would keep its own copy of what should be all-reduced, and they would drift apart unnoticed.
   require(client->workers() == topology.workers.size(), ErrorKind::Communication,
           "the servers have {} workers, but this one was launched in a job of {}, so they cannot all-reduce. Start "
-          "them together with heturun or mpirun, or keep every variable on the servers with comm_mode='PS'",
+          "them together with heturun or mpirun, or keep every variable on the servers with comm_mode='PS' and give "
+          "the batches no weight",
           client->workers(), topology.workers.size());
   return std::make_shared<ServedVariables>(std::move(client), options, topology);
 }
@@ -111,10 +117,15 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
     : options(executor.distribution),
       servers_only(needs_only_servers(order, options)),
       seed(executor.seed ? *executor.seed : default_seed()) {
+  for (const Node& node : options.per_rank.value_or(std::vector<Node>{})) {
+    require(is_variable(node.data()) && !is_constant(node.data()), ErrorKind::Value,
+            "per_rank lists {}, which is no variable with a value or an initializer", node.data());
+  }
   if (options.timeout) set_job_timeout(*options.timeout);
   if (std::optional<Workers> workers = find_workers(order, executor, servers_only ? meet_at_servers : join_world)) {
     topology = std::make_unique<Topology>(
-        std::move(*workers), Topology::Options{options.placement, served_by(options), options.shard_optimizer});
+        std::move(*workers),
+        Topology::Options{options.placement, served_by(options), options.shard_optimizer, options.per_rank});
     topology->add(order);
     role = role_in(*topology, order, options.comm_mode);
     servers = servers_for(*topology, role ? role->comm_mode : std::nullopt, options);
@@ -134,7 +145,7 @@ Device Job::place(const std::optional<Device>& named) const {
 }
 
 void Job::equalise(const NodeData& variable, const Sharding& sharding, const Tensor& tensor) const {
-  if (!divided()) return;
+  if (!divided() || topology->is_per_rank(variable)) return;
   const Shard* own = sharding.of(topology->workers.rank());
   // A program that divides its data by hand may keep it in variables.
   const bool replicated = topology->workers.placed() || variable.states[0].role == StateSpec::Role::Trainable;
