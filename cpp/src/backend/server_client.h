@@ -141,8 +141,9 @@ class ServerClient {
   /// Of one tensor, without the messages' own headers, or else of everything.
   virtual ServerTraffic traffic(std::optional<int64_t> key = {}) const = 0;
 
-  /// Runs `hook` when this worker starts to finish, while requests still work, unless its owner has dropped it.
-  virtual void before_finish(std::weak_ptr<const std::function<void()>> hook) = 0;
+  /// Runs `hook` when this worker starts to finish, while requests still work, unless its owner has dropped it. With
+  /// `at_barriers` it also runs before each barrier that the program asks for.
+  virtual void before_finish(std::weak_ptr<const std::function<void()>> hook, bool at_barriers) = 0;
 
   /// Whether this worker has finished or the job has failed, so that requests throw.
   virtual bool ended() const = 0;

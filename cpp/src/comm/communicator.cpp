@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "backend/leaving.h"
 #include "comm/group.h"
 #include "primitives/communication.h"
 
@@ -69,6 +70,7 @@ const std::string& Communicator::host(int rank) const {
 
 void Communicator::barrier() const {
   Group& group = Group::of(*this);
+  if (const auto push = push_before_barrier.load()) push();
   group.meet("a barrier" + group.suffix());
 }
 

@@ -71,6 +71,9 @@ std::shared_ptr<ps::Client> joined_worker() {
   // Handlers run in reverse order, so this one precedes those of the libraries that joining has loaded.
   [[maybe_unused]] static const int registered = on_exit([](int status, void*) { end_worker(status); }, nullptr);
   leave_servers = end_worker;
+  push_before_barrier = [] {
+    if (const std::shared_ptr<ps::Client> worker = WorkerSeat::get().occupant()) worker->run_barrier_hooks();
+  };
   client->add_user();
   return client;
 }

@@ -7,7 +7,7 @@ import pytest
 
 import hetu as ht
 from hetu.cstable import CacheSparseTable
-from jobs import rank, run_job
+from jobs import ON_CPUS, rank, run_job
 
 LENGTH, WIDTH = 50, 2
 _next_id = itertools.count()
@@ -226,27 +226,31 @@ def test_two_workers():
 
 
 def evaluate_between_steps():
-    ids = np.array([7, 7, 8 + rank(), 500])
+    """Worker 0 sees its own last step, and all that worker 1 did before the barrier."""
+    ids, tried = np.array([7, 7, 8 + rank(), 500]), np.array([7, 8, 9, 500])
     optimizers = [ht.optim.SGDOptimizer(0.1), ht.optim.AdaGradOptimizer(0.1), ht.optim.AdamOptimizer(0.1)]
     for optimizer, loaded in itertools.product(optimizers, [False, True]):
         fed, table = ht.Variable("ids"), ht.init.zeros((1000, 1), name="table")
         loss = ht.reduce_mean_op(ht.square_op(ht.embedding_lookup_op(table, fed) - 1), [0, 1])
-        tested = ht.dataloader_op([ht.Dataloader(np.tile(ids, 2), 4, "test")]) if loaded else fed
+        tested = ht.dataloader_op([ht.Dataloader(np.tile(tried, 2), 4, "test")]) if loaded else fed
         groups = {"train": [optimizer.minimize(loss)], "test": [ht.embedding_lookup_op(table, tested)]}
         executor = ht.Executor(groups, ctx=ht.cpu(0), comm_mode="PS", cstable_policy="LFU")
-        feeds = {} if loaded else {fed: ids}
+        feeds = {} if loaded else {fed: tried}
+        barrier = ht.wrapped_mpi_nccl_init().barrier if loaded else executor.ps_comm.BarrierWorker
         for _ in range(2):
             for _ in range(5):
                 executor.run("train", feed_dict={fed: ids})
-            # The first pass pushes each worker's pending gradients, and the second must see those of both.
-            for _ in range(2):
-                seen = [executor.run("test", feed_dict=feeds)[0].asnumpy() for _ in range(2)]
-                executor.ps_comm.BarrierWorker()
-            stored = executor.state_dict()["table"][ids]
+            barrier()
+            if rank() == 1:
+                barrier()
+                continue
+            executor.run("train", feed_dict={fed: ids})
+            seen = [executor.run("test", feed_dict=feeds)[0].asnumpy() for _ in range(2)]
+            stored = executor.state_dict()["table"][tried]
             assert stored.all()
             np.testing.assert_allclose(seen, [stored] * 2, rtol=1e-6)
-            executor.ps_comm.BarrierWorker()
+            barrier()
 
 
 def test_evaluation_reads_the_trained_rows_through_an_executors_cache():
-    run_job(evaluate_between_steps, workers=2, servers=1)
+    run_job(evaluate_between_steps, workers=2, servers=1, environment=ON_CPUS)

@@ -181,10 +181,26 @@ void Client::transfer(Code code, const ServedTensor& tensor, int state, int64_t 
   }
 }
 
-void Client::before_finish(std::weak_ptr<const std::function<void()>> hook) {
+void Client::before_finish(std::weak_ptr<const std::function<void()>> hook, bool at_barriers) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(hooks_, [](const auto& old) { return old.expired(); });
-  hooks_.push_back(std::move(hook));
+  std::erase_if(hooks_, [](const Hook& old) { return old.function.expired(); });
+  hooks_.push_back({std::move(hook), at_barriers});
+}
+
+void Client::run_hooks(bool at_barrier) {
+  std::unique_lock lock(mutex_);
+  const std::vector<Hook> hooks = hooks_;
+  lock.unlock();
+  for (const Hook& hook : hooks) {
+    const auto function = hook.function.lock();
+    if (function && (hook.at_barriers || !at_barrier) && !ended()) (*function)();
+  }
+}
+
+void Client::meet() {
+  run_barrier_hooks();
+  if (servers() > 0) barrier();
+  else connections_.member().meet();
 }
 
 void Client::add_cache(int64_t key, std::weak_ptr<RowCache> cache) {
@@ -220,12 +236,7 @@ void Client::drop_user() noexcept try {
 }
 
 void Client::finish() try {
-  std::unique_lock lock(mutex_);
-  const auto hooks = std::exchange(hooks_, {});
-  lock.unlock();
-  for (const auto& weak : hooks) {
-    if (const auto hook = weak.lock(); hook && !ended()) (*hook)();
-  }
+  run_hooks(false);
   connections_.finish();
 } catch (const Error& error) {
   fail_job(error);

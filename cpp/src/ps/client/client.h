@@ -36,11 +36,12 @@ class Client final : public ServerClient {
   void read(int64_t key, int state, int64_t first, const Tensor& rows) override;
   void write(int64_t key, int state, int64_t first, const Tensor& rows) override;
   ServerTraffic traffic(std::optional<int64_t> key) const override { return connections_.traffic(key); }
-  void before_finish(std::weak_ptr<const std::function<void()>> hook) override;
+  void before_finish(std::weak_ptr<const std::function<void()>> hook, bool at_barriers) override;
   bool ended() const override { return is_inherited() || connections_.ended(); }
 
-  /// A barrier, also in a job without servers.
-  void meet() { servers() > 0 ? barrier() : connections_.member().meet(); }
+  /// A barrier that the program asks for, also in a job without servers.
+  void meet();
+  void run_barrier_hooks() { run_hooks(true); }
 
   std::shared_ptr<ServerReply> send(Batch batch);
   void forget(int64_t key);
@@ -63,10 +64,16 @@ class Client final : public ServerClient {
     int64_t clock = 0;
   };
 
+  struct Hook {
+    std::weak_ptr<const std::function<void()>> function;
+    bool at_barriers = false;
+  };
+
   /// Whether this process is a fork of the worker, and so has none of its threads.
   bool is_inherited() const { return generation_ != fork_generation(); }
 
   const Declared& declared(int64_t key) const;
+  void run_hooks(bool at_barrier);
   void create(const std::vector<ServedTensor>& tensors);
   void transfer(Operation::Code code, const ServedTensor& tensor, int state, int64_t first, const Tensor& rows);
 
@@ -76,7 +83,7 @@ class Client final : public ServerClient {
 
   mutable std::mutex mutex_;
   std::map<int64_t, Declared> tensors_;
-  std::vector<std::weak_ptr<const std::function<void()>>> hooks_;
+  std::vector<Hook> hooks_;
   std::multimap<int64_t, std::weak_ptr<RowCache>> caches_;
 
   std::mutex users_mutex_;

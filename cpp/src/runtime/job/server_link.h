@@ -109,7 +109,7 @@ class ServerLink {
   std::vector<EmbeddingCache*> lookups_;  // those that the replies complete
   const void* reader_ = nullptr;
   DistinctIds changing_;
-  ShutdownHook shutdown_hook_{client_, [this] { settle(); }};
+  ShutdownHook shutdown_hook_{client_, [this] { settle(); }, options_.cache.has_value()};
 };
 
 }  // namespace hetu

@@ -8,12 +8,12 @@
 namespace hetu {
 
 /// Calls `last_push` when the worker starts to finish or this is destroyed, whichever comes first. As its owner's last
-/// member it can use all the others.
+/// member it can use all the others. With `at_barriers` the program's barriers call it too.
 class ShutdownHook {
  public:
-  ShutdownHook(std::shared_ptr<ServerClient> client, std::function<void()> last_push)
+  ShutdownHook(std::shared_ptr<ServerClient> client, std::function<void()> last_push, bool at_barriers = false)
       : client_(std::move(client)), last_push_(std::make_shared<const std::function<void()>>(std::move(last_push))) {
-    client_->before_finish(last_push_);
+    client_->before_finish(last_push_, at_barriers);
   }
   ShutdownHook(const ShutdownHook&) = delete;
   ShutdownHook& operator=(const ShutdownHook&) = delete;
