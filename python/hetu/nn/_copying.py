@@ -7,7 +7,7 @@ from .. import _core
 from ..errors import HetuValueError
 from ..graph._node import Op, apply, find_topo_sort, site_for
 from ..graph._variable import PlaceholderOp
-from ._parts import Holder, contents, is_variable, variables_of
+from ._parts import BOOKKEEPING, Holder, contents, is_variable, variables_of
 from .parameter import Parameter
 
 _Holder = TypeVar("_Holder", bound=Holder)
@@ -15,7 +15,7 @@ _Holder = TypeVar("_Holder", bound=Holder)
 
 def copy_module(module: _Holder, memo: dict[int, Any]) -> _Holder:
     twin = memo[id(module)] = object.__new__(type(module))
-    state = {name: value for name, value in vars(module).items() if name not in ("_holders", "_derived", "_called")}
+    state = {name: value for name, value in vars(module).items() if name not in BOOKKEEPING}
     for name, value in state.items():
         copied = {id(item) for _, item in contents(name, value, through_functions=False)}
         for path, item in contents(name, value):

@@ -14,6 +14,7 @@ from ..errors import HetuValueError
 from ..graph._node import Op
 from ..graph._variable import PlaceholderOp
 
+BOOKKEEPING = "_holders", "_derived", "_paths", "_called"
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -35,7 +36,7 @@ class Part:
         part, seen = self, {id(self)}
         while True:
             holders = (holder for holder in part._holders if id(holder) not in seen)
-            owner = next(((each, held.path) for each in holders for held in each._held() if held.item is part), None)
+            owner = next(((each, path) for each in holders if (path := each._path_of(part)) is not None), None)
             if owner is None:
                 return
             yield owner
@@ -48,9 +49,10 @@ class Part:
     def _path(self) -> str:
         """Its path in the model that is being called, or else in the one around it."""
         if calls.model is not None and calls.model is not self._outermost():
-            for path, item in calls.model._walk():
-                if item is self:
-                    return path
+            if id(self) not in calls.paths:
+                calls.paths = {id(item): path for path, item in reversed(calls.model._walk())}
+            if id(self) in calls.paths:
+                return calls.paths[id(self)]
         return ".".join(reversed([name for _, name in self._lineage()]))
 
 
@@ -59,10 +61,18 @@ class Holder(Part):
 
     _called = False
     _derived: Mapping[int, dict[str, PlaceholderOp]] = {}  # the variables of such nodes, by the node's id
+    _paths: Mapping[int, str] = {}  # of what it held when it last looked, by `id`, so that naming all is linear
 
     def _held(self) -> list[Held]:
-        attributes = [(name, value) for name, value in vars(self).items() if name not in ("_holders", "_derived")]
-        return [held for name, value in attributes for held in self._held_in(name, value)]
+        attributes = [(name, value) for name, value in vars(self).items() if name not in BOOKKEEPING]
+        parts = [held for name, value in attributes for held in self._held_in(name, value)]
+        self._paths = {id(held.item): held.path for held in sorted(reversed(parts), key=lambda held: held.direct)}
+        return parts
+
+    def _path_of(self, part: Part) -> str | None:
+        if id(part) not in self._paths:
+            self._held()
+        return self._paths.get(id(part))
 
     def _held_in(self, name: str, value: object) -> Iterator[Held]:
         for path, item in contents(name, value):
@@ -84,11 +94,11 @@ class Holder(Part):
         self._derived = {**self._derived, node.id: named | {f".{n}": weight for n, weight in enumerate(weights)}}
 
     def _take(self, parts: Iterable[Held]) -> None:
-        for _, item, _ in parts:
-            if not isinstance(item, Part) or item is self or any(holder is self for holder in item._holders):
-                continue
-            # A layer may refer back to the model that holds it.
-            if all(item is not outer for outer, _ in self._lineage()):
+        new = [item for _, item, _ in parts if isinstance(item, Part) and id(self) not in map(id, item._holders)]
+        # A layer may refer back to the model that holds it.
+        around = {id(self), *(id(outer) for outer, _ in self._lineage())} if new else ()
+        for item in new:
+            if id(item) not in around:
                 item._holders = (*item._holders, self)
 
     def _walk(self) -> list[tuple[str, Any]]:
@@ -112,6 +122,7 @@ class Holder(Part):
 
 class _Calls(threading.local):
     model: Holder | None = None  # around the outermost module that is being called
+    paths: Mapping[int, str] = {}  # within that, by `id`, once some have been needed
 
 
 calls = _Calls()

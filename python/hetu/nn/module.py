@@ -22,7 +22,7 @@ from ..ops.control import assign_op
 from ..runtime._executor import Executor
 from ..runtime._weights import IncompatibleKeys, read_weights
 from ._copying import copy_module
-from ._parts import Holder, calls, is_variable, undispatched
+from ._parts import BOOKKEEPING, Holder, calls, is_variable, undispatched
 from .parameter import Parameter
 
 __all__ = ["Module", "ModuleList", "Sequential"]
@@ -50,10 +50,10 @@ def _building(forward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(forward)
     def build(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
         outer = calls.model
-        model = calls.model = self._outermost() if outer is None else outer
         try:
-            if outer is None and not self._called:
-                for _, item in model._walk():
+            if outer is None:
+                calls.model, calls.paths = self._outermost(), {}
+                for _, item in () if self._called else self._walk():
                     if isinstance(item, Parameter):
                         item._settle_name()
             self._called = True
@@ -88,13 +88,14 @@ class Module(Holder, Guarded):
         return value
 
     def _assign(self, name: str, value: Any) -> None:
-        if name in ("_holders", "_derived", "_called"):
+        if name in BOOKKEEPING:
             return object.__setattr__(self, name, value)
         if isinstance(node := undispatched(value), Op) and not isinstance(node, PlaceholderOp) and not self._called:
             replaced = {held.path: held.item for held in self._held_in(name, vars(self).get(name))}
             self._derive(node, replaced.get(name))
         parts = list(self._held_in(name, value))
         object.__setattr__(self, name, value)
+        self._paths = {}
         return self._take(parts)
 
     def __call__(
