@@ -16,11 +16,21 @@ using nb::arg;
 /// A schedule that the user wrote in Python.
 class CallbackScheduler final : public Scheduler {
  public:
-  explicit CallbackScheduler(std::function<double()> get) : Scheduler(0), get_(std::move(get)) {}
+  using Get = std::function<double()>;
+  using Save = std::function<std::string()>;
+  using Load = std::function<void(std::string)>;
+
+  CallbackScheduler(Get get, Save save, Load load)
+      : Scheduler(0), get_(std::move(get)), save_(std::move(save)), load_(std::move(load)) {}
+
   double get() const override { return get_(); }
+  std::string own_state() const override { return save_(); }
+  void load_own_state(const std::string& bytes) override { load_(bytes); }
 
  private:
-  std::function<double()> get_;
+  Get get_;
+  Save save_;
+  Load load_;
 };
 
 void bind_initializers(nb::module_& module) {
@@ -40,8 +50,13 @@ void bind_initializers(nb::module_& module) {
 }
 
 void bind_schedules(nb::module_& module) {
-  nb::class_<Scheduler>(module, "Scheduler").def("get", &Scheduler::get).def("set", &Scheduler::set);
-  nb::class_<CallbackScheduler, Scheduler>(module, "CallbackScheduler").def(nb::init<std::function<double()>>());
+  nb::class_<Scheduler>(module, "Scheduler")
+      .def("get", &Scheduler::get)
+      .def("set", &Scheduler::set)
+      .def("progress", &Scheduler::progress)
+      .def("resume", [](Scheduler& schedule, const std::vector<double>& progress) { schedule.resume(progress); });
+  nb::class_<CallbackScheduler, Scheduler>(module, "CallbackScheduler")
+      .def(nb::init<CallbackScheduler::Get, CallbackScheduler::Save, CallbackScheduler::Load>());
   nb::class_<FixedScheduler, Scheduler>(module, "FixedScheduler").def(nb::init<double>());
   nb::class_<StepScheduler, Scheduler>(module, "StepScheduler")
       .def(nb::init<double, int64_t, double, double>())
@@ -77,6 +92,9 @@ void bind_optimizers(nb::module_& module) {
            nb::overload_cast<const std::vector<Node>&, const std::vector<Node>&, const StepOptions&, const Site&>(
                &Optimizer::apply_gradients, nb::const_))
       .def("hyperparameters", &Optimizer::hyperparameters)
+      .def("set_hyperparameter", &Optimizer::set_hyperparameter)
+      .def("set_learning_rate", nb::overload_cast<double>(&Optimizer::set_learning_rate))
+      .def("rate_set_by_hand", &Optimizer::rate_set_by_hand)
       .def("set_schedule",
            [](Optimizer& optimizer, const Schedule& schedule) { optimizer.set_learning_rate(schedule); });
   nb::class_<SGDOptimizer, Optimizer>(module, "SGDOptimizer").def(nb::init<double, double>());
@@ -87,6 +105,8 @@ void bind_optimizers(nb::module_& module) {
       .def(nb::init<double, double, double, double>());
   nb::class_<AdamWOptimizer, Optimizer>(module, "AdamWOptimizer")
       .def(nb::init<double, double, double, double, double, double>());
+  module.def("schedule_state", schedule_state);
+  module.def("load_schedule_state", load_schedule_state, arg("training"), arg("state"), arg("only_check") = false);
   HETU_BIND(gradient_norm);
   HETU_BIND(variables_to_train);
 }

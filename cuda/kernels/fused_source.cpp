@@ -106,6 +106,7 @@ inline __device__ T log(T x) { return MATH(log)(x); }
 inline __device__ T log1p(T x) { return MATH(log1p)(x); }
 inline __device__ T tanh(T x) { return MATH(tanh)(x); }
 inline __device__ T pow(T a, T b) { return MATH(pow)(a, b); }
+inline __device__ T binade(T x) { return MATH(ldexp)(constant(1), MATH(ilogb)(x)); }
 inline __device__ T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 )cuda";
 

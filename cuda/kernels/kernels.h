@@ -36,6 +36,7 @@ Prepared prepare_softmax_gradient(const KernelSpec& spec);
 Prepared prepare_softmax_terms(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
+Prepared prepare_sum_squares(const KernelSpec& spec);
 Prepared prepare_check_nan(const KernelSpec& spec);
 Prepared prepare_autoflex(const KernelSpec& spec);
 

@@ -1,5 +1,5 @@
 #include "kernels/fault.cuh"
-#include "kernels/launch.cuh"
+#include "kernels/reduce.cuh"
 #include "primitives/autoflex.h"
 
 namespace hetu::gpu_kernels {
@@ -11,6 +11,27 @@ void find_nan(const Launch& launch, int64_t count) {
   const FaultWord fault(launch);
   for_each(*launch.stream, count, [=] __device__(int64_t i) {
     if (x[i] != x[i] && fault.claim()) fault.describe(Fault::kNotANumber);
+  });
+}
+
+// Each of `pieces` runs of the input is summed apart, and a second launch adds those up.
+void sum_squares(const Launch& launch, int64_t count, double* partial, int64_t pieces) {
+  const auto* x = launch.get<float>(0);
+  auto* total = launch.get<double>(1);
+  double* sums = pieces > 1 ? partial : total;
+  const int64_t length = ceil_div(count, pieces);
+  for_each_row(*launch.stream, pieces, length, [=] __device__(int64_t piece) {
+    const int64_t first = piece * length;
+    const double sum = sum_of_row(count - first < length ? count - first : length, [&](int64_t i) {
+      const double value = x[first + i];
+      return value * value;
+    });
+    if (threadIdx.x == 0) sums[piece] = sum;
+  });
+  if (pieces == 1) return;
+  for_each_row(*launch.stream, 1, pieces, [=] __device__(int64_t) {
+    const double sum = sum_of_row(pieces, [&](int64_t i) { return partial[i]; });
+    if (threadIdx.x == 0) *total = sum;
   });
 }
 
@@ -26,6 +47,15 @@ void predict_scale(const Launch& launch) {
 }
 
 }  // namespace
+
+Prepared prepare_sum_squares(const KernelSpec& spec) {
+  const int64_t count = spec.inputs[0].elements();
+  const int64_t pieces = std::clamp<int64_t>(count / 4096, 1, 1024);
+  WorkspaceLayout layout;
+  const auto partial = layout.add<double>(pieces);
+  return make_kernel([=](const Launch& launch) { sum_squares(launch, count, partial.in(launch), pieces); },
+                     layout.bytes);
+}
 
 Prepared prepare_check_nan(const KernelSpec& spec) {
   const auto find = spec.inputs[0].dtype() == DType::Float64 ? find_nan<double> : find_nan<float>;

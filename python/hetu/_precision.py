@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from . import _core
 from ._arguments import Number, choice, integer, listed, number, text
+from .errors import HetuValueError
 
 _HALF_TYPES = {
     "bf16": _core.DType.bfloat16,
@@ -34,6 +35,12 @@ class MixedPrecision:
 
 
 def _loss_scaling(amp: MixedPrecision) -> _core.LossScaling:
+    decided = _HALF_TYPES[amp.dtype.lower()] == _core.DType.float16 or amp.use_dynamic_loss_scaling is not None
+    for name in ("incr_every_n_steps", "decr_every_n_nan_or_inf", "incr_ratio", "decr_ratio"):
+        if not decided and getattr(amp, name) != getattr(MixedPrecision, name):
+            raise HetuValueError(
+                f"{name} is given, but a bf16 loss scale adapts only with use_dynamic_loss_scaling=True"
+            )
     return _core.LossScaling(
         None if amp.use_dynamic_loss_scaling is None else bool(amp.use_dynamic_loss_scaling),
         None if amp.init_loss_scaling is None else number(amp.init_loss_scaling, "init_loss_scaling"),

@@ -1,16 +1,16 @@
 """Learning-rate schedules. An optimizer only reads `get()`; the program calls `step()`, which returns a rate.
 
-A rate that has fallen to `ending` stays there. A checkpoint holds the state of these schedules. Any object with a
-`get()` method can serve as one too, but must save its own state.
+A rate that has fallen to `ending` stays there. A checkpoint holds a schedule's progress, and the program its settings.
+Any object with a `get()` method can serve as a schedule too, and is saved if it has `state_dict` and `load_state_dict`.
 """
 
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from . import _core
-from ._arguments import Number, choice, integer, listed, number, whole
+from ._arguments import Number, choice, integer, listed, number, refuse, whole
 from .arrays._array import NDArray
 
 _Handle = TypeVar("_Handle", bound=_core.Scheduler)
@@ -33,6 +33,26 @@ class Scheduler(Generic[_Handle]):
     @learning_rate.setter
     def learning_rate(self, rate: Number) -> None:
         self.handle.set(number(rate, "learning_rate"))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A subclass of the user's has uses of its own for attributes.
+        if type(self).__module__ == __name__ and name not in ("handle", "learning_rate") and not name.startswith("_"):
+            raise AttributeError(
+                f"{name} cannot be assigned: of a {type(self).__name__} only learning_rate can. Make a new schedule"
+            )
+        super().__setattr__(name, value)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its progress, as a checkpoint holds it."""
+        return {"progress": self.handle.progress()} if hasattr(self, "handle") else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a `state_dict`: along its own curve if its settings differ, and not at all if its kind does."""
+        if not hasattr(self, "handle"):
+            return
+        if not isinstance(state, Mapping) or "progress" not in state:
+            refuse(state, "state", "a schedule's state_dict")
+        self.handle.resume([number(item, "each item of progress") for item in listed(state["progress"], "progress")])
 
 
 class FixedScheduler(Scheduler[_core.FixedScheduler]):
@@ -105,9 +125,10 @@ class CosineScheduler(Scheduler[_core.CosineScheduler]):
 
 
 class ReduceOnPlateauScheduler(Scheduler[_core.ReduceOnPlateauScheduler]):
-    """Applies `factor` after patience + 1 bad values in a row, and does not judge the next `cooldown` values.
+    """Applies `factor` after patience + 1 bad values in a row, and does not count the next `cooldown` values.
 
-    A value is bad if it is worse than the best so far by more than the threshold, so a flat one is not.
+    A value is bad unless it beats the best so far by more than the threshold, by the rule of PyTorch's
+    ReduceLROnPlateau. `ending` is its `min_lr`.
     """
 
     def __init__(

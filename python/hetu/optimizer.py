@@ -2,17 +2,20 @@
 
 `learning_rate` is a number or a schedule. A dense gradient first becomes g + l2reg * p. An embedding's gradient gets
 no l2reg, its repeated rows are summed, and but for momentum only those rows move.
-An optimizer has its arguments as attributes, such as `momentum`; of those only `learning_rate` can be changed.
+An optimizer has its arguments as attributes, such as `momentum`. `learning_rate` can be assigned at any time, and the
+others until the first `minimize`.
 """
 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, singledispatch
+from functools import singledispatch
 from typing import Any, Protocol, TypeAlias, cast
 
 from . import _core
 from ._arguments import Number, instance, integer, is_number, listed, number, refuse
+from ._schedule_state import load_state, save_state
+from .errors import HetuValueError
 from .graph._gradients import gradients
 from .graph._node import Op, find_topo_sort, handles_of, nodes_of, site_for
 from .graph._variable import PlaceholderOp
@@ -39,9 +42,13 @@ class _Rate:
         if not callable(getattr(schedule, "get", None)) or isinstance(schedule, dict):
             refuse(rate, "learning_rate", "a number or a schedule")
         self.schedule, owner = schedule, weakref.proxy(self)
-        if isinstance(schedule, Scheduler) and type(schedule).get is Scheduler.get:
+        if all(getattr(type(schedule), name, None) is getattr(Scheduler, name) for name in ("get", "state_dict")):
             return cast(_core.Scheduler, schedule.handle)
-        return _core.CallbackScheduler(lambda: number(owner.schedule.get(), "the schedule's rate"))
+        return _core.CallbackScheduler(
+            lambda: number(owner.schedule.get(), "the schedule's rate"),
+            lambda: save_state(owner.schedule),
+            lambda text: load_state(owner.schedule, text),
+        )
 
 
 def _optional_number(value: Number | None, name: str) -> float | None:
@@ -74,16 +81,40 @@ def _group_handle(item: object, rate: _Rate) -> _core.ParameterGroup:
 
 
 class Optimizer:
-    """The base of the optimizers. `params` are the variables of the latest `minimize`."""
+    """The base of the optimizers."""
 
     l2reg: float
 
     def __init__(self, handle: _core.Optimizer, learning_rate: LearningRate) -> None:
         self.handle = handle
         vars(self).update(handle.hyperparameters())
-        self.params: list[Op] | None = None
+        self._params: list[Op] | None = None
+        self._params_are_new = False
         self._rate = _Rate()
         self.learning_rate = learning_rate
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = self.handle.hyperparameters() if "handle" in vars(self) else {}
+        if name in settings:
+            value = bool(value) if name == "nesterov" else number(value, name)
+            self.handle.set_hyperparameter(name, value)
+        # A subclass of the user's has uses of its own for attributes.
+        elif settings and type(self).__module__ == __name__ and not name.startswith("_"):
+            names = ["learning_rate", "lr_sched", "params"]
+            if name not in names:
+                known = ", ".join([*names, *settings])
+                raise AttributeError(f"{name} cannot be assigned: the settings of {type(self).__name__} are {known}")
+        super().__setattr__(name, value)
+
+    @property
+    def params(self) -> list[Op] | None:
+        """The variables of the latest `minimize`. Assigned ones are trained by the next `OptimizerOp` or `minimize`."""
+        return self._params
+
+    @params.setter
+    def params(self, variables: Sequence[Op] | None) -> None:
+        self._params = None if variables is None else nodes_of(variables, "params")
+        self._params_are_new = variables is not None
 
     @property
     def learning_rate(self) -> float:
@@ -92,12 +123,20 @@ class Optimizer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
+        if is_number(rate):
+            self.handle.set_learning_rate(number(rate, "learning_rate"))
+            if self.handle.rate_set_by_hand() is not None:
+                return
         self.handle.set_schedule(self._rate.follow(rate))
 
     @property
     def lr_sched(self) -> Schedule:
         """The schedule. Assigning to it is assigning to `learning_rate`."""
-        return self._rate.schedule
+        if (by_hand := self.handle.rate_set_by_hand()) is None:
+            return self._rate.schedule
+        fixed = FixedScheduler(0)
+        fixed.handle = by_hand
+        return fixed
 
     @lr_sched.setter
     def lr_sched(self, rate: LearningRate) -> None:
@@ -122,7 +161,17 @@ class Optimizer:
         Gradients whose global norm is above `clip_norm` are all scaled down to it. Every `accumulate` runs make one
         step, by the mean of their gradients. `groups` give some of the variables rates or decay of their own.
         """
-        return _training_node(loss, self, var_list, clip_norm, accumulate, groups)
+        chosen = self._params if var_list is None and self._params_are_new else var_list
+        if chosen is not None and not isinstance(chosen, Op | str) and not (chosen := listed(chosen, "var_list")):
+            raise HetuValueError("minimize: var_list is empty. Leave it out to train all that the loss reaches")
+        before = self._params, self._params_are_new
+        try:
+            node = _training_node(loss, self, chosen, clip_norm, accumulate, groups)
+        except BaseException:
+            self._params, self._params_are_new = before
+            raise
+        self._params_are_new = False
+        return node
 
 
 class OptimizerOp(Op):
@@ -139,8 +188,9 @@ class OptimizerOp(Op):
         accumulate: int = 1,
         groups: Sequence[ParameterGroup] = (),
     ) -> None:
-        self.optimizer = instance(optimizer, Optimizer, "optimizer")
-        self.params = nodes_of(optimizer.params, "optimizer.params")
+        self._optimizer = instance(optimizer, Optimizer, "optimizer")
+        self._params = nodes_of(optimizer.params, "optimizer.params")
+        self._grad_norm: Op | None = None
         inputs = nodes_of(grads, "grads")
         self._groups = [(item, _Rate()) for item in listed(groups, "groups")]
         options = _core.StepOptions(
@@ -151,12 +201,25 @@ class OptimizerOp(Op):
         site, group = site_for(None)
         handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)
         super().__init__(handle, inputs, group)
+        optimizer._params_are_new = False
 
-    @cached_property
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer that made it."""
+        return self._optimizer
+
+    @property
+    def params(self) -> list[Op]:
+        """The variables that it trains."""
+        return [*self._params]
+
+    @property
     def grad_norm(self) -> Op:
         """The node of the gradients' global norm before clipping; with `accumulate`, of their mean so far."""
-        site, group = site_for(self.raw_ctx)
-        return Op(_core.gradient_norm(self.handle, site), self.inputs, group)
+        if self._grad_norm is None:
+            site, group = site_for(self.raw_ctx)
+            self._grad_norm = Op(_core.gradient_norm(self.handle, site), self.inputs, group)
+        return self._grad_norm
 
 
 @singledispatch
@@ -169,8 +232,9 @@ def _training_node(
     groups: Sequence[ParameterGroup],
 ) -> OptimizerOp:
     """`Optimizer.minimize`. A front end registers its own for its class of nodes."""
-    params = [] if var_list is None else nodes_of(var_list, "var_list")
-    if not params:
+    if var_list is not None:
+        params = nodes_of(var_list, "var_list")
+    else:
         by_id = {variable.id: variable for variable in optimizer.get_var_list(loss)}
         chosen = _core.variables_to_train(handles_of(nodes_of(loss, "loss")), site_for(None)[0])
         params = [by_id[handle.id] for handle in chosen if handle.id in by_id]

@@ -5,8 +5,8 @@
 #include "checkpoint/background_save.h"
 #include "checkpoint/restoration.h"
 #include "checkpoint/shards.h"
-#include "hetu/train/schedules.h"
 #include "primitives/autoflex.h"
+#include "train/optimizer_settings.h"
 
 namespace hetu {
 namespace {
@@ -81,10 +81,7 @@ Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
     require(holdings.emplace(name, Holding{tensor.type(), Box::whole(tensor.shape()), tensor}).second, ErrorKind::Value,
             "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
   };
-  for (const auto& [name, schedule] : store.schedules()) {
-    const Scheduler::State state = schedule->state();
-    add(name, Tensor::from(std::vector(state.begin(), state.end()), {std::ssize(state)}));
-  }
+  for (const auto& [name, tensor] : SavedRates::entries_of(store.scheduled_nodes())) add(name, tensor);
   for (const std::string& group : store.loader_groups()) {
     add(position_name(group), Tensor::from(std::vector{store.batches_consumed(group)}, {}));
   }
@@ -126,7 +123,7 @@ StoredTensors open_one_file(SafetensorsReader& reader, const std::shared_ptr<Inp
 
 /// What a checkpoint holds besides the store's tensors.
 struct Progress {
-  std::vector<std::pair<std::shared_ptr<Scheduler>, Scheduler::State>> schedules;
+  SavedRates rates;
   std::map<std::string, int64_t> positions;
 };
 
@@ -137,14 +134,13 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
   }
   take_flex_states(store, tensors, restoration, file);
   Progress progress;
-  auto& [schedules, positions] = progress;
-  for (const auto& [name, schedule] : store.schedules()) {
-    Scheduler::State state{};
-    const Tensor saved = take_internal(tensors, name, {DType::Float64, {std::ssize(state)}}, file);
-    file.expect(saved.defined(), "it is damaged: \"{}\" is missing", name);
-    std::ranges::copy(saved.values<double>(), state.begin());
-    schedules.emplace_back(schedule, state);
-  }
+  auto& [rates, positions] = progress;
+  const std::vector<Node> scheduled = store.scheduled_nodes();
+  const auto take = [&](const std::string& name) {
+    const auto entry = tensors.extract(name);
+    return entry ? entry.mapped().read() : Tensor();
+  };
+  rates = SavedRates(scheduled, take, restoration.source());
   // Groups may come and go between saving and loading: one that is new starts at its first batch.
   for (const std::string& group : store.loader_groups()) {
     const Tensor saved = take_internal(tensors, position_name(group), {DType::Int64, {}}, file);
@@ -153,7 +149,7 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
                 "it is damaged: a loader's position is {}", positions[group]);
   }
   // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
-  const std::string unused = schedules.empty() ? std::string(kInternalPrefix) : position_name("");
+  const std::string unused = scheduled.empty() ? std::string(kInternalPrefix) : position_name("");
   std::erase_if(tensors, [&](const auto& item) {
     return item.first.starts_with(unused) || item.first.starts_with(kLossScalePrefix);
   });
@@ -251,9 +247,9 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
   require(other == versions.end(), ErrorKind::Io, "cannot load {}: rank {} has opened another checkpoint than rank 0",
           path.string(), other - versions.begin());
 
+  peers.together([&] { progress.rates.resume(); });
   restoration.apply();
   store.refresh_seed();
-  for (const auto& [schedule, state] : progress.schedules) schedule->restore(state);
   for (const auto& [group, position] : progress.positions) store.batches_consumed(group) = position;
   return users;
 }

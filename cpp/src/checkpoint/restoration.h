@@ -23,6 +23,8 @@ class Restoration {
 
   void refuse_unexpected(const StoredTensors& left) const;
 
+  const std::string& source() const { return source_; }
+
   /// All peers call it, once all of them have checked.
   void apply();
 

@@ -75,6 +75,7 @@ KernelList kernel_table() {
       {&kCrossEntropy, prepare_cross_entropy},
       {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
       {&kCopy, prepare_copy, {Any}, {Any}},
+      {&kSumSquares, prepare_sum_squares, {Compact}},
       {&kCheckNan, prepare_check_nan, {Compact}},
       {&kAutoflex, prepare_autoflex},
   };

@@ -2,9 +2,18 @@
 
 #include <limits>
 
-#include "hetu/core/error.h"
+#include "graph/operator.h"
 
 namespace hetu {
+namespace {
+
+/// As `NodeData::name` makes it for the node of an operator.
+bool has_form_of_node_name(std::string_view name) {
+  const size_t digits = name.find_last_not_of("0123456789") + 1;
+  return digits < name.size() && name.substr(0, digits).ends_with("Op");
+}
+
+}  // namespace
 
 void Precision::validate() const {
   if (!amp) return;
@@ -24,6 +33,11 @@ void Precision::validate() const {
        "finite and at least 1");
   need(rule.shrinkage > 0 && rule.shrinkage <= 1, "the ratio that shrinks the scale", rule.shrinkage,
        "above 0 and at most 1");
+  for (const std::string& name : black_list) {
+    require(find_operator(name) != nullptr || has_form_of_node_name(name), ErrorKind::Value,
+            R"(the black list has "{}", but must name operators or their nodes, such as "matmul" or "MatmulOp7")",
+            name);
+  }
 }
 
 }  // namespace hetu

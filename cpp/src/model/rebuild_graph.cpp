@@ -42,7 +42,7 @@ std::shared_ptr<Scheduler> schedule_of(const GraphRecord& record) {
   std::copy_n(record.numbers.begin(), state.size(), state.begin());
   auto schedule = new_schedule(record.name, std::span(record.numbers).subspan(state.size()));
   schedule->set(state[0]);  // which checks the rate
-  schedule->restore(state);
+  schedule->rebuild(state);
   return schedule;
 }
 

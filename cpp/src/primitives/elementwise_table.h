@@ -37,6 +37,10 @@
   ROW(Equal,   2, choose(a == b, constant(1), constant(0)), Value{})                                                  \
   ROW(LessEqual, 2, choose(a <= b, constant(1), constant(0)), Value{})                                                \
   ROW(Minimum, 2, choose(b < a, b, choose(b != b, b, a)),   gate(b - a, g), gate(a - b, g))                           \
+  /* the largest power of two up to the magnitude of a, if that is normal */                                          \
+  ROW(Binade,  1, binade(a),                           Value{})                                                       \
+  /* a, or zero where its magnitude is below b */                                                                     \
+  ROW(Flush,   2, choose(abs(a) < b, constant(0), a),  select(less(abs(a), b), fill_like(g, 0), g))                   \
   /* the remainder with the sign of a */                                                                              \
   ROW(Fmod,    2, fmod(a, b),                          g, -(g * round((a - z) / b)))                                  \
   ROW(Pow,     2, pow(a, b),                                                                                          \

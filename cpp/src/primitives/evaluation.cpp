@@ -14,6 +14,7 @@ double of_floats(Elementwise function, double a, double b, double c) {
   using std::sin, std::sqrt, std::tanh;
   const auto constant = [](double number) { return number; };
   const auto choose = [](bool condition, double yes, double no) { return condition ? yes : no; };
+  const auto binade = [](double x) { return std::exp2(std::logb(x)); };
   const auto sigmoid = [](double x) { return 1 / (1 + exp(-x)); };
 #define HETU_CASE(name, arity, formula, ...) \
   case Elementwise::name: return formula;

@@ -12,8 +12,14 @@ Error explain_nan(const Attributes& attributes, int64_t /*detail*/) {
   return {ErrorKind::Value, "it holds a NaN"};
 }
 
+AxisLabels labels_of_sum_squares(const Instruction& instruction) {
+  return {{axes_in_order(instruction.inputs[0].rank())}, untouched_axes(instruction).outputs, true};
+}
+
 }  // namespace
 
+const Primitive kSumSquares{"sum_squares", PrimitiveKind::Kernel, kNoGradientRule, labels_of_sum_squares,
+                            kMemoryBound,  PrecisionClass::Full,  kOutOfPlace};
 const Primitive kGradientsFit{"gradients_fit", PrimitiveKind::Kernel,   no_gradient, unsharded,
                               kMemoryBound,    PrecisionClass::Follows, kOutOfPlace};
 const Primitive kCheckNan{

@@ -21,6 +21,9 @@ Value read_executor_scalar(Graph& graph, StateKey key, Device device);
 /// those of all training nodes are, and otherwise 0.
 extern const Primitive kGradientsFit;
 
+/// An f32 to the f64 sum of its squares, with extent 1 along each axis. The squares are f64, so none is out of range.
+extern const Primitive kSumSquares;
+
 /// Records a fault if its input holds a NaN. "made" is a `Making`. Its output means nothing.
 extern const Primitive kCheckNan;
 enum class Making : uint8_t { Forward, Backward, Given };

@@ -93,7 +93,7 @@ void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t 
                   slot, bound);
     } else if (node.op.traits.optimizes) {
       double& rate = bound.rates[slot];
-      rate = settings_of(node).schedule()->get();
+      rate = settings_of(node).rate.rate_for_run();
       require(std::isfinite(rate), ErrorKind::Value, "{}: its learning rate is {}", node, rate);
       bind_tensor(Tensor::wrap(&rate, {}, DType::Float64), slot, bound);
     } else if (learns_its_type(node)) {

@@ -244,13 +244,12 @@ std::vector<VariableStore::Record> VariableStore::records() const {
   return records;
 }
 
-std::map<std::string, std::shared_ptr<Scheduler>> VariableStore::schedules() const {
+std::vector<Node> VariableStore::scheduled_nodes() const {
   const std::scoped_lock guard(mutex_);
-  std::map<std::string, std::shared_ptr<Scheduler>> schedules;
-  for (const auto& [id, node] : scheduled_) {
-    schedules[message("{}schedule.{}", kInternalPrefix, schedules.size())] = settings_of(node.data()).schedule();
-  }
-  return schedules;
+  std::vector<Node> nodes;
+  nodes.reserve(scheduled_.size());
+  for (const auto& [id, node] : scheduled_) nodes.push_back(node);
+  return nodes;
 }
 
 int64_t& VariableStore::batches_consumed(const std::string& group) {

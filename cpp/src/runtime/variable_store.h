@@ -12,7 +12,6 @@
 
 namespace hetu {
 
-class Scheduler;
 struct RemoteTensor;
 
 /// The tensors that outlive a run, and the loaders' positions. A tensor never moves once it exists.
@@ -60,8 +59,8 @@ class VariableStore {
   /// Those that it keeps.
   std::vector<Record> records() const;
 
-  /// The schedule of each training node, and of each group of parameters that has one, by a stable name.
-  std::map<std::string, std::shared_ptr<Scheduler>> schedules() const;
+  /// The training nodes, and the groups of parameters with a rate of their own, in the order in which they were made.
+  std::vector<Node> scheduled_nodes() const;
 
   /// The count of batches that the loaders of `group` have yielded. The reference stays valid.
   int64_t& batches_consumed(const std::string& group);

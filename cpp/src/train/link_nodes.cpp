@@ -115,6 +115,10 @@ Node update(const UpdateRule& dense_rule, const UpdateRule& sparse_rule, const A
     }
     require_shape(op[0].shape() == states[0].shape(), "the gradient {} does not fit the parameter {}", op[0],
                   states[0]);
+    std::optional<StochasticRounding> rounding;
+    if (std::ranges::any_of(states, [](Value state) { return state.dtype() != arithmetic_dtype(state.dtype()); })) {
+      update.rounding = &rounding.emplace(op, random_step(op));
+    }
     emit_update(op[0].made_by(kScatterRows) ? sparse_rule : dense_rule, std::move(update), states);
     return Value{};
   });

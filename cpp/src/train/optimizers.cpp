@@ -74,6 +74,9 @@ class StepLowering {
     Update update{op_.node.attributes, rate_, count_, gradients_[index]};
     update.factor = factor_;
     update.applies = applies_;
+    std::optional<StochasticRounding> rounding;
+    if (states[0].dtype() != arithmetic_dtype(states[0].dtype())) update.rounding = &rounding.emplace(op_, count_);
+    update.place = static_cast<int64_t>(index);
     const NodeData* settings = &op_.node;
     if (const auto group = group_inputs_.find(op_.node.inputs[variables_ + index].id()); group != group_inputs_.end()) {
       settings = &op_.node.inputs[group->second].data();
@@ -116,8 +119,12 @@ double checked(std::string_view name, double value, double limit = INFINITY) {
   return value;
 }
 
+double checked_hyperparameter(std::string_view name, double value) {
+  return checked(name, value, name.starts_with("beta") ? 1 : INFINITY);
+}
+
 std::shared_ptr<OptimizerSettings> settings(const UpdateRule& rule, Hyperparameters hyper) {
-  for (const auto& [name, value] : hyper) checked(name, value, name.starts_with("beta") ? 1 : INFINITY);
+  for (const auto& [name, value] : hyper) checked_hyperparameter(name, value);
   auto settings = std::make_shared<OptimizerSettings>();
   settings->rule = &rule;
   settings->hyper = std::move(hyper);
@@ -157,9 +164,9 @@ Node group_node(const ParameterGroup& group, const NodeData& training, std::unor
   if (!group.learning_rate) return apply(kGroupOp, group.variables, attributes, site);
   require_argument(group.learning_rate->schedule != nullptr, kOptimizerOp, site, "a group's schedule is null");
   auto node = std::make_shared<NodeData>(kScheduledGroupOp, group.variables, attributes, site);
-  auto rate = std::make_shared<OptimizerSettings>();
-  rate->set_schedule(group.learning_rate->schedule);
-  node->payload = std::move(rate);
+  auto own = std::make_shared<OptimizerSettings>();
+  own->rate.set_schedule(group.learning_rate->schedule);
+  node->payload = std::move(own);
   return finish(std::move(node));
 }
 
@@ -176,6 +183,21 @@ void add_slots(NodeData& training, const OptimizerSettings& settings, const Node
   }
 }
 
+std::vector<Node> nodes_with_rates(const std::vector<Node>& training) {
+  std::map<int64_t, Node> by_id;
+  for (const Node& node : training) {
+    require(&node.data().op == &kOptimizerOp, ErrorKind::Value, "{} is no training node", node.data());
+    by_id[node.id()] = node;
+    for (const Node& input : node.inputs()) {
+      if (&input.data().op == &kScheduledGroupOp) by_id[input.id()] = input;
+    }
+  }
+  std::vector<Node> nodes;
+  nodes.reserve(by_id.size());
+  for (const auto& [id, node] : by_id) nodes.push_back(node);
+  return nodes;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(std::shared_ptr<OptimizerSettings> settings, const LearningRate& rate, double l2reg)
@@ -186,20 +208,38 @@ Optimizer::Optimizer(std::shared_ptr<OptimizerSettings> settings, const Learning
 
 const Hyperparameters& Optimizer::hyperparameters() const { return settings_->hyper; }
 
+void Optimizer::set_hyperparameter(std::string_view name, double value) {
+  const auto entry = settings_->hyper.find(name);
+  require(entry != settings_->hyper.end(), ErrorKind::Value, "the optimizer has no {}", name);
+  require(!settings_->has_nodes || entry->second == value, ErrorKind::Value,
+          "{} cannot change any more, since a training node has been made with {}. Set it before minimize", name,
+          entry->second);
+  entry->second = checked_hyperparameter(name, value);
+}
+
 double Optimizer::learning_rate() const { return settings_->schedule()->get(); }
 
 void Optimizer::set_learning_rate(const LearningRate& rate) {
   require(rate.schedule != nullptr, ErrorKind::Value, "the learning rate's schedule is null");
-  settings_->set_schedule(rate.schedule);
+  settings_->rate.set_schedule(rate.schedule);
 }
 
-Node Optimizer::minimize(const Node& loss, const std::vector<Node>& variables, const Site& site) const {
+void Optimizer::set_learning_rate(double rate) {
+  if (settings_->has_nodes) settings_->rate.set_by_hand(rate);
+  else set_learning_rate(LearningRate(rate));
+}
+
+std::shared_ptr<FixedScheduler> Optimizer::rate_set_by_hand() const { return settings_->rate.by_hand(); }
+
+Node Optimizer::minimize(const Node& loss, const VariableChoice& variables, const Site& site) const {
   return minimize(loss, variables, StepOptions{}, site);
 }
 
-Node Optimizer::minimize(const Node& loss, const std::vector<Node>& variables, const StepOptions& options,
+Node Optimizer::minimize(const Node& loss, const VariableChoice& variables, const StepOptions& options,
                          const Site& site) const {
-  const std::vector<Node> trained = variables.empty() ? variables_to_train({loss}, site) : variables;
+  const std::vector<Node> trained = variables.chosen ? *variables.chosen : variables_to_train({loss}, site);
+  require_argument(!trained.empty(), kOptimizerOp, site,
+                   "the list of variables is empty. Leave it out to train all that the loss reaches");
   return apply_gradients(gradients(loss, trained, site), trained, options, site);
 }
 
@@ -230,7 +270,9 @@ Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::v
   if (options.accumulate > 1) node->inputs.push_back(gradient_sums(variables, site));
   // They join only now, since a new node refuses an input that has a schedule.
   for (const ParameterGroup& group : options.groups) node->inputs.push_back(group_node(group, *node, ids));
-  return finish(std::move(node));
+  Node training = finish(std::move(node));
+  settings_->has_nodes = true;
+  return training;
 }
 
 SGDOptimizer::SGDOptimizer(const LearningRate& rate, double l2reg) : Optimizer(settings(sgd_rule(), {}), rate, l2reg) {}
@@ -263,6 +305,16 @@ Node gradient_norm(const Node& training, const Site& site) {
   const int64_t count = data.attributes.integer("variables");
   const Node sums = data.attributes.integer("accumulate") > 1 ? data.inputs[static_cast<size_t>(2 * count)] : Node();
   return step_norm({data.inputs.begin(), data.inputs.begin() + count}, sums, site);
+}
+
+StateDict schedule_state(const std::vector<Node>& training) {
+  return SavedRates::entries_of(nodes_with_rates(training));
+}
+
+void load_schedule_state(const std::vector<Node>& training, const StateDict& state, bool only_check) {
+  const auto entry = [&](const std::string& name) { return state.contains(name) ? state.at(name) : Tensor(); };
+  const SavedRates saved(nodes_with_rates(training), entry, "cannot load the schedules");
+  if (!only_check) saved.resume();
 }
 
 std::vector<Node> variables_to_train(const std::vector<Node>& losses, const Site& site) {

@@ -15,9 +15,29 @@ double not_negative(std::string_view name, double value) {
   return value;
 }
 
+// Files hold a kind as its place in this list.
+constexpr std::array<std::string_view, 7> kKinds{"", "fixed", "step", "multi_step", "exponential", "cosine", "plateau"};
+
+// The places in `Scheduler::progress`.
+constexpr size_t kKind = 0;
+constexpr size_t kFirstOfState = 1;
+constexpr size_t kDecays = 6;
+constexpr size_t kFirstRate = 7;
+constexpr size_t kArguments = 8;
+
+double number_of_kind(std::string_view kind) {
+  const auto* const found = std::ranges::find(kKinds, kind);
+  return found == kKinds.end() ? 0 : static_cast<double>(found - kKinds.begin());
+}
+
+// Only the cosine and the plateau schedule have a best value. A constant and an exponential one count no calls.
+bool has_best(const Scheduler::State& state) { return state[2] != 0; }
+bool is_only_a_rate(const Scheduler::State& state) { return state[1] == 0 && !has_best(state); }
+
 }  // namespace
 
-Scheduler::Scheduler(double learning_rate) : rate_(not_negative("the learning rate", learning_rate)) {}
+Scheduler::Scheduler(double learning_rate)
+    : first_rate_(not_negative("the learning rate", learning_rate)), rate_(learning_rate) {}
 
 void Scheduler::set(double learning_rate) { rate_ = not_negative("the learning rate", learning_rate); }
 
@@ -29,8 +49,64 @@ void Scheduler::restore(const State& state) {
   cooldown_left_ = state[4];
 }
 
+void Scheduler::rebuild(const State& state) {
+  restore(state);
+  first_rate_ = NAN;
+}
+
+std::vector<double> Scheduler::progress() const {
+  const Recipe own = recipe();
+  std::vector<double> numbers{number_of_kind(own.kind), rate_,   calls_,     best_, bad_calls_,
+                              cooldown_left_,           decays_, first_rate_};
+  numbers.insert(numbers.end(), own.arguments.begin(), own.arguments.end());
+  return numbers;
+}
+
+void Scheduler::check_progress(std::span<const double> progress) {
+  require(progress.size() >= kArguments, ErrorKind::Value, "a schedule's progress has {} numbers, but needs {} or more",
+          progress.size(), kArguments);
+  not_negative("the learning rate", progress[kFirstOfState]);
+  not_negative("the count of calls", progress[kFirstOfState + 1]);
+  not_negative("the count of decays", progress[kDecays]);
+  if (!std::isnan(progress[kFirstRate])) not_negative("the first learning rate", progress[kFirstRate]);
+}
+
+bool Scheduler::resume(std::span<const double> progress) {
+  check_progress(progress);
+  const Recipe own = recipe();
+  if (progress[kKind] != number_of_kind(own.kind)) return false;
+  State state{};
+  std::ranges::copy(progress.subspan(kFirstOfState, state.size()), state.begin());
+  restore(state);
+  decays_ = progress[kDecays];
+  const double first_rate = progress[kFirstRate];
+  if (std::isnan(first_rate_)) first_rate_ = first_rate;
+  const std::span<const double> arguments = progress.subspan(kArguments);
+  const bool same =
+      (std::isnan(first_rate) || first_rate == first_rate_) && std::ranges::equal(arguments, own.arguments);
+  if (!same) follow_own_curve(arguments);
+  return same;
+}
+
 void Scheduler::decay(double factor, double ending) {
+  ++decays_;
   if (rate_ > ending) rate_ = std::max(rate_ * factor, ending);
+}
+
+void Scheduler::replay_decays(double count, double factor, double ending) {
+  decays_ = count;
+  if (std::isnan(first_rate_)) return;
+  rate_ = first_rate_ > ending ? std::max(first_rate_ * std::pow(factor, count), ending) : first_rate_;
+}
+
+void Scheduler::restore_decayed(const State& state, double factor) {
+  restore(state);
+  const double count = std::round(std::log(state[0] / first_rate_) / std::log(factor));
+  decays_ = std::isfinite(count) && count > 0 ? count : 0;
+}
+
+void FixedScheduler::resume_state(const State& state) {
+  if (is_only_a_rate(state)) restore(state);
 }
 
 StepScheduler::StepScheduler(double learning_rate, int64_t step_size, double gamma, double ending)
@@ -45,6 +121,14 @@ double StepScheduler::step() {
   if (calls_ > 0 && std::fmod(calls_, static_cast<double>(step_size_)) == 0) decay(gamma_, ending_);
   ++calls_;
   return get();
+}
+
+void StepScheduler::resume_state(const State& state) {
+  if (!has_best(state)) restore_decayed(state, gamma_);
+}
+
+void StepScheduler::follow_own_curve(std::span<const double> /*arguments*/) {
+  replay_decays(std::floor(std::max(calls_ - 1, 0.0) / static_cast<double>(step_size_)), gamma_, ending_);
 }
 
 MultiStepScheduler::MultiStepScheduler(double learning_rate, std::vector<int64_t> milestones, double gamma)
@@ -66,6 +150,15 @@ Scheduler::Recipe MultiStepScheduler::recipe() const {
   return recipe;
 }
 
+void MultiStepScheduler::resume_state(const State& state) {
+  if (!has_best(state)) restore_decayed(state, gamma_);
+}
+
+void MultiStepScheduler::follow_own_curve(std::span<const double> /*arguments*/) {
+  const auto passed = [&](int64_t milestone) { return static_cast<double>(milestone) < calls_; };
+  replay_decays(static_cast<double>(std::ranges::count_if(milestones_, passed)), gamma_, 0);
+}
+
 ExponentialScheduler::ExponentialScheduler(double learning_rate, double gamma, double ending)
     : Scheduler(learning_rate), gamma_(not_negative("gamma", gamma)), ending_(not_negative("ending", ending)) {}
 
@@ -73,6 +166,14 @@ double ExponentialScheduler::step() {
   const double rate = get();
   decay(gamma_, ending_);
   return rate;
+}
+
+void ExponentialScheduler::resume_state(const State& state) {
+  if (is_only_a_rate(state)) restore_decayed(state, gamma_);
+}
+
+void ExponentialScheduler::follow_own_curve(std::span<const double> /*arguments*/) {
+  replay_decays(decays_, gamma_, ending_);
 }
 
 CosineScheduler::CosineScheduler(double learning_rate, int64_t total_steps, int64_t warmup_steps, double ending)
@@ -105,6 +206,21 @@ double CosineScheduler::step() {
   return rate;
 }
 
+// A rate off the curve, with no factor to explain it, stems from another curve.
+void CosineScheduler::resume_state(const State& state) {
+  const State before = this->state();
+  restore(state);
+  if (calls_ >= 0 && std::abs(get() - best_ * planned_rate()) <= 1e-9 * get() && (has_best(state) || calls_ > 0))
+    return;
+  if (best_ == 1 && calls_ >= 0) follow_own_curve({});
+  else restore(before);
+}
+
+void CosineScheduler::follow_own_curve(std::span<const double> /*arguments*/) {
+  best_ = 1;
+  set(planned_rate());
+}
+
 ReduceOnPlateauScheduler::ReduceOnPlateauScheduler(double learning_rate, const PlateauOptions& options)
     : Scheduler(learning_rate), options_(options) {
   not_negative("factor", options.factor);
@@ -121,24 +237,43 @@ Scheduler::Recipe ReduceOnPlateauScheduler::recipe() const {
           {number(maximize), factor, number(patience), threshold, number(relative), number(cooldown), ending}};
 }
 
+bool ReduceOnPlateauScheduler::improves(double value) const {
+  const double threshold = options_.threshold;
+  if (options_.maximize) return value > (options_.relative ? best_ * (threshold + 1) : best_ + threshold);
+  return value < (options_.relative ? best_ * (1 - threshold) : best_ - threshold);
+}
+
 double ReduceOnPlateauScheduler::step(double value) {
-  if (calls_++ == 0) {
+  // A stored best value may be a NaN, which nothing would beat.
+  if (calls_++ == 0 || std::isnan(best_)) best_ = options_.maximize ? -INFINITY : INFINITY;
+  if (improves(value)) {
     best_ = value;
-    return get();
+    bad_calls_ = 0;
+  } else {
+    ++bad_calls_;
   }
-  const double a = options_.maximize ? value : best_;
-  const double b = options_.maximize ? best_ : value;
   if (cooldown_left_ > 0) {
     --cooldown_left_;
-  } else if (!(a < (options_.relative ? (1 - options_.threshold) * b : b - options_.threshold))) {
     bad_calls_ = 0;
-  } else if (++bad_calls_ > static_cast<double>(options_.patience)) {
+  }
+  if (bad_calls_ > static_cast<double>(options_.patience)) {
     decay(options_.factor, options_.ending);
     bad_calls_ = 0;
     cooldown_left_ = static_cast<double>(options_.cooldown);
   }
-  best_ = options_.maximize ? std::fmax(best_, value) : std::fmin(best_, value);
   return get();
+}
+
+// A rate of 0 is where a cosine ends.
+void ReduceOnPlateauScheduler::resume_state(const State& state) {
+  if (state[0] > 0 || state[2] != 1) restore_decayed(state, options_.factor);
+}
+
+void ReduceOnPlateauScheduler::follow_own_curve(std::span<const double> arguments) {
+  replay_decays(decays_, options_.factor, options_.ending);
+  cooldown_left_ = std::min(cooldown_left_, static_cast<double>(options_.cooldown));
+  // The best value of the other mode is the worst of this one.
+  if (!arguments.empty() && (arguments[0] != 0) != options_.maximize) calls_ = bad_calls_ = 0;
 }
 
 }  // namespace hetu

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "primitives/along_axis.h"
+#include "primitives/precision.h"
 #include "primitives/replicas.h"
 #include "train/remote_variables.h"
 #include "train/update_rules.h"
@@ -38,13 +39,25 @@ const Operator kNormOp{
 
 Value total(Value x) { return cast(reshape(sum_to(x, Shape::filled(x.rank(), 1)), {}), DType::Float64); }
 
-Value sum_of_squares(Value gradient) {
-  if (!gradient.made_by(kScatterRows)) return total(for_arithmetic(gradient) * for_arithmetic(gradient));
-  // Repeated rows add up before they are squared.
+/// A dense gradient itself. Of a row-sparse one, each row once: repeated rows add up before they are squared.
+Value elements_of(Value gradient) {
+  if (!gradient.made_by(kScatterRows)) return for_arithmetic(gradient);
   const Value ids = merge_rows(gradient);
   const Value rows = ids.sibling(1);
-  const Value squares = reshape(sum_to(rows * rows, column_shape(rows.shape())), ids.shape());
-  return total(gate(cast(ids, rows.dtype()) + 1, squares));
+  return gate(reshape(cast(ids, rows.dtype()) + 1, column_shape(rows.shape())), rows);
+}
+
+Value sum_of_squares(Value x) {
+  if (x.dtype() == DType::Float64) return total(x * x);
+  return reshape(x.graph().emit(kSumSquares, {x}, {{DType::Float64, Shape::filled(x.rank(), 1)}}), {});
+}
+
+/// Under mixed precision the gradient of a half-precision variable is unscaled in float32, and then narrowed, which
+/// loses what the loss scale has saved.
+Value before_narrowing(Value gradient) {
+  const bool narrows = gradient.made_by(kCopy) && gradient.producer->origin.node->op.traits.differentiates &&
+                       gradient.operand(0).dtype() == arithmetic_dtype(gradient.dtype());
+  return narrows ? gradient.operand(0) : gradient;
 }
 
 /// What was divided by the loss scale is finite just as the quotient is, which then need not be stored.
@@ -92,7 +105,7 @@ Node step_norm(std::vector<Node> gradients, const Node& sums, const Site& site) 
 
 StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variables, std::optional<size_t> sums)
     : rows_seen_(count) {
-  for (size_t i = 0; i < count; ++i) gradients_.push_back(op.outputs_of(i).front());
+  for (size_t i = 0; i < count; ++i) gradients_.push_back(before_narrowing(op.outputs_of(i).front()));
   // The last layer's gradients are the first to exist.
   for (size_t i = count; op.context.replicas != nullptr && i-- > 0;) {
     combine(op, i, has_variables ? &op.node.inputs[count + i].data() : nullptr);
@@ -128,7 +141,16 @@ void StepGradients::combine(const Lowering& op, size_t index, const NodeData* va
       combine_gradients(replicas, gradient, variable != nullptr ? op.state(*variable, 0, variable->types[0]) : Value{});
 }
 
-Value StepGradients::norm() const { return sqrt(sum_over(means_, sum_of_squares)); }
+Value StepGradients::norm() const {
+  Values parts;
+  std::ranges::transform(means_, std::back_inserter(parts), elements_of);
+  if (std::ranges::count(parts, DType::Float64, &Value::dtype) == 0) return sqrt(sum_over(parts, sum_of_squares));
+  // No wider type holds the squares of float64, so they are measured in a unit near the norm.
+  const Value size = sum_over(parts, [](Value x) { return total(abs(cast(x, DType::Float64))); });
+  const Value unit =
+      minimum(maximum(elementwise(Elementwise::Binade, {size}), fill_like(size, 0x1p-1000)), fill_like(size, 0x1p1000));
+  return sqrt(sum_over(parts, [&](Value x) { return sum_of_squares(cast(x, DType::Float64) / unit); })) * unit;
+}
 
 Value StepGradients::checksum() const {
   return sum_over(gradients_, [](Value gradient) {

@@ -1,6 +1,7 @@
 #include "train/update_rules.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "primitives/primitives.h"
 
@@ -9,6 +10,13 @@ namespace {
 
 /// A scalar that was computed in float64, for use on the variable.
 Value scalar(const Update& update, Value exact) { return cast(exact, update.parameter.dtype()); }
+
+/// A moment that decays would stay subnormal for good, and arithmetic on that is many times slower.
+Value flushed(Value slot) {
+  const double least =
+      slot.dtype() == DType::Float64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  return elementwise(Elementwise::Flush, {slot, fill_like(slot, least)});
+}
 
 void sgd(Update& u) { u.parameter = u.parameter - u.gradient * scalar(u, u.rate); }
 
@@ -99,7 +107,11 @@ void emit_update(const UpdateRule& rule, Update update, const Values& states, co
   update.parameter = old[0];
   update.slots.assign(old.begin() + 1, old.end());
 
-  if (update.factor) update.gradient = update.gradient * scalar(update, update.factor);
+  if (update.factor) {
+    // In two parts, since the factor for a huge gradient is too small for float32. The second is 1 otherwise.
+    const Value first = maximum(update.factor, fill_like(update.factor, 0x1p-100));
+    update.gradient = update.gradient * scalar(update, first) * scalar(update, update.factor / first);
+  }
   if (!sparse && decay.l2reg != 0) update.gradient = update.gradient + update.parameter * decay.l2reg;
   if (decay.weight_decay != 0) {
     update.parameter = update.parameter * scalar(update, 1 - update.rate * decay.weight_decay);
@@ -107,7 +119,12 @@ void emit_update(const UpdateRule& rule, Update update, const Values& states, co
   rule.apply(update);
 
   for (size_t i = 0; i < states.size(); ++i) {
-    const Value value = chosen(update.applies, i == 0 ? update.parameter : update.slots[i - 1], old[i]);
+    Value value = i == 0 ? update.parameter : flushed(update.slots[i - 1]);
+    if (size_of(states[i].dtype()) < size_of(dtype)) {
+      value = (*update.rounding)(value, states[i].dtype(), update.place * std::ssize(states) + static_cast<int64_t>(i),
+                                 ids);
+    }
+    value = chosen(update.applies, value, old[i]);
     ids ? assign_rows(states[i], ids, value) : assign(states[i], value);
   }
 }

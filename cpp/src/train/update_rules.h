@@ -1,11 +1,8 @@
 // The optimizers' formulas, written once as graph: for dense tensors and gathered rows, on any device.
 #pragma once
 
-#include <map>
-#include <mutex>
-
-#include "graph/operator.h"
-#include "hetu/train/schedules.h"
+#include "train/optimizer_settings.h"
+#include "train/stochastic_rounding.h"
 
 namespace hetu {
 
@@ -20,6 +17,10 @@ struct Update {
   Values powers;  ///< f64 scalars in place of `count`: Adam's betas, raised to it already.
   Value factor;   ///< If set, an f64 scalar that multiplies the gradient.
   Value applies;  ///< If set, a scalar or a column. Where it is 0, the states keep their values.
+
+  /// It must be set if a state is in half precision. The variable's `place` among those of its step keys the draws.
+  const StochasticRounding* rounding = nullptr;
+  int64_t place = 0;
 };
 
 struct Decay {
@@ -49,29 +50,5 @@ Value chosen(Value condition, Value a, Value b);
 
 /// Assigns the next values of `states`, which are the parameter and its slots. `update` has all but those two.
 void emit_update(const UpdateRule& rule, Update update, const Values& states, const Decay& decay = {});
-
-/// What an optimizer shares with its nodes. That of a group of parameters has only a schedule.
-struct OptimizerSettings : Payload {
-  std::shared_ptr<Scheduler> schedule() const {
-    const std::scoped_lock lock(mutex_);
-    return schedule_;
-  }
-
-  void set_schedule(std::shared_ptr<Scheduler> schedule) {
-    const std::scoped_lock lock(mutex_);
-    schedule_.swap(schedule);
-  }
-
-  const UpdateRule* rule = nullptr;
-  std::map<std::string_view, double> hyper;
-
- private:
-  mutable std::mutex mutex_;
-  std::shared_ptr<Scheduler> schedule_;
-};
-
-inline const OptimizerSettings& settings_of(const NodeData& optimizer) {
-  return static_cast<const OptimizerSettings&>(*optimizer.payload);
-}
 
 }  // namespace hetu

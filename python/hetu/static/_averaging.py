@@ -55,12 +55,12 @@ class ExponentialMovingAverage:
 
     @contextmanager
     def apply(self, executor: Executor, need_restore: bool = True) -> Iterator[None]:
-        """Inside `with`, the parameters in the global scope are E / (1 - d ** steps)."""
+        """Inside `with`, the parameters in the global scope are E / (1 - d ** steps). Before any step they stay."""
         steps, decay = self._steps.get_value().item(), self._decay.get_value().item()
         self._backup = {param: param.get_value() for param in self._averages}
-        for param, average in self._averages.items():
-            corrected = average.get_value() / (1 - decay**steps if steps > 0 else 1)
-            param.set_value(np.asarray(corrected, self._backup[param].dtype))
+        if (weight := 1 - decay**steps) > 0:
+            for param, average in self._averages.items():
+                param.set_value(np.asarray(average.get_value() / weight, self._backup[param].dtype))
         try:
             yield
         finally:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import _core, ops
-from .._arguments import Number, function, listed
+from .._arguments import Number, function, instance, listed
 from ..errors import HetuValueError
 from ..graph._node import Op, find_topo_sort, handles_of, site_for
 from ..optimizer import Optimizer, OptimizerOp, ParameterGroup, _training_node
@@ -134,6 +134,20 @@ def _groups(params: Sequence[Parameter], given: Sequence[ParameterGroup]) -> lis
     return groups + [ParameterGroup([param], lr_scale=param.learning_rate, l2reg=param.regularizer) for param in own]
 
 
+def _check_choice(loss: Variable, var_list: Any, groups: Sequence[ParameterGroup]) -> None:
+    """A program's flags may freeze a parameter that is named. Any other that would not be trained is a mistake."""
+    chosen = None if var_list is None else variables_named(var_list, default_main_program(), "var_list")
+    grouped = [variable_of(param) for group in groups for param in group.params]
+    upstream = {node.id for node in find_topo_sort([loss])}
+    for variable in [*(chosen or ()), *grouped]:
+        if not isinstance(variable, Parameter):
+            raise HetuValueError(f'minimize: "{variable.name}" is no parameter, so it cannot be trained')
+        if variable.trainable and not variable.stop_gradient and variable.id not in upstream:
+            raise HetuValueError(f'minimize: "{loss.name}" does not depend on "{variable.name}". Leave that out')
+    if chosen is not None and (extra := sorted(param.name for param in set(grouped) - set(chosen))):
+        raise HetuValueError(f'minimize: "{extra[0]}" is in a group, so it must be in var_list too')
+
+
 @_training_node.register(Variable)
 def _minimize(
     loss: Variable,
@@ -144,7 +158,10 @@ def _minimize(
     groups: Sequence[ParameterGroup],
 ) -> Update:
     """`Optimizer.minimize`, which adds to the program of `loss`."""
-    pairs = append_backward(loss, var_list if isinstance(var_list, Op) or var_list else None)
+    given = [instance(group, ParameterGroup, "each item of groups") for group in listed(groups, "groups")]
+    with within_program_of(loss, Role.BACKWARD):
+        _check_choice(loss, var_list, given)
+    pairs = append_backward(loss, var_list)
     if not pairs:
         raise HetuValueError(f'no gradient of "{loss.name}" reaches a trainable parameter')
     updates = []
@@ -154,7 +171,7 @@ def _minimize(
             part = [pair for pair in pairs if (pair[0].need_clip or clip_norm is None) == clipped]
             if part:
                 optimizer.params = [*(params := [param for param, _ in part])]
-                limit, own = clip_norm if clipped else None, _groups(params, listed(groups, "groups"))
+                limit, own = clip_norm if clipped else None, _groups(params, given)
                 updates.append(Update([gradient for _, gradient in part], optimizer, limit, accumulate, own))
     optimizer.params = [param for param, _ in pairs]
     for update in updates:

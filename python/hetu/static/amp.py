@@ -1,6 +1,7 @@
 """Mixed precision for programs. Weights always stay float32, so O1 and O2 differ only in that O2 can have a guard."""
 
 import dataclasses
+import re
 import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -81,11 +82,13 @@ class OptimizerWithMixedPrecision:
             program, lists, name = default_main_program(), self._lists, unique_name.generate("loss_scaling")
             start = 1 if self._level == "O0" else self._precision.init_loss_scaling or 1
             self._scale = create_global_var([1], start, "float32", persistable=True, name=name)
-        black = set(_core.operator_names()) - lists.white_list if self._level == "OD" else set(lists.black_list)
+        known = set(_core.operator_names())
+        black = known - lists.white_list if self._level == "OD" else known & lists.black_list
         for op in program.global_block().ops:
             unguarded = self._guarded and op.role == Role.FORWARD and "amp_guard" not in op.tags
             if unguarded or lists.black_varnames & {*op.input_arg_names, *op.output_arg_names}:
-                black.add(op.node.handle.name)
+                # A callback has a name of its own, and always computes in the dtypes that it declares.
+                black |= {op.node.handle.name} if re.search(r"Op\d+$", op.node.handle.name) else set()
         if self._level != "O0":
             program._amp = dataclasses.replace(self._precision, custom_black_list=sorted(black)), name
         return update

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "hetu/core/state_dict.h"
 #include "hetu/graph/node.h"
 #include "hetu/train/schedules.h"
 
@@ -37,14 +38,23 @@ struct StepOptions {
   std::vector<ParameterGroup> groups;
 };
 
+/// The variables to train. `{}` leaves the choice to `variables_to_train`, whereas an empty vector is an error.
+struct VariableChoice {
+  VariableChoice() = default;
+  VariableChoice(std::initializer_list<Node> variables) : chosen(variables) {}
+  VariableChoice(std::vector<Node> variables) : chosen(std::move(variables)) {}
+
+  std::optional<std::vector<Node>> chosen;
+};
+
 struct OptimizerSettings;
 
 /// Makes training nodes. Copies share their learning rate, and so do the nodes, which may outlive them.
 class Optimizer {
  public:
   /// The node that moves `variables`, by default `variables_to_train`, against the gradient of `loss`.
-  Node minimize(const Node& loss, const std::vector<Node>& variables = {}, const Site& site = {}) const;
-  Node minimize(const Node& loss, const std::vector<Node>& variables, const StepOptions& options,
+  Node minimize(const Node& loss, const VariableChoice& variables = {}, const Site& site = {}) const;
+  Node minimize(const Node& loss, const VariableChoice& variables, const StepOptions& options,
                 const Site& site = {}) const;
 
   /// The node that moves each of `variables` against its entry of `gradients`.
@@ -56,8 +66,18 @@ class Optimizer {
   /// The constructor's arguments but the rate, by their names.
   const std::map<std::string_view, double>& hyperparameters() const;
 
+  /// Changes one of those. Training nodes copy them, so this throws once there is one.
+  void set_hyperparameter(std::string_view name, double value);
+
   double learning_rate() const;
+
+  /// Both also affect the training nodes made earlier. Once there is one, a number is a rate set by hand: it takes the
+  /// schedule's place, and a checkpoint brings it back to a program that has the same schedule.
   void set_learning_rate(const LearningRate& rate);
+  void set_learning_rate(double rate);
+
+  /// That number, or null.
+  std::shared_ptr<FixedScheduler> rate_set_by_hand() const;
 
  protected:
   Optimizer(std::shared_ptr<OptimizerSettings> settings, const LearningRate& rate, double l2reg);
@@ -106,6 +126,13 @@ class AdamWOptimizer : public Optimizer {
 /// The global norm of the gradients that a training node follows, before any clipping, in the shape (1,).
 /// If it accumulates, that is the norm of their mean over the step's runs so far.
 Node gradient_norm(const Node& training, const Site& site = {});
+
+/// The entries that a checkpoint has for the learning rates of the `training` nodes and their groups.
+StateDict schedule_state(const std::vector<Node>& training);
+
+/// Resumes those rates as `Executor::load_checkpoint` does, after checking all of their entries. Other entries of
+/// `state` are ignored. With `only_check` it changes nothing.
+void load_schedule_state(const std::vector<Node>& training, const StateDict& state, bool only_check = false);
 
 /// Those of the `trainable_variables` that a gradient of `losses` reaches. Throws if there are none.
 std::vector<Node> variables_to_train(const std::vector<Node>& losses, const Site& site = {});

@@ -5,6 +5,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,7 +14,7 @@ namespace hetu {
 
 class Scheduler {
  public:
-  /// What a checkpoint holds: the rate, then the schedule's counters.
+  /// The rate, then the schedule's counters.
   using State = std::array<double, 5>;
 
   /// What a model file holds beside the state. A schedule of the user's has no kind.
@@ -33,15 +35,45 @@ class Scheduler {
   State state() const { return {rate_, calls_, best_, bad_calls_, cooldown_left_}; }
   void restore(const State& state);
 
+  /// `restore` for a schedule that is rebuilt from a model file, which does not say what rate it began with.
+  void rebuild(const State& state);
+
+  /// What a checkpoint holds: the schedule's kind, its state and its settings. See docs/checkpoints.md.
+  std::vector<double> progress() const;
+
+  /// Goes on from the `progress` of a schedule. If that had the same kind and settings, this takes its whole state,
+  /// with any rate that was set, and returns true. With other settings it goes on along its own curve, from as many
+  /// calls. Of another kind it takes nothing.
+  bool resume(std::span<const double> progress);
+  static void check_progress(std::span<const double> progress);
+
+  /// Likewise for the `state` of a schedule of which nothing else is known, as far as the state shows its kind.
+  virtual void resume_state(const State& state) { restore(state); }
+
+  /// A schedule of the user's may add these bytes to a checkpoint. They come back unless they are empty.
+  virtual std::string own_state() const { return {}; }
+  virtual void load_own_state(const std::string& /*bytes*/) {}
+
  protected:
   void decay(double factor, double ending);
+
+  /// Sets the rate that `count` calls of `decay` make of the first.
+  void replay_decays(double count, double factor, double ending);
+
+  /// Restores `state`, and counts the decays that lead to its rate.
+  void restore_decayed(const State& state, double factor);
+
+  /// Sets the rate that this schedule has at the counters of one whose `recipe` had other `arguments` or another rate.
+  virtual void follow_own_curve(std::span<const double> /*arguments*/) { replay_decays(0, 1, 0); }
 
   double calls_ = 0;
   double best_ = 0;
   double bad_calls_ = 0;
   double cooldown_left_ = 0;
+  double decays_ = 0;
 
  private:
+  double first_rate_;  // NaN if it is unknown
   std::atomic<double> rate_;
 };
 
@@ -50,6 +82,7 @@ class FixedScheduler : public Scheduler {
   using Scheduler::Scheduler;
   double step() const { return get(); }
   Recipe recipe() const override { return {"fixed", {}}; }
+  void resume_state(const State& state) override;
 };
 
 /// Call k, from 0, gives learning_rate * gamma ^ (k / step_size).
@@ -58,8 +91,11 @@ class StepScheduler : public Scheduler {
   StepScheduler(double learning_rate, int64_t step_size, double gamma = 0.1, double ending = 1e-8);
   double step();
   Recipe recipe() const override { return {"step", {static_cast<double>(step_size_), gamma_, ending_}}; }
+  void resume_state(const State& state) override;
 
  private:
+  void follow_own_curve(std::span<const double> arguments) override;
+
   int64_t step_size_;
   double gamma_;
   double ending_;
@@ -71,8 +107,11 @@ class MultiStepScheduler : public Scheduler {
   MultiStepScheduler(double learning_rate, std::vector<int64_t> milestones, double gamma = 0.1);
   double step();
   Recipe recipe() const override;
+  void resume_state(const State& state) override;
 
  private:
+  void follow_own_curve(std::span<const double> arguments) override;
+
   std::vector<int64_t> milestones_;
   double gamma_;
 };
@@ -83,8 +122,11 @@ class ExponentialScheduler : public Scheduler {
   explicit ExponentialScheduler(double learning_rate, double gamma = 0.9, double ending = 1e-8);
   double step();
   Recipe recipe() const override { return {"exponential", {gamma_, ending_}}; }
+  void resume_state(const State& state) override;
 
  private:
+  void follow_own_curve(std::span<const double> arguments) override;
+
   double gamma_;
   double ending_;
 };
@@ -96,8 +138,10 @@ class CosineScheduler : public Scheduler {
   CosineScheduler(double learning_rate, int64_t total_steps, int64_t warmup_steps = 0, double ending = 0);
   double step();
   Recipe recipe() const override { return {"cosine", {peak_, total_steps_, warmup_steps_, ending_}}; }
+  void resume_state(const State& state) override;
 
  private:
+  void follow_own_curve(std::span<const double> arguments) override;
   double planned_rate() const;
 
   double peak_;
@@ -111,20 +155,24 @@ struct PlateauOptions {
   double factor = 0.1;
   int64_t patience = 10;
   double threshold = 1e-4;
-  bool relative = true;  ///< Whether `threshold` is a share of the value.
+  bool relative = true;  ///< Whether `threshold` is a share of the best value.
   int64_t cooldown = 0;
   double ending = 1e-8;
 };
 
-/// Applies `factor` after patience + 1 values in a row that are worse than the best by more than the threshold,
-/// and does not judge the next `cooldown` values.
+/// PyTorch's ReduceLROnPlateau: applies `factor` after patience + 1 values in a row that do not beat the best by more
+/// than the threshold, and does not count the next `cooldown` values.
 class ReduceOnPlateauScheduler : public Scheduler {
  public:
   explicit ReduceOnPlateauScheduler(double learning_rate, const PlateauOptions& options = {});
   double step(double value);
   Recipe recipe() const override;
+  void resume_state(const State& state) override;
 
  private:
+  void follow_own_curve(std::span<const double> arguments) override;
+  bool improves(double value) const;
+
   PlateauOptions options_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "compile/passes.h"
 #include "compile/precision/precision.h"
+#include "graph/control_primitives.h"
 #include "primitives/precision.h"
 #include "primitives/primitives.h"
 
@@ -17,6 +18,48 @@ bool assigns_statistic(const Instruction& instruction) {
   const Instruction& state = *instruction.targets[0].producer;
   const StateKey key = key_of(state);
   return key.node >= 0 && state.origin.node->states[static_cast<size_t>(key.slot)].role == StateSpec::Role::Statistic;
+}
+
+bool is_users_assignment(const Instruction& instruction) {
+  return instruction.is(kCopy) && !instruction.targets.empty() && instruction.origin.node->op.traits.writes.contains(0);
+}
+
+/// An overflow skips all of these, so that a sum and its count stay in step. The forward pass may be what overflowed.
+bool is_skipped_by_overflow(const Instruction& instruction) {
+  return assigns_statistic(instruction) || is_users_assignment(instruction);
+}
+
+/// The last fp16 products on the way to each assignment, whose overflow need not show in any gradient. The assigned
+/// values themselves cannot tell, since a program may well store an infinity.
+Values products_before_assignments(const Graph& graph) {
+  Guards guards;
+  std::vector<const Instruction*> pending;
+  for (Instruction* instruction : graph.order) {
+    guards.add(*instruction);
+    if (is_users_assignment(*instruction)) pending.push_back(instruction);
+  }
+  Values products;
+  std::vector<bool> seen(graph.capacity());
+  while (!pending.empty()) {
+    const Instruction& reader = *pending.back();
+    pending.pop_back();
+    for (const Value input : reader.inputs) {
+      Instruction& producer = *input.producer;
+      if (seen[producer.index]) continue;
+      seen[producer.index] = true;
+      // What a branch computes may not exist.
+      const bool rounds = producer.primitive->precision == PrecisionClass::Half && guards.of(producer) == Guards::kNone;
+      if (rounds && producer.types[0].dtype == DType::Float32) products.push_back(producer.output());
+      else pending.push_back(&producer);
+    }
+  }
+  return products;
+}
+
+Value all_finite(const Values& checksums) {
+  Value sum = checksums[0];
+  for (const Value checksum : std::span(checksums).subspan(1)) sum = sum + checksum;
+  return less(abs(sum), fill_like(sum, INFINITY));
 }
 
 void adapt_scale(const LoweringContext& context, Value fit) {
@@ -50,6 +93,7 @@ void drop_scale(Graph& graph) {
 
 void settle_loss_scale(const LoweringContext& context) {
   Graph& graph = context.graph;
+  const Values products = context.precision.amp == DType::Float16 ? products_before_assignments(graph) : Values{};
   // Whatever waits for the verdict moves behind all gradients.
   std::vector<Instruction*> waiting;
   std::vector<bool> waits(graph.capacity());
@@ -57,33 +101,36 @@ void settle_loss_scale(const LoweringContext& context) {
   for (Instruction* instruction : std::exchange(graph.order, {})) {
     if (instruction->is(kGradientsFit)) checksums.push_back(instruction->inputs[0]);
     waits[instruction->index] =
-        instruction->is(kGradientsFit) || assigns_statistic(*instruction) ||
+        instruction->is(kGradientsFit) || is_skipped_by_overflow(*instruction) ||
         std::ranges::any_of(instruction->inputs, [&](Value input) -> bool { return waits[input.producer->index]; });
     (waits[instruction->index] ? waiting : graph.order).push_back(instruction);
   }
-  if (checksums.empty()) {
-    graph.order.insert(graph.order.end(), waiting.begin(), waiting.end());
-    drop_scale(graph);
-    return;
+  Value fit;
+  if (!checksums.empty()) {
+    graph.origin = {checksums[0].producer->origin.node, context.default_device};
+    fit = all_finite(checksums);
+    if (context.precision.adapts_loss_scale()) adapt_scale(context, fit);
   }
-
-  graph.origin = {checksums[0].producer->origin.node, context.default_device};
-  Value sum = checksums[0];
-  for (const Value checksum : std::span(checksums).subspan(1)) sum = sum + checksum;
-  const Value fit = less(abs(sum), fill_like(sum, INFINITY));
-  if (context.precision.adapts_loss_scale()) adapt_scale(context, fit);
+  Value writes = fit;
+  for (const Value product : products) {
+    graph.origin = product.producer->origin;
+    const Value sum = reshape(sum_to(product, Shape::filled(product.rank(), 1)), {});
+    const Value finite = all_finite({cast(sum, DType::Float64)});
+    writes = writes ? writes * finite : finite;
+  }
   for (Instruction* instruction : waiting) {
     graph.origin = instruction->origin;
     if (instruction->is(kGradientsFit)) {
       instruction->primitive = &kIdentity;
       instruction->inputs = {fit};
-    } else if (assigns_statistic(*instruction)) {
-      // The forward pass may be what overflowed.
+    } else if (const Value allowed = is_users_assignment(*instruction) ? writes : fit;
+               allowed && is_skipped_by_overflow(*instruction)) {
       Value& value = instruction->inputs[0];
-      value = select(cast(fit, value.dtype()), value, cast(instruction->targets[0], value.dtype()));
+      value = pick(allowed, value, cast(instruction->targets[0], value.dtype()));
     }
     graph.order.push_back(instruction);
   }
+  if (!fit) drop_scale(graph);
 }
 
 }  // namespace hetu

@@ -7,6 +7,22 @@
 
 namespace hetu::cpu_kernels {
 
+Prepared prepare_sum_squares(const KernelSpec& spec) {
+  const int64_t count = spec.inputs[0].elements();
+  const int parts = parts_for(count, kGrain, spec.threads);
+  WorkspaceLayout layout;
+  const auto partial = layout.add<double>(1, parts);
+  const auto body = [=, sum_squares = simd::routines<float>().sum_squares](const Launch& launch) {
+    parallel_parts(parts, [&](int part) {
+      const Range share = share_of(count, part, parts);
+      *partial.in(launch, part) = sum_squares(launch.get<float>(0) + share.begin, share.size());
+    });
+    double& total = *launch.get<double>(1) = 0;
+    for (int part = 0; part < parts; ++part) total += *partial.in(launch, part);
+  };
+  return make_kernel(body, layout.bytes);
+}
+
 Prepared prepare_check_nan(const KernelSpec& spec) {
   const auto prepare = [count = spec.inputs[0].elements()]<class T>(T) {
     return make_kernel([=](const Launch& launch) {

@@ -14,6 +14,7 @@ constexpr Routines<T> kRoutines{
     .copy_block = copy_block<T>,
     .add_to = add_to<T>,
     .sum = sum<T>,
+    .sum_squares = sum_squares<T>,
     .sum_columns = sum_columns<T>,
     .column_moments = column_moments<T>,
     .column_affine = column_affine<T>,

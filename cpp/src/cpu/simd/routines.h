@@ -57,6 +57,9 @@ struct Routines {
   void (*add_to)(T* to, const T* from, int64_t count);
   double (*sum)(const T* x, int64_t count);
 
+  /// The squares are taken in double too.
+  double (*sum_squares)(const T* x, int64_t count);
+
   /// Adds the sum of each column to `sums`.
   void (*sum_columns)(double* sums, const T* x, int64_t row_stride, Rows rows);
 

@@ -58,6 +58,12 @@ V fmod(V a, V b) {
 inline Ints bits_of(Floats x) { return __builtin_bit_cast(Ints, x); }
 inline Floats from_bits(Ints bits) { return __builtin_bit_cast(Floats, bits); }
 
+/// Keeps only the exponent's bits, which are those that infinity has.
+template <class V>
+V binade(V x) {
+  return __builtin_bit_cast(V, __builtin_bit_cast(Ints, x) & __builtin_bit_cast(Ints, V{} + __builtin_inff()));
+}
+
 inline Floats with_sign_of(Floats sign, Floats size) {
   return from_bits((bits_of(size) & INT32_MAX) | (bits_of(sign) & INT32_MIN));
 }
