@@ -29,8 +29,8 @@ def distgcn_15d_op(
 ) -> Op:
     """This rank's rows of `A @ H @ W`, or of `A @ H` without `need_W`, by the 1.5D method.
 
-    The nodes are its part of the sparse, symmetric A, its rows of H, and all of W. The gradient of W is summed over the
-    ranks. The groups of rows and columns follow from `comm`; `comm_groups[2]`, if given, has those that sum it.
+    The nodes are its part of the sparse A, its rows of H, and all of W. The gradient of W is summed over the ranks.
+    The groups of rows and columns follow from `comm`; `comm_groups[2]`, if given, has those that sum it.
     """
     group, copies = handle_for(comm), rank_number(replication, "replication")
     if integer(size, "size") != group.size:

@@ -12,7 +12,7 @@ def check_layer(comm, ctx, vertices, copies, width):
     """`width` is the output's, or None for no weight."""
     rng = np.random.default_rng(vertices)
     a = rng.normal(size=(vertices, vertices)) * (rng.random((vertices, vertices)) < 0.3)
-    a, h = a + a.T, rng.normal(size=(vertices, 4))
+    h = rng.normal(size=(vertices, 4))
     w = np.eye(4) if width is None else rng.normal(size=(4, width))
     g = rng.normal(size=(vertices, w.shape[1]))
 
@@ -30,7 +30,7 @@ def check_layer(comm, ctx, vertices, copies, width):
     gradients = ht.gradients(y, nodes[1 : 3 if width else 2], insert_grad=ht.Variable("g", value=g[rows]))
     sparse = ht.sparse_array(part[part != 0], np.nonzero(part), part.shape, ctx=ctx)
     values = evaluate([y, *gradients], ctx, {nodes[0]: sparse, nodes[1]: h[rows]})
-    for actual, expected in zip(values, [(a @ h @ w)[rows], (a @ g @ w.T)[rows], h.T @ a @ g], strict=False):
+    for actual, expected in zip(values, [(a @ h @ w)[rows], (a.T @ g @ w.T)[rows], h.T @ a.T @ g], strict=False):
         assert_close(actual, expected, 1e-4)
 
 

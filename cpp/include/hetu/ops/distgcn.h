@@ -20,8 +20,8 @@ struct GraphPartition {
 };
 
 /// This rank's rows of `adjacency @ features @ weight`, by the 1.5D method of Tripathy et al., "Reducing Communication
-/// in Graph Neural Network Training" (2020). `weight` may be undefined. The gradients take the adjacency, which is fed
-/// sparse, to be symmetric; that of the weight is summed over the ranks.
+/// in Graph Neural Network Training" (2020). `weight` may be undefined. The adjacency is fed sparse. The
+/// gradient of the weight is summed over the ranks.
 Node distgcn_15d_op(const Node& adjacency, const Node& features, const Node& weight, const GraphPartition& partition,
                     const Site& site = {});
 

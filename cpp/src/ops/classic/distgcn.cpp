@@ -27,10 +27,10 @@ Communicator every(const Communicator& group, int first, int step, int count) {
 }
 
 Value aggregate(Value adjacency, Value x, const Attributes& layout);
+Value spread(Value adjacency, Value x, const Attributes& layout);
 
-Values gradient_of_aggregated(const Backward& op) {
-  return Values{{}, {}, aggregate(op[1], op.gradient, op.attributes)};
-}
+Values gradient_of_aggregated(const Backward& op) { return Values{{}, {}, spread(op[1], op.gradient, op.attributes)}; }
+Values gradient_of_spread(const Backward& op) { return Values{{}, {}, aggregate(op[1], op.gradient, op.attributes)}; }
 
 Values gradient_of_shared(const Backward& op) {
   return Values{all_reduce(op.gradient, Communicator::from_id(op.attributes.integer("weight_group")))};
@@ -40,6 +40,8 @@ Values gradient_of_shared(const Backward& op) {
 const Primitive kAggregated{"aggregated", PrimitiveKind::View, gradient_of_aggregated,
                             unsharded,    kMemoryBound,        PrecisionClass::Follows,
                             kOutOfPlace};
+const Primitive kSpread{"spread",     PrimitiveKind::View,     gradient_of_spread, unsharded,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 const Primitive kShared{"shared",     PrimitiveKind::View,     gradient_of_shared, unsharded,
                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 
@@ -69,6 +71,24 @@ Value aggregate(Value adjacency, Value x, const Attributes& layout) {
                 x.shape()[0], part.shape()[0]);
   const Value product = x.graph().emit(kCsrMatmul, {adjacency, part}, {x.type()}, {{"transposed", false}});
   return emit(kAggregated, {all_reduce(product, row), adjacency, x}, x.shape(), layout);
+}
+
+/// The same for the transpose of the adjacency: each block of this rank's columns is summed on the rank that has it.
+Value spread(Value adjacency, Value x, const Attributes& layout) {
+  const Communicator column = Communicator::from_id(layout.integer("column_group"));
+  const Communicator row = Communicator::from_id(layout.integer("row_group"));
+  const int stages = column.size() / row.size();
+  const TensorType part{x.dtype(), {adjacency.shape()[1], x.shape()[1]}};
+  const Value product = x.graph().emit(kCsrMatmul, {adjacency, stop_gradient(x)}, {part}, {{"transposed", true}});
+  Value own = zeros_beside(x, x.shape());
+  int64_t first = 0;
+  for (int root = row.rank() * stages; root < (row.rank() + 1) * stages; ++root) {
+    const int64_t rows = rows_of_block(root, column.size(), layout.integer("vertices"));
+    const Value sum = reduce_to_root(slice_axis(product, 0, first, rows), column, root);
+    if (root == column.rank()) own = sum;
+    first += rows;
+  }
+  return emit(kSpread, {all_reduce(own, row), adjacency, x}, x.shape(), layout);
 }
 
 Value lower_distgcn(Lowering& op) {
