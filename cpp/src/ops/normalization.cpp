@@ -44,11 +44,17 @@ bool synchronises(const Lowering& op) {
 }
 
 /// Over the batches of all replicas, which may differ in size: y, the mean and the variance.
-Values synchronised_batch_norm(Value x, Value scale, Value bias, double eps, bool biased = true) {
+Values synchronised_batch_norm(const Replicas& replicas, Value x, Value scale, Value bias, double eps,
+                               bool biased = true) {
   const Shape channels = along_channels(scale, x).shape();
-  const auto total = [&](Value terms) { return replica_sum(sum_to(terms, channels)); };
+  // What stands in for the batch of a replica that has none must not count.
+  const double counts = replicas.batch_share == 0 ? 0 : 1;
+  const auto total = [&](Value terms) {
+    const Value own = sum_to(terms, channels);
+    return replica_sum(replicas.batch_share ? own * counts : own);
+  };
   const auto own_count = static_cast<double>(x.shape()[0] * x.shape().slice(2).elements());
-  const Value count = replica_sum(fill(x.graph(), {x.dtype(), channels}, own_count));
+  const Value count = replica_sum(fill(x.graph(), {x.dtype(), channels}, own_count * counts));
   const Value mean = total(x) / count;
   const Value centred = x - mean;
   const Value squares = total(centred * centred);
@@ -60,7 +66,7 @@ Values synchronised_batch_norm(Value x, Value scale, Value bias, double eps, boo
 /// `running` is the running mean and variance.
 Value batch_norm(const Lowering& op, Value x, Value scale, Value bias, const Values& running) {
   const double eps = op.number("eps");
-  if (synchronises(op)) return synchronised_batch_norm(x, scale, bias, eps).front();
+  if (synchronises(op)) return synchronised_batch_norm(*op.context.replicas, x, scale, bias, eps).front();
   if (uses_batch_statistics(op, x)) {
     require(x.shape().elements() > x.shape()[1], ErrorKind::Value,
             "cannot train on {}, which has one value for each channel. Use a larger batch", x);
@@ -92,7 +98,8 @@ Value lower_batch_norm(Lowering& op) {
     assign(running, cast(running, x.dtype()) * (1 - op.number("momentum")) + batch * op.number("momentum"));
   };
   if (synchronises(op)) {
-    const Values outputs = synchronised_batch_norm(x, scale, bias, op.number("eps"), op.flag("biased"));
+    const Values outputs =
+        synchronised_batch_norm(*op.context.replicas, x, scale, bias, op.number("eps"), op.flag("biased"));
     move(0, outputs[1]);
     move(1, outputs[2]);
     return outputs[0];

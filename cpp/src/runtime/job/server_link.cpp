@@ -166,6 +166,13 @@ void ServerLink::add_early_rows(Exchange& exchange, const Forecast& forecast) {
 
 void ServerLink::add_push(Exchange& exchange, const Push& push) const {
   Variable& variable = *push.variable;
+  if (!push.gradient.defined()) {
+    exchange.pushes.push_back({.key = variable.key,
+                               .values = Tensor::empty({0}, variable.type.dtype),
+                               .ids = Tensor::empty({0}, DType::Int64),
+                               .ends_step = true});
+    return;
+  }
   ServedStep step = push.step;
   // Unless they are combined, the workers' pushes are an update each, and must share the decay as they do the mean.
   if (options_.staleness != 0) {

@@ -57,7 +57,7 @@ class ServerLink {
   struct Push {
     Variable* variable;
     Tensor ids;
-    Tensor gradient;
+    Tensor gradient;  ///< If undefined, the push only advances this worker's clock.
     ServedStep step;
   };
 

@@ -82,12 +82,14 @@ void ServerSteps::replace_pushes(Graph& graph, std::vector<FetchForm>& forms) {
     const Value gradient = instruction->inputs[0];
     const bool sparse = gradient.made_by(kScatterRows);
     const Value values = cast(sparse ? gradient.operand(1) : gradient, variable.type.dtype);
-    pushes_.push_back({&variable,
-                       sparse ? std::optional(hand_over(flattened(gradient.operand(0)))) : std::nullopt,
-                       hand_over(values * served_.link().gradient_scale()),
-                       hand_over(instruction->inputs[1]),
-                       hand_over(instruction->inputs[2]),
-                       {attributes.number("l2reg"), attributes.number("weight_decay")}});
+    pushes_.push_back(
+        {&variable,
+         sparse ? std::optional(hand_over(flattened(gradient.operand(0)))) : std::nullopt,
+         hand_over(values * served_.link().gradient_scale()),
+         hand_over(instruction->inputs[1]),
+         hand_over(instruction->inputs[2]),
+         {attributes.number("l2reg"), attributes.number("weight_decay")},
+         instruction->inputs.size() > 3 ? std::optional(hand_over(instruction->inputs[3])) : std::nullopt});
   }
 }
 
@@ -232,8 +234,9 @@ void ServerSteps::push(std::vector<Result>& results) const {
   for (const Push& push : pushes_) {
     const ServedStep step{results[push.rate].tensor.item(), results[push.count].tensor.item(), push.decay.l2reg,
                           push.decay.weight_decay};
-    pushes.push_back(
-        {push.variable, push.ids ? results[*push.ids].tensor : Tensor(), results[push.gradient].tensor, step});
+    const bool counts = !push.weight || results[*push.weight].tensor.item() != 0;
+    pushes.push_back({push.variable, push.ids ? results[*push.ids].tensor : Tensor(),
+                      counts ? results[push.gradient].tensor : Tensor(), step});
   }
   served_.link().push(pushes);
   results.resize(fetches_);

@@ -54,6 +54,7 @@ class ServerSteps {
     size_t rate;
     size_t count;
     Decay decay;
+    std::optional<size_t> weight;
   };
 
   ServerLink::Variable* variable_behind(Value value) const;
