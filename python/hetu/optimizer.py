@@ -7,8 +7,8 @@ others until the first `minimize`.
 """
 
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any, Protocol, TypeAlias, cast
 
@@ -18,7 +18,7 @@ from ._schedule_state import load_state, save_state
 from .errors import HetuValueError
 from .graph._gradients import gradients
 from .graph._node import Op, find_topo_sort, handles_of, nodes_of, site_for
-from .graph._variable import PlaceholderOp
+from .graph._variable import PlaceholderOp, is_frozen
 from .lr_scheduler import FixedScheduler, Scheduler
 
 
@@ -69,8 +69,7 @@ class ParameterGroup:
     l2reg: Number | None = None
 
 
-def _group_handle(item: object, rate: _Rate) -> _core.ParameterGroup:
-    group = instance(item, ParameterGroup, "each item of groups")
+def _group_handle(group: ParameterGroup, rate: _Rate) -> _core.ParameterGroup:
     return _core.ParameterGroup(
         handles_of(nodes_of(group.params, "a group's params")),
         None if group.learning_rate is None else _core.LearningRate(rate.follow(group.learning_rate)),
@@ -78,6 +77,13 @@ def _group_handle(item: object, rate: _Rate) -> _core.ParameterGroup:
         _optional_number(group.weight_decay, "weight_decay"),
         _optional_number(group.l2reg, "l2reg"),
     )
+
+
+def _without_frozen(groups: Sequence[ParameterGroup]) -> Iterator[ParameterGroup]:
+    for item in listed(groups, "groups"):
+        params = nodes_of(instance(item, ParameterGroup, "each item of groups").params, "a group's params")
+        if (kept := [param for param in params if not is_frozen(param)]) or not params:
+            yield replace(item, params=kept)
 
 
 class Optimizer:
@@ -158,8 +164,9 @@ class Optimizer:
     ) -> "OptimizerOp":
         """The node that trains `var_list`; by default, every trainable variable that a gradient of `loss` reaches.
 
-        Gradients whose global norm is above `clip_norm` are all scaled down to it. Every `accumulate` runs make one
-        step, by the mean of their gradients. `groups` give some of the variables rates or decay of their own.
+        It passes over frozen variables. Gradients whose global norm is above `clip_norm` are all scaled down to it.
+        Every `accumulate` runs make one step, by the mean of their gradients. `groups` give some of the variables
+        rates or decay of their own.
         """
         chosen = self._params if var_list is None and self._params_are_new else var_list
         if chosen is not None and not isinstance(chosen, Op | str) and not (chosen := listed(chosen, "var_list")):
@@ -192,7 +199,9 @@ class OptimizerOp(Op):
         self._params = nodes_of(optimizer.params, "optimizer.params")
         self._grad_norm: Op | None = None
         inputs = nodes_of(grads, "grads")
-        self._groups = [(item, _Rate()) for item in listed(groups, "groups")]
+        if frozen := next(filter(is_frozen, self._params), None):
+            raise HetuValueError(f'"{frozen.name}" is frozen, so it is no trainable variable. Leave it out')
+        self._groups = [(item, _Rate()) for item in _without_frozen(groups)]
         options = _core.StepOptions(
             _optional_number(clip_norm, "clip_norm"),
             integer(accumulate, "accumulate"),
@@ -201,6 +210,8 @@ class OptimizerOp(Op):
         site, group = site_for(None)
         handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)
         super().__init__(handle, inputs, group)
+        for param in self._params:
+            cast(PlaceholderOp, param)._training.trained = True
         optimizer._params_are_new = False
 
     @property
@@ -233,14 +244,21 @@ def _training_node(
 ) -> OptimizerOp:
     """`Optimizer.minimize`. A front end registers its own for its class of nodes."""
     if var_list is not None:
-        params = nodes_of(var_list, "var_list")
+        candidates = nodes_of(var_list, "var_list")
+        params = [param for param in candidates if not is_frozen(param)]
     else:
+        candidates = find_topo_sort(nodes_of(loss, "loss"))
         by_id = {variable.id: variable for variable in optimizer.get_var_list(loss)}
         chosen = _core.variables_to_train(handles_of(nodes_of(loss, "loss")), site_for(None)[0])
         params = [by_id[handle.id] for handle in chosen if handle.id in by_id]
+    if not params:
+        raise HetuValueError("minimize: all of its variables are frozen, so there is no trainable variable")
     grads = gradients(loss, params)
     optimizer.params = params
-    return OptimizerOp(grads, optimizer, clip_norm, accumulate, groups)
+    node = OptimizerOp(grads, optimizer, clip_norm, accumulate, groups)
+    for variable in filter(is_frozen, candidates):
+        variable._training.left_out = True
+    return node
 
 
 class SGDOptimizer(Optimizer):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from .. import _core
 from .._arguments import declared_shape, refuse, text
@@ -90,6 +90,11 @@ class PlaceholderOp(Op):
     @property
     def is_fed(self) -> bool:
         return self.operator_name == "placeholder"
+
+
+def is_frozen(node: Op) -> TypeGuard[PlaceholderOp]:
+    """Whether it is a weight that has been told not to train."""
+    return isinstance(node, PlaceholderOp) and node._is_weight and not node.trainable
 
 
 def Variable(

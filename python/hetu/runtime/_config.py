@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from .. import _core
 from .._arguments import byte_count, listed, seed_bits, text, whole
+from .._attributes import Guarded
 from .._device import to_context, to_device
 from .._precision import MixedPrecision, precision_of
 from ..arrays._array import NDArray
@@ -25,7 +26,7 @@ def variables_among(nodes: Iterable[Op]) -> list[PlaceholderOp]:
     return [node for node in nodes if isinstance(node, PlaceholderOp) and not node.is_fed]
 
 
-class HetuConfig:
+class HetuConfig(Guarded):
     """An Executor's options, and its variables. Executors that are given the same config share their state.
 
     `ctx` is the device of the nodes that name none: by default the enclosing context's, else `gpu(0)` if there is one,

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import ops
 from .._arguments import Number, number
+from .._attributes import Guarded
 from ..arrays._tensors import Array
 from ..errors import HetuValueError
 from ..graph._node import Op
@@ -16,7 +17,7 @@ from ._program import Role, Variable, building, default_main_program, variable_o
 from ._variables import create_global_var
 
 
-class ExponentialMovingAverage:
+class ExponentialMovingAverage(Guarded):
     """Keeps E = d * E + (1 - d) * parameter, from E = 0, for the parameters so far that have `do_model_average`.
 
     d is `decay`, or min(decay, (1 + s) / (10 + s)) if `thres_steps` is a variable s.

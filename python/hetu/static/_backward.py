@@ -8,6 +8,7 @@ from .. import _core, ops
 from .._arguments import Number, function, instance, listed
 from ..errors import HetuValueError
 from ..graph._node import Op, find_topo_sort, handles_of, site_for
+from ..graph._variable import is_frozen
 from ..optimizer import Optimizer, OptimizerOp, ParameterGroup, _training_node
 from ._program import (
     Leaf,
@@ -106,6 +107,11 @@ def append_backward(
         params = [item for item in dict.fromkeys(chosen) if isinstance(item, Parameter) and item.trainable]
         found = zip(params, gradients(loss, params, None, no_grad_set), strict=True)
         pairs = [(param, gradient) for param, gradient in found if gradient is not None]
+        for node in find_topo_sort([loss]):
+            if not isinstance(variable := variable_of(node), Leaf):
+                variable._settled = ("stop_gradient",)
+            elif is_frozen(variable) and variable in chosen:
+                variable._training.left_out = True
         for param, gradient in pairs:
             for hook in hooks:
                 hook(block=program.global_block(), context={gradient.name: param.name})
@@ -174,6 +180,8 @@ def _minimize(
                 limit, own = clip_norm if clipped else None, _groups(params, given)
                 updates.append(Update([gradient for _, gradient in part], optimizer, limit, accumulate, own))
     optimizer.params = [param for param, _ in pairs]
+    for param, _ in pairs:
+        param._settled = "learning_rate", "regularizer", "need_clip"
     for update in updates:
         update.nodes, update.pairs = [*updates], pairs
     return updates[0]

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _core
 from .._arguments import Number, choice, instance, listed
+from .._attributes import Guarded
 from .._precision import MixedPrecision, precision_of
 from ..errors import HetuValueError
 from ..graph._node import Op
@@ -36,8 +37,10 @@ def _operators(names: Iterable[str] | None, what: str) -> set[str]:
     return found
 
 
-class AutoMixedPrecisionLists:
+class AutoMixedPrecisionLists(Guarded):
     """Moves operators, by Hetu's names or Paddle's common ones, or single variables on or off the float32 list."""
+
+    _assignable = ("white_list", "black_list", "black_varnames")
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ def fp16_guard() -> AbstractContextManager[None]:
     return building({"amp_guard": True})
 
 
-class OptimizerWithMixedPrecision:
+class OptimizerWithMixedPrecision(Guarded):
     """An optimizer whose `minimize` also sets the precision of the program's runs."""
 
     def __init__(

@@ -13,7 +13,7 @@ MOST_FILES = 40
 
 # Each may import only those before it. What is not named here comes after them all.
 LAYERS = [
-    "_caller errors _extras _arguments _device _precision _schedule_state",
+    "_caller errors _extras _arguments _attributes _device _precision _schedule_state",
     "arrays",
     "graph",
     "initializers lr_scheduler optimizer",
