@@ -55,8 +55,9 @@ void bind_graph_reading(nb::module_& module) {
   module.def("specialised", [](const std::vector<Node>& order, const std::vector<Type>& fed) {
     return specialised(order, from_tuples(fed));
   }, WithoutGil());
-  module.def("formula_of",
-             [](const Node& node, const std::vector<Type>& inputs) { return formula_of(node, from_tuples(inputs)); });
+  module.def("formula_of", [](const Node& node, const std::vector<Type>& inputs, bool with_axes) {
+    return formula_of(node, from_tuples(inputs), with_axes);
+  });
 }
 
 }  // namespace hetu::python

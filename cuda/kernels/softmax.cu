@@ -28,7 +28,7 @@ struct Exponentials {
   /// What makes them sum to 1, or 0 if they are all zero.
   __device__ T factor() const { return static_cast<T>(total == 0 ? 0 : 1 / total); }
 
-  __device__ T log_total() const { return static_cast<T>(total == 0 ? 0 : std::log(total)); }
+  __device__ T log_total() const { return static_cast<T>(std::log(total)); }
 
   const T* x;
   T shift = 0;
@@ -71,7 +71,8 @@ void cross_entropy(const Launch& launch, Rows rows) {
       const T label = labels[first + i];
       return label == 0 ? label : label * (log_total - (x[first + i] - powers.shift));
     });
-    if (threadIdx.x == 0) loss[row] = std::isnan(log_total) ? log_total : static_cast<T>(sum);
+    // A row that is all -inf has no loss, and a NaN spreads even past labels of zero.
+    if (threadIdx.x == 0) loss[row] = static_cast<T>(powers.total > 0 ? sum : powers.total);
   });
 }
 
@@ -86,7 +87,8 @@ void cross_entropy_gradient(const Launch& launch, Rows rows) {
     const Exponentials<T> powers(x + first, rows.width);
     const T factor =
         powers.factor() * static_cast<T>(sum_of_row(rows.width, [&](int64_t i) { return labels[first + i]; }));
-    along_row(rows.width, [&](int64_t i) { dx[first + i] = (powers(i) * factor - labels[first + i]) * g[row]; });
+    const T upstream = powers.total == 0 ? T{0} : g[row];
+    along_row(rows.width, [&](int64_t i) { dx[first + i] = (powers(i) * factor - labels[first + i]) * upstream; });
   });
 }
 

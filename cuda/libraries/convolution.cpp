@@ -17,20 +17,22 @@ struct Algorithm {
   size_t workspace_bytes = 0;
 };
 
-// Transforms that lose more than float32's rounding does.
+// Their transforms spread an infinity beyond its windows, and give no exact zero for a window of zeros.
 bool is_inexact(cudnnConvolutionFwdAlgo_t algorithm) {
   return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING ||
-         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
 }
 
 bool is_inexact(cudnnConvolutionBwdDataAlgo_t algorithm) {
   return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT || algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING ||
+         algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD ||
          algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED;
 }
 
 bool is_inexact(cudnnConvolutionBwdFilterAlgo_t algorithm) {
   return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT ||
          algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD ||
          algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED;
 }
 
@@ -125,7 +127,7 @@ class CudnnConvolution final : public Kernel {
       // Conversion would round to half precision.
       if (candidate.status != CUDNN_STATUS_SUCCESS || candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION)
         continue;
-      if ((half_ || !tf32_) && is_inexact(candidate.algo)) continue;
+      if (is_inexact(candidate.algo)) continue;
       Algorithm algorithm{candidate.algo, half_ || tf32_ ? candidate.mathType : allowed};
       set_math(algorithm.math);
       const bool usable = size(handle, first, second, convolution_, last, candidate.algo, &algorithm.workspace_bytes) ==

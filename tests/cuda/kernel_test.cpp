@@ -109,7 +109,7 @@ TEST_P(KernelTest, ElementwiseOnViews) {
 
 TEST_P(KernelTest, RowsById) {
   for (const int64_t width : {1, 4, 7}) compare_with_gradients(embedding_lookup_op(random({37, width}), ids(333, 37)));
-  compare({one_hot_op(ids(71, 9), 7)});
+  compare({one_hot_op(ids(71, 9), 7, OutOfRange::Zeros)});
 }
 
 TEST_P(KernelTest, ConversionsBetweenAllDtypes) {

@@ -7,6 +7,16 @@
 namespace hetu {
 namespace {
 
+Values first_input(const Values& inputs, const Attributes& /*attributes*/) { return {identity(inputs[0])}; }
+
+Values gradient_of_surrogate(const Backward& op) { return {{}, op.gradient}; }
+
+Values gradient_of_bypass(const Backward& op) { return op[1].made_by(kStopGradient) ? Values{} : Values{op.gradient}; }
+
+// No back end has a kernel for this or for `kSurrogate`, so they vanish once the graph is differentiated.
+const Primitive kBypass{"bypass",     PrimitiveKind::Kernel,   gradient_of_bypass, pointwise,
+                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace,        {.decompose = first_input}};
+
 // From the first target on, the graph's order must be that of the instructions' indices, with none left out.
 class Backpropagation {
  public:
@@ -56,7 +66,8 @@ class Backpropagation {
 
   Value gradient_of(Value target) {
     const std::vector<Terms>& outputs = entry(target).outputs;
-    const Value gradient = outputs.empty() ? Value{} : outputs[static_cast<size_t>(target.output)].whole;
+    Value gradient = outputs.empty() ? Value{} : outputs[static_cast<size_t>(target.output)].whole;
+    for (const Value term : entry(target).reported) gradient = gradient ? sum_({gradient, term}) : term;
     return gradient ? gradient : fill_like(target, 0);
   }
 
@@ -70,6 +81,7 @@ class Backpropagation {
     bool active = false;         // it is a target, or depends on one
     bool propagates = false;     // one of its inputs is active
     std::vector<Terms> outputs;  // empty until a gradient arrives
+    Values reported;             // see `bypass`
   };
 
   Entry& entry(Value value) { return entries_[value.producer->index - first_]; }
@@ -84,6 +96,8 @@ class Backpropagation {
       gradient = cast(gradient, instruction.types[i].dtype);
     }
     if (!gradients.front()) gradients.front() = fill_like(instruction.output(), 0);
+    if (instruction.is(kBypass) && instruction.attributes.flag("reports") && active(instruction.inputs[1]))
+      entry(instruction.inputs[1]).reported.push_back(cast(gradients.front(), instruction.inputs[1].dtype()));
     const Primitive::GradientRule rule = instruction.primitive->gradient;
     const Values results =
         rule != nullptr
@@ -111,6 +125,15 @@ class Backpropagation {
 };
 
 }  // namespace
+
+const Primitive kSurrogate{"surrogate",  PrimitiveKind::Kernel,   gradient_of_surrogate, pointwise,
+                           kMemoryBound, PrecisionClass::Follows, kOutOfPlace,           {.decompose = first_input}};
+
+Value with_gradient_of(Value value, Value surrogate) { return emit(kSurrogate, {value, surrogate}, value.shape()); }
+
+Value bypass(Value x, Value target, bool reports) {
+  return emit(kBypass, {x, target}, x.shape(), {{"reports", reports}});
+}
 
 Values backpropagate(const Values& outputs, const Values& seeds, const Values& targets, GradientSum sum) {
   Graph& graph = outputs.front().graph();

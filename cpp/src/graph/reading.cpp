@@ -1,5 +1,6 @@
 #include "hetu/graph/reading.h"
 
+#include "graph/autodiff.h"
 #include "graph/inference.h"
 #include "graph/rewrite.h"
 #include "graph/scope.h"
@@ -19,8 +20,9 @@ struct Formula {
   Shape shape;
 };
 
-/// It passes over views, which only `formula_of` can tell from broadcasts.
-std::optional<Formula> formula_for(const Node& node, const std::vector<std::vector<TensorType>>& types) {
+/// Without `with_axes` it passes over views, which only `formula_of` can tell from broadcasts.
+std::optional<Formula> formula_for(const Node& node, const std::vector<std::vector<TensorType>>& types,
+                                   bool with_axes = false) {
   Graph graph;
   const Value output = lower_alone(graph, node.data(), types).at(0);
   result(output, 0);
@@ -31,12 +33,13 @@ std::optional<Formula> formula_for(const Node& node, const std::vector<std::vect
     const PrimitiveKind kind = instruction->primitive->kind;
     if (instruction->is(kFeed) && instruction->attributes.integer("slot") >= 0) {
       numbers[instruction->index] = static_cast<size_t>(instruction->attributes.integer("slot"));
-    } else if (kind == PrimitiveKind::View) {
+    } else if ((kind == PrimitiveKind::View && !with_axes) || instruction->is(kSurrogate)) {
       if (!instruction->attributes.entries().empty()) return std::nullopt;
       numbers[instruction->index] = numbers[instruction->inputs[0].producer->index];
     } else if (instruction->is(kResult)) {
       formula.steps.push_back({std::string(kCopy.name), {numbers[output.producer->index]}, output.dtype()});
-    } else if (kind == PrimitiveKind::Elementwise || instruction->is(kFill) || instruction->is(kCopy)) {
+    } else if (kind == PrimitiveKind::Elementwise || instruction->is(kFill) || instruction->is(kCopy) ||
+               (with_axes && instruction->inputs.size() == 1 && instruction->types.size() == 1)) {
       numbers[instruction->index] = types.size() + formula.steps.size();
       formula.steps.push_back({std::string(instruction->primitive->name),
                                {},
@@ -44,6 +47,10 @@ std::optional<Formula> formula_for(const Node& node, const std::vector<std::vect
                                as_arguments(instruction->attributes)});
       for (const Value input : instruction->inputs)
         formula.steps.back().operands.push_back(numbers[input.producer->index]);
+      if (with_axes && instruction->inputs.size() == 1) {
+        formula.steps.back().arguments.insert(
+            {{"from", instruction->inputs[0].shape()}, {"to", instruction->types[0].shape}});
+      }
     } else {
       return std::nullopt;
     }
@@ -111,7 +118,8 @@ std::vector<SpecialisedNode> specialised(const std::vector<Node>& order, const s
 }
 
 // A formula that is the same for vectors of any length depends on no size and no axis.
-std::optional<std::vector<FormulaStep>> formula_of(const Node& node, const std::vector<TensorType>& inputs) try {
+std::optional<std::vector<FormulaStep>> formula_of(const Node& node, const std::vector<TensorType>& inputs,
+                                                   bool with_axes) try {
   const NodeData& data = node.data();
   if (!data.op.signature.is_public || !data.computed.empty() || data.op.traits.reads_other_outputs ||
       data.op.traits.random || data.op.traits.differentiates || properties_of(data.op.name).has_effect) {
@@ -122,11 +130,12 @@ std::optional<std::vector<FormulaStep>> formula_of(const Node& node, const std::
   int rank = 0;
   for (const TensorType& type : inputs) {
     given.push_back({type});
-    vectors.push_back({{type.dtype, {kUnknownSize}}});
+    vectors.push_back({{type.dtype, Shape::filled(with_axes ? type.shape.rank() : 1, kUnknownSize)}});
     rank = std::max(rank, type.shape.rank());
   }
+  const std::optional<Formula> general = formula_for(node, vectors, with_axes);
+  if (general && with_axes) return general->steps;
   const std::optional<Formula> actual = formula_for(node, given);
-  const std::optional<Formula> general = formula_for(node, vectors);
   if (!actual || !general || actual->shape.rank() != rank || general->shape != Shape{kUnknownSize}) return std::nullopt;
   const auto same = [](const FormulaStep& a, const FormulaStep& b) {
     return a.primitive == b.primitive && a.operands == b.operands && a.arguments == b.arguments;

@@ -69,6 +69,7 @@ Node as_in_version_1(const Node& x, const std::vector<Node>& peers, const std::s
 
 Version1::Version1(const GraphRecords& graph) {
   for (const GraphRecord& record : graph.records) {
+    has_gradients_ |= record.op == "gradients";
     const auto dtype = record.attributes.find("dtype");
     for (const DType half : {DType::Float16, DType::BFloat16})
       has_halves_ |=
@@ -113,7 +114,8 @@ Node Version1::node(const Operator& op, const RecordArguments& a) {
     if (divisor == std::trunc(divisor) && std::fabs(divisor) < 0x1p63)
       arguments["constant"] = static_cast<int64_t>(divisor);
   }
-  return apply_operator(op.name, std::move(inputs), arguments, a.site);
+  const Node made = with_values_of_version_1(op.name, std::move(inputs), arguments, a.site);
+  return has_gradients_ ? with_ties_of_version_1(made, a.site) : made;
 }
 
 std::vector<Node> Version1::results(const RecordArguments& a, std::vector<Node> made) {

@@ -22,8 +22,18 @@ class Version1 {
   bool is_float(const Node& node) const;
 
   bool has_halves_ = false;
+  bool has_gradients_ = false;
   std::unordered_set<int64_t> floats_;  // the nodes that are, whatever is fed
 };
+
+/// The node of a record, with the values that version 1 gave at the edges of the operator's domain.
+Node with_values_of_version_1(std::string_view op, std::vector<Node> inputs, Arguments arguments, const Site& site);
+
+/// `result`, where tied operands of a maximum get no gradient, and each tied element of a reduction gets all of it.
+Node with_ties_of_version_1(const Node& result, const Site& site);
+
+/// The same probabilities, in which no logarithm finds the logits.
+Node without_logits(const Node& probabilities, const Site& site);
 
 inline constexpr std::string_view kOnnxPrefix = "onnx_";
 

@@ -52,7 +52,7 @@ class OnnxRecord {
 
   /// Those whose result has the dtype of their first input, before that cast.
   Node widened(std::string_view name) const {
-    if (name == "log") return make(name, a.inputs);
+    if (name == "log") return make(name, {without_logits(a[0], a.site)});
     if (name == "where") return make(name, {a[2], a[0], make("cast_like", {a[1], a[0]})});
     if (name == "range") return range();
     if (name == "reduce") return reduce();

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ops/operands.h"
+#include "primitives/loss.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -50,6 +51,8 @@ Value lower_power(Lowering& op) {
   Values inputs = op.inputs();
   const bool stays_whole = op.flag("wraps") || (has_exponent && op.number("constant") >= 0);
   if (!stays_whole) std::ranges::transform(inputs, inputs.begin(), for_arithmetic);
+  if (has_exponent && std::fabs(op.number("constant")) == 0.5)
+    return op.number("constant") > 0 ? sqrt(inputs[0]) : rsqrt(inputs[0]);
   return elementwise(Elementwise::Pow, binary_operands(op, inputs));
 }
 
@@ -58,9 +61,14 @@ Value lower_rounding(Lowering& op) {
   return is_floating(op[0].dtype()) ? lower_unary<Function>(op) : op[0];
 }
 
-// Unlike `maximum` and `minimum`, these give x the gradient of a tie.
-Value at_least(Value x, Value low) { return select(less_equal(low, x), x, maximum(x, low)); }
-Value at_most(Value x, Value high) { return select(less_equal(x, high), x, minimum(x, high)); }
+/// `x` where it is `inside`, which includes a tie, and the `bound` where it is `outside`. A NaN is neither.
+Value bounded(Value x, Value bound, Value inside, Value outside, Value extreme) {
+  const Value rest = stop_gradient(extreme);
+  return select(inside, x, constant_of(bound) ? rest : select(outside, bound, rest));
+}
+
+Value at_least(Value x, Value low) { return bounded(x, low, less_equal(low, x), less(x, low), maximum(x, low)); }
+Value at_most(Value x, Value high) { return bounded(x, high, less_equal(x, high), less(high, x), minimum(x, high)); }
 
 // The bounds that are nodes follow x among the inputs.
 Value lower_clamp(Lowering& op) {
@@ -147,7 +155,8 @@ const Operator kSquareOp{
     "square(x)", {.integers = true, .precision = PrecisionClass::Full}, [](Lowering& op) { return op[0] * op[0]; }};
 const Operator kReciprocalOp{"reciprocal(x)", [](Lowering& op) { return fill_like(op[0], 1) / op[0]; }};
 const Operator kLogOp{"log(x; eps: float >= 0 = 0)", kNeedsRange, [](Lowering& op) {
-  return log(op.number("eps") > 0 ? at_least(op[0], fill_like(op[0], op.number("eps"))) : op[0]);
+  if (op.number("eps") > 0) return log(at_least(op[0], fill_like(op[0], op.number("eps"))));
+  return stable_log(op[0], MaskedRows::MinusInfinity, [](Value x) { return log(x); });
 }};
 
 const Operator kSignOp{"sign(x)", {.no_gradient = only(0), .integers = true}, [](Lowering& op) {

@@ -111,10 +111,13 @@ const Operator kLookupGradientOp{
     {.exact = kAllInputs, .no_gradient = only(1)},
     [](Lowering& op) { return scatter_rows(checked_ids(op[1], op.list("shape")), op[0], op.list("shape")); }};
 
-const Operator kOneHotOp{
-    "one_hot(ids; classes: size >= 0)", {.exact = kAllInputs, .no_gradient = kAllInputs}, [](Lowering& op) {
+const Operator kOneHotOp{"one_hot(ids; classes: size >= 0, lenient: bool = 0)",
+                         {.exact = kAllInputs, .no_gradient = kAllInputs},
+                         [](Lowering& op) {
   const Shape shape = op[0].shape().followed_by({op.integer("classes")});
-  return op.graph.emit(kOneHot, {cast(op[0], DType::Int64)}, {{DType::Float32, shape}});
+  const Value ids =
+      op.flag("lenient") ? cast(op[0], DType::Int64) : check_range(kCheckIndices, op[0], shape.back(), -1);
+  return op.graph.emit(kOneHot, {ids}, {{DType::Float32, shape}});
 }};
 
 }  // namespace
@@ -150,7 +153,11 @@ Node embedding_lookup_gradient_op(const Node& gradient, const Node& ids, const S
 }
 
 Node one_hot_op(const Node& ids, int64_t classes, const Site& site) {
-  return apply(kOneHotOp, {ids}, {{"classes", classes}}, site);
+  return one_hot_op(ids, classes, OutOfRange::Error, site);
+}
+
+Node one_hot_op(const Node& ids, int64_t classes, OutOfRange out_of_range, const Site& site) {
+  return apply(kOneHotOp, {ids}, {{"classes", classes}, {"lenient", out_of_range == OutOfRange::Zeros}}, site);
 }
 
 }  // namespace hetu

@@ -15,6 +15,11 @@ inline Value combine(Fold fold, Value a, Value b) {
   return fold == Fold::Replace ? b : elementwise(kFunctions[static_cast<size_t>(fold)], {a, b});
 }
 
+/// Whether equal elements have a gradient to share.
+inline bool has_ties(Fold fold, Value x) {
+  return (fold == Fold::Maximum || fold == Fold::Minimum) && is_floating(x.dtype());
+}
+
 inline Value neutral(Fold fold, Value like, const Shape& shape) {
   constexpr std::array<double, 5> kNeutral{0, 1, -HUGE_VAL, HUGE_VAL, 0};
   return fill(like.graph(), {like.dtype(), shape}, kNeutral[static_cast<size_t>(fold)]);

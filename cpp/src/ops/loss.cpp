@@ -1,9 +1,5 @@
 #include "hetu/ops/loss.h"
 
-#include <algorithm>
-#include <array>
-
-#include "graph/control_primitives.h"
 #include "primitives/along_axis.h"
 #include "primitives/loss.h"
 #include "primitives/primitives.h"
@@ -12,11 +8,6 @@ namespace hetu {
 namespace {
 
 Value without_last_axis(Value x) { return reshape(x, x.shape().slice(0, x.rank() - 1)); }
-
-Value softmax_terms(const Values& inputs) {
-  const TensorType term{inputs[0].dtype(), collapsed(inputs[0], -1)};
-  return inputs[0].graph().emit(kSoftmaxTerms, inputs, std::vector(inputs.size() + 1, term));
-}
 
 void require_samples(Value predictions) {
   require_shape(predictions.rank() >= 2, "{} needs an axis of samples before the classes", predictions);
@@ -36,33 +27,10 @@ void require_labels(Value predictions, Value labels) {
                 "the predictions {} and the labels {} must have one shape", predictions, labels);
 }
 
-Value binary_cross_entropy(Elementwise form, Value predictions, Value labels) {
-  require_labels(predictions, labels);
-  return elementwise(form, {predictions, labels});
-}
+Value logit_loss(Value logits, Value labels) { return elementwise(Elementwise::BceLogit, {logits, labels}); }
 
-bool only_moves_floats(Value x) {
-  const auto made = [&](const Primitive* primitive) { return x.made_by(*primitive); };
-  return std::ranges::any_of(std::array{&kReshape, &kTranspose, &kBroadcast, &kSlice, &kSwitch, &kCopy}, made) &&
-         is_floating(x.operand(0).dtype());
-}
-
-/// If a sigmoid made `probabilities`, its argument, moved as they have been since.
-Value logit_of(Value probabilities) {
-  Values moves;
-  Value source = probabilities;
-  for (; only_moves_floats(source); source = source.operand(0)) {
-    if (!source.made_by(kCopy)) moves.push_back(source);
-  }
-  if (!source.made_by(primitive_of(Elementwise::Sigmoid))) return {};
-  Value logit = source.operand(0);
-  std::ranges::reverse(moves);
-  for (const Value move : moves) {
-    const Attributes& attributes = move.producer->attributes;
-    logit = move.made_by(kSwitch) ? switched(logit, move.operand(1), attributes.flag("side"))
-                                  : emit(*move.producer->primitive, {logit}, move.shape(), attributes);
-  }
-  return cast(logit, probabilities.dtype());
+Value cross_entropy(Value logits, Value labels) {
+  return emit(kCrossEntropy, {logits, labels}, logits.shape().slice(0, logits.rank() - 1));
 }
 
 /// `of_rows` works along the last axis, and this along the node's.
@@ -81,32 +49,35 @@ const Operator kSoftmaxOp{"softmax(x; axis: int = -1)", kNeedsRange, [](Lowering
 }};
 
 const Operator kLogSoftmaxOp{"log_softmax(x; axis: int = -1)", kNeedsRange, [](Lowering& op) {
-  return along_axis(op, [](Value x) {
-    const Value log_total = softmax_terms({x});
-    return x - stop_gradient(log_total.sibling(1)) - log_total;
-  });
+  return along_axis(op, [](Value x) { return log_softmax(x, MaskedRows::MinusInfinity); });
 }};
 
 const Operator kSoftmaxCrossEntropyOp{"softmaxcrossentropy(logits, labels)", kTakesLabels, [](Lowering& op) {
   require_labels(op[0], op[1]);
   require_samples(op[0]);
-  return emit(kCrossEntropy, op.inputs(), op[0].shape().slice(0, op[0].rank() - 1));
+  return cross_entropy(op[0], op[1]);
 }};
 
 const Operator kBinaryCrossEntropyOp{"binarycrossentropy(probabilities, labels)", kTakesLabels, [](Lowering& op) {
-  const Value logit = logit_of(op[0]);
-  return binary_cross_entropy(logit ? Elementwise::BceLogit : Elementwise::Bce, logit ? logit : op[0], op[1]);
+  require_labels(op[0], op[1]);
+  return from_logits(op[0], [&](Value logits) { return logit_loss(logits, op[1]); },
+                     [&](Value p) { return elementwise(Elementwise::Bce, {p, op[1]}); });
 }};
 
-const Operator kBinaryLogitsOp{"binarycrossentropywithlogits(logits, labels)", kTakesLabels,
-                               [](Lowering& op) { return binary_cross_entropy(Elementwise::BceLogit, op[0], op[1]); }};
+const Operator kBinaryLogitsOp{"binarycrossentropywithlogits(logits, labels)", kTakesLabels, [](Lowering& op) {
+  require_labels(op[0], op[1]);
+  return logit_loss(op[0], op[1]);
+}};
 
 const Operator kCrossEntropyOp{"crossentropy(probabilities, labels)", kTakesLabels, [](Lowering& op) {
   require_labels(op[0], op[1]);
   require_samples(op[0]);
-  // A class with neither probability nor weight adds nothing.
-  const Value probabilities = select(op[0] + op[1], op[0], fill_like(op[0], 1));
-  return without_last_axis(-sum_of_rows(op[1] * log(probabilities)));
+  if (op[0].made_by(kSoftmax)) return cross_entropy(op[0].operand(0), op[1]);
+  // A class with neither probability nor weight adds nothing, but a NaN still spreads.
+  const Value logarithms =
+      stable_log(op[0], MaskedRows::Zero, [&](Value p) { return log(select(p + op[1], p, fill_like(p, 1))); });
+  const Value finite = select(op[1], logarithms, elementwise(Elementwise::Relu, {logarithms}));
+  return without_last_axis(-sum_of_rows(op[1] * finite));
 }};
 
 constexpr OperatorTraits kTakesClasses{.exact = only(1), .no_gradient = only(1), .precision = PrecisionClass::Full};
@@ -114,14 +85,15 @@ constexpr OperatorTraits kTakesClasses{.exact = only(1), .no_gradient = only(1),
 const Operator kSparseSoftmaxCrossEntropyOp{"softmaxcrossentropy_sparse(logits, classes; ignored: int = -1)",
                                             kTakesClasses, [](Lowering& op) {
   const Value classes = checked_classes(op[0], op[1], op.integer("ignored"));
-  const Value log_total = softmax_terms({op[0], classes});
-  return without_last_axis(unless_ignored(classes, log_total - log_total.sibling(2), 0));
+  return without_last_axis(sparse_cross_entropy(op[0], classes));
 }};
 
 const Operator kSparseCrossEntropyOp{"crossentropy_sparse(probabilities, classes; ignored: int = -1)", kTakesClasses,
                                      [](Lowering& op) {
   const Value classes = checked_classes(op[0], op[1], op.integer("ignored"));
-  return without_last_axis(0 - log(unless_ignored(classes, gather_along(op[0], op[0].rank() - 1, classes), 1)));
+  if (op[0].made_by(kSoftmax)) return without_last_axis(sparse_cross_entropy(op[0].operand(0), classes));
+  const Value picked = unless_ignored(classes, gather_along(op[0], op[0].rank() - 1, classes), 1);
+  return without_last_axis(0 - stable_log(picked, MaskedRows::Zero, [](Value p) { return log(p); }));
 }};
 
 const Operator kNllLossOp{"nll_loss(log_probabilities, classes; classes: int)", kTakesClasses, [](Lowering& op) {

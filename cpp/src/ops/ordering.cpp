@@ -1,6 +1,7 @@
 // Sorting, and running sums and products.
 #include "primitives/ordering.h"
 
+#include "graph/autodiff.h"
 #include "hetu/ops/experts.h"
 #include "ops/folds.h"
 #include "primitives/along_axis.h"
@@ -26,12 +27,24 @@ Value lower_argsort(Lowering& op) {
 /// Each step doubles the run of elements that a place has gathered.
 Value scan(Fold fold, Value lines, bool exclusive) {
   const Shape& shape = lines.shape();
-  const auto delayed = [&](Value x, int64_t steps) {
-    return concat({neutral(fold, x, {shape[0], steps, shape[2]}), slice_axis(x, 1, 0, shape[1] - steps)}, 1);
+  const auto delayed = [&](Fold padding, Value x, int64_t steps) {
+    return concat({neutral(padding, x, {shape[0], steps, shape[2]}), slice_axis(x, 1, 0, shape[1] - steps)}, 1);
   };
-  Value x = exclusive ? delayed(lines, 1) : lines;
+  Value x = exclusive ? delayed(fold, lines, 1) : lines;
   if (fold == Fold::Sum) return cumsum(x, false);
-  for (int64_t steps = 1; steps < shape[1]; steps *= 2) x = combine(fold, delayed(x, steps), x);
+  Value ties = exclusive ? delayed(Fold::Sum, fill_like(x, 1), 1) : fill_like(x, 1);
+  for (int64_t steps = 1; steps < shape[1]; steps *= 2) {
+    const Value earlier = delayed(fold, x, steps);
+    Value joined = combine(fold, earlier, x);
+    if (has_ties(fold, x)) {
+      // Two runs share the gradient as they have elements that equal the result.
+      const Value before = equal(earlier, joined) * delayed(Fold::Sum, ties, steps);
+      const Value here = equal(x, joined) * ties;
+      ties = stop_gradient(before + here);
+      joined = with_gradient_of(joined, (earlier * before + x * here) / maximum(ties, fill_like(ties, 1)));
+    }
+    x = joined;
+  }
   return x;
 }
 

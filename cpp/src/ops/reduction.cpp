@@ -48,7 +48,9 @@ Value min_to(Value x, const Shape& shape) { return reversed(max_to(reversed(x), 
 Value log_sum_exp_to(Value x, const Shape& shape) {
   const Value largest = stop_gradient(max_to(x, shape));
   const Value shift = select(less(abs(largest), fill_like(largest, HUGE_VAL)), largest, fill_like(largest, 0));
-  return log(sum_to(exp(x - shift), shape)) + shift;
+  const Value total = sum_to(exp(x - shift), shape);
+  // Elements that are all -inf get no gradient, where the logarithm's slope would make it NaN.
+  return log(select(total, total, stop_gradient(total))) + shift;
 }
 
 Value variance_to(Value x, const Shape& shape, double correction) {
@@ -91,8 +93,8 @@ Value norm_scale(Value x, const Shape& shape, double p) {
 }
 
 Value norm_to(Value x, const Shape& shape, double p) {
-  if (p == 1 || x.count() == 0) return sum_to(abs(x), shape);
-  if (std::isinf(p)) return max_to(abs(x), shape);
+  if (p == 1) return sum_to(abs(x), shape);
+  if (std::isinf(p)) return elementwise(Elementwise::Relu, {max_to(abs(x), shape)});  // of nothing, 0
   const Value scale = p > 1 ? norm_scale(x, shape, p) : fill(x.graph(), {x.dtype(), shape}, 1);
   x = x / scale;
   const Value total = sum_to(p == 2 ? x * x : pow(abs(x), fill_like(x, p)), shape);

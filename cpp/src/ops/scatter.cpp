@@ -1,4 +1,5 @@
 // Writing elements where indices point.
+#include "graph/autodiff.h"
 #include "hetu/ops/indexing.h"
 #include "ops/folds.h"
 #include "primitives/along_axis.h"
@@ -39,6 +40,15 @@ Value put(Fold fold, Value x, Value updates, Value places) {
   return pick(winner, combine(fold, x, gather_rows(updates, cast(winner - 1, DType::Int64))), x);
 }
 
+/// `best`, whose gradient all that equal it share.
+Value shared_among_ties(Value best, Value x, Value updates, Value places) {
+  const Value keeps = equal(x, best);
+  const Value wins = equal(updates, gather_rows(best, places));
+  const Value count = keeps + scatter_along(x.shape(), 0, places, wins);
+  const Value total = x * keeps + scatter_along(x.shape(), 0, places, updates * wins);
+  return with_gradient_of(best, total / maximum(count, fill_like(count, 1)));
+}
+
 Value lower_put(Lowering& op) {
   require_shape(may_match(op[1].shape(), op[2].shape()), "got the updates {} for places of shape {}", op[1],
                 op[2].shape());
@@ -46,7 +56,11 @@ Value lower_put(Lowering& op) {
     return stand_in(op.graph, op[0].type());
   if (op[1].count() == 0) return op[0];
   const Value places = checked_indices(flattened(op[2]), op[0].count());
-  return reshape(put(op.choice<Fold>("fold"), flattened(op[0]), flattened(op[1]), places), op[0].shape());
+  const Fold fold = op.choice<Fold>("fold");
+  const Value x = flattened(op[0]);
+  const Value updates = flattened(op[1]);
+  const Value y = put(fold, x, updates, places);
+  return reshape(has_ties(fold, x) ? shared_among_ties(y, x, updates, places) : y, op[0].shape());
 }
 
 const Operator kScatterAddOp{"scatter_add(x, indices, values; axis: int)",

@@ -12,6 +12,11 @@ struct Operands {
   Value a, b, z, g;
 };
 
+/// The share of `g` that an operand of a maximum or minimum gets: none where it `loses`, and half in a tie.
+Value share_of_extreme(Value loses, Value a, Value b, Value g) {
+  return select(loses, fill_like(g, 0), select(equal(a, b), g * 0.5, g));
+}
+
 constexpr Primitive elementwise_primitive(std::string_view name, Elementwise function,
                                           Primitive::GradientRule gradient) {
   return {

@@ -25,7 +25,8 @@
   ROW(Less,    2, choose(a < b, constant(1), constant(0)),  Value{})                                                  \
   ROW(Select,  3, choose(a != constant(0), b, c),                                                                     \
       Value{}, select(a, g, fill_like(g, 0)), select(a, fill_like(g, 0), g))                                          \
-  ROW(Maximum, 2, choose(a < b, b, choose(b != b, b, a)),   gate(a - b, g), gate(b - a, g))                           \
+  ROW(Maximum, 2, choose(a < b, b, choose(b != b, b, a)),                                                             \
+      share_of_extreme(less(a, b), a, b, g), share_of_extreme(less(b, a), a, b, g))                                   \
   ROW(Exp,     1, exp(a),                              g * z)                                                         \
   ROW(Sin,     1, sin(a),                              g * cos(a))                                                    \
   ROW(Cos,     1, cos(a),                              -(g * sin(a)))                                                 \
@@ -36,7 +37,8 @@
   ROW(Round,   1, rint(a),                             Value{})                                                       \
   ROW(Equal,   2, choose(a == b, constant(1), constant(0)), Value{})                                                  \
   ROW(LessEqual, 2, choose(a <= b, constant(1), constant(0)), Value{})                                                \
-  ROW(Minimum, 2, choose(b < a, b, choose(b != b, b, a)),   gate(b - a, g), gate(a - b, g))                           \
+  ROW(Minimum, 2, choose(b < a, b, choose(b != b, b, a)),                                                             \
+      share_of_extreme(less(b, a), a, b, g), share_of_extreme(less(a, b), a, b, g))                                   \
   /* the largest power of two up to the magnitude of a, if that is normal */                                          \
   ROW(Binade,  1, binade(a),                           Value{})                                                       \
   /* a, or zero where its magnitude is below b */                                                                     \
@@ -44,9 +46,11 @@
   /* the remainder with the sign of a */                                                                              \
   ROW(Fmod,    2, fmod(a, b),                          g, -(g * round((a - z) / b)))                                  \
   ROW(Pow,     2, pow(a, b),                                                                                          \
-      select(b, g * b * pow(a, b - 1), fill_like(g, 0)), select(a, g * z * log(a), fill_like(g, 0)))                  \
-  /* binary cross-entropy of the probability a, or of the logit a, for the label b */                                 \
-  ROW(Bce,     2, -(b * log(a + constant(1e-12)) + (constant(1) - b) * log(constant(1) - a + constant(1e-12))),       \
+      select(b, g * b * pow(a, b - 1), fill_like(g, 0)),                                                              \
+      select(abs(a) + less(b, fill_like(b, 0)), g * z * log(a), fill_like(g, 0)))                                     \
+  /* binary cross-entropy of the probability a, with log 0 as -100, or of the logit a, for the label b */             \
+  ROW(Bce,     2, b * choose(a == constant(0), constant(100), -log(a)) +                                              \
+                  (constant(1) - b) * choose(a == constant(1), constant(100), -log1p(-a)),                            \
       g * (a - b) / maximum(a * (1 - a), fill_like(a, 1e-12)))                                                        \
   ROW(BceLogit, 2,                                                                                                    \
       log1p(exp(-abs(a))) + choose(a > constant(0), choose(b == constant(1), constant(0), a * (constant(1) - b)),     \

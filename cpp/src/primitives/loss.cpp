@@ -1,5 +1,7 @@
 #include "primitives/loss.h"
 
+#include <cmath>
+
 #include "primitives/along_axis.h"
 #include "primitives/primitives.h"
 
@@ -37,7 +39,8 @@ Values decomposed_softmax_gradient(const Values& inputs, const Attributes& /*att
 
 Values decomposed_cross_entropy_gradient(const Values& inputs, const Attributes& /*attributes*/) {
   const Value probabilities = emit(kSoftmax, {inputs[1]}, inputs[1].shape());
-  return {(probabilities * sum_of_rows(inputs[2]) - inputs[2]) * reshape(inputs[0], collapsed(inputs[1], -1))};
+  const Value gradient = gate(sum_of_rows(probabilities), reshape(inputs[0], collapsed(inputs[1], -1)));
+  return {(probabilities * sum_of_rows(inputs[2]) - inputs[2]) * gradient};
 }
 
 }  // namespace
@@ -48,10 +51,20 @@ Value unless_ignored(Value classes, Value x, double otherwise) {
 
 namespace {
 
+Value softmax_terms(const Values& inputs) {
+  const TensorType term{inputs[0].dtype(), collapsed(inputs[0], -1)};
+  return inputs[0].graph().emit(kSoftmaxTerms, inputs, std::vector(inputs.size() + 1, term));
+}
+
+/// `x`, and `otherwise` for the rows that are all -inf.
+Value unless_masked(Value log_total, Value x, double otherwise) {
+  return select(equal(log_total, fill_like(log_total, -HUGE_VAL)), fill_like(x, otherwise), x);
+}
+
 // Elementwise throughout, so it becomes one pass over the logits, and the one-hot matrix never reaches memory.
 Values softmax_terms_gradient(const Backward& op) {
   const Value x = op[0];
-  const Value dx = exp(x - stop_gradient(op.output.sibling(1)) - op.output) * op.gradient;
+  const Value dx = exp(x - stop_gradient(op.output.sibling(1)) - unless_masked(op.output, op.output, 0)) * op.gradient;
   if (op.inputs.size() == 1 || !op.gradients[2]) return {dx};
   const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
   const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(op[1], exact));
@@ -60,6 +73,17 @@ Values softmax_terms_gradient(const Backward& op) {
 }
 
 }  // namespace
+
+Value log_softmax(Value x, MaskedRows masked_rows) {
+  const Value log_total = softmax_terms({x});
+  const Value logarithms = x - stop_gradient(log_total.sibling(1)) - log_total;
+  return unless_masked(log_total, logarithms, masked_rows == MaskedRows::Zero ? 0 : -HUGE_VAL);
+}
+
+Value sparse_cross_entropy(Value x, Value classes) {
+  const Value log_total = softmax_terms({x, classes});
+  return unless_ignored(classes, unless_masked(log_total, log_total - log_total.sibling(2), 0), 0);
+}
 
 const Primitive kSoftmaxGradient{
     "softmax_gradient", PrimitiveKind::Kernel, kNoGradientRule, labels_of_softmax,

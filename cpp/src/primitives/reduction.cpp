@@ -14,7 +14,8 @@ AxisLabels labels_of_sum(const Instruction& instruction) {
 Values gradient_of_sum(const Backward& op) { return Values{broadcast(op.gradient, op[0].shape())}; }
 
 Values gradient_of_max(const Backward& op) {
-  return Values{select(equal(op[0], op.output), op.gradient, fill_like(op.gradient, 0))};
+  const Value wins = equal(op[0], op.output);
+  return Values{select(wins, op.gradient / sum_to(wins, op.output.shape()), fill_like(op.gradient, 0))};
 }
 
 }  // namespace

@@ -145,7 +145,7 @@ def pad_gradient(
 
 @link
 def one_hot(in_arr: Arr, out_arr: Arr, stream: OnStream = None) -> None:
-    """1 at each id along the output's last axis. An id out of range gives zeros."""
+    """1 at each id along the output's last axis. The id -1 gives zeros, and any other out of range raises."""
     compute(ops.one_hot_op, [in_arr], [out_arr], shape_of(out_arr)[-1])
 
 

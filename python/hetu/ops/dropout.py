@@ -6,8 +6,12 @@ from ..graph._node import Ctx, Op, apply
 __all__ = ["dropout2d_gradient_op", "dropout2d_op", "dropout_gradient_op", "dropout_op"]
 
 
-def dropout_op(node_in: Op, keep_prob: Number, ctx: Ctx = None) -> Op:
-    """Keeps each element with the probability `keep_prob`."""
+def dropout_op(node_in: Op, keep_prob: Number, ctx: Ctx = None, *, recompute: bool = True, inplace: bool = False) -> Op:
+    """Keeps each element with the probability `keep_prob`.
+
+    `recompute` and `inplace` change no value, and are accepted for classic programs. The plan decides by itself what it
+    keeps and what it overwrites.
+    """
     return apply("dropout", ctx, [node_in], keep_prob=number(keep_prob, "keep_prob"))
 
 

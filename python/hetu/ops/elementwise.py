@@ -212,8 +212,11 @@ def exp_op(node: Op, ctx: Ctx = None) -> Op:
     return apply("exp", ctx, [node])
 
 
-def log_op(x: Op, eps: Number = 1e-7, ctx: Ctx = None) -> Op:
-    """ln max(x, eps). Below eps its gradient is zero. With an `eps` of 0, the true logarithm."""
+def log_op(x: Op, eps: Number = 0, ctx: Ctx = None) -> Op:
+    """The logarithm. That of a softmax, a sigmoid or 1 minus a sigmoid is computed from the logits.
+
+    With an `eps` above 0 it is ln max(x, eps), whose gradient is zero below eps.
+    """
     return apply("log", ctx, [x], eps=number(eps, "eps"))
 
 

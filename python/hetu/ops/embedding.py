@@ -53,6 +53,10 @@ def embedding_lookup_gradient_op(vectors: Op, index: Op, embed_shape: Integers, 
     return apply("embedding_lookup_gradient", ctx, [vectors, index], shape=integers(embed_shape, "embed_shape"))
 
 
-def one_hot_op(node: Op, num_classes: int | Op, ctx: Ctx = None) -> Op:
-    """Appends an axis that is 1 at each id. An id out of range gives zeros."""
-    return apply("one_hot", ctx, [node], classes=size_of(num_classes, "num_classes"))
+def one_hot_op(node: Op, num_classes: int | Op, ctx: Ctx = None, *, out_of_range: str = "error") -> Op:
+    """Appends an axis that is 1 at each id. The id -1 gives zeros.
+
+    Any other id out of range refuses the run, unless `out_of_range` is "zeros", as routing by capacity needs.
+    """
+    lenient = choice(out_of_range, "out_of_range", ("error", "zeros")) == "zeros"
+    return apply("one_hot", ctx, [node], classes=size_of(num_classes, "num_classes"), lenient=lenient)

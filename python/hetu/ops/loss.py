@@ -1,4 +1,7 @@
-"""Softmax and the cross-entropies. Labels get no gradient, and only `nll_loss_op` takes a mean."""
+"""Softmax and the cross-entropies. Labels get no gradient, and only `nll_loss_op` takes a mean.
+
+A row of logits that is all -inf has no loss and no gradient.
+"""
 
 from typing import Any
 
@@ -62,7 +65,7 @@ def softmaxcrossentropy_sparse_op(x: Op, labels: Op, ignored_index: int = -1, ct
 
 
 def crossentropy_op(y: Op, y_: Op, ctx: Ctx = None) -> Op:
-    """-sum(y_ * log(y)) over the last axis, for probabilities y and labels y_."""
+    """-sum(y_ * log(y)) over the last axis, for probabilities y and labels y_. A softmax counts by its logits."""
     return apply("crossentropy", ctx, [y, y_])
 
 
@@ -77,7 +80,11 @@ def nll_loss_op(input: Op, target: Op, cols: int, ctx: Ctx = None) -> Op:
 
 
 def binarycrossentropy_op(node_A: Op, node_B: Op, ctx: Ctx = None) -> Op:
-    """-B log A - (1 - B) log(1 - A) for each element. If A is a sigmoid, it is computed from the logit."""
+    """-B log A - (1 - B) log(1 - A) for each element.
+
+    Elements of a sigmoid are computed from their logits, however they were moved, joined or chosen. For any other, the
+    logarithm of exactly 0 counts as -100, as in PyTorch.
+    """
     return apply("binarycrossentropy", ctx, [node_A, node_B])
 
 

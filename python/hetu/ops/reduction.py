@@ -54,12 +54,12 @@ def reduce_mean_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = F
 
 
 def reduce_max_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = False, ctx: Ctx = None) -> Op:
-    """The largest over `axes`, or NaN if there is one; -inf of nothing. Each tied winner gets the whole gradient."""
+    """The largest over `axes`, or NaN if there is one; -inf of nothing. Tied winners share the gradient."""
     return apply("reduce_max", ctx, [node], **_over(axes, keepdims))
 
 
 def reduce_min_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = False, ctx: Ctx = None) -> Op:
-    """The smallest over `axes`, or NaN if there is one; inf of nothing. Each tied winner gets the whole gradient."""
+    """The smallest over `axes`, or NaN if there is one; inf of nothing. Tied winners share the gradient."""
     return apply("reduce_min", ctx, [node], **_over(axes, keepdims))
 
 
@@ -69,12 +69,12 @@ def reduce_mul_op(node: Op, axes: Integers, keepdims: bool | Sequence[bool] = Fa
 
 
 def max_op(a: Op, b: "Operand | None" = None, dim: Integers = 0, keepdim: bool = False, ctx: Ctx = None) -> Op:
-    """The larger of a and b, elementwise: NaN wins, and a tie gives neither a gradient. Without b, `reduce_max_op`."""
+    """The larger of a and b, elementwise: NaN wins, and a tie halves the gradient. Without b, `reduce_max_op`."""
     return reduce_max_op(a, dim, keepdim, ctx) if b is None else apply_binary("maximum", ctx, a, b)
 
 
 def min_op(a: Op, b: "Operand | None" = None, dim: Integers = 0, keepdim: bool = False, ctx: Ctx = None) -> Op:
-    """The smaller of a and b, elementwise: NaN wins, and a tie gives neither a gradient. Without b, `reduce_min_op`."""
+    """The smaller of a and b, elementwise: NaN wins, and a tie halves the gradient. Without b, `reduce_min_op`."""
     return reduce_min_op(a, dim, keepdim, ctx) if b is None else apply_binary("minimum", ctx, a, b)
 
 
@@ -104,7 +104,7 @@ def conv2d_reducesum_op(node: Op, ctx: Ctx = None) -> Op:
 
 
 def logsumexp_op(x: Op, axis: Integers | None = None, keepdims: bool = False, ctx: Ctx = None) -> Op:
-    """log(sum(exp(x))), without overflow."""
+    """log(sum(exp(x))), without overflow. Elements that are all -inf give -inf, and get no gradient."""
     return apply("logsumexp", ctx, [x], **over_axes(axis, keepdims))
 
 

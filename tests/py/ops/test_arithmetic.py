@@ -108,10 +108,10 @@ def test_smooth_rectifiers_saturate(gelu, ctx):
 @pytest.mark.parametrize(
     ("build", "gradient"),
     [
-        (lambda x: ht.max_op(x, 2), [0, 0, 0, 1, 1]),
-        (lambda x: ht.min_op(x, 2), [1, 1, 0, 0, 0]),
-        (lambda x: ht.reduce_max_op(x, 0), [0, 0, 0, 1, 1]),
-        (lambda x: ht.reduce_min_op(x, 0), [1, 1, 0, 0, 0]),
+        (lambda x: ht.max_op(x, 2), [0, 0, 0.5, 1, 1]),
+        (lambda x: ht.min_op(x, 2), [1, 1, 0.5, 0, 0]),
+        (lambda x: ht.reduce_max_op(x, 0), [0, 0, 0, 0.5, 0.5]),
+        (lambda x: ht.reduce_min_op(x, 0), [0.5, 0.5, 0, 0, 0]),
         (lambda x: ht.clamp_op(x, min=0, max=2), [1, 1, 1, 0, 0]),
         (abs, [0, 0, 1, 1, 1]),
         (lambda x: ht.norm_op(x[:2], 0), [0, 0, 0, 0, 0]),

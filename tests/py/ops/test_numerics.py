@@ -91,7 +91,7 @@ def test_an_ignored_row_may_hold_anything(value_and_gradient):
 
 def test_binary_cross_entropy_is_finite_at_zero_and_one(value_and_gradient):
     loss, dp = value_and_gradient(ht.binarycrossentropy_op, [0, 1, 0, 1], [1, 0, 0, 1])
-    assert_close(loss, [-np.log(1e-12), -np.log(1e-12), 0, 0])
+    assert_close(loss, [100, 100, 0, 0])
     np.testing.assert_allclose(dp, [-1e12, 1e12, 0, 0], rtol=1e-6)
 
 

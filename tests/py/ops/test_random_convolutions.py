@@ -88,20 +88,70 @@ def test_long_sums_stay_accurate(images, outputs, kernel, cpu, rng):
     compare_with_float64(cpu, rng, images, (outputs, images[1], kernel, kernel), padding=kernel // 2)
 
 
-@pytest.mark.parametrize("kernel", [3, 5])
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_a_bad_pixel_spoils_its_windows_and_at_most_their_tiles(bad, kernel, cpu, rng):
-    images, filters = rng.standard_normal((2, 32, 24, 24), np.float32), rng.standard_normal((32, 32, kernel, kernel))
-    images[0, 5, 10, 13] = bad
-    y = ht.conv2d_op(ht.Variable("x", value=images), ht.Variable("filters", value=filters), padding=kernel // 2)
-    spoilt = ~np.isfinite(run(ht.Executor([y], ctx=cpu))[0])
+@pytest.mark.parametrize("level", ["baseline", "avx512"])
+@pytest.mark.parametrize(("kernel", "side", "channels"), [(3, 22, 35), (5, 13, 32), (3, 6, 128)])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, -3.4e38, 1e25])
+def test_a_bad_pixel_reaches_only_its_own_windows(bad, kernel, side, channels, level, cpu, rng, monkeypatch):
+    monkeypatch.setenv("HETU_SIMD", level)
+    images, filters = (3, channels, side, side), (channels, channels, kernel, kernel)
+    for spoilt in (0, 2):
+        arrays = [rng.uniform(-0.9, 0.9, shape).astype(np.float32) for shape in (images, filters, images)]
+        # An infinite gradient stays clear of the padding, whose zeros only some kernels multiply it by.
+        corner = 0 if spoilt == 0 else kernel // 2
+        arrays[spoilt][0, 5, corner, corner] = arrays[spoilt][2, channels - 1, side // 2, 3] = bad
+        expected = convolution_and_gradients(cpu, np.float64, arrays, padding=kernel // 2)
+        results = convolution_and_gradients(cpu, np.float32, arrays, padding=kernel // 2)
+        for result, reference in zip(results, expected, strict=True):
+            np.testing.assert_allclose(result, reference, rtol=1e-5, atol=1e-3)
 
-    def around(distance):
-        return np.s_[0, :, 10 - distance : 11 + distance, 13 - distance : 14 + distance]
 
-    assert spoilt[around(kernel // 2)].all()
-    spoilt[around(4)] = False
-    assert not spoilt.any()
+def test_a_bad_pixel_passes_the_fused_steps(cpu, rng):
+    images, filters = rng.standard_normal((2, 32, 16, 16), np.float32), rng.standard_normal((32, 32, 3, 3)) / 17
+    images[1, 3, 7, 9] = np.inf
+    x, scale = ht.Variable("x"), ht.Variable("scale", value=rng.uniform(1, 2, (1, 32, 1, 1)))
+    y = ht.relu_op(
+        ht.conv2d_op(x, ht.Variable("filters", value=filters), padding=1) * scale + 1 / scale + ht.tanh_op(x)
+    )
+    assert_close(*(run(ht.Executor([y], ctx=cpu, optimize=optimize), {x: images})[0] for optimize in (True, False)))
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda y, conv: y > 0,
+        lambda y, conv: ht.max_pool2d_op(ht.relu_op(y * 2), 2, 2, 0, 2) == 0,
+        lambda y, conv: ht.sigmoid_op(y) > 0.5,
+        lambda y, conv: conv(ht.clamp_op(y, min=0, max=1)) != 0,
+        lambda y, conv: ht.floor_op(y),
+        lambda y, conv: y % 2,
+        lambda y, conv: y.astype("int32"),
+        lambda y, conv: ht.sign_op(y),
+        lambda y, conv: ht.where_op(y, 1.0, 2.0),
+        lambda y, conv: y.argmax(3),
+        lambda y, conv: 1 / (y + 1e-8),
+    ],
+)
+def test_a_convolution_that_is_compared_or_rounded_is_exact(reader, ctx, rng):
+    mask, results = np.broadcast_to(rng.random((2, 1, 32, 32)) < 0.03, (2, 16, 32, 32)), []
+    for dtype in (np.float32, np.float64):
+        x, ones = ht.Variable("x", dtype=dtype), ht.Variable("ones", np.ones((16, 16, 3, 3)), None, False, dtype)
+
+        def conv(images, ones=ones):
+            return ht.conv2d_op(images, ones, padding=1)
+
+        results += run(ht.Executor([reader(conv(x), conv)], ctx=ctx), {x: mask})
+    np.testing.assert_allclose(*np.float64(results), rtol=1e-6)
+
+
+@pytest.mark.parametrize("amp", [None, "fp16"])
+def test_activations_and_an_accuracy_leave_a_network_to_winograd(amp, cpu):
+    x = ht.init.ones((4, 32, 16, 16), trainable=False)
+    for activation in (ht.relu_op, lambda y: ht.leaky_relu_op(y, 0.1), lambda y: ht.clamp_op(y, min=0, max=6), abs):
+        x = activation(ht.conv2d_op(x, ht.init.ones((32, 32, 3, 3)), padding=1))
+    fetches = [x.argmax(1), ht.optim.AdamOptimizer().minimize(x.max(1).mean(), clip_norm=1)]
+    plan = str(ht.Executor(fetches, ctx=cpu, amp=amp).explain("default", {}))
+    # Of four convolutions and three data gradients, only the last convolution is direct.
+    assert (plan.count("pack_filter f32[36,"), plan.count("pack_filter f32[1,")) == (6, 1)
 
 
 def compare_on_two_threads():

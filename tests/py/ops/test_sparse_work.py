@@ -123,3 +123,19 @@ def test_a_transposed_product_does_not_depend_on_earlier_runs(level, cpu, rng, m
     assert_equal(results[1], results[2])
     assert_equal(results[0], results[3])
     assert_equal(results[0], results[4])
+
+
+@pytest.mark.parametrize("columns", [3, 600_000], ids=["narrow", "mostly empty"])
+def test_a_long_column_sums_accurately_and_alike_in_every_run(columns, cpu):
+    rows = 300_000
+
+    def column_of(value):
+        return ht.sparse_array(np.full(rows, value, np.float32), (np.arange(rows), np.ones(rows, int)), (rows, columns))
+
+    matrices = {value: column_of(value) for value in (0.1, 0.3)}
+    a = ht.Variable("a")
+    executor = ht.Executor([ht.csrmm_op(a, ht.init.ones((rows, 2)), trans_A=True)], ctx=cpu)
+    results = [run(executor, {a: matrices[value]})[0] for value in (0.1, 0.3, 0.3, 0.1)]
+    assert_equal(results[0], results[3])
+    assert_equal(results[1], results[2])
+    np.testing.assert_allclose(results[1][1], 0.3 * rows, rtol=1e-5)

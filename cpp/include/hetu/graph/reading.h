@@ -45,13 +45,17 @@ std::vector<SpecialisedNode> specialised(const std::vector<Node>& order, const s
 
 /// One primitive of a formula. Its operands number the node's inputs, and after them the steps.
 struct FormulaStep {
-  std::string primitive;  ///< An elementwise one, "fill" or "copy".
+  std::string primitive;  ///< An elementwise one, "fill" or "copy", unless axes were allowed.
   std::vector<size_t> operands;
   DType dtype = DType::Float32;
   NodeArguments arguments;
 };
 
 /// What a node computes from inputs of these types, if that is the same for each element. The last step is the result.
-std::optional<std::vector<FormulaStep>> formula_of(const Node& node, const std::vector<TensorType>& inputs);
+///
+/// `with_axes` also allows any primitive of one operand, such as a reduction, if the formula holds for all sizes. Such
+/// a step has the shapes "from" and "to", in which the inputs' sizes are unknown.
+std::optional<std::vector<FormulaStep>> formula_of(const Node& node, const std::vector<TensorType>& inputs,
+                                                   bool with_axes = false);
 
 }  // namespace hetu

@@ -28,7 +28,7 @@ Node pow_elementwise_op(const Operand& a, const Operand& b, const Site& site = {
 Node floor_div_op(const Operand& a, const Operand& b, const Site& site = {});
 Node mod_op(const Operand& a, const Operand& b, const Site& site = {});
 
-/// NaN wins. In a tie neither gets a gradient.
+/// NaN wins. In a tie each gets half of the gradient.
 Node max_op(const Operand& a, const Operand& b, const Site& site = {});
 Node min_op(const Operand& a, const Operand& b, const Site& site = {});
 
@@ -62,8 +62,9 @@ Node reciprocal_op(const Node& x, const Site& site = {});
 Node silu_op(const Node& x, const Site& site = {});
 Node stop_gradient_op(const Node& x, const Site& site = {});
 
-/// ln max(x, eps), or with an `eps` of 0 the true logarithm.
-Node log_op(const Node& x, double eps = 1e-7, const Site& site = {});
+/// The logarithm, or with an `eps` above 0, ln max(x, eps). That of a softmax, a sigmoid or 1 minus a sigmoid is
+/// computed from the logits.
+Node log_op(const Node& x, double eps = 0, const Site& site = {});
 
 /// x times the normal distribution function, or with `approximate`, times that function's tanh form.
 Node gelu_op(const Node& x, bool approximate = false, const Site& site = {});

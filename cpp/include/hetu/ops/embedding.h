@@ -35,7 +35,10 @@ Node embedding_bag_op(const Node& table, const Node& ids, const Node& offsets = 
 /// Spreads any integers evenly over the int64 ids below `buckets`, alike on every device and in every release.
 Node hash_ids_op(const Node& ids, int64_t buckets, uint64_t seed = 0, const Site& site = {});
 
-/// Appends an axis of `classes`. An id out of range gives zeros.
+enum class OutOfRange : uint8_t { Error, Zeros };
+
+/// Appends an axis of `classes`. The id -1 gives zeros. By default any other id out of range refuses the run.
 Node one_hot_op(const Node& ids, int64_t classes, const Site& site = {});
+Node one_hot_op(const Node& ids, int64_t classes, OutOfRange out_of_range, const Site& site = {});
 
 }  // namespace hetu

@@ -17,7 +17,7 @@ struct KeepDims {
 Node reduce_sum_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 Node reduce_mean_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 
-/// NaN wins, and the largest of nothing is -inf. Each of several equal winners gets the whole gradient.
+/// NaN wins, and the largest of nothing is -inf. Equal winners share the gradient equally.
 Node reduce_max_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 Node reduce_min_op(const Node& x, const Shape& axes, const KeepDims& keepdims = {}, const Site& site = {});
 

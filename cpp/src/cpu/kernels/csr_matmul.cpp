@@ -46,6 +46,15 @@ CsrMatrix transposed(const CsrMatrix& matrix) {
   return result;
 }
 
+/// Whether a column has more entries than one running sum may add up. `counts` has room for each column.
+bool has_long_column(const CsrMatrix& matrix, int32_t* counts) {
+  const simd::SparseRows rows = rows_of(matrix);
+  const std::span columns(rows.columns, static_cast<size_t>(rows.starts[rows.rows]));
+  if (std::ssize(columns) <= simd::kMostInOrder) return false;
+  std::fill_n(counts, matrix.columns, 0);
+  return std::ranges::any_of(columns, [&](int32_t column) { return ++counts[column] > simd::kMostInOrder; });
+}
+
 /// A copy of a matrix, by which a change in place is noticed, and its transpose.
 struct Transposition {
   explicit Transposition(const CsrMatrix& matrix)
@@ -78,9 +87,10 @@ class TransposeCache {
  public:
   using Kept = std::shared_ptr<const Transposition>;
 
-  /// Null if transposing is not worth its while.
-  Kept find(const CsrMatrix& matrix, int threads) {
-    if (matrix.values.elements() <= 2 * matrix.columns) return nullptr;
+  /// Null only if transposing is not worth its while, and would not change a bit of the product.
+  Kept find(const CsrMatrix& matrix, int32_t* counts, int threads) {
+    const bool is_thin = matrix.values.elements() <= 2 * matrix.columns;
+    if (is_thin && !has_long_column(matrix, counts)) return nullptr;
     const std::scoped_lock lock(mutex_);
     const void* previous = std::exchange(address_, matrix.values.data());
     if (kept_ && kept_->is_of(matrix, threads)) return kept_;
@@ -88,7 +98,8 @@ class TransposeCache {
     if (kept_ && kept_ != stale && kept_->is_of(matrix, threads)) return kept_;
     // A matrix that lies elsewhere than the last one may well be for this step only.
     const bool returns = previous == nullptr || previous == address_;
-    kept_ = returns ? latest(std::make_shared<const Transposition>(matrix)) : nullptr;
+    const bool transposes = is_thin || returns || has_long_column(matrix, counts);
+    kept_ = transposes ? latest(std::make_shared<const Transposition>(matrix)) : nullptr;
     return kept_;
   }
 
@@ -125,13 +136,15 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
   const int parts = parts_for(std::max(rows, spec.inputs[1].shape()[0]) * (width + 8), kGrain / 4, spec.threads);
   const bool relu = &spec.primitive == &kCsrMatmulRelu;
   const auto cache = spec.attributes.flag("transposed") ? std::make_shared<TransposeCache>() : nullptr;
+  WorkspaceLayout layout;
+  const auto counts = layout.add<int32_t>(cache ? rows : 0);
   return for_dtype(spec, [&]<class T>(T) {
-    return make_kernel([=, &routines = simd::row_routines<T>()](const Launch& launch) {
+    const auto body = [=, &routines = simd::row_routines<T>()](const Launch& launch) {
       const CsrMatrix& given = *launch.get<CsrMatrix>(0);
-      const std::shared_ptr<const Transposition> kept = cache ? cache->find(given, parts) : nullptr;
+      const std::shared_ptr<const Transposition> kept = cache ? cache->find(given, counts.in(launch), parts) : nullptr;
       const simd::SparseRows matrix = rows_of(kept ? kept->result : given);
       T* out = launch.get<T>(2);
-      // Both ways add the same terms in the same order.
+      // Where both ways are open, they add the same terms in the same order.
       parallel_parts(parts, [&](int part) {
         if (cache && !kept) {
           const Range own = share_of(rows, part, parts);
@@ -145,7 +158,8 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
           });
         }
       });
-    });
+    };
+    return make_kernel(body, layout.bytes);
   });
 }
 

@@ -171,8 +171,9 @@ Prepared softmax_terms(const KernelSpec& spec) {
       for (int64_t row = range.begin; row < range.end; ++row) {
         const T* x = launch.get<T>(0) + row * width;
         const T maximum = routines.of_run(x, width);
-        const T shift = maximum == Maximising<T>::kNeutral ? 0 : maximum;
-        launch.get<T>(first_output)[row] = routines.log_total(x, width, shift);
+        const bool masked = maximum == Maximising<T>::kNeutral;
+        const T shift = masked ? 0 : maximum;
+        launch.get<T>(first_output)[row] = masked ? maximum : routines.log_total(x, width, shift);
         launch.get<T>(first_output + 1)[row] = shift;
         if (first_output == 1) continue;
         const int64_t chosen = launch.get<int64_t>(1)[row];

@@ -210,6 +210,7 @@ class TiledConvolutionKernel final : public Kernel {
         points_(p.points()),
         row_(row_length(p, std::ranges::max(phases_, {}, &Phase::depth).depth)),
         relu_(spec.attributes.flag("relu")),
+        images_(spec.inputs[0].shape()[0]),
         output_(spec.inputs.size()) {
     size_t next = 2;
     bias_ = spec.attributes.flag("bias") ? next++ : 0;
@@ -255,7 +256,8 @@ class TiledConvolutionKernel final : public Kernel {
     else method_.gather(inputs, images, zeros_.in(launch), phase.tiling, block.tiles);
     multiply_(products, inputs, phase.filter(launch.get<float>(1), block.outputs.begin),
               {points_, size_of(block.tiles), size_of(block.outputs), phase.depth, false, false}, ahead);
-    method_.scatter(output, products, epilogue, phase.tiling, block);
+    const simd::Factors factors{images, points_ > 1 ? launch.get<float>(output_ - 1) : nullptr, images_};
+    method_.scatter(output, products, factors, epilogue, phase.tiling, block);
   }
 
   decltype(simd::ConvolutionRoutines::multiply) multiply_;
@@ -265,6 +267,7 @@ class TiledConvolutionKernel final : public Kernel {
   int64_t points_;
   int64_t row_;
   bool relu_;
+  int64_t images_;
   size_t output_;  // an argument's number, as are the next three, for which 0 is none
   size_t bias_;
   size_t addend_;
@@ -287,6 +290,7 @@ class FilterGradientKernel final : public Kernel {
         phase_(phases_of(p, spec.inputs[0].shape(), spec.inputs[1].shape())[0]),
         split_(p, phase_.tiles, kSummingCost, spec.threads),
         unpacking_parts_(filter_parts(p, spec.threads)),
+        images_(spec.inputs[0].shape()[0]),
         points_(p.points()),
         row_(phase_.depth < 64 ? row_length(p, phase_.depth) : odd_lines(row_length(p, phase_.depth))) {
     split_.cut(p.tile == 1 ? kDirectGradientBlocks : kWinogradGradientBlocks, points_ * (row_ + split_.most_outputs));
@@ -303,9 +307,10 @@ class FilterGradientKernel final : public Kernel {
   void launch(const Launch& launch) const override {
     std::fill_n(zeros_.in(launch), phase_.tiling.channels, 0);
     parallel_parts(split_.parts(), [&](int part) { sum(launch, part); });
+    const simd::Factors factors{launch.get<float>(0), launch.get<float>(1), images_};
     parallel_for(phase_.tiling.channels, unpacking_parts_, [&](Range channels) {
       method_.unpack(launch.get<float>(2), phase_.filter(sums_.in(launch)), split_.tile_parts,
-                     static_cast<int64_t>(sums_.stride / sizeof(float)), phase_.tiling, interval(channels));
+                     static_cast<int64_t>(sums_.stride / sizeof(float)), factors, phase_.tiling, interval(channels));
     });
   }
 
@@ -344,6 +349,7 @@ class FilterGradientKernel final : public Kernel {
   Phase phase_;
   Split split_;
   int unpacking_parts_;
+  int64_t images_;
   int64_t points_;
   int64_t row_;
   int64_t input_slot_;

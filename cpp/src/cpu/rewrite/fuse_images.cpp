@@ -2,6 +2,7 @@
 #include <set>
 
 #include "cpu/rewrite/convolution_cost.h"
+#include "cpu/rewrite/exact_convolutions.h"
 #include "cpu/rewrite/fused_images.h"
 #include "cpu/rewrite/rewrites.h"
 #include "primitives/primitives.h"
@@ -113,6 +114,7 @@ struct FusedConvolution {
       attributes = attributes.with({name, static_cast<bool>(value)});
       if (value) inputs.push_back(value);
     }
+    if (method.integer("tile") > 1) inputs.push_back(flattened(filter));
     return hetu::emit(kTiledConv, std::move(inputs), shape, attributes);
   }
 
@@ -144,7 +146,7 @@ bool is_float32_on_cpu(const Instruction& instruction) {
 /// Gives convolutions and batch norms the CPU's own primitives, which then take in the elementwise work after them.
 class ImageFusion {
  public:
-  explicit ImageFusion(Graph& graph) : graph_(graph), rewriter_(graph) {
+  explicit ImageFusion(Graph& graph) : graph_(graph), rewriter_(graph), exact_(find_exact_convolutions(graph)) {
     for (const Instruction* instruction : graph.order) {
       for (const Value target : instruction->targets) {
         if (target && target.made_by(kState)) written_.insert(key_of(*target.producer));
@@ -191,7 +193,9 @@ class ImageFusion {
     const Shape& images = (of_filter ? conv.inputs[1] : conv.output()).shape();
     const Window window(conv.attributes, filter.shape().slice(2));
     if (window.groups != 1 || window.stride.elements() > kMaxPhases) return {};
-    const int64_t tile = cheapest_tile(window, images, conv.inputs[0].shape()[1], of_filter || !is_steady(filter));
+    const int64_t tile =
+        exact_[conv.index] ? 1
+                           : cheapest_tile(window, images, conv.inputs[0].shape()[1], of_filter || !is_steady(filter));
     const Attributes method =
         TiledConvolution::attributes(conv.attributes, filter.shape(), tile, conv.is(kConvDataGradient));
     if (of_filter) return emit(kTiledFilterGradient, conv.inputs, filter.shape(), method);
@@ -257,6 +261,7 @@ class ImageFusion {
 
   Graph& graph_;
   Rewriter rewriter_;
+  std::vector<bool> exact_;
   std::set<StateKey> written_;
   std::vector<bool> steady_;
 };

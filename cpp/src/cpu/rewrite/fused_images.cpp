@@ -20,7 +20,10 @@ double flops_of_tiled_conv(const Instruction& op) {
   return flops(op, op.attributes.flag("transposed") ? op.inputs[0].shape() : op.types[0].shape);
 }
 
-bool tiled_conv_overwrites(const Instruction& /*instruction*/, size_t input) { return input >= 2; }
+bool tiled_conv_overwrites(const Instruction& conv, size_t input) {
+  const bool is_filter = conv.attributes.integer("tile") > 1 && input + 1 == conv.inputs.size();
+  return input >= 2 && !is_filter;
+}
 
 double flops_of_tiled_filter_gradient(const Instruction& op) { return flops(op, op.inputs[1].shape()); }
 

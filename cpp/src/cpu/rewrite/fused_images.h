@@ -40,7 +40,8 @@ struct TiledConvolution {
 extern const Primitive kPackFilter;
 
 /// (images, packed filter), then those of these whose flags are set: a "bias" for each channel and an "addend" are
-/// added, "relu" is applied, and the result is zero where the "gate" is not positive.
+/// added, "relu" is applied, and the result is zero where the "gate" is not positive. For Winograd's method the
+/// last input is the filter itself, flattened.
 extern const Primitive kTiledConv;
 
 /// (x, gradient)

@@ -132,59 +132,6 @@ struct OutputTile {
   int64_t first;
 };
 
-template <int Size, int Tile>
-void scatter(float* output, Panels from, const TileEpilogue& epilogue, const Tiling& tiling, TileBlock block) {
-  const Tiling t = tiling;
-  const TileEpilogue e = epilogue;
-  const bool plain = e.bias == nullptr && e.addend == nullptr && !e.relu && e.gate == nullptr;
-  for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
-    const OutputTile pixels(t, image, y, x);
-    for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
-      const float* points = column_of(from, column) + tile * kPanelColumns;
-      const int64_t channel = block.outputs.begin + column;
-      const auto write = [&](int i, Line<Tile> line) {
-        if (Tile > 1 && i >= pixels.rows) return;
-        const int64_t first = pixels.first + i * pixels.line + channel;
-        const auto for_pixels = [&](const auto& visit) {
-#pragma GCC unroll 8
-          for (int j = 0; j < Tile; ++j) {
-            if (j == 0 || j < pixels.columns) visit(line[j], first + j * t.outputs);
-          }
-        };
-        if (!plain) {
-          if (e.bias != nullptr) for_pixels([&](Floats& v, int64_t) { v += load(e.bias + channel, lanes); });
-          if (e.addend != nullptr) for_pixels([&](Floats& v, int64_t place) { v += load(e.addend + place, lanes); });
-          if (e.relu) for_pixels([&](Floats& v, int64_t) { v = v < 0 ? Floats{} : v; });
-          if (e.gate != nullptr) {
-            for_pixels([&](Floats& v, int64_t place) { v = load(e.gate + place, lanes) > 0 ? v : Floats{}; });
-          }
-        }
-        for_pixels([&](Floats& v, int64_t place) { store(output + place, v, lanes); });
-      };
-      transform_square<Size, Tile>([&](int i, int j) { return load(points + (i * Size + j) * from.point); },
-                                   [](const auto& line) { return collect<Tile>(line); }, write);
-    });
-  });
-}
-
-template <int Size, int Tile>
-void gather_gradient(Panels to, const float* gradient, const Tiling& tiling, TileBlock block) {
-  const Tiling t = tiling;
-  for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
-    const OutputTile pixels(t, image, y, x);
-    for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
-      const float* first = gradient + pixels.first + block.outputs.begin + column;
-      float* points = column_of(to, column) + tile * kPanelColumns;
-      const auto read = [&](int i, int j) {
-        const bool inside = Tile == 1 || (i < pixels.rows && j < pixels.columns);
-        return inside ? load(first + i * pixels.line + j * t.outputs, lanes) : Floats{};
-      };
-      transform_square<Tile, Size>(read, [](const auto& line) { return evaluate<Size>(line); },
-                                   [&](int i, const auto& line) { store_points(points, to.point, i, line); });
-    });
-  });
-}
-
 /// The weights from one channel to a vector of outputs, in a row-major filter. Lanes past the last output repeat it.
 class Taps {
  public:
@@ -193,7 +140,13 @@ class Taps {
         x_(t.x.filter),
         first_(channel * t.channel_stride + output * t.output_stride),
         stride_(t.output_stride),
-        last_(t.outputs - output - 1) {}
+        last_(t.outputs - output - 1),
+        channel_(channel),
+        output_(output) {}
+
+  int64_t channel() const { return channel_; }
+  int64_t output() const { return output_; }
+  FirstLanes lanes() const { return {smaller(last_ + 1, kWidth)}; }
 
   [[gnu::always_inline]] Floats read(const float* filter, int64_t i, int64_t j) const {
     const float* first = filter + first_ + at(y_, i) + at(x_, j);
@@ -216,7 +169,109 @@ class Taps {
   int64_t first_;
   int64_t stride_;
   int64_t last_;
+  int64_t channel_;
+  int64_t output_;
 };
+
+/// Watches the points of one tile, in a few sums that do not wait for each other.
+class Magnitude {
+ public:
+  [[gnu::always_inline]] Floats note(int row, Floats point) {
+    squares_[row % 2] += point * point;
+    return point;
+  }
+
+  /// Whether one is NaN or past 2^40, where the rounding of its transform would swamp the tile's other results.
+  template <class Lanes>
+  [[gnu::always_inline]] bool is_wild(Lanes lanes) const {
+    const auto add = [](Floats a, Floats b) { return a + b; };
+    return !(fold_lanes<float>(within(squares_[0] + squares_[1], lanes, 0.0F), add) < 0x1p80F);
+  }
+
+ private:
+  Floats squares_[2]{};
+};
+
+/// A row of a tile by the direct method, for a vector of outputs. Its first window starts at `top` and `left`.
+template <int Tile>
+[[gnu::noinline]] Line<Tile> direct_row(const Factors& factors, const Tiling& t, int64_t image, int64_t top,
+                                        int64_t left, int64_t output) {
+  Line<Tile> sums{};
+  for (int64_t i = 0; i < t.y.taps; ++i) {
+    if (!is_input(t.y, top + i)) continue;
+    const float* line = factors.input + (image * t.y.input_extent + top + i) * t.x.input_extent * t.channels;
+    for (int64_t j = 0; j < t.x.taps; ++j) {
+      for (int64_t channel = 0; channel < t.channels; ++channel) {
+        const Floats weights = Taps(t, channel, output).read(factors.other, i, j);
+        for (int k = 0; k < Tile; ++k) {
+          if (is_input(t.x, left + j + k)) sums[k] += weights * line[(left + j + k) * t.channels + channel];
+        }
+      }
+    }
+  }
+  return sums;
+}
+
+template <int Size, int Tile>
+void scatter(float* output, Panels from, const Factors& factors, const TileEpilogue& epilogue, const Tiling& tiling,
+             TileBlock block) {
+  const Tiling t = tiling;
+  const TileEpilogue e = epilogue;
+  const bool plain = e.bias == nullptr && e.addend == nullptr && !e.relu && e.gate == nullptr;
+  for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
+    const OutputTile pixels(t, image, y, x);
+    for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
+      const float* points = column_of(from, column) + tile * kPanelColumns;
+      const int64_t channel = block.outputs.begin + column;
+      Magnitude magnitude;
+      bool wild = false;
+      const auto write = [&](int i, Line<Tile> line) {
+        if constexpr (Tile > 1) {
+          if (i >= pixels.rows) return;
+          if (i == 0) wild = magnitude.is_wild(lanes);
+          if (wild) [[unlikely]]
+            line = direct_row<Tile>(factors, tiling, image, at(t.y.input, y) + i, at(t.x.input, x), channel);
+        }
+        const int64_t first = pixels.first + i * pixels.line + channel;
+        const auto for_pixels = [&](const auto& visit) {
+#pragma GCC unroll 8
+          for (int j = 0; j < Tile; ++j) {
+            if (j == 0 || j < pixels.columns) visit(line[j], first + j * t.outputs);
+          }
+        };
+        if (!plain) {
+          if (e.bias != nullptr) for_pixels([&](Floats& v, int64_t) { v += load(e.bias + channel, lanes); });
+          if (e.addend != nullptr) for_pixels([&](Floats& v, int64_t place) { v += load(e.addend + place, lanes); });
+          if (e.relu) for_pixels([&](Floats& v, int64_t) { v = v < 0 ? Floats{} : v; });
+          if (e.gate != nullptr) {
+            for_pixels([&](Floats& v, int64_t place) { v = load(e.gate + place, lanes) > 0 ? v : Floats{}; });
+          }
+        }
+        for_pixels([&](Floats& v, int64_t place) { store(output + place, v, lanes); });
+      };
+      const auto read = [&](int i, int j) { return magnitude.note(i, load(points + (i * Size + j) * from.point)); };
+      transform_square<Size, Tile>(read, [](const auto& line) { return collect<Tile>(line); }, write);
+    });
+  });
+}
+
+template <int Size, int Tile>
+void gather_gradient(Panels to, const float* gradient, const Tiling& tiling, TileBlock block) {
+  const Tiling t = tiling;
+  for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
+    const OutputTile pixels(t, image, y, x);
+    for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
+      const float* first = gradient + pixels.first + block.outputs.begin + column;
+      float* points = column_of(to, column) + tile * kPanelColumns;
+      const auto read = [&](int i, int j) {
+        const bool inside = Tile == 1 || (i < pixels.rows && j < pixels.columns);
+        return inside ? load(first + i * pixels.line + j * t.outputs, lanes) : Floats{};
+      };
+      transform_square<Tile, Size>(read, [](const auto& line) { return evaluate<Size>(line); },
+                                   [&](int i, const auto& line) { store_points(points, to.point, i, line); });
+    });
+  });
+}
 
 // Outputs and points are too many streams for the processor to foresee.
 constexpr int64_t kChannelsAhead = 4;
@@ -255,7 +310,8 @@ void pack_windows(Panels to, const float* filter, const Tiling& tiling, Interval
   });
 }
 
-void unpack_windows(float* filter, Panels from, int copies, int64_t distance, const Tiling& tiling, Interval channels) {
+void unpack_windows(float* filter, Panels from, int copies, int64_t distance, const Factors& /*factors*/,
+                    const Tiling& tiling, Interval channels) {
   const Tiling t = tiling;
   for_taps<false>(filter, from, t, channels, [&](const Taps& taps, const float* row) {
     for (int64_t i = 0; i < t.y.taps; ++i) {
@@ -297,17 +353,45 @@ void pack_tiles(Panels to, const float* filter, const Tiling& tiling, Interval c
   });
 }
 
+/// Writes the gradients of `taps` by the direct method.
+template <int Kernel>
+[[gnu::noinline]] void direct_taps(float* filter, const Taps taps, const Factors& factors, const Tiling& t) {
+  for (int i = 0; i < Kernel; ++i) {
+    Line<Kernel> totals{};
+    for (int64_t row = 0; row < factors.images * t.y.output_extent; ++row) {
+      const int64_t y = t.y.input.first + row % t.y.output_extent + i;
+      if (!is_input(t.y, y)) continue;
+      const int64_t first = (row / t.y.output_extent * t.y.input_extent + y) * t.x.input_extent;
+      Line<Kernel> sums{};
+      for (int64_t x = 0; x < t.x.output_extent; ++x) {
+        const Floats g = load(factors.other + (row * t.x.output_extent + x) * t.outputs + taps.output(), taps.lanes());
+        for (int j = 0; j < Kernel; ++j) {
+          const int64_t column = t.x.input.first + x + j;
+          if (is_input(t.x, column)) sums[j] += g * factors.input[(first + column) * t.channels + taps.channel()];
+        }
+      }
+      for (int j = 0; j < Kernel; ++j) totals[j] += sums[j];
+    }
+    for (int j = 0; j < Kernel; ++j) taps.write(filter, i, j, totals[j]);
+  }
+}
+
 template <int Size, int Kernel>
-void unpack_tiles(float* filter, Panels from, int copies, int64_t distance, const Tiling& tiling, Interval channels) {
+void unpack_tiles(float* filter, Panels from, int copies, int64_t distance, const Factors& factors,
+                  const Tiling& tiling, Interval channels) {
   const Tiling t = tiling;
   for_taps<false>(filter, from, t, channels, [&](const Taps& taps, const float* points) {
+    Magnitude magnitude;
     const auto read = [&](int i, int j) {
-      return sum_of_copies(points + (i * Size + j) * from.point, copies, distance) * kWeights<Size>.of[i][j];
+      const Floats sum = sum_of_copies(points + (i * Size + j) * from.point, copies, distance);
+      return magnitude.note(i, sum) * kWeights<Size>.of[i][j];
     };
     const auto write = [&](int i, const Line<Kernel>& line) {
       for (int j = 0; j < Kernel; ++j) taps.write(filter, i, j, line[j]);
     };
     transform_square<Size, Kernel>(read, [](const auto& line) { return collect<Kernel>(line); }, write);
+    if (magnitude.is_wild(taps.lanes())) [[unlikely]]
+      direct_taps<Kernel>(filter, taps, factors, tiling);
   });
 }
 

@@ -94,15 +94,25 @@ struct TileBlock {
   Interval outputs;
 };
 
+/// What is convolved, as it was given. Winograd's transforms mix all pixels of a tile, so where a result is huge or not
+/// finite it is computed again from these, directly.
+struct Factors {
+  const float* input;
+  const float* other;  ///< The row-major filter, or for the filter's gradient, the gradient of the output.
+  int64_t images;
+};
+
 struct ConvolutionMethod {
   /// `zeros` has one for each channel.
   void (*gather)(Matrices to, const float* input, const float* zeros, const Tiling& tiling, Interval tiles);
-  void (*scatter)(float* output, Panels from, const TileEpilogue& epilogue, const Tiling& tiling, TileBlock block);
+  void (*scatter)(float* output, Panels from, const Factors& factors, const TileEpilogue& epilogue,
+                  const Tiling& tiling, TileBlock block);
   void (*pack)(Panels to, const float* filter, const Tiling& tiling, Interval channels);
 
   /// The transposes of `scatter` and `pack`, for the filter's gradient. That is the sum of `copies`, `distance` apart.
   void (*gather_gradient)(Panels to, const float* gradient, const Tiling& tiling, TileBlock block);
-  void (*unpack)(float* filter, Panels from, int copies, int64_t distance, const Tiling& tiling, Interval channels);
+  void (*unpack)(float* filter, Panels from, int copies, int64_t distance, const Factors& factors, const Tiling& tiling,
+                 Interval channels);
 };
 
 struct ConvolutionRoutines {

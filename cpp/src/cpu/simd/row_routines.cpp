@@ -11,9 +11,6 @@ constexpr int64_t kLine = 64;
 // How many rows ahead to ask the memory for: those of a large table are in no cache.
 constexpr int64_t kAhead = 16;
 
-// Longer sums are split, since a million float32 terms in a row drift by 1%.
-constexpr int64_t kMostInOrder = 256;
-
 template <class T, class Value>
 struct WeightedEntries {
   const T* row(int64_t entry) const { return b + columns[entry] * width; }

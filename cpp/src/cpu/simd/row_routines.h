@@ -22,6 +22,9 @@ struct RowLists {
   const int64_t* offsets;
 };
 
+/// `product` and `sum_lists` split longer sums, since a million float32 terms in a row drift by 1%.
+inline constexpr int64_t kMostInOrder = 256;
+
 /// A sum depends only on the order of its entries or ids. `known` counts all of those that may be read, to prefetch
 /// their rows.
 template <class T>
@@ -30,7 +33,7 @@ struct RowRoutines {
   void (*product)(T* out, const SparseRows& a, const T* b, int64_t width, Span rows, bool relu);
   void (*sum_lists)(T* out, RowLists lists, int64_t known, const T* b, int64_t width, Span rows);
 
-  /// These write the rows `rows` of `out`.
+  /// These write the rows `rows` of `out`, and add all terms in order.
   void (*transposed_product)(T* out, const SparseRows& a, const T* b, int64_t width, Span rows);
   void (*scatter)(T* out, Span rows, const int64_t* ids, const T* from, Rows size);
 

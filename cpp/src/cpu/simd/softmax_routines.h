@@ -194,12 +194,13 @@ void cross_entropy(T* loss, const T* logits, const T* labels, Rows rows) {
                   [](auto walk, T* /*none*/, const T* x, const T* y, auto /*none*/) {
     const Vector<T> shift = walk.shift(x);
     const Vector<T> total = walk.exponentials(nullptr, x, shift);
-    const Vector<T> log_total = choose(total == 0, total, walk.logarithm(total));
+    const Vector<T> log_total = walk.logarithm(total);
     const Vector<T> sum = walk.sum([&](int64_t i, auto lanes) {
       const Vector<T> label = load(y + i, lanes);
       return choose(label == 0, label, label * (log_total - (load(x + i, lanes) - shift)));
     });
-    return choose(total >= 0, sum, total);  // a NaN spreads even past labels of zero
+    // A row that is all -inf has no loss, and a NaN spreads even past labels of zero.
+    return choose(total > 0, sum, total);
   });
 }
 
@@ -207,7 +208,9 @@ template <class T>
 void cross_entropy_gradient(T* out, const T* gradient, const T* logits, const T* labels, Rows rows) {
   for_each_row<T>({out, logits, labels, nullptr, gradient}, rows, [](auto walk, T* dx, const T* x, const T* y, auto g) {
     const Vector<T> weight = walk.sum([&](int64_t i, auto lanes) { return load(y + i, lanes); });
-    const Vector<T> factor = inverse_of(walk.exponentials(dx, x, walk.shift(x))) * weight;
+    const Vector<T> total = walk.exponentials(dx, x, walk.shift(x));
+    const Vector<T> factor = inverse_of(total) * weight;
+    g = choose(total == 0, total, g);
     walk.each(
         [&](int64_t i, auto lanes) { store(dx + i, (load(dx + i, lanes) * factor - load(y + i, lanes)) * g, lanes); });
     return g;

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ... import _core
 from ...arrays._tensors import Array
@@ -26,6 +26,7 @@ class Builder:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self.weights: dict[str, Array] = {}
+        self.dtypes: dict[str, np.dtype] = {}  # of all tensors
         self.stem = ""  # of the names of new tensors
         self._makers: dict[str, NodeProto] = {}
         self._counts: dict[str, int] = {}
@@ -67,12 +68,24 @@ class Builder:
         self.weights[tensor.name] = array
         return Tensor(self, tensor.name, array.dtype, array.ndim)
 
-    def source_of(self, x: "Tensor", through: Sequence[str]) -> NodeProto | None:
-        """The node that made `x`, looking back through the operators `through`."""
-        node = self._makers.get(x.name)
-        while node is not None and node.op_type in through:
-            node = self._makers.get(node.input[0])
-        return node
+    def tensor(self, name: str) -> "Tensor":
+        return Tensor(self, name, self.dtypes[name])
+
+    def maker_of(self, name: str) -> NodeProto | None:
+        return self._makers.get(name)
+
+    def alias(self, x: "Tensor", like: "Tensor") -> None:
+        """From now on `x` counts as made by the node that made `like`."""
+        self._makers[x.name] = self._makers[like.name]
+
+    def either(self, condition: "Tensor", if_true: "Tensor", if_false: "Tensor") -> "Tensor":
+        """One of two tensors, by one bool. Both are computed."""
+        branches = {}
+        for key, side in {"then_branch": if_true, "else_branch": if_false}.items():
+            name = self.unique(f"{self.stem}/{key}")
+            copy = helper.make_node("Identity", [side.name], [name])
+            branches[key] = helper.make_graph([copy], name, [], [helper.make_value_info(name, TypeProto())])
+        return condition.op("If", dtype=if_true.dtype, **branches)
 
     def vector(self, items: Sizes) -> "Tensor":
         """A list of int64, from integers and such lists."""
@@ -101,6 +114,7 @@ class Tensor:
 
     def __init__(self, builder: Builder, name: str, dtype: np.dtype, rank: int = -1) -> None:
         self.builder, self.name, self.dtype, self.rank = builder, name, dtype, rank
+        builder.dtypes[name] = dtype
         self.example_shape: tuple[int, ...] = ()  # only for the sizes that ONNX wants as attributes
 
     @property
@@ -118,7 +132,11 @@ class Tensor:
         return other if isinstance(other, Tensor) else self.builder.constant(other, self.dtype)
 
     def cast(self, dtype: np.dtype) -> "Tensor":
-        result = self if dtype == self.dtype else self.op("Cast", dtype=dtype, to=element_type(dtype))
+        maker = self.builder.maker_of(self.name)
+        if dtype == BOOL and maker and maker.op_type == "Cast" and self.builder.dtypes[maker.input[0]] == BOOL:
+            result = self.builder.tensor(maker.input[0])
+        else:
+            result = self if dtype == self.dtype else self.op("Cast", dtype=dtype, to=element_type(dtype))
         result.rank, result.example_shape = self.rank, self.example_shape
         return result
 

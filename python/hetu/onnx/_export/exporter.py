@@ -40,7 +40,7 @@ def _needed(order: Sequence[_core.Node], inputs: Sequence[Port], outputs: Sequen
 
 def _has_counterpart(node: _core.Node) -> bool:
     dtypes = (_core.DType.float32, _core.DType.int64)
-    formulas = (_core.formula_of(node, [(dtype, (1,), False)] * len(node.inputs)) for dtype in dtypes)
+    formulas = (_core.formula_of(node, [(dtype, (1,), False)] * len(node.inputs), False) for dtype in dtypes)
     return node.operator_name in RULES or any(formulas)
 
 
@@ -98,6 +98,7 @@ class Exporter:
         inputs = [self.tensors[source.id][0] for source in sources]
         operands = inputs[: len(inputs) - len(names)]
         dtype, shape, _ = self.types[node.id]
+        types = [self.types[source.id] for source in sources]
         self.builder.stem = node.name
         context = Node(
             operator=node.operator_name,
@@ -107,7 +108,7 @@ class Exporter:
             builder=self.builder,
             states=functools.partial(self._states, node),
             computed=dict(zip(names, inputs[len(operands) :], strict=True)),
-            formula=lambda: spelled_out(_core.formula_of(node, [self.types[item.id] for item in sources]), inputs),
+            formula=lambda with_axes=False: spelled_out(_core.formula_of(node, types, with_axes), inputs),
             more_outputs=[self.tensors[source.id][1:] for source in sources],
         )
         try:

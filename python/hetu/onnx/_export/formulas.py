@@ -1,6 +1,7 @@
-"""Any elementwise operator, from the primitives that the runtime lowers it to. So a new one needs no rule."""
+"""Operators as the primitives that the runtime lowers them to. So a new elementwise one needs no rule."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ... import _core
 from .._dtypes import BOOL
@@ -39,6 +40,16 @@ def _divide(a: Tensor, b: Tensor, floored: bool, wants_quotient: bool) -> Tensor
     return where(is_trivial, a * b, quotient)
 
 
+def _weighted(weights: Tensor, terms: Tensor) -> Tensor:
+    """A weight of zero adds nothing, even for an infinite term."""
+    return where(weights.equal(0), terms.like(0), weights * terms)
+
+
+def _log_probability(p: Tensor) -> Tensor:
+    is_zero = p.equal(0)
+    return where(is_zero, p.like(-100), where(is_zero, p.like(1), p).op("Log"))
+
+
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Rsqrt": lambda a: a.op("Sqrt").op("Reciprocal"),
     "Gate": lambda a, b: where(a > 0, b, 0),
@@ -47,6 +58,9 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "LessEqual": lambda a, b: a.op("LessOrEqual", b, dtype=BOOL),
     "Equal": Tensor.equal,
     "Fmod": lambda a, b: a.op("Mod", b, fmod=1),
+    "Bce": lambda a, b: -(b * _log_probability(a) + (1 - b) * _log_probability(1 - a)),
+    "BceLogit": lambda a, b: _weighted(b, (-a).op("Softplus")) + _weighted(1 - b, a.op("Softplus")),
+    **dict.fromkeys(["broadcast", "identity", "stop_gradient"], lambda a: a),
 }
 _OF_INTEGERS: dict[str, Callable[..., Tensor]] = {
     "Relu": lambda a: where(a > 0, a, 0),
@@ -57,6 +71,19 @@ _OF_INTEGERS: dict[str, Callable[..., Tensor]] = {
     "FloorDiv": lambda a, b: _divide(a, b, True, True),
     "Mod": lambda a, b: _divide(a, b, True, False),
 }
+
+
+def primitive(name: str, *operands: Tensor) -> Tensor:
+    """One that treats each element alike."""
+    if formula := (not operands[0].floating and _OF_INTEGERS.get(name)) or _FORMULAS.get(name):
+        return formula(*operands)
+    if name not in _OPERATORS:
+        raise Refusal(f"the function {name}")
+    return operands[0].op(_OPERATORS[name], *operands[1:])
+
+
+def _unit_axes(shape: Any) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size == 1]
 
 
 def spelled_out(steps: Sequence[_core.FormulaStep] | None, inputs: Sequence[Tensor]) -> Tensor:
@@ -70,11 +97,11 @@ def spelled_out(steps: Sequence[_core.FormulaStep] | None, inputs: Sequence[Tens
             result = inputs[0].builder.constant(step.arguments["value"], dtype)
         elif name == "copy":
             result = operands[0].saturated(dtype)
-        elif formula := (not operands[0].floating and _OF_INTEGERS.get(name)) or _FORMULAS.get(name):
-            result = formula(*operands)
-        elif name in _OPERATORS:
-            result = operands[0].op(_OPERATORS[name], *operands[1:])
+        elif name in ("sum", "max"):
+            result = operands[0].reduce(f"Reduce{name.title()}", _unit_axes(step.arguments["to"]), True)
+        elif name == "reshape":  # which only drops and adds axes, since it holds for all sizes
+            result = operands[0].squeeze(_unit_axes(step.arguments["from"])).unsqueeze(_unit_axes(step.arguments["to"]))
         else:
-            raise Refusal(f"the function {name}")
+            result = primitive(name, *operands)
         values.append(result.cast(dtype))
     return values[-1]

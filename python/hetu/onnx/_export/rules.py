@@ -21,7 +21,7 @@ class Node:
     builder: Builder
     states: Callable[[], list[Tensor]]  # what the executor keeps for it, as initializers
     computed: dict[str, Tensor]  # the arguments that follow from sizes, until the rule takes them
-    formula: Callable[[], Tensor]  # the result, spelled out as the runtime computes each element
+    formula: Callable[..., Tensor]  # the result, as the runtime lowers it; `with_axes=True` allows reductions
     more_outputs: list[list[Tensor]]  # of each input
 
     def __getitem__(self, name: str) -> Any:

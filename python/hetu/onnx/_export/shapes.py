@@ -4,7 +4,6 @@ import functools
 import math
 
 import numpy as np
-from onnx import TypeProto, helper
 
 from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
 from .._errors import Refusal
@@ -61,12 +60,7 @@ def _choose(node: Node, *inputs: Tensor) -> Tensor:
     if node.operator == "cond" and sides[0].example_shape != sides[1].example_shape:
         number = int(sides[1].example_shape == (1,))
         sides[number] = sides[number].reshape([]).expand(sides[1 - number].shape())
-    branches = {}
-    for key, side in zip(["then_branch", "else_branch"], sides, strict=True):
-        name = node.builder.unique(f"{node.builder.stem}/{key}")
-        copy = helper.make_node("Identity", [side.cast(node.dtype).name], [name])
-        branches[key] = helper.make_graph([copy], name, [], [helper.make_value_info(name, TypeProto())])
-    return condition.cast(BOOL).op("If", dtype=node.dtype, **branches)
+    return node.builder.either(condition.cast(BOOL), sides[0].cast(node.dtype), sides[1].cast(node.dtype))
 
 
 @rule("full")

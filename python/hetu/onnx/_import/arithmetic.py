@@ -238,8 +238,11 @@ def _log_sum_exp(x: Value, axes: Sizes, noop: int = 0) -> tuple[Value, Value]:
 
 
 def _log_softmax(rows: Value) -> Value:
-    shift, rest = _log_sum_exp(rows, [-1])
-    return rows - shift - rest
+    # A row that is all -inf has the softmax zero.
+    masked = rows.reduce("max", [-1], 1).equal(-math.inf)
+    shown = where(masked, rows.like(0), rows)
+    shift, rest = _log_sum_exp(shown, [-1])
+    return where(masked, rows.like(-math.inf), shown - shift - rest)
 
 
 @_formula("Softmax", "LogSoftmax", "Hardmax")

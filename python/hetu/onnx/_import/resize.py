@@ -10,11 +10,12 @@ from .values import Value, arange, choose, constant, vector, where
 
 _TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 _CROP = "tf_crop_and_resize"
-_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
-    "round_prefer_floor": lambda x: (x - 0.5).ceil(),
-    "round_prefer_ceil": lambda x: (x + 0.5).floor(),
-    "floor": Value.floor,
-    "ceil": Value.ceil,
+# Of the positions, and how far from a tie each may be and still count as one.
+_ROUNDINGS: dict[str, Callable[[Value, Value], Value]] = {
+    "round_prefer_floor": lambda x, slack: (x - slack - 0.5).ceil(),
+    "round_prefer_ceil": lambda x, slack: (x + slack + 0.5).floor(),
+    "floor": lambda x, slack: x.floor(),
+    "ceil": lambda x, slack: x.ceil(),
 }
 
 
@@ -30,14 +31,15 @@ class _Resizer:
         self.mode = node.choice("mode", ["nearest", "linear", "cubic"])
         transforms = ["asymmetric"] if self.is_old else [*_TRANSFORMS, _CROP]
         self.transform = node.choice("coordinate_transformation_mode", transforms)
-        self.rounding = _ROUNDINGS[node.choice("nearest_mode", list(_ROUNDINGS))]
+        self.rounding = "floor" if self.is_old else node.choice("nearest_mode", list(_ROUNDINGS))
+        self.scale_error = 2.0**-48  # relative
         self.slope, self.outside = node["cubic_coeff_a"], node["extrapolation_value"]
         self.antialias, self.excludes_outside = node["antialias"], node["exclude_outside"]
 
     def positions(self, old: Value, new: Value, count: Value, crop: list[Value]) -> Value:
         """Where each of `count` lines lies among the `old`. The `new` length may have a fraction."""
-        # Which pixel is nearest can hang on the last bit, so there the arithmetic is that of other runtimes.
-        dtype = FLOAT32 if self.mode == "nearest" else FLOAT64
+        # A floor or a ceiling can hang on the last bit, so there the arithmetic is that of PyTorch and ONNX Runtime.
+        dtype = FLOAT32 if self.mode == "nearest" and self.rounding in ("floor", "ceil") else FLOAT64
         scale, old, new, count, *crop = (number.cast(dtype) for number in (new / old, old, new, count, *crop))
         lines = arange(0, count.cast(INT64)).cast(dtype)
         if self.transform == "asymmetric":
@@ -72,7 +74,8 @@ class _Resizer:
         old = x.dim(axis).cast(FLOAT64)
         positions = self.positions(old, new, count, crop).cast(FLOAT64)
         if self.mode == "nearest":
-            nearest = where(new < old, positions.ceil(), positions.floor()) if self.is_old else self.rounding(positions)
+            nearest = _ROUNDINGS[self.rounding](positions, (abs(positions) + 1) * self.scale_error)
+            nearest = where(new < old, positions.ceil(), nearest) if self.is_old else nearest
             y = x.gather(nearest.maximum(0).minimum(old - 1).cast(INT64), axis)
         else:
             y = self.blend(x, axis, positions, old, new)
@@ -96,6 +99,7 @@ def _resize(node: Node, x: Value, *given: Value | None) -> Value:
             new = (new / old.cast(FLOAT64)).reduce(fold, []) * old.cast(FLOAT64)
             counts = (new + 0.5).floor()
     else:
+        resizer.scale_error = 2.0**-24  # 0.3 is no float32
         scales = (scales or constant(node["scales"], FLOAT32)).reshape([len(axes)])
         new, counts = scales.cast(FLOAT64) * old.cast(FLOAT64), (scales * old.cast(FLOAT32)).floor().cast(FLOAT64)
     y = x.widened()

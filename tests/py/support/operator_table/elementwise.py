@@ -235,10 +235,10 @@ CASES = [
     unary("exp_op(node)", np.exp, torch=in_torch("exp")),
     Case(
         "log_op(x, eps)",
-        lambda x, eps=1e-7: np.log(np.maximum(x, eps)),
-        [*(Call(positive(*shape)) for shape in SHAPES), Call(nonzero(3, 5)), Call(between_integers(3, 5), 1)],
+        lambda x, eps=0: np.log(np.maximum(x, eps)),
+        [*(Call(positive(*shape)) for shape in SHAPES), Call(nonzero(3, 5), 1e-7), Call(between_integers(3, 5), 1)],
         rejects=[Call(positive(3), -1)],
-        torch=lambda torch, x, eps=1e-7: x.clamp(min=eps).log(),
+        torch=lambda torch, x, eps=0: x.clamp(min=eps).log(),
     ),
     unary("sin_op(node)", np.sin, wide, torch=in_torch("sin")),
     unary("cos_op(node)", np.cos, wide, torch=in_torch("cos")),

@@ -64,12 +64,13 @@ def splitmix(index, num_buckets, seed=0):
 CASES = [
     Case(
         "one_hot_op(node, num_classes)",
-        lambda index, num_classes: index.astype(int)[..., None] == np.arange(num_classes),
+        lambda index, num_classes, out_of_range="error": index.astype(int)[..., None] == np.arange(num_classes),
         [
             Call(ids(0, 4, 7), 4),
-            Call(ids(-3, 8, 5, 6), 4),
+            Call(ids(-1, 4, 5, 6), 4),
+            Call(ids(-3, 8, 5, 6), 4, out_of_range="zeros"),
             Call(ids(0, 4, 2, 3, dtype=np.int32), 5),
-            Call(ids(0, 6, 9, dtype=np.float32), 4),
+            Call(ids(0, 4, 9, dtype=np.float32), 4),
             Call(ids(0, 1, 1), 1),
             Call(ids(0, 4, 0), 4),
             Call(ids(0, 37, 2003), 37),

@@ -17,7 +17,7 @@ def log_softmax(x):
 
 
 def binary_cross_entropy(p, y):
-    return -y * np.log(p + 1e-12) - (1 - y) * np.log(1 - p + 1e-12)
+    return -y * np.log(p) - (1 - y) * np.log1p(-p)
 
 
 def one_hot_labels(*shape):
