@@ -86,7 +86,8 @@ void bind_optimizers(nb::module_& module) {
       .def(nb::init<Nodes, std::optional<LearningRate>, double, Number, Number>(), arg(), arg().none(), arg(),
            arg().none(), arg().none());
   nb::class_<StepOptions>(module, "StepOptions")
-      .def(nb::init<Number, int64_t, std::vector<ParameterGroup>>(), arg().none(), arg(), arg());
+      .def(nb::init<Number, int64_t, std::vector<ParameterGroup>, std::optional<Node>>(), arg().none(), arg(), arg(),
+           arg() = nb::none());
   nb::class_<Optimizer>(module, "Optimizer")
       .def("apply_gradients",
            nb::overload_cast<const std::vector<Node>&, const std::vector<Node>&, const StepOptions&, const Site&>(

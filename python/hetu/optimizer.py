@@ -17,7 +17,7 @@ from ._arguments import Number, instance, integer, is_number, listed, number, re
 from ._schedule_state import load_state, save_state
 from .errors import HetuValueError
 from .graph._gradients import gradients
-from .graph._node import Op, find_topo_sort, handles_of, nodes_of, site_for
+from .graph._node import Op, find_topo_sort, handle_of, handles_of, nodes_of, site_for
 from .graph._variable import PlaceholderOp, is_frozen
 from .lr_scheduler import FixedScheduler, Scheduler
 
@@ -161,19 +161,22 @@ class Optimizer:
         clip_norm: Number | None = None,
         accumulate: int = 1,
         groups: Sequence[ParameterGroup] = (),
+        weight: Op | None = None,
     ) -> "OptimizerOp":
         """The node that trains `var_list`; by default, every trainable variable that a gradient of `loss` reaches.
 
         It passes over frozen variables. Gradients whose global norm is above `clip_norm` are all scaled down to it.
         Every `accumulate` runs make one step, by the mean of their gradients. `groups` give some of the variables
         rates or decay of their own.
+        `weight` is the node of one number, such as the batch's count of tokens, by which it counts in the mean over
+        runs, replicas and micro-batches. Unequal batches then make the step of one large batch.
         """
         chosen = self._params if var_list is None and self._params_are_new else var_list
         if chosen is not None and not isinstance(chosen, Op | str) and not (chosen := listed(chosen, "var_list")):
             raise HetuValueError("minimize: var_list is empty. Leave it out to train all that the loss reaches")
         before = self._params, self._params_are_new
         try:
-            node = _training_node(loss, self, chosen, clip_norm, accumulate, groups)
+            node = _training_node(loss, self, chosen, clip_norm, accumulate, groups, weight)
         except BaseException:
             self._params, self._params_are_new = before
             raise
@@ -194,6 +197,7 @@ class OptimizerOp(Op):
         clip_norm: Number | None = None,
         accumulate: int = 1,
         groups: Sequence[ParameterGroup] = (),
+        weight: Op | None = None,
     ) -> None:
         self._optimizer = instance(optimizer, Optimizer, "optimizer")
         self._params = nodes_of(optimizer.params, "optimizer.params")
@@ -206,10 +210,11 @@ class OptimizerOp(Op):
             _optional_number(clip_norm, "clip_norm"),
             integer(accumulate, "accumulate"),
             [_group_handle(item, rate) for item, rate in self._groups],
+            None if weight is None else handle_of(weight, "weight"),
         )
         site, group = site_for(None)
         handle = optimizer.handle.apply_gradients(handles_of(inputs), handles_of(self.params), options, site)
-        super().__init__(handle, inputs, group)
+        super().__init__(handle, inputs if weight is None else [*inputs, weight], group)
         for param in self._params:
             cast(PlaceholderOp, param)._training.trained = True
         optimizer._params_are_new = False
@@ -241,6 +246,7 @@ def _training_node(
     clip_norm: Number | None,
     accumulate: int,
     groups: Sequence[ParameterGroup],
+    weight: Op | None,
 ) -> OptimizerOp:
     """`Optimizer.minimize`. A front end registers its own for its class of nodes."""
     if var_list is not None:
@@ -255,7 +261,7 @@ def _training_node(
         raise HetuValueError("minimize: all of its variables are frozen, so there is no trainable variable")
     grads = gradients(loss, params)
     optimizer.params = params
-    node = OptimizerOp(grads, optimizer, clip_norm, accumulate, groups)
+    node = OptimizerOp(grads, optimizer, clip_norm, accumulate, groups, weight)
     for variable in filter(is_frozen, candidates):
         variable._training.left_out = True
     return node

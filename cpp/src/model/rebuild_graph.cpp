@@ -172,7 +172,9 @@ class Rebuilder {
     if (op == "input" || op == "variable") return leaf_of(a);
     if (op == "optimizer") return training_of(a);
     if (op == "accumulated_gradient_norm") return gradient_norm(only(a.inputs), a.site);
-    if (op == "gradient_norm" && !a.inputs.empty()) return step_norm(a.inputs, {}, a.site);
+    if (op == "gradient_norm" && !a.inputs.empty()) return step_norm(a.inputs, {}, {}, {}, a.site);
+    if (op == "weighted_gradient_norm" && a.inputs.size() > 1)
+      return step_norm({a.inputs.begin(), a.inputs.end() - 1}, {}, a.inputs.back(), {}, a.site);
     if (migration_ && op.starts_with(kOnnxPrefix)) return from_onnx_record(a);
     const Operator* found = find_operator(op);
     require(found != nullptr && found->signature.is_public, ErrorKind::Value,
@@ -198,9 +200,11 @@ class Rebuilder {
 
   Node training_of(const RecordArguments& a) {
     const int64_t count = a.integer("variables");
-    require(a.inputs.size() % 2 == 0 && std::ssize(a.inputs) / 2 == count, ErrorKind::Value,
+    const bool weighted = a.has("weighted");
+    require(a.inputs.size() % 2 == (weighted ? 1 : 0) && std::ssize(a.inputs) / 2 == count, ErrorKind::Value,
             "it has {} inputs for {} variables", a.inputs.size(), count);
-    const StepOptions options{a.number("clip_norm"), a.integer("accumulate"), std::exchange(groups_, {})};
+    const StepOptions options{a.number("clip_norm"), a.integer("accumulate"), std::exchange(groups_, {}),
+                              weighted ? std::optional(a.inputs.back()) : std::nullopt};
     Node node = optimizer_of(a, rate_of(a)).apply_gradients(a.run(0, count), a.run(count, count), options, a.site);
     require_attributes(a, node);
     return node;

@@ -6,6 +6,7 @@
 #include "graph/scope.h"
 #include "model/graph_records.h"
 #include "ops/variable.h"
+#include "train/step_gradients.h"
 #include "train/update_rules.h"
 
 namespace hetu {
@@ -180,8 +181,7 @@ class GraphRecorder {
   }
 
   GraphRecord training_record(const Node& node) {
-    const auto given =
-        std::span(node.inputs()).first(2 * static_cast<size_t>(node.data().attributes.integer("variables")));
+    const auto given = std::span(node.inputs()).first(given_inputs(node.data()));
     GraphRecord record = call_of(node, given);
     record.name = settings_of(node.data()).rule->name;
     record.attributes["schedule"] = schedule_of(node);
@@ -200,8 +200,10 @@ class GraphRecorder {
 
   GraphRecord norm_record(const Node& node) const {
     const auto training = training_of_.find(&node.inputs().back().data());
-    if (training == training_of_.end()) return {.op = "gradient_norm", .inputs = references(node.inputs())};
-    return {.op = "accumulated_gradient_norm", .inputs = references({&training->second, 1})};
+    if (training != training_of_.end())
+      return {.op = "accumulated_gradient_norm", .inputs = references({&training->second, 1})};
+    return {.op = weight_inputs(node.data()) > 0 ? "weighted_gradient_norm" : "gradient_norm",
+            .inputs = references(node.inputs())};
   }
 
   std::unordered_map<const NodeData*, Reference> values_;

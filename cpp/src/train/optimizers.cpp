@@ -26,8 +26,8 @@ const Operator kScheduledGroupOp{
     {.exact = kAllInputs, .fed = true, .optimizes = true, .follows_data = true, .record_kind = RecordKind::Part},
     [](Lowering& op) { return op.take_feed() * op.number("lr_scale"); }};
 
-/// A training node's inputs are the gradients, the variables, the sums if it accumulates, and the groups. Its states
-/// are the count of its steps, then each variable's slots.
+/// A training node's inputs are the gradients, the variables, any weight, the sums if it accumulates, and the groups.
+/// Its states are the count of its steps, then each variable's slots.
 class StepLowering {
  public:
   explicit StepLowering(const Lowering& op)
@@ -36,8 +36,8 @@ class StepLowering {
         variables_(static_cast<size_t>(op.integer("variables"))),
         runs_(op.integer("accumulate")),
         rate_(op.take_feed()),
-        gradients_(op, variables_, true, runs_ > 1 ? std::optional(2 * variables_) : std::nullopt) {
-    for (size_t input = 2 * variables_ + (runs_ > 1 ? 1 : 0); input < op.inputs().size(); ++input) {
+        gradients_(op, variables_, true, runs_ > 1 ? std::optional(given_inputs(op.node)) : std::nullopt) {
+    for (size_t input = given_inputs(op.node) + (runs_ > 1 ? 1 : 0); input < op.inputs().size(); ++input) {
       for (const Node& variable : op.node.inputs[input].inputs()) group_inputs_[variable.id()] = input;
     }
   }
@@ -45,6 +45,7 @@ class StepLowering {
   void emit_step() {
     if (op_.context.precision.scales_loss()) applies_ = emit(kGradientsFit, {gradients_.checksum()}, {});
     if (runs_ > 1) applies_ = gradients_.accumulate(runs_, applies_);
+    if (const Value any = gradients_.has_weight()) applies_ = applies_ ? applies_ * any : any;
     if (const double limit = op_.number("clip_norm"); std::isfinite(limit)) {
       factor_ = fill_like(rate_, limit) / maximum(gradients_.norm(), fill_like(rate_, limit));
     }
@@ -89,8 +90,12 @@ class StepLowering {
       if (!rule_.moves_all_rows) update.applies = applies_ ? rows * cast(applies_, rows.dtype()) : rows;
     }
     const NodeData& variable = op_.node.inputs[variables_ + index].data();
-    if (op_.context.remote != nullptr && op_.context.remote->holds(variable)) emit_push(variable, update, decay);
-    else emit_update(rule_, std::move(update), states, decay);
+    if (op_.context.remote != nullptr && op_.context.remote->holds(variable)) {
+      update.applies = gradients_.own_weight();
+      emit_push(variable, update, decay);
+    } else {
+      emit_update(rule_, std::move(update), states, decay);
+    }
   }
 
   const Lowering& op_;
@@ -255,7 +260,14 @@ Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::v
                    gradients.size(), variables.size());
   std::vector<Node> inputs = gradients;
   inputs.insert(inputs.end(), variables.begin(), variables.end());
-  const Attributes attributes = attributes_for(settings_->hyper, options, site).with({"variables", variables.size()});
+  Attributes attributes = attributes_for(settings_->hyper, options, site).with({"variables", variables.size()});
+  if (options.weight) {
+    const std::vector<TensorType>& types = options.weight->data().types;
+    require_argument(types.empty() || may_equal(types.front().shape.count(), 1), kOptimizerOp, site,
+                     "the weight of a batch is one number, but {} is not", options.weight->data());
+    attributes.add({"weighted", true});
+    inputs.push_back(*options.weight);
+  }
   auto node = std::make_shared<NodeData>(kOptimizerOp, std::move(inputs), attributes, site);
   node->payload = settings_;
   node->states.push_back({.type = TensorType{DType::Float64, {}}, .suffix = ".steps", .device = site.device});
@@ -267,7 +279,7 @@ Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::v
     require_argument(ids.insert(data.id).second, kOptimizerOp, site, "{} is listed twice", data);
     add_slots(*node, *settings_, data);
   }
-  if (options.accumulate > 1) node->inputs.push_back(gradient_sums(variables, site));
+  if (options.accumulate > 1) node->inputs.push_back(gradient_sums(variables, options.weight.has_value(), site));
   // They join only now, since a new node refuses an input that has a schedule.
   for (const ParameterGroup& group : options.groups) node->inputs.push_back(group_node(group, *node, ids));
   Node training = finish(std::move(node));
@@ -303,8 +315,10 @@ Node gradient_norm(const Node& training, const Site& site) {
   const NodeData& data = training.data();
   require_argument(&data.op == &kOptimizerOp, kOptimizerOp, site, "{} is no training node", data);
   const int64_t count = data.attributes.integer("variables");
-  const Node sums = data.attributes.integer("accumulate") > 1 ? data.inputs[static_cast<size_t>(2 * count)] : Node();
-  return step_norm({data.inputs.begin(), data.inputs.begin() + count}, sums, site);
+  const auto variables = data.inputs.begin() + count;
+  const Node weight = weight_inputs(data) > 0 ? variables[count] : Node();
+  const Node sums = data.attributes.integer("accumulate") > 1 ? data.inputs[given_inputs(data)] : Node();
+  return step_norm({data.inputs.begin(), variables}, {variables, variables + count}, weight, sums, site);
 }
 
 StateDict schedule_state(const std::vector<Node>& training) {

@@ -6,13 +6,15 @@
 #include "primitives/along_axis.h"
 #include "primitives/precision.h"
 #include "primitives/replicas.h"
+#include "train/batch_weight.h"
 #include "train/remote_variables.h"
 #include "train/update_rules.h"
 
 namespace hetu {
 namespace {
 
-// Its states, and its outputs, are the count of runs so far, then for each variable its sum and its rows seen.
+// Its states, and its outputs, are the count of runs so far, then for each variable its sum and its rows seen,
+// and last the sum of the runs' weights if they have any.
 const Operator kSumsOp{
     "gradient_sums",
     {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true, .record_kind = RecordKind::GradientSums},
@@ -25,6 +27,11 @@ const Operator kSumsOp{
   return states.front();
 }};
 
+/// The payload of a norm, which has no need of its variables' values.
+struct NormVariables : Payload {
+  std::vector<Node> list;
+};
+
 const Operator kNormOp{
     "gradient_norm",
     {.exact = kAllInputs, .no_gradient = kAllInputs, .follows_data = true, .record_kind = RecordKind::GradientNorm},
@@ -33,7 +40,8 @@ const Operator kNormOp{
   const bool exact = std::ranges::count(std::span(op.inputs()).first(count), DType::Float64, &Value::dtype) > 0;
   const DType dtype = exact ? DType::Float64 : DType::Float32;
   if (op.context.checking_only()) return stand_in(op.graph, {dtype, {1}});
-  const StepGradients gradients(op, count, false, count < op.inputs().size() ? std::optional(count) : std::nullopt);
+  const size_t sums = count + weight_inputs(op.node);
+  const StepGradients gradients(op, count, false, sums < op.inputs().size() ? std::optional(sums) : std::nullopt);
   return reshape(cast(gradients.norm(), dtype), {1});
 }};
 
@@ -75,16 +83,19 @@ Value rows_of(Value gradient, DType dtype) {
   return scatter_rows(ids, fill(ids.graph(), {dtype, ids.shape().followed_by(column.slice(1))}, 1), column);
 }
 
-template <class Term>
-Value sum_over(const Values& gradients, const Term& term) {
-  Value sum;
-  for (const Value gradient : gradients) sum = sum ? sum + term(gradient) : term(gradient);
-  return sum;
+Value divided(Value gradient, Value divisor) {
+  if (!gradient.made_by(kScatterRows))
+    return for_arithmetic(gradient) / cast(divisor, arithmetic_dtype(gradient.dtype()));
+  const Value rows = for_arithmetic(gradient.operand(1));
+  return scatter_rows(gradient.operand(0), rows / cast(divisor, rows.dtype()), gradient.shape());
 }
+
+/// With no weight at all the sums are zero, and so is their mean.
+Value divisor_for(Value weight) { return select(weight, weight, fill_like(weight, 1)); }
 
 }  // namespace
 
-Node gradient_sums(const std::vector<Node>& variables, const Site& site) {
+Node gradient_sums(const std::vector<Node>& variables, bool weighted, const Site& site) {
   auto node = std::make_shared<NodeData>(kSumsOp, variables, Attributes{}, site);
   node->states.push_back({.type = TensorType{DType::Float64, {}}, .suffix = ".runs", .device = site.device});
   for (const Node& variable : variables) {
@@ -94,26 +105,48 @@ Node gradient_sums(const std::vector<Node>& variables, const Site& site) {
     node->states.push_back({.type = sum, .variable = &data, .suffix = ".gradient.sum", .device = data.site.device});
     node->states.push_back({.type = rows, .variable = &data, .suffix = ".gradient.rows", .device = data.site.device});
   }
+  if (weighted)
+    node->states.push_back({.type = TensorType{DType::Float64, {}}, .suffix = ".weight", .device = site.device});
   return finish(std::move(node));
 }
 
-Node step_norm(std::vector<Node> gradients, const Node& sums, const Site& site) {
-  const Attributes attributes{{"variables", gradients.size()}};
+Node step_norm(std::vector<Node> gradients, std::vector<Node> variables, const Node& weight, const Node& sums,
+               const Site& site) {
+  Attributes attributes{{"variables", gradients.size()}};
+  if (weight.defined()) {
+    attributes.add({"weighted", true});
+    gradients.push_back(weight);
+  }
   if (sums.defined()) gradients.push_back(sums);
-  return apply(kNormOp, std::move(gradients), attributes, site);
+  auto node = std::make_shared<NodeData>(kNormOp, std::move(gradients), attributes, site);
+  auto payload = std::make_shared<NormVariables>();
+  payload->list = std::move(variables);
+  node->payload = std::move(payload);
+  return finish(std::move(node));
 }
 
 StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variables, std::optional<size_t> sums)
-    : rows_seen_(count) {
+    : rows_seen_(count), per_rank_(count) {
   for (size_t i = 0; i < count; ++i) gradients_.push_back(before_narrowing(op.outputs_of(i).front()));
+  const std::span<const Node> variables = has_variables ? std::span(op.node.inputs).subspan(count, count)
+                                                        : static_cast<const NormVariables&>(*op.node.payload).list;
+  for (size_t i = 0; op.context.replicas != nullptr && i < variables.size(); ++i)
+    per_rank_[i] = op.context.replicas->per_rank(variables[i].data());
+  weigh(op, has_variables ? 2 * count : count);
   // The last layer's gradients are the first to exist.
   for (size_t i = count; op.context.replicas != nullptr && i-- > 0;) {
     combine(op, i, has_variables ? &op.node.inputs[count + i].data() : nullptr);
   }
   means_ = gradients_;
-  if (!sums) return;
+  if (!sums) {
+    if (!total_weight_) return;
+    const Value divisor = divisor_for(total_weight_);
+    for (Value& mean : means_) mean = divided(mean, divisor);
+    return;
+  }
   states_ = op.outputs_of(*sums);
-  const Value runs = states_[0] + 1;
+  if (total_weight_) total_weight_ = states_.back() + total_weight_;
+  const Value runs = total_weight_ ? divisor_for(total_weight_) : states_[0] + 1;
   for (size_t i = 0; i < count; ++i) {
     const Value sum = states_[1 + 2 * i];
     const Value rows = states_[2 + 2 * i];
@@ -126,6 +159,42 @@ StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variable
   }
 }
 
+void StepGradients::weigh(const Lowering& op, size_t input) {
+  Replicas* replicas = op.context.replicas;
+  const NodeData* given = weight_inputs(op.node) > 0 ? &op.node.inputs[input].data() : nullptr;
+  const std::optional<double> share = replicas != nullptr ? replicas->batch_share : std::nullopt;
+  if (given == nullptr && !share) return;
+  const Phase phase = std::exchange(op.graph.phase, Phase::Backward);
+  if (given != nullptr) weight_ = checked_weight(op.outputs_of(input).front(), *given);
+  if (share) {
+    // A sum takes each batch as it is, whatever its size.
+    const Value factor = fill(op.graph, {DType::Float64, {}}, replicas->average || *share == 0 ? *share : 1.0);
+    weight_ = weight_ ? select(factor, weight_, factor) : factor;
+  }
+  gradients_ = weighted_gradients(replicas, std::move(gradients_), weight_, given);
+  if (given != nullptr) {
+    total_weight_ = replicas != nullptr && replicas->average_micro_batches ? micro_batch_mean(weight_) : weight_;
+  }
+  op.graph.phase = phase;
+  if (total_weight_ && replicas != nullptr) total_weight_ = replica_sum(total_weight_) / replicas->count;
+}
+
+Value StepGradients::has_weight() const {
+  return total_weight_ ? less(fill_like(total_weight_, 0), total_weight_) : Value{};
+}
+
+/// The terms of per-rank variables are summed over the replicas too, so that all get the same.
+Value StepGradients::sum_over(const Values& values, const std::function<Value(Value)>& term) const {
+  Value common;
+  Value own;
+  for (size_t i = 0; i < values.size(); ++i) {
+    Value& sum = per_rank_[i] ? own : common;
+    sum = sum ? sum + term(values[i]) : term(values[i]);
+  }
+  if (!own) return common;
+  return common ? common + replica_sum(own) : replica_sum(own);
+}
+
 void StepGradients::combine(const Lowering& op, size_t index, const NodeData* variable) {
   if (variable != nullptr && op.context.remote != nullptr && op.context.remote->holds(*variable)) return;
   Replicas& replicas = *op.context.replicas;
@@ -135,7 +204,12 @@ void StepGradients::combine(const Lowering& op, size_t index, const NodeData* va
     const Value rows = gradient.made_by(kScatterRows) ? micro_batch_mean(rows_of(gradient, gradient.dtype())) : Value{};
     gradient = micro_batch_mean(gradient);
     op.graph.phase = phase;
-    if (rows) rows_seen_[index] = replica_sum(rows);
+    if (rows) rows_seen_[index] = per_rank_[index] ? rows : replica_sum(rows);
+  }
+  if (per_rank_[index]) {
+    // Collectives have brought it the terms of the other replicas' losses.
+    if (replicas.average) gradient = divided(gradient, fill(op.graph, {DType::Float64, {}}, replicas.count));
+    return;
   }
   gradient =
       combine_gradients(replicas, gradient, variable != nullptr ? op.state(*variable, 0, variable->types[0]) : Value{});
@@ -165,6 +239,7 @@ Value StepGradients::accumulate(int64_t runs, Value counts) const {
     assign(state, chosen(counts, chosen(last, fill_like(sum, 0), sum), state));
   };
   keep(states_[0], so_far);
+  if (total_weight_) keep(states_.back(), total_weight_);
   for (size_t i = 0; i < sums_.size(); ++i) {
     keep(states_[1 + 2 * i], sums_[i]);
     if (rows_seen_[i]) keep(states_[2 + 2 * i], rows_seen_[i]);

@@ -162,6 +162,7 @@ def _minimize(
     clip_norm: Number | None,
     accumulate: int,
     groups: Sequence[ParameterGroup],
+    weight: Op | None,
 ) -> Update:
     """`Optimizer.minimize`, which adds to the program of `loss`."""
     given = [instance(group, ParameterGroup, "each item of groups") for group in listed(groups, "groups")]
@@ -178,7 +179,7 @@ def _minimize(
             if part:
                 optimizer.params = [*(params := [param for param, _ in part])]
                 limit, own = clip_norm if clipped else None, _groups(params, given)
-                updates.append(Update([gradient for _, gradient in part], optimizer, limit, accumulate, own))
+                updates.append(Update([gradient for _, gradient in part], optimizer, limit, accumulate, own, weight))
     optimizer.params = [param for param, _ in pairs]
     for param, _ in pairs:
         param._settled = "learning_rate", "regularizer", "need_clip"

@@ -36,6 +36,10 @@ struct StepOptions {
   int64_t accumulate = 1;
 
   std::vector<ParameterGroup> groups;
+
+  /// One number for each batch, such as its count of tokens. A step follows the mean of its runs', replicas' and 1f1b
+  /// micro-batches' gradients by these weights. A batch of weight 0 adds nothing, even if its gradient is NaN.
+  std::optional<Node> weight;
 };
 
 /// The variables to train. `{}` leaves the choice to `variables_to_train`, whereas an empty vector is an error.
