@@ -22,7 +22,7 @@ Attributes with_eval_mode(const Signature& signature, const Attributes& given) {
 }
 
 std::map<std::string_view, const Operator*>& registry() {
-  static std::map<std::string_view, const Operator*> operators;
+  static auto& operators = *new std::map<std::string_view, const Operator*>;  // Other threads may outlast exit.
   return operators;
 }
 

@@ -182,7 +182,7 @@ std::vector<Node> normalization_gradients(Normalize each, const Node& gradient, 
 Node sgd_update(const Step& step, const Site& site) { return update(sgd_rule(), sgd_rule(), {}, step, {}, site); }
 
 Node momentum_update(const Step& step, double momentum, bool nesterov, const Site& site) {
-  static const UpdateRule decayed{"momentum", {"velocity"}, true, step_with_decayed_velocity};
+  static const UpdateRule& decayed = *new UpdateRule{"momentum", {"velocity"}, true, step_with_decayed_velocity};
   return update(momentum_rule(), nesterov ? momentum_rule() : decayed,
                 {{"momentum", momentum}, {"nesterov", nesterov ? 1.0 : 0.0}}, step, {}, site);
 }

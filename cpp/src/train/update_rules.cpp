@@ -64,28 +64,29 @@ void adam(Update& u) {
 
 }  // namespace
 
+// The rules are never freed, since a thread may still be planning at exit.
 const UpdateRule& sgd_rule() {
-  static const UpdateRule rule{"sgd", {}, false, sgd};
+  static const UpdateRule& rule = *new UpdateRule{"sgd", {}, false, sgd};
   return rule;
 }
 
 const UpdateRule& momentum_rule() {
-  static const UpdateRule rule{"momentum", {"velocity"}, true, momentum};
+  static const UpdateRule& rule = *new UpdateRule{"momentum", {"velocity"}, true, momentum};
   return rule;
 }
 
 const UpdateRule& adagrad_rule() {
-  static const UpdateRule rule{"adagrad", {"accumulator"}, false, adagrad};
+  static const UpdateRule& rule = *new UpdateRule{"adagrad", {"accumulator"}, false, adagrad};
   return rule;
 }
 
 const UpdateRule& row_wise_adagrad_rule() {
-  static const UpdateRule rule{"row_wise_adagrad", {"accumulator"}, false, row_wise_adagrad, true};
+  static const UpdateRule& rule = *new UpdateRule{"row_wise_adagrad", {"accumulator"}, false, row_wise_adagrad, true};
   return rule;
 }
 
 const UpdateRule& adam_rule() {
-  static const UpdateRule rule{"adam", {"m", "v"}, false, adam};
+  static const UpdateRule& rule = *new UpdateRule{"adam", {"m", "v"}, false, adam};
   return rule;
 }
 
