@@ -1,10 +1,13 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 
 #include "bindings.h"
 #include "callbacks.h"
 #include "hetu/runtime/executor.h"
+#include "hetu/runtime/files.h"
 
 namespace hetu::python {
 
@@ -17,6 +20,24 @@ void bind_checkpoints(nb::module_& module) {
   module.def("load_checkpoint", &Executor::load_checkpoint, WithoutGil());
   module.def("wait_for_checkpoint", wait_for_checkpoint, WithoutGil());
   module.def("checkpoint_metadata", checkpoint_metadata, WithoutGil());
+  module.def("read_weights", read_weights, WithoutGil());
+  module.def("load_state_dict", [](Executor& executor, const std::variant<StateDict, Path>& source, bool strict) {
+    auto keys = std::visit([&](const auto& given) { return executor.load_state_dict(given, strict); }, source);
+    return std::pair(std::move(keys.missing), std::move(keys.unexpected));
+  }, WithoutGil());
+
+  module.def("read_together", read_together, WithoutGil());
+  module.def("refuse_overwriting", nb::overload_cast<const Path&, uint64_t>(refuse_overwriting), WithoutGil());
+  module.def("refuse_overwriting", nb::overload_cast<const State&, const Path&>(refuse_overwriting), WithoutGil());
+  module.def("uses_in", uses_in, WithoutGil());
+  module.def("describe_uses",
+             [](const std::vector<Node>& roots, const std::vector<std::tuple<Node, std::string, std::string>>& given) {
+    std::vector<Namesake> namesakes;
+    namesakes.reserve(given.size());
+    for (const auto& [variable, name, stem] : given) namesakes.push_back({variable, name, stem});
+    return describe_uses(topological_order(roots), namesakes);
+  });
+  HETU_BIND(refuse_swapped);
 
   const auto open = [](Checkpoints* self, Executor& executor, Path folder, int64_t every, int64_t keep, bool background,
                        std::vector<int> signals) {

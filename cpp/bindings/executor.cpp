@@ -128,7 +128,6 @@ void bind_executor(nb::module_& module) {
       .def("batch_num", &Executor::batch_num)
       .def("batches_consumed", &Executor::batches_consumed, WithoutGil())
       .def("state_dict", &Executor::state_dict, WithoutGil())
-      .def("load_state_dict", &Executor::load_state_dict, WithoutGil())
       .def("save", &Executor::save, WithoutGil())
       .def("load", &Executor::load, WithoutGil());
 }

@@ -2,8 +2,10 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <future>
 #include <mutex>
+#include <sstream>
 
 #include "core/parallel.h"
 #include "hetu/core/error.h"
@@ -36,6 +38,18 @@ thread_local bool is_writer = false;
 /// A forked child has no writer, and a writer's `when_saved` would wait for itself.
 bool may_use_writer() { return fork_generation() == 0 && !is_writer; }
 
+/// Also if it was forked before it loaded this library, which only the kernel knows.
+bool is_forked_child() {
+  constexpr uint64_t kForkedWithoutExec = 0x40;
+  constexpr int kFieldsBeforeFlags = 6;  // after the name
+  std::string field;
+  std::getline(std::ifstream("/proc/self/stat"), field);
+  std::istringstream fields(field.substr(field.rfind(')') + 1));
+  for (int skipped = 0; skipped < kFieldsBeforeFlags; ++skipped) fields >> field;
+  uint64_t flags = 0;
+  return fields >> flags && (flags & kForkedWithoutExec) != 0;
+}
+
 void wait_at_exit() {
   try {
     wait_for_checkpoint();
@@ -49,7 +63,7 @@ void wait_at_exit() {
 }  // namespace
 
 void save_in_background(std::function<void()> write) {
-  if (!may_use_writer()) {
+  if (!may_use_writer() || is_forked_child()) {
     write();
     return;
   }

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "checkpoint/held_state.h"
 #include "checkpoint/shards.h"
 #include "checkpoint/signal_watch.h"
 #include "hetu/core/error.h"
@@ -82,7 +83,7 @@ Checkpoints::~Checkpoints() {
 
 Checkpoints::Resumed Checkpoints::resume() {
   // The first worker decides, so one that cannot see its file fails, and does not start afresh.
-  const std::string newest = Peers(executor_.store(), "resume")
+  const std::string newest = peers_present(executor_.store(), "resume")
                                  .gather([&] {
     const std::vector<int64_t> saved = steps();
     return saved.empty() ? "" : std::to_string(saved.back());
@@ -93,7 +94,7 @@ Checkpoints::Resumed Checkpoints::resume() {
 }
 
 void Checkpoints::save(int64_t step, const Metadata& metadata) {
-  Peers(executor_.store(), "save").together([&] {
+  peers_present(executor_.store(), "save").together([&] {
     require(step >= 0, ErrorKind::Value, "the step is {}, but cannot be negative", step);
     const std::vector<int64_t> saved = steps();
     if (!saved.empty() && saved.back() > step) {

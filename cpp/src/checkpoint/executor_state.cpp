@@ -5,7 +5,12 @@ namespace hetu {
 
 // NOLINTBEGIN(readability-make-member-function-const): loading changes the state that store() gives
 StateDict Executor::state_dict() const { return read_state_dict(store()); }
-void Executor::load_state_dict(const StateDict& values, bool strict) { write_state_dict(store(), values, strict); }
+IncompatibleKeys Executor::load_state_dict(const StateDict& values, bool strict) {
+  return write_state_dict(store(), values, strict);
+}
+IncompatibleKeys Executor::load_state_dict(const std::filesystem::path& path, bool strict) {
+  return write_state_dict(store(), path, strict);
+}
 void Executor::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) const {
   hetu::save_checkpoint(store(), path, options);
 }

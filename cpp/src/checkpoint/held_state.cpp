@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/meeting.h"
+#include "hetu/core/timeout.h"
+#include "io/checksum.h"
 #include "runtime/job/served_variables.h"
 
 namespace hetu {
@@ -46,6 +49,28 @@ bool any_divided(const VariableStore& store, const NamedRecords& records) {
 
 Peers peers_for(const VariableStore& store, const NamedRecords& records, std::string_view purpose) {
   return store.servers() != nullptr || any_divided(store, records) ? Peers(store, purpose) : Peers();
+}
+
+Peers peers_present(const VariableStore& store, std::string_view purpose, const std::string& subject) {
+  const auto needs_others = [&](const Record& record) {
+    return is_divided(store, record) || store.replicas.is_divided_data(record.key) ||
+           store.replicas.is_per_rank(record.key);
+  };
+  if (!store.communicator() || store.servers() != nullptr || std::ranges::any_of(store.records(), needs_others))
+    return {store, purpose};
+  const std::string own = message("{} {}", purpose, Checksum().add(subject.data(), subject.size()).value);
+  const RollCall call = roll_call(own, job_timeout() / 2);
+  return call.all_came && std::ranges::count(call.texts, own) == std::ssize(call.texts) ? Peers(store, purpose)
+                                                                                        : Peers();
+}
+
+uint64_t digest_of_held(const NamedRecords& records) {
+  Checksum sum;
+  for (const auto& [name, record] : records) {
+    sum.add(name.c_str(), name.size() + 1);
+    if (record.tensor.defined()) sum.add(record.tensor.to(cpu()).data(), record.tensor.bytes());
+  }
+  return sum.value;
 }
 
 void settle(const VariableStore& store) {

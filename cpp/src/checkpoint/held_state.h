@@ -24,6 +24,13 @@ bool any_divided(const VariableStore& store, const NamedRecords& records);
 /// This worker alone if each has all of `records`, since programs then often save or load on one rank only.
 Peers peers_for(const VariableStore& store, const NamedRecords& records, std::string_view purpose);
 
+/// For a checkpoint: all workers, unless they are plain replicas and not all come with the same `purpose` and
+/// `subject`.
+Peers peers_present(const VariableStore& store, std::string_view purpose, const std::string& subject = "");
+
+/// Of the names, and of what this worker holds of their values.
+uint64_t digest_of_held(const NamedRecords& records);
+
 /// Makes the servers' tensors hold all of this worker's updates.
 void settle(const VariableStore& store);
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "checkpoint/background_save.h"
+#include "checkpoint/overwriting.h"
 #include "checkpoint/restoration.h"
 #include "checkpoint/shards.h"
 #include "primitives/autoflex.h"
+#include "runtime/namesakes.h"
 #include "train/optimizer_settings.h"
 
 namespace hetu {
@@ -13,7 +15,6 @@ namespace {
 
 using Access = StateLock::Access;
 using Record = VariableStore::Record;
-using Role = StateSpec::Role;
 
 constexpr std::string_view kFormat = "hetu-checkpoint";
 constexpr std::string_view kOneFile = "1";
@@ -47,8 +48,9 @@ void take_flex_states(const VariableStore& store, StoredTensors& tensors, Restor
   }
 }
 
-Metadata header_for(std::string_view version, const Metadata& users) {
+Metadata header_for(const VariableStore& store, std::string_view version, const Metadata& users) {
   Metadata header{{"format", std::string(kFormat)}, {"version", std::string(version)}};
+  header.merge(store.uses());
   for (const auto& [key, value] : users) header[std::string(kUserPrefix) + key] = value;
   if (!users.empty()) header["user_checksum"] = checksum(users);
   return header;
@@ -88,7 +90,8 @@ Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
   return holdings;
 }
 
-void save_in_one_file(const Holdings& holdings, const std::filesystem::path& path, const SaveOptions& options) {
+void save_in_one_file(const Holdings& holdings, const std::filesystem::path& path, const Metadata& header,
+                      const SaveOptions& options) {
   // Opened here, so that a wrong path is refused at once.
   const std::filesystem::path target = options.background && !path.empty() ? std::filesystem::absolute(path) : path;
   const auto file = std::make_shared<AtomicFile>(target);
@@ -96,8 +99,8 @@ void save_in_one_file(const Holdings& holdings, const std::filesystem::path& pat
   for (const auto& [name, holding] : holdings) {
     tensors[name] = options.background ? holding.tensor.copy_to(cpu()) : holding.tensor;
   }
-  auto write = [file, target, tensors = std::move(tensors), options] {
-    write_safetensors(*file, tensors, header_for(kOneFile, options.metadata));
+  auto write = [file, target, tensors = std::move(tensors), header, options] {
+    write_safetensors(*file, tensors, header);
     file->close();
     file->publish();
     remove_shards(target);
@@ -157,67 +160,21 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
   return progress;
 }
 
-NamedRecords model_records(const VariableStore& store) {
-  NamedRecords records;
-  for (const Record& record : store.records()) {
-    if (record.role != Role::Internal) records[record.name] = record;
-  }
-  return records;
-}
-
 }  // namespace
 
-StateDict read_state_dict(VariableStore& store) {
-  const StateLock::Hold hold(store.lock, Access::Read);
-  const NamedRecords records = model_records(store);
-  settle(store);
-  StateDict values;
-  // Any worker can read the servers by itself.
-  visit_whole(store, records, any_divided(store, records) ? Peers(store, "state_dict") : Peers(),
-              [&](const std::string& name, const Holding& holding) {
-    const Tensor value = holding.read(holding.box);
-    values[name] = value.data() == records.at(name).tensor.data() ? value.copy_to(cpu()) : value;
-  });
-  return values;
-}
-
-void write_state_dict(VariableStore& store, const StateDict& values, bool strict) {
-  const StateLock::Hold hold(store.lock, Access::Write);
-  const NamedRecords records = model_records(store);
-  const Peers peers = peers_for(store, records, "load_state_dict");
-  // Copies, since a value may be a view of a variable that is written before it.
-  Restoration restoration(store, peers, "cannot load the state dict", Restoration::Keep::Copies);
-  peers.together([&] {
-    StoredTensors left;
-    for (const auto& [name, value] : values) {
-      const auto record = records.find(name);
-      const bool wanted = record != records.end();
-      require(value.defined() || !wanted, ErrorKind::Value, "cannot load the state dict: \"{}\" is undefined", name);
-      // PyTorch counts a batch norm's batches, which only its momentum=None reads.
-      if (!wanted && ("." + name).ends_with(".num_batches_tracked")) continue;
-      // A checkpoint that another library has read also has the optimizer's state and the like.
-      if (!wanted && name.starts_with(kInternalPrefix)) continue;
-      left.try_emplace(name, wanted ? value.to(cpu()) : value);
-    }
-    for (const Record& record : store.records()) {
-      if (record.role != Role::Internal) restoration.take(record, left, strict);
-    }
-    if (strict) restoration.refuse_unexpected(left);
-  });
-  restoration.apply();
-}
-
 void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options) {
-  const Peers peers(store, "save_checkpoint");
+  const Peers peers = peers_present(store, "save_checkpoint", path);
   peers.together(wait_for_checkpoint);
   const StateLock::Hold hold(store.lock, Access::Read);
+  refuse_overwriting(store, path);
   Holdings holdings;
   peers.together([&] {
     settle(store);
     holdings = checkpoint_holdings(store, peers);
   });
-  if (peers.size() == 1 && store.servers() == nullptr) save_in_one_file(holdings, path, options);
-  else save_in_shards(peers, std::move(holdings), path, header_for(kInShards, options.metadata), options);
+  if (peers.size() == 1 && store.servers() == nullptr)
+    save_in_one_file(holdings, path, header_for(store, kOneFile, options.metadata), options);
+  else save_in_shards(peers, std::move(holdings), path, header_for(store, kInShards, options.metadata), options);
 }
 
 Metadata checkpoint_metadata(const std::filesystem::path& path) {
@@ -227,7 +184,7 @@ Metadata checkpoint_metadata(const std::filesystem::path& path) {
 }
 
 Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
-  const Peers peers(store, "load_checkpoint");
+  const Peers peers = peers_present(store, "load_checkpoint");
   peers.together(wait_for_checkpoint);
   const StateLock::Hold hold(store.lock, Access::Write);
   Restoration restoration(store, peers, message("cannot load {}", path.string()));
@@ -241,6 +198,7 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
     StoredTensors tensors = reader.metadata().at("version") == kInShards ? open_shards(peers, reader, *file, path)
                                                                          : open_one_file(reader, file, in_parts);
     progress = take_checkpoint(store, std::move(tensors), restoration, *file);
+    refuse_swapped(reader.metadata(), store.uses(), message("cannot load {}", path.string()));
     return checksum(reader.metadata());
   });
   const auto other = std::ranges::find_if(versions, [&](const std::string& each) { return each != versions.front(); });
@@ -249,6 +207,7 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
 
   peers.together([&] { progress.rates.resume(); });
   restoration.apply();
+  if (peers.size() > 1) store.replicas.forget();
   store.refresh_seed();
   for (const auto& [group, position] : progress.positions) store.batches_consumed(group) = position;
   return users;

@@ -9,7 +9,8 @@
 namespace hetu {
 
 StateDict read_state_dict(VariableStore& store);
-void write_state_dict(VariableStore& store, const StateDict& values, bool strict);
+IncompatibleKeys write_state_dict(VariableStore& store, const StateDict& values, bool strict);
+IncompatibleKeys write_state_dict(VariableStore& store, const std::filesystem::path& path, bool strict);
 
 void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options = {});
 Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path);

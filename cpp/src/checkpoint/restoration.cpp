@@ -39,7 +39,11 @@ void Restoration::add(const Record& record, StoredTensor value) {
 void Restoration::take(const Record& record, StoredTensors& values, bool required) {
   if (const auto entry = values.extract(record.name)) add(record, std::move(entry.mapped()));
   else if (record.fallback) add(record, StoredTensor(Tensor::full({}, *record.fallback, record.tensor.dtype())));
-  else
+  else if (required && record.role == StateSpec::Role::Statistic && !record.whole && record.tensor.defined()) {
+    // It was saved before any run had sized it.
+    const double fill = store_.owner(record.key).data().states[static_cast<size_t>(record.key.slot)].fill;
+    add(record, StoredTensor(Tensor::full(record.tensor.shape(), fill, record.tensor.dtype())));
+  } else
     require(!required || !holding_of(store_, record, peers_), ErrorKind::Value, "{}: \"{}\" is missing", source_,
             record.name);
 }
@@ -60,6 +64,7 @@ void Restoration::apply() {
       }
     });
   }
+  for (const auto& [key, value] : values_) store_.replicas.before_write(key, ReplicaCheck::Watch::AlsoFrozen);
   // Scales that were predicted for other weights would clip these.
   store_.forget_flex_scales();
   for (const auto& [key, value] : values_) store_.tensor(key, value.type()).copy_from(value);

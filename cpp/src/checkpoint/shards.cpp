@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include "backend/meeting.h"
 #include "checkpoint/background_save.h"
 #include "hetu/core/timeout.h"
 #include "io/checksum.h"
@@ -278,7 +279,11 @@ StoredTensors open_shards(const Peers& peers, SafetensorsReader& reader, const I
               folder.string());
 
   const auto files = std::make_shared<ShardFiles>(folder);
-  const int holder = header["workers"] == std::to_string(peers.size()) ? peers.rank() : -1;
+  // A rank that loads by itself is still that rank of its job.
+  const bool by_itself = peers.size() == 1 && has_joined_job();
+  const int rank = by_itself ? Communicator::world().rank() : peers.rank();
+  const int size = by_itself ? Communicator::world().size() : peers.size();
+  const int holder = header["workers"] == std::to_string(size) ? rank : -1;
   const std::string prefix = ShardIndex::private_prefix(holder);
   StoredTensors tensors;
   try {

@@ -1,4 +1,4 @@
-// The notes and the waits. How a job starts and ends is in job_life.cpp.
+// The notes and the waits. How a job starts and ends is in job_life.cpp, and roll calls are in roll_call.cpp.
 #include "comm/job.h"
 
 #include <algorithm>
@@ -117,6 +117,15 @@ void Job::file(int sender, Notice notice) {
       break;
     case Kind::Pong: break;
     case Kind::Leaving: from.left = true; break;
+    case Kind::Present:
+      from.present = envelope.count;
+      from.roll_call_text = std::move(notice.text);
+      break;
+    case Kind::Confirmed: from.confirmed = envelope.count; break;
+    case Kind::Absent:
+      if (envelope.count == in_roll_call_) roll_call_failed_ = true;
+      last_roll_call_ = std::max(last_roll_call_, envelope.count);
+      break;
     case Kind::Failure:
       failure_.emplace(envelope.error, notice.text);
       failure_is_foreign_ = true;
@@ -285,6 +294,8 @@ void Job::wait(const Wait& wait) {
 void Job::look_into(const Wait& wait, double seconds, bool& announced) {
   const Ranks missing = wait.missing();
   for (const int rank : missing) {
+    // This rank cannot come to a roll call while it waits for one who is in it.
+    if (wait.needs_them && peer(rank).present > last_roll_call_) call_off(peer(rank).present);
     const bool left = wait.needs_them && peer(rank).left;
     const bool gone = peer(rank).process != 0 && std::strchr("XZ", state_of_process(peer(rank).process)) != nullptr;
     // Its last note, which says why, may still be unread. So it counts as dead only from the next look on.

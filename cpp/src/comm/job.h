@@ -12,6 +12,7 @@
 #include <mutex>
 #include <thread>
 
+#include "backend/meeting.h"
 #include "backend/transport.h"
 #include "hetu/core/error.h"
 #include "hetu/core/stream.h"
@@ -30,6 +31,9 @@ struct Envelope {
     Leaving,   ///< The sender's program has ended well.
     Farewell,  ///< The sender's last note.
     Failure,
+    Present,    ///< The sender has come to the roll call that `count` numbers, with the text.
+    Confirmed,  ///< It has heard all ranks say so.
+    Absent,     ///< That roll call has failed.
   };
 
   Kind kind = Kind::Collective;
@@ -79,6 +83,9 @@ class Job {
   /// Gives a deadline to a call that has none. It may stay on `thread` for ever, so it must own what it uses.
   void call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what);
 
+  /// As `hetu::roll_call`.
+  RollCall roll_call(const std::string& text, double patience);
+
   /// Throws in a forked child. Call it before taking a lock, which a thread of the parent may have held.
   void require_rank() const;
 
@@ -102,6 +109,9 @@ class Job {
     std::map<Inbox, std::deque<Notice>> inboxes;
     std::string waiting;  // what it last said that it waits in
     Clock::time_point heard = Clock::now();
+    int64_t present = 0;  // the last roll call that it came to
+    int64_t confirmed = 0;
+    std::string roll_call_text;
     bool left = false;
     bool gone = false;  // whether its process has been seen to have ended
   };
@@ -141,6 +151,7 @@ class Job {
   void collect();
   void file(int sender, Notice notice);
   void drop_delivered();
+  void call_off(int64_t roll_call);
   void look_into(const Wait& wait, double seconds, bool& announced);
   std::string explain_absence(const Ranks& missing);
   void fail_locked(const Error& error);
@@ -152,7 +163,8 @@ class Job {
   int rank_ = 0;
   std::thread watchdog_;
 
-  std::mutex mutex_;  // for the rest
+  std::mutex roll_call_mutex_;  // held through one
+  std::mutex mutex_;            // for the rest
   std::condition_variable changed_;
   std::vector<Peer> peers_;
   std::deque<std::unique_ptr<Request>> notes_;  // on their way
@@ -160,6 +172,9 @@ class Job {
   size_t queued_bytes_ = 0;
   int64_t messages_sent_ = 0;
   Clock::time_point last_moved_;  // when a message was last sent or delivered
+  int64_t last_roll_call_ = 0;    // that this rank came to, or knows to have failed
+  int64_t in_roll_call_ = 0;
+  bool roll_call_failed_ = false;
   bool connected_ = false;
   std::list<std::string> transfers_;  // what the waits that have a request are in
   bool leaving_ = false;

@@ -1,11 +1,13 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <random>
 
-#include "io/temporary_files.h"
+#include "io/checksum.h"
 
 namespace hetu {
 namespace {
@@ -63,7 +65,13 @@ std::filesystem::path behind_links(std::filesystem::path path) {
   return path;
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers, Link link) : path_(std::move(path)) {
+std::filesystem::path hidden_beside(const std::filesystem::path& path, std::string_view suffix) {
+  // A digest, since the name itself may be as long as names can be.
+  const std::string name = path.filename();
+  return path.parent_path() / message(".hetu-{}{}", Checksum().add(name.data(), name.size()).value, suffix);
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path, Link link) : path_(std::move(path)) {
   namespace fs = std::filesystem;
   std::error_code error;
   const fs::file_status old = fs::status(path_, error);
@@ -71,13 +79,19 @@ AtomicFile::AtomicFile(std::filesystem::path path, Leftovers leftovers, Link lin
   require(!fs::exists(old) || fs::is_regular_file(old), ErrorKind::Io,
           "cannot save {}: it exists, and is no regular file", path_.string());
   if (link == Link::Follow) path_ = behind_links(path_);
-  if (leftovers == Leftovers::Remove) remove_abandoned_files(path_.parent_path());
-  temporary_ = new_temporary_file(path_.parent_path());
-  file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
-  check(file_ != nullptr);
+  const fs::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+  const int nameless = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (nameless >= 0) file_.reset(::fdopen(nameless, "wb"));
+  // NFS has no such files, and without /proc one cannot be given a name.
+  if (!file_ || ::access(handle().c_str(), F_OK) != 0) {
+    std::random_device entropy;
+    temporary_ = folder / message(".hetu-{}-{}.tmp", entropy(), entropy());
+    file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
+    check(file_ != nullptr);
+  }
   // A child that is forked meanwhile would write the buffer a second time when it exits.
   std::setvbuf(file_.get(), nullptr, _IONBF, 0);
-  if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
+  if (fs::exists(old)) ::fchmod(::fileno(file_.get()), static_cast<mode_t>(old.permissions()));
 }
 
 AtomicFile::~AtomicFile() {
@@ -93,13 +107,36 @@ void AtomicFile::check(bool succeeded) const {
 void AtomicFile::write(const void* from, size_t bytes) { check(std::fwrite(from, 1, bytes, file_.get()) == bytes); }
 
 void AtomicFile::close() {
-  check(std::fflush(file_.get()) == 0 && ::fsync(::fileno(file_.get())) == 0);
-  check(std::fclose(file_.release()) == 0);
+  check(::fsync(::fileno(file_.get())) == 0);
+  if (!temporary_.empty()) check(std::fclose(file_.release()) == 0);
+}
+
+std::string AtomicFile::handle() const { return message("/proc/self/fd/{}", ::fileno(file_.get())); }
+
+bool AtomicFile::link_as(const std::filesystem::path& name) const {
+  return ::linkat(AT_FDCWD, handle().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+void AtomicFile::leave_at(const std::filesystem::path& name) {
+  check(temporary_.empty() ? link_as(name) : std::rename(temporary_.c_str(), name.c_str()) == 0);
+  temporary_.clear();
+  file_.reset();
 }
 
 void AtomicFile::publish() {
-  check(std::rename(temporary_.c_str(), path_.c_str()) == 0);
-  temporary_.clear();
+  if (!temporary_.empty()) {
+    leave_at(path_);
+  } else {
+    // Only a rename replaces a file, so this one has another name for a moment. Whatever has that name is a whole save
+    // of the same path, by a process that was killed or is about to rename it, and so any save may rename it.
+    const std::filesystem::path passing = hidden_beside(path_, ".tmp");
+    const auto pass_on = [&] { return std::rename(passing.c_str(), path_.c_str()) == 0 || errno == ENOENT; };
+    while (!link_as(passing)) check(errno == EEXIST && pass_on());
+    temporary_ = passing;
+    check(pass_on());
+    temporary_.clear();
+    file_.reset();
+  }
   sync_folder(path_.parent_path());
 }
 

@@ -47,16 +47,17 @@ void sync_folder(const std::filesystem::path& folder);
 /// The path that the links at `path` lead to, whether or not a file is there.
 std::filesystem::path behind_links(std::filesystem::path path);
 
-/// Writes beside `path`, and takes its place only in `publish`. Until then, and after any failure, `path` is as it was.
+/// A hidden name beside `path`, which only that file has.
+std::filesystem::path hidden_beside(const std::filesystem::path& path, std::string_view suffix);
+
+/// Takes the place of `path` only in `publish`. Until then, and after any failure, `path` is as it was.
+/// It has no name meanwhile, so a killed process leaves nothing, where the file system can do that.
 class AtomicFile {
  public:
-  /// What killed saves left in the folder. Finding it takes a listing, which a save of many files needs only once.
-  enum class Leftovers : uint8_t { Remove, Keep };
-
   /// Whether a link at `path` stays, so that the file behind it is replaced.
   enum class Link : uint8_t { Follow, Replace };
 
-  explicit AtomicFile(std::filesystem::path path, Leftovers leftovers = Leftovers::Remove, Link link = Link::Follow);
+  explicit AtomicFile(std::filesystem::path path, Link link = Link::Follow);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -67,11 +68,16 @@ class AtomicFile {
   void close();
   void publish();
 
+  /// In place of `publish`: gives it a free name in its folder.
+  void leave_at(const std::filesystem::path& name);
+
  private:
   void check(bool succeeded) const;
+  std::string handle() const;
+  bool link_as(const std::filesystem::path& name) const;
 
   std::filesystem::path path_;
-  std::filesystem::path temporary_;
+  std::filesystem::path temporary_;  // if it needs a name from the start
   std::unique_ptr<std::FILE, FileCloser> file_;
 };
 

@@ -8,6 +8,7 @@ namespace hetu {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kComment = " # ";
 constexpr size_t kMaxNpyHeaderBytes = 65535;
 
 /// Such as "f4". NumPy has none for bfloat16.
@@ -60,12 +61,14 @@ Tensor from_column_major(const Tensor& stored) {
 
 }  // namespace
 
-void write_npy(AtomicFile& file, const TensorType& type, const std::function<Tensor(const Box&)>& read) {
+void write_npy(AtomicFile& file, const TensorType& type, const std::function<Tensor(const Box&)>& read,
+               std::string_view comment) {
   const DType dtype = type.dtype == DType::BFloat16 ? DType::Float32 : type.dtype;
   std::string extents;
   for (const int64_t extent : type.shape) extents += message("{},", extent);
   std::string header =
       message("{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }", type_code(info_of(dtype)), extents);
+  if (!comment.empty()) header.append(kComment).append(comment);
   const size_t preamble = kMagic.size() + 4;
   header.resize((preamble + header.size()) / 64 * 64 + 63 - preamble, ' ');
   header += '\n';
@@ -79,7 +82,7 @@ void write_npy(AtomicFile& file, const TensorType& type, const std::function<Ten
   }
 }
 
-StoredTensor open_npy(const std::filesystem::path& path) {
+StoredTensor open_npy(const std::filesystem::path& path, std::string* comment) {
   const auto opened = std::make_shared<InputFile>(path);
   InputFile& file = *opened;
   file.expect(file.read_text(kMagic.size()) == kMagic, "it is no .npy file");
@@ -89,6 +92,10 @@ StoredTensor open_npy(const std::filesystem::path& path) {
   file.read(&length, version == 1 ? 2 : 4);
   file.expect(length <= kMaxNpyHeaderBytes, "its header is longer than {} bytes", kMaxNpyHeaderBytes);
   const std::string header = file.read_text(length);
+  if (const size_t mark = header.find(kComment); comment != nullptr && mark != std::string::npos) {
+    *comment = header.substr(mark + kComment.size());
+    comment->erase(comment->find_last_not_of(" \n") + 1);
+  }
 
   const std::string_view code = field(file, header, "descr", '\'', '\'');
   // A structured dtype begins with the name of a field.

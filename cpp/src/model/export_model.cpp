@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "checkpoint/held_state.h"
+#include "checkpoint/overwriting.h"
 #include "hetu/runtime/front_end.h"
 #include "hetu/runtime/model.h"
 #include "model/graph_records.h"
@@ -42,7 +43,7 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
     require(!learns || kept.contains({node.id(), 0}), ErrorKind::Value, "{} is in none of the executor's groups",
             node.data());
   }
-  store.adopt(nodes, false);
+  const Adoption adopted(store, nodes);
   StateDict values = whole_values(store, kept, nodes);
 
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
@@ -89,6 +90,7 @@ void export_model(const Executor& executor, const std::filesystem::path& path, c
                   const std::vector<Node>& outputs) {
   VariableStore& store = executor.store();
   const StateLock::Hold hold(store.lock, StateLock::Access::Read);
+  refuse_overwriting(store, path);
   StateDict tensors;
   std::string text;
   try {
@@ -99,7 +101,9 @@ void export_model(const Executor& executor, const std::filesystem::path& path, c
     throw error.about(message("cannot export {}", path.string()));
   }
   tensors[std::string(kGraphTensor)] = Tensor::wrap(text.data(), {std::ssize(text)}, DType::UInt8);
-  save_tensors(path, tensors, {{"format", std::string(kModelFormat)}, {"version", std::string(kModelVersion)}});
+  Metadata header{{"format", std::string(kModelFormat)}, {"version", std::string(kModelVersion)}};
+  header.merge(store.uses());
+  save_tensors(path, tensors, header);
 }
 
 }  // namespace hetu

@@ -1,13 +1,14 @@
 #include "hetu/runtime/front_end.h"
 
 #include <algorithm>
-#include <list>
 
 #include "checkpoint/restoration.h"
+#include "io/file_set.h"
 #include "io/safetensors.h"
 #include "model/graph_records.h"
 #include "ops/variable.h"
 #include "runtime/job/remote_tensor.h"
+#include "runtime/namesakes.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {
@@ -68,6 +69,7 @@ void set_state_value(const State& state, const Node& node, size_t index, const T
   if (!tensor.defined()) return;
   require(!value.defined() || value.shape() == tensor.shape(), ErrorKind::Shape, "{}: it keeps {}, and cannot take {}",
           node.data(), tensor.type(), value.type());
+  store.replicas.before_write(key, ReplicaCheck::Watch::Trainable);
   tensor.copy_from(value.defined() ? value.to(tensor.dtype())
                                    : Tensor::full(tensor.shape(), spec->fill, tensor.dtype()));
 }
@@ -108,19 +110,21 @@ void save_tensors(const std::filesystem::path& path, const StateDict& tensors, c
 void replace_files(const std::vector<FileContent>& files) { save_together({}, {}, files); }
 
 void save_together(const TensorFiles& tensors, const Metadata& metadata, const std::vector<FileContent>& files) {
-  std::list<AtomicFile> outputs;
-  for (const auto& [path, state] : tensors) {
-    require(!state.contains("__metadata__"), ErrorKind::Value, "no tensor can be named \"__metadata__\"");
-    AtomicFile& output = outputs.emplace_back(path);
-    write_safetensors(output, state, metadata);
-    output.close();
+  FileSet outputs;
+  for (const auto& item : tensors) {
+    require(!item.second.contains("__metadata__"), ErrorKind::Value, "no tensor can be named \"__metadata__\"");
+    Metadata own = metadata;
+    std::erase_if(own, [&](const auto& note) {
+      return note.first.starts_with(kUsePrefix) && !item.second.contains(note.first.substr(kUsePrefix.size()));
+    });
+    outputs.add(item.first, [&](AtomicFile& output) { write_safetensors(output, item.second, own); });
   }
   for (const FileContent& file : files) {
-    AtomicFile& output = outputs.emplace_back(file.path, AtomicFile::Leftovers::Remove, AtomicFile::Link::Replace);
-    for (const std::span<const std::byte> piece : file.pieces) output.write(piece.data(), piece.size());
-    output.close();
+    outputs.add(file.path, [&](AtomicFile& output) {
+      for (const std::span<const std::byte> piece : file.pieces) output.write(piece.data(), piece.size());
+    }, AtomicFile::Link::Replace);
   }
-  for (AtomicFile& output : outputs) output.publish();
+  outputs.commit();
 }
 
 std::pair<StateDict, Metadata> load_tensors(const std::filesystem::path& path) {

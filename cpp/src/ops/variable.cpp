@@ -18,7 +18,8 @@ const Operator kPlaceholderOp{"placeholder", {.fed = true}, [](Lowering& op) {
 }};
 
 struct CopiedVariable : Payload {
-  explicit CopiedVariable(int64_t original) : original(original) {}
+  explicit CopiedVariable(const NodeData& model) : model(model.id), original(original_of(model)) {}
+  int64_t model;
   int64_t original;
 };
 
@@ -46,6 +47,11 @@ bool is_placeholder(const NodeData& node) { return &node.op == &kPlaceholderOp; 
 int64_t original_of(const NodeData& variable) {
   const auto* copied = dynamic_cast<const CopiedVariable*>(variable.payload.get());
   return copied != nullptr ? copied->original : variable.id;
+}
+
+int64_t declared_as(const NodeData& variable) {
+  const auto* copied = dynamic_cast<const CopiedVariable*>(variable.payload.get());
+  return copied != nullptr ? copied->model : variable.id;
 }
 
 Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site,
@@ -111,7 +117,7 @@ Node variable_like(const std::string& name, const Node& model, bool trainable, s
 Node variable_copy(const std::string& name, const Node& model, bool trainable, const Site& site) {
   require_argument(is_variable(model.data()), kVariableOp, site, "{} has no initial value", model.data());
   return make_variable(name, model.data().states.front(), trainable, site,
-                       std::make_shared<CopiedVariable>(original_of(model.data())));
+                       std::make_shared<CopiedVariable>(model.data()));
 }
 
 }  // namespace hetu

@@ -19,6 +19,9 @@ inline bool is_constant(const NodeData& node) {
 /// The id of the variable that this one is a `variable_copy` of, or else its own.
 int64_t original_of(const NodeData& variable);
 
+/// Likewise, but of a copy's copy it is the first copy's id. So a layer's parameter has that of its declaration.
+int64_t declared_as(const NodeData& variable);
+
 bool is_placeholder(const NodeData& node);
 
 /// The dtype that data of `given` has in a graph unless the user names one.

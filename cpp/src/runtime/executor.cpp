@@ -39,6 +39,7 @@ class Executor::Engine {
     const StateLock::Hold hold(store.lock, Access::Read);
     store.adopt(order, true);
     store.keep(order, precision_);
+    store.note_uses(order);
     for (const auto& [name, nodes] : groups)
       groups_[name] = std::make_shared<FetchList>(name, nodes, groups.size() == 1 ? order : topological_order(nodes),
                                                   store, precision_);
@@ -134,9 +135,9 @@ class Executor::Engine {
       return list->group() == name && list->fetches() == fetches;
     };
     const auto make = [&] {
-      std::vector<Node> order = topological_order(fetches);
-      store.adopt(order, false);
-      return std::make_shared<FetchList>(known_name, fetches, std::move(order), store, precision_);
+      const auto adopted = std::make_shared<Adoption>(store, topological_order(fetches));
+      auto list = std::make_unique<FetchList>(known_name, fetches, adopted->nodes(), store, precision_);
+      return std::shared_ptr<FetchList>(list.release(), [adopted](const FetchList* done) { delete done; });
     };
     return one_offs_.find_or_add(same, make, &evicted);
   }
@@ -162,6 +163,7 @@ Executor::~Executor() = default;
 
 std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
+    list.check_replicas(!options.fetches.empty());
     std::vector<Result> results = context.replay(plan, engine_->store.lock, options.poll);
     list.consume_batches();
     if (options.consumes_batch && !list.has_loaders()) ++engine_->store.batches_consumed(list.group());
@@ -198,6 +200,7 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
   require(schedule.has_value(), ErrorKind::Value, "micro-batches need an executor that was given a pipeline schedule");
   require(!feeds.empty(), ErrorKind::Value, "a pipeline needs at least one micro-batch");
   return engine_->with_list(group, options, [&](FetchList& list, RunContext& context, const PlanOptions& wanted) {
+    list.check_replicas(false);
     std::vector<MicroBatch> batches = list.plan_micro_batches(feeds, wanted);
     auto results = run_schedule(schedule.value_or(Pipeline::GPipe), batches, context, engine_->store, options.poll);
     for (size_t batch = 0; batch < batches.size(); ++batch) list.consume_batches();

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backend/backlog.h"
+#include "hetu/graph/reading.h"
 #include "ops/variable.h"
 #include "primitives/communication.h"
 #include "train/update_rules.h"
@@ -131,6 +133,18 @@ Tensor FetchList::upcoming_feed(size_t slot) const {
   const Slot& fed = slots_[slot];
   if (!fed.batches || (!optimizes_ && (*batches_consumed_ + 1) % *batch_num_ == 0)) return {};
   return fed.batches->peek(*batches_consumed_ + fed.node->attributes.integer("ahead") + 1, store_.seed());
+}
+
+void FetchList::check_replicas(bool is_one_off) {
+  if (optimizes_) store_.replicas.before_training();
+  if (optimizes_ || !assigns_ || !store_.job.divided()) return;
+  // A list with no feeds that comes again, as one that clips weights does, is part of every replica's step.
+  const bool is_new = !std::exchange(has_assigned_, true);
+  if (!is_new && slots_.empty()) return;
+  const auto watch = is_new && is_one_off ? ReplicaCheck::Watch::AlsoFrozen : ReplicaCheck::Watch::Trainable;
+  for (const Node& node : order_) {
+    for (const Node& variable : written_by(node)) store_.replicas.before_write({variable.id(), 0}, watch);
+  }
 }
 
 void FetchList::consume_batches() {

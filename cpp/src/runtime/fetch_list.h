@@ -50,6 +50,9 @@ class FetchList {
                                              const PlanOptions& options);
   std::vector<MicroBatch> plan_micro_batches(const std::vector<std::vector<Feed>>& feeds, PlanOptions options);
 
+  /// Call it before a run, so that what is assigned outside training steps does not leave the replicas apart.
+  void check_replicas(bool is_one_off);
+
   /// Moves the loaders on, once a run has committed.
   void consume_batches();
 
@@ -85,6 +88,7 @@ class FetchList {
   std::shared_ptr<const CachedPlan> idle_plan_;  // if this worker is not involved
   bool optimizes_ = false;
   bool assigns_ = false;
+  bool has_assigned_ = false;
   std::optional<int64_t> batch_num_;
   int64_t* batches_consumed_ = nullptr;
 

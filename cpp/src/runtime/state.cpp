@@ -7,12 +7,15 @@
 namespace hetu {
 
 State::State(const std::vector<Node>& nodes, const ExecutorOptions& options) {
-  std::vector<Node> order = topological_order(nodes);
+  const std::vector<Node> order = topological_order(nodes);
   store_ = std::make_shared<VariableStore>(Job(order, options));
-  std::erase_if(order, [](const Node& node) { return !is_variable(node.data()); });
+  std::vector<Node> variables = order;
+  std::erase_if(variables, [](const Node& node) { return !is_variable(node.data()); });
   const StateLock::Hold hold(store_->lock, StateLock::Access::Read);
-  store_->adopt(order, true);
-  store_->keep(order, {});
+  store_->adopt(variables, true);
+  store_->keep(variables, {});
+  store_->note_uses(order);
+  store_->replicas.find_divided_data();
 }
 
 std::optional<WorkerRole> State::role() const { return store_->job.role; }
@@ -33,6 +36,7 @@ Tensor State::live_value(const Node& variable) const {
   Tensor tensor = is_variable(variable.data()) ? store_->find({variable.id(), 0}) : Tensor();
   require(tensor.defined(), ErrorKind::Value, "{} is no variable that this executor holds", variable.data());
   store_->lock.note_exposure();
+  store_->replicas.before_write({variable.id(), 0}, ReplicaCheck::Watch::Trainable);
   return tensor;
 }
 

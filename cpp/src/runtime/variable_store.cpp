@@ -6,9 +6,11 @@
 
 #include "core/convert.h"
 #include "core/first_touch.h"
+#include "hetu/graph/reading.h"
 #include "ops/variable.h"
 #include "primitives/precision.h"
 #include "runtime/job/served_variables.h"
+#include "runtime/namesakes.h"
 
 namespace hetu {
 namespace {
@@ -75,6 +77,25 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
     if (node.data().op.traits.random) random_numbers_.emplace(node.id(), std::ssize(random_numbers_));
   }
   for (const Entry& entry : made) entries_[entry.record.key] = entry;
+  for (const Node& node : nodes) {
+    if (is_variable(node.data())) ++entries_.at({node.id(), 0}).adopters;
+  }
+}
+
+void VariableStore::release(const std::vector<Node>& nodes) {
+  std::set<int64_t> written;
+  for (const Node& node : nodes) {
+    for (const Node& variable : written_by(node)) written.insert(variable.id());
+    for (const StateSpec& spec : node.data().states) {
+      if (spec.variable != nullptr) written.insert(spec.variable->id);
+    }
+  }
+  const std::scoped_lock guard(mutex_);
+  for (const Node& node : nodes) {
+    if (!is_variable(node.data()) || written.contains(node.id())) continue;
+    Entry& entry = entries_.at({node.id(), 0});
+    if (--entry.adopters == 0 && entry.record.name.empty() && !entry.record.remote) entries_.erase({node.id(), 0});
+  }
 }
 
 void VariableStore::keep(const std::vector<Node>& nodes, const Precision& precision) {
@@ -117,6 +138,23 @@ void VariableStore::keep_precision_state(const std::vector<Node>& nodes, const P
     flex_stems_[node.id()] = stem;
     flex_nodes_[stem] = node.id();
   }
+}
+
+void VariableStore::note_uses(const std::vector<Node>& order) {
+  const std::scoped_lock guard(mutex_);
+  std::vector<Namesake> namesakes;
+  for (const Node& node : order) {
+    if (!is_variable(node.data())) continue;
+    const Record& record = entries_.at({node.id(), 0}).record;
+    if (record.name != record.stem && !uses_.contains(std::string(kUsePrefix) + record.name))
+      namesakes.push_back({node, record.name, record.stem});
+  }
+  uses_.merge(describe_uses(order, namesakes));
+}
+
+Metadata VariableStore::uses() const {
+  const std::scoped_lock guard(mutex_);
+  return uses_;
 }
 
 bool VariableStore::keeps(const Node& node) const {
@@ -232,6 +270,18 @@ Tensor VariableStore::find(StateKey key) const {
   const std::scoped_lock guard(mutex_);
   const auto found = entries_.find(key);
   return found == entries_.end() ? Tensor() : found->second.record.tensor;
+}
+
+std::optional<VariableStore::Record> VariableStore::record(StateKey key) const {
+  const std::scoped_lock guard(mutex_);
+  const auto found = entries_.find(key);
+  return found == entries_.end() || found->second.record.name.empty() ? std::nullopt
+                                                                      : std::optional(found->second.record);
+}
+
+Node VariableStore::owner(StateKey key) const {
+  const std::scoped_lock guard(mutex_);
+  return entries_.at(key).owner;
 }
 
 std::vector<VariableStore::Record> VariableStore::records() const {

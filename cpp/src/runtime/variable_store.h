@@ -8,6 +8,7 @@
 #include "hetu/core/communicator.h"
 #include "hetu/graph/precision.h"
 #include "runtime/job/job.h"
+#include "runtime/job/replica_check.h"
 #include "runtime/state_lock.h"
 
 namespace hetu {
@@ -37,9 +38,16 @@ class VariableStore {
   /// If all workers do so `together`, replicas start from the same values.
   void adopt(const std::vector<Node>& nodes, bool together);
 
+  /// Undoes one `adopt`. A variable goes once all that adopted it have, unless it is kept or they could write it.
+  void release(const std::vector<Node>& nodes);
+
   /// Names the states of adopted `nodes`, which makes them part of the model: only those are saved and loaded.
   /// So is the state that running them in `precision` needs.
   void keep(const std::vector<Node>& nodes, const Precision& precision);
+
+  /// Notes how the graph with that topological order uses the namesakes among the kept variables, if none has yet.
+  void note_uses(const std::vector<Node>& order);
+  Metadata uses() const;
 
   /// Whether it keeps the state of a training node.
   bool keeps(const Node& node) const;
@@ -58,6 +66,8 @@ class VariableStore {
 
   /// Those that it keeps.
   std::vector<Record> records() const;
+  std::optional<Record> record(StateKey key) const;
+  Node owner(StateKey key) const;
 
   /// The training nodes, and the groups of parameters with a rate of their own, in the order in which they were made.
   std::vector<Node> scheduled_nodes() const;
@@ -90,11 +100,13 @@ class VariableStore {
 
   const Job job;
   mutable StateLock lock;
+  ReplicaCheck replicas{*this};
 
  private:
   struct Entry {
     Record record;
     Node owner;
+    int64_t adopters = 0;  // of a variable
   };
 
   Record new_record(const NodeData& owner, int64_t slot, uint64_t number) const;
@@ -108,6 +120,7 @@ class VariableStore {
   mutable std::mutex mutex_;
   std::map<StateKey, Entry> entries_;
   std::set<std::string> names_;
+  Metadata uses_;
   std::map<int64_t, Node> scheduled_;
   std::map<int64_t, std::string> flex_stems_;               // by node
   std::map<std::string, int64_t, std::less<>> flex_nodes_;  // by stem
@@ -116,6 +129,23 @@ class VariableStore {
   std::unordered_map<int64_t, uint64_t> variable_numbers_;  // by `original_of`
   uint64_t variable_count_ = 0;
   std::map<std::string, int64_t> batches_consumed_;
+};
+
+/// Has a store hold the state of some nodes for as long as it lasts.
+class Adoption {
+ public:
+  Adoption(VariableStore& store, std::vector<Node> nodes) : store_(store), nodes_(std::move(nodes)) {
+    store.adopt(nodes_, false);
+  }
+  Adoption(const Adoption&) = delete;
+  Adoption& operator=(const Adoption&) = delete;
+  ~Adoption() { store_.release(nodes_); }
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+
+ private:
+  VariableStore& store_;
+  std::vector<Node> nodes_;
 };
 
 /// Marks the names of what is neither a variable nor a statistic.

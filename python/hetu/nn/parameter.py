@@ -70,6 +70,9 @@ class Parameter(Part, PlaceholderOp):
         twin = copy.copy(self)
         for name in ("handle", "_holders", "_named_early", "_stand_in"):
             vars(twin).pop(name, None)
+        # A declaration of its own, whose place tells it from the original when they have one name.
+        model = _core.variable_copy("parameter", self._model.handle, self._model.trainable, site_for(None)[0])
+        twin._model = PlaceholderOp(model, [], None)
         twin._training = Training(self._training.frozen)
         return twin
 

@@ -41,6 +41,7 @@ def _size_of(path: Path) -> int:
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The model in a file, without its external data."""
+    _core.read_together(path.parent, lambda: None)  # finishes an export that a kill cut short
     with _reporting(f"read {path} as an ONNX model"):
         if _size_of(path) > _LARGEST_PROTOBUF:
             raise ValueError("it is larger than 2 GiB, which no ONNX file is")

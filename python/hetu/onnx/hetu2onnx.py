@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from .. import _core
 from .._arguments import PathLike, checked_path, instance, integer, text
 from ..arrays._array import tensor_of
 from ..errors import HetuValueError
@@ -76,4 +77,5 @@ def export(
     fed = exporter.specialise(examples)
     shapes = {key: shape for key, (_, shape, _) in (exporter.types | fed).items()}
     model = exporter.model(name, _declared(sources, shapes, dynamic_axes))
+    _core.refuse_overwriting(executor.config._state, path)
     write_model(model, exporter.builder.weights, path, external_data)

@@ -9,6 +9,7 @@ from .. import _core
 from .._arguments import PathLike, checked_path, instance, integer
 from ._executor import Executor
 from ._metadata import Metadata, decode_metadata, encode_metadata
+from ._weights import may_save_in_background
 
 
 def checkpoint_metadata(path: PathLike) -> dict[str, Any]:
@@ -45,7 +46,7 @@ class Checkpoints:
             checked_path(folder),
             0 if every is None else integer(every, "every"),
             integer(keep, "keep"),
-            bool(background),
+            may_save_in_background(background),
             [number for number, wanted in ((signal.SIGTERM, on_sigterm), (signal.SIGINT, on_interrupt)) if wanted],
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, text, whole
-from ..arrays._array import NDArray, tensor_of
+from ..arrays._array import NDArray
 from ..arrays._sparse import Fed, IndexedSlices, fed_of
 from ..arrays._tensors import Array, as_result
 from ..errors import HetuValueError
@@ -19,6 +19,7 @@ from ..optimizer import OptimizerOp
 from ._config import HetuConfig, reachable, variables_among
 from ._iterables import Feeds, IterableFeeds
 from ._metadata import Metadata, decode_metadata, encode_metadata
+from ._weights import IncompatibleKeys, annotated, load_weights, may_save_in_background
 
 
 def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
@@ -214,20 +215,25 @@ class Executor:
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the variables and running statistics, by name. Equal names get the suffixes .0, .1, and so on."""
-        return {name: tensor.numpy() for name, tensor in self._executor.state_dict().items()}
+        state = {name: tensor.numpy() for name, tensor in self._executor.state_dict().items()}
+        return annotated(state, uses=_core.uses_in(self.config._state))
 
-    def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:
-        """Sets variables and running statistics. With `strict`, the names must be exactly those of `state_dict`."""
-        items = instance(d, Mapping, "the state dict").items()  # type: ignore[type-abstract]
-        tensors = {text(name, "a name in the state dict"): tensor_of(value, repr(name)) for name, value in items}
-        self._executor.load_state_dict(tensors, bool(strict))
+    def load_state_dict(self, d: Mapping[str, Any] | PathLike, strict: bool = True) -> IncompatibleKeys:
+        """Sets variables and running statistics, and returns the missing and the unexpected names.
+
+        `d` may be the path of a safetensors file, or of a folder of shards with its index. With `strict`, the names
+        must be exactly those of `state_dict`; without, at least one must be. A tied weight takes any of its names.
+        """
+        return load_weights(self._executor, self.config._state, variables_among(self.topo_order), d, bool(strict))
 
     def save_checkpoint(self, path: PathLike, metadata: Metadata | None = None, background: bool = False) -> None:
         """Saves the whole training state as one safetensors file, which replaces the old one atomically.
 
         `metadata` is a dict of what JSON can hold. With `background` another thread writes a copy of the state.
         """
-        _core.save_checkpoint(self._executor, checked_path(path), encode_metadata(metadata), bool(background))
+        _core.save_checkpoint(
+            self._executor, checked_path(path), encode_metadata(metadata), may_save_in_background(background)
+        )
 
     def load_checkpoint(self, path: PathLike) -> dict[str, Any]:
         """Restores variables, statistics, optimizers, schedules, loaders and random state, and returns the metadata."""
@@ -242,7 +248,7 @@ class Executor:
         _core.export_model(self._executor, checked_path(path), cut, wanted)
 
     def save(self, file_path: PathLike) -> None:
-        """Writes `<name>.npy`, in an existing folder, for each trainable variable and running statistic."""
+        """Writes `<name>.npy`, in an existing folder, for each variable and running statistic, all together."""
         self._executor.save(checked_path(file_path))
 
     def load(self, file_path: PathLike) -> None:

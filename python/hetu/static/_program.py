@@ -20,6 +20,7 @@ from ..arrays._tensors import Array, from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op, find_topo_sort, handle_of, site_for
 from ..graph._variable import PlaceholderOp
+from ..runtime._weights import annotated, note_of
 from . import unique_name
 from ._scope import Scope, chosen_scope, initialised, writable
 
@@ -253,16 +254,50 @@ class Program(Guarded):
         """Copies of the persistent state: "param" is what the model needs, "opt" the optimizers', and "all" both."""
         mode, scope = choice(mode, "mode", ["param", "opt", "all"]), chosen_scope(scope)
         entries = [(name, initialised(scope, name)) for name in self._state_types(mode)]
-        return {name: np.array(tensor.numpy()) for name, entry in entries if (tensor := entry.value()) is not None}
+        state = {name: np.array(tensor.numpy()) for name, entry in entries if (tensor := entry.value()) is not None}
+        return annotated(state, uses=self._uses(), schedules={} if mode == "param" else self._schedules())
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
         """Sets the state that is named. Shapes and dtypes must be right, and it must have one of the names."""
         given, types = instance(state_dict, Mapping, "the state dict"), self._state_types()  # type: ignore[type-abstract]
         if given and not any(name in types for name in given):
             raise HetuValueError(f"the program has none of the names {list(given)[:5]}. Its own are {list(types)[:5]}")
-        set_values(types, {name: value for name, value in given.items() if name in types}, chosen_scope(scope))
+        with self._loading(given, "cannot load the state dict", given.keys() >= self._state_types("opt").keys()):
+            set_values(types, {name: value for name, value in given.items() if name in types}, chosen_scope(scope))
         if unknown := [str(name) for name in given if name not in types]:
             warnings.warn(f"the program has no use for {', '.join(unknown)}", stacklevel=2)
+
+    @contextmanager
+    def _loading(self, state: Mapping[str, Any], source: str, with_schedules: bool) -> Iterator[None]:
+        """Checks what a state dict has beside its values before those are set, and sets the schedules afterwards."""
+        uses = {key: note for key, note in note_of(state, "uses").items() if key.removeprefix("use.") in state}
+        _core.refuse_swapped(uses, self._uses(), source)
+        schedules = {name: tensor_of(array, name) for name, array in note_of(state, "schedules").items()}
+        training = self._training_nodes() if with_schedules and schedules else []
+        _core.load_schedule_state(training, schedules, only_check=True)
+        yield
+        _core.load_schedule_state(training, schedules)
+
+    def _training_nodes(self) -> list[_core.Node]:
+        return [op.node.handle for op in self._block.ops if op.type == "optimizer"]
+
+    def _schedules(self) -> dict[str, Array]:
+        return {name: tensor.numpy() for name, tensor in _core.schedule_state(self._training_nodes()).items()}
+
+    def _ends(self) -> list[Variable]:
+        """What has an effect, or is read by nothing."""
+        ops = [op for op in self._block.ops if not _core.is_enclosed(op.node.handle)]
+        read = {variable for op in self._block.ops for variable in op.inputs}
+        return [variable for op in ops for variable in op.outputs if op.has_effect or variable not in read]
+
+    def _uses(self) -> dict[str, str]:
+        """Notes on the parameters that are numbered, by which a load notices that they were made in another order."""
+        numbered = [
+            (variable.handle, name, name.stem)
+            for variable in self.all_parameters()
+            if isinstance(name := variable.name, unique_name.Numbered)
+        ]
+        return _core.describe_uses([end.handle for end in self._ends()], numbered)
 
     def _state_types(self, mode: str = "all") -> dict[str, Type | None]:
         types = {

@@ -208,7 +208,7 @@ def layer_parameter(
         raise HetuValueError("this parameter cannot be left out, so its attr cannot be False")
     if not isinstance(attr, ParamAttr):
         attr = ParamAttr(attr) if isinstance(attr, str) else ParamAttr(initializer=None if attr is True else attr)
-    name = unique_name.generate(f"{layer}.{'b' if is_bias else 'w'}") if attr.name is None else text(attr.name, "name")
+    name = unique_name.generate(layer + (".b" if is_bias else ".w")) if attr.name is None else text(attr.name, "name")
     choices = attr.initializer, default, 0 if is_bias else _xavier_uniform
     make: Callable[..., Variable] = _normalised_weight if isinstance(attr, WeightNormParamAttr) else _parameter
     return make(name, integers(shape, "shape") or (1,), dtype, attr, next(item for item in choices if item is not None))

@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -66,26 +65,11 @@ def die_halfway(kind, folder):
 
 
 @pytest.mark.parametrize("kind", SAVES)
-def test_the_next_save_removes_what_a_killed_one_left(kind, tmp_path):
+def test_a_killed_save_leaves_nothing(kind, tmp_path):
     save(kind, tmp_path)
     before = contents(tmp_path)
     in_new_process(die_halfway, kind, tmp_path, status=-signal.SIGXFSZ)
-    assert len(os.listdir(tmp_path)) == 2 and before.items() < contents(tmp_path).items()
-    save(kind, tmp_path)
-    assert os.listdir(tmp_path) == list(before)
-
-
-def test_only_abandoned_drafts_are_removed(tmp_path):
-    in_new_process(die_halfway, "checkpoint", tmp_path, status=-signal.SIGXFSZ)
-    (abandoned,) = os.listdir(tmp_path)
-    _, host, writer, number = abandoned.split("-")
-    alive, elsewhere = f".hetu-{host}-{os.getppid()}-{number}", f".hetu-1-{writer}-{number}"
-    stale, strangers = ".hetu-1-2.tmp", {".hetu-notes.tmp", ".hetu-1-2.tmp.tmp", "1-2.tmp"}
-    for name, hours in {alive: 1, elsewhere: 23, stale: 25, **dict.fromkeys(strangers, 25)}.items():
-        (tmp_path / name).touch()
-        os.utime(tmp_path / name, (time.time() - 3600 * hours,) * 2)
-    save("checkpoint", tmp_path)
-    assert set(os.listdir(tmp_path)) == {"file", alive, elsewhere, *strangers}
+    assert contents(tmp_path) == before
 
 
 def test_a_link_to_a_file_that_is_yet_to_be_saved_stays(tmp_path):
@@ -150,5 +134,5 @@ def test_the_file_is_synced_then_renamed_and_then_its_folder_is_synced(tmp_path)
     (folder := tmp_path.resolve() / "saves").mkdir()
     log = tmp_path / "log"
     run_under(["strace", "-f", "-y", "-o", log, "-e", "trace=/^(fsync|rename.*)$"], save_each_kind, folder)
-    calls = re.findall(rf"(fsync|rename).*?{re.escape(str(folder))}(/\.hetu-|)", log.read_text())
-    assert calls == [("fsync", "/.hetu-"), ("rename", "/.hetu-"), ("fsync", "")] * len(kinds_here())
+    calls = re.findall(rf"(fsync|rename).*?{re.escape(str(folder))}(/#|/\.hetu-|)", log.read_text())
+    assert calls == [("fsync", "/#"), ("rename", "/.hetu-"), ("fsync", "")] * len(kinds_here())

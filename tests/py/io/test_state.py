@@ -93,11 +93,30 @@ def test_save_and_load(as_path, trained, ctx, tmp_path):
     assert_same_state(other.state_dict(), trained.state_dict())
 
 
-def test_save_skips_frozen_variables(ctx, tmp_path):
-    executor = ht.Executor([ht.init.ones((2,), name="w") * ht.init.ones((2,), name="frozen", trainable=False)], ctx=ctx)
-    executor.save(file_path=tmp_path)
-    executor.load(file_path=tmp_path)
-    assert [file.name for file in tmp_path.iterdir()] == ["w.npy"]
+def frozen_model(ctx, seed, rows=2):
+    weight, frozen = ht.init.ones((2,), name="w"), ht.init.random_normal((2,), name="frozen", trainable=False)
+    given = ht.Variable("given", np.full(2, seed, np.float32), trainable=False)
+    mask = ht.Variable("mask", np.ones((rows, 2)), trainable=False)
+    return ht.Executor([weight * frozen * given * mask], ctx=ctx, seed=seed)
+
+
+def test_save_keeps_frozen_variables_but_a_mask_may_have_another_shape(ctx, tmp_path):
+    saver, loader = frozen_model(ctx, 1), frozen_model(ctx, 2, rows=3)
+    saver.save(file_path=tmp_path)
+    loader.load(file_path=tmp_path)
+    assert_same_state(loader.state_dict(), saver.state_dict() | {"mask": np.ones((3, 2))})
+
+
+def test_only_a_folder_without_stamps_may_lack_a_random_frozen_variable(ctx, tmp_path):
+    holding(ctx, "other").save(tmp_path)
+    ht.Executor([ht.init.zeros((2,), name="w")], ctx=ctx).save(tmp_path)
+    loader = frozen_model(ctx, 2)
+    before = loader.state_dict()
+    with refused(OSError, "frozen.npy"):
+        loader.load(tmp_path)
+    np.save(tmp_path / "w.npy", np.zeros(2))
+    loader.load(tmp_path)
+    assert_same_state(loader.state_dict(), before | {"w": np.zeros(2)})
 
 
 def test_names_become_distinct_files_inside_the_directory(ctx, tmp_path):
@@ -170,7 +189,7 @@ def test_load_refuses_a_folder_with_more_namesakes(ctx, tmp_path):
 def test_only_trainable_namesake_keeps_the_plain_file_name(ctx, tmp_path):
     executor = ht.Executor([ht.Variable("w", MATRIX, trainable=False) * ht.Variable("w", MATRIX + 1)], ctx=ctx)
     executor.save(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["w.npy"]
+    assert {path.name for path in tmp_path.iterdir()} == {"w.npy", "w.0.npy"}
     np.save(tmp_path / "w.npy", MATRIX + 5)
     executor.load(tmp_path)
     assert_equal(executor.state_dict()["w.1"], MATRIX + 5)
@@ -205,3 +224,19 @@ def test_nodes_of_one_call_do_not_join_the_model(ctx, tmp_path):
         run(executor, eval_node_list=[ht.optim.AdamOptimizer().minimize(weight)])
     assert executor.state_dict().keys() == {"w"}
     executor.load_checkpoint(tmp_path / "before")
+
+
+def test_the_variables_of_one_call_go_with_its_cached_list_unless_it_wrote_them(ctx):
+    executor = holding(ctx, "w")
+    constant, random = ht.Variable("constant", MATRIX, trainable=False), ht.init.random_normal((2,))
+    counter = ht.init.zeros((1,), trainable=False)
+    first = run(executor, eval_node_list=[constant * 2, random, ht.assign_op(counter, counter + 1)])
+    held = lambda: [executor.config._state.holds(node.handle) for node in (constant, random, counter)]  # noqa: E731
+    assert held() == [True, True, True]
+    for number in range(32):
+        run(executor, eval_node_list=[ht.full_op((1,), number)])
+    assert held() == [False, False, True]
+    for actual, expected in zip(
+        run(executor, eval_node_list=[constant * 2, random, counter]), [*first[:2], [1]], strict=True
+    ):
+        assert_equal(actual, expected)

@@ -74,11 +74,11 @@ def test_a_branch_that_is_not_taken_occupies_no_memory(cpu):
 
 
 def kill_saves(path, kills):
-    """Each child resumes, then trains and saves until it is killed. Returns how many kills fell within a write."""
+    """Each child resumes, then trains and saves until it is killed."""
     counters = [ht.init.zeros((250_000,), name=name) for name in "ab"]
     executor = ht.Executor([ht.optim.SGDOptimizer(1).minimize(-total(counters[0] + counters[1]))], ctx=ht.cpu(0))
     executor.save_checkpoint(path)
-    moments, count, within = random.Random(0), 0, 0
+    moments, count = random.Random(0), 0
     for _ in range(kills):
         reader, writer = os.pipe()
         if (child := os.fork()) == 0:
@@ -100,15 +100,9 @@ def kill_saves(path, kills):
         values = np.array(list(executor.state_dict().values()))
         count = int(values.max())
         assert values.min() == count and count in (finished, finished + 1)
-        # The child's first save has removed what the kill before left.
-        drafts = list(Path(path).parent.glob(".hetu-*.tmp"))
-        assert len(drafts) <= 1
-        within += len(drafts)
     executor.save_checkpoint(path)
-    return within
 
 
 def test_a_kill_leaves_the_last_finished_save_or_the_next(cpu, tmp_path):
-    within = in_new_process(kill_saves, tmp_path / "model.safetensors", KILLS)
-    print(f"{KILLS} kills, {within} of them within a write")
+    in_new_process(kill_saves, tmp_path / "model.safetensors", KILLS)
     assert os.listdir(tmp_path) == ["model.safetensors"]

@@ -35,6 +35,15 @@ void wait_for_checkpoint();
 /// A checkpoint's metadata, without reading its tensors.
 Metadata checkpoint_metadata(const std::filesystem::path& path);
 
+/// The tensors and the metadata of any path that `Executor::load_state_dict` takes.
+std::pair<StateDict, Metadata> read_weights(const std::filesystem::path& path);
+
+/// The model's names that a load gave no value, and the given names that the model lacks.
+struct IncompatibleKeys {
+  std::vector<std::string> missing;
+  std::vector<std::string> unexpected;
+};
+
 struct CheckpointsOptions {
   int64_t every = 0;  ///< `after_step` saves at the multiples of this; with 0, only after a signal.
   int64_t keep = 3;   ///< The older ones are deleted, once the new one is in place.

@@ -149,14 +149,17 @@ class Executor {
   /// Host copies of the variables and running statistics. Equal names get the suffixes ".0", ".1", and so on.
   StateDict state_dict() const;
 
-  /// With `strict`, the names must be exactly those of `state_dict`.
-  void load_state_dict(const StateDict& values, bool strict = true);
+  /// With `strict`, the names must be exactly those of `state_dict`; without, at least one must be.
+  IncompatibleKeys load_state_dict(const StateDict& values, bool strict = true);
+
+  /// From a safetensors file, a checkpoint, or a folder of shards with its Hugging Face index.
+  IncompatibleKeys load_state_dict(const std::filesystem::path& path, bool strict = true);
 
   /// The whole training state, as one safetensors file that replaces the old one atomically.
   void save_checkpoint(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   Metadata load_checkpoint(const std::filesystem::path& path);
 
-  /// The classic form: in an existing folder, a .npy file for each trainable variable and running statistic.
+  /// The classic form: in an existing folder, a .npy file for each variable and running statistic.
   void save(const std::filesystem::path& folder) const;
   void load(const std::filesystem::path& folder);
 

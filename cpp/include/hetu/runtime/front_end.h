@@ -55,13 +55,13 @@ struct FileContent {
   std::vector<std::span<const std::byte>> pieces;
 };
 
-/// Writes all of the files, and only then replaces each atomically, in order. A link is itself replaced, since
-/// the files may name each other as neighbours.
+/// Replaces files of one folder together: whatever happens, `read_together` finds all the old ones or all the new.
+/// A link is itself replaced, since the files may name each other as neighbours.
 void replace_files(const std::vector<FileContent>& files);
 
 using TensorFiles = std::vector<std::pair<std::filesystem::path, StateDict>>;
 
-/// Several `save_tensors` and a `replace_files`, none of which replaces a file before all are written.
+/// Several `save_tensors` and a `replace_files`, all together.
 void save_together(const TensorFiles& tensors, const Metadata& metadata, const std::vector<FileContent>& files);
 
 }  // namespace hetu

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <fstream>
 
-#include "io/file.h"
+#include "io/file_set.h"
 #include "ps/client/client.h"
 
 namespace hetu {
@@ -14,6 +14,10 @@ using Options = WorkerCommunicator::TensorOptions;
 using Replies = std::deque<std::shared_ptr<ServerReply>>;
 
 constexpr size_t kFilePieceBytes = size_t{8} << 20;
+
+std::filesystem::path param_file(const std::filesystem::path& folder, int64_t id, int shard) {
+  return folder / message("{}_{}.dat", id, shard);
+}
 
 ServedTensor served_tensor(int64_t id, const Options& options) {
   using Init = WorkerCommunicator::Init;
@@ -107,25 +111,14 @@ class WorkerCommunicator::State {
     return query;
   }
 
-  /// Calls `use(shard, first row, memory for some rows)` until it has covered the tensor.
+  /// Calls `use(first row, memory for some rows)` until it has covered that shard of the tensor.
   template <class Use>
-  void for_pieces(const TensorType& type, const Use& use) const {
+  void for_pieces(const TensorType& type, int shard, const Use& use) const {
     const auto most = static_cast<int64_t>(kFilePieceBytes / (ps::row_bytes_of(type) + 1) + 1);
     const Tensor buffer = Tensor::empty({std::min(most, type.shape[0]), type.shape.slice(1).elements()}, type.dtype);
-    for (int shard = 0; shard < client->servers(); ++shard) {
-      const Range rows = share_of(type.shape[0], shard, client->servers());
-      for (int64_t first = rows.begin; first < rows.end; first += most) {
-        use(static_cast<size_t>(shard), first, buffer.rows(0, std::min(most, rows.end - first)));
-      }
-    }
-  }
-
-  template <class File>
-  std::deque<File> shard_files(int64_t id, const std::filesystem::path& folder) const {
-    std::deque<File> files;
-    for (int shard = 0; shard < client->servers(); ++shard)
-      files.emplace_back(folder / message("{}_{}.dat", id, shard));
-    return files;
+    const Range rows = share_of(type.shape[0], shard, client->servers());
+    for (int64_t first = rows.begin; first < rows.end; first += most)
+      use(first, buffer.rows(0, std::min(most, rows.end - first)));
   }
 
   std::shared_ptr<ps::Client> client;
@@ -204,18 +197,24 @@ void WorkerCommunicator::clear_on_servers(int64_t id) {
 void WorkerCommunicator::save_param(int64_t id, const std::filesystem::path& folder) {
   const TensorType type = state_->client->describe(id).type;
   for (const auto& cache : state_->client->caches_of(id)) cache->flush();
-  std::deque<AtomicFile> files = state_->shard_files<AtomicFile>(id, folder);
-  state_->for_pieces(type, [&](size_t shard, int64_t first, const Tensor& rows) {
-    state_->client->read(id, 0, first, rows);
-    files[shard].write(rows.data(), rows.bytes());
-  });
-  for (AtomicFile& file : files) file.close();
-  for (AtomicFile& file : files) file.publish();
+  FileSet files;
+  for (int shard = 0; shard < state_->client->servers(); ++shard) {
+    files.add(param_file(folder, id, shard), [&](AtomicFile& file) {
+      state_->for_pieces(type, shard, [&](int64_t first, const Tensor& rows) {
+        state_->client->read(id, 0, first, rows);
+        file.write(rows.data(), rows.bytes());
+      });
+    });
+  }
+  files.commit();
 }
 
 void WorkerCommunicator::load_param(int64_t id, const std::filesystem::path& folder) {
   const TensorType type = state_->client->describe(id).type;
-  std::deque<InputFile> files = state_->shard_files<InputFile>(id, folder);
+  std::deque<InputFile> files;
+  FileSet::read(folder, [&] {
+    for (int shard = 0; shard < state_->client->servers(); ++shard) files.emplace_back(param_file(folder, id, shard));
+  });
   for (int shard = 0; const InputFile& file : files) {
     const int64_t rows = share_of(type.shape[0], shard++, state_->client->servers()).size();
     const size_t bytes = static_cast<size_t>(rows) * ps::row_bytes_of(type);
@@ -223,10 +222,12 @@ void WorkerCommunicator::load_param(int64_t id, const std::filesystem::path& fol
                 bytes);
   }
   for (const auto& cache : state_->client->caches_of(id)) cache->discard();
-  state_->for_pieces(type, [&](size_t shard, int64_t first, const Tensor& rows) {
-    files[shard].read(rows.data(), rows.bytes());
-    state_->client->write(id, 0, first, rows);
-  });
+  for (int shard = 0; InputFile& file : files) {
+    state_->for_pieces(type, shard++, [&](int64_t first, const Tensor& rows) {
+      file.read(rows.data(), rows.bytes());
+      state_->client->write(id, 0, first, rows);
+    });
+  }
 }
 
 WorkerCommunicator::Traffic WorkerCommunicator::traffic() const {
