@@ -123,7 +123,7 @@ class _Plan:
         """For a list of feeds, which are micro-batches, each result is a list."""
         self.fetch_state(scope)
         if self._draws:
-            scope._continue_random_steps(self.store.config._state)
+            scope._random_steps.hand_to(self.store.config._state)
         if self._writes:
             self.store.writes += 1
             self._current = scope, Clock.tick()
@@ -264,7 +264,7 @@ class Executor(Guarded):
 
     def _initialise(self, program: Program, scope: Scope) -> None:
         if program._initial:
-            scope._drawn_by = None
+            scope._random_steps.restart()
         nodes = {name: start for name, start in program._initial.items() if isinstance(start, Op)}
         if nodes:
             options = {"seed": program.random_seed or None, **self._options}

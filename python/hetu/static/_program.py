@@ -26,6 +26,8 @@ from ._scope import Scope, chosen_scope, initialised, writable
 
 Type = tuple[tuple[int, ...], _core.DType]
 
+_RANDOM_STEPS = "random_steps"
+
 
 class Role(IntEnum):
     FORWARD = 0
@@ -255,34 +257,44 @@ class Program(Guarded):
         mode, scope = choice(mode, "mode", ["param", "opt", "all"]), chosen_scope(scope)
         entries = [(name, initialised(scope, name)) for name in self._state_types(mode)]
         state = {name: np.array(tensor.numpy()) for name, entry in entries if (tensor := entry.value()) is not None}
-        return annotated(state, uses=self._uses(), schedules={} if mode == "param" else self._schedules())
+        return annotated(state, uses=self._uses(), schedules={} if mode == "param" else self._schedules(scope))
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
         """Sets the state that is named. Shapes and dtypes must be right, and it must have one of the names."""
         given, types = instance(state_dict, Mapping, "the state dict"), self._state_types()  # type: ignore[type-abstract]
         if given and not any(name in types for name in given):
             raise HetuValueError(f"the program has none of the names {list(given)[:5]}. Its own are {list(types)[:5]}")
-        with self._loading(given, "cannot load the state dict", given.keys() >= self._state_types("opt").keys()):
+        with self._loading(given, "cannot load the state dict", given.keys() >= self._state_types("opt").keys(), scope):
             set_values(types, {name: value for name, value in given.items() if name in types}, chosen_scope(scope))
         if unknown := [str(name) for name in given if name not in types]:
             warnings.warn(f"the program has no use for {', '.join(unknown)}", stacklevel=2)
 
     @contextmanager
-    def _loading(self, state: Mapping[str, Any], source: str, with_schedules: bool) -> Iterator[None]:
+    def _loading(
+        self, state: Mapping[str, Any], source: str, with_schedules: bool, scope: Scope | None = None
+    ) -> Iterator[None]:
         """Checks what a state dict has beside its values before those are set, and sets the schedules afterwards."""
         uses = {key: note for key, note in note_of(state, "uses").items() if key.removeprefix("use.") in state}
         _core.refuse_swapped(uses, self._uses(), source)
         schedules = {name: tensor_of(array, name) for name, array in note_of(state, "schedules").items()}
+        steps = schedules.pop(_RANDOM_STEPS, None)
+        if steps is not None and (steps.shape != (1,) or steps.dtype != _core.DType.int64 or steps.numpy()[0] < 0):
+            raise HetuValueError(f"{source}: its {_RANDOM_STEPS} is no count")
         training = self._training_nodes() if with_schedules and schedules else []
         _core.load_schedule_state(training, schedules, only_check=True)
         yield
         _core.load_schedule_state(training, schedules)
+        if with_schedules and steps is not None:
+            chosen_scope(scope)._random_steps.restart(steps.numpy().item())
 
     def _training_nodes(self) -> list[_core.Node]:
         return [op.node.handle for op in self._block.ops if op.type == "optimizer"]
 
-    def _schedules(self) -> dict[str, Array]:
-        return {name: tensor.numpy() for name, tensor in _core.schedule_state(self._training_nodes()).items()}
+    def _schedules(self, scope: Scope | None = None) -> dict[str, Array]:
+        """With the count of random steps, the other progress that no variable holds."""
+        state = {name: tensor.numpy() for name, tensor in _core.schedule_state(self._training_nodes()).items()}
+        count = chosen_scope(scope)._random_steps.count
+        return state | ({_RANDOM_STEPS: np.array([count], np.int64)} if count and self._training_nodes() else {})
 
     def _ends(self) -> list[Variable]:
         """What has an effect, or is read by nothing."""

@@ -86,6 +86,26 @@ class Entry(Guarded):
         return self._value if self.holder is None else self.holder.read()
 
 
+class RandomSteps:
+    """The count of runs that have drawn random values. It stays in the executor that ran last, as values do."""
+
+    def __init__(self) -> None:
+        self._holder: _core.State | int | None = None
+
+    @property
+    def count(self) -> int:
+        return _core.random_steps(self._holder) if isinstance(self._holder, _core.State) else self._holder or 0
+
+    def restart(self, count: int | None = None) -> None:
+        """With no `count`, the next executor goes on from its own."""
+        self._holder = count
+
+    def hand_to(self, state: _core.State) -> None:
+        if self._holder is not None and self._holder is not state:
+            _core.set_random_steps(state, self.count)
+        self._holder = state
+
+
 class Scope(Guarded):
     """Values by name, which programs share. A child also sees those of its parents."""
 
@@ -93,7 +113,7 @@ class Scope(Guarded):
         self._entries: dict[str, Entry] = {}
         self._parent: Scope | None = None
         self._kids: list[Scope] = []
-        self._drawn_by: _core.State | None = None  # whose count of random steps is the scope's
+        self._random_steps = RandomSteps()
 
     def var(self, name: str) -> Entry:
         """This scope's own entry, which is made if there is none."""
@@ -109,22 +129,9 @@ class Scope(Guarded):
             scope = scope._parent
         return None if scope is None else scope._entries[name]
 
-    def _root(self) -> "Scope":
-        scope = self
-        while scope._parent is not None:
-            scope = scope._parent
-        return scope
-
-    def _continue_random_steps(self, state: _core.State) -> None:
-        """Lets `state` go on where the last run stopped, so that a new executor repeats no random values."""
-        root = self._root()
-        if root._drawn_by is not None and root._drawn_by is not state:
-            _core.set_random_steps(state, max(map(_core.random_steps, (state, root._drawn_by))))
-        root._drawn_by = state
-
     def new_scope(self) -> "Scope":
         kid = Scope()
-        kid._parent = self
+        kid._parent, kid._random_steps = self, self._random_steps
         self._kids.append(kid)
         return kid
 

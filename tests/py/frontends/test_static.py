@@ -457,3 +457,17 @@ def test_a_new_executor_goes_on_with_the_random_values(draw, ctx):
     expected = values(lambda: only)
     assert len(np.unique(expected, axis=0)) == 3
     assert_equal(values(lambda: static.Executor(ctx)), expected)
+
+
+def test_a_loaded_program_goes_on_with_its_dropout_masks(ctx, tmp_path):
+    main().random_seed = 7
+    y = ht.dropout_op(static.create_parameter([64], "float32", default_initializer=1), 0.5)
+    ht.optim.SGDOptimizer().minimize(mean(y))
+    executor = started(ctx)
+    executor.run()
+    static.save(main(), tmp_path / "model")
+    (expected,) = executor.run(fetch_list=[y])
+    for resumed in (executor, static.Executor(ctx)):
+        with static.scope_guard(static.Scope()):
+            static.load(main(), tmp_path / "model")
+            assert_equal(resumed.run(fetch_list=[y])[0], expected)
