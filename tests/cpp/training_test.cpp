@@ -14,6 +14,26 @@ TEST(TrainingTest, ALinksStatisticsHaveTypesBeforeTheyRun) {
   }
 }
 
+TEST(TrainingTest, EvalModeKeepsDropoutOffWhileItLives) {
+  const Node ones = init::ones({1});
+  const Node kept = [&] {
+    const EvalMode frozen;
+    return dropout_op(ones, 0.5);
+  }();
+  Executor executor({kept, dropout_op(ones, 0.5)});
+  const auto results = executor.run("default", {}, {.training = true});
+  EXPECT_EQ(results[0].tensor.item(), 1);
+  EXPECT_NE(results[1].tensor.item(), 1);
+}
+
+TEST(TrainingTest, ACopyOfAVariableDrawsItsValues) {
+  const Node original = init::random_normal({1}, 0, 1);
+  Executor executor({original, variable_copy("copy", original), variable_like("like", original)});
+  const auto results = executor.run();
+  EXPECT_EQ(results[1].tensor.item(), results[0].tensor.item());
+  EXPECT_NE(results[2].tensor.item(), results[0].tensor.item());
+}
+
 TEST(TrainingTest, ALoaderRefusesABlockThatItLacks) {
   const Dataloader loader(random_tensor({8, 2}, 1), 2);
   EXPECT_TRUE(refused([&] { loader.block(0, 0); }, ErrorKind::Value, "no block 0 of 0"));

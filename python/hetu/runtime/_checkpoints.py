@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, integer
+from .._attributes import Guarded
 from ._executor import Executor
 from ._metadata import Metadata, decode_metadata, encode_metadata
 from ._weights import may_save_in_background
@@ -22,7 +23,7 @@ def wait_for_checkpoint() -> None:
     _core.wait_for_checkpoint()
 
 
-class Checkpoints:
+class Checkpoints(Guarded):
     """A run's folder of checkpoints, numbered by the count of steps done, of which the last `keep` stay.
 
     `after_step` saves at the multiples of `every`, with `background` on another thread. Until `close` or the end of a

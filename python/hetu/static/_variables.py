@@ -1,14 +1,15 @@
 """Inputs, parameters and other state."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .. import initializers, ops
 from .._arguments import Number, declared_shape, integer, integers, is_number, number, refuse, text
+from .._attributes import Guarded
 from ..arrays._tensors import from_dtype, to_dtype
 from ..errors import HetuValueError, ShapeError
 from ..graph._node import Op
@@ -40,8 +41,10 @@ def data(name: str, shape: Any, dtype: Any = None, lod_level: int = 0) -> Variab
     return variable
 
 
-class InputSpec:
+class InputSpec(Guarded):
     """Describes an input: `static.data(spec.name, spec.shape, spec.dtype)` makes it."""
+
+    _assignable = ("shape", "dtype", "name", "stop_gradient")
 
     def __init__(
         self, shape: Any, dtype: Any = "float32", name: str | None = None, stop_gradient: bool = False
@@ -88,12 +91,22 @@ class InputSpec:
 
 
 @dataclass
-class ParamAttr:
+class ParamAttr(Guarded):
     """How a parameter is named, started and trained.
 
     `initializer` is a number, an array, or a function of the shape such as `ht.init.he_normal`. `learning_rate`
     multiplies the optimizer's. `regularizer` is an L2 coefficient, in place of the optimizer's `l2reg`.
     """
+
+    _assignable: ClassVar[Collection[str]] = (
+        "name",
+        "initializer",
+        "learning_rate",
+        "regularizer",
+        "trainable",
+        "do_model_average",
+        "need_clip",
+    )
 
     name: str | None = None
     initializer: Any = None
@@ -106,6 +119,8 @@ class ParamAttr:
 
 class WeightNormParamAttr(ParamAttr):
     """Makes the weight g * v / |v|, with the norm over all axes but `dim`, and trains `<name>_g` and `<name>_v`."""
+
+    _assignable = (*ParamAttr._assignable, "dim")
 
     def __init__(
         self,
