@@ -129,7 +129,7 @@ void step_with_decayed_velocity(Update& u) {
   Update plain{no_decay, u.rate, u.count, u.gradient, u.parameter, u.slots};
   momentum_rule().apply(plain);
   u.parameter = plain.parameter;
-  u.slots[0] = plain.slots[0] * u.hyper.number("momentum");
+  u.slots[0] = flushed(plain.slots[0] * u.hyper.number("momentum"));
 }
 
 }  // namespace

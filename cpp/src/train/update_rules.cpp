@@ -1,6 +1,7 @@
 #include "train/update_rules.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "primitives/primitives.h"
@@ -11,11 +12,14 @@ namespace {
 /// A scalar that was computed in float64, for use on the variable.
 Value scalar(const Update& update, Value exact) { return cast(exact, update.parameter.dtype()); }
 
-/// A moment that decays would stay subnormal for good, and arithmetic on that is many times slower.
-Value flushed(Value slot) {
-  const double least =
-      slot.dtype() == DType::Float64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
-  return elementwise(Elementwise::Flush, {slot, fill_like(slot, least)});
+double least_normal(DType dtype) {
+  return dtype == DType::Float64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+}
+
+/// What is added to the root of a slot. One that is meant to guard the division must cover what `flushed` takes away.
+double root_offset(const Update& update, std::string_view name) {
+  const double offset = update.hyper.number(name);
+  return offset > 0 ? std::max(offset, std::sqrt(least_normal(update.parameter.dtype()))) : 0;
 }
 
 void sgd(Update& u) { u.parameter = u.parameter - u.gradient * scalar(u, u.rate); }
@@ -25,18 +29,18 @@ void momentum(Update& u) {
   const Value descent = u.gradient * scalar(u, u.rate);
   Value& velocity = u.slots[0];
   if (u.hyper.number("nesterov") != 0) {
-    velocity = (velocity - descent) * mu;
+    velocity = flushed((velocity - descent) * mu);
     u.parameter = u.parameter + (velocity - descent);
   } else {
-    velocity = velocity * mu - descent;
+    velocity = flushed(velocity * mu - descent);
     u.parameter = u.parameter + velocity;
   }
 }
 
 void descend_by_root(Update& u, Value square) {
   Value& squares = u.slots[0];
-  squares = squares + square;
-  u.parameter = u.parameter - u.gradient * scalar(u, u.rate) / (sqrt(squares) + u.hyper.number("eps"));
+  squares = flushed(squares + square);
+  u.parameter = u.parameter - u.gradient * scalar(u, u.rate) / (sqrt(squares) + root_offset(u, "eps"));
 }
 
 void adagrad(Update& u) { descend_by_root(u, u.gradient * u.gradient); }
@@ -51,15 +55,15 @@ void adam(Update& u) {
   const double beta2 = u.hyper.number("beta2");
   Value& mean = u.slots[0];
   Value& squares = u.slots[1];
-  mean = mean * beta1 + u.gradient * (1 - beta1);
-  squares = squares * beta2 + u.gradient * u.gradient * (1 - beta2);
+  mean = flushed(mean * beta1 + u.gradient * (1 - beta1));
+  squares = flushed(squares * beta2 + u.gradient * u.gradient * (1 - beta2));
   // Both bias corrections move into two scalars, which leaves one root and one division for each element.
   const auto correction = [&](size_t which, double beta) {
     return 1 - (u.powers.empty() ? pow(fill_like(u.count, beta), u.count) : u.powers[which]);
   };
   const Value root = sqrt(correction(1, beta2));
   const Value step = scalar(u, u.rate * root / correction(0, beta1));
-  u.parameter = u.parameter - mean * step / (sqrt(squares) + scalar(u, root * u.hyper.number("epsilon")));
+  u.parameter = u.parameter - mean * step / (sqrt(squares) + scalar(u, root * root_offset(u, "epsilon")));
 }
 
 }  // namespace
@@ -96,6 +100,10 @@ Shape column_shape(const Shape& shape) {
   return column;
 }
 
+Value flushed(Value slot) {
+  return elementwise(Elementwise::Flush, {slot, fill_like(slot, least_normal(slot.dtype()))});
+}
+
 Value chosen(Value condition, Value a, Value b) { return condition ? select(cast(condition, a.dtype()), a, b) : a; }
 
 void emit_update(const UpdateRule& rule, Update update, const Values& states, const Decay& decay) {
@@ -120,7 +128,7 @@ void emit_update(const UpdateRule& rule, Update update, const Values& states, co
   rule.apply(update);
 
   for (size_t i = 0; i < states.size(); ++i) {
-    Value value = i == 0 ? update.parameter : flushed(update.slots[i - 1]);
+    Value value = i == 0 ? update.parameter : update.slots[i - 1];
     if (size_of(states[i].dtype()) < size_of(dtype)) {
       value = (*update.rounding)(value, states[i].dtype(), update.place * std::ssize(states) + static_cast<int64_t>(i),
                                  ids);

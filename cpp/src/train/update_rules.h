@@ -45,6 +45,9 @@ const UpdateRule& adam_rule();              ///< "beta1", "beta2", "epsilon"
 /// One element for each row of `shape`, with the same rank.
 Shape column_shape(const Shape& shape);
 
+/// Zero in place of a subnormal number: a slot that decays would stay one for good, and arithmetic on it is slow.
+Value flushed(Value slot);
+
 /// `a` where `condition`, of any dtype, is not 0 or is none; otherwise `b`.
 Value chosen(Value condition, Value a, Value b);
 

@@ -1,5 +1,7 @@
 """Updates at the edges of their types: huge and tiny gradients, overflows, half precision and subnormal moments."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -65,6 +67,36 @@ def test_moments_decay_to_zero_and_are_never_subnormal(ctx, make, dtype, sparse,
         slots = [value for name, value in load_file(tmp_path / "c").items() if name.startswith("hetu/w.")]
         assert slots and all(((slot == 0) | (abs(slot) >= tiny)).all() for slot in slots)
     assert not any(slot[:, 0].any() for slot in slots) and np.isfinite(floats(executor)).all()
+
+
+@pytest.mark.parametrize("make", [ht.optim.AdamOptimizer, ht.optim.AdaGradOptimizer])
+def test_a_flushed_square_makes_no_huge_step(ctx, make):
+    optimizer = make(1e-3, **{"epsilon" if make is ht.optim.AdamOptimizer else "eps": 1e-30})
+    executor = ht.Executor([optimizer.minimize(ht.init.zeros((1,), name="w") * 1e-20)], ctx=ctx)
+    assert -1e-3 <= after(1, executor).item() < 0
+
+
+def decayed_moments(path, **options):
+    """Dense and row-sparse ones, through a checkpoint that one process writes anew."""
+    w, table, x = ht.init.zeros((2, 2), name="w"), ht.init.zeros((2, 2), name="table"), ht.Variable("x")
+    train = ht.optim.AdamOptimizer(0.1, 0.8, 0.8).minimize(total((w + all_rows(table, True)) * x))
+    executor = ht.Executor([train], **options)
+    if not options:
+        executor.load_checkpoint(path)
+    for step in range(40 * bool(options)):
+        run(executor, {x: np.full((2, 2), 1e-35 * (step == 0))})
+    executor.save_checkpoint(path)
+
+
+def decayed_on_servers(path):
+    decayed_moments(path, comm_mode="PS")
+
+
+def test_a_servers_moments_are_never_subnormal(tmp_path):
+    run_job(decayed_on_servers, tmp_path / "c", workers=1, servers=1, environment=ON_CPUS)
+    decayed_moments(tmp_path / "c")
+    moments = [value for name, value in load_file(tmp_path / "c").items() if ".adam." in name]
+    assert len(moments) == 4 and not np.any(moments)
 
 
 def test_a_links_moments_are_never_subnormal(ctx):
@@ -156,6 +188,30 @@ def test_replicas_round_and_clip_as_one_process(shard):
     for values in run_job(in_a_job, options, environment=ON_CPUS).values:
         for actual, expected in zip(values, alone, strict=True):
             assert_equal(actual, expected)
+
+
+def divided(parts):
+    """A half-precision table and matrix, whose shards round as the whole does. The second run overflows."""
+    with ht.context((ht.cpu(0), ht.cpu(1))) if parts else contextlib.nullcontext():
+        w, table = (ht.Variable(name, value=np.ones((8, 8)), dtype="bfloat16") for name in ("w", "table"))
+        matrix, rows = (ht.dispatch(each, parts) if parts else each for each in (w, table))
+        x, sums = ht.Variable("x"), state("sums", 8)
+        h = x @ ht.cast_op(matrix, "float32")
+        loss = total(h) + total(ht.cast_op(all_rows(rows, True, np.array([6, 1, 3])), "float32"))
+        nodes = [ht.optim.SGDOptimizer(2.0**-10).minimize(loss), ht.assign_op(sums, sums + ht.reduce_sum_op(h, 0))]
+        executor = ht.Executor(nodes, seed=0, amp=ht.MixedPrecision(init_loss_scaling=2))
+    for value in (1, 4e4, 1, 1):
+        run(executor, {x: np.full((1, 8), value)})
+    return executor.state_dict()
+
+
+@pytest.mark.parametrize("parts", [(2, 1), (1, 2)])
+def test_shards_round_and_skip_as_one_process(parts):
+    alone = divided(None)
+    assert (alone["w"] != 1).any() and (alone["table"] != 1).any()
+    for values in run_job(divided, parts).values:
+        np.testing.assert_allclose(values.pop("sums"), 24, rtol=0.01)
+        assert_same_state(values, {name: alone[name] for name in ("w", "table", "ids")})
 
 
 def state(name, size, dtype="float32"):

@@ -12,7 +12,7 @@ V choose(Mask mask, V a, V b) {
 
 template <class V>
 V abs(V x) {
-  return x < 0 ? -x : x;
+  return __builtin_bit_cast(V, __builtin_bit_cast(Ints, x) & ~__builtin_bit_cast(Ints, -V{}));
 }
 
 #define HETU_BY_LANE(Type, Element, name, function)                                   \
