@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "checkpoint/overwriting.h"
+#include "checkpoint/per_rank_names.h"
 #include "checkpoint/persistence.h"
 #include "checkpoint/restoration.h"
 #include "io/checksum.h"
@@ -122,7 +123,9 @@ void read_folder(const VariableStore& store, const NamedRecords& records, const 
   std::map<std::string, std::pair<std::string, std::string>> saves;  // by `Stamp::names`: the values, and a file
   Metadata uses;
   std::string absent;
-  for (const auto& [usual, record] : records) {
+  for (const auto& [common, record] : records) {
+    const std::string own = own_name(store, record, common);
+    const std::string& usual = has_file(folder, own) || !has_file(folder, common) ? own : common;
     // It had a suffix if its namesakes were not frozen then.
     const std::string& name = !has_file(folder, usual) && has_file(folder, record.name) ? record.name : usual;
     // A frozen variable that is not random may be an input that each program makes for itself, such as a mask.
@@ -155,7 +158,7 @@ void read_folder(const VariableStore& store, const NamedRecords& records, const 
 void save_folder(VariableStore& store, const std::filesystem::path& folder) {
   const StateLock::Hold hold(store.lock, Access::Read);
   refuse_overwriting(store, folder);
-  const NamedRecords records = folder_records(store);
+  const NamedRecords records = for_every_replica(store, folder_records(store));
   const Peers peers = peers_for(store, records, "save");
   peers.together([&] { settle(store); });
   Stamp stamp = stamp_for(records);

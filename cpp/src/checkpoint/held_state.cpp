@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/meeting.h"
+#include "checkpoint/per_rank_names.h"
 #include "hetu/core/timeout.h"
 #include "io/checksum.h"
 #include "runtime/job/served_variables.h"
@@ -97,6 +98,18 @@ void visit_whole(const VariableStore& store, const NamedRecords& records, const 
     }
     visit(name, whole);
   }
+}
+
+void visit_own_replica(const VariableStore& store, const NamedRecords& records, std::string_view purpose,
+                       const std::function<void(const std::string&, const Holding&)>& visit) {
+  // Any worker can read the servers by itself.
+  if (!any_divided(store, records)) return visit_whole(store, records, Peers(), visit);
+  std::map<std::string, std::string> wanted;
+  for (const auto& [name, record] : records) wanted[own_name(store, record, name)] = name;
+  visit_whole(store, for_every_replica(store, records), Peers(store, purpose),
+              [&](const std::string& name, const Holding& holding) {
+    if (wanted.contains(name)) visit(wanted.at(name), holding);
+  });
 }
 
 }  // namespace hetu

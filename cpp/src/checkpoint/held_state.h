@@ -38,4 +38,8 @@ void settle(const VariableStore& store);
 void visit_whole(const VariableStore& store, const NamedRecords& records, const Peers& peers,
                  const std::function<void(const std::string&, const Holding&)>& visit);
 
+/// As `visit_whole` for a store's own records, where this replica's per-rank values are the ones that are wanted.
+void visit_own_replica(const VariableStore& store, const NamedRecords& records, std::string_view purpose,
+                       const std::function<void(const std::string&, const Holding&)>& visit);
+
 }  // namespace hetu

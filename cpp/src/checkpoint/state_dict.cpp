@@ -1,4 +1,5 @@
 // The variables and statistics of a store, by name.
+#include "checkpoint/per_rank_names.h"
 #include "checkpoint/persistence.h"
 #include "checkpoint/restoration.h"
 #include "checkpoint/weight_files.h"
@@ -33,6 +34,7 @@ IncompatibleKeys load_weights(VariableStore& store, const std::function<WeightFi
   peers.together([&] {
     WeightFiles weights = open();
     StoredTensors& given = weights.tensors;
+    keep_own_entries(store, given);
     std::erase_if(given, [&](const auto& item) {
       // PyTorch counts a batch norm's batches, which only its momentum=None reads. A checkpoint has more than weights.
       const std::string& name = item.first;
@@ -64,9 +66,7 @@ StateDict read_state_dict(VariableStore& store) {
   const NamedRecords records = model_records(store);
   settle(store);
   StateDict values;
-  // Any worker can read the servers by itself.
-  visit_whole(store, records, any_divided(store, records) ? Peers(store, "state_dict") : Peers(),
-              [&](const std::string& name, const Holding& holding) {
+  visit_own_replica(store, records, "state_dict", [&](const std::string& name, const Holding& holding) {
     const Tensor value = holding.read(holding.box);
     values[name] = value.data() == records.at(name).tensor.data() ? value.copy_to(cpu()) : value;
   });

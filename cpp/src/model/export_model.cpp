@@ -22,8 +22,8 @@ StateDict whole_values(const VariableStore& store, const KeptRecords& kept, cons
   }
   settle(store);
   StateDict values;
-  visit_whole(store, needed, any_divided(store, needed) ? Peers(store, "export") : Peers(),
-              [&](const std::string& name, const Holding& holding) { values[name] = holding.read(holding.box); });
+  visit_own_replica(store, needed, "export",
+                    [&](const std::string& name, const Holding& holding) { values[name] = holding.read(holding.box); });
   return values;
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 import hetu as ht
 from jobs import ON_CPUS, rank, run_job
-from parallel_models import OPTIMIZERS, assert_same, assert_same_state, draw, on, squared_error, weight
+from parallel_models import OPTIMIZERS, assert_same, assert_same_state, cpus, draw, on, squared_error, weight
 
 STEPS = 4
 MODES = {
@@ -151,3 +151,65 @@ def test_replicas_equal_one_process(workers):
         for own_norms, own_state in outcomes:
             assert_same_state(own_state, state, case)
             assert_same(own_norms, [] if case.mode == "PS" else norms, case)
+
+
+LAYOUTS = {
+    "stages": ([0, 1], [2, 3], "1f1b"),
+    "weight on the first stage": ([0, 1], [2, 3], "1f1b"),
+    "stages without a schedule": ([0, 1], [2, 3], None),
+    "tensor": ([(0, 2), (1, 3)], [(0, 2), (1, 3)], None),
+}
+
+
+def divided_model(layout=None):
+    """Two replicas of two workers, which take three weighted batches for each step."""
+    *stages, schedule = LAYOUTS.get(layout, (None, None, None))
+    first, last = (stage and [cpus(*m) if layout == "tensor" else ht.cpu(m) for m in stage] for stage in stages)
+    with on(first):
+        x, up = ht.Variable("x"), weight("up", 3, 4)
+        hidden = ht.tanh_op(x @ (ht.dispatch(up, (1, 2)) if layout == "tensor" else up) + weight("b", 1))
+    with on(first if layout == "weight on the first stage" else last):
+        count = ht.Variable("count")
+    with on(last):
+        target = ht.Variable("target")
+        loss = squared_error(hidden @ weight("down", 4, 2), target)
+        options = {"weight": count, "accumulate": 1 if schedule else 3} if layout else {}
+        executor = ht.Executor(
+            [OPTIMIZERS["adam"]().minimize(loss, clip_norm=0.3, **options)], seed=0, pipeline=schedule
+        )
+    for replicas in batches(Case("1f1b", "weighted", "adam", 0), 2):
+        parts = replicas[rank() % 2] if layout else [joined([*replicas[0], *replicas[1]])]
+        feeds = [{x: rows, target: wanted, count: [len(rows)]} for _, rows, wanted in parts]
+        for each in [feeds] if schedule else feeds:
+            executor.run(feed_dict=each)
+    return executor.state_dict()
+
+
+def every_layout():
+    return [divided_model(layout) for layout in LAYOUTS]
+
+
+def test_weights_reach_every_worker_of_a_divided_model():
+    expected = divided_model()
+    for states in run_job(every_layout, workers=4).values:
+        for layout, state in zip(LAYOUTS, states, strict=True):
+            assert_same_state(state, expected, layout)
+
+
+def by_classic_sums():
+    """Rank r has the gradient r + 1, and the weight 3 - 2 r."""
+    moved = []
+    for mode in ("AllReduce", "Hybrid", "PS"):
+        for weighted in (False, True):
+            x, count = ht.Variable("x"), ht.Variable("count")
+            row = ht.embedding_lookup_op(ht.init.zeros((1, 1), name="table"), ht.Variable("id", [0], trainable=False))
+            loss = ht.reduce_sum_op((row + ht.init.zeros((1,), name="w")) * x, [0, 1])
+            step = ht.optim.SGDOptimizer(1).minimize(loss, weight=count if weighted else None)
+            executor = ht.Executor([step], comm_mode=mode, bsp=mode != "AllReduce", grad_reduce="sum")
+            executor.run(feed_dict={x: [rank() + 1.0], count: [3 - 2 * rank()]})
+            moved.append([-value.item() for name, value in executor.state_dict().items() if name != "id"])
+    return moved
+
+
+def test_a_sum_is_the_mean_times_the_count_of_replicas():
+    assert run_job(by_classic_sums, servers=1, environment=ON_CPUS).values == [[[3, 3], [2.5, 2.5]] * 3] * 2

@@ -18,7 +18,10 @@ uint64_t checksum_of(const VariableStore::Record& record) {
 
 bool ReplicaCheck::is_per_rank(StateKey key) const {
   const Node owner = store_.owner(key);
-  return store_.job.topology && owner.defined() && store_.job.topology->is_per_rank(owner.data());
+  if (!store_.job.topology || !owner.defined()) return false;
+  // An optimizer's slots and a norm's statistics go with their variable.
+  const NodeData* variable = owner.data().states[static_cast<size_t>(key.slot)].variable;
+  return store_.job.topology->is_per_rank(variable != nullptr ? *variable : owner.data());
 }
 
 void ReplicaCheck::find_divided_data() {
