@@ -80,6 +80,15 @@ Value log_softmax(Value x, MaskedRows masked_rows) {
   return unless_masked(log_total, logarithms, masked_rows == MaskedRows::Zero ? 0 : -HUGE_VAL);
 }
 
+// 1 - p cancels only for the one class that may have most of a row, where it is the sum of the others.
+Value softmax_log_odds(Value softmax) {
+  const Value logarithms = log_softmax(softmax.operand(0), MaskedRows::MinusInfinity);
+  const Value leads = less(fill_like(softmax, 0.75), softmax);
+  const Value others = softmax_terms({select(leads, fill_like(softmax, -HUGE_VAL), logarithms)});
+  const Value log_complement = log(1 - select(leads, fill_like(softmax, 0), softmax));
+  return logarithms - select(leads, others + stop_gradient(others.sibling(1)), log_complement);
+}
+
 Value sparse_cross_entropy(Value x, Value classes) {
   const Value log_total = softmax_terms({x, classes});
   return unless_ignored(classes, unless_masked(log_total, log_total - log_total.sibling(2), 0), 0);

@@ -22,6 +22,9 @@ enum class MaskedRows : uint8_t {
 /// Over the last axis.
 Value log_softmax(Value x, MaskedRows masked_rows);
 
+/// log(p / (1 - p)) for the result p of a `kSoftmax`, from its operand.
+Value softmax_log_odds(Value softmax);
+
 /// -log softmax(x)[class], shaped as the checked `classes`. It is 0 for the class -1, and for a row that is all -inf.
 Value sparse_cross_entropy(Value x, Value classes);
 
@@ -34,7 +37,7 @@ Value unless_ignored(Value classes, Value x, double otherwise);
 // chosen.
 using OfValue = std::function<Value(Value)>;
 
-/// `of_logits` of the logits, for the elements that come from a sigmoid, and `otherwise` of the probabilities for the
+/// `of_logits` of log(p / (1 - p)) for the elements that come from those, and `otherwise` of the probabilities for the
 /// rest. Both treat each element alone.
 Value from_logits(Value probabilities, const OfValue& of_logits, const OfValue& otherwise);
 

@@ -97,13 +97,14 @@ Value moved_like(Value x, Values parts) {
 /// Finds the elements of some probabilities that one primitive made, behind all that only moved them.
 class Provenance {
  public:
-  Provenance(Value probabilities, const Primitive& maker)
-      : probabilities_(probabilities), maker_(maker), of_sigmoid_(&maker == &primitive_of(Elementwise::Sigmoid)) {
+  /// With `as_logits` it also looks behind 1 - p, which negates them.
+  Provenance(Value probabilities, const Primitive& maker, bool as_logits)
+      : probabilities_(probabilities), maker_(maker) {
     for (Values pending{probabilities}; !pending.empty();) {
       const Value x = pending.back();
       pending.pop_back();
       if (steps_.contains(key_of(x))) continue;
-      const Value complemented = of_sigmoid_ ? complemented_in(x) : Value{};
+      const Value complemented = as_logits ? complemented_in(x) : Value{};
       const Step& step = steps_[key_of(x)] = {x, complemented ? Values{complemented} : moved_into(x), !!complemented};
       pending.insert(pending.end(), step.parts.begin(), step.parts.end());
     }
@@ -179,23 +180,27 @@ class Provenance {
 
   Value probabilities_;
   const Primitive& maker_;
-  bool of_sigmoid_;
   std::map<Key, Step> steps_;
 };
+
+Value from_sigmoids(Value probabilities, const OfValue& of_logits, const OfValue& otherwise) {
+  const auto logits_of = [](Value sigmoid) { return sigmoid.operand(0); };
+  return Provenance(probabilities, primitive_of(Elementwise::Sigmoid), true).compute(logits_of, of_logits, otherwise);
+}
 
 }  // namespace
 
 Value from_logits(Value probabilities, const OfValue& of_logits, const OfValue& otherwise) {
-  return Provenance(probabilities, primitive_of(Elementwise::Sigmoid)).compute([](Value sigmoid) {
-    return sigmoid.operand(0);
-  }, of_logits, otherwise);
+  return from_sigmoids(probabilities, of_logits, [&](Value rest) {
+    return Provenance(rest, kSoftmax, true).compute(softmax_log_odds, of_logits, otherwise);
+  });
 }
 
 Value stable_log(Value probabilities, MaskedRows masked_rows, const OfValue& otherwise) {
   // With the label 0 the slope is a sigmoid alone, which keeps its digits in both tails.
   const auto log_sigmoid = [](Value z) { return -elementwise(Elementwise::BceLogit, {-z, fill_like(z, 0)}); };
-  return from_logits(probabilities, log_sigmoid, [&](Value rest) {
-    return Provenance(rest, kSoftmax).compute([&](Value softmax) {
+  return from_sigmoids(probabilities, log_sigmoid, [&](Value rest) {
+    return Provenance(rest, kSoftmax, false).compute([&](Value softmax) {
       return log_softmax(softmax.operand(0), masked_rows);
     }, std::identity(), otherwise);
   });

@@ -82,8 +82,8 @@ def nll_loss_op(input: Op, target: Op, cols: int, ctx: Ctx = None) -> Op:
 def binarycrossentropy_op(node_A: Op, node_B: Op, ctx: Ctx = None) -> Op:
     """-B log A - (1 - B) log(1 - A) for each element.
 
-    Elements of a sigmoid are computed from their logits, however they were moved, joined or chosen. For any other, the
-    logarithm of exactly 0 counts as -100, as in PyTorch.
+    Elements of a sigmoid or a softmax are computed from their logits, however they were moved, joined or chosen. For
+    any other, the logarithm of exactly 0 counts as -100, as in PyTorch.
     """
     return apply("binarycrossentropy", ctx, [node_A, node_B])
 

@@ -30,7 +30,11 @@ def test_logits_are_found_behind_moves(name, ctx, rng, tmp_path):
     def build(z):
         p, q = MOVES[name][0](ht.sigmoid_op(z)), MOVES[name][0](ht.softmax_op(z))
         labels = ht.oneslike_op(p) * 0.25
-        losses = [ht.binarycrossentropy_op(p, labels), ht.crossentropy_op(q, labels)]
+        losses = [
+            ht.binarycrossentropy_op(p, labels),
+            ht.binarycrossentropy_op(q, labels),
+            ht.crossentropy_op(q, labels),
+        ]
         return [*losses, ht.log_op(p), ht.log_op(1 - p), ht.log_op(q)]
 
     compare_with_export(build, saturating_logits(rng), ctx, tmp_path / "m.onnx")

@@ -63,6 +63,22 @@ def test_cross_entropies_of_a_softmax(name, ctx, rng):
         )
 
 
+@pytest.mark.parametrize("scale", [1, 0.01])
+def test_binary_cross_entropy_of_a_softmax(scale, ctx, optimize, rng):
+    labels = np.float32([0, 1, 0.25, 0])
+
+    def theirs(z):
+        return F.binary_cross_entropy_with_logits(
+            z[:, 0] - z[:, 1:3].logsumexp(1), torch.tensor(labels).double(), reduction="none"
+        )
+
+    logits = saturating_logits(rng) * np.float32(scale)
+    logits[0, 0] = logits.max() * 2
+    compare(
+        lambda z: ht.binarycrossentropy_op(ht.softmax_op(z[:, :3])[:, 0], fixed(labels)), theirs, logits, ctx, optimize
+    )
+
+
 def test_probabilities_of_mixed_origin(ctx, optimize, rng):
     def ours(z):
         # What `where` leaves out has no logarithm, and must not spoil the gradient.

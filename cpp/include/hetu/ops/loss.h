@@ -13,8 +13,8 @@ Node log_softmax_op(const Node& x, const Site& site = {});
 /// -sum(labels * log(softmax(logits))) over the last axis.
 Node softmaxcrossentropy_op(const Node& logits, const Node& labels, const Site& site = {});
 
-/// For each element. Those that come from a sigmoid are computed from their logits, however they were moved, joined or
-/// chosen. For any other, the logarithm of exactly 0 counts as -100.
+/// For each element. Those that come from a sigmoid or a softmax are computed from their logits, however they were
+/// moved, joined or chosen. For any other, the logarithm of exactly 0 counts as -100.
 Node binarycrossentropy_op(const Node& probabilities, const Node& labels, const Site& site = {});
 Node binarycrossentropywithlogits_op(const Node& logits, const Node& labels, const Site& site = {});
 

@@ -23,7 +23,9 @@ _MOVES |= {"Concat": slice(None), "Where": slice(1, 3), "If": slice(1, 3), **_EX
 class _Provenance:
     """Finds the elements of some probabilities that the operator `maker` made, behind all that only moved them."""
 
-    def __init__(self, probabilities: Tensor, maker: str) -> None:
+    def __init__(self, probabilities: Tensor, maker: str, as_logits: bool) -> None:
+        """With `as_logits` it also looks behind 1 - p, which negates them."""
+        self.as_logits = as_logits
         self.probabilities, self.maker, self.builder = probabilities, maker, probabilities.builder
         reached, pending = set(), [probabilities.name]
         while pending:
@@ -56,9 +58,9 @@ class _Provenance:
         node = self._maker_of(name)
         if not self.builder.tensor(name).floating:
             return []
-        if self.maker == "Sigmoid" and node.op_type == "Sub" and self._is_one(node.input[0]):
+        if self.as_logits and node.op_type == "Sub" and self._is_one(node.input[0]):
             return [node.input[1]]
-        if self.maker == "Sigmoid" and node.op_type == "Add":
+        if self.as_logits and node.op_type == "Add":
             for one, other in (node.input, node.input[::-1]):
                 if self._is_one(one) and (term := self._maker_of(other)).op_type == "Neg":
                     return [term.input[0]]
@@ -101,8 +103,8 @@ class _Provenance:
         return where(found, result, plain(where(found, p.like(0.5), p)))
 
 
-def _from_logits(probabilities: Tensor, of_logits: OfTensor, otherwise: OfTensor) -> Tensor:
-    return _Provenance(probabilities, "Sigmoid").compute(lambda logits, _: logits, of_logits, otherwise)
+def _from_sigmoids(probabilities: Tensor, of_logits: OfTensor, otherwise: OfTensor) -> Tensor:
+    return _Provenance(probabilities, "Sigmoid", True).compute(lambda logits, _: logits, of_logits, otherwise)
 
 
 def _log_softmax(x: Tensor, axis: int, of_masked_rows: float) -> Tensor:
@@ -111,14 +113,26 @@ def _log_softmax(x: Tensor, axis: int, of_masked_rows: float) -> Tensor:
     return where(masked, x.like(of_masked_rows), x.op("LogSoftmax", axis=axis))
 
 
+def _softmax_log_odds(logits: Tensor, softmax: NodeProto) -> Tensor:
+    """1 - p cancels only for the one class that may have most of a row, where it is the sum of the others."""
+    axis = softmax.attribute[0].i
+    logarithms = _log_softmax(logits, axis, -math.inf)
+    leads = logarithms > math.log(0.75)
+    others = where(leads, logits.like(-math.inf), logarithms)
+    largest = others.reduce("ReduceMax", [axis], True)
+    shift = where(largest > -math.inf, largest, 0)
+    log_total = (others - shift).op("Exp").reduce("ReduceSum", [axis], True).op("Log") + shift
+    return logarithms - where(leads, log_total, (1 - others.op("Exp")).op("Log"))
+
+
 def _stable_log(probabilities: Tensor, of_masked_rows: float) -> Tensor:
     def log_softmax(logits: Tensor, softmax: NodeProto) -> Tensor:
         return _log_softmax(logits, softmax.attribute[0].i, of_masked_rows)
 
     def of_the_rest(p: Tensor) -> Tensor:
-        return _Provenance(p, "Softmax").compute(log_softmax, lambda x: x, lambda x: x.op("Log"))
+        return _Provenance(p, "Softmax", False).compute(log_softmax, lambda x: x, lambda x: x.op("Log"))
 
-    return _from_logits(probabilities, lambda logits: -primitive("BceLogit", -logits, logits.like(0)), of_the_rest)
+    return _from_sigmoids(probabilities, lambda logits: -primitive("BceLogit", -logits, logits.like(0)), of_the_rest)
 
 
 @rule("softmax", "log_softmax")
@@ -139,7 +153,17 @@ def _log(node: Node, x: Tensor) -> Tensor:
 
 @rule("binarycrossentropy", "version_1_binarycrossentropy")
 def _binary_cross_entropy(node: Node, p: Tensor, labels: Tensor) -> Tensor:
-    return _from_logits(p, lambda logits: primitive("BceLogit", logits, labels), lambda _: node.formula().cast(p.dtype))
+    def of_logits(logits: Tensor) -> Tensor:
+        return primitive("BceLogit", logits, labels)
+
+    def of_the_rest(rest: Tensor) -> Tensor:
+        if node.operator != "binarycrossentropy":
+            return node.formula().cast(p.dtype)
+        return _Provenance(rest, "Softmax", True).compute(
+            _softmax_log_odds, of_logits, lambda x: primitive("Bce", x, labels)
+        )
+
+    return _from_sigmoids(p, of_logits, of_the_rest)
 
 
 def _logarithms(node: Node, x: Tensor) -> Tensor:

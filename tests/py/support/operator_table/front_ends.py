@@ -5,7 +5,7 @@ import numpy as np
 from hetu.graph._node import apply, constant
 
 from .case import Call, Case
-from .inputs import distinct, ids, mask, nonzero, normal
+from .inputs import distinct, ids, mask, nonzero, normal, uniform
 
 UFUNCS = {"sum": np.add, "product": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -146,4 +146,10 @@ CASES = [
     row("constant", lambda: [[2**40, -1]], [Call()], build=lambda: constant([[2**40, -1]], None), dtype=np.int64),
     row("number", lambda value: [value], [Call(value=0.5)]),
     row("version_1_dtype", lambda x, role: x, [Call(ids(-9, 9, 3), role="operand")]),
+    row("version_1_gradient", lambda x, factor: x, [Call(normal(3), ids(1, 2, 3))]),
+    row(
+        "version_1_binarycrossentropy",
+        lambda p, y: -y * np.log(p + 1e-12) - (1 - y) * np.log(1 - p + 1e-12),
+        [Call(uniform(0.05, 0.95, 3, 5), ids(0, 2, 3, 5))],
+    ),
 ]
