@@ -82,10 +82,9 @@ def make_executor(groups: Mapping[str, Sequence[ht.Op]], args: argparse.Namespac
 
 
 def batches(train: NDArray[Any], test: NDArray[Any], batch_size: int) -> ht.Op:
-    """A node that yields rows for the group that runs. Workers train on equal shares, and each tests on all rows."""
-    share = train[RANK::WORKERS][: len(train) // WORKERS]
-    own = ht.Dataloader(share, max(batch_size // WORKERS, 1), "train", shuffle=True)
-    return ht.dataloader_op([own, ht.Dataloader(test, 250, "test", drop_last=False)])
+    """A node that yields rows for the group that runs. Workers share a training batch; each tests on all rows."""
+    own = ht.Dataloader(train, max(batch_size // WORKERS, 1), "train", shuffle=True)
+    return ht.dataloader_op([own, ht.Dataloader(test, 250, "test")])
 
 
 def steps_per_epoch(rows: int, batch_size: int) -> int:

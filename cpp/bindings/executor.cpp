@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "callbacks.h"
 #include "signals.h"
 
 namespace hetu::python {
@@ -34,9 +35,12 @@ std::vector<Fetched> fetched_of(std::vector<Result> results) {
 }
 
 std::vector<Fetched> run(Executor& executor, std::string_view group, const Feeds& feeds, std::vector<Node> fetches,
-                         std::optional<bool> training, bool results_on_host, bool consumes_batch) {
-  return fetched_of(executor.run(group, feeds_of(feeds),
-                                 {training, results_on_host, std::move(fetches), run_signal_handlers, consumes_batch}));
+                         std::optional<bool> training, bool results_on_host, const std::optional<nb::bytes>& bookmark) {
+  const std::string_view bytes = bookmark ? std::string_view(bookmark->c_str(), bookmark->size()) : "";
+  const nb::gil_scoped_release released;
+  return fetched_of(
+      executor.run(group, feeds_of(feeds),
+                   {training, results_on_host, std::move(fetches), run_signal_handlers, bookmark.has_value(), bytes}));
 }
 
 std::vector<std::vector<Fetched>> run_pipeline(Executor& executor, std::string_view group,
@@ -94,26 +98,34 @@ void bind_executor(nb::module_& module) {
       .def("loss_scale", &State::loss_scale, WithoutGil())
       .def("live_value", &State::live_value, WithoutGil());
 
+  nb::class_<DataPosition>(module, "DataPosition")
+      .def_ro("batches", &DataPosition::batches)
+      .def_ro("loads", &DataPosition::loads)
+      .def_prop_ro("bookmark",
+                   [](const DataPosition& self) { return nb::bytes(self.bookmark.data(), self.bookmark.size()); });
+
   nb::class_<Executor>(module, "Executor")
       .def("__init__",
            [](Executor* self, const State& state, const Executor::Groups& groups, bool optimize, bool tf32,
               const std::optional<Precision>& precision, const std::vector<std::string>& disabled_passes,
-              std::optional<size_t> memory_limit) {
+              std::optional<size_t> memory_limit, const std::function<void(const std::string&)>& notify) {
     const nb::gil_scoped_release released;
     new (self) Executor(state, groups,
                         {.optimize = optimize,
                          .tf32 = tf32,
                          .precision = precision.value_or(Precision{}),
                          .disabled_passes = disabled_passes,
-                         .memory_limit = memory_limit});
+                         .memory_limit = memory_limit,
+                         .notify = notify});
   },
            arg("state"), arg("groups"), arg("optimize") = true, arg("tf32") = false, arg("precision") = nb::none(),
-           arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none())
+           arg("disabled_passes") = std::vector<std::string>{}, arg("memory_limit") = nb::none(),
+           arg("notify") = nb::none())
       .def("evaluate",
            [](Executor& executor, const std::vector<Node>& nodes, const Feeds& feeds, std::string_view group) {
     return fetched_of(executor.evaluate(nodes, feeds_of(feeds), group));
   }, WithoutGil())
-      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = false, WithoutGil())
+      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = nb::none())
       .def("any_replica_has_batch",
            [](Executor& executor, std::string_view group, const Feeds& feeds, const std::vector<Node>& ran_out,
               const std::vector<Node>& fetches) {
@@ -126,7 +138,8 @@ void bind_executor(nb::module_& module) {
     return executor.explain(group, feeds_of(feeds));
   }, WithoutGil())
       .def("batch_num", &Executor::batch_num)
-      .def("batches_consumed", &Executor::batches_consumed, WithoutGil())
+      .def("position", &Executor::position, WithoutGil())
+      .def("skip_batch", &Executor::skip_batch, WithoutGil())
       .def("state_dict", &Executor::state_dict, WithoutGil())
       .def("save", &Executor::save, WithoutGil())
       .def("load", &Executor::load, WithoutGil());

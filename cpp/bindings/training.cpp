@@ -136,7 +136,9 @@ void bind_training(nb::module_& module) {
   bind_schedules(module);
   bind_optimizers(module);
 
-  nb::class_<LoaderOptions>(module, "LoaderOptions").def(nb::init<std::string, bool, bool, bool>());
+  nb::class_<LoaderOptions>(module, "LoaderOptions")
+      .def(nb::init<std::string, std::optional<bool>, bool, bool, bool>(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg(), nb::arg());
   nb::class_<Dataloader>(module, "Dataloader")
       .def(nb::init<const Tensor&, int64_t, LoaderOptions>())
       .def_prop_ro("batch_size", &Dataloader::batch_size)

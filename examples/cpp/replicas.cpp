@@ -10,7 +10,8 @@ constexpr int64_t kRows = 1024;
 constexpr int64_t kGlobalBatch = 64;
 constexpr int kEpochs = 60;
 
-/// Each of `ranks` replicas learns from its own block of the points of a sine. Returns the last epoch's mean loss.
+/// Each of `ranks` replicas learns from its part of each batch of the points of a sine. Returns the last epoch's mean
+/// loss.
 double train(int ranks) {
   using namespace hetu;
   std::vector<float> inputs;

@@ -4,6 +4,7 @@
 
 #include "checkpoint/background_save.h"
 #include "checkpoint/overwriting.h"
+#include "checkpoint/positions.h"
 #include "checkpoint/restoration.h"
 #include "checkpoint/shards.h"
 #include "primitives/autoflex.h"
@@ -20,8 +21,6 @@ constexpr std::string_view kFormat = "hetu-checkpoint";
 constexpr std::string_view kOneFile = "1";
 constexpr std::string_view kInShards = "2";
 constexpr std::string_view kUserPrefix = "user.";
-
-std::string position_name(const std::string& group) { return message("{}batches.{}", kInternalPrefix, group); }
 
 /// Removes and returns one of a checkpoint's own small tensors; undefined if it is absent.
 Tensor take_internal(StoredTensors& tensors, const std::string& name, const TensorType& type, const InputFile& file) {
@@ -84,9 +83,7 @@ Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
             "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
   };
   for (const auto& [name, tensor] : SavedRates::entries_of(store.scheduled_nodes())) add(name, tensor);
-  for (const std::string& group : store.loader_groups()) {
-    add(position_name(group), Tensor::from(std::vector{store.batches_consumed(group)}, {}));
-  }
+  for (const auto& [name, tensor] : position_entries(store)) add(name, tensor);
   return holdings;
 }
 
@@ -127,7 +124,7 @@ StoredTensors open_one_file(SafetensorsReader& reader, const std::shared_ptr<Inp
 /// What a checkpoint holds besides the store's tensors.
 struct Progress {
   SavedRates rates;
-  std::map<std::string, int64_t> positions;
+  SavedPositions positions;
 };
 
 Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Restoration& restoration,
@@ -138,21 +135,15 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
   take_flex_states(store, tensors, restoration, file);
   Progress progress;
   auto& [rates, positions] = progress;
+  positions = SavedPositions(store, tensors, file);
   const std::vector<Node> scheduled = store.scheduled_nodes();
   const auto take = [&](const std::string& name) {
     const auto entry = tensors.extract(name);
     return entry ? entry.mapped().read() : Tensor();
   };
   rates = SavedRates(scheduled, take, restoration.source());
-  // Groups may come and go between saving and loading: one that is new starts at its first batch.
-  for (const std::string& group : store.loader_groups()) {
-    const Tensor saved = take_internal(tensors, position_name(group), {DType::Int64, {}}, file);
-    positions[group] = saved.defined() ? saved.values<int64_t>().front() : 0;
-    file.expect(positions[group] >= 0 && positions[group] <= int64_t{1} << 53,
-                "it is damaged: a loader's position is {}", positions[group]);
-  }
   // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
-  const std::string unused = scheduled.empty() ? std::string(kInternalPrefix) : position_name("");
+  const std::string_view unused = scheduled.empty() ? kInternalPrefix : kLossScalePrefix;
   std::erase_if(tensors, [&](const auto& item) {
     return item.first.starts_with(unused) || item.first.starts_with(kLossScalePrefix);
   });
@@ -209,7 +200,7 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
   restoration.apply();
   if (peers.size() > 1) store.replicas.forget();
   store.refresh_seed();
-  for (const auto& [group, position] : progress.positions) store.batches_consumed(group) = position;
+  progress.positions.apply();
   return users;
 }
 

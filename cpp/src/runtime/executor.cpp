@@ -1,6 +1,8 @@
 #include "hetu/runtime/executor.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <utility>
 
 #include "hetu/core/settings.h"
 #include "runtime/job/pipeline.h"
@@ -19,6 +21,13 @@ std::vector<Node> roots_of(const Executor::Groups& groups) {
   std::vector<Node> roots;
   for (const auto& [name, nodes] : groups) roots.insert(roots.end(), nodes.begin(), nodes.end());
   return roots;
+}
+
+void give_notice(FetchList& list, const std::function<void(const std::string&)>& notify) {
+  const std::string notice = std::exchange(list.loaders().cursor().notice, "");
+  if (notice.empty()) return;
+  if (notify) notify(notice);
+  else std::fprintf(stderr, "hetu: %s\n", notice.c_str());
 }
 
 }  // namespace
@@ -43,6 +52,7 @@ class Executor::Engine {
     for (const auto& [name, nodes] : groups)
       groups_[name] = std::make_shared<FetchList>(name, nodes, groups.size() == 1 ? order : topological_order(nodes),
                                                   store, precision_);
+    for (const auto& [name, list] : groups_) give_notice(*list, options.notify);
   }
 
   const std::shared_ptr<FetchList>& group(std::string_view name) const {
@@ -86,6 +96,16 @@ class Executor::Engine {
     if (topology == nullptr || topology->workers.replica_count() == 1 || !list.optimizes()) return nullptr;
     const std::scoped_lock lock(mutex_);
     return &streams_.try_emplace(list.group(), store.job).first->second;
+  }
+
+  /// Moves the position on by one batch, once a run has committed.
+  void consume(FetchList& list, const RunOptions& options) {
+    list.loaders().consume();
+    if (!options.consumes_batch) return;
+    DataCursor& cursor = group(list.group())->loaders().cursor();
+    store.cursors.count_feeds(cursor);
+    if (!list.has_loaders() || &list.loaders().cursor() != &cursor) cursor.advance();
+    if (!options.bookmark.empty()) cursor.bookmark = options.bookmark;
   }
 
   std::optional<TensorType> fed_type(const NodeData& node) {
@@ -136,7 +156,9 @@ class Executor::Engine {
     };
     const auto make = [&] {
       const auto adopted = std::make_shared<Adoption>(store, topological_order(fetches));
-      auto list = std::make_unique<FetchList>(known_name, fetches, adopted->nodes(), store, precision_);
+      auto list =
+          std::make_unique<FetchList>(known_name, fetches, adopted->nodes(), store, precision_, group(name).get());
+      give_notice(*list, nullptr);
       return std::shared_ptr<FetchList>(list.release(), [adopted](const FetchList* done) { delete done; });
     };
     return one_offs_.find_or_add(same, make, &evicted);
@@ -164,9 +186,14 @@ Executor::~Executor() = default;
 std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
     list.check_replicas(!options.fetches.empty());
-    std::vector<Result> results = context.replay(plan, engine_->store.lock, options.poll);
-    list.consume_batches();
-    if (options.consumes_batch && !list.has_loaders()) ++engine_->store.batches_consumed(list.group());
+    std::vector<Result> results;
+    try {
+      results = context.replay(plan, engine_->store.lock, options.poll);
+    } catch (const Error& error) {
+      if (!list.has_loaders()) throw;
+      throw list.loaders().blame(error);
+    }
+    engine_->consume(list, options);
     return results;
   });
 }
@@ -203,9 +230,7 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
     list.check_replicas(false);
     std::vector<MicroBatch> batches = list.plan_micro_batches(feeds, wanted);
     auto results = run_schedule(schedule.value_or(Pipeline::GPipe), batches, context, engine_->store, options.poll);
-    for (size_t batch = 0; batch < batches.size(); ++batch) list.consume_batches();
-    if (options.consumes_batch && !list.has_loaders())
-      engine_->store.batches_consumed(list.group()) += std::ssize(batches);
+    for (size_t batch = 0; batch < batches.size(); ++batch) engine_->consume(list, options);
     return results;
   });
 }
@@ -228,12 +253,28 @@ std::string Explanation::str() const {
   return text;
 }
 
-std::optional<int64_t> Executor::batch_num(std::string_view group) const { return engine_->group(group)->batch_num(); }
+std::optional<int64_t> Executor::batch_num(std::string_view group) const {
+  FetchList& list = *engine_->group(group);
+  return list.has_loaders() ? std::optional(list.loaders().cursor().batching.batch_num()) : std::nullopt;
+}
+
 const State& Executor::state() const { return engine_->state; }
 
-int64_t Executor::batches_consumed(std::string_view group) const {
+DataPosition Executor::position(std::string_view group) const {
   const StateLock::Hold hold(engine_->store.lock, Access::Read);
-  return engine_->store.batches_consumed(engine_->group(group)->group());
+  DataCursor& cursor = engine_->group(group)->loaders().cursor();
+  engine_->store.cursors.count_feeds(cursor);
+  return {cursor.batches, cursor.bookmark, cursor.loads};
+}
+
+std::vector<int64_t> Executor::skip_batch(std::string_view group) {
+  const StateLock::Hold hold(engine_->store.lock, Access::Exclusive);
+  LoaderFeeds& loaders = engine_->group(group)->loaders();
+  require(!loaders.empty() || loaders.cursor().counts_feeds, ErrorKind::Value,
+          "the group \"{}\" has no loader or iterable, so it has no batch to skip", group);
+  std::vector<int64_t> rows = loaders.next_rows();
+  loaders.cursor().advance();
+  return rows;
 }
 
 std::optional<TensorType> Executor::fed_type(const Node& node) const { return engine_->fed_type(node.data()); }

@@ -24,24 +24,23 @@ void bind_tensor(const Tensor& tensor, size_t slot, BoundFeeds& bound) {
 }  // namespace
 
 FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
-                     Precision precision)
+                     Precision precision, const FetchList* parent)
     : group_(std::move(group)),
       fetches_(std::move(fetches)),
       store_(store),
       precision_(std::move(precision)),
-      order_(std::move(order)) {
+      order_(std::move(order)),
+      loaders_(group_, order_, store, parent != nullptr ? &parent->loaders_ : nullptr) {
   const Topology* topology = store.job.topology.get();
   for (const Node& node : order_) {
     const NodeData& data = node.data();
     optimizes_ |= data.op.traits.optimizes;
     assigns_ |= data.op.traits.assigns;
     if (!data.op.traits.fed) continue;
-    const auto* loaders = dynamic_cast<const Loaders*>(data.payload.get());
-    std::unique_ptr<BatchSource> batches = loaders != nullptr ? open_loader(data, *loaders) : nullptr;
     slot_of_[&data] = slots_.size();
     const ProcessGroup owners = topology != nullptr ? topology->team_of(data) : ProcessGroup{};
     const bool foreign = !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
-    slots_.push_back({&data, std::move(batches), foreign});
+    slots_.push_back({&data, loaders_.source_of(data), foreign});
     fed_.push_back({&data, owners});
   }
   if (topology != nullptr) {
@@ -49,27 +48,6 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     if (std::ranges::count(involved_, topology->workers.rank()) == 0) idle_plan_ = idle_plan(fetches_.size());
   }
   ragged_.find(order_, fetches_, slot_of_);
-  if (has_loaders()) batches_consumed_ = &store.batches_consumed(group_);
-}
-
-std::unique_ptr<BatchSource> FetchList::open_loader(const NodeData& node, const Loaders& loaders) {
-  const auto named =
-      std::ranges::find(loaders.list, group_, [](const Dataloader& item) { return item.options().name; });
-  require(named != loaders.list.end(), ErrorKind::Value,
-          "{}: it has no loader named \"{}\", like the group that uses it", node, group_);
-  const Dataloader loader = store_.job.own_part(*named);
-  for (const Slot& slot : slots_) {
-    if (!slot.batches) continue;
-    const Dataloader& other = slot.batches->loader();
-    require(other.batch_num() == loader.batch_num(), ErrorKind::Value,
-            "{}: its loader \"{}\" has {} batches, but that of {} has {}. The loaders of a group must agree", node,
-            group_, loader.batch_num(), *slot.node, other.batch_num());
-    require(other.options().shuffle == loader.options().shuffle || other.rows() != loader.rows(), ErrorKind::Value,
-            "{}: its loader \"{}\" and that of {} must both shuffle or neither, or their rows would no longer match",
-            node, group_, *slot.node);
-  }
-  batch_num_ = loader.batch_num();
-  return std::make_unique<BatchSource>(loader);
 }
 
 void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead) {
@@ -89,10 +67,8 @@ void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t 
     const NodeData& node = *slots_[slot].node;
     if (slots_[slot].foreign) {
       bind_tensor({}, slot, bound);
-    } else if (slots_[slot].batches) {
-      bind_tensor(slots_[slot].batches->batch(*batches_consumed_ + batches_ahead + node.attributes.integer("ahead"),
-                                              store_.seed()),
-                  slot, bound);
+    } else if (slots_[slot].batches != nullptr) {
+      bind_tensor(slots_[slot].batches->batch(loaders_.point_of(node, batches_ahead), store_.seed()), slot, bound);
     } else if (node.op.traits.optimizes) {
       double& rate = bound.rates[slot];
       rate = settings_of(node).rate.rate_for_run();
@@ -131,8 +107,10 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
 /// A loader's next batch. Inference has none at the end of an epoch, which is where training is likely to go on.
 Tensor FetchList::upcoming_feed(size_t slot) const {
   const Slot& fed = slots_[slot];
-  if (!fed.batches || (!optimizes_ && (*batches_consumed_ + 1) % *batch_num_ == 0)) return {};
-  return fed.batches->peek(*batches_consumed_ + fed.node->attributes.integer("ahead") + 1, store_.seed());
+  if (fed.batches == nullptr) return {};
+  const DataCursor& cursor = loaders_.cursor();
+  if (!optimizes_ && cursor.batching.after(cursor.point).samples == 0) return {};
+  return fed.batches->peek(loaders_.point_of(*fed.node, 1), store_.seed());
 }
 
 void FetchList::check_replicas(bool is_one_off) {
@@ -147,20 +125,16 @@ void FetchList::check_replicas(bool is_one_off) {
   }
 }
 
-void FetchList::consume_batches() {
-  if (!has_loaders()) return;
-  for (const Slot& slot : slots_) {
-    if (slot.batches) slot.batches->note_consumed(*batches_consumed_);
-  }
-  ++*batches_consumed_;
-}
-
 std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& feeds, BoundFeeds& bound,
                                                       const PlanOptions& options) {
   if (idle_plan_) return idle_plan_;
   bind(feeds, bound, 0);
   keep_in_step(std::array{&bound.types});
-  return agreed_plan(bound, options);
+  const std::optional<double> share = loaders_.batch_share(0);
+  if (!share || !optimizes_ || options.batch_share) return agreed_plan(bound, options);
+  PlanOptions weighted = options;
+  weighted.batch_share = share;
+  return agreed_plan(bound, weighted);
 }
 
 std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vector<Feed>>& feeds,
@@ -175,7 +149,7 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
   for (MicroBatch& batch : batches) {
     bind(feeds[types.size()], batch.feeds, std::ssize(types));
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
-      if (slots_[slot].foreign || !slots_[slot].batches || !slots_[slot].batches->loader().options().shuffle) continue;
+      if (slots_[slot].foreign || slots_[slot].batches == nullptr || !slots_[slot].batches->reuses_memory()) continue;
       const TensorType& type = batch.feeds.types[slot].type;
       batch.batches.push_back(Tensor::wrap(batch.feeds.addresses[slot], type.shape, type.dtype).copy_to(cpu()));
       bind_tensor(batch.batches.back(), slot, batch.feeds);
@@ -184,7 +158,10 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
   }
   keep_in_step(types);
   options.in_phases = true;
-  for (MicroBatch& batch : batches) batch.plan = agreed_plan(batch.feeds, options);
+  for (size_t ahead = 0; ahead < batches.size(); ++ahead) {
+    options.batch_share = loaders_.batch_share(static_cast<int64_t>(ahead));
+    batches[ahead].plan = agreed_plan(batches[ahead].feeds, options);
+  }
   return batches;
 }
 

@@ -4,8 +4,8 @@
 #include "hetu/runtime/executor.h"
 #include "runtime/cached_plan.h"
 #include "runtime/job/feed_types.h"
+#include "runtime/loader_feeds.h"
 #include "runtime/ragged_feeds.h"
-#include "train/batch_source.h"
 
 namespace hetu {
 
@@ -29,21 +29,21 @@ inline constexpr size_t kMaxCachedPlans = 64;
 /// The nodes that a run evaluates, what they need to be fed, and their plans.
 class FetchList {
  public:
-  /// `order` is the topological order of `fetches`, which the store has adopted.
+  /// `order` is the topological order of `fetches`, which the store has adopted. Nodes that replace a group's for one
+  /// run have that group's list as `parent`.
   FetchList(std::string group, std::vector<Node> fetches, std::vector<Node> order, VariableStore& store,
-            Precision precision);
+            Precision precision, const FetchList* parent = nullptr);
 
   const std::string& group() const { return group_; }
   const std::vector<Node>& fetches() const { return fetches_; }
   bool optimizes() const { return optimizes_; }
-  bool has_loaders() const { return batch_num_.has_value(); }
+  bool has_loaders() const { return !loaders_.empty(); }
+  LoaderFeeds& loaders() { return loaders_; }
 
   /// Whether even a run in inference mode does.
   bool writes_state() const {
     return optimizes_ || assigns_ || has_loaders() || precision_.numerics != Numerics::Float;
   }
-
-  std::optional<int64_t> batch_num() const { return batch_num_; }
 
   /// Checks and binds the feeds, the next batches and the learning rates, and finds their plan. Changes no state.
   std::shared_ptr<const CachedPlan> plan_run(const std::vector<Feed>& feeds, BoundFeeds& bound,
@@ -53,20 +53,16 @@ class FetchList {
   /// Call it before a run, so that what is assigned outside training steps does not leave the replicas apart.
   void check_replicas(bool is_one_off);
 
-  /// Moves the loaders on, once a run has committed.
-  void consume_batches();
-
   /// What the most recently used plan takes for a fed node.
   std::optional<TensorType> fed_type(const NodeData& node);
 
  private:
   struct Slot {
     const NodeData* node;
-    std::unique_ptr<BatchSource> batches;
+    BatchSource* batches;
     bool foreign = false;  ///< Only other workers are fed it.
   };
 
-  std::unique_ptr<BatchSource> open_loader(const NodeData& node, const Loaders& loaders);
   Tensor upcoming_feed(size_t slot) const;
   std::shared_ptr<const CachedPlan> replan(const CachedPlan& stopped, const LearnedType& learned);
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
@@ -80,6 +76,7 @@ class FetchList {
   VariableStore& store_;
   Precision precision_;
   std::vector<Node> order_;
+  LoaderFeeds loaders_;
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;
   RaggedFeeds ragged_;
@@ -89,8 +86,6 @@ class FetchList {
   bool optimizes_ = false;
   bool assigns_ = false;
   bool has_assigned_ = false;
-  std::optional<int64_t> batch_num_;
-  int64_t* batches_consumed_ = nullptr;
 
   std::mutex mutex_;
   RecentlyUsed<std::shared_ptr<const CachedPlan>> plans_{kMaxCachedPlans};

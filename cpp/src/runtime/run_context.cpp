@@ -370,7 +370,9 @@ void RunContext::check_fault(const Plan& plan, Device device) {
   const NodeData* node = step.node;
   if (step.program)
     node = step.program->operations.at(static_cast<size_t>(fault.id / integer_math::kFaultCodes)).checked_for;
-  throw step.primitive->explain_fault(step.attributes, fault.id).about(node->str());
+  const Error error = step.primitive->explain_fault(step.attributes, fault.id).about(node->str());
+  if (error.kind() == ErrorKind::Index) throw BadIdError(error, *node, fault.id);
+  throw Error(error);
 }
 
 void RunContext::synchronize() {

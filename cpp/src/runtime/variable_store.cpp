@@ -302,19 +302,6 @@ std::vector<Node> VariableStore::scheduled_nodes() const {
   return nodes;
 }
 
-int64_t& VariableStore::batches_consumed(const std::string& group) {
-  const std::scoped_lock guard(mutex_);
-  return batches_consumed_[group];
-}
-
-std::vector<std::string> VariableStore::loader_groups() const {
-  const std::scoped_lock guard(mutex_);
-  std::vector<std::string> groups;
-  groups.reserve(batches_consumed_.size());
-  for (const auto& [group, count] : batches_consumed_) groups.push_back(group);
-  return groups;
-}
-
 std::optional<StateKey> VariableStore::flex_key_named(std::string_view name) const {
   const std::scoped_lock guard(mutex_);
   const size_t dot = name.rfind('.');

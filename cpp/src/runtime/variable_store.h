@@ -7,6 +7,7 @@
 #include "graph/operator.h"
 #include "hetu/core/communicator.h"
 #include "hetu/graph/precision.h"
+#include "runtime/data_cursor.h"
 #include "runtime/job/job.h"
 #include "runtime/job/replica_check.h"
 #include "runtime/state_lock.h"
@@ -72,10 +73,6 @@ class VariableStore {
   /// The training nodes, and the groups of parameters with a rate of their own, in the order in which they were made.
   std::vector<Node> scheduled_nodes() const;
 
-  /// The count of batches that the loaders of `group` have yielded. The reference stays valid.
-  int64_t& batches_consumed(const std::string& group);
-  std::vector<std::string> loader_groups() const;
-
   /// The Autoflex state that has this name, or would have once a run needs it.
   std::optional<StateKey> flex_key_named(std::string_view name) const;
 
@@ -100,6 +97,7 @@ class VariableStore {
 
   const Job job;
   mutable StateLock lock;
+  DataCursors cursors;
   ReplicaCheck replicas{*this};
 
  private:
@@ -128,7 +126,6 @@ class VariableStore {
   std::unordered_map<int64_t, int64_t> random_numbers_;
   std::unordered_map<int64_t, uint64_t> variable_numbers_;  // by `original_of`
   uint64_t variable_count_ = 0;
-  std::map<std::string, int64_t> batches_consumed_;
 };
 
 /// Has a store hold the state of some nodes for as long as it lasts.

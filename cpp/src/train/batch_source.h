@@ -2,7 +2,7 @@
 
 #include "graph/operator.h"
 #include "hetu/core/stream.h"
-#include "hetu/train/dataloader.h"
+#include "train/batching.h"
 
 namespace hetu {
 
@@ -15,24 +15,28 @@ struct Loaders : Payload {
 /// stream of their own while the batch before them is in use.
 class BatchSource {
  public:
-  explicit BatchSource(Dataloader loader) : loader_(std::move(loader)) {}
+  BatchSource(Dataloader loader, const Batching& batching);
   BatchSource(const BatchSource&) = delete;
   BatchSource& operator=(const BatchSource&) = delete;
 
-  const Dataloader& loader() const { return loader_; }
+  /// This replica's batch at `point`. It is valid until the next call.
+  Tensor batch(EpochPoint point, uint64_t seed);
 
-  /// Batch `number`, counted across epochs. It is valid until the next call.
-  Tensor batch(int64_t number, uint64_t seed);
+  /// Another batch, beside the one that is in use, which stays valid.
+  Tensor peek(EpochPoint point, uint64_t seed);
 
-  /// The batch after the one that is in use, which stays valid.
-  Tensor peek(int64_t number, uint64_t seed);
+  /// Whether its batches lie in buffers that later ones overwrite.
+  bool reuses_memory() const { return stream_ != nullptr; }
 
-  void note_consumed(int64_t number) { *loader_.last_batch_size_ = row_count(number); }
+  /// Where in the data the rows of that batch are.
+  std::vector<int64_t> rows_of(EpochPoint point, uint64_t seed);
+
+  void note_consumed(EpochPoint point) { loader_.use_->last_batch_size = row_count(batching_.own_batch(point)); }
 
  private:
-  /// A batch's or an epoch's number, and the seed that shuffled it.
+  /// What was gathered or ordered, and the seed that shuffled it.
   struct Stamp {
-    int64_t number = -1;
+    BatchSpan span;
     uint64_t seed = 0;
 
     bool operator==(const Stamp&) const = default;
@@ -43,15 +47,20 @@ class BatchSource {
     Stamp holds;
   };
 
-  int64_t first_row(int64_t batch) const { return batch % loader_.batch_num() * loader_.batch_size(); }
-  int64_t row_count(int64_t batch) const;
-  void shuffle(Stamp epoch);
-  void gather(Stamp batch);
+  bool in_order(EpochPoint point) const { return !batching_.shuffles && point.blocks == 1; }
+  int64_t rows_of_sample(int64_t sample) const;
+  int64_t sample_at(const BatchSpan& span, int64_t index) const;
+  int64_t row_count(const BatchSpan& span) const;
+  void arrange(const Stamp& batch);
+  void gather(const Stamp& batch, Buffer& buffer);
 
   Dataloader loader_;
-  std::vector<int64_t> permutation_;
-  Stamp permutation_holds_;
+  Batching batching_;
+  int64_t rows_per_sample_;
+  std::vector<int64_t> order_;
+  Stamp order_holds_;
   std::array<Buffer, 2> buffers_;
+  size_t spare_ = 0;  // the buffer that is not in use
   Stamp requested_;
   std::unique_ptr<Stream> stream_;  // last, so that its work ends before what it uses
 };

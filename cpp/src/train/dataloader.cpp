@@ -28,7 +28,7 @@ Dataloader::Dataloader(const Tensor& data, int64_t batch_size, LoaderOptions opt
           options_.name, batch_size);
   data_ = data.to(cpu()).to(options_.convert_lazily ? data.dtype() : default_dtype(data.dtype()));
   batch_size_ = std::min(batch_size, rows());
-  last_batch_size_ = std::make_shared<std::atomic<int64_t>>(batch_size_);
+  forget_use();
 }
 
 Dataloader Dataloader::block(int64_t index, int64_t count) const {
@@ -39,11 +39,16 @@ Dataloader Dataloader::block(int64_t index, int64_t count) const {
   Dataloader part = *this;
   part.data_ = data_.rows(index * (rows() / count), rows() / count);
   part.batch_size_ = std::min(batch_size_, part.rows());
+  part.forget_use();
   return part;
 }
 
-int64_t Dataloader::batch_num() const {
-  return options_.drop_last ? rows() / batch_size_ : ceil_div(rows(), batch_size_);
+void Dataloader::forget_use() {
+  const bool drops =
+      options_.drop_last.value_or(options_.shuffle || options_.equal_batches || options_.name == "train");
+  use_ = std::make_shared<Use>();
+  use_->batch_num = drops ? rows() / batch_size_ : ceil_div(rows(), batch_size_);
+  use_->last_batch_size = batch_size_;
 }
 
 Node dataloader_op(const std::vector<Dataloader>& loaders, const Site& site) {

@@ -1,7 +1,7 @@
 """Nodes that yield a batch in each run."""
 
+import hashlib
 import inspect
-import itertools
 import mmap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,13 @@ from ..errors import HetuTypeError, HetuValueError
 from ._node import Ctx, Op, site_for
 from ._placement import get_current_context
 
-_string_loaders = itertools.count()
+
+def _digest(strings: Sequence[bytes]) -> int:
+    """Equal for equal strings in every process, so that replicas and checkpoints can compare loaders by their keys."""
+    digest = hashlib.sha256(np.array([len(string) for string in strings], "<i8").tobytes())
+    for string in strings:
+        digest.update(string)
+    return int.from_bytes(digest.digest()[:6], "little")
 
 
 def _mapped(data: Any, name: str) -> _core.Tensor | None:
@@ -40,11 +46,14 @@ def _mapped(data: Any, name: str) -> _core.Tensor | None:
 class Dataloader:
     """Cuts a copy of `raw_data`, or of `func(raw_data)`, into batches of rows, over and over.
 
-    It serves the Executor's group of the same `name`. `drop_last=False` keeps a short last batch. With `shuffle` each
-    epoch has an order of its own, which is the same for all loaders of equal length, so inputs keep their labels.
+    It serves the Executor's group of the same `name`. By default a group that trains drops a short last batch, and any
+    other keeps it unless its graph fixes the batch size; `drop_last` decides for both. With `shuffle` each epoch has an
+    order of its own, which is the same for all loaders of a group, so inputs keep their labels.
     A memory-mapped array is not copied: its rows are read from the file when they are needed.
     A list of byte strings serves the JPEG operators; its batches hold a key for each string.
     """
+
+    _equal_batches = False
 
     def __init__(
         self,
@@ -52,38 +61,61 @@ class Dataloader:
         batch_size: SupportsInt,
         name: str = "default",
         func: Callable[[Any], Any] | None = None,
-        drop_last: bool = True,
+        drop_last: bool | None = None,
         shuffle: bool = False,
     ) -> None:
-        self.name, self.drop_last, self.shuffle = text(name, "a loader's name"), bool(drop_last), bool(shuffle)
+        self._name, self._shuffle = text(name, "a loader's name"), bool(shuffle)
+        self._drop_last = None if drop_last is None else bool(drop_last)
         rows = whole(batch_size, "batch_size")
         given = raw_data if func is None else function(func, "func")(raw_data)
-        self.strings: list[bytes] = []
+        self._strings: list[bytes] = []
         if isinstance(given, list | tuple) and given and all(isinstance(item, bytes | bytearray) for item in given):
-            self.strings, self.number = [bytes(item) for item in given], next(_string_loaders)
-            given = [(self.number, row) for row in range(len(given))]
+            self._strings = [bytes(item) for item in given]
+            self._key = _digest(self._strings)
+            given = [(self._key, row) for row in range(len(given))]
         mapped = _mapped(given, self.name)
         data = mapped or tensor_of(given, f'the data of the loader "{name}"').copy_to(_core.cpu(0))
-        options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle, mapped is not None)
-        self.handle = _core.Dataloader(data, rows, options)
+        options = _core.LoaderOptions(self.name, self.drop_last, self.shuffle, mapped is not None, self._equal_batches)
+        self._handle = _core.Dataloader(data, rows, options)
+
+    @property
+    def name(self) -> str:
+        """Of the group that it serves."""
+        return self._name
+
+    @property
+    def drop_last(self) -> bool | None:
+        """As given. None leaves it to the group."""
+        return self._drop_last
+
+    @property
+    def shuffle(self) -> bool:
+        """Whether each epoch has an order of its own."""
+        return self._shuffle
 
     @property
     def batch_size(self) -> int:
         """As given, but at most all rows."""
-        return self.handle.batch_size
+        return self._handle.batch_size
 
     @property
     def batch_num(self) -> int:
-        """The batches in an epoch."""
-        return self.handle.batch_num
+        """The batches in an epoch of the Executor that was given it last, whose `get_batch_num` is the one to use."""
+        return self._handle.batch_num
 
     @property
     def last_batch_size(self) -> int:
         """The rows of the batch that was consumed last."""
-        return self.handle.last_batch_size
+        return self._handle.last_batch_size
 
     def __repr__(self) -> str:
         return f"<Dataloader {self.name!r}: {self.batch_num} batches of {self.batch_size}{', shuffled' * self.shuffle}>"
+
+
+class _ListedLoader(Dataloader):
+    """The classic `[data, batch_size, name]`, whose programs count on equal batches."""
+
+    _equal_batches = True
 
 
 def _loader(spec: Any) -> Dataloader:
@@ -94,7 +126,7 @@ def _loader(spec: Any) -> Dataloader:
         inspect.signature(Dataloader).bind(*args, **kwargs)
     except TypeError as error:
         raise HetuTypeError(f"these are not the arguments of a Dataloader: {error}") from None
-    return Dataloader(*args, **kwargs)
+    return _ListedLoader(*args) if args else Dataloader(**kwargs)
 
 
 class DataloaderOp(Op):
@@ -103,11 +135,16 @@ class DataloaderOp(Op):
     def __init__(self, dataloaders: Sequence[Any]) -> None:
         loaders = [_loader(spec) for spec in listed(dataloaders, "dataloaders")]
         site, group = site_for(None)
-        super().__init__(_core.dataloader_op([loader.handle for loader in loaders], site), [], group)
-        self.dataloaders = {loader.name: loader for loader in loaders}
-        self._strings = {loader.number: loader.strings for loader in loaders if loader.strings}
-        if 0 < len(self._strings) < len(loaders):
+        super().__init__(_core.dataloader_op([loader._handle for loader in loaders], site), [], group)
+        self._loaders = {loader.name: loader for loader in loaders}
+        self._strings = {loader._key: loader._strings for loader in loaders if loader._strings}
+        if self._strings and not all(loader._strings for loader in loaders):
             raise HetuValueError("either all loaders of a dataloader_op hold byte strings, or none does")
+
+    @property
+    def dataloaders(self) -> dict[str, Dataloader]:
+        """By name."""
+        return dict(self._loaders)
 
     @property
     def holds_bytes(self) -> bool:
@@ -119,7 +156,10 @@ class DataloaderOp(Op):
 
 
 def dataloader_op(dataloaders: Sequence[Any]) -> DataloaderOp:
-    """A node over some loaders, each a Dataloader, a list of its arguments, or a dict of them."""
+    """A node over some loaders, each a Dataloader, a list of its arguments, or a dict of them.
+
+    A list without `drop_last` drops a short last batch in every group, as in classic Hetu.
+    """
     return DataloaderOp(dataloaders)
 
 

@@ -1,4 +1,4 @@
-"""JPEG images, decoded on the host by Pillow."""
+"""JPEG and other images, decoded on the host by Pillow."""
 
 import io
 import os
@@ -26,17 +26,35 @@ _Shape = tuple[int, ...]
 _Window = tuple[int, ...] | None
 
 
-def _decode(data: bytes) -> Array:
+def _decode(data: bytes, upright: bool) -> Array:
     with needing("jpeg", "pillow"):
-        from PIL import Image, UnidentifiedImageError
+        from PIL import Image, ImageOps, UnidentifiedImageError
 
+    # Pillow hands EPS to Ghostscript, and data must not run as a program.
+    Image.init()
+    formats = ["JPEG", *(name for name in Image.ID if name not in ("JPEG", "EPS"))]
     try:
-        with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+        with Image.open(io.BytesIO(data), formats=formats) as file:
+            image = (ImageOps.exif_transpose(file) if upright else None) or file
+            if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits to 255.
+                image = Image.fromarray((np.clip(np.asarray(image), 0, 0xFFFF) >> 8).astype(np.uint8))
+            elif "transparency" in image.info and image.mode == "P":
+                image = image.convert("RGBA")
             return np.asarray(image.convert("RGB"))
     except UnidentifiedImageError:
-        raise HetuValueError(f"its {len(data)} bytes, which start with {data[:8]!r}, are no JPEG") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise HetuValueError(f"the JPEG cannot be decoded: {error}") from None
+        raise HetuValueError(
+            f"its {len(data)} bytes, which start with {data[:8]!r}, are no JPEG, nor another image that Pillow reads"
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Each format's parser has errors of its own.
+        raise HetuValueError(f"the image cannot be decoded: {error}") from None
+
+
+def _unpadded(row: Array) -> bytes:
+    """Zeros would pass for the rest of a truncated JPEG. A whole one never ends in a zero, but other formats may."""
+    data = row.tobytes()
+    return data.rstrip(b"\0") if data.startswith(b"\xff\xd8") else data
 
 
 def _crop(pixels: Array, window: _Window) -> Array:
@@ -51,8 +69,12 @@ def _crop(pixels: Array, window: _Window) -> Array:
     return pixels[y : y + height, x : x + width]
 
 
-def _resize(pixels: Array, size: _Shape) -> Array:
+def _resize(pixels: Array, size: _Shape, antialias: bool) -> Array:
     """Bilinear between half-pixel centres. Pillow's own filter widens when it shrinks an image."""
+    if antialias:
+        from PIL import Image
+
+        return np.asarray(Image.fromarray(pixels).resize((size[1], size[0]), Image.Resampling.BILINEAR))
     for axis, extent in enumerate(size):
         last = pixels.shape[axis] - 1
         centres = np.clip((np.arange(extent) + 0.5) * (last + 1) / extent - 0.5, 0, last)
@@ -87,6 +109,8 @@ class _Prefetcher:
 
     def take(self, keys: Array, upcoming: Array) -> list[Callable[[], Array]]:
         """For each image of this batch, the function that waits for it."""
+        if not len(keys):  # A replica's last batch may be empty.
+            return []
         started = dict(self.started.get(owner := (os.getpid(), int(keys[0, 0])), {}))
         for key in [*keys, *upcoming]:
             if key[1] not in started:
@@ -95,7 +119,7 @@ class _Prefetcher:
         return [started[row] for row in keys[:, 1]]
 
 
-def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx) -> Op:
+def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx, upright: bool, antialias: bool) -> Op:
     handle_of(image, "the image")
     height_width = pair(size, "size")
     if min(height_width) < 1:
@@ -105,7 +129,8 @@ def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx)
 
     def prepare(data: bytes) -> Array:
         """As much as is known before the run."""
-        return _decode(data) if isinstance(crop, Op) else _resize(_crop(_decode(data), crop), height_width)
+        pixels = _decode(data, upright)
+        return pixels if isinstance(crop, Op) else _resize(_crop(pixels, crop), height_width, antialias)
 
     if from_loader:
         assert isinstance(image, DataloaderOp)
@@ -128,8 +153,7 @@ def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx)
         if from_loader:
             pending = prefetcher.take(encoded, others[-1])
         elif encoded.dtype == np.uint8:
-            # The padding would pass for the rest of a truncated file. A whole one never ends in a zero.
-            pending = [partial(prepare, row.tobytes().rstrip(b"\0")) for row in np.atleast_2d(encoded)]
+            pending = [partial(prepare, _unpadded(row)) for row in np.atleast_2d(encoded)]
         else:
             raise HetuTypeError(f"{subject}: the image is {encoded.dtype}, but must be bytes or an array of uint8")
         images = np.empty((len(pending), *height_width, 3), np.uint8)
@@ -138,11 +162,12 @@ def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx)
                 pixels = wait()
                 if isinstance(crop, Op):
                     window = np.broadcast_to(others[0], (len(pending), 4))[number]
-                    pixels = _resize(_crop(pixels, tuple(map(int, window))), height_width)
+                    pixels = _resize(_crop(pixels, tuple(map(int, window))), height_width, antialias)
                 images[number] = pixels
             except (ValueError, OverflowError) as error:
                 which = f"row {encoded[number, 1]} of the loader" if from_loader else f"image {number}"
-                raise HetuValueError(f"{subject}, {which}: {error.args[0]}") from None
+                remedy = ". The Executor's skip_batch steps past its batch" * from_loader
+                raise HetuValueError(f"{subject}, {which}: {error.args[0]}{remedy}") from None
         return images.reshape(*encoded.shape[:-1], *height_width, 3)
 
     subject = f"{name} ({site_for(ctx)[0]})"
@@ -150,16 +175,27 @@ def _jpeg_op(name: str, image: Op, crop: Op | _Window, size: Integers, ctx: Ctx)
     return node
 
 
-def decode_and_resize_jpeg_op(image: Op, size: Integers, ctx: Ctx = None) -> Op:
-    """A JPEG as uint8 RGB of shape [height, width, 3], resized bilinearly to `size` whatever its aspect ratio.
+def decode_and_resize_jpeg_op(
+    image: Op, size: Integers, ctx: Ctx = None, *, apply_exif_orientation: bool = False, antialias: bool = False
+) -> Op:
+    """An image as uint8 RGB of shape [height, width, 3], resized bilinearly to `size` whatever its aspect ratio.
 
     `image` is fed bytes, or rows of uint8 padded with zeros, which give a batch. So does a `dataloader_op` over a list
-    of byte strings, whose next batch is decoded in the background. It needs Pillow.
+    of byte strings, whose next batch is decoded in the background. It needs Pillow, and takes its formats.
+    `apply_exif_orientation` first turns a photo upright, and `antialias` smooths an image that shrinks.
     """
-    return _jpeg_op("decode_and_resize_jpeg", image, None, size, ctx)
+    return _jpeg_op("decode_and_resize_jpeg", image, None, size, ctx, bool(apply_exif_orientation), bool(antialias))
 
 
-def decode_and_crop_and_resize_jpeg_op(image: Op, crop_size: Integers | Op, size: Integers, ctx: Ctx = None) -> Op:
+def decode_and_crop_and_resize_jpeg_op(
+    image: Op,
+    crop_size: Integers | Op,
+    size: Integers,
+    ctx: Ctx = None,
+    *,
+    apply_exif_orientation: bool = False,
+    antialias: bool = False,
+) -> Op:
     """`decode_and_resize_jpeg_op` of the window [y, x, height, width], which must lie within the image.
 
     `crop_size` may also be a node with one window, or one for each image of a batch.
@@ -167,4 +203,5 @@ def decode_and_crop_and_resize_jpeg_op(image: Op, crop_size: Integers | Op, size
     crop = crop_size if isinstance(crop_size, Op) else integers(crop_size, "crop_size")
     if not isinstance(crop, Op) and len(crop) != 4:
         raise HetuValueError(f"crop_size is {crop}, but must be [y, x, height, width]")
-    return _jpeg_op("decode_and_crop_and_resize_jpeg", image, crop, size, ctx)
+    name = "decode_and_crop_and_resize_jpeg"
+    return _jpeg_op(name, image, crop, size, ctx, bool(apply_exif_orientation), bool(antialias))

@@ -1,6 +1,7 @@
 """Running graphs."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, text, whole
+from .._caller import user_line
 from ..arrays._array import NDArray
 from ..arrays._sparse import Fed, IndexedSlices, fed_of
 from ..arrays._tensors import Array, as_result
@@ -84,6 +86,7 @@ class Executor:
         variables = variables_among(self.topo_order)
         self.param_nodes = [variable for variable in variables if variable.trainable]
         handles = {name: handles_of(nodes) for name, nodes in self.eval_node_dict.items()}
+        notices: list[str] = []
         self._executor = _core.Executor(
             self.config._state,
             handles,
@@ -92,14 +95,19 @@ class Executor:
             precision=self.config.precision,
             disabled_passes=self.config.disabled_passes,
             memory_limit=self.config.memory_limit,
+            notify=notices.append,
         )
+        for notice in notices:
+            warnings.warn_explicit(notice, UserWarning, *user_line())
         self.config._add(variables)
         self._graph_loaders: dict[str, Sequence[GNNDataLoaderOp]] = {}
         if _graph_loaders(self.topo_order):
             self._graph_loaders = {
                 name: _graph_loaders(reachable(nodes)) for name, nodes in self.eval_node_dict.items()
             }
-        self._iterables = IterableFeeds(self._executor, self.eval_node_dict, self.topo_order, self.config.replicas)
+        self._iterables = IterableFeeds(
+            self._executor, self.eval_node_dict, self.topo_order, self.config.replicas, self.rank or 0
+        )
 
     def run(
         self,
@@ -187,6 +195,13 @@ class Executor:
     def ran_out(self, name: str = "default") -> bool:
         """Whether the group's latest run only kept the other replicas company, since this one's stream had ended."""
         return text(name, "the group's name") in self._iterables.ran_out
+
+    def skip_batch(self, name: str = "default") -> list[int]:
+        """Consumes the next batch of the group's loaders and iterables without running, such as one that `run` refused.
+
+        It returns the batch's rows in the shortest Dataloader. Replicas that share loaders must all call it.
+        """
+        return self._iterables.skip(text(name, "the group's name"))
 
     def get_batch_num(self, name: str = "default") -> int | None:
         """The batches in an epoch of the group's loaders; None if it has none."""

@@ -4,9 +4,9 @@ import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, overload
+from typing import Any, NamedTuple, TypeAlias, overload
 
 from .. import _core
 from .._arguments import integer, refuse, text
@@ -15,6 +15,8 @@ from ..arrays._array import tensor_of
 from ..arrays._sparse import Fed, csr_of
 from ..errors import EndOfData, HetuError, HetuValueError
 from ..graph._node import Op, find_topo_sort, site_for
+from ..optimizer import OptimizerOp
+from ._bookmarks import Bookmark, Failure, Reader, decode_bookmarks, is_iterable, length_of
 
 Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
 Feeds: TypeAlias = list[tuple[_core.Node, Fed]]
@@ -66,7 +68,7 @@ def iterable_op(
     named = batches if isinstance(batches, Mapping) else {"default": batches}
     by_group = {text(name, "a group's name"): iterable for name, iterable in named.items()}
     for iterable in by_group.values():
-        if isinstance(iterable, str | bytes) or not (callable(iterable) or _is_iterable(iterable)):
+        if isinstance(iterable, str | bytes) or not (callable(iterable) or is_iterable(iterable)):
             refuse(iterable, "the batches", "an iterable, or a function that returns one")
     count, depth = None if outputs is None else integer(outputs, "outputs"), integer(prefetch, "prefetch")
     if depth < 0 or (count is not None and count < 1):
@@ -75,29 +77,9 @@ def iterable_op(
     return IterableOp(source, 0) if count is None else [IterableOp(source, part) for part in range(count)]
 
 
-def _is_iterable(value: object) -> bool:
-    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
-
-
-def _length(batches: Any) -> int | None:
-    """PyTorch's DataLoader has a `__len__` even over a stream, for which that raises."""
-    try:
-        return len(batches)
-    except TypeError:
-        return None
-
-
-def _numbered(batches: Any, first: int, title: str) -> Generator[tuple[int, Any], None, None]:
-    """The items of all epochs, from the epoch of item `first` on if that can be told."""
-    number = first - first % length if (length := _length(batches)) else 0
-    while True:
-        epoch = batches if _is_iterable(batches) else batches()
-        before = number
-        for item in epoch:
-            yield number, item
-            number += 1
-        if number == before or isinstance(batches, Iterator):
-            raise EndOfData(f"{title} has ended, after {number} batches")
+class _Batch(NamedTuple):
+    parts: list[Fed]
+    bookmark: bytes  # of the place behind it
 
 
 def _own_copy(value: Any, name: str) -> Fed:
@@ -129,11 +111,15 @@ class _Bell:
 class _Prefetcher:
     """A thread that reads one iterable from batch `first` on. Asking for a batch consumes nothing."""
 
-    def __init__(self, source: _Source, group: str, first: int) -> None:
-        self.source, self.group, self.wanted, self.process = source, group, first, os.getpid()
-        self.error: BaseException | None = None
-        self._ready: dict[int, list[Fed]] = {}
-        self._items, self._next = _numbered(source.by_group[group], first, source.title(group)), 0
+    def __init__(
+        self, source: _Source, group: str, reader: Reader, start: Bookmark | None, position: _core.DataPosition
+    ) -> None:
+        self.source, self.group, self.reader, self.process = source, group, reader, os.getpid()
+        self.wanted, self.loads = position.batches, position.loads
+        self.error: BaseException | None = None  # that ended the reading
+        self._raised: int | None = None  # the batch whose error a run has seen
+        self._ready: dict[int, _Batch | Failure] = {}
+        self._items, self._next = reader.items(start, self.wanted), 0
         self._stopped = False
         self._for_run, self._for_thread = _Bell(), (bell := _Bell())
         arguments = weakref.ref(self, lambda _: bell.ring()), bell
@@ -141,7 +127,7 @@ class _Prefetcher:
         self._thread = threading.Thread(target=_work, args=arguments, name="hetu-prefetch", daemon=True)
         self._thread.start()
 
-    def batch(self, number: int) -> list[Fed]:
+    def batch(self, number: int) -> _Batch:
         self.wanted = number
         for earlier in list(self._ready):
             if earlier < number:
@@ -149,14 +135,22 @@ class _Prefetcher:
         self._for_thread.ring()
         while number not in self._ready and self.error is None:
             self._for_run.wait()
-        if self.error is None or number in self._ready:
-            return self._ready[number]
-        if isinstance(self.error, HetuError):
-            self.error.location = user_location()
-        raise self.error
+        ready = self._ready.get(number)
+        if isinstance(ready, _Batch):
+            return ready
+        error = self.error if ready is None else ready.error
+        assert error is not None
+        self._raised = number
+        if isinstance(error, HetuError):
+            error.location = user_location()
+        raise error
 
-    def serves(self, number: int) -> bool:
-        return self.process == os.getpid() and number >= self.wanted and not self._stopped
+    def serves(self, position: _core.DataPosition) -> bool:
+        """What can start again does so after a load, and for a batch that failed. An iterator only goes on."""
+        if self.process != os.getpid() or position.batches < self.wanted or self._stopped:
+            return False
+        failed = self._raised == position.batches or (self._raised is not None and self.error is not None)
+        return isinstance(self.source.by_group[self.group], Iterator) or (position.loads == self.loads and not failed)
 
     def stop(self) -> None:
         """It waits a little, since a daemon that is inside an extension when Python ends can crash the process."""
@@ -176,14 +170,20 @@ class _Prefetcher:
             refuse(item, name, f"a tuple of {count} arrays")
         return [_own_copy(part, name) for part in ([item] if count is None else item)]
 
+    def _prepare(self, number: int, item: Any, bookmark: Callable[[], Bookmark]) -> _Batch | Failure:
+        try:
+            return item if isinstance(item, Failure) else _Batch(self._parts(item, number), bookmark().encode())
+        except Exception as error:
+            return Failure(error)
+
     def catch_up(self) -> bool:
         """Makes the batches that are due, and says whether more can follow."""
         try:
             while not self._stopped and self._next <= self.wanted + self.source.prefetch:
-                number, item = next(self._items)
+                number, item, bookmark = next(self._items)
                 self._next = number + 1
                 if number >= self.wanted:
-                    self._ready[number] = self._parts(item, number)
+                    self._ready[number] = self._prepare(number, item, bookmark)
                     self._for_run.ring()
             if not self._stopped:
                 return True
@@ -209,14 +209,19 @@ def _stop_all(prefetchers: Iterable[_Prefetcher]) -> None:
 class IterableFeeds:
     """One executor's reading of its iterables.
 
-    The runtime counts a group's batches as part of each run's transaction, and checkpoints hold that count. Here we
-    only look up the batch with that number.
+    The runtime counts a group's batches as part of each run's transaction, and checkpoints hold that count with the
+    iterables' bookmarks. Here we only look up the batch with that number.
     """
 
     def __init__(
-        self, executor: _core.Executor, groups: Mapping[str, Sequence[Op]], all_nodes: Iterable[Op], replicas: int
+        self,
+        executor: _core.Executor,
+        groups: Mapping[str, Sequence[Op]],
+        all_nodes: Iterable[Op],
+        replicas: int,
+        rank: int,
     ) -> None:
-        self._executor, self._replicas = executor, replicas
+        self._executor, self._replicas, self._rank = executor, replicas, rank
         self.ran_out: set[str] = set()
         self._last: dict[str, Feeds] = {}  # the latest batch, which stands in once a replica's stream has ended
         self._prefetchers: dict[tuple[_Source, str], _Prefetcher] = {}
@@ -225,6 +230,10 @@ class IterableFeeds:
         weakref.finalize(self, _stop_all, self._started)
         has_any = any(isinstance(node, IterableOp) for node in all_nodes)
         self.of_group = {name: self.among(find_topo_sort(roots), name) for name, roots in groups.items() if has_any}
+        self._sources = {
+            name: list(dict.fromkeys(node.source for node in nodes)) for name, nodes in self.of_group.items()
+        }
+        self._training = {name for name in self.of_group if any(isinstance(node, OptimizerOp) for node in groups[name])}
 
     def among(self, nodes: Sequence[Op], group: str) -> list[IterableOp]:
         """Those of `nodes` to feed when they run as `group`."""
@@ -235,25 +244,20 @@ class IterableFeeds:
                     f'the iterable_op ({node.source.site}) has no iterable named "{group}", like the group that uses '
                     f'it. Give it {{"{group}": batches}}'
                 )
-            self._executor.batches_consumed(group)  # from now on, checkpoints hold it
+            self._executor.position(group)  # from now on, checkpoints hold it
         return found
 
     def batch_num(self, group: str) -> int | None:
         """The length of the group's iterables, if they have one and agree on it."""
         iterables = [node.source.by_group[group] for node in self.of_group.get(group, ())]
-        lengths = {_length(iterable) for iterable in iterables}
+        lengths = {length_of(iterable) for iterable in iterables}
         return lengths.pop() if len(lengths) == 1 else None
 
     def add(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp] | None = None) -> Feeds:
         """`feeds`, and the next batch for `nodes`, which by default are the group's."""
-        if not (nodes := self.of_group.get(group, ()) if nodes is None else nodes):
-            return feeds
-        if fed := {handle.id for handle, _ in feeds} & {node.id for node in nodes}:
-            site = next(node.source.site for node in nodes if node.id in fed)
-            raise HetuValueError(f"a node of an iterable_op ({site}) cannot be fed: its iterable does that")
+        nodes = self.of_group.get(group, ()) if nodes is None else nodes
         with self._turn(group):
-            number = self._executor.batches_consumed(group)
-            return feeds + [(node.handle, self._batch(node.source, group, number)[node.part]) for node in nodes]
+            return feeds + self._next(group, feeds, nodes)[0] if nodes else feeds
 
     def run(
         self,
@@ -266,45 +270,64 @@ class IterableFeeds:
     ) -> Any:
         """The runtime's `run`, with the next batch. No two threads take the same one."""
         with self._turn(group):
-            feeds = self._agreed(nodes, group, feeds, fetches) if self._replicas > 1 else self.add(group, feeds, nodes)
-            return self._executor.run(group, feeds, fetches, training, on_host, True)
+            agrees = self._replicas > 1
+            batch, bookmark = self._agreed(nodes, group, feeds, fetches) if agrees else self._next(group, feeds, nodes)
+            return self._executor.run(group, feeds + batch, fetches, training, on_host, bookmark)
 
-    def _agreed(self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, fetches: Sequence[_core.Node]) -> Feeds:
-        """As `add`, but training goes on while any replica has a batch."""
+    def skip(self, group: str) -> list[int]:
+        """The runtime's `skip_batch`, between other threads' runs."""
+        with self._turn(group):
+            return self._executor.skip_batch(group)
+
+    def _next(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp]) -> tuple[Feeds, bytes]:
+        """The feeds of `nodes`, and the group's bookmark behind them: empty unless all its iterables are read."""
+        if fed := {handle.id for handle, _ in feeds} & {node.id for node in nodes}:
+            site = next(node.source.site for node in nodes if node.id in fed)
+            raise HetuValueError(f"a node of an iterable_op ({site}) cannot be fed: its iterable does that")
+        position, own = self._executor.position(group), self._sources.get(group, ())
+        batches = {node.source: self._batch(node.source, group, position) for node in nodes}
+        bookmark = b"".join(batches[source].bookmark for source in own) if batches.keys() >= set(own) else b""
+        return [(node.handle, batches[node.source].parts[node.part]) for node in nodes], bookmark
+
+    def _agreed(
+        self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, fetches: Sequence[_core.Node]
+    ) -> tuple[Feeds, bytes]:
+        """As `_next`, but training goes on while any replica has a batch."""
         try:
-            complete = self.add(group, feeds, nodes)
+            batch, bookmark = self._next(group, feeds, nodes)
         except EndOfData as end:
             # An iterator's end is one error, whose traceback would grow with every run.
             end.__traceback__ = None
-            complete = feeds + self._last.get(group, [])
-            if not self._executor.any_replica_has_batch(group, complete, [node.handle for node in nodes], fetches):
+            batch = self._last.get(group, [])
+            if not self._executor.any_replica_has_batch(group, feeds + batch, [node.handle for node in nodes], fetches):
                 raise
             self.ran_out.add(group)
-            return complete
-        self._executor.any_replica_has_batch(group, complete, [], fetches)
+            return batch, b""
+        self._executor.any_replica_has_batch(group, feeds + batch, [], fetches)
         self.ran_out.discard(group)
-        self._last[group] = complete[len(feeds) :]
-        return complete
+        self._last[group] = batch
+        return batch, bookmark
 
     def _turn(self, group: str) -> "threading.RLock":
         return self._turns.setdefault((os.getpid(), group), threading.RLock())
 
-    def _batch(self, source: _Source, group: str, number: int) -> list[Fed]:
-        once = isinstance(source.by_group[group], Iterator)
+    def _batch(self, source: _Source, group: str, position: _core.DataPosition) -> _Batch:
         prefetcher = self._prefetchers.get((source, group))
-        if prefetcher is None or not prefetcher.serves(number):
-            if prefetcher is not None and once:
-                raise HetuValueError(
-                    f"{source.title(group)} is an iterator, which cannot start again at batch {number} after a load "
-                    "or a fork. Give a function that makes it"
-                )
-            if prefetcher is not None:
-                prefetcher.stop()
-            prefetcher = self._prefetchers[source, group] = _Prefetcher(source, group, number)
-            self._started.add(prefetcher)
-        try:
-            return prefetcher.batch(number)
-        except BaseException as error:
-            if error is prefetcher.error and not once:
-                del self._prefetchers[source, group]  # the next run tries again
-            raise
+        if prefetcher is not None and prefetcher.serves(position):
+            return prefetcher.batch(position.batches)
+        batches, title = source.by_group[group], source.title(group)
+        if prefetcher is None:
+            reader = Reader(batches, title, source.outputs is not None, group in self._training, self._rank)
+        elif isinstance(batches, Iterator):
+            raise HetuValueError(
+                f"{title} is an iterator, which cannot start again at batch {position.batches} after a load or a "
+                "fork. Give a function that makes it"
+            )
+        else:
+            prefetcher.stop()
+            reader = prefetcher.reader
+        own, marks = self._sources.get(group, ()), decode_bookmarks(position.bookmark)
+        start = marks[own.index(source)] if source in own and len(marks) == len(own) else None
+        prefetcher = self._prefetchers[source, group] = _Prefetcher(source, group, reader, start, position)
+        self._started.add(prefetcher)
+        return prefetcher.batch(position.batches)

@@ -12,27 +12,14 @@ import pytest
 from safetensors.numpy import load, save
 
 import hetu as ht
+from file_checksum import checksum
 from helpers import in_new_process, refused
 from released_checkpoints import VERSION_1 as CHECKPOINT
 from released_models import MODEL_1
 from test_model_files import SAMPLES
 
-SHORT_NAMES = {"float32": "f32", "float64": "f64", "float16": "f16", "int32": "i32", "int64": "i64", "uint8": "u8"}
 WILD_INTEGERS = [-(2**63), -(2**31), -13, -2, -1, 0, 1, 2, 3, 5, 13, 200, 2**53, 2**63 - 1]
 WILD_VALUES = [*WILD_INTEGERS, 0.0, -1.5, 1e300, "nan", "-inf", [], [0], [-1, 2**62], [1] * 12, [1] * 13, None]
-
-
-def checksum(tensors):
-    """As docs/model-files.md defines it."""
-    total = 1
-    for name, array in sorted(tensors.items()):
-        label = f"{name}{SHORT_NAMES.get(array.dtype.name, 'bool')}{list(array.shape)}".replace(", ", ",")
-        for data in (label.encode(), array.tobytes()):
-            whole = len(data) // 8 * 8
-            for word in [*np.frombuffer(data[:whole], "<u8").tolist(), *data[whole:]]:
-                product = (total ^ word) * 0x9E3779B97F4A7C15 % 2**64
-                total = (product << 29 | product >> 35) % 2**64
-    return str(total)
 
 
 def rewritten(content, change, version="1"):

@@ -127,13 +127,13 @@ def seen(folder):
     return run_job(classic_rules, folder, environment=ON_CPUS).values
 
 
-def test_an_explicit_mode_can_sum_gradients_and_leaves_the_data_alone(seen):
-    assert [each["explicit"] for each in seen] == [(10, 7, [0, 1], 4)] * 2
+def test_an_explicit_mode_can_sum_gradients_and_deals_out_the_data(seen):
+    assert [each["explicit"] for each in seen] == [(10, 7, [0, 1], 2), (10, 7, [2, 3], 2)]
     assert [each["attributes"] for each in seen] == [("AllReduce", 0, 0, 2), ("AllReduce", 1, 1, 2)]
 
 
-def test_a_context_shards_the_loaders(seen):
-    assert [each["placed"] for each in seen] == [([0, 1], 2, "AllReduce"), ([4, 5], 2, "AllReduce")]
+def test_a_context_deals_out_the_loaders(seen):
+    assert [each["placed"] for each in seen] == [([0, 1], 3, "AllReduce"), ([2, 3], 3, "AllReduce")]
 
 
 def test_host_memory_is_every_workers_own(seen):

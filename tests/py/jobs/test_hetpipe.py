@@ -21,7 +21,7 @@ def test_one_replica_is_pipedream():
 def add_up_replicas():
     """Each micro-batch adds its input, 1 or 10 by replica, to the weight of both stages."""
     with ht.context([ht.cpu(0), ht.cpu(1)]):
-        amount = ht.dataloader_op([ht.Dataloader(np.repeat([1.0, 10.0], 4), 1)])
+        amount = ht.dataloader_op([ht.Dataloader(np.tile([1.0, 10.0], 4), 1)])
         first = ht.init.zeros((1,), name="first")
         hidden = first * amount
     with ht.context([ht.cpu(2), ht.cpu(3)]):

@@ -41,9 +41,7 @@ def simulate(schedule, stages):
 
 
 def loader(rows, replicas):
-    """Ordered so that the replicas' micro-batches together are those of one process."""
-    blocks = rows.reshape(-1, replicas, BATCH // replicas, WIDTH).swapaxes(0, 1).reshape(rows.shape)
-    return ht.dataloader_op([ht.Dataloader(blocks, BATCH // replicas, "train")])
+    return ht.dataloader_op([ht.Dataloader(rows, BATCH // replicas, "train")])
 
 
 def train(schedule, placements):

@@ -136,7 +136,8 @@ def test_bad_images_are_refused(grey, ctx):
     for data, words in [
         (grey(1, 99, 99)[:-40], "truncated"),
         (grey(1, 99, 99)[:-40] + bytes(5000), "truncated"),
-        (grey(1, file_format="PNG"), "no JPEG"),
+        (grey(1, 99, 99, "PNG")[:-40], "cannot be decoded"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n", "no JPEG"),
         (b"", "no JPEG"),
     ]:
         with refused(ValueError, words):
@@ -150,7 +151,7 @@ def test_bad_images_are_refused(grey, ctx):
 
 def test_a_loader_of_jpegs_keeps_its_labels_and_decodes_ahead(grey, ctx, monkeypatch):
     levels, decoded, decode = list(range(0, 100, 10)), threading.Semaphore(0), jpeg._decode
-    monkeypatch.setattr(jpeg, "_decode", lambda data: (decode(data), decoded.release())[0])
+    monkeypatch.setattr(jpeg, "_decode", lambda *arguments: (decode(*arguments), decoded.release())[0])
 
     def loader(data):
         return ht.dataloader_op([ht.Dataloader(data, 4, shuffle=True, drop_last=False)])
@@ -168,11 +169,64 @@ def test_a_loader_of_jpegs_keeps_its_labels_and_decodes_ahead(grey, ctx, monkeyp
 
 
 def test_a_corrupt_jpeg_fails_its_own_batch_and_names_its_row(grey, ctx):
-    images = ht.decode_and_resize_jpeg_op(ht.dataloader_op([[[grey(1), grey(2), grey(3), b"oops"], 2]]), 2)
+    images = ht.decode_and_resize_jpeg_op(
+        ht.dataloader_op([[[grey(1), grey(2), grey(3), b"oops", grey(5), grey(6)], 2]]), 2
+    )
     executor = ht.Executor([images], ctx=ctx)
     assert_equal(run(executor)[0][:, 0, 0, 0], [1, 2])
-    with refused(ValueError, "row 3"):
+    with refused(ValueError, "row 3", "skip_batch"):
         run(executor)
+    assert executor.skip_batch() == [2, 3]
+    assert_equal(run(executor)[0][:, 0, 0, 0], [5, 6])
+
+
+def encoded(image, file_format, **options):
+    image.save(file := io.BytesIO(), file_format, **options)
+    return file.getvalue()
+
+
+def test_whatever_pillow_reads_is_decoded(ctx):
+    pillow = pytest.importorskip("PIL.Image", reason="Pillow is not installed")
+    palette = pillow.new("P", (2, 2), 1)
+    palette.putpalette([0, 0, 0, 9, 8, 7])
+    cases = [
+        (encoded(pillow.new("CMYK", (2, 2), (255, 0, 255, 0)), "JPEG", quality=100), [0, 255, 0]),
+        (encoded(pillow.new("RGBA", (2, 2), (1, 2, 3, 4)), "PNG"), [1, 2, 3]),
+        (encoded(pillow.new("LA", (2, 2), (5, 6)), "PNG"), [5, 5, 5]),
+        (encoded(palette, "PNG", transparency=bytes([0, 128])), [9, 8, 7]),
+        (encoded(palette, "GIF"), [9, 8, 7]),
+        (encoded(pillow.new("I;16", (2, 2), 100 * 257), "PNG"), [100, 100, 100]),
+        (encoded(pillow.new("1", (2, 2), 1), "TIFF"), [255, 255, 255]),
+        (encoded(pillow.new("RGB", (2, 2), (0, 0, 4)), "BMP"), [0, 0, 4]),  # It ends in zeros.
+    ]
+    files, colours = map(list, zip(*cases, strict=True))
+    fed = ht.Variable("fed")
+    padded = [np.frombuffer(data.ljust(2000, b"\0"), np.uint8) for data in files]
+    nodes = [ht.decode_and_resize_jpeg_op(each, 1) for each in (fed, ht.dataloader_op([ht.Dataloader(files, 99)]))]
+    for images in evaluate(nodes, ctx, {fed: padded}):
+        assert images[:, 0, 0].tolist() == colours
+
+
+@pytest.mark.parametrize("upright", [False, True])
+def test_exif_orientation_is_applied_on_request_before_the_crop(upright, ctx):
+    pillow = pytest.importorskip("PIL.Image", reason="Pillow is not installed")
+    pixels, exif, fed = np.arange(36, dtype=np.uint8).reshape(3, 4, 3), pillow.Exif(), ht.Variable("fed")
+    exif[0x0112] = 6
+    node = ht.decode_and_crop_and_resize_jpeg_op(fed, [1, 0, 2, 3], [2, 3], apply_exif_orientation=upright)
+    (image,) = evaluate([node], ctx, {fed: encoded(pillow.fromarray(pixels), "PNG", exif=exif)})
+    assert_equal(image, np.rot90(pixels, -upright)[1:3, :3])
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+def test_resizing_is_pytorchs(antialias, ctx):
+    pillow = pytest.importorskip("PIL.Image", reason="Pillow is not installed")
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    pixels, fed = np.random.default_rng(0).integers(256, size=(31, 40, 3), dtype=np.uint8), ht.Variable("fed")
+    node = ht.decode_and_resize_jpeg_op(fed, [5, 9], antialias=antialias)
+    (image,) = evaluate([node], ctx, {fed: encoded(pillow.fromarray(pixels), "PNG")})
+    planes = torch.tensor(pixels).permute(2, 0, 1)[None].double()
+    expected = torch.nn.functional.interpolate(planes, (5, 9), mode="bilinear", antialias=antialias)
+    np.testing.assert_allclose(image, expected[0].permute(1, 2, 0), atol=1.01 if antialias else 0.51)
 
 
 def test_without_pillow_the_error_says_what_to_install(ctx, monkeypatch):

@@ -263,14 +263,14 @@ def seeds_and_values_are_worker_zeros():
 
 
 def placements_choose_the_mode():
-    """The table names a server, and the weight only workers. Each loader gives a worker its block of the rows."""
+    """The table names a server, and the weight only workers. The loaders deal out their rows."""
     ids, labels = np.arange(8) % 5, np.linspace(-1, 1, 8).reshape(8, 1)
 
-    def train(workers, with_server, batch, order, **options):
+    def train(workers, with_server, batch, **options):
         with ht.context(workers):
             with ht.context(with_server):
                 table = ht.init.random_normal((5, 2), name="table")
-            fed_ids, fed_labels = (ht.dataloader_op([ht.Dataloader(data[order], batch)]) for data in (ids, labels))
+            fed_ids, fed_labels = (ht.dataloader_op([ht.Dataloader(data, batch)]) for data in (ids, labels))
             error = ht.embedding_lookup_op(table, fed_ids) @ ht.init.random_normal((2, 1), name="weight") - fed_labels
             step = ht.optim.AdaGradOptimizer(0.1, 0.1).minimize(ht.reduce_mean_op(error * error, [0, 1]))
             executor = ht.Executor([step], seed=2, **options)
@@ -278,9 +278,9 @@ def placements_choose_the_mode():
             executor.run()
         return executor.comm_mode, executor.state_dict()
 
-    _, local = train("cpu:0", "cpu:0", 4, [0, 1, 4, 5, 2, 3, 6, 7])
+    _, local = train("cpu:0", "cpu:0", 4)
     for expected, workers in [("PS", "cpu:0,gpu:0,gpu:1"), ("Hybrid", "gpu:0,gpu:1")]:
-        mode, state = train(workers, "cpu:0,gpu:0,gpu:1", 2, np.arange(8), bsp=True)
+        mode, state = train(workers, "cpu:0,gpu:0,gpu:1", 2, bsp=True)
         assert mode == expected
         assert_same_state(state, local, expected)
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <variant>
 
@@ -37,6 +38,9 @@ struct ExecutorOptions {
 
   /// With `share_state_with`, that executor's hold instead.
   Distribution distribution;
+
+  /// Is told, while the executor is made, of rows that a group leaves out unasked. By default they go to stderr.
+  std::function<void(const std::string&)> notify;
 };
 
 /// A value for a placeholder. It is read during the run, and never written.
@@ -57,6 +61,10 @@ struct RunOptions {
 
   /// The feeds hold the group's next batch, so the run adds to `batches_consumed` as one with loaders does.
   bool consumes_batch = false;
+
+  /// With `consumes_batch`: any bytes that say where the caller's data goes on after this batch. Unless they are empty,
+  /// a run that succeeds makes them part of the group's position.
+  std::string_view bookmark;
 };
 
 /// The value of a fetched node, which belongs to the caller. A training node has none, nor has a node of
@@ -64,6 +72,13 @@ struct RunOptions {
 struct Result {
   Tensor tensor;
   std::optional<IndexedSlices> slices;  ///< In place of `tensor`, for a row-sparse gradient.
+};
+
+/// Where a group is in the batches that its caller feeds.
+struct DataPosition {
+  int64_t batches = 0;   ///< Consumed so far, over all epochs.
+  std::string bookmark;  ///< The latest one that a run was given.
+  int64_t loads = 0;     ///< How often a checkpoint has replaced the position.
 };
 
 /// What a run would do.
@@ -128,7 +143,12 @@ class Executor {
   std::optional<int64_t> batch_num(std::string_view group = kDefaultGroup) const;
 
   /// The group's batches so far, over all epochs. Once it has been asked for, checkpoints save and restore it.
-  int64_t batches_consumed(std::string_view group = kDefaultGroup) const;
+  int64_t batches_consumed(std::string_view group = kDefaultGroup) const { return position(group).batches; }
+  DataPosition position(std::string_view group = kDefaultGroup) const;
+
+  /// Consumes the group's next batch without running anything, such as one that a run has refused. It returns the
+  /// batch's rows in the group's shortest loader. In a job all replicas that share loaders must call it.
+  std::vector<int64_t> skip_batch(std::string_view group = kDefaultGroup);
 
   const State& state() const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "hetu/graph/node.h"
 
@@ -8,9 +9,14 @@ namespace hetu {
 
 struct LoaderOptions {
   std::string name = "default";  ///< The executor's group that it serves.
-  bool drop_last = true;         ///< Whether a short last batch is left out.
-  bool shuffle = false;          ///< Anew for each epoch, and alike for loaders of equal length.
-  bool convert_lazily = false;   ///< Converts each batch as it is used, and so always shares the memory of the data.
+
+  /// Whether a short last batch is left out. By default it is in a group that trains, or whose graph fixes the batch
+  /// size.
+  std::optional<bool> drop_last;
+
+  bool shuffle = false;         ///< Anew for each epoch, and alike for the loaders of a group.
+  bool convert_lazily = false;  ///< Converts each batch as it is used, and so always shares the memory of the data.
+  bool equal_batches = false;   ///< The program counts on them, as a graph does that fixes the batch size.
 };
 
 /// Cuts the rows of a tensor into batches, over and over. Each executor keeps a position for each group.
@@ -27,19 +33,27 @@ class Dataloader {
   /// A loader of block `index` of `count` equal blocks of the rows. What is left over is in none.
   Dataloader block(int64_t index, int64_t count) const;
 
-  /// Batches in an epoch.
-  int64_t batch_num() const;
+  /// Batches in an epoch of the executor that was given it last. Before that, it is taken to serve training if it
+  /// shuffles or is named "train".
+  int64_t batch_num() const { return use_->batch_num; }
 
   /// The rows of the batch that an executor consumed last; `batch_size` before that.
-  int64_t last_batch_size() const { return *last_batch_size_; }
+  int64_t last_batch_size() const { return use_->last_batch_size; }
 
  private:
   friend class BatchSource;
 
+  struct Use {
+    std::atomic<int64_t> batch_num;
+    std::atomic<int64_t> last_batch_size;
+  };
+
+  void forget_use();
+
   Tensor data_;
   int64_t batch_size_ = 0;
   LoaderOptions options_;
-  std::shared_ptr<std::atomic<int64_t>> last_batch_size_;
+  std::shared_ptr<Use> use_;
 };
 
 /// A node that yields, in each run, the next batch of the loader that is named like the run's group.

@@ -135,9 +135,19 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
   device = resolve_device(device_for(executor, topology.get()));
 }
 
-Dataloader Job::own_part(const Dataloader& loader) const {
-  if (!topology || !topology->workers.placed()) return loader;
-  return loader.block(topology->workers.replica(), topology->workers.replica_count());
+bool Job::replicas_agree(uint64_t digest) const {
+  std::vector<std::string> digests;
+  if (servers_only) {
+    digests = join_servers()->all_gather(std::to_string(digest));
+  } else {
+    const Tensor all = Communicator::world().all_gather(Tensor::wrap(&digest, {1}, DType::Int64));
+    for (const int64_t each : all.values<int64_t>()) digests.push_back(std::to_string(each));
+  }
+  for (size_t rank = 0; rank < digests.size(); ++rank) {
+    const int first = topology->workers.peers(static_cast<int>(rank)).front();
+    if (digests[rank] != digests[static_cast<size_t>(first)]) return false;
+  }
+  return true;
 }
 
 Device Job::place(const std::optional<Device>& named) const {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "hetu/runtime/executor.h"
-#include "hetu/train/dataloader.h"
 #include "parallel/topology.h"
 
 namespace hetu {
@@ -17,8 +16,8 @@ struct Job {
   /// Whether there are several workers that talk to each other.
   bool divided() const { return topology && topology->workers.size() > 1 && !servers_only; }
 
-  /// Under placements, each replica loads a block of the rows.
-  Dataloader own_part(const Dataloader& loader) const;
+  /// Whether each worker has the `digest` that those of the other replicas with its part have. All workers call it.
+  bool replicas_agree(uint64_t digest) const;
 
   /// The device of this process that holds what names `named`.
   Device place(const std::optional<Device>& named) const;
