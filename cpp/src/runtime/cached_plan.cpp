@@ -80,7 +80,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
     const ServerSteps::Reader reader{source.identity, source.upcoming_feed};
     cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);
   }
-  apply_precision(context);
+  apply_precision(context, options.in_phases);
   if (topology == nullptr) {
     cached->plan = bound_plan(graph, options.compile, store);
     return cached;

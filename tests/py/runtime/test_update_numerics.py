@@ -237,6 +237,25 @@ def test_an_overflow_skips_all_assignments(ctx, optimize, loss_of, in_branch):
     assert_same_state(executor.state_dict(), {"w": np.ones((4, 4)), "sums": np.full(4, 12), "count": [2]})
 
 
+def sums_of_micro_batches():
+    found = []
+    for schedule in ("gpipe", "1f1b", "pipedream"):
+        with ht.context(ht.cpu(0)):
+            x, sums = ht.Variable("x"), state("sums", 4)
+            h = x @ ht.init.ones((4, 4))
+            add = ht.assign_op(sums, sums + ht.reduce_mean_op(h, 0))
+        with ht.context(ht.cpu(1)):
+            train = ht.optim.SGDOptimizer(0).minimize(total(h @ ht.init.ones((4, 4))))
+        executor = ht.Executor([add, train], amp=ht.MixedPrecision(init_loss_scaling=2), pipeline=schedule)
+        executor.run(feed_dict=[{x: np.full((1, 4), value)} for value in (1, 3e4, 2)], batch_num=3)
+        found.append(executor.state_dict()["sums"])
+    return found
+
+
+def test_an_overflow_skips_the_assignment_of_only_its_micro_batch():
+    assert_equal(run_job(sums_of_micro_batches).values, np.full((2, 3, 4), 12))
+
+
 def test_an_infinity_that_is_no_overflow_is_assigned(ctx):
     x, scores = ht.Variable("x"), state("scores", 2)
     masked = ht.reduce_sum_op(x @ ht.init.ones((2, 2)), 0) + ht.Variable("m", value=[0, -np.inf], trainable=False)

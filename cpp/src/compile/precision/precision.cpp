@@ -56,11 +56,11 @@ std::vector<std::vector<NodeOutput>> find_node_outputs(Graph& graph) {
   return outputs;
 }
 
-void apply_precision(const LoweringContext& context) {
+void apply_precision(const LoweringContext& context, bool in_phases) {
   const Precision& precision = context.precision;
   if (precision.numerics == Numerics::Flex16) simulate_flexpoint(context);
   if (precision.check_nan) check_for_nan(context.graph);
-  if (precision.scales_loss()) settle_loss_scale(context);
+  if (precision.scales_loss()) settle_loss_scale(context, in_phases);
 }
 
 }  // namespace hetu

@@ -6,7 +6,8 @@
 namespace hetu {
 
 /// Follows specialisation. It simulates Flexpoint, looks for NaN and settles loss scaling, as far as they are wanted.
-void apply_precision(const LoweringContext& context);
+/// `in_phases` says that the graph will be cut into a pipeline's phases.
+void apply_precision(const LoweringContext& context, bool in_phases);
 
 /// Follows fusion, and nothing may merge instructions after it. Products round their operands and results to `half`,
 /// and what is computed from those waits for later readers in half precision.
@@ -26,6 +27,6 @@ std::vector<std::vector<NodeOutput>> find_node_outputs(Graph& graph);
 
 void simulate_flexpoint(const LoweringContext& context);
 void check_for_nan(Graph& graph);
-void settle_loss_scale(const LoweringContext& context);
+void settle_loss_scale(const LoweringContext& context, bool in_phases);
 
 }  // namespace hetu

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "compile/passes.h"
@@ -24,20 +25,9 @@ bool is_users_assignment(const Instruction& instruction) {
   return instruction.is(kCopy) && !instruction.targets.empty() && instruction.origin.node->op.traits.writes.contains(0);
 }
 
-/// An overflow skips all of these, so that a sum and its count stay in step. The forward pass may be what overflowed.
-bool is_skipped_by_overflow(const Instruction& instruction) {
-  return assigns_statistic(instruction) || is_users_assignment(instruction);
-}
-
-/// The last fp16 products on the way to each assignment, whose overflow need not show in any gradient. The assigned
-/// values themselves cannot tell, since a program may well store an infinity.
-Values products_before_assignments(const Graph& graph) {
-  Guards guards;
-  std::vector<const Instruction*> pending;
-  for (Instruction* instruction : graph.order) {
-    guards.add(*instruction);
-    if (is_users_assignment(*instruction)) pending.push_back(instruction);
-  }
+/// The last fp16 products on the way to the `pending` assignments. Their overflow need not show in any gradient, and
+/// the assigned values cannot tell, since a program may well store an infinity.
+Values products_before(std::vector<const Instruction*> pending, const Graph& graph, const Guards& guards) {
   Values products;
   std::vector<bool> seen(graph.capacity());
   while (!pending.empty()) {
@@ -60,6 +50,28 @@ Value all_finite(const Values& checksums) {
   Value sum = checksums[0];
   for (const Value checksum : std::span(checksums).subspan(1)) sum = sum + checksum;
   return less(abs(sum), fill_like(sum, INFINITY));
+}
+
+/// `verdict`, which may be none, and whether all of `products` are finite.
+Value and_finite(Value verdict, const Values& products) {
+  for (const Value product : products) {
+    Graph& graph = product.graph();
+    graph.origin = product.producer->origin;
+    graph.phase = product.producer->phase;
+    const Value sum = reshape(sum_to(product, Shape::filled(product.rank(), 1)), {});
+    const Value finite = all_finite({cast(sum, DType::Float64)});
+    verdict = verdict ? verdict * finite : finite;
+  }
+  return verdict;
+}
+
+void write_only_if(Value allowed, Instruction& write) {
+  if (!allowed) return;
+  Graph& graph = allowed.graph();
+  graph.origin = write.origin;
+  graph.phase = write.phase;
+  Value& value = write.inputs[0];
+  value = pick(allowed, value, cast(write.targets[0], value.dtype()));
 }
 
 void adapt_scale(const LoweringContext& context, Value fit) {
@@ -91,9 +103,24 @@ void drop_scale(Graph& graph) {
 
 }  // namespace
 
-void settle_loss_scale(const LoweringContext& context) {
+void settle_loss_scale(const LoweringContext& context, bool in_phases) {
   Graph& graph = context.graph;
-  const Values products = context.precision.amp == DType::Float16 ? products_before_assignments(graph) : Values{};
+  Guards guards;
+  std::vector<const Instruction*> assignments;
+  for (Instruction* instruction : graph.order) {
+    guards.add(*instruction);
+    if (is_users_assignment(*instruction)) assignments.push_back(instruction);
+  }
+  // The assignments are skipped together, so that a sum and its count stay in step. But a micro-batch's must be done
+  // before the next one's, and long before the verdict, so there each has only what it reads to go by.
+  const auto products_of = [&](const std::vector<const Instruction*>& writes) {
+    return context.precision.amp == DType::Float16 ? products_before(writes, graph, guards) : Values{};
+  };
+  const Values all_products = in_phases ? Values{} : products_of(assignments);
+  std::map<const Instruction*, Values> own_products;
+  for (size_t i = 0; in_phases && i < assignments.size(); ++i)
+    own_products[assignments[i]] = products_of({assignments[i]});
+
   // Whatever waits for the verdict moves behind all gradients.
   std::vector<Instruction*> waiting;
   std::vector<bool> waits(graph.capacity());
@@ -101,7 +128,7 @@ void settle_loss_scale(const LoweringContext& context) {
   for (Instruction* instruction : std::exchange(graph.order, {})) {
     if (instruction->is(kGradientsFit)) checksums.push_back(instruction->inputs[0]);
     waits[instruction->index] =
-        instruction->is(kGradientsFit) || is_skipped_by_overflow(*instruction) ||
+        instruction->is(kGradientsFit) || assigns_statistic(*instruction) || is_users_assignment(*instruction) ||
         std::ranges::any_of(instruction->inputs, [&](Value input) -> bool { return waits[input.producer->index]; });
     (waits[instruction->index] ? waiting : graph.order).push_back(instruction);
   }
@@ -111,22 +138,15 @@ void settle_loss_scale(const LoweringContext& context) {
     fit = all_finite(checksums);
     if (context.precision.adapts_loss_scale()) adapt_scale(context, fit);
   }
-  Value writes = fit;
-  for (const Value product : products) {
-    graph.origin = product.producer->origin;
-    const Value sum = reshape(sum_to(product, Shape::filled(product.rank(), 1)), {});
-    const Value finite = all_finite({cast(sum, DType::Float64)});
-    writes = writes ? writes * finite : finite;
-  }
+  const Value writes = and_finite(fit, all_products);
   for (Instruction* instruction : waiting) {
-    graph.origin = instruction->origin;
     if (instruction->is(kGradientsFit)) {
       instruction->primitive = &kIdentity;
       instruction->inputs = {fit};
-    } else if (const Value allowed = is_users_assignment(*instruction) ? writes : fit;
-               allowed && is_skipped_by_overflow(*instruction)) {
-      Value& value = instruction->inputs[0];
-      value = pick(allowed, value, cast(instruction->targets[0], value.dtype()));
+    } else if (is_users_assignment(*instruction)) {
+      write_only_if(in_phases ? and_finite({}, own_products[instruction]) : writes, *instruction);
+    } else if (assigns_statistic(*instruction)) {
+      write_only_if(fit, *instruction);  // the forward pass may be what overflowed
     }
     graph.order.push_back(instruction);
   }
