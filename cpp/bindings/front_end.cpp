@@ -63,6 +63,8 @@ void bind_front_end(nb::module_& module) {
   HETU_BIND(graph_from_text);
   HETU_BIND(gradients_up_to);
   HETU_BIND(reached_up_to);
+  module.def("loss_scale_counts", loss_scale_counts, WithoutGil());
+  module.def("set_loss_scale_counts", set_loss_scale_counts, WithoutGil());
   module.def("random_steps", random_steps, WithoutGil());
   module.def("set_random_steps", set_random_steps, WithoutGil());
   module.def("state_value", [](const State& state, const Node& node, size_t index) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/meeting.h"
 #include "runtime/job/served_variables.h"
 #include "runtime/variable_store.h"
 
@@ -34,6 +35,8 @@ Peers::Peers(const VariableStore& store, std::string_view purpose)
   if (communicator_) {
     rank_ = communicator_->rank();
     size_ = communicator_->size();
+    // So that a worker who comes alone is told why the job ends.
+    meet(*communicator_, "a save or a load, which all workers must call unless each has the whole training state");
   } else if (store.servers() != nullptr && store.servers()->client().workers() > 1) {
     client_ = &store.servers()->client();
     const std::string own = std::to_string(client_->rank());

@@ -7,6 +7,7 @@
 #include "io/safetensors.h"
 #include "model/graph_records.h"
 #include "ops/variable.h"
+#include "primitives/precision.h"
 #include "runtime/job/remote_tensor.h"
 #include "runtime/namesakes.h"
 #include "runtime/variable_store.h"
@@ -82,6 +83,23 @@ int64_t random_steps(const State& state) {
 void set_random_steps(const State& state, int64_t count) {
   const StateLock::Hold hold(state.store().lock, StateLock::Access::Write);
   state.store().find(kRandomStepKey).copy_from(Tensor::full({}, static_cast<double>(count), DType::Float64));
+}
+
+std::pair<int64_t, int64_t> loss_scale_counts(const State& state) {
+  const StateLock::Hold hold(state.store().lock, StateLock::Access::Read);
+  const auto count = [&](StateKey key) {
+    const Tensor tensor = state.store().find(key);
+    return tensor.defined() ? static_cast<int64_t>(tensor.item()) : 0;
+  };
+  return {count(kGoodStepsKey), count(kBadStepsKey)};
+}
+
+void set_loss_scale_counts(const State& state, int64_t good, int64_t bad) {
+  const StateLock::Hold hold(state.store().lock, StateLock::Access::Write);
+  for (const auto& [key, count] : {std::pair(kGoodStepsKey, good), std::pair(kBadStepsKey, bad)}) {
+    const Tensor tensor = state.store().find(key);
+    if (tensor.defined()) tensor.copy_from(Tensor::full({}, static_cast<double>(count), DType::Float64));
+  }
 }
 
 void rename_variable(const Node& variable, const std::string& name) {

@@ -246,3 +246,12 @@ def test_load_state_dict_takes_a_checkpoint_that_safetensors_loads(saved, path, 
     job = TrainingJob(ctx, seed=9)
     job.executor.load_state_dict(pytest.importorskip("safetensors.numpy").load_file(path))
     assert_same_state(job.executor.state_dict(), saved.executor.state_dict())
+
+
+def test_statistics_that_no_run_had_sized_start_afresh(ctx, tmp_path):
+    x, scale = ht.Variable("x"), ht.Variable("scale")
+    executor = ht.Executor([ht.batch_normalization_op(x, scale, scale)], ctx=ctx)
+    executor.save_checkpoint(tmp_path / "c")
+    executor.run(feed_dict={x: np.arange(8.0).reshape(2, 2, 2, 1), scale: np.ones(2)}, training=True)
+    executor.load_checkpoint(tmp_path / "c")
+    assert [value.tolist() for value in executor.state_dict().values()] == [[0, 0], [1, 1]]

@@ -162,3 +162,14 @@ def save_by_hand(folder):
 def test_ranks_with_variables_of_their_own_do_not_overwrite_each_other(tmp_path):
     assert run_job(save_by_hand, tmp_path).values == [0, 0]
     assert {"common", "rank 0", "rank 1"} < {path.name for path in tmp_path.iterdir()}
+
+
+def save_a_part_alone(path):
+    executor = Replica(comm_mode="AllReduce", shard_optimizer=True).executor
+    if rank() == 0:
+        executor.save_checkpoint(path)
+    executor.run()
+
+
+def test_a_worker_with_a_part_of_the_state_is_told_that_it_cannot_save_alone(tmp_path):
+    assert "all workers must call" in run_job(save_a_part_alone, tmp_path / "c", status=FAILURE).output

@@ -29,6 +29,10 @@ void set_state_value(const State& state, const Node& node, size_t index, const T
 int64_t random_steps(const State& state);
 void set_random_steps(const State& state, int64_t count);
 
+/// The runs in a row without and with an overflow, by which a loss scale adapts. Zeros if the state has no such scale.
+std::pair<int64_t, int64_t> loss_scale_counts(const State& state);
+void set_loss_scale_counts(const State& state, int64_t good, int64_t bad);
+
 /// For a variable that was read before its place in a model was known. An executor that already has it keeps the old
 /// name, and no other thread may be using it.
 void rename_variable(const Node& variable, const std::string& name);
