@@ -33,7 +33,7 @@ from ._program import (
     variable_of,
     variables_named,
 )
-from ._scope import Clock, Entry, Scope, chosen_scope, initialised, writable
+from ._scope import Clock, Entry, LossScaleCounts, Scope, chosen_scope, initialised, writable
 from ._stages import in_stages
 from ._strategy import CompiledProgram, program_of
 
@@ -223,6 +223,10 @@ class Executor(Guarded):
         _check_names(feed, source)
         plan, fetches, kept = self._plan(program, fetch_list, scope, use_prune)
         self._initialise(source, scope)
+        if source._amp is not None and plan.training and plan.stages:
+            entry = initialised(scope, source._amp[1])
+            entry._counts = entry._counts or LossScaleCounts()
+            entry._counts.hand_to(plan.store.config._state)
         if source._micro_batches is None:
             results = plan.run(plan.feeds(feed), scope, bool(return_numpy))
         else:
@@ -271,6 +275,7 @@ class Executor(Guarded):
             values = GraphExecutor(list(nodes.values()), **options).run(convert_to_numpy_ret_vals=True)
             for name, value in zip(nodes, values, strict=True):
                 scope.var(name).assign(None if value is None else tensor_of(value, name))
+                scope.var(name)._counts = None
         for name, start in program._initial.items():
             if not isinstance(start, Op):
                 scope.var(name).assign(fresh=start)

@@ -22,11 +22,11 @@ from ..graph._node import Op, find_topo_sort, handle_of, site_for
 from ..graph._variable import PlaceholderOp
 from ..runtime._weights import annotated, note_of
 from . import unique_name
-from ._scope import Scope, chosen_scope, initialised, writable
+from ._scope import LossScaleCounts, Scope, chosen_scope, initialised, writable
 
 Type = tuple[tuple[int, ...], _core.DType]
 
-_RANDOM_STEPS = "random_steps"
+_RANDOM_STEPS, _LOSS_SCALE_COUNTS = "random_steps", "loss_scale_counts"
 
 
 class Role(IntEnum):
@@ -277,22 +277,27 @@ class Program(Guarded):
         uses = {key: note for key, note in note_of(state, "uses").items() if key.removeprefix("use.") in state}
         _core.refuse_swapped(uses, self._uses(), source)
         schedules = {name: tensor_of(array, name) for name, array in note_of(state, "schedules").items()}
-        steps = schedules.pop(_RANDOM_STEPS, None)
-        if steps is not None and (steps.shape != (1,) or steps.dtype != _core.DType.int64 or steps.numpy()[0] < 0):
-            raise HetuValueError(f"{source}: its {_RANDOM_STEPS} is no count")
+        steps, counts = (
+            _take_counts(schedules, _RANDOM_STEPS, 1, source),
+            _take_counts(schedules, _LOSS_SCALE_COUNTS, 2, source),
+        )
         training = self._training_nodes() if with_schedules and schedules else []
         _core.load_schedule_state(training, schedules, only_check=True)
         yield
         _core.load_schedule_state(training, schedules)
-        if with_schedules and steps is not None:
-            chosen_scope(scope)._random_steps.restart(steps.numpy().item())
+        if with_schedules and steps:
+            chosen_scope(scope)._random_steps.restart(*steps)
+        if with_schedules and self._amp is not None:
+            writable(chosen_scope(scope), self._amp[1])._counts = LossScaleCounts(*counts)
 
     def _training_nodes(self) -> list[_core.Node]:
         return [op.node.handle for op in self._block.ops if op.type == "optimizer"]
 
     def _schedules(self, scope: Scope | None = None) -> dict[str, Array]:
-        """With the count of random steps, the other progress that no variable holds."""
+        """With the counts of random steps and of a loss scale, the other progress that no variable holds."""
         state = {name: tensor.numpy() for name, tensor in _core.schedule_state(self._training_nodes()).items()}
+        if self._amp is not None and (counts := initialised(chosen_scope(scope), self._amp[1])._counts):
+            state[_LOSS_SCALE_COUNTS] = np.array(counts.counts, np.int64)
         count = chosen_scope(scope)._random_steps.count
         return state | ({_RANDOM_STEPS: np.array([count], np.int64)} if count and self._training_nodes() else {})
 
@@ -331,6 +336,15 @@ class Program(Guarded):
 
     def __str__(self) -> str:
         return "\n".join(map(repr, self._block.ops))
+
+
+def _take_counts(tensors: dict[str, _core.Tensor], name: str, length: int, source: str) -> list[int]:
+    """Removes that entry, and returns its numbers; none if it is absent."""
+    if (tensor := tensors.pop(name, None)) is None:
+        return []
+    if tensor.shape != (length,) or tensor.dtype != _core.DType.int64 or tensor.numpy().min() < 0:
+        raise HetuValueError(f"{source}: its {name} is no count")
+    return [int(count) for count in tensor.numpy()]
 
 
 class Family:

@@ -42,6 +42,7 @@ class Entry(Guarded):
         self._value: _core.Tensor | None = None
         self._fresh: _core.NodeState | None = None
         self._changed = 0
+        self._counts: LossScaleCounts | None = None  # if it is a loss scale
         self.holder: Holder | None = None
 
     def get_tensor(self) -> "Entry":
@@ -104,6 +105,22 @@ class RandomSteps:
         if self._holder is not None and self._holder is not state:
             _core.set_random_steps(state, self.count)
         self._holder = state
+
+
+class LossScaleCounts:
+    """The runs in a row without and with an overflow. They too stay in the executor that ran last."""
+
+    def __init__(self, good: int = 0, bad: int = 0) -> None:
+        self._holder: _core.State | tuple[int, int] = good, bad
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return self._holder if isinstance(self._holder, tuple) else _core.loss_scale_counts(self._holder)
+
+    def hand_to(self, state: _core.State) -> None:
+        if self._holder is not state:
+            _core.set_loss_scale_counts(state, *self.counts)
+            self._holder = state
 
 
 class Scope(Guarded):

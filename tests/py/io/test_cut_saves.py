@@ -277,3 +277,20 @@ def test_a_static_program_resumes_its_schedule(save, load, tmp_path):
 
     unbroken, state = train(6)[0], train(3)[1]
     assert_equal(train(3, lambda main: load(main, tmp_path / "m", state))[0], unbroken)
+
+
+@pytest.mark.parametrize(("save", "load"), SCHEDULED.values(), ids=SCHEDULED)
+def test_a_static_loss_scale_grows_on_time_after_a_load(save, load, tmp_path):
+    def train(steps, before=lambda main: None):
+        main, startup = static.Program(), static.Program()
+        with static.program_guard(main, startup), static.unique_name.guard(), static.scope_guard(static.Scope()):
+            optimizer = static.amp.decorate(ht.optim.SGDOptimizer(0.1), init_loss_scaling=1, incr_every_n_steps=3)
+            optimizer.minimize(total(static.create_parameter([1], "float32")))
+            (executor := static.Executor(CPU)).run(startup)
+            before(main)
+            for _ in range(steps):
+                executor.run(main)
+            return optimizer.get_loss_scaling().get_value().item(), save(main, tmp_path / "m")
+
+    scale, state = train(2)
+    assert (scale, train(1, lambda main: load(main, tmp_path / "m", state))[0]) == (1, 2)
