@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import function, listed, text, whole
+from .._attributes import Guarded
 from .._device import is_gpu_ctx
 from ..arrays._array import HOST, tensor_of
 from ..errors import HetuTypeError, HetuValueError
@@ -43,7 +44,7 @@ def _mapped(data: Any, name: str) -> _core.Tensor | None:
     return tensor
 
 
-class Dataloader:
+class Dataloader(Guarded):
     """Cuts a copy of `raw_data`, or of `func(raw_data)`, into batches of rows, over and over.
 
     It serves the Executor's group of the same `name`. By default a group that trains drops a short last batch, and any
@@ -165,6 +166,8 @@ def dataloader_op(dataloaders: Sequence[Any]) -> DataloaderOp:
 
 class GNNDataLoaderOp(Op):
     """Yields `handler(graph)` for the current graph, which all instances share."""
+
+    _assignable = ("handler",)
 
     graph: ClassVar[Any] = None
     nxt_graph: ClassVar[Any] = None

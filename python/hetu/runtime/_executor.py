@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._arguments import PathLike, checked_path, instance, text, whole
+from .._attributes import Guarded
 from .._caller import user_line
 from ..arrays._array import NDArray
 from ..arrays._sparse import Fed, IndexedSlices, fed_of
@@ -61,7 +62,7 @@ def _value_of(fetched: _core.Tensor | _core.IndexedSlices | None, as_numpy: bool
     return slices.to_dense() if as_numpy else slices
 
 
-class Executor:
+class Executor(Guarded):
     """Runs named groups of nodes, which share their variables.
 
     `eval_node_dict` maps names to lists of nodes; a plain list is the group "default". `kargs` go to `HetuConfig`.
