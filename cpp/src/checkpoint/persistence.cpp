@@ -4,6 +4,7 @@
 
 #include "checkpoint/background_save.h"
 #include "checkpoint/overwriting.h"
+#include "checkpoint/per_rank_names.h"
 #include "checkpoint/positions.h"
 #include "checkpoint/restoration.h"
 #include "checkpoint/shards.h"
@@ -76,7 +77,8 @@ Metadata read_header(const SafetensorsReader& reader, const InputFile& file) {
 Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
   Holdings holdings;
   for (const Record& record : store.records()) {
-    if (const std::optional<Holding> holding = holding_of(store, record, peers)) holdings[record.name] = *holding;
+    if (const std::optional<Holding> holding = holding_of(store, record, peers))
+      holdings[own_name(store, record, record.name)] = *holding;
   }
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     require(holdings.emplace(name, Holding{tensor.type(), Box::whole(tensor.shape()), tensor}).second, ErrorKind::Value,
@@ -129,6 +131,8 @@ struct Progress {
 
 Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Restoration& restoration,
                          const InputFile& file) {
+  keep_own_entries(store, tensors);
+  refuse_other_replicas(store, tensors, restoration.source());
   for (const Record& record : store.records()) {
     if (record.key.slot >= 0) restoration.take(record, tensors, true);
   }

@@ -129,7 +129,7 @@ std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& f
                                                       const PlanOptions& options) {
   if (idle_plan_) return idle_plan_;
   bind(feeds, bound, 0);
-  keep_in_step(std::array{&bound.types});
+  keep_in_step(std::array{FedSlots{&bound.types, bound.addresses}});
   const std::optional<double> share = loaders_.batch_share(0);
   if (!share || !optimizes_ || options.batch_share) return agreed_plan(bound, options);
   PlanOptions weighted = options;
@@ -145,7 +145,7 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
             "{}: it learns its shape as it runs, so no schedule can run it", *slot.node);
   }
   std::vector<MicroBatch> batches(feeds.size());
-  std::vector<std::vector<FeedType>*> types;
+  std::vector<FedSlots> types;
   for (MicroBatch& batch : batches) {
     bind(feeds[types.size()], batch.feeds, std::ssize(types));
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -154,7 +154,7 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
       batch.batches.push_back(Tensor::wrap(batch.feeds.addresses[slot], type.shape, type.dtype).copy_to(cpu()));
       bind_tensor(batch.batches.back(), slot, batch.feeds);
     }
-    types.push_back(&batch.feeds.types);
+    types.push_back({&batch.feeds.types, batch.feeds.addresses});
   }
   keep_in_step(types);
   options.in_phases = true;
@@ -166,8 +166,8 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
 }
 
 // A divided model's sends never wait, so this is what keeps a fast stage from running ever further ahead.
-void FetchList::keep_in_step(std::span<std::vector<FeedType>* const> types) const {
-  if (involved_.size() > 1) fed_.empty() ? await_backlog() : share_feed_types(involved_, fed_, types);
+void FetchList::keep_in_step(std::span<const FedSlots> micro_batches) const {
+  if (involved_.size() > 1) fed_.empty() ? await_backlog() : share_feed_types(involved_, fed_, micro_batches);
 }
 
 // Replicas gather one another's row-sparse gradients, which must have one size.

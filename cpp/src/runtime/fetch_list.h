@@ -67,7 +67,7 @@ class FetchList {
   std::shared_ptr<const CachedPlan> replan(const CachedPlan& stopped, const LearnedType& learned);
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
   void bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead);
-  void keep_in_step(std::span<std::vector<FeedType>* const> types) const;
+  void keep_in_step(std::span<const FedSlots> micro_batches) const;
   std::shared_ptr<const CachedPlan> agreed_plan(const BoundFeeds& bound, const PlanOptions& options);
   std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, const PlanOptions& options);
 

@@ -15,6 +15,9 @@
 namespace hetu {
 namespace {
 
+// Each replica draws its own values for a per-rank variable.
+constexpr int kPerRankShift = 40;
+
 const StateSpec& spec_of(const Node& owner, StateKey key) { return owner.data().states[static_cast<size_t>(key.slot)]; }
 
 }  // namespace
@@ -174,6 +177,8 @@ VariableStore::Record VariableStore::new_record(const NodeData& owner, int64_t s
         job.topology->in_all_replicas(job.topology->state_sharding(owner, static_cast<size_t>(slot), shape));
     shard = record.sharding.of(job.topology->workers.rank());
   }
+  if (job.topology && job.topology->is_per_rank(owner))
+    number += static_cast<uint64_t>(job.topology->workers.replica()) << kPerRankShift;
   if (spec.type && (shard != nullptr || record.sharding.everywhere()))
     record.tensor = initial_value(spec, *spec.type, shard, number);
   return record;

@@ -44,7 +44,7 @@ class Case:
 def cases(workers):
     rng, found = random.Random(workers), []
     for mode in MODES:
-        for kind in KINDS[:2] if mode == "1f1b" else KINDS[:4]:
+        for kind in KINDS[:2] if mode == "1f1b" else KINDS:
             local = mode not in ("PS", "Hybrid")
             accumulates = local and mode != "1f1b" and kind in ("equal", "weighted")
             for optimizer in rng.sample(list(OPTIMIZERS), 2):

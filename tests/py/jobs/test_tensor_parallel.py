@@ -263,3 +263,17 @@ def test_mistakes_are_named_on_every_worker():
     for messages in run_job(mistakes).values:
         for message, part in zip(messages, [*expected, "a value of a branch cannot be sent"], strict=True):
             assert part in message
+
+
+def fed_apart():
+    with ht.context(cpus(0, 1)):
+        x = ht.Variable("x")
+        executor = ht.Executor([x @ ht.dispatch(ht.init.ones((4, 2)), (1, 2))])
+    error = error_of(lambda: executor.run(feed_dict={x: draw(executor.rank, 300, 4)}))
+    return error, executor.run(feed_dict={x: np.ones((1, 4))})[0].asnumpy().tolist()
+
+
+def test_the_workers_of_a_tuple_cannot_be_fed_different_batches():
+    for error, values in run_job(fed_apart).values:
+        assert '"x"' in error and "different values" in error
+        assert values == [[4, 4]]

@@ -8,7 +8,9 @@
 #include "hetu/core/settings.h"
 #include "hetu/core/timeout.h"
 #include "ops/variable.h"
+#include "primitives/replicas.h"
 #include "runtime/job/served_variables.h"
+#include "train/step_gradients.h"
 
 namespace hetu {
 namespace {
@@ -33,11 +35,12 @@ bool names_cpu_and_gpu(const Placement& placement) {
 }
 
 bool needs_only_servers(const std::vector<Node>& order, const Distribution& wanted) {
-  // The workers add up the weights of their batches among themselves.
-  const auto weighs = [](const Node& node) {
-    return node.data().op.traits.optimizes && node.data().attributes.has("weighted");
+  // The workers add up their batches' weights among themselves, and per-rank variables stay with them.
+  const auto needs_peers = [](const Node& node) {
+    return is_alltoall(node.data()) || (node.data().op.traits.optimizes && weight_inputs(node.data()) > 0);
   };
-  if (wanted.sync_batch_norm || wanted.pipeline || std::ranges::any_of(order, weighs)) return false;
+  if (wanted.sync_batch_norm || wanted.pipeline || std::ranges::any_of(order, needs_peers)) return false;
+  if (wanted.per_rank && !wanted.per_rank->empty()) return false;
   if (wanted.comm_mode) return wanted.comm_mode == CommMode::Servers;
   const auto stays_on_workers = [&](const Node& node) {
     if (!node.trainable()) return false;
