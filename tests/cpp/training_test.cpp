@@ -40,6 +40,33 @@ TEST(TrainingTest, ALoaderRefusesABlockThatItLacks) {
   EXPECT_TRUE(refused([&] { loader.block(2, 2); }, ErrorKind::Value, "no block 2 of 2"));
 }
 
+TEST(TrainingTest, InferenceKeepsTheShortBatchUnlessItsGraphFixesTheSize) {
+  const Node x = dataloader_op({Dataloader(random_tensor({7, 2}, 1), 3)});
+  std::vector<std::string> notices;
+  const ExecutorOptions options{.notify = [&](const std::string& notice) { notices.push_back(notice); }};
+  EXPECT_EQ(Executor({x}, options).batch_num(), 3);
+  EXPECT_EQ(Executor({SGDOptimizer(1).minimize(x * init::zeros({1}))}, options).batch_num(), 2);
+  EXPECT_TRUE(notices.empty());
+  EXPECT_EQ(Executor({x + init::zeros({3, 2})}, options).batch_num(), 2);
+  EXPECT_EQ(notices.size(), 1U);
+}
+
+TEST(TrainingTest, ASkippedBatchIsConsumed) {
+  Executor executor({dataloader_op({Dataloader(Tensor::from(std::vector<float>{0, 1, 2}, {3}), 2)})});
+  EXPECT_EQ(executor.skip_batch(), (std::vector<int64_t>{0, 1}));
+  EXPECT_EQ(executor.run()[0].tensor.item(), 2);
+  EXPECT_EQ(executor.batches_consumed(), 2);
+}
+
+TEST(TrainingTest, ThePositionHasTheBookmarkOfTheLastRunThatSucceeded) {
+  const Node x = placeholder("x");
+  Executor executor({x});
+  executor.run("default", {{x, Tensor::full({1}, 1)}}, {.consumes_batch = true, .bookmark = "line 7"});
+  EXPECT_THROW(executor.run("default", {}, {.consumes_batch = true, .bookmark = "line 8"}), Error);
+  EXPECT_EQ(executor.position().bookmark, "line 7");
+  EXPECT_EQ(executor.position().batches, 1);
+}
+
 TEST(TrainingTest, FedMicroBatchesCountAsConsumed) {
   const Node x = placeholder("x");
   Executor executor({SGDOptimizer(1).minimize(x * init::zeros({1}))}, {.distribution = {.pipeline = Pipeline::GPipe}});

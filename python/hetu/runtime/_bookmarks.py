@@ -93,8 +93,12 @@ class Reader:
     def __init__(self, batches: Any, title: str, tuples: bool, trains: bool, rank: int) -> None:
         self._batches, self._title, self._tuples, self._trains, self._rank = batches, title, tuples, trains, rank
         self._torch = _torch_of(batches)
-        self._sampler = getattr(batches.batch_sampler, "sampler", batches.sampler) if self._torch else None
+        self._sampler: Any = getattr(batches.batch_sampler, "sampler", batches.sampler) if self._torch else None
         self._replica, self._replicas = getattr(self._sampler, "rank", 0), getattr(self._sampler, "num_replicas", 1)
+        self._is_sequence = isinstance(batches, list | tuple | range | np.ndarray)
+        self.rewinds = (
+            self._is_sequence or self._torch is not None
+        )  # whether a second reading is sure to repeat the first
         self._epochs_begun = 0
         self._origin = Bookmark(rank=rank, generators=self._generator_states())
 
@@ -153,9 +157,11 @@ class Reader:
         batches = self._batches
         if mark.data_rows not in (-1, self._data_rows()) and (self._torch or not self._trains):
             mark = mark._replace(epoch=mark.epoch + (mark.batches > 0), batches=0, rows=0, irregular=0)
-        if isinstance(batches, list | tuple | range | np.ndarray):
+        if self._is_sequence:
             epochs = (first - mark.number) // max(len(batches), 1)
             return batches, mark._replace(number=mark.number + epochs * len(batches), epoch=mark.epoch + epochs)
+        if self._torch and not self._generators():
+            return batches, mark
         restores = mark.rank == self._rank and 0 < len(mark.generators) == len(self._origin.generators)
         if restores and batches.persistent_workers:
             # Only the first epoch of such a loader draws a seed for its workers.
@@ -196,7 +202,8 @@ class Reader:
         return sum(map(self._rows_of, self._batches)) if type(self._batches) in (list, tuple) else -1
 
     def _generators(self) -> list[Any]:
-        if not self._torch:
+        """None for inference in order, which must not set back a generator that training draws from."""
+        if not self._torch or (not self._trains and type(self._sampler) is self._torch.utils.data.SequentialSampler):
             return []
         own = self._batches.generator, getattr(self._sampler, "generator", self._batches.generator)
         return list(dict.fromkeys(each or self._torch.default_generator for each in own))

@@ -146,11 +146,12 @@ class _Prefetcher:
         raise error
 
     def serves(self, position: _core.DataPosition) -> bool:
-        """What can start again does so after a load, and for a batch that failed. An iterator only goes on."""
+        """It starts again for a batch that failed, and after a load if that is sure to give the same batches."""
         if self.process != os.getpid() or position.batches < self.wanted or self._stopped:
             return False
         failed = self._raised == position.batches or (self._raised is not None and self.error is not None)
-        return isinstance(self.source.by_group[self.group], Iterator) or (position.loads == self.loads and not failed)
+        again = failed or (position.loads != self.loads and self.reader.rewinds)
+        return not again or isinstance(self.source.by_group[self.group], Iterator)
 
     def stop(self) -> None:
         """It waits a little, since a daemon that is inside an extension when Python ends can crash the process."""

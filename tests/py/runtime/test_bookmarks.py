@@ -107,6 +107,26 @@ def test_an_epoch_sees_each_row_once_under_any_stops_and_batch_sizes(kind, reque
     assert seen == joined(take(trainer(make(10), ctx), len(seen) // 10 + 1))[: len(seen)]
 
 
+def test_a_look_at_the_first_batch_does_not_disturb_a_resume(ctx, tmp_path):
+    first, second = (trainer(Shuffling(1), ctx) for _ in range(2))
+    take(first, 4)
+    first.save_checkpoint(tmp_path / "c")
+    second.explain()
+    second.load_checkpoint(tmp_path / "c")
+    assert take(second, 12) == take(first, 12)
+
+
+def test_inference_in_order_leaves_pytorchs_generator_alone(torch, ctx, tmp_path):
+    first, second = (
+        ht.Executor([ht.iterable_op(torch.utils.data.DataLoader(Rows()), prefetch=0)], ctx=ctx) for _ in "ab"
+    )
+    take(first, 22)
+    first.save_checkpoint(tmp_path / "c")
+    second.load_checkpoint(tmp_path / "c")
+    torch.manual_seed(77)
+    assert (take(second, 1), torch.initial_seed()) == ([[2]], 77)
+
+
 def test_a_distributed_sampler_goes_on_with_another_count_of_replicas(torch, ctx, tmp_path):
     def replica(rank, count):
         sampler = torch.utils.data.DistributedSampler(range(24), count, rank)
