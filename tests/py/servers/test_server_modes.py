@@ -299,7 +299,7 @@ def dropping_an_executor_flushes_its_cache():
 
 def nobody_waits_for_an_executor_that_is_gone():
     for options in [{"bsp": True}, {"staleness": 1}]:
-        executor = lookup_trainer(loaded(np.zeros(1), 1), (1, 1), comm_mode="PS", **options)
+        executor = lookup_trainer(loaded(np.zeros(2), 1), (1, 1), comm_mode="PS", **options)
         for _ in range(2 + 5 * rank()):
             executor.run()
         if rank() == 1:
