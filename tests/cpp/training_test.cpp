@@ -89,6 +89,23 @@ TEST(TrainingTest, GroupsShareOneClippedNorm) {
   EXPECT_TRUE(refused([&] { gradient_norm(a); }, ErrorKind::Value, "no training node"));
 }
 
+TEST(TrainingTest, RunsCountByTheirWeights) {
+  const Node w = init::zeros({1});
+  const Node x = placeholder("x");
+  const Node count = placeholder("count");
+  Executor executor({SGDOptimizer(1).minimize(w * x, {}, {.accumulate = 2, .weight = count})});
+  executor.run("default", {{x, Tensor::full({1}, 1)}, {count, Tensor::full({1}, 3)}});
+  executor.run("default", {{x, Tensor::full({1}, 5)}, {count, Tensor::full({1}, 1)}});
+  EXPECT_EQ(executor.live_value(w).item(), -2);
+}
+
+TEST(TrainingTest, ALoneProcessEndsWithItsStream) {
+  const Node x = placeholder("x");
+  Executor executor({SGDOptimizer(1).minimize(x * init::zeros({1}))});
+  EXPECT_TRUE(executor.any_replica_has_batch("default", {{x, Tensor::full({1}, 1)}}, {}));
+  EXPECT_FALSE(executor.any_replica_has_batch("default", {}, {x}));
+}
+
 TEST(TrainingTest, AnOverflowLowersTheLossScale) {
   const Node weight = init::ones({1, 1});
   const Node train = SGDOptimizer(0.25).minimize(matmul_op(weight, weight));
