@@ -123,6 +123,14 @@ StoredTensors open_one_file(SafetensorsReader& reader, const std::shared_ptr<Inp
   return tensors;
 }
 
+/// A job of another size has divided its data otherwise, and no saved part is this rank's.
+void keep_divided_data(const VariableStore& store, StoredTensors& tensors) {
+  for (const Record& record : store.records()) {
+    if (store.replicas.is_divided_data(record.key))
+      tensors.insert_or_assign(record.name, StoredTensor(record.tensor.copy_to(cpu())));
+  }
+}
+
 /// What a checkpoint holds besides the store's tensors.
 struct Progress {
   SavedRates rates;
@@ -192,6 +200,7 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
     const bool in_parts = peers.size() > 1 || store.servers() != nullptr;
     StoredTensors tensors = reader.metadata().at("version") == kInShards ? open_shards(peers, reader, *file, path)
                                                                          : open_one_file(reader, file, in_parts);
+    if (Metadata(reader.metadata())["workers"] != std::to_string(peers.size())) keep_divided_data(store, tensors);
     progress = take_checkpoint(store, std::move(tensors), restoration, *file);
     refuse_swapped(reader.metadata(), store.uses(), message("cannot load {}", path.string()));
     return checksum(reader.metadata());

@@ -121,12 +121,12 @@ def test_replicas_that_load_alike_train_on(saved):
         np.testing.assert_allclose(weights, np.full((len(LOADS), 1, 2), 5), rtol=1e-4)
 
 
-def keep_divided_data(folder):
+def keep_divided_data(folder, mode):
     def build(factor):
         data = ht.Variable("data", np.float32([rank() + 1]), trainable=False)
         frozen = ht.Variable("frozen", np.float32([factor]), trainable=False)
         update = ht.optim.SGDOptimizer(1).minimize(data * frozen * ht.init.ones((1,), name="w"))
-        return ht.Executor([update], ctx=CPU, comm_mode="AllReduce")
+        return ht.Executor([update], ctx=CPU, comm_mode=mode)
 
     build(5).save(folder)
     (loader := build(0)).load(folder)
@@ -134,8 +134,9 @@ def keep_divided_data(folder):
     return [loader.state_dict()[name].item() for name in ("data", "frozen")]
 
 
-def test_a_folder_has_frozen_weights_but_no_data_that_was_divided_by_hand(tmp_path):
-    assert run_job(keep_divided_data, tmp_path).values == [[1, 5], [2, 5]]
+@pytest.mark.parametrize(("mode", "servers"), [("AllReduce", 0), ("PS", 1)])
+def test_a_folder_has_frozen_weights_but_no_data_that_was_divided_by_hand(mode, servers, tmp_path):
+    assert run_job(keep_divided_data, tmp_path, mode, servers=servers).values == [[1, 5], [2, 5]]
 
 
 def save_by_hand(folder):
@@ -173,3 +174,16 @@ def save_a_part_alone(path):
 
 def test_a_worker_with_a_part_of_the_state_is_told_that_it_cannot_save_alone(tmp_path):
     assert "all workers must call" in run_job(save_a_part_alone, tmp_path / "c", status=FAILURE).output
+
+
+def resume_with_divided_data(path, ranks):
+    data = ht.Variable("data", np.arange(6.0)[rank() :: ranks], trainable=False)
+    update = ht.optim.SGDOptimizer(1).minimize(total(data * ht.init.ones((1,), name="w")))
+    executor = ht.Executor([update], ctx=CPU, comm_mode="AllReduce")
+    (executor.load_checkpoint if ranks == 3 else executor.save_checkpoint)(path)
+    return executor.state_dict()["data"].tolist()
+
+
+def test_a_job_of_another_size_keeps_its_own_division_of_the_data(tmp_path):
+    run_job(resume_with_divided_data, tmp_path / "c", 2)
+    assert run_job(resume_with_divided_data, tmp_path / "c", 3, workers=3).values == [[0, 3], [1, 4], [2, 5]]

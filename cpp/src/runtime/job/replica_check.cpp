@@ -1,9 +1,11 @@
 #include "runtime/job/replica_check.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "backend/meeting.h"
 #include "io/checksum.h"
+#include "runtime/job/served_variables.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {
@@ -12,6 +14,34 @@ namespace {
 uint64_t checksum_of(const VariableStore::Record& record) {
   const Tensor host = record.tensor.to(cpu());
   return Checksum().add(record.name.data(), record.name.size()).add(host.data(), host.bytes()).value;
+}
+
+/// Each worker's list, through MPI or else the servers.
+std::vector<std::vector<int64_t>> lists_of_all(const Job& job, const std::vector<int64_t>& own) {
+  std::vector<std::vector<int64_t>> lists;
+  if (job.divided()) {
+    for (const Tensor& theirs : Communicator::world().all_gather_each(Tensor::from(own, {std::ssize(own)})))
+      lists.emplace_back(theirs.values<int64_t>().begin(), theirs.values<int64_t>().end());
+    return lists;
+  }
+  // The servers take a short text from each worker at a time, and an empty one means that it has finished.
+  constexpr size_t kPortion = 2000;
+  std::map<size_t, std::vector<int64_t>> by_worker;
+  for (size_t sent = 0, more = 1; more > 0; sent += kPortion) {
+    std::string text = " ";
+    for (size_t i = sent; i < std::min(own.size(), sent + kPortion); ++i) text += message("{} ", own[i]);
+    const std::vector<std::string> texts = job.servers->client().all_gather(text);
+    more = 0;
+    for (size_t worker = 0; worker < texts.size(); ++worker) {
+      if (texts[worker].empty()) continue;
+      std::vector<int64_t>& list = by_worker[worker];
+      std::istringstream words(texts[worker]);
+      for (int64_t number = 0; words >> number;) list.push_back(number);
+      more += list.size() == sent + kPortion ? 1 : 0;
+    }
+  }
+  for (auto& [worker, list] : by_worker) lists.push_back(std::move(list));
+  return lists;
 }
 
 }  // namespace
@@ -26,7 +56,8 @@ bool ReplicaCheck::is_per_rank(StateKey key) const {
 
 void ReplicaCheck::find_divided_data() {
   // Placed replicas have been made equal.
-  if (!store_.job.divided() || store_.job.topology->workers.placed()) return;
+  const Job& job = store_.job;
+  if (job.divided() ? job.topology->workers.placed() : !job.servers || job.topology->workers.size() == 1) return;
   std::vector<StateKey> keys;
   std::vector<int64_t> checksums;
   for (const VariableStore::Record& record : store_.records()) {
@@ -34,13 +65,13 @@ void ReplicaCheck::find_divided_data() {
     keys.push_back(record.key);
     checksums.push_back(static_cast<int64_t>(checksum_of(record)));
   }
-  std::map<int64_t, int> holders;
-  const Communicator world = Communicator::world();
-  for (const Tensor& theirs : world.all_gather_each(Tensor::from(checksums, {std::ssize(checksums)}))) {
-    for (const int64_t checksum : theirs.values<int64_t>()) ++holders[checksum];
+  std::map<int64_t, size_t> holders;
+  const std::vector<std::vector<int64_t>> lists = lists_of_all(job, checksums);
+  for (const std::vector<int64_t>& list : lists) {
+    for (const int64_t checksum : list) ++holders[checksum];
   }
   for (size_t i = 0; i < keys.size(); ++i) {
-    if (holders[checksums[i]] < world.size()) divided_data_.insert(keys[i]);
+    if (holders[checksums[i]] < lists.size()) divided_data_.insert(keys[i]);
   }
 }
 
