@@ -59,6 +59,7 @@ void bind_front_end(nb::module_& module) {
   HETU_BIND(is_enclosed);
   HETU_BIND(node_states);
   HETU_BIND(rename_variable);
+  HETU_BIND(set_former_name);
   HETU_BIND(graph_to_text);
   HETU_BIND(graph_from_text);
   HETU_BIND(gradients_up_to);

@@ -2,6 +2,7 @@
 #include <random>
 #include <sstream>
 
+#include "checkpoint/former_names.h"
 #include "checkpoint/overwriting.h"
 #include "checkpoint/per_rank_names.h"
 #include "checkpoint/persistence.h"
@@ -69,8 +70,7 @@ Stamp stamp_for(const NamedRecords& records) {
 
 /// The records that a classic folder holds, by the names of their files. One that is alone there, but for frozen
 /// variables, needs no suffix.
-NamedRecords folder_records(const VariableStore& store) {
-  const std::vector<Record> records = store.records();
+NamedRecords folder_records(const VariableStore& store, const std::vector<Record>& records) {
   const auto is_learned = [](const Record& record) {
     return record.role == Role::Trainable || record.role == Role::Statistic;
   };
@@ -93,11 +93,11 @@ NamedRecords folder_records(const VariableStore& store) {
 }
 
 // Suffixes count the namesakes, so a model with fewer of them would give its variables one another's values.
-void refuse_extra_namesakes(const VariableStore& store, const std::filesystem::path& folder) {
+void refuse_extra_namesakes(const std::vector<Record>& records, const std::filesystem::path& folder) {
   std::set<std::string> names;
   std::set<std::string> frozen;
   std::map<std::string, int64_t> suffixed;
-  for (const Record& record : store.records()) {
+  for (const Record& record : records) {
     names.insert(record.name);
     if (record.role == Role::Frozen) frozen.insert(record.stem);
     if (record.role == Role::Trainable || record.role == Role::Frozen)
@@ -116,14 +116,26 @@ void refuse_extra_namesakes(const VariableStore& store, const std::filesystem::p
   }
 }
 
-void read_folder(const VariableStore& store, const NamedRecords& records, const std::filesystem::path& folder,
-                 Restoration& restoration) {
+/// The store's records, under today's names unless only the former ones find all weights in the folder.
+std::vector<Record> records_as_in(const VariableStore& store, const std::filesystem::path& folder) {
+  const auto all_found = [&](const std::vector<Record>& records) {
+    return std::ranges::all_of(folder_records(store, records), [&](const auto& item) {
+      return item.second.role != Role::Trainable || has_file(folder, item.first) || has_file(folder, item.second.name);
+    });
+  };
+  const std::vector<Record> records = store.records();
+  const std::vector<Record> former = former_records(store);
+  return former.empty() || all_found(records) || !all_found(former) ? records : former;
+}
+
+void read_folder(const VariableStore& store, const std::filesystem::path& folder, Restoration& restoration) {
   const std::string source = message("cannot load {}", folder.string());
-  refuse_extra_namesakes(store, folder);
+  const std::vector<Record> records = records_as_in(store, folder);
+  refuse_extra_namesakes(records, folder);
   std::map<std::string, std::pair<std::string, std::string>> saves;  // by `Stamp::names`: the values, and a file
   Metadata uses;
   std::string absent;
-  for (const auto& [common, record] : records) {
+  for (const auto& [common, record] : folder_records(store, records)) {
     const std::string own = own_name(store, record, common);
     const std::string& usual = has_file(folder, own) || !has_file(folder, common) ? own : common;
     // It had a suffix if its namesakes were not frozen then.
@@ -158,7 +170,7 @@ void read_folder(const VariableStore& store, const NamedRecords& records, const 
 void save_folder(VariableStore& store, const std::filesystem::path& folder) {
   const StateLock::Hold hold(store.lock, Access::Read);
   refuse_overwriting(store, folder);
-  const NamedRecords records = for_every_replica(store, folder_records(store));
+  const NamedRecords records = for_every_replica(store, folder_records(store, store.records()));
   const Peers peers = peers_for(store, records, "save");
   peers.together([&] { settle(store); });
   Stamp stamp = stamp_for(records);
@@ -186,14 +198,13 @@ void save_folder(VariableStore& store, const std::filesystem::path& folder) {
 
 void load_folder(VariableStore& store, const std::filesystem::path& folder) {
   const StateLock::Hold hold(store.lock, Access::Write);
-  const NamedRecords records = folder_records(store);
-  const Peers peers = peers_for(store, records, "load");
+  const Peers peers = peers_for(store, folder_records(store, store.records()), "load");
   Restoration restoration(store, peers, message("cannot load {}", folder.string()));
   peers.together([&] {
     std::error_code error;
     require(std::filesystem::is_directory(folder / ".", error), ErrorKind::Io, "cannot load {}: it is no folder",
             folder.string());
-    FileSet::read(folder, [&] { read_folder(store, records, folder, restoration); });
+    FileSet::read(folder, [&] { read_folder(store, folder, restoration); });
   });
   restoration.apply();
 }

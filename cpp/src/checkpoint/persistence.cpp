@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/background_save.h"
+#include "checkpoint/former_names.h"
 #include "checkpoint/overwriting.h"
 #include "checkpoint/per_rank_names.h"
 #include "checkpoint/positions.h"
@@ -139,6 +140,7 @@ struct Progress {
 
 Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Restoration& restoration,
                          const InputFile& file) {
+  migrate_names(store, tensors);
   keep_own_entries(store, tensors);
   refuse_other_replicas(store, tensors, restoration.source());
   for (const Record& record : store.records()) {

@@ -1,4 +1,5 @@
 // The variables and statistics of a store, by name.
+#include "checkpoint/former_names.h"
 #include "checkpoint/per_rank_names.h"
 #include "checkpoint/persistence.h"
 #include "checkpoint/restoration.h"
@@ -34,6 +35,7 @@ IncompatibleKeys load_weights(VariableStore& store, const std::function<WeightFi
   peers.together([&] {
     WeightFiles weights = open();
     StoredTensors& given = weights.tensors;
+    migrate_names(store, given);
     keep_own_entries(store, given);
     std::erase_if(given, [&](const auto& item) {
       // PyTorch counts a batch norm's batches, which only its momentum=None reads. A checkpoint has more than weights.
@@ -81,7 +83,7 @@ IncompatibleKeys write_state_dict(VariableStore& store, const StateDict& values,
     for (const auto& [name, value] : values) {
       const bool wanted = records.contains(name);
       require(value.defined() || !wanted, ErrorKind::Value, "{}: \"{}\" is undefined", source, name);
-      weights.tensors.try_emplace(name, wanted ? value.to(cpu()) : value);
+      weights.tensors.try_emplace(name, value.defined() ? value.to(cpu()) : value);
     }
     return weights;
   };

@@ -143,6 +143,7 @@ struct NodeData {
   Site site;
   int64_t id = 0;
   std::string given_name;
+  std::string former_name;  ///< If set, what files of older releases call this variable.
   std::vector<StateSpec> states;
   std::shared_ptr<const Payload> payload;
   std::shared_ptr<const Scope> scope;  ///< The branch or loop body that it was made in, if any.

@@ -102,10 +102,13 @@ void set_loss_scale_counts(const State& state, int64_t good, int64_t bad) {
   }
 }
 
-void rename_variable(const Node& variable, const std::string& name) {
+static NodeData& names_of(const Node& variable) {
   require(is_variable(variable.data()), ErrorKind::Value, "{} is no variable", variable.data());
-  const_cast<NodeData&>(variable.data()).given_name = name;  // NOLINT(cppcoreguidelines-pro-type-const-cast)
+  return const_cast<NodeData&>(variable.data());  // NOLINT(cppcoreguidelines-pro-type-const-cast)
 }
+
+void rename_variable(const Node& variable, const std::string& name) { names_of(variable).given_name = name; }
+void set_former_name(const Node& variable, const std::string& name) { names_of(variable).former_name = name; }
 
 GraphText graph_to_text(const std::vector<Node>& inputs, const std::vector<Node>& outputs) {
   RecordedGraph graph = record_graph(inputs, outputs);

@@ -14,7 +14,7 @@ from ..errors import HetuValueError
 from ..graph._node import Op
 from ..graph._variable import PlaceholderOp
 
-BOOKKEEPING = "_holders", "_derived", "_paths", "_called"
+BOOKKEEPING = "_holders", "_derived", "_paths", "_called", "_first_owner"
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -30,6 +30,13 @@ class Part:
     """A module or a parameter. It is named after the first module that has taken it and still holds it."""
 
     _holders: "tuple[Holder, ...]" = ()
+    _first_owner: "tuple[Holder, str] | None" = None  # that had it as an attribute, by which older files name it
+
+    def _first_owners(self) -> "Iterator[tuple[Holder, str]]":
+        owner = self._first_owner
+        while owner is not None:
+            yield owner
+            owner = owner[0]._first_owner
 
     def _lineage(self) -> "Iterator[tuple[Holder, str]]":
         """The modules around it from the innermost on, each with the name under which it holds the one before."""

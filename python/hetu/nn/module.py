@@ -22,7 +22,7 @@ from ..ops.control import assign_op
 from ..runtime._executor import Executor
 from ..runtime._weights import IncompatibleKeys, read_weights
 from ._copying import copy_module
-from ._parts import BOOKKEEPING, Holder, calls, is_variable, undispatched
+from ._parts import BOOKKEEPING, Holder, Part, calls, is_variable, undispatched
 from .parameter import Parameter
 
 __all__ = ["Module", "ModuleList", "Sequential"]
@@ -94,6 +94,9 @@ class Module(Holder, Guarded):
             replaced = {held.path: held.item for held in self._held_in(name, vars(self).get(name))}
             self._derive(node, replaced.get(name))
         parts = list(self._held_in(name, value))
+        is_free = isinstance(value, Part) and value._first_owner is None and value is not self
+        if is_free and all(value is not owner for owner, _ in self._first_owners()):
+            value._first_owner = self, name
         object.__setattr__(self, name, value)
         self._paths = {}
         return self._take(parts)

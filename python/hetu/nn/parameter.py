@@ -20,6 +20,7 @@ class Parameter(Part, PlaceholderOp):
     """
 
     _named_early = False  # It was read before any model was called, so its path may yet grow.
+    _is_copy = False
 
     def __init__(self, initial: Any, trainable: bool = True) -> None:
         source = {"initializer" if isinstance(initial, Op) else "value": initial}
@@ -32,7 +33,11 @@ class Parameter(Part, PlaceholderOp):
     def handle(self) -> _core.Node:  # type: ignore[override]
         site, self.raw_ctx = site_for(self.raw_ctx)
         self._named_early = calls.model is None
-        return self._variable(self.name, site)
+        handle = self._variable(self.name, site)
+        if not self._is_copy:
+            self._former_name = ".".join(reversed([name for _, name in self._first_owners()])) or self._model.name
+            _core.set_former_name(handle, self._former_name)
+        return handle
 
     def _variable(self, name: str, site: _core.Site) -> _core.Node:
         return _core.variable_copy(name, self._model.handle, not self._training.frozen, site)
@@ -68,11 +73,12 @@ class Parameter(Part, PlaceholderOp):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Parameter":
         twin = copy.copy(self)
-        for name in ("handle", "_holders", "_named_early", "_stand_in"):
+        for name in ("handle", "_holders", "_first_owner", "_former_name", "_named_early", "_stand_in"):
             vars(twin).pop(name, None)
         # A declaration of its own, whose place tells it from the original when they have one name.
         model = _core.variable_copy("parameter", self._model.handle, self._model.trainable, site_for(None)[0])
         twin._model = PlaceholderOp(model, [], None)
+        twin._is_copy = True
         twin._training = Training(self._training.frozen)
         return twin
 

@@ -466,7 +466,8 @@ def _adopt(node: Op) -> None:
         if isinstance(node, PlaceholderOp):
             leaf._training = node._training
         # Classic names need not be unique, but those in a scope must be.
-        main._declare(leaf, unique_name.generate(node.name) if kind == "variable" else node.name)
+        name = vars(node).get("_former_name", node.name)  # Saved states go by it.
+        main._declare(leaf, unique_name.generate(name) if kind == "variable" else name)
         if kind == "variable":
             startup._initial[leaf.name] = leaf
         return

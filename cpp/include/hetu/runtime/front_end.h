@@ -37,6 +37,9 @@ void set_loss_scale_counts(const State& state, int64_t good, int64_t bad);
 /// name, and no other thread may be using it.
 void rename_variable(const Node& variable, const std::string& name);
 
+/// What files of older releases call a variable, so that they still load. Set it before anything uses the node.
+void set_former_name(const Node& variable, const std::string& name);
+
 /// A graph without its state, as the JSON that model files hold.
 struct GraphText {
   std::string json;
