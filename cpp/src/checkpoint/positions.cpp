@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "core/parallel.h"
 #include "io/file.h"
@@ -23,9 +24,10 @@ struct PositionWords {
   int64_t rows = 0;
   int64_t shuffled = 0;
   uint64_t digest = 0;
+  int64_t parts = 1;  ///< The replicas that train, if each has loaders of its own.
 };
 
-using PositionArray = std::array<int64_t, 7>;
+using PositionArray = std::array<int64_t, 8>;
 
 /// By what follows an entry's prefix. Executors that share their state may have groups of one name, which are numbered.
 std::map<std::string, std::shared_ptr<DataCursor>> named_cursors(const VariableStore& store) {
@@ -38,7 +40,11 @@ std::map<std::string, std::shared_ptr<DataCursor>> named_cursors(const VariableS
   return named;
 }
 
-PositionWords words_of(const DataCursor& cursor) {
+int64_t parts_of(const DataCursor& cursor, const Job& job) {
+  return cursor.trains && job.topology && cursor.batching.replicas == 1 ? job.topology->workers.replica_count() : 1;
+}
+
+PositionWords words_of(const DataCursor& cursor, const Job& job) {
   if (cursor.loaders.empty()) return {.batches = cursor.batches};
   const Dataloader& loader = cursor.shortest();
   return {.batches = cursor.batches,
@@ -47,7 +53,8 @@ PositionWords words_of(const DataCursor& cursor) {
           .blocks = cursor.point.blocks,
           .rows = loader.rows(),
           .shuffled = cursor.batching.shuffles ? 1 : 0,
-          .digest = cursor.digest(loader.rows())};
+          .digest = cursor.digest(loader.rows()),
+          .parts = parts_of(cursor, job)};
 }
 
 /// Whether the rows that `saved` has consumed are still the first of the epoch's order.
@@ -59,6 +66,19 @@ bool order_holds(const DataCursor& cursor, const PositionWords& saved) {
   if (cursor.trains && rows == saved.rows) return true;
   const bool may_have_grown = cursor.trains && saved.shuffled == 0 && saved.blocks == 1 && rows > saved.rows;
   return (rows == saved.rows || may_have_grown) && cursor.digest(saved.rows) == saved.digest;
+}
+
+/// If the program has divided the same rows among another count of replicas, each goes on as far into its part. That
+/// is exact for `rows[rank::replicas]`.
+PositionWords redivided(PositionWords saved, const DataCursor& cursor, int64_t parts) {
+  if (parts == saved.parts || cursor.loaders.empty()) return saved;
+  const int64_t rows = cursor.shortest().rows();
+  const auto all = [](int64_t each, int64_t count) { return static_cast<double>(each) * static_cast<double>(count); };
+  if (std::abs(all(rows, parts) - all(saved.rows, saved.parts)) >= static_cast<double>(parts + saved.parts))
+    return saved;
+  saved.rows_consumed = std::min(rows, static_cast<int64_t>(all(saved.rows_consumed, saved.parts)) / parts);
+  saved.rows = rows;
+  return saved;
 }
 
 /// What `hetu/batches.<group>` stands for. Its loaders dropped a short batch unless told not to. Under placements each
@@ -89,7 +109,7 @@ Tensor read_position_entry(StoredTensors& tensors, const std::string& name, DTyp
 std::map<std::string, Tensor> position_entries(const VariableStore& store) {
   std::map<std::string, Tensor> entries;
   for (const auto& [name, cursor] : named_cursors(store)) {
-    const auto words = std::bit_cast<PositionArray>(words_of(*cursor));
+    const auto words = std::bit_cast<PositionArray>(words_of(*cursor, store.job));
     entries[message("{}{}", kPositionPrefix, name)] =
         Tensor::from(std::vector(words.begin(), words.end()), {std::ssize(words)});
     const std::vector<uint8_t> bookmark(cursor->bookmark.begin(), cursor->bookmark.end());
@@ -115,10 +135,12 @@ SavedPositions::SavedPositions(const VariableStore& store, StoredTensors& tensor
     PositionArray array{};
     if (const Tensor entry = read(kPositionPrefix, name, DType::Int64, {std::ssize(array)}); entry.defined()) {
       std::ranges::copy(entry.values<int64_t>(), array.begin());
-      const auto saved = std::bit_cast<PositionWords>(array);
+      auto saved = std::bit_cast<PositionWords>(array);
       for (const int64_t count : {saved.batches, saved.epoch, saved.rows}) expect_count(count, 0, kMostCounted);
       expect_count(saved.rows_consumed, 0, saved.rows);
       expect_count(saved.blocks, 1, std::max<int64_t>(saved.rows, 1));
+      expect_count(saved.parts, 1, INT32_MAX);
+      saved = redivided(saved, *cursor, parts_of(*cursor, store.job));
       const bool goes_on = order_holds(*cursor, saved);
       if (!goes_on && !cursor->trains) continue;
       position.batches = saved.batches;

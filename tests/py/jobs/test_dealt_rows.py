@@ -189,3 +189,21 @@ def test_unequal_and_empty_batches_make_the_step_of_one_process(cpu):
         for rows, states in zip(counts, by_count, strict=True):
             for state in states:
                 assert_same_state(state, trained(rows, 6, ctx=cpu))
+
+
+def go_on_with_own_rows(path, count, steps):
+    x = loader(np.arange(48)[rank() :: count], 6 // count)
+    executor = ht.Executor(with_step(x), comm_mode="AllReduce")
+    if path.exists():
+        executor.load_checkpoint(path)
+    seen = [row for _ in range(steps) for row in run(executor)[0].tolist()]
+    executor.save_checkpoint(path)
+    return seen
+
+
+def test_rows_that_the_program_divides_resume_on_another_count_of_ranks(tmp_path):
+    seen = []
+    for count, steps in [(2, 3), (3, 1), (1, 4)]:
+        job = run_job(go_on_with_own_rows, tmp_path / "c", count, steps, workers=count, environment=ON_CPUS)
+        seen += [row for own in job.values for row in own]
+    assert sorted(seen) == list(range(48))
