@@ -17,6 +17,13 @@ def is_same(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and type(old) in (int, float, str, tuple) and repr(old) == repr(new))
 
 
+def misspelling_of(name: str, known: Collection[str]) -> str | None:
+    """The known name that `name` is too like to be meant as another."""
+    name = name.lower()
+    scrambled = [each for each in known if sorted(each) == sorted(name)]
+    return next(iter(scrambled + difflib.get_close_matches(name, known, 1, 0.75)), None)
+
+
 class Guarded:
     """The base of public classes, whose attributes mostly report what an object was made with.
 
@@ -46,13 +53,16 @@ class Guarded:
         if owner or name in getattr(self, "__dict__", ()):
             if not is_same(getattr(self, name, None), value):
                 self._refuse(name, f"it is fixed when the {type(self).__name__} is made. Make a new one")
-        elif is_ours(type(self).__module__):
-            close = difflib.get_close_matches(name, [known for known in dir(self) if not known.startswith("_")], 1)
-            advice = f"Did you mean {close[0]}?" if close else "Start a name of your own with an underscore"
+        elif is_ours(type(self).__module__) and (advice := self._objection(name)):
             self._refuse(name, f"there is no such attribute. {advice}")
         else:
             object.__setattr__(self, "_added", (*added, name))
         return value
+
+    def _objection(self, name: str) -> str | None:
+        """Advice against a new attribute, or None if a program may add it."""
+        close = difflib.get_close_matches(name, [known for known in dir(self) if not known.startswith("_")], 1)
+        return f"Did you mean {close[0]}?" if close else "Start a name of your own with an underscore"
 
     def _refuse(self, name: str, reason: str) -> NoReturn:
         raise HetuAttributeError(f"cannot set {type(self).__name__}.{name}: {reason}")

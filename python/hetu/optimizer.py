@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from . import _core
 from ._arguments import Number, instance, integer, is_number, listed, number, refuse
+from ._attributes import misspelling_of
 from ._schedule_state import load_state, save_state
 from .errors import HetuValueError
 from .graph._gradients import gradients
@@ -86,6 +87,16 @@ def _without_frozen(groups: Sequence[ParameterGroup]) -> Iterator[ParameterGroup
             yield replace(item, params=kept)
 
 
+# What other optimizers, `minimize` or other libraries take, and a program would expect to act.
+_FOREIGN_SETTINGS = (
+    *("lr", "rate", "initial_lr", "base_lr", "schedule", "lr_scheduler", "lr_decay", "lr_scale", "param_groups"),
+    *("groups", "defaults", "state", "var_list", "parameters", "handle", "weight_decay", "decay", "wd", "l2"),
+    *("momentum", "nesterov", "dampening", "betas", "beta1", "beta2", "eps", "epsilon", "amsgrad", "maximize", "alpha"),
+    *("rho", "centered", "initial_accumulator_value", "clip_norm", "clip_value", "grad_clip", "max_grad_norm"),
+    *("accumulate", "l2reg", "clipnorm"),
+)
+
+
 class Optimizer:
     """The base of the optimizers."""
 
@@ -106,9 +117,10 @@ class Optimizer:
             self.handle.set_hyperparameter(name, value)
         # A subclass of the user's has uses of its own for attributes.
         elif settings and type(self).__module__ == __name__ and not name.startswith("_"):
-            names = ["learning_rate", "lr_sched", "params"]
-            if name not in names:
-                known = ", ".join([*names, *settings])
+            names = ["learning_rate", "lr_sched", "params", *settings]
+            is_mistaken = name in _FOREIGN_SETTINGS or hasattr(type(self), name) or misspelling_of(name, names)
+            if name not in names and is_mistaken:
+                known = ", ".join(names)
                 raise AttributeError(f"{name} cannot be assigned: the settings of {type(self).__name__} are {known}")
         super().__setattr__(name, value)
 
@@ -203,7 +215,7 @@ class OptimizerOp(Op):
         self._params = nodes_of(optimizer.params, "optimizer.params")
         self._grad_norm: Op | None = None
         inputs = nodes_of(grads, "grads")
-        if frozen := next(filter(is_frozen, self._params), None):
+        if (frozen := next(filter(is_frozen, self._params), None)) is not None:
             raise HetuValueError(f'"{frozen.name}" is frozen, so it is no trainable variable. Leave it out')
         self._groups = [(item, _Rate()) for item in _without_frozen(groups)]
         options = _core.StepOptions(

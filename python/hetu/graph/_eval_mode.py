@@ -14,6 +14,10 @@ class _Block(threading.local):
 _block = _Block()
 
 
+def in_eval_mode() -> bool:
+    return _block.enabled
+
+
 @contextmanager
 def eval_mode(enabled: bool = True) -> Iterator[None]:
     """The dropout, attention and batch norm that are made inside `with` compute as in inference, in every run.

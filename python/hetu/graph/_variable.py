@@ -42,7 +42,10 @@ class PlaceholderOp(Op):
 
     @property
     def trainable(self) -> bool:
-        """Whether optimizers train it. Set it to False before `minimize` to freeze the variable."""
+        """Whether optimizers train it. Set it to False before `minimize` to freeze the variable.
+
+        One that entered the graph as not trainable stays so.
+        """
         return self._can_train and not self._training.frozen
 
     @trainable.setter
@@ -68,7 +71,12 @@ class PlaceholderOp(Op):
         if trainable == self.trainable:
             return
         if trainable and not self._can_train:
-            reason = "ht.gradients takes any node" if self.is_fed else "it entered the graph as not trainable"
+            reason = (
+                "it entered the graph as not trainable, and nodes never change. Make it trainable before its first "
+                "use, such as its module's first call. To train in stages, leave it trainable and give each minimize "
+                "its var_list"
+            )
+            reason = "ht.gradients takes any node" if self.is_fed else reason
             self._refuse("trainable", f'no optimizer can train "{self.name}": {reason}')
         if self._training.trained or self._training.left_out:
             self._refuse(

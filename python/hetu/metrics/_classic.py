@@ -34,6 +34,8 @@ def _classes(labels: Any, predictions: Any) -> tuple[Array, Array, int]:
         return _classes_of_column(truth.ravel(), scores.ravel())
     if ((truth == truth.max(1, keepdims=True)).sum(1) > 1).any():
         raise HetuValueError("a row of labels marks several classes or none, but labels must be one-hot")
+    if truth.min() < 0 or not np.allclose(truth.sum(1, np.float64), 1, atol=0.01):  # bfloat16 has three digits
+        raise HetuValueError("each row of labels must be one-hot, or probabilities that add up to 1")
     return truth.argmax(1).ravel(), scores.argmax(1).ravel(), truth.shape[1]
 
 
@@ -100,7 +102,7 @@ def auc(labels: Any, predictions: Any, num_thresholds: int | None = None, curve:
     """The area under the ROC curve, or for 'PR' the average precision.
 
     It is exact, for any scores. With `num_thresholds`, scores between two of so many even thresholds from 0 to 1 count
-    as equal.
+    as equal. Of several columns, such as those of one-hot labels, it is the mean of the columns' values.
     """
     is_roc, scores = choice(curve, "curve", _CURVES) == "ROC", scores_of(predictions, "predictions")
     if num_thresholds is not None:

@@ -16,10 +16,33 @@ from ._inputs import binary, scores_of
 _SMALLEST_BACKLOG = 1 << 16
 
 
+class _Column:
+    """The counts of negative and positive examples at each score."""
+
+    def __init__(self) -> None:
+        # Each part has three rows: scores, and the negative and positive examples that have them.
+        self._parts: list[Array] = [np.empty((3, 0))]
+        self._backlog = 0
+
+    def add(self, part: Array) -> None:
+        self._parts.append(part)
+        self._backlog += part.shape[1]
+        # Sorting only when the backlog has outgrown the table keeps the whole stream's cost at n log n.
+        if self._backlog > max(self._parts[0].shape[1], _SMALLEST_BACKLOG):
+            self.table()
+
+    def table(self) -> Array:
+        scores, *counts = np.concatenate(self._parts, 1)
+        distinct, places = np.unique(scores, return_inverse=True)
+        self._parts, self._backlog = [np.array([distinct, *(np.bincount(places, row) for row in counts)])], 0
+        return self._parts[0]
+
+
 class StreamingAUC(Guarded):
     """The exact area under the ROC curve of all batches so far. Its memory grows with the count of distinct scores.
 
-    Scores may be logits or probabilities. A positive and a negative example with equal scores count a half.
+    Scores may be logits or probabilities. A positive and a negative example with equal scores count a half. Matrices
+    of (examples, classes) give the mean of the columns' values, which is scikit-learn's 'macro'.
     """
 
     def __init__(self) -> None:
@@ -27,53 +50,54 @@ class StreamingAUC(Guarded):
 
     def reset(self) -> None:
         """Forgets all batches."""
-        # Each part has three rows: scores, and the negative and positive examples that have them.
-        self._parts: list[Array] = [np.empty((3, 0))]
-        self._backlog = 0
+        self._columns: list[_Column] = []
 
     def update(self, labels: Any, scores: Any) -> "StreamingAUC":
         """Adds a batch, whose labels are 0 or 1, and returns this object."""
+        labels, scores = numbers_of(labels, "labels"), numbers_of(scores, "scores")
         positive, values = binary(labels, scores, "scores")
-        return self._add(np.array([values, ~positive, positive], np.float64))
+        count = labels.shape[1] if labels.ndim == 2 and labels.shape == scores.shape else 1
+        batch = np.array([values, ~positive, positive], np.float64)
+        return self._add([batch[:, column::count] for column in range(count)] if labels.size else [])
 
     def merge(self, other: "StreamingAUC") -> "StreamingAUC":
         """Adds the batches of another, such as another worker's, and returns this object."""
-        return self._add(instance(other, StreamingAUC, "other")._table())
+        return self._add([column.table() for column in instance(other, StreamingAUC, "other")._columns])
 
     def result(self) -> float:
         """The chance that a positive example scores higher than a negative one; NaN, with a warning, if one lacks."""
-        negatives, positives = self._counts()
-        if not (pairs := negatives.sum() * positives.sum()):
-            counts = f"{positives.sum():.0f} positive and {negatives.sum():.0f} negative examples"
-            warnings.warn(f"there are {counts}, but the AUC needs both kinds", stacklevel=2)
-            return math.nan
-        return float(np.sum(positives * (np.cumsum(negatives) - negatives / 2)) / pairs)
+        areas = []
+        for _, negatives, positives in self._tables():
+            if not (pairs := negatives.sum() * positives.sum()):
+                counts = f"{positives.sum():.0f} positive and {negatives.sum():.0f} negative examples"
+                warnings.warn(f"there are {counts}, but the AUC needs both kinds", stacklevel=2)
+                return math.nan
+            areas.append(np.sum(positives * (np.cumsum(negatives) - negatives / 2)) / pairs)
+        return float(np.mean(areas))
 
     def average_precision(self) -> float:
         """The mean, over the positive examples, of the precision down to each one's score; 0 if there is none."""
-        negatives, positives = (counts[::-1] for counts in self._counts())
-        precisions = np.cumsum(positives) / np.cumsum(positives + negatives)
-        return float(np.sum(positives * precisions) / max(positives.sum(), 1))
+        means = []
+        for _, negatives, positives in (table[:, ::-1] for table in self._tables()):
+            precisions = np.cumsum(positives) / np.cumsum(positives + negatives)
+            means.append(np.sum(positives * precisions) / max(positives.sum(), 1))
+        return float(np.mean(means))
 
-    def _counts(self) -> tuple[Array, Array]:
-        scores, negatives, positives = self._table()
-        if not len(scores):
+    def _tables(self) -> list[Array]:
+        if not self._columns:
             raise HetuValueError("there are no examples, but it needs both positive and negative ones")
-        return negatives, positives
+        return [column.table() for column in self._columns]
 
-    def _add(self, part: Array) -> "StreamingAUC":
-        self._parts.append(part)
-        self._backlog += part.shape[1]
-        # Sorting only when the backlog has outgrown the table keeps the whole stream's cost at n log n.
-        if self._backlog > max(self._parts[0].shape[1], _SMALLEST_BACKLOG):
-            self._table()
+    def _add(self, parts: list[Array]) -> "StreamingAUC":
+        self._columns = self._columns or [_Column() for _ in parts]
+        if parts and len(parts) != len(self._columns):
+            raise ShapeError(
+                f"there are {len(parts)} columns, but earlier batches had {len(self._columns)}. To rank all entries "
+                "together, flatten the labels and the scores"
+            )
+        for column, part in zip(self._columns, parts, strict=False):
+            column.add(part)
         return self
-
-    def _table(self) -> Array:
-        scores, *counts = np.concatenate(self._parts, 1)
-        distinct, places = np.unique(scores, return_inverse=True)
-        self._parts, self._backlog = [np.array([distinct, *(np.bincount(places, row) for row in counts)])], 0
-        return self._parts[0]
 
 
 def exact_auc(labels: Any, scores: Any) -> float:

@@ -3,19 +3,21 @@
 import functools
 import inspect
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import FunctionType
-from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar
+from types import CodeType, FunctionType
+from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
+from .. import _core
 from .._arguments import PathLike, function, instance, listed, text
-from .._attributes import Guarded, is_same
+from .._attributes import Guarded, is_ours, is_same, misspelling_of
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array
-from ..errors import HetuValueError, ShapeError
-from ..graph._eval_mode import module_mode
+from ..errors import HetuAttributeError, HetuValueError, ShapeError
+from ..graph._eval_mode import in_eval_mode, module_mode
 from ..graph._node import Op
 from ..graph._variable import PlaceholderOp, Variable
 from ..ops.control import assign_op
@@ -31,6 +33,16 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result", covariant=True)
 _Item = TypeVar("_Item")
 _Module = TypeVar("_Module", bound="Module")
+
+# Settings that layers have in PyTorch or elsewhere, and that a program would expect to act.
+_FOREIGN_SETTINGS = (
+    *("w", "b", "kernel", "weight", "bias", "gamma", "beta", "frozen", "freeze", "stop_gradient", "is_training"),
+    *("device", "dtype", "inplace", "p", "prob", "rate", "drop_rate", "drop_prob", "keep_prob", "dropout", "eps"),
+    *("epsilon", "momentum", "affine", "elementwise_affine", "track_running_stats", "stride", "padding", "dilation"),
+    *("groups", "padding_mode", "ceil_mode", "count_include_pad", "divisor_override", "return_indices", "max_norm"),
+    *("norm_type", "scale_grad_by_freq", "sparse", "proj_size", "nonlinearity", "activation", "batch_first"),
+    *("add_zero_attn", "bias_k", "bias_v", "is_causal", "lr", "learning_rate"),
+)
 
 
 class _HasForward(Protocol[_Arguments, _Result]):
@@ -57,12 +69,16 @@ def _building(forward: Callable[..., Any]) -> Callable[..., Any]:
                     if isinstance(item, Parameter):
                         item._settle_name()
             self._called = True
-            with module_mode(self.training):
+            with module_mode(self._trains):
                 return forward(self, *args, **kwargs)
         finally:
             calls.model = outer
 
     return build
+
+
+def _mentions(code: CodeType, name: str) -> bool:
+    return name in code.co_names or any(_mentions(each, name) for each in code.co_consts if isinstance(each, CodeType))
 
 
 class Module(Holder, Guarded):
@@ -81,6 +97,14 @@ class Module(Holder, Guarded):
                 name in vars(cls) or not hasattr(method, "__wrapped__")
             ):
                 setattr(cls, name, wrap(method))
+
+    @classmethod
+    def _uses_training(cls) -> bool:
+        """Whether the program's own methods read or assign `training`."""
+        members = [item for kind in cls.__mro__ if not is_ours(kind.__module__) for item in vars(kind).values()]
+        members = [item.fget if isinstance(item, property) else item for item in members]
+        methods = [inspect.unwrap(item) for item in members if isinstance(item, FunctionType)]
+        return any(_mentions(method.__code__, "training") for method in methods if isinstance(method, FunctionType))
 
     def _checked(self, name: str, value: Any) -> Any:
         if name in ("requires_grad", "trainable") and isinstance(value, bool):
@@ -113,12 +137,28 @@ class Module(Holder, Guarded):
 
     @property
     def training(self) -> bool:
-        """False after `eval()`. Otherwise each run decides its mode."""
-        return self._trains
+        """False after `eval()`. Otherwise each run decides its mode, so `forward` cannot read it.
+
+        A subclass whose methods use it may assign it, and it is then a plain flag, which its layers do not follow.
+        """
+        if "training" in vars(self):
+            return cast(bool, vars(self)["training"])
+        if not self._trains or in_eval_mode():
+            return False
+        if calls.model is not None or sys._getframe(1).f_locals.get("self") is self:
+            raise HetuAttributeError(
+                f"{type(self).__name__}.training is not known while nodes are built: the same nodes serve runs that "
+                "train and runs that do not. Use nn.Dropout or ht.dropout_op, which follow each run's mode. Or give "
+                "forward an argument, and call the module once for training and once for evaluation"
+            )
+        return True
 
     @training.setter
     def training(self, mode: bool) -> None:
-        Module.train(self, mode)
+        if self._uses_training():
+            vars(self)["training"] = mode
+        else:
+            Module.train(self, mode)
 
     def train(self: _Module, mode: bool = True) -> _Module:
         """Undoes `eval()`, or with `mode=False` does it. Returns the module."""
@@ -131,6 +171,8 @@ class Module(Holder, Guarded):
             )
         for module in modules:
             module._trains = bool(mode)
+            if isinstance(vars(module).get("training"), bool):
+                vars(module)["training"] = bool(mode)
         return self
 
     def eval(self: _Module) -> _Module:
@@ -138,7 +180,10 @@ class Module(Holder, Guarded):
         return self.train(False)
 
     def requires_grad_(self: _Module, requires_grad: bool = True) -> _Module:
-        """Freezes all of its parameters, or lets them train again. Call it before `minimize`."""
+        """Freezes all of its parameters, or lets them train again. Call it before `minimize`.
+
+        What is frozen at the module's first call stays so. To train in stages, give each `minimize` its `var_list`.
+        """
         parameters = Module.named_parameters(self)
         for _, parameter in parameters:
             parameter._check_trainable(bool(requires_grad))
@@ -191,7 +236,7 @@ class Module(Holder, Guarded):
         state = dict(zip(variables, _run(executor, list(variables.values()), {}), strict=True))
         unread = self._unread_rows()
         for path, variable in variables.items():
-            if (row := unread.get(variable)) is not None:
+            if (row := unread.get(variable)) is not None and not _is_read(variable, row, executor):
                 state[path][row] = 0  # PyTorch reads that row.
         return state
 
@@ -270,8 +315,30 @@ class Layer(Module):
             self._refuse(name, "the layer has been called, and the nodes that it made never change. Set it before that")
         return value
 
+    def _objection(self, name: str) -> str | None:
+        own = [each for each in vars(self) if not each.startswith("_") and each not in getattr(self, "_added", ())]
+        if close := misspelling_of(name, [*own, "training", "trainable", "requires_grad"]):
+            return f"Did you mean {close}?"
+        return "This layer has no such setting, so it would not act" if name in _FOREIGN_SETTINGS else None
+
     def _is_part(self, name: str, value: object) -> bool:
         return name in vars(self) and (vars(self)[name] is None or isinstance(vars(self)[name], Op | Module))
+
+
+def _is_read(table: PlaceholderOp, row: int, executor: Executor) -> bool:
+    """Whether a node computes with a row of the table, as a tied head does."""
+    for node in executor.topo_order:
+        for position, source in enumerate(node.inputs):
+            if undispatched(source) is not table:
+                continue
+            kind = node.operator_name
+            if kind == "dispatch" or _core.properties_of(kind).reads_types:
+                continue
+            arguments: dict[str, Any] = _core.arguments_of(node.handle)
+            skips_row = arguments.get("padded") and arguments["padding"] % (table.shape or (1,))[0] == row
+            if position > 0 or not (kind == "assign" or skips_row):
+                return True
+    return False
 
 
 def _some(names: list[str]) -> str:

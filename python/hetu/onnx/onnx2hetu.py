@@ -26,16 +26,16 @@ def import_model(
     """The inputs, outputs and weights of a model or its file, each a dict by name.
 
     `inputs` may give, by name, a node to use in place of a new placeholder, or an array that fixes an input for good.
-    `trainable` is a flag, or a function of a weight's name. Buffers, such as masks and rotary frequencies, never train:
-    they are recognised, unless `buffers` lists them. What Hetu lacks raises one `UnsupportedError` with a list.
+    With `trainable=True` all weights train but buffers, such as masks and rotary frequencies, which are recognised
+    unless `buffers` lists them. A function of a weight's name decides in place of that guess. What Hetu lacks raises
+    one `UnsupportedError` with a list.
     """
     given = {} if inputs is None else instance(inputs, Mapping, "inputs")  # type: ignore[type-abstract]
-    is_trainable = trainable if callable(trainable) else lambda name: bool(trainable)
     names = None if buffers is None else {text(name, "a buffer's name") for name in listed(buffers, "buffers")}
     if isinstance(model, ModelProto):
-        return import_graph(model, None, given, is_trainable, names)
+        return import_graph(model, None, given, trainable, names)
     path = Path(checked_path(model))
-    return import_graph(read_model(path), path, given, is_trainable, names)
+    return import_graph(read_model(path), path, given, trainable, names)
 
 
 def _classic(model: ImportedModel) -> tuple[Any, Any]:

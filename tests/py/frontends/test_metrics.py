@@ -71,6 +71,7 @@ def test_classic_auc(rng):
 def test_one_hot_scores():
     labels, predictions = np.eye(3)[[0, 0, 1, 2]], np.eye(3)[[0, 1, 1, 1]]
     assert metrics.accuracy(labels, predictions) == 0.5
+    assert metrics.accuracy(labels * 0.9 + 0.1 / 3, predictions) == 0.5
     counts = metrics.confusion_matrix_one_hot(labels, predictions)
     assert_equal([counts[name] for name in ("tp", "fn", "tn", "fp")], [[1, 1, 0], [1, 0, 1], [2, 1, 3], [0, 2, 0]])
     assert_close(metrics.precision_score_one_hot(labels, predictions), [1, 1 / 3, 0], 1e-12)
@@ -88,6 +89,9 @@ def test_one_hot_scores():
         (lambda: metrics.accuracy([[0], [1]], [[-2.0], [0.3]]), "sigmoid"),
         (lambda: metrics.accuracy([[1, 1], [0, 1]], np.eye(2)), "one-hot"),
         (lambda: metrics.accuracy(np.zeros((0, 2)), np.zeros((0, 2))), "shape"),
+        (lambda: metrics.accuracy([[1, 5, 2], [3, 4, 9]], [[0, 7, 1], [0, 0, 1]]), "one-hot"),
+        (lambda: metrics.accuracy([[2, -1], [0, 1]], np.eye(2)), "one-hot"),
+        (lambda: metrics.StreamingAUC().update(np.eye(2), np.eye(2)).update([0], [1]), "columns"),
         (lambda: metrics.auc([], []), "no examples"),
         (lambda: metrics.auc([0, 1], [0, 1], curve="area"), "PR"),
         (lambda: metrics.StreamingAUC().result(), "both"),

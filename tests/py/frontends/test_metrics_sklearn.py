@@ -35,6 +35,16 @@ def test_areas(seed):
         assert metrics.auc(labels, scores, 11) == equal(theirs.roc_auc_score(labels, bins))
 
 
+@pytest.mark.parametrize("classes", [2, 5])
+def test_areas_of_one_hot_labels(classes, rng):
+    labels, scores = np.eye(classes)[np.arange(31) % classes], rng.dirichlet(np.arange(1, classes + 1), 31)
+    first, rest = metrics.StreamingAUC().update(labels[:1], scores[:1]), metrics.StreamingAUC()
+    streamed = first.merge(rest.update(labels[1:9], scores[1:9]).update(labels[9:], scores[9:])).result()
+    area = equal(theirs.roc_auc_score(labels, scores))
+    assert [metrics.auc(labels, scores), metrics.exact_auc(labels, scores), streamed] == [area] * 3
+    assert metrics.auc(labels, scores, curve="PR") == equal(theirs.average_precision_score(labels, scores))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_curves(seed):
     labels, scores = binary_case(seed)

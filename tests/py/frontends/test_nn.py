@@ -275,6 +275,19 @@ def test_a_shared_table_loses_only_a_row_that_nobody_reads(other, zeroed, ctx):
     assert state["first.weight"].any(axis=1).tolist() == [not zeroed, True, True, True]
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_head_outside_any_module_keeps_the_padding_row(tied, ctx):
+    table, ids = nn.Embedding(4, 3, padding_idx=0), ht.Variable("ids")
+    y = ht.matmul_op(table(ids), table.weight, trans_B=True) if tied else table(ids)
+    step = ht.optim.AdamOptimizer().minimize(ht.reduce_sum_op(y * y, [0, 1]))
+    executor = ht.Executor({"train": [step, table.weight], "test": [y]}, ctx=ctx)
+    run(executor, feeds := {ids: np.arange(4)}, "train")
+    (before,), state = run(executor, feeds, "test"), table.state_dict(executor)
+    assert state["weight"][0].any() == tied
+    table.load_state_dict(executor, state)
+    assert_equal(run(executor, feeds, "test")[0], before)
+
+
 def test_a_tied_table_keeps_its_padding_row(ctx):
     table, head, ids = nn.Embedding(4, 3, padding_idx=0), nn.Linear(3, 4, bias=False), ht.Variable("ids")
     table.weight = head.weight

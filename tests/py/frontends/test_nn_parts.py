@@ -167,6 +167,38 @@ def test_a_part_in_eval_mode_trains_as_pytorch_s(ctx, optimize, rng, tmp_path):
         ours.eval()
 
 
+class Noisy(nn.Module):
+    def __init__(self):
+        self.dropout = nn.Dropout()
+
+    def shift(self):
+        return 1 if self.training else 0
+
+    def forward(self, x):
+        return self.dropout(x) + self.shift()
+
+
+def test_forward_cannot_read_the_mode_of_a_run(ctx):
+    x = ht.full_op([1], 0)
+    for build in (lambda: Noisy()(x), lambda: nn.Sequential(Noisy()).train()(x), Noisy().shift):
+        with refused(AttributeError, "Noisy.training", "nn.Dropout"):
+            build()
+    with ht.eval_mode():
+        inside = Noisy()(x)
+    assert_equal(run(ht.Executor([Noisy().eval()(x), inside], ctx=ctx)), [[0], [0]])
+    assert Noisy().training
+
+
+def test_a_subclass_flips_a_flag_of_its_own(ctx):
+    model, x, outputs = Noisy(), ht.full_op([64], 1), []
+    for flag in (False, True, False):
+        model.training = flag
+        outputs.append(model(x))
+    executor = ht.Executor(outputs, ctx=ctx, seed=0)
+    assert [set(value) for value in run(executor)] == [{1}, {2}, {1}]
+    assert [set(value) for value in run(executor, training=True)] == [{0, 2}, {1, 3}, {0, 2}]
+
+
 def test_classic_operators_in_eval_mode(ctx, rng):
     x, scale, bias = ht.Variable("x"), ht.init.ones((2,)), ht.init.zeros((2,))
     with ht.eval_mode():

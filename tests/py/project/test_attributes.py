@@ -149,7 +149,7 @@ def test_a_layer_s_setting_acts_until_the_layer_is_called(kind, arguments, shape
         (value,) = run(executor, {x: data}, training=True)
         return np.concatenate([value, value.shape, *executor.state_dict().values()], None)
 
-    assert set(taken_by(lambda: kind(**arguments))) <= {*settings, "training"}
+    assert set(taken_by(lambda: kind(**arguments))) <= {*settings, "training", "misspelt"}
     for name, value in settings.items():
         layer, plain = kind(**arguments), kind(**arguments)
         setattr(layer, name, value)
@@ -174,6 +174,27 @@ def test_a_subclass_adds_names_of_its_own():
         nn.Linear(2, 2).wieght = layer.weight
     with refused(AttributeError, "nn.Parameter"):
         nn.Linear(2, 2).weight = np.eye(2)
+
+
+@pytest.mark.parametrize(
+    ("make", "own", "mistaken"),
+    [
+        (lambda: nn.Linear(2, 2), "SCALE_INIT name weight_init", "bais Weight kernel in_feature require_grad"),
+        (lambda: nn.Sequential(nn.ReLU()), "out_dim name", "trainabel frozen"),
+        (lambda: nn.BatchNorm1d(2), "layer_id", "esp momentun track_running_stats"),
+        (nn.Dropout, "tag", "keep_prob rate"),
+        (ht.optim.AdamOptimizer, "name steps", "lr betas learning_rte beta_1 param_groups weight_decay"),
+    ],
+)
+def test_a_program_marks_layers_and_optimizers(make, own, mistaken):
+    subject = make()
+    for name in own.split():
+        for value in (1, 2):
+            setattr(subject, name, value)
+            assert getattr(subject, name) == value
+    for name in mistaken.split():
+        with pytest.raises(AttributeError, match=name):
+            setattr(subject, name, 1)
 
 
 FREEZERS = {
@@ -202,6 +223,20 @@ def test_freezing(freeze, early, listed, ctx):
     for layer, on in zip(model, (True, False), strict=True):
         with refused(AttributeError, "trainable"):
             freeze(layer, on)
+
+
+def test_unfreezing_after_the_first_call_names_the_way():
+    layer = nn.Linear(2, 2).requires_grad_(False)
+    layer(ht.Variable("x"))
+    with refused(AttributeError, "first call", "var_list"):
+        layer.requires_grad_(True)
+
+
+def test_a_training_node_refuses_a_frozen_variable():
+    weight, optimizer = ht.init.ones((1,), name="w"), ht.optim.SGDOptimizer()
+    optimizer.params = [weight.requires_grad_(False)]
+    with refused(ValueError, '"w" is frozen'):
+        ht.optim.OptimizerOp([weight * 2], optimizer)
 
 
 def test_freezing_a_classic_variable(ctx):

@@ -376,7 +376,7 @@ def import_graph(
     model: onnx.ModelProto,
     path: Path | None,
     given: Mapping[str, Any],
-    trainable: Callable[[str], bool],
+    trainable: bool | Callable[[str], bool],
     buffers: Collection[str] | None,
 ) -> ImportedModel:
     """`given` has a node or an array for some of the inputs. External data is found beside `path`."""
@@ -388,10 +388,16 @@ def import_graph(
     graphs = [model.graph, *(attribute.g for node in all_nodes(model.graph.node) for attribute in node.attribute)]
     if strangers := sorted({*(buffers or ())} - {tensor.name for graph in graphs for tensor in graph.initializer}):
         raise HetuValueError(f"buffers names {strangers[0]!r}, but the model has no such initializer")
-    kept = Buffers(model, buffers)
+    kept = Buffers(model, buffers, lambda tensor: read_tensor(tensor, dtype_for(tensor.data_type), path))
+
+    def trains(name: str, array: Array) -> bool:
+        if kept.is_certain(name):
+            return False
+        return bool(trainable(name) if callable(trainable) else trainable and not kept.is_likely(name, array))
+
     fixed: set[str] = set()
     while True:
-        run = _Pass(model, path, lambda name, array: trainable(name) and not kept.has(name, array), fixed)
+        run = _Pass(model, path, trains, fixed)
         try:
             imported = _attempt(model, run, given)
         except (UnicodeError, TypeError, OverflowError) as error:
