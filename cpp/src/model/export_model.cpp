@@ -43,6 +43,8 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
     require(!learns || kept.contains({node.id(), 0}), ErrorKind::Value, "{} is in none of the executor's groups",
             node.data());
   }
+  // The records leave out the inputs, from which a job places the other nodes.
+  if (store.job.topology) store.job.topology->add(topological_order(nodes));
   const Adoption adopted(store, nodes);
   StateDict values = whole_values(store, kept, nodes);
 

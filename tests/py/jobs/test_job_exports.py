@@ -74,3 +74,19 @@ def test_a_scope_reaches_the_servers(tmp_path):
     one, other = run_job(train_save_and_load, tmp_path, servers=1, environment=ON_CPUS).values
     assert_equal(one[0], other[0])
     assert_equal(one[1], other[1])
+
+
+def export_a_graph_that_is_built_later(folder):
+    layer = ht.nn.Linear(2, 1)
+    train = ht.optim.SGDOptimizer(0.1).minimize(layer(ht.full_op((4, 2), 1)).sum())
+    executor = ht.Executor([train], comm_mode="AllReduce")
+    executor.run()
+    x = ht.Variable("x")
+    executor.export(folder / f"{rank()}.hetu", [x], [layer(x)])
+    state = executor.state_dict()
+    return IDS @ state["weight"].T + state["bias"]
+
+
+def test_a_replica_exports_a_graph_that_its_executor_does_not_hold(tmp_path):
+    expected = run_job(export_a_graph_that_is_built_later, tmp_path, environment=ON_CPUS).values[0]
+    assert_close(ht.load_model(tmp_path / "0.hetu")(IDS.astype(np.float32))[0], expected)
