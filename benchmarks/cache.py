@@ -32,7 +32,6 @@ def bytes_per_step(ids: NDArray[np.int64], args: argparse.Namespace, warm_up: in
     for steps in (warm_up, args.steps):
         for _ in range(steps):
             executor.run()
-        servers.BarrierWorker()
         totals.append(servers.traffic().bytes_sent + servers.traffic().bytes_received)
     return float((totals[1] - totals[0]) / args.steps)
 
@@ -52,7 +51,8 @@ def main() -> None:
     rank, batch = ht.get_worker_communicate().rank(), args.batch_size * FIELDS
     every_row = 2 * batch * args.width * 4  # Pulled and pushed, without the ids that those would need.
     for exponent in args.exponents:
-        ids = zipf_ids(np.random.default_rng(1 + rank), args.rows, exponent, (args.warm_up + args.steps) * batch)
+        count = (args.warm_up + args.steps + 1) * batch  # One batch more, since the end of an epoch flushes the cache.
+        ids = zipf_ids(np.random.default_rng(1 + rank), args.rows, exponent, count)
         distinct = bytes_per_step(ids, args, 1)
         lines = [f"exponent {exponent}: deduplication alone saves {1 - distinct / every_row:.1%} of {every_row} bytes"]
         for policy in POLICIES:

@@ -8,6 +8,7 @@
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
 #include "primitives/communication.h"
+#include "runtime/job/served_variables.h"
 #include "train/update_rules.h"
 
 namespace hetu {
@@ -130,6 +131,10 @@ std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& f
   if (idle_plan_) return idle_plan_;
   bind(feeds, bound, 0);
   keep_in_step(std::array{FedSlots{&bound.types, bound.addresses}});
+  // Programs evaluate after an epoch, on any worker, and must then find the gradients that all caches held.
+  if (optimizes_ && store_.servers() != nullptr && !loaders_.empty() &&
+      loaders_.cursor().batching.after(loaders_.cursor().point).samples == 0)
+    store_.servers()->link().flush_with_next_push();
   const std::optional<double> share = loaders_.batch_share(0);
   if (!share || !optimizes_ || options.batch_share) return agreed_plan(bound, options);
   PlanOptions weighted = options;

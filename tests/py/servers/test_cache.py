@@ -254,3 +254,22 @@ def evaluate_between_steps():
 
 def test_evaluation_reads_the_trained_rows_through_an_executors_cache():
     run_job(evaluate_between_steps, workers=2, servers=1, environment=ON_CPUS)
+
+
+def evaluate_after_an_epoch():
+    ids = np.array([7, 7, 8 + rank(), 500])
+    fed, table = ht.Variable("ids"), ht.init.zeros((1000, 1), name="table")
+    rows = ht.embedding_lookup_op(table, ht.dataloader_op([ht.Dataloader(np.tile(ids, 5), 4, "train")]))
+    train = ht.optim.SGDOptimizer(1).minimize(-rows.sum())
+    groups = {"train": [train], "test": [ht.embedding_lookup_op(table, fed)]}
+    executor = ht.Executor(groups, ctx=ht.cpu(0), comm_mode="PS", cstable_policy="LFU", bsp=True)
+    for _ in range(5):
+        executor.run("train")
+    if rank() == 0:
+        assert executor.run("test", feed_dict={fed: [7, 8, 9]})[0].asnumpy().ravel().tolist() == [10, 2.5, 2.5]
+    # No barrier holds the other worker, since that would push for it.
+    executor.run("train")
+
+
+def test_under_bsp_one_worker_evaluates_the_whole_epoch_of_all():
+    run_job(evaluate_after_an_epoch, workers=2, servers=1)

@@ -87,7 +87,8 @@ void ServerLink::push(std::span<const Push> pushes) {
   const std::scoped_lock lock(mutex_);
   if (!lookups_.empty()) await_replies();
   Exchange exchange;
-  for (const Push& push : pushes) add_push(exchange, push);
+  const bool flushes = flushes_.exchange(false);
+  for (const Push& push : pushes) add_push(exchange, push, flushes);
   for (auto& [node, variable] : variables_) {
     if (variable.prefetch && variable.prefetch->sent) variable.prefetch.reset();
     if (variable.prefetch) add_prefetch(exchange, variable);
@@ -164,7 +165,7 @@ void ServerLink::add_early_rows(Exchange& exchange, const Forecast& forecast) {
   add_pull(exchange, *forecast.variable, prefetch.ordered_ids.rows(0, early), prefetch.rows.rows(0, early));
 }
 
-void ServerLink::add_push(Exchange& exchange, const Push& push) const {
+void ServerLink::add_push(Exchange& exchange, const Push& push, bool flushes) const {
   Variable& variable = *push.variable;
   if (!push.gradient.defined()) {
     exchange.pushes.push_back({.key = variable.key,
@@ -185,6 +186,7 @@ void ServerLink::add_push(Exchange& exchange, const Push& push) const {
     const bool linear = variable.rule == &sgd_rule();
     variable.cache->update(push.ids, push.gradient, linear ? static_cast<float>(step.rate) : 1,
                            linear && step.weight_decay == 0 ? -1 : 0);
+    if (flushes) variable.cache->flush();
     sent = variable.cache->take_due();
     if (linear) step = {.rate = 1, .weight_decay = step.rate * step.weight_decay};
     variable.last_step = {step.rate, step.count};

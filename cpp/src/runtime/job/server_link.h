@@ -4,6 +4,7 @@
 // waits for that until the next run needs a value.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "runtime/job/embedding_cache.h"
@@ -81,6 +82,9 @@ class ServerLink {
   /// Ends a step, and asks for the rest of what is expected.
   void push(std::span<const Push> pushes);
 
+  /// Makes the next step push all that the caches have pending.
+  void flush_with_next_push() { flushes_ = true; }
+
   void settle();
   void forget();
 
@@ -95,7 +99,7 @@ class ServerLink {
   static void add_pull(Exchange& exchange, Variable& variable, const Tensor& ids, const Tensor& out);
   static void add_flush(Exchange& exchange, Variable& variable);
   static void add_prefetch(Exchange& exchange, Variable& variable);
-  void add_push(Exchange& exchange, const Push& push) const;
+  void add_push(Exchange& exchange, const Push& push, bool flushes) const;
   void add_early_rows(Exchange& exchange, const Forecast& forecast);
   void send(const Exchange& exchange);
   void await_replies();
@@ -108,6 +112,7 @@ class ServerLink {
   std::vector<std::shared_ptr<ServerReply>> replies_;
   std::vector<EmbeddingCache*> lookups_;  // those that the replies complete
   const void* reader_ = nullptr;
+  std::atomic<bool> flushes_ = false;
   DistinctIds changing_;
   ShutdownHook shutdown_hook_{client_, [this] { settle(); }, options_.cache.has_value()};
 };
