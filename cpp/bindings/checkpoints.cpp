@@ -35,9 +35,10 @@ void bind_checkpoints(nb::module_& module) {
     std::vector<Namesake> namesakes;
     namesakes.reserve(given.size());
     for (const auto& [variable, name, stem] : given) namesakes.push_back({variable, name, stem});
-    return describe_uses(topological_order(roots), namesakes);
+    return describe_uses(roots, namesakes);
   });
   HETU_BIND(refuse_swapped);
+  HETU_BIND(set_identifiers);
 
   const auto open = [](Checkpoints* self, Executor& executor, Path folder, int64_t every, int64_t keep, bool background,
                        std::vector<int> signals) {

@@ -20,17 +20,22 @@ class CallbackScheduler final : public Scheduler {
   using Save = std::function<std::string()>;
   using Load = std::function<void(std::string)>;
 
-  CallbackScheduler(Get get, Save save, Load load)
-      : Scheduler(0), get_(std::move(get)), save_(std::move(save)), load_(std::move(load)) {}
+  /// `base` is that of a subclass of a built-in schedule, or null. Files with a bare state hold the base's.
+  CallbackScheduler(Get get, Save save, Load load, std::shared_ptr<Scheduler> base)
+      : Scheduler(0), get_(std::move(get)), save_(std::move(save)), load_(std::move(load)), base_(std::move(base)) {}
 
   double get() const override { return get_(); }
   std::string own_state() const override { return save_(); }
   void load_own_state(const std::string& bytes) override { load_(bytes); }
+  void resume_state(const State& state) override {
+    if (base_) base_->resume_state(state);
+  }
 
  private:
   Get get_;
   Save save_;
   Load load_;
+  std::shared_ptr<Scheduler> base_;
 };
 
 void bind_initializers(nb::module_& module) {
@@ -56,7 +61,9 @@ void bind_schedules(nb::module_& module) {
       .def("progress", &Scheduler::progress)
       .def("resume", [](Scheduler& schedule, const std::vector<double>& progress) { schedule.resume(progress); });
   nb::class_<CallbackScheduler, Scheduler>(module, "CallbackScheduler")
-      .def(nb::init<CallbackScheduler::Get, CallbackScheduler::Save, CallbackScheduler::Load>());
+      .def(nb::init<CallbackScheduler::Get, CallbackScheduler::Save, CallbackScheduler::Load,
+                    std::shared_ptr<Scheduler>>(),
+           nb::arg("get"), nb::arg("save"), nb::arg("load"), nb::arg("base").none());
   nb::class_<FixedScheduler, Scheduler>(module, "FixedScheduler").def(nb::init<double>());
   nb::class_<StepScheduler, Scheduler>(module, "StepScheduler")
       .def(nb::init<double, int64_t, double, double>())

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from . import _core
 from ._arguments import Integers, Number, integers, number, text
 from .graph._node import Ctx, site_for
-from .graph._variable import PlaceholderOp
+from .graph._variable import PlaceholderOp, new_variable
 
 
 def _make(
@@ -22,7 +22,7 @@ def _make(
     site, group = site_for(ctx)
     options = _core.InitOptions("" if name is None else text(name, "name"), bool(trainable))
     arguments = [number(value, key) for key, value in numbers.items()]
-    return PlaceholderOp(constructor(integers(shape, "shape"), *arguments, options, site), [], group)
+    return new_variable(constructor(integers(shape, "shape"), *arguments, options, site), group)
 
 
 def zeros(shape: Integers, name: str | None = None, trainable: bool = True, ctx: Ctx = None) -> PlaceholderOp:

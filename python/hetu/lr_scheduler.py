@@ -1,7 +1,8 @@
 """Learning-rate schedules. An optimizer only reads `get()`; the program calls `step()`, which returns a rate.
 
 A rate that has fallen to `ending` stays there. A checkpoint holds a schedule's progress, and the program its settings.
-Any object with a `get()` method can serve as a schedule too, and is saved if it has `state_dict` and `load_state_dict`.
+Any object with a `get()` method can serve as a schedule too. A checkpoint holds those of its plain attributes that have
+changed since the optimizer got it, or else its `state_dict()` if it has that and `load_state_dict`.
 """
 
 from collections.abc import Mapping, Sequence

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeAlias, cast
 from . import _core
 from ._arguments import Number, instance, integer, is_number, listed, number, refuse
 from ._attributes import misspelling_of
-from ._schedule_state import load_state, save_state
+from ._schedule_state import ScheduleState, is_built_in
 from .errors import HetuValueError
 from .graph._gradients import gradients
 from .graph._node import Op, find_topo_sort, handle_of, handles_of, nodes_of, site_for
@@ -36,19 +36,23 @@ class _Rate:
     """Owns a schedule for the runtime, where the garbage collector could not see a cycle through it."""
 
     schedule: Schedule
+    state: ScheduleState
 
     def follow(self, rate: LearningRate) -> _core.Scheduler:
         """Takes `rate`, and gives what the runtime reads it through."""
         schedule: Any = FixedScheduler(number(rate, "learning_rate")) if is_number(rate) else rate
         if not callable(getattr(schedule, "get", None)) or isinstance(schedule, dict):
             refuse(rate, "learning_rate", "a number or a schedule")
-        self.schedule, owner = schedule, weakref.proxy(self)
-        if all(getattr(type(schedule), name, None) is getattr(Scheduler, name) for name in ("get", "state_dict")):
+        if schedule is not getattr(self, "schedule", None):
+            self.schedule, self.state = schedule, ScheduleState(schedule)
+        if is_built_in(schedule):
             return cast(_core.Scheduler, schedule.handle)
+        owner = weakref.proxy(self)
         return _core.CallbackScheduler(
-            lambda: number(owner.schedule.get(), "the schedule's rate"),
-            lambda: save_state(owner.schedule),
-            lambda text: load_state(owner.schedule, text),
+            lambda: owner.state.rate(),
+            lambda: owner.state.save(),
+            lambda text: owner.state.load(text),
+            getattr(schedule, "handle", None) if isinstance(schedule, Scheduler) else None,
         )
 
 

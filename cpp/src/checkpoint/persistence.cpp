@@ -1,8 +1,10 @@
 #include "checkpoint/persistence.h"
 
 #include <algorithm>
+#include <cstdio>
 
 #include "checkpoint/background_save.h"
+#include "checkpoint/changed_settings.h"
 #include "checkpoint/former_names.h"
 #include "checkpoint/overwriting.h"
 #include "checkpoint/per_rank_names.h"
@@ -136,6 +138,7 @@ void keep_divided_data(const VariableStore& store, StoredTensors& tensors) {
 struct Progress {
   SavedRates rates;
   SavedPositions positions;
+  bool drops_step = false;
 };
 
 Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Restoration& restoration,
@@ -143,19 +146,19 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
   migrate_names(store, tensors);
   keep_own_entries(store, tensors);
   refuse_other_replicas(store, tensors, restoration.source());
+  const bool drops_step = adapt_to_settings(store, tensors, restoration.source());
   for (const Record& record : store.records()) {
     if (record.key.slot >= 0) restoration.take(record, tensors, true);
   }
   take_flex_states(store, tensors, restoration, file);
-  Progress progress;
-  auto& [rates, positions] = progress;
-  positions = SavedPositions(store, tensors, file);
+  Progress progress{.drops_step = drops_step};
+  progress.positions = SavedPositions(store, tensors, file);
   const std::vector<Node> scheduled = store.scheduled_nodes();
   const auto take = [&](const std::string& name) {
     const auto entry = tensors.extract(name);
     return entry ? entry.mapped().read() : Tensor();
   };
-  rates = SavedRates(scheduled, take, restoration.source());
+  progress.rates = SavedRates(scheduled, take, restoration.source());
   // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
   const std::string_view unused = scheduled.empty() ? kInternalPrefix : kLossScalePrefix;
   std::erase_if(tensors, [&](const auto& item) {
@@ -216,6 +219,12 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
   if (peers.size() > 1) store.replicas.forget();
   store.refresh_seed();
   progress.positions.apply();
+  if (progress.drops_step && peers.rank() == 0) {
+    std::fprintf(stderr,
+                 "hetu: %s was saved within an accumulated step, which cannot go on under this program's settings. "
+                 "The gradients of that step are dropped\n",
+                 path.c_str());
+  }
   return users;
 }
 

@@ -17,11 +17,17 @@ const Operator kPlaceholderOp{"placeholder", {.fed = true}, [](Lowering& op) {
   return op.has("shape") ? value : at_least_1d(value);
 }};
 
-struct CopiedVariable : Payload {
-  explicit CopiedVariable(const NodeData& model) : model(model.id), original(original_of(model)) {}
+struct Declaration : Payload {
+  Declaration(int64_t model, int64_t original, std::vector<std::string> identifiers)
+      : model(model), original(original), identifiers(std::move(identifiers)) {}
   int64_t model;
   int64_t original;
+  std::vector<std::string> identifiers;
 };
+
+const Declaration* declaration_of(const NodeData& variable) {
+  return dynamic_cast<const Declaration*>(variable.payload.get());
+}
 
 Shape with_unknowns(Shape declared) {
   std::ranges::replace(declared, int64_t{-1}, kUnknownSize);
@@ -45,13 +51,24 @@ bool is_variable(const NodeData& node) { return &node.op == &kVariableOp; }
 bool is_placeholder(const NodeData& node) { return &node.op == &kPlaceholderOp; }
 
 int64_t original_of(const NodeData& variable) {
-  const auto* copied = dynamic_cast<const CopiedVariable*>(variable.payload.get());
-  return copied != nullptr ? copied->original : variable.id;
+  const Declaration* declaration = declaration_of(variable);
+  return declaration != nullptr ? declaration->original : variable.id;
 }
 
 int64_t declared_as(const NodeData& variable) {
-  const auto* copied = dynamic_cast<const CopiedVariable*>(variable.payload.get());
-  return copied != nullptr ? copied->model : variable.id;
+  const Declaration* declaration = declaration_of(variable);
+  return declaration != nullptr ? declaration->model : variable.id;
+}
+
+std::vector<std::string> identifiers_of(const NodeData& variable) {
+  const Declaration* declaration = declaration_of(variable);
+  return declaration != nullptr ? declaration->identifiers : std::vector<std::string>();
+}
+
+void identify(NodeData& variable, std::vector<std::string> identifiers) {
+  require_value(is_variable(variable), "{} is no variable", variable);
+  variable.payload =
+      std::make_shared<Declaration>(declared_as(variable), original_of(variable), std::move(identifiers));
 }
 
 Node make_variable(const std::string& name, StateSpec state, bool trainable, const Site& site,
@@ -116,8 +133,9 @@ Node variable_like(const std::string& name, const Node& model, bool trainable, s
 
 Node variable_copy(const std::string& name, const Node& model, bool trainable, const Site& site) {
   require_argument(is_variable(model.data()), kVariableOp, site, "{} has no initial value", model.data());
-  return make_variable(name, model.data().states.front(), trainable, site,
-                       std::make_shared<CopiedVariable>(model.data()));
+  return make_variable(
+      name, model.data().states.front(), trainable, site,
+      std::make_shared<Declaration>(model.id(), original_of(model.data()), identifiers_of(model.data())));
 }
 
 }  // namespace hetu

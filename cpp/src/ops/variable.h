@@ -22,6 +22,10 @@ int64_t original_of(const NodeData& variable);
 /// Likewise, but of a copy's copy it is the first copy's id. So a layer's parameter has that of its declaration.
 int64_t declared_as(const NodeData& variable);
 
+/// What the program calls it, and the models around it. They are set before any executor has the variable.
+std::vector<std::string> identifiers_of(const NodeData& variable);
+void identify(NodeData& variable, std::vector<std::string> identifiers);
+
 bool is_placeholder(const NodeData& node);
 
 /// The dtype that data of `given` has in a graph unless the user names one.

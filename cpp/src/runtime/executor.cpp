@@ -48,7 +48,7 @@ class Executor::Engine {
     const StateLock::Hold hold(store.lock, Access::Read);
     store.adopt(order, true);
     store.keep(order, precision_);
-    store.note_uses(order);
+    store.note_uses(roots_of(groups));
     for (const auto& [name, nodes] : groups)
       groups_[name] = std::make_shared<FetchList>(name, nodes, groups.size() == 1 ? order : topological_order(nodes),
                                                   store, precision_);

@@ -19,6 +19,8 @@ enum Clue : uint8_t {
   kUpstream,  ///< The operators and inputs that lead to that use.
   kPosition,  ///< Its place in the whole forward graph.
   kDeclared,  ///< Its place among its namesakes when they were declared, which a layer's are before they are used.
+  kCalled,    ///< What the program calls it and the models around it, and does not call all of its namesakes.
+  kFetched,   ///< The place of its output, among outputs that differ only in their namesakes.
   kClues,
 };
 
@@ -86,6 +88,53 @@ struct ForwardGraph {
   uint64_t whole = 0;
 };
 
+/// Namesakes of one stem and shape.
+using NamesakeGroup = std::vector<const NodeData*>;
+
+/// A digest for each, by its id.
+using Digests = std::unordered_map<int64_t, uint64_t>;
+
+void add_identifiers(const NamesakeGroup& peers, Digests& digests) {
+  std::map<std::string, std::set<int64_t>> bearers;
+  for (const NodeData* variable : peers) {
+    for (const std::string& identifier : identifiers_of(*variable)) bearers[identifier].insert(variable->id);
+  }
+  for (const auto& [identifier, ids] : bearers) {
+    if (ids.size() == peers.size()) continue;
+    for (const int64_t id : ids) digests[id] = digest_of({digests[id]}, identifier);
+  }
+}
+
+/// Twins are namesakes whose first uses look alike. They are ranked by the first kind of output of which each has one
+/// that reads no other twin.
+Digests fetch_ranks(const std::vector<Node>& outputs, const ForwardGraph& graph, const Digests& groups) {
+  Digests families;
+  std::map<uint64_t, size_t> sizes;
+  for (const auto& [id, use] : graph.first_uses) {
+    if (groups.contains(id)) ++sizes[families[id] = digest_of({groups.at(id), use.first, use.second})];
+  }
+  std::erase_if(families, [&](const auto& item) { return sizes[item.second] == 1; });
+
+  Digests ranks;
+  std::map<std::pair<uint64_t, uint64_t>, std::vector<int64_t>> fetched;  // by family and kind of output
+  for (const Node& output : outputs) {
+    if (families.empty() || !graph.nodes.contains(output.id())) continue;
+    const uint64_t kind = digest_of({graph.nodes.at(output.id()).depth}, output.data().op.name);
+    std::map<uint64_t, std::vector<int64_t>> read;
+    for (const Node& node : topological_order({output})) {
+      if (families.contains(node.id())) read[families.at(node.id())].push_back(node.id());
+    }
+    for (const auto& [family, ids] : read) {
+      std::vector<int64_t>& order = fetched[{family, kind}];
+      if (ids.size() > 1 || std::ranges::count(order, ids.front()) > 0) continue;
+      order.push_back(ids.front());
+      for (size_t rank = 0; order.size() == sizes[family] && rank < order.size(); ++rank)
+        ranks.try_emplace(order[rank], digest_of({kind, graph.first_uses.at(order[rank]).first, rank}));
+    }
+  }
+  return ranks;
+}
+
 struct Comparison {
   std::string name;
   Clues saved;
@@ -118,26 +167,39 @@ std::vector<Comparison> traded(std::vector<Comparison> suspects, size_t clue) {
 
 }  // namespace
 
-Metadata describe_uses(const std::vector<Node>& order, const std::vector<Namesake>& namesakes) {
+void set_identifiers(const Node& variable, std::vector<std::string> identifiers) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
+  identify(const_cast<NodeData&>(variable.data()), std::move(identifiers));
+}
+
+Metadata describe_uses(const std::vector<Node>& outputs, const std::vector<Namesake>& namesakes) {
   if (namesakes.empty()) return {};
-  ForwardGraph graph(order);
-  const auto group_of = [](const Namesake& each) {
-    return digest_of({digest_of_shape(each.variable.data())}, each.stem);
-  };
+  ForwardGraph graph(topological_order(outputs));
+  Digests groups;
+  std::map<uint64_t, NamesakeGroup> peers;
   std::map<uint64_t, std::vector<int64_t>> declared;
-  for (const Namesake& each : namesakes) declared[group_of(each)].push_back(declared_as(each.variable.data()));
+  for (const Namesake& each : namesakes) {
+    const NodeData& variable = each.variable.data();
+    const uint64_t group = groups[variable.id] = digest_of({digest_of_shape(variable)}, each.stem);
+    peers[group].push_back(&variable);
+    declared[group].push_back(declared_as(variable));
+  }
   for (auto& [group, ids] : declared) std::ranges::sort(ids);
+  Digests called;
+  for (const auto& [group, variables] : peers) add_identifiers(variables, called);
+  Digests fetched = fetch_ranks(outputs, graph, groups);
 
   Metadata notes;
   for (const Namesake& each : namesakes) {
-    const uint64_t group = group_of(each);
+    const uint64_t group = groups[each.variable.id()];
     const std::vector<int64_t>& ids = declared[group];
     const auto rank = std::ranges::lower_bound(ids, declared_as(each.variable.data())) - ids.begin();
     const auto [depth, upstream] = graph.first_uses[each.variable.id()];
     notes[std::string(kUsePrefix) + each.name] =
-        message("{} {} {} {}", digest_of({group, depth}), digest_of({group, upstream}),
+        message("{} {} {} {} {} {}", digest_of({group, depth}), digest_of({group, upstream}),
                 digest_of({group, graph.whole, graph.nodes[each.variable.id()].position}),
-                digest_of({group, ids.size(), static_cast<uint64_t>(rank)}));
+                digest_of({group, ids.size(), static_cast<uint64_t>(rank)}),
+                digest_of({group, called[each.variable.id()]}), digest_of({group, fetched[each.variable.id()]}));
   }
   return notes;
 }
@@ -150,17 +212,21 @@ void refuse_swapped(const Metadata& saved, const Metadata& own, const std::strin
   for (const auto& [key, note] : own) {
     if (!key.starts_with(kUsePrefix) || !saved.contains(key)) continue;
     suspects.push_back({key.substr(kUsePrefix.size()), clues_in(saved.at(key)), clues_in(note)});
-    for (const Clue clue : {kDepth, kUpstream}) {
+    for (const Clue clue : {kDepth, kUpstream, kCalled}) {
       ++counts[{clue, suspects.back().saved[clue]}];
       ++counts[{clue, suspects.back().own[clue]}];
     }
   }
-  for (const Clue clue : {kDepth, kUpstream}) {
+  const auto clear_by = [&](Clue clue) {
     std::erase_if(suspects, [&](const Comparison& each) {
       return each.saved[clue] == each.own[clue] && counts[{clue, each.own[clue]}] == 2;
     });
-  }
+  };
+  clear_by(kDepth);
+  clear_by(kUpstream);
   for (size_t clue = 0; clue < kClues; ++clue) {
+    // Those that the program still calls the same may be fetched in any order.
+    if (clue == kFetched) clear_by(kCalled);
     const std::vector<Comparison> swapped = traded(suspects, clue);
     if (swapped.empty()) continue;
     const auto partner = std::ranges::find_if(

@@ -14,7 +14,7 @@ State::State(const std::vector<Node>& nodes, const ExecutorOptions& options) {
   const StateLock::Hold hold(store_->lock, StateLock::Access::Read);
   store_->adopt(variables, true);
   store_->keep(variables, {});
-  store_->note_uses(order);
+  store_->note_uses(nodes);
   store_->replicas.find_divided_data();
 }
 

@@ -143,16 +143,16 @@ void VariableStore::keep_precision_state(const std::vector<Node>& nodes, const P
   }
 }
 
-void VariableStore::note_uses(const std::vector<Node>& order) {
+void VariableStore::note_uses(const std::vector<Node>& outputs) {
   const std::scoped_lock guard(mutex_);
   std::vector<Namesake> namesakes;
-  for (const Node& node : order) {
+  for (const Node& node : topological_order(outputs)) {
     if (!is_variable(node.data())) continue;
     const Record& record = entries_.at({node.id(), 0}).record;
     if (record.name != record.stem && !uses_.contains(std::string(kUsePrefix) + record.name))
       namesakes.push_back({node, record.name, record.stem});
   }
-  uses_.merge(describe_uses(order, namesakes));
+  uses_.merge(describe_uses(outputs, namesakes));
 }
 
 Metadata VariableStore::uses() const {

@@ -46,8 +46,8 @@ class VariableStore {
   /// So is the state that running them in `precision` needs.
   void keep(const std::vector<Node>& nodes, const Precision& precision);
 
-  /// Notes how the graph with that topological order uses the namesakes among the kept variables, if none has yet.
-  void note_uses(const std::vector<Node>& order);
+  /// Notes how the graph of `outputs` uses the namesakes among the kept variables, if none has yet.
+  void note_uses(const std::vector<Node>& outputs);
   Metadata uses() const;
 
   /// Whether it keeps the state of a training node.

@@ -10,7 +10,9 @@ from .._arguments import declared_shape, refuse, text
 from ..arrays._array import tensor_of
 from ..arrays._tensors import Array, to_dtype
 from ..errors import HetuValueError, ShapeError
+from ._identifiers import pending_targets
 from ._node import Ctx, Op, site_for
+from ._placement import DeviceGroup
 
 _Placeholder = TypeVar("_Placeholder", bound="PlaceholderOp")
 
@@ -100,6 +102,12 @@ class PlaceholderOp(Op):
         return self.operator_name == "placeholder"
 
 
+def new_variable(handle: _core.Node, group: DeviceGroup | None) -> PlaceholderOp:
+    """A new variable, which remembers what the program calls it."""
+    _core.set_identifiers(handle, pending_targets())
+    return PlaceholderOp(handle, [], group)
+
+
 def is_frozen(node: Op) -> TypeGuard[PlaceholderOp]:
     """Whether it is a weight that has been told not to train."""
     return isinstance(node, PlaceholderOp) and node._is_weight and not node.trainable
@@ -138,7 +146,7 @@ def Variable(
         own = handle.shape or ()
         if len(own) != len(declared or (1,)) or any(n not in (-1, m) for n, m in zip(declared, own, strict=False)):
             raise ShapeError(f'variable "{name}" starts with the shape {own}, but is declared with {shape}')
-    return PlaceholderOp(handle, [], group)
+    return PlaceholderOp(handle, [], group) if initializer is None and value is None else new_variable(handle, group)
 
 
 placeholder_op = Variable

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from .. import _core
 from ..errors import HetuValueError
 from ..graph._node import Op, apply, find_topo_sort, site_for
-from ..graph._variable import PlaceholderOp
+from ..graph._variable import PlaceholderOp, new_variable
 from ._parts import BOOKKEEPING, Holder, contents, is_variable, variables_of
 from .parameter import Parameter
 
@@ -50,7 +50,7 @@ def _copy_node(root: Op, memo: dict[int, Any]) -> None:
             copy.deepcopy(node, memo)
         elif is_variable(node):
             site, group = site_for(node.raw_ctx)
-            twin = PlaceholderOp(_core.variable_copy(node.name, node.handle, node.handle.trainable, site), [], group)
+            twin = new_variable(_core.variable_copy(node.name, node.handle, node.handle.trainable, site), group)
             twin._training.frozen, memo[id(node)] = node._training.frozen, twin
         elif all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
             memo[id(node)] = node

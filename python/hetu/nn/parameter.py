@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _core
 from ..graph._node import Op, site_for
-from ..graph._variable import PlaceholderOp, Training, Variable
+from ..graph._variable import PlaceholderOp, Training, Variable, new_variable
 from ._parts import Part, calls
 
 __all__ = ["Parameter"]
@@ -77,7 +77,7 @@ class Parameter(Part, PlaceholderOp):
             vars(twin).pop(name, None)
         # A declaration of its own, whose place tells it from the original when they have one name.
         model = _core.variable_copy("parameter", self._model.handle, self._model.trainable, site_for(None)[0])
-        twin._model = PlaceholderOp(model, [], None)
+        twin._model = new_variable(model, None)
         twin._is_copy = True
         twin._training = Training(self._training.frozen)
         return twin

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -115,6 +116,101 @@ def test_layers_in_a_row_may_be_built_in_any_order(carry, tmp_path):
     saver, loader = build("ab", 0), build("ba", 1)
     carry(saver, loader, tmp_path)
     assert_equal(run(loader)[0], run(saver)[0])
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2))
+
+
+def distiller(s, t, evaluates):
+    loss = total((s - ht.stop_gradient_op(t)) ** 2)
+    groups = {"train": [loss, ht.optim.SGDOptimizer(0).minimize(loss)]}
+    return ht.Executor(groups | ({"validate": [s, t]} if evaluates else {}), seed=0)
+
+
+def in_variables(x, swapped):
+    if swapped:
+        teacher, student = mlp(), mlp()
+        t = teacher(x)
+        return student(x), t
+    student = mlp()
+    teacher = mlp()
+    return student(x), teacher(x)
+
+
+def in_attributes(x, swapped):
+    agent = types.SimpleNamespace()
+    if swapped:
+        agent.target = mlp()
+        agent.online = copy.deepcopy(agent.target)
+        return (agent.target(x), agent.online(x))[::-1]
+    agent.online = mlp()
+    agent.target = copy.deepcopy(agent.online)
+    return agent.online(x), agent.target(x)
+
+
+def in_functions(x, swapped):
+    def net():
+        weight = ht.init.random_normal((2, 2))
+        return x @ weight
+
+    outputs = {}
+    if swapped:
+        outputs["t"] = net()
+        outputs["s"] = net()
+    else:
+        outputs["s"] = net()
+        outputs["t"] = net()
+    return outputs["s"], outputs["t"]
+
+
+def in_a_list(x, swapped):
+    return [mlp()(x) for _ in range(2)][:: -1 if swapped else 1]
+
+
+def in_a_dict(x, swapped):
+    if swapped:
+        outputs = {"t": mlp()(x), "s": mlp()(x)}
+        return outputs["s"], outputs["t"]
+    outputs = {"s": mlp()(x), "t": mlp()(x)}
+    return outputs["s"], outputs["t"]
+
+
+def in_a_comprehension(x, swapped):
+    outputs = {name: mlp()(x) for name in ("ts" if swapped else "st")}
+    return outputs["s"], outputs["t"]
+
+
+@ways
+@pytest.mark.parametrize(
+    ("build", "evaluates"),
+    [
+        (in_variables, True),
+        (in_variables, False),
+        (in_attributes, False),
+        (in_functions, False),
+        (in_a_dict, False),
+        (in_a_comprehension, False),
+        (in_a_list, True),
+    ],
+)
+def test_a_predictor_that_builds_the_teacher_first_is_refused(build, evaluates, carry, tmp_path):
+    x = ht.full_op((1, 2), 1)
+    saver = distiller(*build(x, False), evaluates)
+    with refused(ValueError, "distinct names"):
+        carry(saver, ht.Executor(list(build(x, True)), seed=1), tmp_path)
+    loader = ht.Executor(list(build(x, False)), seed=1)
+    carry(saver, loader, tmp_path)
+    assert_same_state(loader.state_dict(), saver.state_dict())
+
+
+@ways
+def test_models_that_the_program_calls_the_same_may_be_fetched_in_any_order(carry, tmp_path):
+    x = ht.full_op((1, 2), 1)
+    saver = distiller(*in_variables(x, False), evaluates=True)
+    loader = ht.Executor(list(in_variables(x, False))[::-1], seed=1)
+    carry(saver, loader, tmp_path)
+    assert_equal(run(loader)[::-1], saver.run("validate", convert_to_numpy_ret_vals=True))
 
 
 def test_a_plain_dict_goes_by_its_names():

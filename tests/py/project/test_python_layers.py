@@ -13,10 +13,10 @@ MOST_FILES = 40
 
 # Each may import only those before it. What is not named here comes after them all.
 LAYERS = [
-    "_caller errors _extras _arguments _attributes _device _precision _schedule_state",
+    "_caller errors _extras _arguments _attributes _device _precision",
     "arrays",
     "graph",
-    "initializers lr_scheduler optimizer",
+    "initializers lr_scheduler _schedule_state optimizer",
     "distributed",
     "ops",
     "runtime",

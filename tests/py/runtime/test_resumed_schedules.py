@@ -148,7 +148,62 @@ class Doubled(lr.CosineScheduler):
         return 2 * super().get()
 
 
-@pytest.mark.parametrize("make", [Own, lambda: Doubled(0.5, 9)])
+class Plain:
+    calls = 0
+
+    def __init__(self, peak=1.0):
+        self.peak, self.seen, self.sums, self.log = peak, [], np.zeros(2), print
+
+    def get(self):
+        return self.peak / (1 + self.calls + len(self.seen) + self.sums[0])
+
+    def step(self):
+        self.calls += 1
+        self.seen.append(None)
+        self.sums += 1
+
+
+class Counted(lr.FixedScheduler):
+    def __init__(self):
+        super().__init__(1.0)
+        self.calls = 0
+
+    def step(self):
+        self.calls += 1
+        self.learning_rate /= 1 + self.calls
+
+
+class Wrapper:
+    def __init__(self):
+        self.inner = lr.ExponentialScheduler(0.5)
+
+    def get(self):
+        return self.inner.get() / 2
+
+    def step(self):
+        self.inner.step()
+
+
+def test_a_users_new_settings_hold_and_the_progress_resumes(path):
+    Trainer(Plain()).saved(3, path)
+    assert Trainer(Plain(4.0)).loaded(path).rates(3) == pytest.approx(Trainer(Plain(4.0)).rates(6)[3:])
+    trainer = Trainer(late := Plain())
+    late.peak = 4.0
+    trainer.loaded(path)
+    assert (late.peak, late.calls) == (4.0, 3)
+
+
+@pytest.mark.parametrize("make", [Plain, Counted, Wrapper])
+@pytest.mark.parametrize("steps", [0, 2])
+def test_a_users_attributes_go_back_and_survive_a_second_resume(make, steps, path):
+    first = Trainer(make()).saved(steps, path)
+    rates = first.rates(3)
+    assert first.loaded(path).rates(3) == rates
+    Trainer(make()).loaded(path).saved(0, path)
+    assert Trainer(make()).loaded(path).rates(3) == rates
+
+
+@pytest.mark.parametrize("make", [Own, lambda: Doubled(0.5, 9), Plain, Counted, Wrapper])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_a_users_schedule_resumes(make, grouped, path):
     first = Trainer(make(), grouped).saved(3, path)
@@ -209,6 +264,13 @@ def test_a_released_entry_resumes_and_is_saved_anew(kind, path):
     second = Trainer(same()).loaded(path).saved(0, path)
     assert second.rates(4) == pytest.approx(first.rates(4), rel=1e-12)
     assert Trainer(other()).loaded(path).rates(4) == pytest.approx(Trainer(other()).rates(9)[5:], rel=1e-12)
+
+
+def test_a_released_entry_reaches_a_subclass_with_attributes(path):
+    Trainer(Counted()).saved(0, path)
+    rewrite(path, {"hetu/schedule.0": [0.25, 0, 0, 0, 0]})
+    Trainer(schedule := Counted()).loaded(path)
+    assert schedule.get() == 0.25
 
 
 @pytest.mark.parametrize(

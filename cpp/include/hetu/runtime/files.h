@@ -26,8 +26,12 @@ struct Namesake {
   std::string stem;  ///< What it shares with the others.
 };
 
-/// A note for a file's metadata on how each is used, in the graph whose topological order is `order`.
-Metadata describe_uses(const std::vector<Node>& order, const std::vector<Namesake>& namesakes);
+/// Tells the notes what the program calls a new variable and the models around it, such as "teacher". Its later
+/// copies inherit that.
+void set_identifiers(const Node& variable, std::vector<std::string> identifiers);
+
+/// A note for a file's metadata on how each is used, in the graph of `outputs`, which are in the program's order.
+Metadata describe_uses(const std::vector<Node>& outputs, const std::vector<Namesake>& namesakes);
 
 /// Those notes for the names of `Executor::state_dict`.
 Metadata uses_in(const State& state);
