@@ -1,4 +1,4 @@
-// Meetings of a job's ranks that saving and loading need.
+// Meetings of a job's ranks that saving, loading and training need.
 #pragma once
 
 #include <string>
@@ -13,6 +13,21 @@ bool has_joined_job();
 
 /// A barrier at which all members must bring the same `what`. Otherwise the job ends with an error that quotes it.
 void meet(const Communicator& group, const std::string& what);
+
+/// Likewise, and gives each member's numbers in turn. All bring equally many.
+std::vector<double> gather_numbers(const Communicator& group, const std::string& what, const std::vector<double>& own);
+
+/// What the ranks that take one training step must have in common.
+struct StepTerms {
+  bool in_step = false;
+  double first_rate = 0;
+  uint64_t rates_digest = 0;
+  int64_t epoch = 0;  ///< With `samples`, the position in loaders that are dealt out.
+  int64_t samples = 0;
+};
+
+/// From now on the group's collectives end the job if another member is in a step with other terms.
+void set_step_terms(const Communicator& group, const StepTerms& terms);
 
 struct RollCall {
   bool all_came = false;           ///< The same on all that came.

@@ -108,6 +108,7 @@ size_t Group::output_bytes(const Exchange& exchange) const {
 std::vector<Envelope> Group::announce(const std::string& what, Envelope own, const Exchange& exchange) {
   const auto self = static_cast<size_t>(rank_);
   own.group = key_;
+  own.terms = terms_;
   for (size_t place = 0; place < ranks_.size(); ++place) {
     own.count = exchange.sent.empty() ? 0 : exchange.sent[place];
     if (place != self) job_.post(ranks_[place], own, what);
@@ -118,6 +119,7 @@ std::vector<Envelope> Group::announce(const std::string& what, Envelope own, con
   for (size_t i = 0; i < notices.size(); ++i) {
     const size_t place = i < self ? i : i + 1;
     const Envelope& theirs = envelopes[place] = notices[i].envelope;
+    require_same_terms(theirs.terms, others_[i]);
     if (notices[i].text != what) {
       job_.end({ErrorKind::Communication,
                 message("the ranks disagree: rank {} is at {}, but rank {} at {}. They must make the same collective "
@@ -130,6 +132,32 @@ std::vector<Envelope> Group::announce(const std::string& what, Envelope own, con
     }
   }
   return envelopes;
+}
+
+void Group::set_terms(const StepTerms& terms) {
+  const std::scoped_lock lock(mutex_);
+  terms_ = terms;
+}
+
+void Group::require_same_terms(const StepTerms& theirs, int their_rank) {
+  if (!terms_.in_step || !theirs.in_step) return;
+  if (terms_.rates_digest != theirs.rates_digest) {
+    const std::string how = terms_.first_rate != theirs.first_rate
+                                ? message("{} and {}", terms_.first_rate, theirs.first_rate)
+                                : "those of a later training node or group";
+    job_.end({ErrorKind::Communication,
+              message("ranks {} and {} take a step with different learning rates: {}. Every replica must have the same "
+                      "learning rates, so set them and step their schedules alike on all ranks",
+                      job_.rank(), their_rank, how)});
+  }
+  if (terms_.epoch != theirs.epoch || terms_.samples != theirs.samples) {
+    job_.end(
+        {ErrorKind::Communication,
+         message("ranks {} and {} share out the same loaders, but one is at sample {} of epoch {} and the other at "
+                 "sample {} of epoch {}. All must run the training group, skip its batches and load checkpoints "
+                 "alike. To see values on one rank, use evaluate",
+                 job_.rank(), their_rank, terms_.samples, terms_.epoch, theirs.samples, theirs.epoch)});
+  }
 }
 
 std::unique_lock<std::mutex> Group::take_turn() {

@@ -34,6 +34,9 @@ class Group {
   /// Waits for all members, and returns the type that each brings. Their `what` must be equal, and names the call.
   std::vector<TensorType> meet(const std::string& what, const TensorType& type = {});
 
+  /// As `hetu::set_step_terms`.
+  void set_terms(const StepTerms& terms);
+
   /// Reduce leaves the output alone off the root.
   void run(const std::string& what, const Exchange& exchange, Device device);
 
@@ -48,6 +51,7 @@ class Group {
  private:
   /// Each member's envelope.
   std::vector<Envelope> announce(const std::string& what, Envelope own, const Exchange& exchange);
+  void require_same_terms(const StepTerms& theirs, int their_rank);
   std::unique_lock<std::mutex> take_turn();
   void call_library(std::function<void()> call, const std::string& what);
   void run_on_device(const std::string& what, const Exchange& exchange, Device device,
@@ -68,6 +72,7 @@ class Group {
   std::string suffix_;
 
   std::mutex mutex_;  // held through a collective
+  StepTerms terms_;
   std::unique_ptr<Stream> library_thread_;
   std::unique_ptr<Channel> host_channel_;
   std::map<std::vector<uint64_t>, std::unique_ptr<Channel>> device_channels_;  // by the members' devices

@@ -43,6 +43,7 @@ struct Envelope {
   int64_t count = 0;   ///< Of an all-to-all, the elements for the reader. Of a message, its number.
   uint64_t place = 0;  ///< The identity of the sender's device; in a greeting, that of its table of processes.
   TensorType type;
+  StepTerms terms;  ///< Of a collective.
 };
 
 struct Notice {

@@ -59,6 +59,15 @@ bool has_joined_job() { return comm::Job::shared() != nullptr; }
 
 void meet(const Communicator& group, const std::string& what) { comm::Group::of(group).meet(what); }
 
+std::vector<double> gather_numbers(const Communicator& group, const std::string& what, const std::vector<double>& own) {
+  std::vector<double> all(own.size() * static_cast<size_t>(group.size()));
+  comm::Group::of(group).run(what, {comm::Pattern::AllGather, DType::Float64, own.data(), all.data(), std::ssize(own)},
+                             cpu());
+  return all;
+}
+
+void set_step_terms(const Communicator& group, const StepTerms& terms) { comm::Group::of(group).set_terms(terms); }
+
 RollCall roll_call(const std::string& text, double patience) {
   comm::Job* const job = comm::Job::shared();
   return job != nullptr ? job->roll_call(text, patience) : RollCall{};

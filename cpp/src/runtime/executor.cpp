@@ -186,6 +186,7 @@ Executor::~Executor() = default;
 std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
     list.check_replicas(!options.fetches.empty());
+    const StepAgreement::Scope agreement = list.agree_on_step(context.feeds.rates);
     std::vector<Result> results;
     try {
       results = context.replay(plan, engine_->store.lock, options.poll);
@@ -229,6 +230,9 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
   return engine_->with_list(group, options, [&](FetchList& list, RunContext& context, const PlanOptions& wanted) {
     list.check_replicas(false);
     std::vector<MicroBatch> batches = list.plan_micro_batches(feeds, wanted);
+    const StepAgreement::Scope agreement = list.agree_on_step(batches.front().feeds.rates);
+    for (MicroBatch& batch : std::span(batches).subspan(1))
+      std::ranges::copy(batches.front().feeds.rates, batch.feeds.rates.begin());
     auto results = run_schedule(schedule.value_or(Pipeline::GPipe), batches, context, engine_->store, options.poll);
     for (size_t batch = 0; batch < batches.size(); ++batch) engine_->consume(list, options);
     return results;

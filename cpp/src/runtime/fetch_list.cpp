@@ -47,6 +47,7 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
   if (topology != nullptr) {
     involved_ = topology->involved_in(order_);
     if (std::ranges::count(involved_, topology->workers.rank()) == 0) idle_plan_ = idle_plan(fetches_.size());
+    else if (optimizes_) agreement_ = StepAgreement(store.job, fed_, involved_);
   }
   ragged_.find(order_, fetches_, slot_of_);
 }

@@ -4,6 +4,7 @@
 #include "hetu/runtime/executor.h"
 #include "runtime/cached_plan.h"
 #include "runtime/job/feed_types.h"
+#include "runtime/job/step_agreement.h"
 #include "runtime/loader_feeds.h"
 #include "runtime/ragged_feeds.h"
 
@@ -53,6 +54,11 @@ class FetchList {
   /// Call it before a run, so that what is assigned outside training steps does not leave the replicas apart.
   void check_replicas(bool is_one_off);
 
+  /// Call it just before a run, with the rates that have been bound, and keep the result until the run is over.
+  StepAgreement::Scope agree_on_step(std::span<double> rates) const {
+    return agreement_.begin(rates, loaders_.cursor());
+  }
+
   /// What the most recently used plan takes for a fed node.
   std::optional<TensorType> fed_type(const NodeData& node);
 
@@ -83,6 +89,7 @@ class FetchList {
   ProcessGroup involved_;
   std::vector<FedNode> fed_;                     // by slot
   std::shared_ptr<const CachedPlan> idle_plan_;  // if this worker is not involved
+  StepAgreement agreement_;
   bool optimizes_ = false;
   bool assigns_ = false;
   bool has_assigned_ = false;

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "hetu/core/error.h"
+#include "train/plateau_progress.h"
 
 namespace hetu {
 namespace {
@@ -21,6 +22,7 @@ constexpr std::array<std::string_view, 7> kKinds{"", "fixed", "step", "multi_ste
 // The places in `Scheduler::progress`.
 constexpr size_t kKind = 0;
 constexpr size_t kFirstOfState = 1;
+constexpr size_t kCalls = 2;
 constexpr size_t kDecays = 6;
 constexpr size_t kFirstRate = 7;
 constexpr size_t kArguments = 8;
@@ -66,7 +68,7 @@ void Scheduler::check_progress(std::span<const double> progress) {
   require(progress.size() >= kArguments, ErrorKind::Value, "a schedule's progress has {} numbers, but needs {} or more",
           progress.size(), kArguments);
   not_negative("the learning rate", progress[kFirstOfState]);
-  not_negative("the count of calls", progress[kFirstOfState + 1]);
+  not_negative("the count of calls", progress[kCalls]);
   not_negative("the count of decays", progress[kDecays]);
   if (!std::isnan(progress[kFirstRate])) not_negative("the first learning rate", progress[kFirstRate]);
 }
@@ -274,6 +276,22 @@ void ReduceOnPlateauScheduler::follow_own_curve(std::span<const double> argument
   cooldown_left_ = std::min(cooldown_left_, static_cast<double>(options_.cooldown));
   // The best value of the other mode is the worst of this one.
   if (!arguments.empty() && (arguments[0] != 0) != options_.maximize) calls_ = bad_calls_ = 0;
+}
+
+void follow_first_copy(ReduceOnPlateauScheduler& schedule, std::span<const double> all) {
+  const std::vector<double> progress = schedule.progress();
+  const std::span<const double> own = progress;
+  std::span<const double> first = all.first(own.size());
+  for (size_t start = 0; start < all.size(); start += own.size()) {
+    if (all[start + kCalls] > first[kCalls]) first = all.subspan(start, own.size());
+  }
+  const auto [behind, ahead] = own[kDecays] < first[kDecays] ? std::pair(own, first) : std::pair(first, own);
+  const double factor = own[kArguments + 1];
+  const double ending = own.back();
+  double rate = behind[kFirstOfState];
+  if (rate > ending) rate = std::max(rate * std::pow(factor, ahead[kDecays] - behind[kDecays]), ending);
+  if (own[kFirstOfState] == first[kFirstOfState] || std::abs(rate - ahead[kFirstOfState]) <= 1e-12 * rate)
+    schedule.resume(first);
 }
 
 }  // namespace hetu
