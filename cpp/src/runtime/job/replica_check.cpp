@@ -16,6 +16,13 @@ uint64_t checksum_of(const VariableStore::Record& record) {
   return Checksum().add(record.name.data(), record.name.size()).add(host.data(), host.bytes()).value;
 }
 
+/// Whether it is equal on all replicas: a weight, an optimizer's state, the loss scale or the seed. Each rank has
+/// Autoflex scales of its own, and may have drawn random values more often.
+bool is_common(const VariableStore::Record& record) {
+  if (record.role == StateSpec::Role::Internal) return record.key.slot >= 0 && record.key != kRandomStepKey;
+  return record.role == StateSpec::Role::Trainable;
+}
+
 /// Each worker's list, through MPI or else the servers.
 std::vector<std::vector<int64_t>> lists_of_all(const Job& job, const std::vector<int64_t>& own) {
   std::vector<std::vector<int64_t>> lists;
@@ -82,7 +89,7 @@ void ReplicaCheck::before_write(StateKey key, Watch watch) {
   const std::optional<VariableStore::Record> record = store_.record(key);
   if (!record || !record->tensor.defined() || is_divided_data(key) || is_per_rank(key)) return;
   const bool frozen = record->role == StateSpec::Role::Frozen && watch == Watch::AlsoFrozen;
-  if (!frozen && record->role != StateSpec::Role::Trainable) return;
+  if (!frozen && !is_common(*record)) return;
   const std::scoped_lock lock(mutex_);
   if (!checksums_.contains(key)) checksums_[key] = checksum_of(*record);
   pending_ = true;
@@ -103,15 +110,15 @@ void ReplicaCheck::compare() {
     const uint64_t now = checksum_of(record);
     changed |= now != before;
     // Each replica may keep values of its own in a frozen variable.
-    if (now != before && record.role == StateSpec::Role::Trainable) digest += now;
+    if (now != before && is_common(record)) digest += now;
   }
   lock.unlock();
   // A replica that has changed nothing goes on to the step's collective, which the ranks then disagree about.
   if (changed) {
     const Workers& workers = store_.job.topology->workers;
     meet(Communicator::group(workers.peers(workers.rank())),
-         message("a check of the weights that it has loaded or assigned (digest {}; every replica must load or assign "
-                 "the same before training goes on)",
+         message("a check of the weights and the optimizer's state that it has loaded or assigned (digest {}; every "
+                 "replica must load or assign the same before training goes on)",
                  digest >> 40));
   }
   forget();
