@@ -145,6 +145,12 @@ StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variable
     return;
   }
   states_ = op.outputs_of(*sums);
+  if (total_weight_ && op.context.replicas != nullptr && op.context.replicas->count > 1) {
+    // The sums are over all replicas, and no means, so that a job of another size can add to them.
+    const double replicas = op.context.replicas->count;
+    total_weight_ = total_weight_ * replicas;
+    for (Value& gradient : gradients_) gradient = divided(gradient, fill_like(total_weight_, 1 / replicas));
+  }
   if (total_weight_) total_weight_ = states_.back() + total_weight_;
   const Value runs = total_weight_ ? divisor_for(total_weight_) : states_[0] + 1;
   for (size_t i = 0; i < count; ++i) {
