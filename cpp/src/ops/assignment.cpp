@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include "graph/control_primitives.h"
 #include "hetu/ops/control.h"
 #include "ops/variable.h"
 #include "primitives/primitives.h"
+#include "primitives/replicas.h"
 
 namespace hetu {
 namespace {
@@ -14,6 +17,27 @@ Value lower_assignment(Lowering& op, Value value) {
   return next;
 }
 
+/// The value to assign. A training step keeps a trainable variable equal on all replicas: it takes their mean of what
+/// follows from their own data, and otherwise the first one's random draw, which a mean would narrow.
+Value common_value(const Lowering& op) {
+  const Replicas* replicas = op.context.replicas;
+  const Node& variable = op.node.inputs[0];
+  if (replicas == nullptr || replicas->count == 1 || !variable.trainable() || !replicas->keeps_equal(variable.data()))
+    return op[1];
+  const std::vector<Node> sources = topological_order({op.node.inputs[1]});
+  const bool from_data = std::ranges::any_of(sources, [&](const Node& node) {
+    return node.data().op.traits.fed || (is_variable(node.data()) && replicas->per_rank(node.data()));
+  });
+  const auto draws = [](const Node& node) { return node.data().op.traits.random; };
+  if (!from_data && std::ranges::none_of(sources, draws)) return op[1];
+  const double first_only = replicas->index == 0 ? 1 : 0;
+  const Value own = cast(op[1], arithmetic_dtype(op[0].dtype()));
+  const Value share =
+      fill(op.graph, {own.dtype(), {}}, from_data ? replicas->batch_share.value_or(1) / replicas->count : first_only);
+  // What follows from an empty batch may be NaN.
+  return replica_sum(select(share, own * share, fill_like(share, 0)));
+}
+
 void require_variable(NodeData& node) {
   const NodeData& variable = node.inputs[0].data();
   require_value(is_variable(variable) && !is_constant(variable), "{} is no variable with a value", variable);
@@ -22,7 +46,8 @@ void require_variable(NodeData& node) {
 constexpr OperatorTraits kAssigns{
     .exact = kAllInputs, .no_gradient = kAllInputs, .writes = only(0), .assigns = true, .prepare = require_variable};
 
-const Operator kAssignOp{"assign(variable, value)", kAssigns, [](Lowering& op) { return lower_assignment(op, op[1]); }};
+const Operator kAssignOp{"assign(variable, value)", kAssigns,
+                         [](Lowering& op) { return lower_assignment(op, common_value(op)); }};
 
 const Operator kFillOp{"fill(variable; value: number)", kAssigns, [](Lowering& op) {
   const Value value = fill_like(op[0], op.scalar("value"));

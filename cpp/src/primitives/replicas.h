@@ -11,6 +11,7 @@ namespace hetu {
 /// The part of one specialisation's context that concerns them.
 struct Replicas {
   int count = 1;
+  int index = 0;
   bool average = false;  ///< Whether gradients are averaged over the replicas, and not summed.
   bool sync_batch_norm = false;
   bool average_micro_batches = false;
@@ -20,6 +21,9 @@ struct Replicas {
 
   /// Whether each replica has its own values of a variable, whose gradient then needs no sum.
   std::function<bool(const NodeData&)> per_rank;
+
+  /// Whether the run is a training step, after which all replicas must have equal copies of a variable.
+  std::function<bool(const NodeData&)> keeps_equal;
 
   /// Replicas may differ in how many rows their row-sparse gradients have. The lowering notes its own counts, and
   /// pads to the capacities, which are the largest counts of any replica; with none, to its own.

@@ -1,5 +1,7 @@
 #include "runtime/cached_plan.h"
 
+#include <algorithm>
+
 #include "compile/precision/precision.h"
 #include "parallel/partition.h"
 #include "primitives/communication.h"
@@ -51,12 +53,19 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
   const Topology* topology = store.job.topology.get();
   const Distribution& distribution = store.job.options;
   const int64_t replica = topology != nullptr ? topology->workers.replica() : 0;
+  const bool trains =
+      std::ranges::any_of(source.order, [](const Node& node) { return node.data().op.traits.optimizes; });
+  const auto keeps_equal = [&](const NodeData& variable) {
+    return trains && !topology->is_per_rank(variable) && !topology->on_servers(variable);
+  };
   Replicas replicas{.count = topology != nullptr ? topology->workers.replica_count() : 1,
+                    .index = static_cast<int>(replica),
                     .average = distribution.grad_reduce == GradReduce::Mean,
                     .sync_batch_norm = distribution.sync_batch_norm,
                     .average_micro_batches = options.in_phases && distribution.pipeline == Pipeline::OneFOneB,
                     .batch_share = options.batch_share,
                     .per_rank = [&](const NodeData& variable) { return topology->is_per_rank(variable); },
+                    .keeps_equal = keeps_equal,
                     .row_capacities = options.row_capacities};
   Graph graph;
   LoweringContext context{
