@@ -67,6 +67,9 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
                     .per_rank = [&](const NodeData& variable) { return topology->is_per_rank(variable); },
                     .keeps_equal = keeps_equal,
                     .row_capacities = options.row_capacities};
+  // A replica without a batch adds nothing to the step, and the mean of its no rows is NaN.
+  Precision precision = source.precision;
+  if (options.batch_share == 0) precision.check_nan = false;
   Graph graph;
   LoweringContext context{
       .graph = graph,
@@ -74,7 +77,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .default_device = store.default_device(),
       .feeds = feed_types,
       .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
-      .precision = source.precision,
+      .precision = precision,
       .gpus_name_workers = topology != nullptr && topology->workers.placed(),
       .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
       .remote = store.servers()};

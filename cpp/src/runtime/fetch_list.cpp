@@ -137,10 +137,16 @@ std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& f
       loaders_.cursor().batching.after(loaders_.cursor().point).samples == 0)
     store_.servers()->link().flush_with_next_push();
   const std::optional<double> share = loaders_.batch_share(0);
-  if (!share || !optimizes_ || options.batch_share) return agreed_plan(bound, options);
-  PlanOptions weighted = options;
-  weighted.batch_share = share;
-  return agreed_plan(bound, weighted);
+  if (!optimizes_ && !feeds.empty()) loaders_.cut_feeds(order_, slot_of_, bound.types);
+  try {
+    if (!share || !optimizes_ || options.batch_share) return agreed_plan(bound, options);
+    PlanOptions weighted = options;
+    weighted.batch_share = share;
+    return agreed_plan(bound, weighted);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Shape && error.kind() != ErrorKind::Index) throw;
+    throw loaders_.with_remedy(error);
+  }
 }
 
 std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vector<Feed>>& feeds,

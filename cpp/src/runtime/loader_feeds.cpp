@@ -5,7 +5,6 @@
 
 #include "core/parallel.h"
 #include "ops/variable.h"
-#include "train/fixed_batch.h"
 
 namespace hetu {
 namespace {
@@ -61,6 +60,8 @@ LoaderFeeds::LoaderFeeds(const std::string& group, const std::vector<Node>& orde
   };
   if (parent != nullptr && std::ranges::all_of(sources_, moves_with_parent)) cursor_ = parent->cursor_;
   else cursor_ = store.cursors.open(new_cursor(group, trains, order, parent == nullptr));
+  // One replica may look at its loss alone, and must not get ahead of the others by that.
+  if (!trains && cursor_->trains && cursor_->batching.replicas > 1) peek_ = Peek{};
   for (Source& source : sources_) source.batches = std::make_unique<BatchSource>(source.loader, cursor_->batching);
 }
 
@@ -83,9 +84,15 @@ DataCursor LoaderFeeds::new_cursor(const std::string& group, bool trains, const 
   const auto deal = [&](Batching batching) {
     batching.replica = dealt ? job.topology->workers.replica() : 0;
     batching.replicas = dealt ? job.topology->workers.replica_count() : 1;
+    batching.avoids_empty_parts = dealt && !trains;
     return batching;
   };
   cursor.batching = deal(cursor.batching);
+  if (compares && !dealt && job.divided() && job.topology->workers.replica_count() > 1) {
+    int64_t count = cursor.batching.batch_num();
+    Communicator::world().all_reduce(Tensor::wrap(&count, {1}, DType::Int64), ReduceOp::Max);
+    cursor.batching.longest_epoch = count;
+  }
   const auto decides = [](const Dataloader& loader) { return loader.options().drop_last.has_value(); };
   if (trains || !dropping || std::ranges::any_of(cursor.loaders, decides)) return cursor;
 
@@ -123,21 +130,20 @@ void LoaderFeeds::require_agreement(const DataCursor& cursor, const std::optiona
   }
 }
 
+BatchTypes LoaderFeeds::batch_types(const Batching& batching, int64_t samples) const {
+  BatchTypes types;
+  for (const Source& source : sources_) {
+    TensorType& type = types[source.node] = source.loader.data().type();
+    type.shape[0] = samples * batching.rows_per_sample(source.loader);
+    type.dtype = default_dtype(type.dtype);
+  }
+  return types;
+}
+
 /// Why inference cannot have a short last batch; empty if it can.
 std::string LoaderFeeds::reason_to_drop(const Batching& keeping, const std::vector<Node>& order) const {
   if (std::ranges::any_of(sources_, [](const Source& source) { return source.loader.options().equal_batches; }))
     return "a loader that is given as a list of arguments has equal batches";
-  const auto types_for = [&](const auto& rows_of) {
-    BatchTypes types;
-    for (const Source& source : sources_) {
-      TensorType& type = types[source.node] = source.loader.data().rows(0, rows_of(source.loader)).type();
-      type.dtype = default_dtype(type.dtype);
-    }
-    return types;
-  };
-  const auto types_of = [&](int64_t samples) {
-    return types_for([&](const Dataloader& loader) { return samples * keeping.rows_per_sample(loader); });
-  };
   const int64_t full = ceil_div(keeping.global_size(), keeping.replicas);
   const int64_t rest = keeping.samples % keeping.global_size();
   // With no rest, resuming with another batch size may leave one. A single row would broadcast against any size.
@@ -146,14 +152,15 @@ std::string LoaderFeeds::reason_to_drop(const Batching& keeping, const std::vect
   if (sizes.contains(1) && full > 1 && keeping.samples > 2) sizes.insert(full > 2 ? 2 : 3);
   std::vector<BatchTypes> shorter;
   for (const int64_t size : sizes) {
-    if (size != full) shorter.push_back(types_of(size));
+    if (size != full) shorter.push_back(batch_types(keeping, size));
   }
   if (!std::ranges::all_of(sources_, [&](const Source& source) { return keeping.fits(source.loader); })) {
-    shorter.push_back(
-        types_for([](const Dataloader& loader) { return (loader.rows() - 1) % loader.batch_size() + 1; }));
+    BatchTypes& last = shorter.emplace_back(batch_types(keeping, 1));
+    for (const Source& source : sources_)
+      last[source.node].shape[0] = (source.loader.rows() - 1) % source.loader.batch_size() + 1;
   }
   for (const BatchTypes& types : shorter) {
-    if (const NodeData* node = node_fixing_batch(order, types_of(full), types))
+    if (const NodeData* node = node_fixing_batch(order, batch_types(keeping, full), types))
       return message("{} fixes the batch size", *node);
   }
   return "";
@@ -164,8 +171,13 @@ BatchSource* LoaderFeeds::source_of(const NodeData& node) const {
   return found != sources_.end() ? found->batches.get() : nullptr;
 }
 
+EpochPoint LoaderFeeds::point() const {
+  const bool peeks = peek_ && peek_->batches_and_loads == std::pair(cursor_->batches, cursor_->loads);
+  return peeks ? peek_->point : cursor_->point;
+}
+
 EpochPoint LoaderFeeds::point_of(const NodeData& node, int64_t runs_ahead) const {
-  return cursor_->batching.after(cursor_->point, runs_ahead + node.attributes.integer("ahead"));
+  return cursor_->batching.after(point(), runs_ahead + node.attributes.integer("ahead"));
 }
 
 std::optional<double> LoaderFeeds::batch_share(int64_t runs_ahead) const {
@@ -177,16 +189,51 @@ std::optional<double> LoaderFeeds::batch_share(int64_t runs_ahead) const {
   return static_cast<double>(batching.own_batch(point).count * batching.replicas) / static_cast<double>(all);
 }
 
+bool LoaderFeeds::next_is_short() const {
+  return !empty() && cursor_->batching.own_batch(point()).count < cursor_->batching.batch_size;
+}
+
+void LoaderFeeds::cut_feeds(const std::vector<Node>& order, const std::unordered_map<const NodeData*, size_t>& slot_of,
+                            std::vector<FeedType>& types) const {
+  if (!next_is_short()) return;
+  BatchTypes fed;
+  for (const auto& [node, slot] : slot_of) {
+    if (!is_placeholder(*node)) continue;
+    TensorType& type = fed[node] = types[slot].type;
+    type.dtype = node->types.empty() || node->guesses_dtype ? default_dtype(type.dtype) : node->types.front().dtype;
+  }
+  const Batching& batching = cursor_->batching;
+  const BatchTypes shorter = batch_types(batching, batching.own_batch(point()).count);
+  for (const auto& [node, type] : feeds_cut_to_batch(order, batch_types(batching, batching.batch_size), shorter, fed))
+    types[slot_of.at(node)].type.shape = type.shape;
+}
+
+Error LoaderFeeds::with_remedy(const Error& error) const {
+  const Batching& batching = cursor_->batching;
+  if (empty() || batching.drops_last || (error.kind() != ErrorKind::Shape && error.kind() != ErrorKind::Index))
+    return error;
+  // A state that is carried from run to run is still short when the next epoch begins.
+  const bool follows_short = error.kind() == ErrorKind::Shape && point().epoch > 0 && point().samples == 0 &&
+                             batching.samples % batching.global_size() != 0;
+  const auto ends_short = [](const Source& source) { return source.loader.rows() % source.loader.batch_size() != 0; };
+  const bool is_last = batching.after(point()).samples == 0 && std::ranges::any_of(sources_, ends_short);
+  if (!next_is_short() && !is_last && !follows_short) return error;
+  return {error.kind(), message("{}. This batch {} the short last one of the group \"{}\". If the program needs equal "
+                                "batches, give its loaders drop_last=True",
+                                error.what(), follows_short ? "follows" : "is", cursor_->group)};
+}
+
 void LoaderFeeds::consume() {
   if (empty()) return;
-  for (const Source& source : sources_) source.batches->note_consumed(cursor_->point);
-  cursor_->advance();
+  for (const Source& source : sources_) source.batches->note_consumed(point());
+  if (peek_) peek_ = Peek{{cursor_->batches, cursor_->loads}, cursor_->batching.after(point())};
+  else cursor_->advance();
 }
 
 std::vector<int64_t> LoaderFeeds::next_rows() const {
   if (empty()) return {};
   const auto shortest = std::ranges::min_element(sources_, {}, [](const Source& each) { return each.loader.rows(); });
-  return shortest->batches->rows_of(cursor_->point, store_.seed());
+  return shortest->batches->rows_of(point(), store_.seed());
 }
 
 /// The first row that holds the id. Empty if the graph computed it.
@@ -220,8 +267,8 @@ Error LoaderFeeds::blame(const Error& error) const {
   const auto* bad_id = dynamic_cast<const BadIdError*>(&error);
   std::string where = bad_id != nullptr ? find_id(*bad_id) : "";
   if (where.empty()) where = message("The batch has {} of the loaders", describe_rows(rows));
-  return {error.kind(),
-          message("{}. {}, and skip_batch(\"{}\") steps past that batch", error.what(), where, cursor_->group)};
+  return with_remedy({error.kind(), message("{}. {}, and skip_batch(\"{}\") steps past that batch", error.what(), where,
+                                            cursor_->group)});
 }
 
 }  // namespace hetu

@@ -1,8 +1,10 @@
 // The loaders of one fetch list: how they cut their epochs, and the batches that they feed.
 #pragma once
 
+#include "graph/lowering.h"
 #include "runtime/variable_store.h"
 #include "train/batch_source.h"
+#include "train/fixed_batch.h"
 
 namespace hetu {
 
@@ -33,6 +35,13 @@ class LoaderFeeds {
   /// This replica's part of that run's global batch, times the count of replicas. None if all parts are equal.
   std::optional<double> batch_share(int64_t runs_ahead) const;
 
+  /// A state or a mask that was fed for a full batch loses the rows that the next one lacks, if it is short.
+  void cut_feeds(const std::vector<Node>& order, const std::unordered_map<const NodeData*, size_t>& slot_of,
+                 std::vector<FeedType>& types) const;
+
+  /// `error`, and how to avoid a short last batch if that can have caused it.
+  Error with_remedy(const Error& error) const;
+
   void consume();
 
   /// The rows of the next batch, of the loader that has the fewest.
@@ -48,6 +57,15 @@ class LoaderFeeds {
     std::unique_ptr<BatchSource> batches;
   };
 
+  /// Where runs have read to that leave the cursor alone. It holds until that moves.
+  struct Peek {
+    std::pair<int64_t, int64_t> batches_and_loads{-1, -1};
+    EpochPoint point;
+  };
+
+  EpochPoint point() const;
+  bool next_is_short() const;
+  BatchTypes batch_types(const Batching& batching, int64_t samples) const;
   DataCursor new_cursor(const std::string& group, bool trains, const std::vector<Node>& order, bool together) const;
   void require_agreement(const DataCursor& cursor, const std::optional<Batching>& batching) const;
   std::string reason_to_drop(const Batching& keeping, const std::vector<Node>& order) const;
@@ -56,6 +74,7 @@ class LoaderFeeds {
   VariableStore& store_;
   std::vector<Source> sources_;
   std::shared_ptr<DataCursor> cursor_;
+  std::optional<Peek> peek_;
 };
 
 }  // namespace hetu

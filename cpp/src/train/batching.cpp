@@ -38,7 +38,15 @@ bool Batching::fits(const Dataloader& loader) const {
          loader.rows() / samples == rows_per_sample(loader);
 }
 
-int64_t Batching::batch_num() const { return drops_last ? samples / global_size() : ceil_div(samples, global_size()); }
+int64_t Batching::global_size(EpochPoint point) const {
+  const int64_t left = samples - point.samples;
+  const bool lends = avoids_empty_parts && !drops_last && left > global_size() && left >= 2 * replicas;
+  return std::min(global_size(), lends ? left - replicas : left);
+}
+
+int64_t Batching::batch_num() const {
+  return std::max(longest_epoch, drops_last ? samples / global_size() : ceil_div(samples, global_size()));
+}
 
 EpochPoint Batching::settled(EpochPoint point) const {
   return samples - point.samples < (drops_last ? global_size() : 1) ? EpochPoint{point.epoch + 1} : point;

@@ -42,7 +42,7 @@ struct Batching {
 
   /// The samples of a full global batch, and of the one at `point`.
   int64_t global_size() const { return std::min(batch_size * replicas, samples); }
-  int64_t global_size(EpochPoint point) const { return std::min(global_size(), samples - point.samples); }
+  int64_t global_size(EpochPoint point) const;
 
   int64_t batch_num() const;
 
@@ -60,6 +60,8 @@ struct Batching {
   bool shuffles = false;
   int64_t replica = 0;
   int64_t replicas = 1;
+  bool avoids_empty_parts = false;  ///< The last batch takes samples from the one before, to have one for each replica.
+  int64_t longest_epoch = 0;        ///< In batches, among replicas that keep in step on loaders of their own.
 };
 
 }  // namespace hetu

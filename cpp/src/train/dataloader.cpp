@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cctype>
 
 #include "core/parallel.h"
 #include "ops/variable.h"
@@ -17,6 +19,16 @@ Node loader_node(std::shared_ptr<const Payload> loaders, int64_t ahead, const Si
   auto node = std::make_shared<NodeData>(kDataloaderOp, std::vector<Node>{}, Attributes{{"ahead", ahead}}, site);
   node->payload = std::move(loaders);
   return finish(std::move(node));
+}
+
+bool names_an_evaluation(std::string name) {
+  for (char& letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    letter = std::isalpha(code) != 0 ? static_cast<char>(std::tolower(code)) : ' ';
+  }
+  name.insert(0, 1, ' ');
+  return std::ranges::any_of(std::array{" val", " eval", " test", " dev", " pred", " infer"},
+                             [&](const char* start) { return name.find(start) != std::string::npos; });
 }
 
 }  // namespace
@@ -45,7 +57,7 @@ Dataloader Dataloader::block(int64_t index, int64_t count) const {
 
 void Dataloader::forget_use() {
   const bool drops =
-      options_.drop_last.value_or(options_.shuffle || options_.equal_batches || options_.name == "train");
+      options_.drop_last.value_or(options_.shuffle || options_.equal_batches || !names_an_evaluation(options_.name));
   use_ = std::make_shared<Use>();
   use_->batch_num = drops ? rows() / batch_size_ : ceil_div(rows(), batch_size_);
   use_->last_batch_size = batch_size_;

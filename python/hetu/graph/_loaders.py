@@ -101,7 +101,11 @@ class Dataloader(Guarded):
 
     @property
     def batch_num(self) -> int:
-        """The batches in an epoch of the Executor that was given it last, whose `get_batch_num` is the one to use."""
+        """The batches in an epoch of the Executor that was given it last, whose `get_batch_num` is exact.
+
+        Before that, `drop_last` says whether a short last batch counts. By default it does only if the loader does not
+        shuffle, and a word of its name begins with "val", "eval", "test", "dev", "pred" or "infer".
+        """
         return self._handle.batch_num
 
     @property

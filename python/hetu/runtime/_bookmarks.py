@@ -1,9 +1,11 @@
 """Reading an iterable over many epochs, and finding the same place again."""
 
+import contextlib
 import copy
 import itertools
 import struct
 import sys
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +16,7 @@ import numpy as np
 from ..errors import EndOfData
 
 _TAG = b"iterable"
-_HEADER = struct.Struct("<8s8q")
+_HEADER = struct.Struct("<8s11q")
 
 
 class Bookmark(NamedTuple):
@@ -27,6 +29,10 @@ class Bookmark(NamedTuple):
     irregular: int = 0  # whether batches have differed in size or failed, so that only their count says where it is
     data_rows: int = -1
     rank: int = 0
+    # Of the epoch's first batch in inference, by which a load tells other data. No rows mean that it is not known.
+    first_rows: int = 0
+    first_row_digest: int = 0
+    first_batch_digest: int = 0
     generators: bytes = b""  # PyTorch's, as the epoch found them
 
     def encode(self) -> bytes:
@@ -37,9 +43,9 @@ def decode_bookmarks(data: bytes) -> list[Bookmark]:
     """Those that were encoded one after another. A C++ program's bookmark holds none."""
     marks = []
     while data.startswith(_TAG) and len(data) >= _HEADER.size:
-        _, number, epoch, batches, rows, irregular, data_rows, rank, length = _HEADER.unpack_from(data)
+        _, *words, length = _HEADER.unpack_from(data)
         end = _HEADER.size + max(length, 0)
-        marks.append(Bookmark(number, epoch, batches, rows, irregular, data_rows, rank, data[_HEADER.size : end]))
+        marks.append(Bookmark._make([*words, data[_HEADER.size : end]]))
         data = data[end:]
     return marks
 
@@ -81,6 +87,24 @@ def _attempts(batches: Any) -> Iterator[Any]:
         yield item
 
 
+def _digest(parts: Sequence[Any], rows: int) -> int:
+    """A checksum of the first `rows` of each part. What is no array is left for the run to refuse."""
+    digest = 0
+    for part in parts:
+        with contextlib.suppress(Exception):
+            sparse = part.tocsr()[:rows] if hasattr(part, "tocsr") else None
+            for array in [np.atleast_1d(part)[:rows]] if sparse is None else [sparse.indices, sparse.data]:
+                digest = digest if array.dtype.hasobject else zlib.crc32(array.tobytes(), digest)
+    return digest
+
+
+def _has_other_data(saved: Bookmark, found: Bookmark) -> bool:
+    """Under another batch size only the first row can tell."""
+    if saved.first_rows == found.first_rows:
+        return saved.first_batch_digest != found.first_batch_digest
+    return saved.first_rows > 0 and saved.first_row_digest != found.first_row_digest
+
+
 def _torch_of(batches: Any) -> Any:
     """PyTorch, if this is one of its DataLoaders."""
     data = sys.modules.get("torch.utils.data")
@@ -118,7 +142,7 @@ class Reader:
             self._epochs_begun = max(self._epochs_begun, mark.epoch + 1)
             attempts, ahead = _attempts(batches), list[Any]()
             length = None if isinstance(batches, Iterator) else length_of(batches)
-            seen_rows = 0 if mark.irregular else -((self._replica - mark.rows) // self._replicas)
+            seen_rows = 0 if mark.irregular else mark.rows  # by all replicas, which take turns
             seen_batches = mark.batches if mark.irregular else 0
             count = rows = usual = size = 0
             while ahead or (ahead := list(itertools.islice(attempts, 1))):
@@ -127,13 +151,19 @@ class Reader:
                 size = usual if failed else self._rows_of(item)
                 usual = usual or size
                 irregular |= failed or size > usual or 0 < previous < usual
+                if count == 0 and not failed and not self._trains:
+                    begin = self._with_first(begin, item)
+                    if _has_other_data(mark, begin):
+                        seen_rows = seen_batches = irregular = 0
                 count, rows = count + 1, rows + size
-                if count <= seen_batches or (rows <= seen_rows and not failed):
+                if count <= seen_batches or (rows * self._replicas <= seen_rows and not failed):
                     continue
-                if rows - size < seen_rows and not failed:
+                if (rows - size) * self._replicas < seen_rows and not failed:
                     if getattr(batches, "drop_last", False):
                         continue
-                    item = self._without_first(item, seen_rows - (rows - size))
+                    # All replicas keep a row of this batch, or some would be a batch ahead from now on.
+                    own_seen = -((self._replica - seen_rows) // self._replicas)
+                    item = self._without_first(item, min(own_seen, rows - 1) - (rows - size))
                 number += 1
                 after = Bookmark(number, mark.epoch, count, rows * self._replicas, irregular, *begin[5:])
                 yield number - 1, item, partial(self._settled, after, attempts if count == length else None, ahead)
@@ -150,7 +180,15 @@ class Reader:
         return mark if rest is None or ahead else self._epoch_start(mark.number, mark.epoch + 1, mark.irregular)
 
     def _epoch_start(self, number: int, epoch: int, irregular: int) -> Bookmark:
-        return Bookmark(number, epoch, 0, 0, irregular, self._data_rows(), self._rank, self._generator_states())
+        return Bookmark(
+            number, epoch, 0, 0, irregular, self._data_rows(), self._rank, generators=self._generator_states()
+        )
+
+    def _with_first(self, mark: Bookmark, item: Any) -> Bookmark:
+        parts, rows = self._parts(item), self._rows_of(item)
+        return mark._replace(
+            first_rows=rows, first_row_digest=_digest(parts, 1), first_batch_digest=_digest(parts, rows)
+        )
 
     def _rewind(self, mark: Bookmark, first: int) -> tuple[Any, Bookmark]:
         """What to iterate, in the state in which the epoch found it, and the place to go on from."""

@@ -109,6 +109,8 @@ class Executor(Guarded):
         self._iterables = IterableFeeds(
             self._executor, self.eval_node_dict, self.topo_order, self.config.replicas, self.rank or 0
         )
+        if self.config.replicas > 1 and self.config.comm_mode in ("AllReduce", "Hybrid"):
+            self._iterables.agree_on_batch_nums()
 
     def run(
         self,

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, overload
 
+import numpy as np
+
 from .. import _core
 from .._arguments import integer, refuse, text
 from .._caller import user_location
@@ -229,6 +231,7 @@ class IterableFeeds:
         self._turns: dict[tuple[int, str], threading.RLock] = {}  # also by process: a child cannot use its parent's
         self._started: weakref.WeakSet[_Prefetcher] = weakref.WeakSet()
         weakref.finalize(self, _stop_all, self._started)
+        self._longest_epochs: dict[str, int] = {}  # where the replicas' differ
         has_any = any(isinstance(node, IterableOp) for node in all_nodes)
         self.of_group = {name: self.among(find_topo_sort(roots), name) for name, roots in groups.items() if has_any}
         self._sources = {
@@ -250,9 +253,19 @@ class IterableFeeds:
 
     def batch_num(self, group: str) -> int | None:
         """The length of the group's iterables, if they have one and agree on it."""
+        if group in self._longest_epochs:
+            return self._longest_epochs[group]
         iterables = [node.source.by_group[group] for node in self.of_group.get(group, ())]
         lengths = {length_of(iterable) for iterable in iterables}
         return lengths.pop() if len(lengths) == 1 else None
+
+    def agree_on_batch_nums(self) -> None:
+        """Replicas that train in step must make equally many runs, so the longest iterable counts. All call it."""
+        for group in sorted(name for name in self._training if self.of_group[name]):
+            own = tensor_of(np.array([self.batch_num(group) or 0], np.int64), "the count of batches")
+            counts = {int(each.numpy()[0]) for each in _core.Communicator.world().all_gather_each(own)}
+            if len(counts) > 1:
+                self._longest_epochs[group] = max(counts)
 
     def add(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp] | None = None) -> Feeds:
         """`feeds`, and the next batch for `nodes`, which by default are the group's."""

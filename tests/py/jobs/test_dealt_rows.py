@@ -191,6 +191,33 @@ def test_unequal_and_empty_batches_make_the_step_of_one_process(cpu):
                 assert_same_state(state, trained(rows, 6, ctx=cpu))
 
 
+def uneven_replicas():
+    seen = {}
+    with replicas(2):
+        seen["evaluation"] = epoch(ht.Executor([loader(np.arange(9), 2)]))
+
+    x = loader(np.arange(12), 2)
+    executor = ht.Executor(with_step(x), comm_mode="AllReduce")
+    seen["looked at"] = [run(executor, eval_node_list=[x])[0].tolist() for _ in range(2 * rank())]
+    seen["after a look"] = epoch(executor)
+
+    seen["unequal"] = epoch(ht.Executor(with_step(loader(np.arange(7)[rank() :: 2], 2)), comm_mode="AllReduce"))
+    seen["lists"] = epoch(ht.Executor(with_step(ht.iterable_op([[1], [2], [3]][rank() :: 2])), comm_mode="AllReduce"))
+    return seen, trained(5, 2, comm_mode="AllReduce", check_nan=True)
+
+
+def test_replicas_stay_in_step_whatever_the_rows_leave_over(cpu):
+    (first, state), (second, _) = run_job(uneven_replicas, environment=ON_CPUS).values
+    assert {name: (first[name], second[name]) for name in first} == {
+        "evaluation": ([[0, 1], [4, 5], [7]], [[2, 3], [6], [8]]),
+        "looked at": ([], [[2, 3], [6, 7]]),
+        "after a look": ([[0, 1], [4, 5], [8, 9]], [[2, 3], [6, 7], [10, 11]]),
+        "unequal": ([[0, 2], [4, 6]], [[1, 3], [1, 3]]),
+        "lists": ([[1], [3]], [[2], [2]]),
+    }
+    assert_same_state(state, trained(5, 4, ctx=cpu))
+
+
 def go_on_with_own_rows(path, count, steps):
     x = loader(np.arange(48)[rank() :: count], 6 // count)
     executor = ht.Executor(with_step(x), comm_mode="AllReduce")

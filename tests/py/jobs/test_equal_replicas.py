@@ -93,7 +93,7 @@ ON_ONE_RANK = {
     "a schedule's step": (cosine, lambda model, path: model.rate.step(), RATES),
     "a plateau's rate": (plateau, lambda model, path: setattr(model.rate, "learning_rate", 0.01), RATES),
     "a rate for a plateau": (plateau, lambda model, path: setattr(model.optimizer, "learning_rate", 0.01), RATES),
-    "a batch": (lambda: 0.1, lambda model, path: model.executor.run(eval_node_list=[model.loss]), "use evaluate"),
+    "a batch": (lambda: 0.1, lambda model, path: model.executor.skip_batch(), "skip its batches"),
     "moments": (lambda: 0.1, lambda model, path: model.try_weights("load_checkpoint", path), "optimizer's state"),
 }
 

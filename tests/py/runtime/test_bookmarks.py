@@ -141,6 +141,38 @@ def test_a_distributed_sampler_goes_on_with_another_count_of_replicas(torch, ctx
     assert sorted(seen) == list(range(24))
 
 
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_replicas_keep_in_step_after_a_resume_that_their_count_does_not_divide(size, torch, ctx, tmp_path):
+    seen, data = [], torch.utils.data
+    for count, batch, steps in [(2, 2, 2), (3, size, 2), (1, 1, 0)]:
+        samplers = [data.DistributedSampler(range(36), count, rank, shuffle=False) for rank in range(count)]
+        replicas = [trainer(data.DataLoader(range(36), batch, sampler=sampler), ctx) for sampler in samplers]
+        for executor in replicas:
+            if (tmp_path / "c").exists():
+                executor.load_checkpoint(tmp_path / "c")
+            seen += joined(take(executor, steps))
+        replicas[0].save_checkpoint(tmp_path / "c")
+    assert set(seen) == set(range(take(replicas[0], 1)[0][0]))
+    assert len(seen) - len(set(seen)) == (2 if size == 3 else 0)
+
+
+@pytest.mark.parametrize("stop", [2, 3, 5])
+@pytest.mark.parametrize("kind", [list, iter, lambda batches: batches.__iter__], ids=["list", "iterator", "function"])
+def test_inference_resumes_an_iterable_only_in_the_same_data(kind, stop, ctx, tmp_path):
+    def predictor(kind, rows, size):
+        return ht.Executor([ht.iterable_op(kind(list(np.reshape(rows, (-1, size)))))], ctx=ctx)
+
+    saver = predictor(lambda batches: batches.__iter__, range(6), 2)
+    take(saver, stop)
+    saver.save_checkpoint(tmp_path / "c")
+    for rows, size in [(range(100, 110), 2), (range(100, 106), 2), (range(100, 106), 3), ([0, 9, 8, 7, 6, 5], 2)]:
+        (loaded := predictor(kind, rows, size)).load_checkpoint(tmp_path / "c")
+        assert joined(take(loaded, len(rows) // size)) == list(rows)
+    for size in (1, 2) if stop != 3 or kind is not iter else ():
+        (loaded := predictor(kind, range(6), size)).load_checkpoint(tmp_path / "c")
+        assert take(loaded, 1)[0][0] == 2 * stop % 6
+
+
 def test_batches_of_many_sizes_resume_by_their_count_and_stay_whole(ctx, tmp_path):
     first, second = (trainer([np.ones(size) for size in sizes], ctx) for sizes in ([2, 3, 4, 5], [4, 5, 3, 2]))
     take(first, 2)

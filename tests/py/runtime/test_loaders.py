@@ -204,6 +204,8 @@ FIXING = {
     "state": lambda x: x + ht.init.zeros((4, 4)),
     "declared": lambda x: x + ht.Variable("mask", shape=(4, 4)),
     "slice": lambda x: ht.slice_op(x, (0, 0), (4, 2)),
+    "indexed": lambda x: x[np.arange(4), np.zeros(4, int)],
+    "looked up": lambda x: ht.embedding_lookup_op(x, ht.Variable("ids", value=np.arange(4), trainable=False)),
     "scaled": lambda x: (x * ht.Variable("scale")).reshape((4, -1)),
     "after a feed": lambda x: (x @ ht.Variable("matrix")).reshape((4, -1)),
 }
@@ -212,6 +214,8 @@ FREE = {
     "flat": lambda x: x.reshape((1, -1)),
     "transposed": lambda x: x.T.reshape((4, -1)),
     "weights": lambda x: ht.init.ones((16,)).reshape((4, 4)) @ x.T,
+    "columns": lambda x: x[:, np.arange(4)],
+    "first row": lambda x: x[np.zeros(1, int)],
     "fed": lambda x: x * ht.Variable("mask"),
     "custom": lambda x: ht.custom_op(np.negative, x).sum(0),
 }
@@ -229,6 +233,45 @@ def test_a_graph_that_fixes_the_batch_size_drops_it_with_one_notice(name, count,
 @pytest.mark.parametrize("name", FREE)
 def test_a_graph_that_takes_any_batch_size_keeps_it(name, count, ctx):
     assert ht.Executor([FREE[name](loader(np.ones((count, 4)), 4))], ctx=ctx).batch_num == 3
+
+
+@pytest.mark.parametrize("count", [9, 10])
+@pytest.mark.parametrize("shape", [(4, 4), (1, 4, 4)])
+def test_a_fed_state_is_cut_to_the_short_last_batch(shape, count, ctx):
+    rng = np.random.default_rng(0)
+    data, weights, carried = (rng.integers(3, size=size).astype(np.float32) for size in [(count, 4), (4, 4), shape])
+    state, matrix, scale = map(ht.Variable, ["state", "matrix", "scale"])
+    executor = ht.Executor([loader(data, 4) @ matrix * scale + state], ctx=ctx)
+    assert executor.batch_num == 3
+    for batch in np.split(data, [4, 8]):
+        expected = batch @ weights * 2 + carried[..., : len(batch), :]
+        (carried,) = run(executor, {state: carried, matrix: weights, scale: np.float32(2)})
+        assert_equal(carried, expected)
+
+
+def test_a_feed_that_has_a_full_batchs_rows_by_chance_stays_whole(ctx):
+    matrix = ht.Variable("matrix")
+    executor = ht.Executor([matrix @ loader(np.ones((10, 3)), 4).T], ctx=ctx)
+    assert [run(executor, {matrix: np.ones((4, 3))})[0].shape for _ in range(3)] == [(4, 4), (4, 4), (4, 2)]
+
+
+@pytest.mark.parametrize("kind", ["state", "indices"])
+def test_an_error_at_the_short_last_batch_names_the_remedy(kind, ctx):
+    x, fed = loader(np.ones((10, 3)), 4), ht.Variable("fed")
+    node, value = (x + fed, np.ones((2, 4, 3))) if kind == "state" else (x[fed], np.array([3]))
+    executor = ht.Executor([node], ctx=ctx)
+    for _ in range(2):
+        executor.run(feed_dict={fed: value})
+    with pytest.raises(ht.HetuError, match=r"is the short last one.*drop_last=True"):
+        executor.run(feed_dict={fed: value})
+
+
+def test_before_an_executor_only_a_loader_named_for_evaluation_counts_a_short_batch():
+    counts = dict.fromkeys(["default", "train", "t", "retrieval"], 2)
+    counts |= dict.fromkeys(["validate", "Test", "train_eval", "predict"], 3)
+    assert {name: ht.Dataloader(rows(10), 4, name).batch_num for name in counts} == counts
+    assert ht.Dataloader(rows(10), 4, drop_last=False).batch_num == 3
+    assert ht.Dataloader(rows(10), 4, "test", drop_last=True).batch_num == 2
 
 
 def test_the_classic_triple_has_equal_batches(ctx):

@@ -34,7 +34,7 @@ class Dataloader {
   Dataloader block(int64_t index, int64_t count) const;
 
   /// Batches in an epoch of the executor that was given it last. Before that, it is taken to serve training if it
-  /// shuffles or is named "train".
+  /// shuffles or has no name like "validate" or "test". `Executor::batch_num` is exact.
   int64_t batch_num() const { return use_->batch_num; }
 
   /// The rows of the batch that an executor consumed last; `batch_size` before that.
