@@ -76,7 +76,7 @@ WeightFiles open_indexed(const fs::path& path) {
                  "its shard \"{}\" lies outside its folder", shard);
     StoredTensors tensors = open_weight_file(path.parent_path() / relative).tensors;
     for (const std::string& name : names) {
-      index.expect(tensors.contains(name), "its shard \"{}\" lacks \"{}\"", shard, name);
+      index.expect(tensors.contains(name), R"(its shard "{}" lacks "{}")", shard, name);
       weights.tensors.insert(tensors.extract(name));
     }
   }

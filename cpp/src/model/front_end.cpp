@@ -15,6 +15,11 @@
 namespace hetu {
 namespace {
 
+NodeData& names_of(const Node& variable) {
+  require(is_variable(variable.data()), ErrorKind::Value, "{} is no variable", variable.data());
+  return const_cast<NodeData&>(variable.data());  // NOLINT(cppcoreguidelines-pro-type-const-cast)
+}
+
 std::pair<StateKey, const StateSpec*> state_at(const Node& node, size_t index) {
   const auto states = states_of(node);
   require(index < states.size(), ErrorKind::Index, "{} has no state {}", node.data(), index);
@@ -100,11 +105,6 @@ void set_loss_scale_counts(const State& state, int64_t good, int64_t bad) {
     const Tensor tensor = state.store().find(key);
     if (tensor.defined()) tensor.copy_from(Tensor::full({}, static_cast<double>(count), DType::Float64));
   }
-}
-
-static NodeData& names_of(const Node& variable) {
-  require(is_variable(variable.data()), ErrorKind::Value, "{} is no variable", variable.data());
-  return const_cast<NodeData&>(variable.data());  // NOLINT(cppcoreguidelines-pro-type-const-cast)
 }
 
 void rename_variable(const Node& variable, const std::string& name) { names_of(variable).given_name = name; }

@@ -48,7 +48,7 @@ Node with_values_of_version_1(std::string_view op, std::vector<Node> inputs, Arg
   if (op == "binarycrossentropy") return make(kVersion1BinaryCrossEntropyOp.name, inputs, arguments);
   if (op == "one_hot") arguments["lenient"] = 1;
   if ((op == "log" || op.starts_with("crossentropy")) && !inputs.empty()) inputs[0] = without_logits(inputs[0], site);
-  const Node result = make(op, inputs, arguments);
+  Node result = make(op, inputs, arguments);
   if (!op.starts_with("softmaxcrossentropy")) return result;
   // A label in a row that is all -inf cost what a probability of zero does.
   const Node largest = make("reduce_max", {make("stop_gradient", {inputs[0]})}, {{"axes", Shape{-1}}, {"keepdims", 1}});

@@ -247,7 +247,7 @@ bool ReduceOnPlateauScheduler::improves(double value) const {
 
 double ReduceOnPlateauScheduler::step(double value) {
   // A stored best value may be a NaN, which nothing would beat.
-  if (calls_++ == 0 || std::isnan(best_)) best_ = options_.maximize ? -INFINITY : INFINITY;
+  if (calls_++ == 0 || std::isnan(best_)) best_ = options_.maximize ? -HUGE_VAL : HUGE_VAL;
   if (improves(value)) {
     best_ = value;
     bad_calls_ = 0;

@@ -93,9 +93,10 @@ class StepScheduler : public Scheduler {
   Recipe recipe() const override { return {"step", {static_cast<double>(step_size_), gamma_, ending_}}; }
   void resume_state(const State& state) override;
 
- private:
+ protected:
   void follow_own_curve(std::span<const double> arguments) override;
 
+ private:
   int64_t step_size_;
   double gamma_;
   double ending_;
@@ -109,9 +110,10 @@ class MultiStepScheduler : public Scheduler {
   Recipe recipe() const override;
   void resume_state(const State& state) override;
 
- private:
+ protected:
   void follow_own_curve(std::span<const double> arguments) override;
 
+ private:
   std::vector<int64_t> milestones_;
   double gamma_;
 };
@@ -124,9 +126,10 @@ class ExponentialScheduler : public Scheduler {
   Recipe recipe() const override { return {"exponential", {gamma_, ending_}}; }
   void resume_state(const State& state) override;
 
- private:
+ protected:
   void follow_own_curve(std::span<const double> arguments) override;
 
+ private:
   double gamma_;
   double ending_;
 };
@@ -140,8 +143,10 @@ class CosineScheduler : public Scheduler {
   Recipe recipe() const override { return {"cosine", {peak_, total_steps_, warmup_steps_, ending_}}; }
   void resume_state(const State& state) override;
 
- private:
+ protected:
   void follow_own_curve(std::span<const double> arguments) override;
+
+ private:
   double planned_rate() const;
 
   double peak_;
@@ -169,8 +174,10 @@ class ReduceOnPlateauScheduler : public Scheduler {
   Recipe recipe() const override;
   void resume_state(const State& state) override;
 
- private:
+ protected:
   void follow_own_curve(std::span<const double> arguments) override;
+
+ private:
   bool improves(double value) const;
 
   PlateauOptions options_;

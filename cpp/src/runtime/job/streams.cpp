@@ -136,7 +136,8 @@ bool StreamAgreement::agree(const std::vector<Node>& fetches, const std::vector<
 
   const bool in_step = job_.divided() || job_.options.servers.staleness == 0;
   if (!active[static_cast<size_t>(workers.replica())]) share_ = 0;
-  else if (in_step && count < std::ssize(active)) share_ = std::ssize(active) / static_cast<double>(count);
+  else if (in_step && count < std::ssize(active))
+    share_ = static_cast<double>(active.size()) / static_cast<double>(count);
   if (!std::exchange(started_, true)) {
     const int donor =
         workers.peers(workers.rank())[static_cast<size_t>(std::ranges::find(active, true) - active.begin())];
