@@ -11,7 +11,10 @@
 #include <numeric>
 
 #include "cpu/simd/dispatch.h"
-#include "cpu/simd/row_routines.h"
+#include "cpu/simd/indexing/row_routines.h"
+#include "cpu/simd/normalization/norm_routines.h"
+#include "cpu/simd/normalization/softmax_routines.h"
+#include "cpu/simd/sampling/pooling_routines.h"
 #include "support.h"
 
 namespace hetu::test {
@@ -85,22 +88,23 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, const simd::Row
   std::vector<double> sums(static_cast<size_t>(count));
   *array(1) = static_cast<float>(routines.sum(x, count));
   routines.sum_columns(sums.data(), x, width, rows);
-  routines.column_moments(sums.data(), x, column, g, rows);
-  routines.column_affine(array(count), x, g, array(4 * width), rows);
+  simd::norm_routines<float>().column_moments(sums.data(), x, column, g, rows);
+  simd::norm_routines<float>().column_affine(array(count), x, g, array(4 * width), rows);
   float* mean = array(2);
   float* variance = array(2);
-  routines.layer_norm(array(count), mean, variance, x, column, column, 0.1, rows);
-  routines.layer_norm_gradient(array(count), sums.data(), array(2), g, x, column, mean, variance, 0.1, rows);
+  simd::norm_routines<float>().layer_norm(array(count), mean, variance, x, column, column, 0.1, rows);
+  simd::norm_routines<float>().layer_norm_gradient(array(count), sums.data(), array(2), g, x, column, mean, variance,
+                                                   0.1, rows);
 
-  routines.softmax(array(count), x, rows);
-  routines.softmax_gradient(array(count), g, x, rows);
-  routines.cross_entropy(array(2), x, g, rows);
-  routines.cross_entropy_gradient(array(count), array(2), x, g, rows);
+  simd::softmax_routines<float>().softmax(array(count), x, rows);
+  simd::softmax_routines<float>().softmax_gradient(array(count), g, x, rows);
+  simd::softmax_routines<float>().cross_entropy(array(2), x, g, rows);
+  simd::softmax_routines<float>().cross_entropy_gradient(array(count), array(2), x, g, rows);
 
   const simd::Pooling two_pixels{{1, 1, 1, 1, 0}, {2, 1, 2, 2, 0}, width};
   for (float* places : {array(width), static_cast<float*>(nullptr)}) {
-    routines.pool(array(width), places, x, two_pixels, {0, 1});
-    routines.pool_gradient(array(count), column, places, two_pixels, {0, 1});
+    simd::pooling_routines<float>().pool(array(width), places, x, two_pixels, {0, 1});
+    simd::pooling_routines<float>().pool_gradient(array(count), column, places, two_pixels, {0, 1});
   }
 
   const std::array<int32_t, 3> starts{0, 1, 3};
@@ -147,7 +151,7 @@ class SimdTest : public testing::TestWithParam<const char*> {
 
   static std::vector<float> softmax(const std::vector<float>& row) {
     std::vector<float> y(row.size());
-    routines().softmax(y.data(), row.data(), {1, std::ssize(row)});
+    simd::softmax_routines<float>().softmax(y.data(), row.data(), {1, std::ssize(row)});
     return y;
   }
 

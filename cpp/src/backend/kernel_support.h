@@ -70,6 +70,7 @@ class TableBackend : public Backend {
     std::function<Prepared(const KernelSpec&)> prepare;
     std::vector<Layout> inputs{Layout::RowMajor};
     std::vector<Layout> outputs{Layout::RowMajor};
+    bool mixes_precisions = false;
   };
 
   explicit TableBackend(std::vector<Entry> entries) : entries_(std::move(entries)) {}
@@ -82,6 +83,9 @@ class TableBackend : public Backend {
   Layout input_layout(const Primitive& primitive, size_t input) const override;
   Layout output_layout(const Primitive& primitive, size_t output) const override;
   Prepared prepare(const KernelSpec& spec) const override { return entry(spec.primitive).prepare(spec); }
+  bool mixes_precisions(const Primitive& primitive) const override {
+    return has_kernel(primitive) && entry(primitive).mixes_precisions;
+  }
 
  private:
   const Entry& entry(const Primitive& primitive) const;

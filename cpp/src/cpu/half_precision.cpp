@@ -170,16 +170,27 @@ struct ThreadedWidenedKernel final : WidenedKernel, StartsOwnThreads {
 
 }  // namespace
 
-bool needs_widening(const KernelSpec& spec) {
-  return (std::ranges::any_of(spec.inputs, is_half, &View::dtype) ||
-          std::ranges::any_of(spec.outputs, is_half, &View::dtype)) &&
-         cpu_widens_operands(spec.primitive);
+bool has_half_operand(const KernelSpec& spec) {
+  return std::ranges::any_of(spec.inputs, is_half, &View::dtype) ||
+         std::ranges::any_of(spec.outputs, is_half, &View::dtype);
 }
 
 Prepared prepare_widened(const KernelSpec& spec) {
   WidenedKernel kernel(spec);
   if (kernel.starts_own_threads()) return std::make_unique<ThreadedWidenedKernel>(std::move(kernel));
   return std::make_unique<WidenedKernel>(std::move(kernel));
+}
+
+TableBackend::Entry mixed(TableBackend::Entry entry) {
+  entry.mixes_precisions = true;
+  return entry;
+}
+
+TableBackend::Entry widened(TableBackend::Entry entry) {
+  entry.prepare = [prepare = entry.prepare](const KernelSpec& spec) {
+    return has_half_operand(spec) ? prepare_widened(spec) : prepare(spec);
+  };
+  return mixed(std::move(entry));
 }
 
 }  // namespace hetu::cpu_kernels

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/fused_norms.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -24,11 +25,6 @@ bool is_deep(const KernelSpec& spec) {
 }
 
 }  // namespace
-
-bool cpu_widens_operands(const Primitive& primitive) {
-  return primitive.precision == PrecisionClass::Half || primitive.precision == PrecisionClass::Packs ||
-         has_no_weights(primitive) || &primitive == &kNormalise;
-}
 
 Slicing::Slicing(const KernelSpec& spec) : axes(spec.inputs.size() + spec.outputs.size(), kWhole) {
   const Primitive& primitive = spec.primitive;

@@ -6,13 +6,9 @@
 
 namespace hetu {
 
-/// Whether the CPU does that for this primitive, whose operands may then mix float32 and half precision.
-bool cpu_widens_operands(const Primitive& primitive);
-
 struct Slicing {
   static constexpr int kWhole = -1;
 
-  /// For a use of such a primitive.
   explicit Slicing(const KernelSpec& spec);
 
   std::vector<int> axes;  ///< Of each input, then of each output.

@@ -1,4 +1,4 @@
-// The CPU's kernels, each as the function that prepares it.
+// What the CPU's kernels share. Each family has a folder, whose `table.cpp` lists its primitives and their layouts.
 #pragma once
 
 #include <atomic>
@@ -9,37 +9,13 @@
 
 namespace hetu::cpu_kernels {
 
-Prepared prepare_fused(const KernelSpec& spec);
-Prepared prepare_copy(const KernelSpec& spec);
-Prepared prepare_embed(const KernelSpec& spec);
-Prepared prepare_concat(const KernelSpec& spec);
-Prepared prepare_sum(const KernelSpec& spec);
-Prepared prepare_max(const KernelSpec& spec);
-Prepared prepare_integer_sum(const KernelSpec& spec);
-Prepared prepare_integer_max(const KernelSpec& spec);
-Prepared prepare_matmul(const KernelSpec& spec);
-Prepared prepare_csr_matmul(const KernelSpec& spec);
-Prepared prepare_check_ids(const KernelSpec& spec);
-Prepared prepare_gather_rows(const KernelSpec& spec);
-Prepared prepare_scatter_rows(const KernelSpec& spec);
-Prepared prepare_merge_rows(const KernelSpec& spec);
-Prepared prepare_assign_rows(const KernelSpec& spec);
-Prepared prepare_one_hot(const KernelSpec& spec);
-Prepared prepare_convolution(const KernelSpec& spec);
-Prepared prepare_pool(const KernelSpec& spec);
-Prepared prepare_pool_gradient(const KernelSpec& spec);
-Prepared prepare_batch_norm(const KernelSpec& spec);
-Prepared prepare_batch_norm_gradient(const KernelSpec& spec);
-Prepared prepare_layer_norm(const KernelSpec& spec);
-Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
-Prepared prepare_random_uniform(const KernelSpec& spec);
-Prepared prepare_softmax(const KernelSpec& spec);
-Prepared prepare_softmax_gradient(const KernelSpec& spec);
-Prepared prepare_softmax_terms(const KernelSpec& spec);
-Prepared prepare_cross_entropy(const KernelSpec& spec);
-Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
-
-KernelList kernel_table();
+KernelList matmul_kernels();
+KernelList attention_kernels();
+KernelList convolution_kernels();
+KernelList sampling_kernels();
+KernelList normalization_kernels();
+KernelList elementwise_kernels();
+KernelList indexing_kernels();
 
 /// Any thread may call it. The run's first fault stands.
 inline void record_fault(const Launch& launch, int64_t detail) {

@@ -4,53 +4,12 @@
 #include "cpu/rewrite/convolution_cost.h"
 #include "cpu/rewrite/exact_convolutions.h"
 #include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/rewriter.h"
 #include "cpu/rewrite/rewrites.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
-
-bool is(const Instruction& instruction, Elementwise function) { return instruction.is(primitive_of(function)); }
-
-/// A rewrite that knows how often each first output is read, and can replace one without its siblings.
-class Rewriter {
- public:
-  explicit Rewriter(Graph& graph) : graph_(graph), uses_(graph.capacity()), redirections_(graph.capacity()) {
-    for (const Instruction* instruction : graph.order) {
-      for (const Value input : instruction->inputs) uses_[input.producer->index] += input.output == 0 ? 1 : 0;
-    }
-  }
-
-  int uses(Value value) const { return uses_[value.producer->index]; }
-
-  /// Those who come to read `from`, a first output, read `to` instead.
-  void redirect(Value from, Value to) {
-    redirections_.resize(graph_.capacity());
-    redirections_[from.producer->index] = to;
-  }
-
-  void run(const std::function<Value(Instruction&)>& visit) {
-    rewrite(graph_, [&](Instruction& instruction) {
-      for (Value& input : instruction.inputs) input = redirected(input);
-      const Value replacement = visit(instruction);
-      uses_.resize(graph_.capacity());
-      redirections_.resize(graph_.capacity());
-      if (replacement) uses_[redirected(replacement).producer->index] = uses_[instruction.index];
-      return replacement;
-    });
-    remove_dead(graph_);
-  }
-
- private:
-  Value redirected(Value value) const {
-    const Value other = redirections_[value.producer->index];
-    return other && value.output == 0 ? other : value;
-  }
-
-  Graph& graph_;
-  std::vector<int> uses_;
-  Values redirections_;
-};
 
 /// A ReLU commutes with the max pooling that follows it, and then it and its gradient work on fewer pixels. The places
 /// of the maxima change only where the gradient is gated.
@@ -128,22 +87,13 @@ struct FusedConvolution {
   Value gate;
 };
 
-/// Whether it has elements of its own. A kernel that takes whole images would need a copy of any other value.
-bool is_whole(Value value) { return !value.made_by(kBroadcast) && !value.made_by(kFill); }
-
 /// The values, shaped (1, channels, 1, 1), that `images` repeats; or none.
 Value per_channel(Value images) {
   const bool repeats = images.made_by(kBroadcast) && images.operand(0).shape() == Shape{1, images.shape()[1], 1, 1};
   return repeats ? images.operand(0) : Value{};
 }
 
-bool is_float32_on_cpu(const Instruction& instruction) {
-  const auto fits = [](const TensorType& type) { return type.dtype == DType::Float32 && type.shape.elements() > 0; };
-  return instruction.origin.device.is_cpu() && fits(instruction.types[0]) &&
-         std::ranges::all_of(instruction.inputs, fits, &Value::type);
-}
-
-/// Gives convolutions and batch norms the CPU's own primitives, which then take in the elementwise work after them.
+/// Gives convolutions the CPU's own primitives, which then take in the elementwise work after them.
 class ImageFusion {
  public:
   explicit ImageFusion(Graph& graph) : graph_(graph), rewriter_(graph), exact_(find_exact_convolutions(graph)) {
@@ -168,7 +118,6 @@ class ImageFusion {
     if (instruction.is(kConv) || instruction.is(kConvDataGradient) || instruction.is(kConvFilterGradient)) {
       return is_float32_on_cpu(instruction) ? tile(instruction) : Value{};
     }
-    if (instruction.is(kBatchNorm)) return is_float32_on_cpu(instruction) ? split_batch_norm(instruction) : Value{};
     if (instruction.primitive->kind != PrimitiveKind::Elementwise) return {};
     // The later operand first, so that the earlier one's operands need not wait.
     for (size_t side = instruction.inputs.size(); side-- > 0;) {
@@ -178,8 +127,6 @@ class ImageFusion {
       if (operand.made_by(kTiledConv)) {
         FusedConvolution conv = FusedConvolution::of(operand);
         if (absorb(conv, instruction, side)) return conv.emit();
-      } else if (operand.made_by(kNormalise)) {
-        if (const Value fused = extend_normalise(*operand.producer, instruction, side)) return fused;
       }
     }
     return {};
@@ -230,25 +177,6 @@ class ImageFusion {
     return true;
   }
 
-  Value split_batch_norm(const Instruction& norm) {
-    std::vector<TensorType> types = norm.types;
-    types[0].shape = {3, norm.inputs[0].shape()[1]};
-    const Value factors = graph_.emit(kBatchStatistics, norm.inputs, types, norm.attributes);
-    rewriter_.redirect(factors, emit(kNormalise, {norm.inputs[0], factors}, norm.types[0].shape, {{"relu", false}}));
-    return factors;
-  }
-
-  static Value extend_normalise(const Instruction& norm, const Instruction& next, size_t side) {
-    if (norm.attributes.flag("relu")) return {};
-    Values inputs = norm.inputs;
-    if (is(next, Elementwise::Add) && inputs.size() == 2 && is_whole(next.inputs[1 - side])) {
-      inputs.push_back(next.inputs[1 - side]);
-    } else if (!is(next, Elementwise::Relu)) {
-      return {};
-    }
-    return emit(kNormalise, std::move(inputs), norm.types[0].shape, {{"relu", is(next, Elementwise::Relu)}});
-  }
-
   /// Whether it comes from constants and from state that this graph does not write.
   bool is_steady(Value value) const { return steady_[value.producer->index]; }
 
@@ -270,8 +198,7 @@ class ImageFusion {
 
 void fuse_images(Graph& graph) {
   const auto is_of_images = [](const Instruction* i) {
-    return i->is(kConv) || i->is(kConvDataGradient) || i->is(kConvFilterGradient) || i->is(kBatchNorm) ||
-           i->is(kMaxPool);
+    return i->is(kConv) || i->is(kConvDataGradient) || i->is(kConvFilterGradient) || i->is(kMaxPool);
   };
   if (std::ranges::none_of(graph.order, is_of_images)) return;
   pool_before_relu(graph);

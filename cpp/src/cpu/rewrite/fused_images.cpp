@@ -27,8 +27,6 @@ bool tiled_conv_overwrites(const Instruction& conv, size_t input) {
 
 double flops_of_tiled_filter_gradient(const Instruction& op) { return flops(op, op.inputs[1].shape()); }
 
-bool normalise_overwrites(const Instruction& /*instruction*/, size_t input) { return input != 1; }
-
 }  // namespace
 
 const Primitive kPackFilter{"pack_filter", PrimitiveKind::Kernel, kNoGradientRule, unsharded,
@@ -39,10 +37,5 @@ const Primitive kTiledConv{"tiled_conv",        PrimitiveKind::Kernel, kNoGradie
 
 const Primitive kTiledFilterGradient{"tiled_filter_gradient",        PrimitiveKind::Kernel, kNoGradientRule, unsharded,
                                      flops_of_tiled_filter_gradient, PrecisionClass::Half,  kOutOfPlace};
-
-const Primitive kBatchStatistics{"batch_statistics", PrimitiveKind::Kernel, kNoGradientRule, unsharded,
-                                 kMemoryBound,       PrecisionClass::Full,  kOutOfPlace};
-const Primitive kNormalise{"normalise",  PrimitiveKind::Kernel,   kNoGradientRule,     unsharded,
-                           kMemoryBound, PrecisionClass::Follows, normalise_overwrites};
 
 }  // namespace hetu

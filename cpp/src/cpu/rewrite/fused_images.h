@@ -47,10 +47,4 @@ extern const Primitive kTiledConv;
 /// (x, gradient)
 extern const Primitive kTiledFilterGradient;
 
-/// As `kBatchNorm`, but in place of y it gives three rows: the center, slope and offset of each channel.
-extern const Primitive kBatchStatistics;
-
-/// (x, those rows) and perhaps an addend, to (x - center) * slope + offset + addend, and then "relu".
-extern const Primitive kNormalise;
-
 }  // namespace hetu

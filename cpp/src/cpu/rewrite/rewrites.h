@@ -5,8 +5,11 @@
 
 namespace hetu {
 
-/// Joins convolutions, batch norms and pooling with their neighbours.
+/// Joins convolutions and pooling with their neighbours.
 void fuse_images(Graph& graph);
+
+/// Joins norms with the residuals and activations around them.
+void fuse_norms(Graph& graph);
 
 /// Joins the steps of lookups and of row-sparse updates.
 void fuse_rows(Graph& graph);

@@ -6,6 +6,9 @@ namespace hetu::simd {
 /// 0 for baseline, 1 for AVX2 and 2 for AVX-512: the best that the processor has, up to what `HETU_SIMD` names.
 int level_number();
 
+/// Whether that level is AVX-512, on a processor that also has AVX512-BF16.
+bool has_bf16_arithmetic();
+
 }  // namespace hetu::simd
 
 // clang-format off

@@ -1,7 +1,5 @@
 #include "cpu/simd/elementwise_routines.h"
-#include "cpu/simd/pooling_routines.h"
 #include "cpu/simd/reduction_routines.h"
-#include "cpu/simd/softmax_routines.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -16,16 +14,6 @@ constexpr Routines<T> kRoutines{
     .sum = sum<T>,
     .sum_squares = sum_squares<T>,
     .sum_columns = sum_columns<T>,
-    .column_moments = column_moments<T>,
-    .column_affine = column_affine<T>,
-    .layer_norm = layer_norm<T>,
-    .layer_norm_gradient = layer_norm_gradient<T>,
-    .softmax = softmax<T>,
-    .softmax_gradient = softmax_gradient<T>,
-    .cross_entropy = cross_entropy<T>,
-    .cross_entropy_gradient = cross_entropy_gradient<T>,
-    .pool = pool<T>,
-    .pool_gradient = pool_gradient<T>,
 };
 
 }  // namespace

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+
+namespace hetu::cpu_kernels {
+
+Prepared prepare_attention(const KernelSpec& spec);
+
+}  // namespace hetu::cpu_kernels

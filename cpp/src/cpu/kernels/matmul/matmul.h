@@ -1,0 +1,64 @@
+// The kernels of matrix products, and how they share their work among threads.
+#pragma once
+
+#include "cpu/blas.h"
+#include "cpu/kernels/kernels.h"
+
+namespace hetu::cpu_kernels {
+
+/// A batch of products of one size, cut into parts.
+class ProductShares {
+ public:
+  struct Share {
+    Range batch;
+    Range rows;
+    Range columns;
+    Range inner;
+    int inner_part;
+  };
+
+  /// Columns are cut at multiples of `tile_columns`.
+  ProductShares(const KernelSpec& spec, int64_t tile_columns, bool packed);
+
+  int parts() const { return split_.batch * split_.rows * split_.columns * split_.inner; }
+
+  /// More than one only without a batch. Their results have to be added up.
+  int inner_parts() const { return split_.inner; }
+
+  Share share(int part) const;
+
+  /// Where matrix `number` of the batch starts in an input.
+  int64_t offset(size_t input, int64_t number) const;
+
+  /// Of an input's rows and columns.
+  simd::Strides2d strides(size_t input) const { return {strides_[input][batch_.rank()], strides_[input].back()}; }
+
+  ProductSize size;
+  MatrixForm a_form;
+  MatrixForm b_form;
+
+ private:
+  struct Split {
+    int batch = 1;
+    int rows = 1;
+    int columns = 1;
+    int inner = 1;
+  };
+
+  double cost_of(const Split& split, bool packed) const;
+  Split choose_split(int threads, bool packed) const;
+
+  Shape batch_;
+  std::vector<Shape> strides_;
+  int64_t tile_columns_;
+  Split split_;
+};
+
+/// A `kMatmul` of float64, through BLAS.
+Prepared prepare_double_matmul(const KernelSpec& spec);
+
+Prepared prepare_pack_matrix(const KernelSpec& spec);
+
+Prepared prepare_matmul(const KernelSpec& spec);
+
+}  // namespace hetu::cpu_kernels

@@ -1,0 +1,16 @@
+#include "cpu/half_precision.h"
+#include "cpu/kernels/matmul/matmul.h"
+#include "cpu/rewrite/packed_matrix.h"
+#include "primitives/primitives.h"
+
+namespace hetu::cpu_kernels {
+
+KernelList matmul_kernels() {
+  using enum Layout;
+  return {
+      widened({&kMatmul, prepare_matmul, {Matrix, Matrix, Any}}),
+      widened({&kPackMatrix, prepare_pack_matrix, {Matrix}}),
+  };
+}
+
+}  // namespace hetu::cpu_kernels

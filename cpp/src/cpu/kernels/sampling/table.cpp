@@ -1,0 +1,17 @@
+#include "cpu/half_precision.h"
+#include "cpu/kernels/sampling/sampling_kernels.h"
+#include "primitives/primitives.h"
+
+namespace hetu::cpu_kernels {
+
+KernelList sampling_kernels() {
+  using enum Layout;
+  return {
+      widened({&kMaxPool, prepare_pool, {ChannelsLast}, {ChannelsLast}}),
+      widened({&kAvgPool, prepare_pool, {ChannelsLast}, {ChannelsLast}}),
+      widened({&kMaxPoolGradient, prepare_pool_gradient, {ChannelsLast}, {ChannelsLast}}),
+      widened({&kAvgPoolGradient, prepare_pool_gradient, {ChannelsLast}, {ChannelsLast}}),
+  };
+}
+
+}  // namespace hetu::cpu_kernels

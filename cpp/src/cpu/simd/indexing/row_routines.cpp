@@ -1,0 +1,252 @@
+#include "cpu/simd/indexing/row_routines.h"
+
+#include "cpu/simd/vector.h"
+
+namespace hetu::simd::HETU_SIMD_LEVEL {
+namespace {
+
+constexpr int kMostVectors = 8;
+constexpr int64_t kLine = 64;
+
+// How many rows ahead to ask the memory for: those of a large table are in no cache.
+constexpr int64_t kAhead = 16;
+
+template <class T, class Value>
+struct WeightedEntries {
+  const T* row(int64_t entry) const { return b + columns[entry] * width; }
+  Vector<T> term(int64_t entry, Vector<T> x) const { return x * static_cast<T>(values[entry]); }
+
+  const int32_t* columns;
+  const Value* values;
+  const T* b;
+  int64_t width;
+};
+
+template <class T>
+struct PlainEntries {
+  const T* row(int64_t entry) const { return b + offsets[entry]; }
+  Vector<T> term(int64_t /*entry*/, Vector<T> x) const { return x; }
+
+  const int64_t* offsets;
+  const T* b;
+};
+
+template <class T>
+struct Problem {
+  T* out;
+  const int32_t* starts;
+  int64_t entries;
+  int64_t width;
+  Span rows;
+  bool relu;
+};
+
+/// `Vectors` vectors of each row, from the column `first` on, summed in registers. The last starts at `last`.
+template <int Vectors, class T, class Entries, class Lanes>
+struct Strip {
+  struct Sums {
+    Vector<T> of[Vectors];
+  };
+
+  int64_t column(int v) const { return v == Vectors - 1 ? last : first + v * kLanes<T>; }
+
+  [[gnu::always_inline]] Sums in_order(int64_t begin, int64_t end) const {
+    constexpr int64_t kBytes = int64_t{Vectors} * kVectorBytes;
+    Sums sums{};
+    for (int64_t entry = begin; entry < end; ++entry) {
+      const auto* next = reinterpret_cast<const char*>(entries.row(smaller(entry + kAhead, known - 1)) + first);
+#pragma GCC unroll 8
+      for (int64_t byte = 0; byte < kBytes; byte += kLine) __builtin_prefetch(next + byte);
+      // A narrow row often ends in the next line.
+      if constexpr (kBytes <= kLine) __builtin_prefetch(next + (width - first) * int64_t{sizeof(T)} - 1);
+      const T* from = entries.row(entry);
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) sums.of[v] += entries.term(entry, load(from + column(v), lanes));
+    }
+    return sums;
+  }
+
+  /// Takes a copy, so that the caller's stays in registers.
+  // NOLINTNEXTLINE(misc-no-recursion): 23 deep at most
+  [[gnu::noinline]] static Sums in_halves(const Strip strip, int64_t begin, int64_t end) {
+    if (end - begin <= kMostInOrder) return strip.in_order(begin, end);
+    Sums sums = in_halves(strip, begin, (begin + end) / 2);
+    const Sums rest = in_halves(strip, (begin + end) / 2, end);
+    for (int v = 0; v < Vectors; ++v) sums.of[v] += rest.of[v];
+    return sums;
+  }
+
+  [[gnu::always_inline]] void write(T* out, const Sums& sums, bool relu) const {
+#pragma GCC unroll 8
+    for (int v = 0; v < Vectors; ++v) {
+      Vector<T> sum = sums.of[v];
+      if (relu) sum = sum < Vector<T>{} ? Vector<T>{} : sum;
+      store(out + column(v), sum, lanes);
+    }
+  }
+
+  Entries entries;
+  int64_t known;
+  int64_t width;
+  int64_t first;
+  int64_t last;
+  Lanes lanes;
+};
+
+template <int Vectors, class T, class Entries, class Lanes>
+void sum_strip(const Problem<T> problem, const Entries entries, int64_t first, int64_t last, Lanes lanes) {
+  const Strip<Vectors, T, Entries, Lanes> strip{entries, problem.entries, problem.width, first, last, lanes};
+  T* out = problem.out;
+  for (int64_t row = problem.rows.begin; row < problem.rows.end; ++row, out += problem.width) {
+    const int64_t begin = problem.starts[row];
+    const int64_t end = problem.starts[row + 1];
+    if (end - begin > kMostInOrder) [[unlikely]]
+      strip.write(out, strip.in_halves(strip, begin, end), problem.relu);
+    else strip.write(out, strip.in_order(begin, end), problem.relu);
+  }
+}
+
+template <int Vectors = kMostVectors, class T, class Entries>
+void sum_strip_of(int64_t vectors, const Problem<T>& problem, const Entries& entries, int64_t first) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return sum_strip_of<Vectors - 1>(vectors, problem, entries, first);
+  }
+  // At the end of a row the last vector overlaps the one before it, which costs less than a mask.
+  const int64_t last = smaller(first + (Vectors - 1) * kLanes<T>, problem.width - kLanes<T>);
+  sum_strip<Vectors>(problem, entries, first, last, AllLanes{});
+}
+
+template <class T, class Entries>
+void sum_rows(const Problem<T>& problem, const Entries& entries) {
+  if (problem.width < kLanes<T>) return sum_strip<1>(problem, entries, 0, 0, FirstLanes{problem.width});
+  int64_t left = (problem.width + kLanes<T> - 1) / kLanes<T>;
+  for (int64_t first = 0, strips = (left + kMostVectors - 1) / kMostVectors; strips > 0; --strips) {
+    const int64_t vectors = (left + strips - 1) / strips;
+    sum_strip_of(vectors, problem, entries, first);
+    first += vectors * kLanes<T>;
+    left -= vectors;
+  }
+}
+
+template <class T>
+void product(T* out, const SparseRows& a, const T* b, int64_t width, Span rows, bool relu) {
+  const auto with = [&]<class Value>(const Value* values) {
+    sum_rows(Problem<T>{out, a.starts, a.starts[rows.end], width, rows, relu},
+             WeightedEntries<T, Value>{a.columns, values, b, width});
+  };
+  a.values_are_double ? with(static_cast<const double*>(a.values)) : with(static_cast<const float*>(a.values));
+}
+
+template <class T>
+void sum_lists(T* out, RowLists lists, int64_t known, const T* b, int64_t width, Span rows) {
+  sum_rows(Problem<T>{out, lists.starts, known, width, rows, false}, PlainEntries<T>{lists.offsets, b});
+}
+
+template <class T>
+T value_at(const SparseRows& a, int64_t entry) {
+  return a.values_are_double ? static_cast<T>(static_cast<const double*>(a.values)[entry])
+                             : static_cast<T>(static_cast<const float*>(a.values)[entry]);
+}
+
+// Each thread scans all entries for those that land in its rows, so the matrix is never transposed, and sums keep
+// one order at any thread count. Entries are picked a batch at a time, without a branch that could be mispredicted.
+template <class T>
+void transposed_product(T* out, const SparseRows& matrix, const T* b, int64_t width, Span rows) {
+  constexpr int64_t kBatch = 256;
+  const SparseRows a = matrix;
+  int32_t entries[kBatch];
+  int32_t sources[kBatch];
+  int64_t picked = 0;
+  const auto add_picked = [&] {
+    for (int64_t k = 0; k < picked; ++k) {
+      const T value = value_at<T>(a, entries[k]);
+      const T* from = b + sources[k] * width;
+      T* to = out + a.columns[entries[k]] * width;
+      for_vectors<T>(width, [&](int64_t i, auto lanes) {
+        store(to + i, load(to + i, lanes) + load(from + i, lanes) * value, lanes);
+      });
+    }
+    picked = 0;
+  };
+
+  __builtin_memset(out + rows.begin * width, 0, static_cast<uint64_t>((rows.end - rows.begin) * width) * sizeof(T));
+  for (int64_t row = 0; row < a.rows; ++row) {
+    for (int32_t entry = a.starts[row]; entry < a.starts[row + 1]; ++entry) {
+      entries[picked] = entry;
+      sources[picked] = static_cast<int32_t>(row);
+      picked += static_cast<uint64_t>(a.columns[entry] - rows.begin) < static_cast<uint64_t>(rows.end - rows.begin);
+      if (picked == kBatch) add_picked();
+    }
+  }
+  add_picked();
+}
+
+template <class T>
+void scatter(T* out, Span rows, const int64_t* ids, const T* from, Rows size) {
+  const int64_t width = size.width;
+  __builtin_memset(out + rows.begin * width, 0, static_cast<uint64_t>((rows.end - rows.begin) * width) * sizeof(T));
+  for (int64_t row = 0; row < size.count; ++row, from += width) {
+    if (ids[row] < rows.begin || ids[row] >= rows.end) continue;
+    T* to = out + ids[row] * width;
+    int64_t i = 0;
+    for (; i + kLanes<T> <= width; i += kLanes<T>) store(to + i, load(to + i) + load(from + i));
+    for (; i < width; ++i) to[i] += from[i];
+  }
+}
+
+template <uint64_t Piece>
+[[gnu::always_inline]] inline void copy_in_pieces(char* to, const char* from, int64_t bytes) {
+  const int64_t last = bytes - int64_t{Piece};
+  for (int64_t i = 0; i < bytes; i += int64_t{Piece})
+    __builtin_memcpy(to + smaller(i, last), from + smaller(i, last), Piece);
+}
+
+/// A call costs more than copying a short row does.
+[[gnu::always_inline]] inline void copy_row(char* to, const char* from, int64_t bytes) {
+  if (bytes < 4 || bytes > int64_t{8} * kVectorBytes) __builtin_memcpy(to, from, static_cast<uint64_t>(bytes));
+  else if (bytes < kVectorBytes) copy_in_pieces<4>(to, from, bytes);
+  else copy_in_pieces<kVectorBytes>(to, from, bytes);
+}
+
+/// Calls `visit(position, id)` for each id.
+template <class Visit>
+void for_table_rows(const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known,
+                    const Visit& visit) {
+  const int64_t fetched = smaller(bytes, 4 * kLine);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + 2 * kAhead < known) {
+      const char* next = static_cast<const char*>(table) + larger(ids[i + 2 * kAhead], 0) * bytes;
+      for (int64_t byte = 0; byte < fetched; byte += kLine) __builtin_prefetch(next + byte);
+      if (bytes % kLine != 0) __builtin_prefetch(next + fetched - 1);
+    }
+    visit(i, ids[i]);
+  }
+}
+
+void gather(void* out, const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known) {
+  for_table_rows(table, bytes, ids, count, known, [=](int64_t i, int64_t id) {
+    char* to = static_cast<char*>(out) + i * bytes;
+    if (id >= 0) copy_row(to, static_cast<const char*>(table) + id * bytes, bytes);
+    else __builtin_memset(to, 0, static_cast<uint64_t>(bytes));
+  });
+}
+
+void assign(void* table, const void* rows, int64_t bytes, const int64_t* ids, int64_t count, int64_t known) {
+  for_table_rows(table, bytes, ids, count, known, [=](int64_t i, int64_t id) {
+    if (id >= 0) copy_row(static_cast<char*>(table) + id * bytes, static_cast<const char*>(rows) + i * bytes, bytes);
+  });
+}
+
+template <class T>
+constexpr RowRoutines<T> kRoutines{product<T>, sum_lists<T>, transposed_product<T>, scatter<T>, gather, assign};
+
+}  // namespace
+
+// Exported for the tests.
+[[gnu::visibility("default")]] const RowRoutines<float>& float_row_routines() { return kRoutines<float>; }
+
+#ifdef HETU_SIMD_DOUBLES
+const RowRoutines<double>& double_row_routines() { return kRoutines<double>; }
+#endif
+
+}  // namespace hetu::simd::HETU_SIMD_LEVEL
