@@ -13,10 +13,9 @@ Prepared prepare_onednn_convolution(const Convolution& problem);
 
 std::string describe_onednn();
 
-Prepared prepare_pack_filter(const KernelSpec& spec);
-Prepared prepare_tiled_convolution(const KernelSpec& spec);
-Prepared prepare_tiled_filter_gradient(const KernelSpec& spec);
-
 Prepared prepare_convolution(const KernelSpec& spec);
+
+/// The rows of the convolutions that `fuse_images` has left as they were.
+KernelList general_convolution_kernels();
 
 }  // namespace hetu::cpu_kernels

@@ -1,11 +1,12 @@
 // Float32 convolution of our own, direct or by Winograd's method. Each thread takes a block of tiles through all the
 // steps of simd/convolution_routines.h while it is in the cache.
+#include "cpu/kernels/convolution/tiled_convolution.h"
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "core/team.h"
-#include "cpu/kernels/convolution/convolution.h"
 #include "cpu/kernels/convolution/image_groups.h"
 #include "cpu/rewrite/fused_images.h"
 #include "cpu/simd/convolution/convolution_routines.h"

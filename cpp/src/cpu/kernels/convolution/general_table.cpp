@@ -1,0 +1,16 @@
+#include "cpu/half_precision.h"
+#include "cpu/kernels/convolution/convolution.h"
+#include "primitives/primitives.h"
+
+namespace hetu::cpu_kernels {
+
+KernelList general_convolution_kernels() {
+  using enum Layout;
+  return {
+      widened({&kConv, prepare_convolution, {ChannelsLast, RowMajor}, {ChannelsLast}}),
+      widened({&kConvDataGradient, prepare_convolution, {ChannelsLast, RowMajor}, {ChannelsLast}}),
+      widened({&kConvFilterGradient, prepare_convolution, {ChannelsLast}}),
+  };
+}
+
+}  // namespace hetu::cpu_kernels
