@@ -96,12 +96,34 @@ template <class Element, class Lanes = AllLanes>
   else store(to, vector, lanes);
 }
 
-#ifdef __AVX512F__
-/// Adds to each lane of `sum` the dot product of that lane's two bf16 in `a` and in `b`. Subnormals count as zero. Only
-/// where `has_bf16_arithmetic()`: it is assembly so that the level needs no such processor.
+/// Two bf16 that are neighbours in a product's inner dimension, the earlier in the low half.
+struct [[gnu::may_alias, gnu::packed]] Bf16Pair {
+  uint32_t bits;
+};
+
+/// Adds to each lane of `sum` the dot product of that lane's two bf16 in `a` and in `b`. Only where
+/// `has_bf16_arithmetic()`: it is assembly so that the level needs no such processor. Subnormals count as zero.
 [[gnu::always_inline]] inline void add_bf16_pairs(Floats& sum, Words a, Words b) {
+#ifdef __AVX512F__
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-}
+#else
+  sum += floats_of(a & 0xffff0000U) * floats_of(b & 0xffff0000U) + floats_of(a << 16) * floats_of(b << 16);
 #endif
+}
+
+/// Each lane of `early` and of `late`, rounded, as a `Bf16Pair`. Likewise only where `has_bf16_arithmetic()`.
+[[gnu::always_inline]] inline Words to_bf16_pairs(Floats early, Floats late) {
+#ifdef __AVX512F__
+  // Rounding joins the vectors end to end, so their lanes are interleaved afterwards.
+  using Shorts [[gnu::vector_size(kVectorBytes)]] = uint16_t;
+  Shorts joined;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(joined) : "v"(early), "v"(late));
+  return __builtin_bit_cast(
+      Words, __builtin_shufflevector(joined, joined, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9,
+                                     25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));
+#else
+  return from_bfloat16(to_bfloat16(words_of(early))) >> 16 | from_bfloat16(to_bfloat16(words_of(late)));
+#endif
+}
 
 }  // namespace hetu::simd::HETU_SIMD_LEVEL

@@ -1,7 +1,7 @@
 // The innermost loop of every product: a block of the result that stays in registers.
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/half_vector.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 
@@ -28,6 +28,19 @@ struct RegisterTile {
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k, a += a_step, b += b_step) {
       for_each([&](int64_t row, int64_t column, Vector<T>& sum) { sum += splat(a[row * a_row]) * load(b + column); });
+    }
+  }
+
+  /// The same with two terms in each step, at twice the speed. Only where `has_bf16_arithmetic()`.
+  [[gnu::always_inline]] void accumulate(const Bf16Pair* a, int64_t a_row, int64_t a_step, const Bf16Pair* b,
+                                         int64_t b_step, int64_t depth) {
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < depth; ++k, a += a_step, b += b_step) {
+      for_each([&](int64_t row, int64_t column, Vector<T>& sum) {
+        Words pairs;
+        __builtin_memcpy(&pairs, b + column, sizeof pairs);
+        add_bf16_pairs(sum, Words{} + a[row * a_row].bits, pairs);
+      });
     }
   }
 
