@@ -2,7 +2,9 @@
 
 #include <cstring>
 
+#include "cpu/half_precision.h"
 #include "cpu/kernels/convolution/image_groups.h"
+#include "cpu/kernels/depthwise/grouped_convolution.h"
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -33,6 +35,10 @@ Prepared prepare_convolution(const KernelSpec& spec) {
     return make_kernel(
         [bytes = spec.outputs[0].type.bytes()](const Launch& launch) { std::memset(launch.arguments[2], 0, bytes); });
   }
+  if (Convolution(spec).window.groups > 1 && spec.outputs[0].dtype() != DType::Float64) {
+    return prepare_grouped_convolution(spec);
+  }
+  if (has_half_operand(spec)) return prepare_widened(spec);
   if (Convolution(spec).unknown == Convolution::Unknown::Filter) return prepare_filter_gradient(spec);
   Prepared kernel = with_onednn(spec);
   return kernel ? std::move(kernel) : portable(spec);

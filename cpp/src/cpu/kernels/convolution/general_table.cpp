@@ -7,9 +7,9 @@ namespace hetu::cpu_kernels {
 KernelList general_convolution_kernels() {
   using enum Layout;
   return {
-      widened({&kConv, prepare_convolution, {ChannelsLast, RowMajor}, {ChannelsLast}}),
-      widened({&kConvDataGradient, prepare_convolution, {ChannelsLast, RowMajor}, {ChannelsLast}}),
-      widened({&kConvFilterGradient, prepare_convolution, {ChannelsLast}}),
+      mixed({&kConv, prepare_convolution, {ChannelsLast, RowMajor}, {ChannelsLast}}),
+      mixed({&kConvDataGradient, prepare_convolution, {ChannelsLast, RowMajor}, {ChannelsLast}}),
+      mixed({&kConvFilterGradient, prepare_convolution, {ChannelsLast}}),
   };
 }
 
