@@ -3,8 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <latch>
+#include <map>
 #include <numeric>
+#include <thread>
 
+#include "core/cores.h"
 #include "core/first_touch.h"
 #include "core/memory_pool.h"
 #include "core/parallel.h"
@@ -18,11 +24,11 @@ class TeamTest : public testing::Test {
  protected:
   static constexpr int kThreads = 3;
 
-  void SetUp() override { set_num_threads(kThreads); }
-  void TearDown() override { set_num_threads(before_); }
+  void SetUp() override { set_team_size(kThreads); }
+  void TearDown() override { set_team_size(before_); }
 
  private:
-  int before_ = num_threads();
+  int before_ = team_size();
 };
 
 /// Adds 1 to each count. The last part has far more items than the others, so they help it.
@@ -41,28 +47,78 @@ void count_unevenly(std::vector<int>& counts, int parts) {
 TEST_F(TeamTest, EachOfferedItemRunsOnceAndEachJobSeesTheOneBefore) {
   constexpr int kJobs = 60;
   std::vector<int> counts(5000);
-  with_team([&] {
-    for (int job = 0; job < kJobs; ++job) count_unevenly(counts, 2 + job % 4);
-  });
+  for (int job = 0; job < kJobs; ++job) count_unevenly(counts, 2 + job % 4);
   EXPECT_EQ(counts, std::vector<int>(counts.size(), kJobs));
 }
 
-TEST_F(TeamTest, SeveralThreadsLeadTeamsOfTheirOwn) {
-  on_threads(3, [](int) {
+TEST_F(TeamTest, ManyCallersShareTheTeam) {
+  on_threads(12, [](int) {
     std::vector<int> counts(500);
     for (int job = 0; job < 10; ++job) count_unevenly(counts, kThreads);
     EXPECT_EQ(counts, std::vector<int>(counts.size(), 10));
   });
 }
 
-TEST_F(TeamTest, AnErrorOfTheLeaderDismissesTheTeam) {
+TEST_F(TeamTest, ACallerNeverWaitsForAThreadThatHasNotBegun) {
+  std::latch occupied(kThreads);
+  std::latch released(1);
+  const std::jthread other([&] {
+    parallel_parts(kThreads, [&](int) {
+      occupied.count_down();
+      released.wait();
+    });
+  });
+  occupied.wait();
   std::vector<int> counts(100);
-  const auto count_and_fail = [&] {
-    count_unevenly(counts, kThreads);
-    fail(ErrorKind::Value, "refused");
-  };
-  for (int run = 0; run < 3; ++run) EXPECT_TRUE(refused([&] { with_team(count_and_fail); }, ErrorKind::Value));
-  EXPECT_EQ(counts, std::vector<int>(counts.size(), 3));
+  count_unevenly(counts, kThreads);
+  released.count_down();
+  EXPECT_EQ(counts, std::vector<int>(counts.size(), 1));
+}
+
+TEST_F(TeamTest, EveryLaneRunsWhereAWordHasTooFewBits) {
+  constexpr int kMany = 70;
+  set_team_size(kMany);
+  for (int job = 0; job < 10; ++job) {
+    std::vector<int> counts(300);
+    count_unevenly(counts, kMany + job);
+    EXPECT_EQ(counts, std::vector<int>(counts.size(), 1));
+  }
+}
+
+TEST_F(TeamTest, PartsWithinAPartRunOnItsThread) {
+  parallel_parts(kThreads, [](int) {
+    const std::thread::id outer = std::this_thread::get_id();
+    parallel_parts(kThreads, [&](int) { EXPECT_EQ(std::this_thread::get_id(), outer); });
+  });
+}
+
+/// The quota on a machine that has just these files.
+std::optional<double> quota_with(const std::map<std::string, std::string>& files) {
+  const std::filesystem::path root = testing::TempDir() + "hetu-quota-" + std::to_string(getpid());
+  for (const auto& [name, text] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+  }
+  const std::optional<double> quota = cpu_quota(root);
+  std::filesystem::remove_all(root);
+  return quota;
+}
+
+TEST(CoresTest, TheQuotaIsTheTightestOfTheGroupsAboveTheProcess) {
+  const std::string groups = "proc/self/cgroup";
+  EXPECT_EQ(quota_with({}), std::nullopt);
+  EXPECT_EQ(quota_with({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
+  EXPECT_EQ(quota_with({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "150000 100000\n"}}), 1.5);
+  EXPECT_EQ(quota_with({{groups, "0::/pod/job\n"},
+                        {"sys/fs/cgroup/pod/cpu.max", "200000 100000\n"},
+                        {"sys/fs/cgroup/pod/job/cpu.max", "400000 100000\n"}}),
+            2);
+  for (const auto& [microseconds, cores] : {std::pair("300000", std::optional(3.0)), {"-1", std::nullopt}}) {
+    EXPECT_EQ(quota_with({{groups, "5:cpuset:/\n4:cpu,cpuacct:/docker/1f\n"},
+                          {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", microseconds},
+                          {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000"}}),
+              cores);
+  }
 }
 
 TEST_F(TeamTest, ObtainsThePagesOfAResidentTensor) {

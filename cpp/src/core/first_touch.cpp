@@ -24,7 +24,7 @@ Tensor resident_tensor(const TensorType& type, Device device) {
   const int64_t pages = static_cast<int64_t>(tensor.bytes()) / kSmallestPage;
   const int parts = parts_for(pages, kPagesWorthAThread, num_threads());
   if (parts == 1 || !tensor.device().is_cpu()) return tensor;
-  // Not OpenMP's threads. Those would stay, and hang another library in a child forked after merely building a graph.
+  // Not the team, whose threads would stay: a program may well fork after merely building a graph.
   std::vector<std::jthread> helpers;
   auto* bytes = static_cast<char*>(tensor.data());
   try {

@@ -6,16 +6,24 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/cores.h"
+#include "core/environment.h"
 #include "hetu/core/error.h"
 #include "hetu/core/settings.h"
 
 namespace hetu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
+int default_threads() {
+  return std::min(environment_variable("OMP_NUM_THREADS").empty() ? usable_cores() : omp_get_max_threads(),
+                  kMaxThreads);
+}
+
+int team_for(int threads) { return std::min({threads, omp_get_num_procs(), omp_get_thread_limit()}); }
 
 std::atomic<int> forks{0};
-std::atomic<int> chosen_threads{std::min(omp_get_max_threads(), kMaxThreads)};
+std::atomic<int> chosen_threads{default_threads()};
+std::atomic<int> team_threads{team_for(chosen_threads)};
 
 [[maybe_unused]] const int kWatchingForks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
@@ -23,14 +31,18 @@ std::atomic<int> chosen_threads{std::min(omp_get_max_threads(), kMaxThreads)};
 
 int fork_generation() { return forks.load(std::memory_order_relaxed); }
 
-// libgomp's threads do not survive a fork, and a child that asks for them hangs.
+// No thread survives a fork. Children mostly come several at a time, so they start none.
 int num_threads() { return fork_generation() > 0 ? 1 : chosen_threads.load(std::memory_order_relaxed); }
 
 void set_num_threads(int threads) {
   require(threads >= 1 && threads <= kMaxThreads, ErrorKind::Value, "cannot use {} threads: give 1 to {}", threads,
           kMaxThreads);
   chosen_threads = threads;
+  set_team_size(team_for(threads));
 }
+
+int team_size() { return fork_generation() > 0 ? 1 : team_threads.load(std::memory_order_relaxed); }
+void set_team_size(int threads) { team_threads = threads; }
 
 Range share_of(int64_t count, int part, int parts, int64_t step) {
   const int64_t steps = ceil_div(count, step);
