@@ -12,8 +12,9 @@ from functools import partial
 import numpy as np
 
 import hetu as ht
+from harness import memory_mb
 from rounds import take_turns
-from run import make, memory_mb
+from run import make
 from with_hetu import build_executor
 
 
