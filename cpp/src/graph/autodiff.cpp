@@ -99,10 +99,13 @@ class Backpropagation {
     if (instruction.is(kBypass) && instruction.attributes.flag("reports") && active(instruction.inputs[1]))
       entry(instruction.inputs[1]).reported.push_back(cast(gradients.front(), instruction.inputs[1].dtype()));
     const Primitive::GradientRule rule = instruction.primitive->gradient;
+    // No pass can drop a part of a loop, so its rule sees only the inputs whose gradients are wanted.
+    Values wanted = instruction.body ? instruction.inputs : Values{};
+    for (Value& input : wanted) input = active(input) ? input : Value{};
+    const Values& inputs = instruction.body ? wanted : instruction.inputs;
     const Values results =
-        rule != nullptr
-            ? rule({instruction.inputs, instruction.attributes, instruction.output(), gradients.front(), gradients})
-            : through_decomposition(instruction, gradients);
+        rule != nullptr ? rule({inputs, instruction.attributes, instruction.output(), gradients.front(), gradients})
+                        : through_decomposition(instruction, gradients);
     for (size_t i = 0; i < results.size(); ++i) add(instruction.inputs[i], results[i]);
   }
 

@@ -92,6 +92,7 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
   } else if (&primitive == &kLoop) {
     step.action = Step::Action::Loop;
     step.body = task.body;
+    step.attributes = task.source->attributes;
   } else {
     step.kernel = prepare_kernel(task, options);
   }
