@@ -1,4 +1,4 @@
-"""The CPU's kernels for grouped convolution and for resizing, against the float64 paths, which share no code with them."""
+"""The kernels for grouped convolution and resizing, against the float64 paths, which share no code with them."""
 
 import random
 
