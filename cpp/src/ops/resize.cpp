@@ -1,34 +1,12 @@
-// Resizing, one axis after the other. Each output line is gathered from one or two lines of the input.
 #include <cmath>
 
 #include "hetu/ops/image.h"
-#include "primitives/along_axis.h"
+#include "primitives/primitives.h"
+#include "primitives/resize.h"
 #include "primitives/window.h"
 
 namespace hetu {
 namespace {
-
-/// Where each output line lies among the input's, as float64.
-Value source_positions(Graph& graph, int64_t inputs, int64_t outputs, Interpolation mode) {
-  const Value line = iota(graph, outputs, DType::Float64);
-  const auto from = static_cast<double>(inputs);
-  const auto to = static_cast<double>(outputs);
-  if (mode == Interpolation::Nearest) return floor(line * from / to);
-  if (mode == Interpolation::BilinearCorners) return line * (from - 1) / std::max(to - 1, 1.0);
-  return maximum((line + 0.5) * from / to - 0.5, fill_like(line, 0));
-}
-
-/// Resizes the first of four axes.
-Value resample(Value x, int64_t size, Interpolation mode) {
-  if (size == x.shape()[0]) return x;
-  const Value position = source_positions(x.graph(), x.shape()[0], size, mode);
-  const Value before = floor(position);
-  const Value first = gather_rows(x, cast(before, DType::Int64));
-  if (mode == Interpolation::Nearest) return first;
-  const Value after = minimum(before + 1, fill_like(before, static_cast<double>(x.shape()[0] - 1)));
-  const Value share = reshape(cast(position - before, x.dtype()), {size, 1, 1, 1});
-  return first * (1 - share) + gather_rows(x, cast(after, DType::Int64)) * share;
-}
 
 Shape size_for(const Lowering& op) {
   if (!op.list("size").empty()) return op.list("size");
@@ -54,17 +32,7 @@ Value lower_resize(Lowering& op) {
   const Shape size = size_for(op);
   if (!shape.is_known() || !size.is_known())
     return stand_in(op.graph, {x.dtype(), shape.slice(0, 2).followed_by(size)});
-  const auto mode = op.choice<Interpolation>("mode");
-  if (mode == Interpolation::Nearest && size[0] % shape[2] == 0 && size[1] % shape[3] == 0) {
-    // Whole factors only repeat pixels. Channels come last, as the convolutions around it keep them.
-    const Value pixels = reshape(transpose(x, {0, 2, 3, 1}), {shape[0], shape[2], 1, shape[3], 1, shape[1]});
-    const Value repeated =
-        broadcast(pixels, {shape[0], shape[2], size[0] / shape[2], shape[3], size[1] / shape[3], shape[1]});
-    return transpose(reshape(repeated, {shape[0], size[0], size[1], shape[1]}), {0, 3, 1, 2});
-  }
-  const Value by_columns = resample(transpose(x, {3, 0, 2, 1}), size[1], mode);
-  const Value by_rows = resample(transpose(by_columns, {2, 1, 0, 3}), size[0], mode);
-  return transpose(by_rows, {1, 3, 0, 2});
+  return resize(x, size, op.choice<Interpolation>("mode"));
 }
 
 template <bool Nearest>

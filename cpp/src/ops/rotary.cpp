@@ -2,7 +2,7 @@
 
 #include "hetu/ops/attention.h"
 #include "primitives/along_axis.h"
-#include "primitives/section.h"
+#include "primitives/rotary.h"
 
 namespace hetu {
 namespace {
@@ -38,26 +38,10 @@ Value lower_rotary(Lowering& op) {
   require_shape(x.rank() >= 2 && may_equal(x.size(x.rank() - 1) % 2, 0),
                 "{} must be (..., length, width) with an even width", x);
   const Size pairs = x.size(x.rank() - 1) / 2;
-  const bool interleaved = op.flag("interleaved");
   const Value positions = positions_of(op);
   if (!x.shape().is_known() || !positions.shape().is_known()) return stand_in(op.graph, x.type());
   const double decay = -std::log(op.number("base")) / static_cast<double>(std::max<int64_t>(pairs, 1));
-  const Value angles =
-      reshape(positions, positions.shape().followed_by({1})) * exp(iota(op.graph, pairs, DType::Float64) * decay);
-
-  // Each element is turned by a multiple of itself and one of its partner. On an axis of their own, two can swap.
-  const int axis = x.rank() - (interleaved ? 0 : 1);
-  const auto split = [&](Value y, int64_t two) {
-    return reshape(y,
-                   y.shape().slice(0, y.rank() - 1).followed_by(interleaved ? Shape{pairs, two} : Shape{two, pairs}));
-  };
-  const auto joined = [&](Value first, Value second) {
-    return reshape(concat({split(first, 1), split(second, 1)}, axis), positions.shape().followed_by({2 * pairs}));
-  };
-  const Value cosine = cast(cos(angles), x.dtype());
-  const Value sine = cast(sin(angles), x.dtype());
-  const Value partners = reshape(slice_axis(split(x, 2), axis, 1, 2, -1), x.shape());
-  return x * joined(cosine, cosine) + partners * joined(-sine, sine);
+  return rotate(x, positions, decay, op.flag("interleaved"));
 }
 
 void check_rotary(const Attributes& attributes, size_t operands) {

@@ -69,3 +69,21 @@ def test_a_depthwise_filter_gradient_sums_many_like_terms(cpu):
     filters = ht.init.ones((2, 1, 1, 1))
     (result,) = run(ht.Executor(ht.gradients(ht.conv2d_op(x, filters, groups=2), [filters], gradient), ctx=cpu))
     np.testing.assert_allclose(result, 0.07 * 2**20, rtol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_resize(seed, choose):
+    rng = np.random.default_rng(seed)
+    images = (choose([1, 3]), choose([1, 3, 7, 16, 37]), *choose([(1, 1), (5, 9), (16, 12), (33, 20)]))
+    size = choose([(1, 2), (7, 9), (40, 13), (2 * images[2], 2 * images[3]), (images[2], 50)])
+    mode = [("nearest",), ("bilinear",), ("bilinear", True)][seed % 3]
+    arrays = [rng.standard_normal(shape, np.float32) for shape in (images, (*images[:2], *size))]
+    if seed % 4 == 0:
+        arrays[0][0, 0, 0, -1] = arrays[1][0, -1, -1, 0] = np.inf
+    compare(lambda x: ht.resize_op(x, size, None, *mode), arrays)
+
+
+@pytest.mark.parametrize("amp", ["bf16", "fp16"])
+def test_resize_between_products_in_half_precision(amp, rng):
+    arrays = [rng.standard_normal(shape, np.float32) for shape in ((2, 19, 5, 6), (19, 19, 1, 1), (2, 19, 11, 9))]
+    compare(lambda x, w: ht.conv2d_op(ht.resize_op(ht.conv2d_op(x, w), (11, 9)), w), arrays, amp)

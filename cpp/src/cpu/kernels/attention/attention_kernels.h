@@ -5,5 +5,6 @@
 namespace hetu::cpu_kernels {
 
 Prepared prepare_attention(const KernelSpec& spec);
+Prepared prepare_rotation(const KernelSpec& spec);
 
 }  // namespace hetu::cpu_kernels

@@ -2,6 +2,7 @@
 #include "cpu/kernels/attention/attention_kernels.h"
 #include "primitives/attention.h"
 #include "primitives/primitives.h"
+#include "primitives/rotary.h"
 
 namespace hetu::cpu_kernels {
 
@@ -11,6 +12,7 @@ KernelList attention_kernels() {
       widened({&kAttention, prepare_attention, {Any}, {Any, RowMajor}}),
       widened({&kAttentionGradient, prepare_attention, {Any}, {Any}}),
       widened({&kAttentionMaskGradient, prepare_attention, {Any}}),
+      mixed({&kRotate, prepare_rotation, {Any, RowMajor}, {Any}}),
   };
 }
 
