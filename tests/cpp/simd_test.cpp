@@ -114,8 +114,7 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, const simd::Row
   const simd::SparseRows matrix{starts.data(), columns.data(), array(3), false, 2};
   picked.product(array(count), matrix, x, width, {0, 2}, true);
   picked.transposed_product(array(count), matrix, x, width, {0, 2});
-  picked.sum_lists(array(count), {starts.data(), offsets.data()}, 3, x, width, {0, 2});
-  picked.scatter(array(count), {0, 2}, ids.data(), x, rows);
+  picked.sum_lists(array(count), {starts.data(), offsets.data(), 1, array(3), 3}, x, width, {0, 2});
   picked.gather(array(count), x, 4 * width, ids.data(), 2, 2);
   picked.assign(array(count), x, 4 * width, ids.data(), 2, 2);
 

@@ -84,7 +84,8 @@ const Operator kCumulateOp{
 
 const Operator kCumsumOp{"cumsum_with_bias(x; bias: number, axis: int)", kIntegers, [](Lowering& op) {
   const Value lines = reshape(op[0], lines_along(op[0].shape(), axis_of(op[0], op.integer("axis"))));
-  return reshape(cumsum(lines, false), op[0].shape()) + op.scalar("bias");
+  const Value sums = reshape(cumsum(lines, false), op[0].shape());
+  return op.number("bias") == 0 ? sums : sums + op.scalar("bias");
 }};
 
 }  // namespace

@@ -2,8 +2,10 @@
 #include <map>
 
 #include "backend/program.h"
+#include "cpu/rewrite/fuse_lookups.h"
 #include "cpu/rewrite/fused_rows.h"
 #include "cpu/rewrite/rewrites.h"
+#include "graph/control_primitives.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -21,14 +23,27 @@ void fold_relus(Graph& graph) {
   });
 }
 
-/// The rows that `merge` sums, in a shape that needs no copy if they are some columns of a wider matrix.
-Value rows_of(const Instruction& merge) {
-  Value rows = merge.inputs[1];
+/// The rows in a shape that needs no copy if they are some columns of a wider matrix.
+Value rows_of(Value rows) {
   const int64_t count = rows.shape()[0];
   const int64_t width = rows.shape().slice(1).elements();
   if (rows.made_by(kReshape)) rows = rows.operand(0);
   const int64_t outer = rows.rank() > 0 && count % rows.shape()[0] == 0 ? rows.shape()[0] : count;
   return reshape(rows, {outer, count / outer, width});
+}
+
+bool is_state_itself(Value x) {
+  while (x && (x.producer->primitive->kind == PrimitiveKind::View || x.made_by(kSwitch))) x = x.operand(0);
+  return x && x.made_by(kState);
+}
+
+/// What lies behind the rows of `merge`, unless the commit might have to copy more than those rows to read it.
+RowTerms terms_for_commit(const Instruction& merge) {
+  const Value rows = merge.inputs[1];
+  const RowTerms terms = terms_behind(rows, rows.shape()[0]);
+  const bool suits = terms.matrix && terms.matrix.dtype() == rows.dtype() && terms.matrix.size(0) <= rows.size(0) &&
+                     !is_state_itself(terms.matrix) && !is_state_itself(terms.weights);
+  return suits ? terms : RowTerms{};
 }
 
 /// The `kAssignRows` at the ids of one `kMergeRows`, as one program.
@@ -46,12 +61,14 @@ class RowUpdate {
     }
     if (!collect()) return;
     auto program = std::make_shared<const Program>(translate());
-    Values inputs{merge_.inputs[0], rows_of(merge_)};
+    const RowTerms terms = terms_for_commit(merge_);
+    Values inputs{merge_.inputs[0], rows_of(terms.matrix ? terms.matrix : merge_.inputs[1])};
     for (const Value number : numbers_) inputs.push_back(number.operand(0));
     for (Instruction* write : writes_) write->targets.clear();
 
     Instruction& update = *writes_.back();
     update.primitive = &kUpdateRows;
+    if (terms.matrix) terms.add_to(inputs, update.attributes);
     update.inputs = std::move(inputs);
     update.program = std::move(program);
     update.targets = states_;
@@ -139,6 +156,8 @@ void fuse_updates(Graph& graph) {
 void fuse_rows(Graph& graph) {
   fold_relus(graph);
   fuse_updates(graph);
+  fuse_lookups(graph);
+  fuse_sorts(graph);
 }
 
 }  // namespace hetu

@@ -1,10 +1,30 @@
 #include "cpu/rewrite/fused_rows.h"
 
-namespace hetu {
+#include "primitives/along_axis.h"
+#include "primitives/embedding.h"
 
-const Primitive kCsrMatmulRelu{"csr_matmul_relu", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
-                               kMemoryBound,      PrecisionClass::Follows, kOutOfPlace};
-const Primitive kUpdateRows{"update_rows", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
-                            kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
+namespace hetu {
+namespace {
+
+template <const Primitive& Replaced>
+Error explain_as(const Attributes& attributes, int64_t detail) {
+  return Replaced.explain_fault(attributes, detail);
+}
+
+constexpr Primitive row_kernel(std::string_view name, PrecisionClass precision, const PrimitiveOptions& options = {}) {
+  return {name, PrimitiveKind::Kernel, kNoGradientRule, unsharded, kMemoryBound, precision, kOutOfPlace, options};
+}
+
+}  // namespace
+
+const Primitive kCsrMatmulRelu = row_kernel("csr_matmul_relu", PrecisionClass::Follows);
+const Primitive kUpdateRows = row_kernel("update_rows", PrecisionClass::Follows);
+const Primitive kBagStarts =
+    row_kernel("bag_starts", PrecisionClass::Follows, {.explain_fault = explain_as<kAssignBags>});
+const Primitive kSumBags = row_kernel("sum_bags", PrecisionClass::Full, {.explain_fault = explain_as<kCheckIds>});
+const Primitive kGatherAlong =
+    row_kernel("gather_along", PrecisionClass::Follows, {.explain_fault = explain_as<kCheckIndices>});
+const Primitive kScatterAlong =
+    row_kernel("scatter_along", PrecisionClass::Full, {.explain_fault = explain_as<kCheckIndices>});
 
 }  // namespace hetu

@@ -10,6 +10,28 @@ extern const Primitive kCsrMatmulRelu;
 
 /// (ids, rows as [outer, inner, width], numbers) into states. For each distinct id it runs its instruction's program,
 /// whose inputs are the sum of that id's rows, its row of each state, and the numbers. The outputs replace those rows.
+///
+/// This, `kScatterRows` and `kMergeRows` may have two more inputs, whose places the attributes "sources" and "weights"
+/// give. The term for an id is then the row that its source names, times its weight.
 extern const Primitive kUpdateRows;
+
+/// (offsets, padding) of a `kAssignBags` with "ids" ids, to the int32 place where each bag starts and the last one
+/// ends.
+extern const Primitive kBagStarts;
+
+// The next three have the attributes of `kCheckIds`, and check their int64 ids or indices themselves.
+
+/// (table, ids, starts, perhaps weights) to the sum of each bag's rows. The table may be in half precision.
+extern const Primitive kSumBags;
+
+/// (x as [outer, "rows", inner], indices [outer, count, inner]) to what they pick. "ignored" is not in range.
+extern const Primitive kGatherAlong;
+
+/// Its adjoint, of (indices, terms).
+extern const Primitive kScatterAlong;
+
+/// Up to so many float32 terms in a row drift by about 1e-4 at most. `kScatterAlong` adds more in scratch memory, which
+/// is a multiple of its result.
+inline constexpr int64_t kMostFloatTerms = 8192;
 
 }  // namespace hetu

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
-#include <ranges>
 #include <utility>
 
 #include "core/team.h"
@@ -118,16 +117,6 @@ class TransposeCache {
   Kept kept_;
 };
 
-/// Rows with about an equal share of the work: a graph's hubs may hold most of its entries.
-simd::Span share_of_rows(const simd::SparseRows& matrix, int part, int parts) {
-  const auto work_before = [&](int64_t row) { return matrix.starts[row] + 2 * row; };
-  const auto border = [&](int64_t work) {
-    return *std::ranges::lower_bound(std::views::iota(int64_t{0}, matrix.rows + 1), work, {}, work_before);
-  };
-  const Range work = share_of(work_before(matrix.rows), part, parts);
-  return {border(work.begin), border(work.end)};
-}
-
 }  // namespace
 
 Prepared prepare_csr_matmul(const KernelSpec& spec) {
@@ -152,8 +141,7 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
         } else {
           const int64_t items = std::min<int64_t>(rows * width / (parts * kGrain) + 1, 32);
           offer_items(items, [&](int64_t item, int /*worker*/) {
-            const simd::Span own =
-                share_of_rows(matrix, static_cast<int>(part * items + item), static_cast<int>(parts * items));
+            const simd::Span own = share_of_lists(matrix.starts, matrix.rows, part * items + item, parts * items);
             routines.product(out + own.begin * width, matrix, launch.get<T>(1), width, own, relu);
           });
         }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/convert.h"
+#include "cpu/kernels/indexing/id_check.h"
 #include "cpu/kernels/indexing/indexing_kernels.h"
 #include "primitives/embedding.h"
 
@@ -10,28 +11,27 @@ namespace hetu::cpu_kernels {
 
 Prepared prepare_check_ids(const KernelSpec& spec) {
   const int64_t count = spec.inputs[0].elements();
-  const auto limit = static_cast<uint64_t>(spec.attributes.integer("rows"));
-  const bool ignores = spec.attributes.flag("ignores");
-  const int64_t ignored = spec.attributes.integer("ignored");
+  const auto bytes = static_cast<int64_t>(size_of(spec.inputs[0].dtype()));
+  const int parts = parts_for(count, kGrain, spec.threads);
+  const IdCheck check(spec.attributes);
   return make_kernel([=, convert = converter(DType::Int64, spec.inputs[0].dtype())](const Launch& launch) {
-    const std::span ids(launch.get<int64_t>(1), static_cast<size_t>(count));
-    convert(ids.data(), 1, launch.arguments[0], 1, count);
-    // Nearly always all are in range. Then neither they nor their distances to the last row have a sign bit.
-    uint64_t signs = 0;
-#pragma omp simd reduction(| : signs)
-    for (int64_t i = 0; i < count; ++i) {
-      const auto id = launch.get<uint64_t>(1)[i];
-      signs |= id | (limit - 1 - id);
-    }
-    if (!ignores && signs >> 63 == 0) return;
-    for (int64_t& id : ids) {
-      if (ignores && id == ignored) {
-        id = kNoRow;
-      } else if (static_cast<uint64_t>(id) >= limit) {
-        record_fault(launch, id);
-        id = 0;
+    constexpr int64_t kBlock = 1024;  // ids that are checked while they are in the first-level cache
+    const auto read = [&](int64_t first, int64_t size) {
+      convert(launch.get<int64_t>(1) + first, 1, launch.get<char>(0) + first * bytes, 1, size);
+      return std::span(launch.get<int64_t>(1) + first, static_cast<size_t>(size));
+    };
+    std::atomic bad{false};
+    parallel_for(count, parts, [&](Range own) {
+      for (int64_t first = own.begin; first < own.end; first += kBlock) {
+        const std::span ids = read(first, std::min(own.end - first, int64_t{kBlock}));
+        if (check.all_are_rows(ids.data(), std::ssize(ids))) continue;
+        for (int64_t& id : ids) {
+          if (check.is_bad(id)) bad = true;
+          id = check.is_ignored(id) ? kNoRow : id;
+        }
       }
-    }
+    });
+    if (bad) check.refuses(launch, read(0, count).data(), count);
   });
 }
 
@@ -52,32 +52,6 @@ Prepared prepare_element_ids(const KernelSpec& spec) {
           *place++ = *index == kNoRow ? kNoRow : (outer * extent + *index) * lines[2] + inner;
         }
       }
-    }
-  });
-}
-
-Prepared prepare_assign_bags(const KernelSpec& spec) {
-  const int64_t capacity = spec.inputs[0].elements();
-  const int64_t given = spec.inputs[1].elements();
-  const int64_t count = spec.outputs[2].elements();
-  return make_kernel([=](const Launch& launch) {
-    const BagOffsets bags{launch.get<int64_t>(1), given, count, capacity - *launch.get<int64_t>(2)};
-    for (int64_t bag = 0; bag <= count; ++bag) {
-      if (bags.in_order(bag)) continue;
-      *launch.fault = {launch.step, bag};
-      return;
-    }
-    const auto* ids = launch.get<int64_t>(0);
-    auto* bag_of = launch.get<int64_t>(4);
-    std::fill_n(std::copy_n(ids, bags.ids, launch.get<int64_t>(3)), capacity - bags.ids, kNoRow);
-    std::fill(bag_of + bags.ids, bag_of + capacity, kNoRow);
-    for (int64_t bag = 0; bag < count; ++bag) {
-      int64_t rows = 0;
-      for (int64_t i = bags.start(bag); i < bags.start(bag + 1); ++i) {
-        bag_of[i] = ids[i] == kNoRow ? kNoRow : bag;
-        rows += ids[i] == kNoRow ? 0 : 1;
-      }
-      launch.get<int64_t>(5)[bag] = rows;
     }
   });
 }

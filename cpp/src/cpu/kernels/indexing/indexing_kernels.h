@@ -1,7 +1,7 @@
 // More kernels that work with indices.
 #pragma once
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/indexing/work_shares.h"
 #include "cpu/simd/indexing/row_routines.h"
 
 namespace hetu::cpu_kernels {
@@ -11,6 +11,10 @@ inline constexpr int64_t kNoRow = -1;
 Prepared prepare_element_ids(const KernelSpec& spec);
 Prepared prepare_iota(const KernelSpec& spec);
 Prepared prepare_assign_bags(const KernelSpec& spec);
+Prepared prepare_bag_starts(const KernelSpec& spec);
+Prepared prepare_sum_bags(const KernelSpec& spec);
+Prepared prepare_gather_along(const KernelSpec& spec);
+Prepared prepare_scatter_along(const KernelSpec& spec);
 Prepared prepare_hash_ids(const KernelSpec& spec);
 Prepared prepare_argsort(const KernelSpec& spec);
 Prepared prepare_cumsum(const KernelSpec& spec);

@@ -1,9 +1,7 @@
-// Kernels that pick rows by id.
+// Kernels that pick rows by id, and that sum them by id.
 #include <algorithm>
-#include <functional>
-#include <ranges>
 
-#include "cpu/kernels/indexing/indexing_kernels.h"
+#include "cpu/kernels/indexing/row_groups.h"
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -11,57 +9,9 @@ namespace {
 int64_t row_width(const View& table) { return table.shape().slice(1).elements(); }
 int64_t row_bytes(const View& table) { return row_width(table) * static_cast<int64_t>(size_of(table.dtype())); }
 
-/// Finding a row costs about as much as moving 16 more elements.
-int parts_for_rows(int64_t count, const View& table, int threads) {
-  return parts_for(count * (row_width(table) + 16), 2 * kGrain, threads);
-}
-
-// Up to so many float32 terms in a row drift by about 1e-4 at most.
-constexpr int64_t kMostFloatTerms = 8192;
-
-/// Lists in order those of the rows `own` that have very many terms. It counts in the first column of `table`.
-std::span<int64_t> find_crowded(std::span<const int64_t> ids, Range own, float* table, int64_t width, int64_t* found) {
-  auto owned = ids | std::views::filter([&](int64_t id) { return id >= own.begin && id < own.end; });
-  for (const int64_t id : owned) table[id * width] = 0;
-  int64_t* end = found;
-  for (const int64_t id : owned) {
-    if (++table[id * width] == kMostFloatTerms) *end++ = id;
-  }
-  std::sort(found, end);
-  return {found, end};
-}
-
-/// Scatters as usual, and then sums the crowded rows again in float64.
-Prepared scatter_accurately(simd::Rows size, int64_t table_rows, int parts) {
-  const int64_t most_crowded = std::min(table_rows, size.count / kMostFloatTerms);
-  WorkspaceLayout layout;
-  const auto lists = layout.add<int64_t>(most_crowded, parts);
-  const auto totals = layout.add<double>(most_crowded * size.width, parts);
-  const auto body = [=, scatter = simd::row_routines<float>().scatter](const Launch& launch) {
-    const std::span<const int64_t> ids(launch.get<int64_t>(0), static_cast<size_t>(size.count));
-    auto* table = launch.get<float>(2);
-    parallel_parts(parts, [&](int part) {
-      const Range own = share_of(table_rows, part, parts);
-      const std::span<int64_t> crowded = find_crowded(ids, own, table, size.width, lists.in(launch, part));
-      const float* from = launch.get<float>(1);
-      scatter(table, {own.begin, own.end}, ids.data(), from, size);
-      if (crowded.empty()) return;
-      double* sums = totals.in(launch, part);
-      std::fill_n(sums, std::ssize(crowded) * size.width, 0.0);
-      for (const int64_t id : ids) {
-        if (const auto place = std::ranges::lower_bound(crowded, id); place != crowded.end() && *place == id) {
-          double* to = sums + (place - crowded.begin()) * size.width;
-          std::transform(to, to + size.width, from, to, std::plus<>());
-        }
-        from += size.width;
-      }
-      for (const int64_t id : crowded) {
-        std::copy_n(sums, size.width, table + id * size.width);
-        sums += size.width;
-      }
-    });
-  };
-  return make_kernel(body, layout.bytes);
+/// The second input, with rows of `width`, as `RowGroups` takes it.
+View compact_rows(const KernelSpec& spec, int64_t width) {
+  return {{spec.inputs[1].dtype(), {1, spec.inputs[1].elements() / std::max<int64_t>(width, 1), width}}, {0, width, 1}};
 }
 
 }  // namespace
@@ -69,7 +19,7 @@ Prepared scatter_accurately(simd::Rows size, int64_t table_rows, int parts) {
 Prepared prepare_gather_rows(const KernelSpec& spec) {
   const int64_t bytes = row_bytes(spec.inputs[0]);
   const int64_t count = spec.inputs[1].elements();
-  const int parts = parts_for_rows(count, spec.inputs[0], spec.threads);
+  const int parts = parts_for_rows(count, row_width(spec.inputs[0]), spec.threads);
   return make_kernel([=, gather = simd::row_routines<float>().gather](const Launch& launch) {
     parallel_for(count, parts, [&](Range range) {
       gather(launch.get<char>(2) + range.begin * bytes, launch.arguments[0], bytes,
@@ -81,7 +31,7 @@ Prepared prepare_gather_rows(const KernelSpec& spec) {
 Prepared prepare_assign_rows(const KernelSpec& spec) {
   const int64_t bytes = row_bytes(spec.outputs[0]);
   const int64_t count = spec.inputs[0].elements();
-  const int parts = parts_for_rows(count, spec.outputs[0], spec.threads);
+  const int parts = parts_for_rows(count, row_width(spec.outputs[0]), spec.threads);
   return make_kernel([=, assign = simd::row_routines<float>().assign](const Launch& launch) {
     parallel_for(count, parts, [&](Range range) {
       assign(launch.arguments[2], launch.get<char>(1) + range.begin * bytes, bytes,
@@ -90,19 +40,45 @@ Prepared prepare_assign_rows(const KernelSpec& spec) {
   });
 }
 
-// Threads that own rows of the result need no locks, and each sum keeps its order.
 Prepared prepare_scatter_rows(const KernelSpec& spec) {
-  const simd::Rows size{spec.inputs[0].elements(), row_width(spec.outputs[0])};
-  const int64_t table_rows = spec.outputs[0].shape()[0];
-  const int parts = parts_for(spec.outputs[0].elements() + spec.inputs[1].elements(), kGrain, spec.threads);
-  if (spec.outputs[0].dtype() == DType::Float32 && size.count > kMostFloatTerms && size.width > 0)
-    return scatter_accurately(size, table_rows, parts);
+  const int64_t width = row_width(spec.outputs[0]);
   return for_dtype(spec, [&]<class T>(T) {
-    return make_kernel([=, scatter = simd::row_routines<T>().scatter](const Launch& launch) {
-      parallel_for(table_rows, parts, [&](Range own) {
-        scatter(launch.get<T>(2), {own.begin, own.end}, launch.get<int64_t>(0), launch.get<T>(1), size);
+    WorkspaceLayout layout;
+    const RowGroups<T> grouping(spec, compact_rows(spec, width), spec.outputs[0].shape()[0], true, layout);
+    const auto body = [=, result = spec.inputs.size()](const Launch& launch) {
+      T* table = launch.get<T>(result);
+      grouping.for_each(launch, [&](const auto& groups, int /*worker*/) {
+        int64_t row = groups.table_rows.begin;
+        for (int64_t first = 0, end = 0; first < groups.count; first = end) {
+          const int64_t id = groups.ids[first];
+          while (end < groups.count && groups.ids[end] == id + end - first) ++end;
+          std::fill(table + row * width, table + id * width, T{0});
+          grouping.sum(table + id * width, launch, groups, {first, end});
+          row = id + end - first;
+        }
+        std::fill(table + row * width, table + groups.table_rows.end * width, T{0});
       });
-    });
+    };
+    return make_kernel(body, layout.bytes);
+  });
+}
+
+Prepared prepare_merge_rows(const KernelSpec& spec) {
+  const int64_t width = row_width(spec.outputs[1]);
+  return for_dtype(spec, [&]<class T>(T) {
+    WorkspaceLayout layout;
+    const RowGroups<T> grouping(spec, compact_rows(spec, width), spec.attributes.integer("rows"), false, layout);
+    const auto body = [=, result = spec.inputs.size()](const Launch& launch) {
+      auto* distinct = launch.get<int64_t>(result);
+      T* sums = launch.get<T>(result + 1);
+      grouping.for_each(launch, [&](const auto& groups, int /*worker*/) {
+        const auto [first, end] = groups.entries;
+        std::fill(std::copy_n(groups.ids, groups.count, distinct + first), distinct + end, kNoRow);
+        grouping.sum(sums + first * width, launch, groups, {0, groups.count});
+        std::fill(sums + (first + groups.count) * width, sums + end * width, T{0});
+      });
+    };
+    return make_kernel(body, layout.bytes);
   });
 }
 

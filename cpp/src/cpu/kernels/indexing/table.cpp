@@ -10,15 +10,28 @@ namespace hetu::cpu_kernels {
 KernelList indexing_kernels() {
   using enum Layout;
   return {
-      {&kCsrMatmul, prepare_csr_matmul},     {&kCheckIds, prepare_check_ids},
-      {&kGatherRows, prepare_gather_rows},   {&kScatterRows, prepare_scatter_rows},
-      {&kMergeRows, prepare_merge_rows},     {&kAssignRows, prepare_assign_rows},
-      {&kOneHot, prepare_one_hot},           {&kCheckIndices, prepare_check_ids},
-      {&kElementIds, prepare_element_ids},   {&kIota, prepare_iota},
-      {&kCheckNaturals, prepare_check_ids},  {&kCheckUnsigned, prepare_check_ids},
-      {&kAssignBags, prepare_assign_bags},   {&kHashIds, prepare_hash_ids},
-      {&kArgsort, prepare_argsort},          {&kCumsum, prepare_cumsum},
-      {&kCsrMatmulRelu, prepare_csr_matmul}, {&kUpdateRows, prepare_update_rows, {RowMajor, Any}},
+      {&kCheckIds, prepare_check_ids},
+      {&kCheckIndices, prepare_check_ids},
+      {&kCheckNaturals, prepare_check_ids},
+      {&kCheckUnsigned, prepare_check_ids},
+      {&kIota, prepare_iota},
+      {&kElementIds, prepare_element_ids},
+      {&kHashIds, prepare_hash_ids},
+      {&kOneHot, prepare_one_hot},
+      {&kGatherRows, prepare_gather_rows},
+      {&kAssignRows, prepare_assign_rows},
+      {&kScatterRows, prepare_scatter_rows},
+      {&kMergeRows, prepare_merge_rows},
+      {&kUpdateRows, prepare_update_rows, {RowMajor, Any, RowMajor}},
+      {&kGatherAlong, prepare_gather_along, {RowMajor, Any}},
+      {&kScatterAlong, prepare_scatter_along, {Any, RowMajor}},
+      {&kAssignBags, prepare_assign_bags},
+      {&kBagStarts, prepare_bag_starts},
+      {&kSumBags, prepare_sum_bags},
+      {&kArgsort, prepare_argsort},
+      {&kCumsum, prepare_cumsum},
+      {&kCsrMatmul, prepare_csr_matmul},
+      {&kCsrMatmulRelu, prepare_csr_matmul},
   };
 }
 

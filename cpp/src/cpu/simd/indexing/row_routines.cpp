@@ -1,6 +1,6 @@
 #include "cpu/simd/indexing/row_routines.h"
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/half_vector.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -8,11 +8,21 @@ namespace {
 constexpr int kMostVectors = 8;
 constexpr int64_t kLine = 64;
 
-// How many rows ahead to ask the memory for: those of a large table are in no cache.
-constexpr int64_t kAhead = 16;
+/// How many rows ahead to ask for, and for which cache.
+template <int64_t Ahead, int Locality>
+struct Fetching {
+  static constexpr int64_t kAhead = Ahead;
+  [[gnu::always_inline]] static void fetch(const char* line) { __builtin_prefetch(line, 0, Locality); }
+};
+
+// The rows of a large table are in no cache, and the second level can wait for more of them at once than the first.
+using NearRows = Fetching<16, 3>;
+using FarRows = Fetching<32, 2>;
 
 template <class T, class Value>
 struct WeightedEntries {
+  using Fetch = NearRows;
+
   const T* row(int64_t entry) const { return b + columns[entry] * width; }
   Vector<T> term(int64_t entry, Vector<T> x) const { return x * static_cast<T>(values[entry]); }
 
@@ -22,14 +32,25 @@ struct WeightedEntries {
   int64_t width;
 };
 
-template <class T>
-struct PlainEntries {
-  const T* row(int64_t entry) const { return b + offsets[entry]; }
-  Vector<T> term(int64_t /*entry*/, Vector<T> x) const { return x; }
+template <class T, class Element>
+struct ListedEntries {
+  using Fetch = FarRows;
 
-  const int64_t* offsets;
-  const T* b;
+  const Element* row(int64_t entry) const { return b + rows[entry] * stride; }
+  Vector<T> term(int64_t entry, Vector<T> x) const { return x * weights[entry & weight_mask]; }
+
+  const int64_t* rows;
+  int64_t stride;
+  const T* weights;
+  int64_t weight_mask;  // 0 if all share one
+  const Element* b;
 };
+
+template <class Element, class Lanes>
+[[gnu::always_inline]] inline auto load_widened(const Element* from, Lanes lanes) {
+  if constexpr (__is_same(Element, double)) return load(from, lanes);
+  else return load_floats(from, lanes);
+}
 
 template <class T>
 struct Problem {
@@ -51,17 +72,20 @@ struct Strip {
   int64_t column(int v) const { return v == Vectors - 1 ? last : first + v * kLanes<T>; }
 
   [[gnu::always_inline]] Sums in_order(int64_t begin, int64_t end) const {
-    constexpr int64_t kBytes = int64_t{Vectors} * kVectorBytes;
+    constexpr int64_t kElementBytes = sizeof(*entries.row(0));
+    constexpr int64_t kBytes = Vectors * kLanes<T> * kElementBytes;
+    using Fetch = typename Entries::Fetch;
     Sums sums{};
     for (int64_t entry = begin; entry < end; ++entry) {
-      const auto* next = reinterpret_cast<const char*>(entries.row(smaller(entry + kAhead, known - 1)) + first);
+      const auto* next = reinterpret_cast<const char*>(entries.row(smaller(entry + Fetch::kAhead, known - 1)) + first);
 #pragma GCC unroll 8
-      for (int64_t byte = 0; byte < kBytes; byte += kLine) __builtin_prefetch(next + byte);
-      // A narrow row often ends in the next line.
-      if constexpr (kBytes <= kLine) __builtin_prefetch(next + (width - first) * int64_t{sizeof(T)} - 1);
-      const T* from = entries.row(entry);
+      for (int64_t byte = 0; byte < kBytes; byte += kLine) Fetch::fetch(next + byte);
+      // A row that does not start a line ends in one more.
+      if (kBytes <= kLine || width * kElementBytes % kLine != 0)
+        Fetch::fetch(next + smaller(kBytes, (width - first) * kElementBytes) - 1);
+      const auto* from = entries.row(entry);
 #pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) sums.of[v] += entries.term(entry, load(from + column(v), lanes));
+      for (int v = 0; v < Vectors; ++v) sums.of[v] += entries.term(entry, load_widened(from + column(v), lanes));
     }
     return sums;
   }
@@ -137,9 +161,13 @@ void product(T* out, const SparseRows& a, const T* b, int64_t width, Span rows, 
   a.values_are_double ? with(static_cast<const double*>(a.values)) : with(static_cast<const float*>(a.values));
 }
 
-template <class T>
-void sum_lists(T* out, RowLists lists, int64_t known, const T* b, int64_t width, Span rows) {
-  sum_rows(Problem<T>{out, lists.starts, known, width, rows, false}, PlainEntries<T>{lists.offsets, b});
+template <class T, class Element>
+void sum_lists(T* out, const RowLists<T>& lists, const void* b, int64_t width, Span rows) {
+  static constexpr T kOne = 1;
+  const bool plain = lists.weights == nullptr;
+  sum_rows(Problem<T>{out, lists.starts, lists.entries, width, rows, false},
+           ListedEntries<T, Element>{lists.rows, lists.stride, plain ? &kOne : lists.weights, plain ? 0 : -1,
+                                     static_cast<const Element*>(b)});
 }
 
 template <class T>
@@ -181,19 +209,6 @@ void transposed_product(T* out, const SparseRows& matrix, const T* b, int64_t wi
   add_picked();
 }
 
-template <class T>
-void scatter(T* out, Span rows, const int64_t* ids, const T* from, Rows size) {
-  const int64_t width = size.width;
-  __builtin_memset(out + rows.begin * width, 0, static_cast<uint64_t>((rows.end - rows.begin) * width) * sizeof(T));
-  for (int64_t row = 0; row < size.count; ++row, from += width) {
-    if (ids[row] < rows.begin || ids[row] >= rows.end) continue;
-    T* to = out + ids[row] * width;
-    int64_t i = 0;
-    for (; i + kLanes<T> <= width; i += kLanes<T>) store(to + i, load(to + i) + load(from + i));
-    for (; i < width; ++i) to[i] += from[i];
-  }
-}
-
 template <uint64_t Piece>
 [[gnu::always_inline]] inline void copy_in_pieces(char* to, const char* from, int64_t bytes) {
   const int64_t last = bytes - int64_t{Piece};
@@ -214,10 +229,10 @@ void for_table_rows(const void* table, int64_t bytes, const int64_t* ids, int64_
                     const Visit& visit) {
   const int64_t fetched = smaller(bytes, 4 * kLine);
   for (int64_t i = 0; i < count; ++i) {
-    if (i + 2 * kAhead < known) {
-      const char* next = static_cast<const char*>(table) + larger(ids[i + 2 * kAhead], 0) * bytes;
-      for (int64_t byte = 0; byte < fetched; byte += kLine) __builtin_prefetch(next + byte);
-      if (bytes % kLine != 0) __builtin_prefetch(next + fetched - 1);
+    if (i + FarRows::kAhead < known) {
+      const char* next = static_cast<const char*>(table) + larger(ids[i + FarRows::kAhead], 0) * bytes;
+      for (int64_t byte = 0; byte < fetched; byte += kLine) FarRows::fetch(next + byte);
+      if (bytes % kLine != 0) FarRows::fetch(next + fetched - 1);
     }
     visit(i, ids[i]);
   }
@@ -237,16 +252,26 @@ void assign(void* table, const void* rows, int64_t bytes, const int64_t* ids, in
   });
 }
 
-template <class T>
-constexpr RowRoutines<T> kRoutines{product<T>, sum_lists<T>, transposed_product<T>, scatter<T>, gather, assign};
-
 }  // namespace
 
 // Exported for the tests.
-[[gnu::visibility("default")]] const RowRoutines<float>& float_row_routines() { return kRoutines<float>; }
+[[gnu::visibility("default")]] const RowRoutines<float>& float_row_routines() {
+  static constexpr RowRoutines<float> kRoutines{product<float>,
+                                                sum_lists<float, float>,
+                                                sum_lists<float, BFloat16>,
+                                                sum_lists<float, Float16>,
+                                                transposed_product<float>,
+                                                gather,
+                                                assign};
+  return kRoutines;
+}
 
 #ifdef HETU_SIMD_DOUBLES
-const RowRoutines<double>& double_row_routines() { return kRoutines<double>; }
+const RowRoutines<double>& double_row_routines() {
+  static constexpr RowRoutines<double> kRoutines{
+      product<double>, sum_lists<double, double>, nullptr, nullptr, transposed_product<double>, gather, assign};
+  return kRoutines;
+}
 #endif
 
 }  // namespace hetu::simd::HETU_SIMD_LEVEL

@@ -16,26 +16,33 @@ struct SparseRows {
   int64_t rows;
 };
 
-/// The same for plain sums. Each entry says how many elements into the dense matrix its row starts.
+/// The same for sums of rows. An entry's row starts `stride` times its number in `rows` into the dense matrix.
+template <class T>
 struct RowLists {
   const int32_t* starts;
-  const int64_t* offsets;
+  const int64_t* rows;
+  int64_t stride;
+  const T* weights;  ///< Null for ones.
+  int64_t entries;   ///< All that may be read, to prefetch their rows.
 };
 
 /// `product` and `sum_lists` split longer sums, since a million float32 terms in a row drift by 1%.
 inline constexpr int64_t kMostInOrder = 256;
 
-/// A sum depends only on the order of its entries or ids. `known` counts all of those that may be read, to prefetch
+/// A sum depends only on the order of its entries or ids. `known` counts all ids that may be read, to prefetch
 /// their rows.
 template <class T>
 struct RowRoutines {
+  using SumLists = void (*)(T* out, const RowLists<T>& lists, const void* b, int64_t width, Span rows);
+
   /// These write the rows `rows` of their result from `out` on.
   void (*product)(T* out, const SparseRows& a, const T* b, int64_t width, Span rows, bool relu);
-  void (*sum_lists)(T* out, RowLists lists, int64_t known, const T* b, int64_t width, Span rows);
+  SumLists sum_lists;
+  SumLists sum_bfloat16_lists;  ///< This and the next take such a `b`, and are null for doubles.
+  SumLists sum_float16_lists;
 
-  /// These write the rows `rows` of `out`, and add all terms in order.
+  /// Writes the rows `rows` of `out`, and adds all terms in order.
   void (*transposed_product)(T* out, const SparseRows& a, const T* b, int64_t width, Span rows);
-  void (*scatter)(T* out, Span rows, const int64_t* ids, const T* from, Rows size);
 
   /// These move rows of `bytes`, of any dtype. A negative id reads zeros, and writes nothing.
   void (*gather)(void* out, const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known);
