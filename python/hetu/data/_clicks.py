@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _ADULT_CATEGORIES = [name for name in _ADULT_COLUMNS[:-1] if name not in _ADULT_
 _CRITEO_NUMBERS = [f"I{number}" for number in range(1, 14)]
 _CRITEO_CATEGORIES = [f"C{number}" for number in range(1, 27)]
 
+_ROWS_IN_CACHE = 4096
+
 
 class Table(NamedTuple):
     """Rows of float32 `dense` features, int64 `sparse` ids, and float32 `labels` of 0 or 1.
@@ -45,33 +47,41 @@ class Table(NamedTuple):
         return sum(self.field_sizes)
 
 
-def _vocabularies(categories: Array, missing: Sequence[object], min_count: int = 1) -> list[Array]:
-    counted = (np.unique(column, return_counts=True) for column in categories.T)
-    return [values[(counts >= min_count) & ~np.isin(values, np.array(missing))] for values, counts in counted]
+def _joined(fields: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """The ids of one table, from those within each field."""
+    ids = np.empty((len(fields[0]), len(fields)), np.int64)
+    firsts = np.cumsum([0, *sizes[:-1]])
+    for start in range(0, len(ids), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        np.add(np.stack([field[rows] for field in fields], 1), firsts, ids[rows])
+    return ids
 
 
-def _encode(categories: Array, vocabularies: Sequence[Array], ids: Array) -> tuple[int, ...]:
-    """Fills `ids`, which may be `categories` itself, and returns the fields' sizes."""
-    first = 0
-    for field, known in enumerate(vocabularies):
-        column = categories[:, field]
-        ids[:, field] = first + np.where(np.isin(column, known), np.searchsorted(known, column) + 1, 0)
-        first += len(known) + 1
-    return tuple(len(known) + 1 for known in vocabularies)
+# For each batch of rows: its categories, and each row's place among them.
+_Categories: TypeAlias = Sequence[tuple[Array, Array]]
 
 
-def _read_adult(path: Path) -> list[Array]:
+def _read_adult(path: Path) -> tuple[Array, list[_Categories], Array]:
     from ._csv import read_rows
 
-    parts = []
+    numbers, categories, labels = [], [], []
     with opened(path) as file:
         for rows in read_rows(file, path, _ADULT_COLUMNS, ",", title="|"):
-            numbers = np.stack([rows.integers(name) for name in _ADULT_NUMBERS], 1)
-            categories = np.stack([np.char.lower(rows.texts(name)) for name in _ADULT_CATEGORIES], 1)
-            income = np.char.rstrip(np.char.upper(rows.texts("income")), ".")
-            rows.require("income", np.isin(income, ["<=50K", ">50K"]), "<=50K or >50K")
-            parts.append((numbers, categories, income == ">50K"))
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+            numbers.append(np.stack([rows.integers(name) for name in _ADULT_NUMBERS], 1))
+            categories.append([rows.texts(name, str.lower) for name in _ADULT_CATEGORIES])
+            incomes, places = rows.texts("income", lambda text: text.upper().rstrip("."))
+            rows.require("income", np.isin(incomes, ["<=50K", ">50K"])[places], "<=50K or >50K")
+            labels.append((incomes == ">50K")[places])
+    return np.concatenate(numbers), list(zip(*categories, strict=True)), np.concatenate(labels)
+
+
+def _vocabulary(field: _Categories) -> dict[str, int]:
+    known = {category for categories, _ in field for category in categories} - {"?", ""}
+    return {category: number for number, category in enumerate(sorted(known), 1)}
+
+
+def _looked_up(field: _Categories, vocabulary: dict[str, int]) -> Array:
+    return np.concatenate([np.array([vocabulary.get(name, 0) for name in names])[places] for names, places in field])
 
 
 def adult(folder: PathLike | None = None, download: bool | None = None) -> tuple[Table, Table]:
@@ -83,12 +93,13 @@ def adult(folder: PathLike | None = None, download: bool | None = None) -> tuple
     parts = [_read_adult(path) for path in Folder(folder, download, "Adult", "adult").fetch(ADULT)]
     numbers, categories, _ = parts[0]
     mean, deviation = numbers.mean(0), numbers.std(0)
-    vocabularies = _vocabularies(categories, ["?", ""])
+    vocabularies = [_vocabulary(field) for field in categories]
+    sizes = tuple(len(vocabulary) + 1 for vocabulary in vocabularies)
 
-    def table(numbers: Array, categories: Array, labels: Array) -> Table:
-        ids = np.empty(categories.shape, np.int64)
+    def table(numbers: Array, categories: list[_Categories], labels: Array) -> Table:
         dense = (numbers - mean) / np.where(deviation > 0, deviation, 1)
-        return Table(dense.astype(np.float32), ids, labels.astype(np.float32), _encode(categories, vocabularies, ids))
+        ids = _joined([_looked_up(*pair) for pair in zip(categories, vocabularies, strict=True)], sizes)
+        return Table(dense.astype(np.float32), ids, labels.astype(np.float32), sizes)
 
     return table(*parts[0]), table(*parts[1])
 
@@ -113,24 +124,32 @@ def criteo(path: PathLike | None = None, rows: int | None = None, min_count: int
     A line has a label, 13 counts and 26 hashes, with tabs between them, or commas in a `.csv` file. A count x becomes
     log(1 + max(x, 0)), and 0 if it is missing. A category that occurs less than `min_count` times counts as missing.
     """
-    from ._csv import read_rows
+    from ._csv import distinct, read_rows
 
     limit, min_count = None if rows is None else integer(rows, "rows"), integer(min_count, "min_count")
     if limit is not None and limit < 1:
         raise HetuValueError(f"rows is {limit}, but must be at least 1")
     found = _find_criteo(path)
     names = ["label", *_CRITEO_NUMBERS, *_CRITEO_CATEGORIES]
-    parts, count = [], 0
+    dense, labels, count = [], [], 0
+    hashes: dict[str, list[Array]] = {name: [] for name in _CRITEO_CATEGORIES}
     with opened(found) as file:
         for batch in read_rows(file, found, names, "," if ".csv" in found.suffixes else "\t"):
-            labels = batch.integers("label")
-            batch.require("label", np.isin(labels, [0, 1]), "0 or 1")
-            counts = np.stack([batch.integers(name, if_empty="0") for name in _CRITEO_NUMBERS], 1)
-            hashes = np.stack([batch.hashes(name) for name in _CRITEO_CATEGORIES], 1)
-            parts.append((np.log1p(counts.clip(0)).astype(np.float32), hashes, labels.astype(np.float32)))
+            wanted = slice(None if limit is None else limit - count)
+            clicks = batch.integers("label")
+            batch.require("label", (clicks == 0) | (clicks == 1), "0 or 1")
+            labels.append(clicks[wanted].astype(np.float32))
+            counts = np.stack([batch.integers(name, may_be_empty=True)[wanted] for name in _CRITEO_NUMBERS])
+            dense.append(np.log1p(counts.clip(0)).T.astype(np.float32, order="C"))
+            for name, parts in hashes.items():
+                parts.append(batch.hashes(name)[wanted])
             count += len(batch)
             if limit is not None and count >= limit:
                 break
-    dense, sparse, labels = (np.concatenate(column)[:limit] for column in zip(*parts, strict=True))
-    del parts
-    return Table(dense, sparse, labels, _encode(sparse, _vocabularies(sparse, [-1], min_count), sparse))
+    fields, sizes = [], []
+    for name in _CRITEO_CATEGORIES:
+        values, places = distinct(hashes.pop(name))
+        known = (values != -1) & (np.bincount(places) >= min_count if min_count > 1 else True)
+        fields.append((known.cumsum(dtype=np.int32) * known).take(places))
+        sizes.append(int(known.sum()) + 1)
+    return Table(np.concatenate(dense), _joined(fields, sizes), np.concatenate(labels), tuple(sizes))

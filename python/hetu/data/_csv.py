@@ -1,9 +1,11 @@
 """Delimited text through PyArrow, with the line of whatever is wrong in it."""
 
+import binascii
 import bisect
+import contextlib
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -36,6 +38,27 @@ def _first_failure(column: Column, dtype: str) -> int:
     return bisect.bisect_left(range(len(column)), True, key=fails_up_to)
 
 
+def _lengths(column: Column) -> Array:
+    return np.asarray(compute.binary_length(column))
+
+
+def _characters(column: Column) -> bytes:
+    """All fields, end to end."""
+    _, offsets, characters = column.buffers()
+    first, end = np.frombuffer(offsets, np.int32)[[column.offset, column.offset + len(column)]]
+    return bytes(characters[first:end]) if end > first else b""
+
+
+def distinct(parts: Sequence[Array]) -> tuple[Array, Array]:
+    """The sorted values that occur in `parts`, and each element's place among them. Hashing spares sorting all."""
+    encoded = compute.dictionary_encode(pa.chunked_array(parts)).combine_chunks()
+    values = np.asarray(encoded.dictionary)
+    order = values.argsort()
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order))
+    return values[order], places.take(np.asarray(encoded.indices))
+
+
 class Rows:
     """Some rows of a file, as text without the spaces around it. The methods convert a column, or say why not."""
 
@@ -55,35 +78,61 @@ class Rows:
 
     def _cast(self, name: str, column: Column, dtype: str, expected: str) -> Array:
         try:
-            return np.asarray(column.cast(dtype))
+            return np.asarray(column.cast(dtype).fill_null(0))
         except pa.ArrowInvalid:
             raise self._refuse(name, _first_failure(column, dtype), expected) from None
 
     def numbers(self, name: str) -> Array:
         return self._cast(name, self.columns[name], "float64", "a number")
 
-    def integers(self, name: str, if_empty: str = "") -> Array:
-        """7.0 is one, as pandas saves a column with gaps; 7.000 is not, since it may mean 7,000."""
-        column = compute.replace_substring_regex(self.columns[name], r"\.00?$", "")
-        return self._cast(name, compute.if_else(compute.equal(column, ""), if_empty, column), "int64", "an integer")
+    def integers(self, name: str, may_be_empty: bool = False) -> Array:
+        """7.0 is one, as pandas saves a column with gaps; 7.000 is not, since it may mean 7,000. No text is 0."""
+        column = self.columns[name]
+        if b"." in _characters(column):
+            column = compute.replace_substring_regex(column, r"\.00?$", "")
+        if may_be_empty:
+            filled = pa.array(np.r_[np.zeros(column.offset, bool), _lengths(column) > 0]).buffers()[1]
+            column = pa.Array.from_buffers(column.type, len(column), [filled, *column.buffers()[1:]], -1, column.offset)
+        return self._cast(name, column, "int64", "an integer")
 
     def hashes(self, name: str) -> Array:
         """Hexadecimal numbers of 32 bits, and -1 for an empty field."""
         column = self.columns[name]
-        empty = np.asarray(compute.equal(column, ""))
-        digits = compute.binary_join_element_wise("0x", compute.if_else(empty, "0", column), "")
-        return np.where(empty, -1, self._cast(name, digits, "uint32", "8 hexadecimal digits").astype(np.int64))
+        lengths = _lengths(column)
+        filled = lengths > 0
+        if (lengths == 8 * filled).all():
+            with contextlib.suppress(binascii.Error):
+                hashes = np.full(len(column), -1, np.int64)
+                hashes[filled] = np.frombuffer(binascii.unhexlify(_characters(column)), ">u4")
+                return hashes
+        digits = compute.binary_join_element_wise("0x", compute.if_else(filled, column, "0"), "")
+        return np.where(filled, self._cast(name, digits, "uint32", "8 hexadecimal digits").astype(np.int64), -1)
 
-    def texts(self, name: str) -> Array:
-        return np.asarray(self.columns[name], str)
+    def texts(self, name: str, change: Callable[[str], str]) -> tuple[Array, Array]:
+        """The distinct fields after `change`, and each row's place among them."""
+        encoded = compute.dictionary_encode(self.columns[name])
+        return np.array([*map(change, encoded.dictionary.to_pylist())], object), np.asarray(encoded.indices)
 
 
-def _filled_rows(path: object, table: Any, lines: Array, header_lines: int) -> Rows:
-    # The parser does not see quotes that follow a space.
-    columns = {name: compute.utf8_trim(table[name], ' \t\xa0"') for name in table.column_names}
-    filled = np.logical_or.reduce([np.asarray(compute.not_equal(column, "")) for column in columns.values()])
+def _filled_rows(path: object, columns: dict[str, Column], lines: Array, header_lines: int) -> Rows:
+    filled = np.zeros(len(lines), bool)
+    for column in columns.values():
+        if not filled.all():
+            filled |= _lengths(column) > 0
     kept = np.flatnonzero(filled & (lines > header_lines))
+    if len(kept) > 0 and kept[-1] - kept[0] == len(kept) - 1:
+        return Rows(path, {name: column.slice(kept[0], len(kept)) for name, column in columns.items()}, lines[kept])
     return Rows(path, {name: column.take(kept) for name, column in columns.items()}, lines[kept])
+
+
+def _trimmed(table: Any, block: bytes, delimiter: str) -> dict[str, Column]:
+    # The parser does not see quotes that follow a space.
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    if not block.isascii():
+        return {name: compute.utf8_trim(column, ' \t\xa0"') for name, column in columns.items()}
+    if any(character.encode() in block for character in ' \t"' if character != delimiter):
+        return {name: compute.ascii_trim(column, ' \t"') for name, column in columns.items()}
+    return columns
 
 
 def _header(block: bytes, names: Sequence[str], delimiter: str) -> tuple[list[str], int]:
@@ -119,7 +168,8 @@ def read_rows(
         return "error"
 
     for block in _blocks(file):
-        decode(block, path, lines_before)
+        if not block.isascii():
+            decode(block, path, lines_before)
         if lines_before == 0:
             columns, header_lines = _header(block, names, delimiter)
         try:
@@ -128,13 +178,15 @@ def read_rows(
                 pa.py_buffer(block),
                 csv.ReadOptions(column_names=columns, use_threads=False),
                 csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=judge),
-                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
+                ),
             )
         except pa.ArrowInvalid as error:
             raise wrong[0] if wrong else damaged(path, str(error)) from None
         count = len(table) + len(skipped)
         lines = lines_before + 1 + np.delete(np.arange(count), skipped)
-        if rows := _filled_rows(path, table, lines, header_lines):
+        if len(table) > 0 and (rows := _filled_rows(path, _trimmed(table, block, delimiter), lines, header_lines)):
             total += len(rows)
             yield rows
         lines_before += count

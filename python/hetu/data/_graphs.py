@@ -47,8 +47,8 @@ def _checked(graph: Graph, path: Path) -> Graph:
     for name, ids in zip(Graph._fields[1:], graph[1:], strict=True):
         if ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= len(labels))).any():
             raise damaged(path, f"{name} must hold integers from 0 to {len(labels) - 1}")
-    both_ways = np.concatenate([edges, edges[::-1]], 1)
-    edges = np.unique(both_ways[:, both_ways[0] != both_ways[1]], axis=1)
+    sources, targets = np.concatenate([edges, edges[::-1]], 1).astype(np.int64)
+    edges = np.stack(np.divmod(np.unique((sources * len(labels) + targets)[sources != targets]), len(labels)))
     return Graph(features.astype(np.float32), *(ids.astype(np.int64, order="C") for ids in (labels, edges, *splits)))
 
 

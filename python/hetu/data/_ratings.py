@@ -43,16 +43,17 @@ class Ratings(NamedTuple):
 
 
 def _read(file: IO[bytes], path: object, name: str) -> Ratings:
-    from ._csv import read_rows
+    from ._csv import distinct, read_rows
 
     parts = []
     for rows in read_rows(file, path, *_LAYOUTS[name]):
         stars = rows.numbers("rating")
         rows.require("rating", (stars >= 0) & (stars <= 5), "from 0 to 5")
         parts.append((rows.integers("userId"), rows.integers("movieId"), stars, rows.integers("timestamp")))
-    users, items, ratings, timestamps = (np.concatenate(column) for column in zip(*parts, strict=True))
-    (user_ids, users), (item_ids, items) = (np.unique(ids, return_inverse=True) for ids in (users, items))
-    return Ratings(users, items, ratings.astype(np.float32), timestamps, user_ids, item_ids)
+    users, items, ratings, timestamps = zip(*parts, strict=True)
+    (user_ids, user_places), (item_ids, item_places) = distinct(users), distinct(items)
+    places = user_places.astype(np.int64), item_places.astype(np.int64)
+    return Ratings(*places, np.concatenate(ratings, dtype=np.float32), np.concatenate(timestamps), user_ids, item_ids)
 
 
 def movielens(folder: PathLike | None = None, download: bool | None = None, version: str | None = None) -> Ratings:
