@@ -59,12 +59,26 @@ std::vector<Node> custom(const std::vector<Node>& inputs, const std::string& nam
   return register_operator(std::move(definition))(inputs, site);
 }
 
+using Nodes = std::vector<Node>;
+using NodeLists = std::pair<Nodes, Nodes>;
+
+NodeLists scan_lists(const std::function<NodeLists(const Nodes&, const Nodes&)>& step, const Nodes& initial,
+                     const Nodes& xs, bool reverse, const Site& site) {
+  const auto as_scanned = [&](const Nodes& carry, const Nodes& x) {
+    auto [next, ys] = step(carry, x);
+    return Scanned{std::move(next), std::move(ys)};
+  };
+  auto [carry, ys] = scan(as_scanned, initial, xs, reverse, site);
+  return {std::move(carry), std::move(ys)};
+}
+
 }  // namespace
 
 void bind_control(nb::module_& module) {
   using nb::arg;
   HETU_BIND(cond);
   HETU_BIND(while_loop);
+  module.def("scan", scan_lists);
   HETU_BIND(system_init_op);
   HETU_BIND(system_shutdown_op);
   HETU_BIND(upcoming_batch);

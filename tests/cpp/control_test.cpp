@@ -80,6 +80,25 @@ TEST_P(ControlTest, ALoopRunsAsOftenAsItsDataSays) {
   EXPECT_TRUE(close(executor.run("default", {{count, values({0})}})[0].tensor, values({3, 4})));
 }
 
+// Elements of two floats lie unaligned for a device.
+TEST_P(ControlTest, AScanStacksItsOutputsAndHasGradients) {
+  const Node xs = placeholder("xs");
+  const Node factor = variable("factor", values({2, 3}));
+  const Scanned scanned = scan([&](const std::vector<Node>& carry, const std::vector<Node>& x) {
+    return Scanned{{add_op(mul_op(carry[0], factor), x[0])}, carry};
+  }, {zeroslike_op(factor)}, {xs}, true);
+  const std::vector<Node> slopes = gradients({scanned.carry[0]}, {xs, factor});
+  Executor executor({scanned.carry[0], scanned.ys[0], slopes[0], slopes[1]}, {.device = device()});
+  const auto rows = [](const std::vector<float>& list) { return Tensor::from(list, {3, 2}); };
+  for (int repeat = 0; repeat < 3; ++repeat) {
+    const std::vector<Result> results = executor.run("default", {{xs, rows({1, 2, 3, 4, 5, 6})}});
+    EXPECT_TRUE(close(results[0].tensor, values({27, 68})));
+    EXPECT_TRUE(close(results[1].tensor, rows({13, 22, 5, 6, 0, 0})));
+    EXPECT_TRUE(close(results[2].tensor, rows({1, 1, 2, 3, 4, 9})));
+    EXPECT_TRUE(close(results[3].tensor, values({23, 40})));
+  }
+}
+
 TEST_P(ControlTest, AProfileNamesTheStreamOfEachStep) {
   const Node x = placeholder("x");
   Executor executor({relu_op(tanh_op(x, gpu(1)), gpu(0))}, {.device = device()});

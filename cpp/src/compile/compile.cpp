@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "compile/pass_table.h"
+#include "primitives/loops/loop.h"
 
 namespace hetu {
 namespace {
@@ -16,7 +17,9 @@ void compile_loops(Schedule& schedule, CompileOptions options) {  // NOLINT(misc
   options.results_on_host = false;
   options.memory_limit.reset();
   for (Task& task : schedule.tasks) {
-    if (task.primitive == &kLoop) task.body = std::make_shared<Plan>(compile(*task.source->body, options));
+    if (task.primitive != &kLoop) continue;
+    read_state_in_body(*task.source);
+    task.body = std::make_shared<Plan>(compile(*task.source->body, options));
   }
 }
 

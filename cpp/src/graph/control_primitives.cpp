@@ -50,8 +50,6 @@ const Primitive kMerge{"merge",      PrimitiveKind::Control,  merge_gradient, un
                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 const Primitive kHostCallGradient{"host_call_gradient", PrimitiveKind::Control,  kNoGradientRule, unsharded,
                                   kMemoryBound,         PrecisionClass::Follows, kOutOfPlace};
-const Primitive kLoop{"loop",       PrimitiveKind::Control,  kNoGradientRule, unsharded,
-                      kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.effect = true}};
 const Primitive kHostCall{"host_call",  PrimitiveKind::Control,  host_call_gradient, unsharded,
                           kMemoryBound, PrecisionClass::Follows, kOutOfPlace,        {.effect = true}};
 

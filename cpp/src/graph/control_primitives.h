@@ -15,8 +15,7 @@ extern const Primitive kDecide;  ///< Reads one bool on the host.
 extern const Primitive kSwitch;  ///< (x, decision): x, if the decision is "side".
 extern const Primitive kMerge;   ///< (a, b, decision): a if the decision is true, and otherwise b.
 
-/// (variables, then captured values) to the variables' last values. Its body is fed those inputs and the number of the
-/// pass as an f64. It returns the next variables and then, on the host, whether to go on.
+/// See `LoopForm`. It is defined in primitives/loops/loop.cpp, beside its gradient.
 extern const Primitive kLoop;
 
 /// These call their node's `HostFunction`. Inputs past the count "inputs" only order them.

@@ -13,6 +13,24 @@ struct Scope {
   bool is_loop() const { return !decision.defined(); }
 };
 
+/// The payload of a `while_loop` or a `scan`. The node's inputs are its variables' initial values, what it scans, what
+/// its body captures, and then the body's results: the next values, and the condition or what is stacked.
+struct LoopBody : Payload {
+  bool scans() const { return !elements.empty(); }
+  size_t given() const { return variables.size() + elements.size(); }
+  std::span<const Node> results(const NodeData& loop) const {
+    return std::span(loop.inputs).subspan(given() + captures.size());
+  }
+
+  const Scope* scope = nullptr;
+  std::vector<Node> variables;
+  std::vector<Node> elements;  ///< Of what it scans.
+  std::vector<Node> captures;
+  std::vector<Node> order;  ///< The captures, the variables and elements, then the body's nodes.
+};
+
+inline const LoopBody& loop_body_of(const NodeData& loop) { return static_cast<const LoopBody&>(*loop.payload); }
+
 /// Whether `inner` is `outer` or lies within it. Null is the whole graph.
 bool encloses(const Scope* outer, const Scope* inner);
 

@@ -119,6 +119,8 @@ class Rebuilder {
       add_branches(a);
     } else if (record.op == "while") {
       add_loop(a, number);
+    } else if (record.op == "scan") {
+      add_scan(a, number);
     } else if (record.op == "schedule") {
       result_.schedules.push_back(schedules_[static_cast<int64_t>(number)] = schedule_of(record));
     } else if (record.op == "parameter_group") {
@@ -159,6 +161,23 @@ class Rebuilder {
     };
     Nodes results = while_loop(condition, [&](const Nodes&) { return add_block("end_while"); }, a.inputs, a.site);
     values_[next_ - 1] = std::move(results);
+  }
+
+  void add_scan(const RecordArguments& a, size_t number) {
+    const int64_t given = std::ssize(a.inputs);
+    const int64_t carried = a.integer("carried", 0, given);
+    const auto joined = [](Nodes first, const Nodes& second) {
+      first.insert(first.end(), second.begin(), second.end());
+      return first;
+    };
+    const auto step = [&](const Nodes& carry, const Nodes& x) {
+      values_[number] = joined(carry, x);
+      const Nodes results = add_block("end_scan");
+      const auto border = results.begin() + std::min(carried, std::ssize(results));
+      return Scanned{{results.begin(), border}, {border, results.end()}};
+    };
+    const Scanned results = scan(step, a.run(0, carried), a.run(carried, given - carried), a.flag("reverse"), a.site);
+    values_[next_ - 1] = joined(results.carry, results.ys);
   }
 
   LearningRate rate_of(const RecordArguments& a) const {

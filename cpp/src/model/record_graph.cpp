@@ -83,8 +83,9 @@ class GraphRecorder {
   }
 
   /// Adds a record that begins, divides or ends a block. `values` are the nodes that it stands for.
-  void add_mark(const std::string& op, const std::vector<Node>& inputs, const std::vector<Node>& values = {}) {
-    const size_t record = add({.op = op, .inputs = references(inputs)});
+  void add_mark(const std::string& op, std::span<const Node> inputs, const std::vector<Node>& values = {},
+                NodeArguments attributes = {}) {
+    const size_t record = add({.op = op, .inputs = references(inputs), .attributes = std::move(attributes)});
     for (size_t output = 0; output < values.size(); ++output) values_[&values[output].data()] = {record, output};
   }
 
@@ -98,7 +99,7 @@ class GraphRecorder {
     for (const Node& node : blocks_[scope]) {
       if (values_.contains(&node.data())) continue;
       if (is(node, RecordKind::Branches)) add_branches(results_of_.at(&node.inputs().front().data()));
-      else if (is(node, RecordKind::Loop)) add_loop(node);
+      else if (is(node, RecordKind::Loop)) loop_body_of(node.data()).scans() ? add_scan(node) : add_loop(node);
       else if (node.data().op.traits.selects_output) add_output(node);
       else values_[&node.data()] = {add(record_of(node), node)};
     }
@@ -139,9 +140,21 @@ class GraphRecorder {
     }
     add_mark("while", initial, variables);
     add_block(scope);
-    add_mark("do", {inputs.back()});
+    add_mark("do", std::span(inputs).last(1));
     add_block(scope_of(last, true));
     add_mark("end_while", next, {loop});
+  }
+
+  void add_scan(const Node& loop) {
+    const LoopBody& body = loop_body_of(loop.data());
+    std::vector<Node> given = body.variables;
+    given.insert(given.end(), body.elements.begin(), body.elements.end());
+    add_mark("scan", std::span(loop.inputs()).first(given.size()), given,
+             {{"carried", std::ssize(body.variables)}, {"reverse", loop.data().attributes.integer("reverse")}});
+    add_block(body.scope);
+    std::vector<Node> results;
+    for (const Node& result : body.results(loop.data())) results.push_back(result.inputs().back());
+    add_mark("end_scan", results, {loop});
   }
 
   GraphRecord record_of(const Node& node) {

@@ -12,6 +12,7 @@
 #include "graph/specialise.h"
 #include "ops/constants.h"
 #include "primitives/embedding.h"
+#include "primitives/loops/loop.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -95,14 +96,6 @@ std::vector<Node> choose(const Node& decision, const Branch& if_true, const Bran
   return results;
 }
 
-// A loop's inputs are its initial values, what its body captures, then the body's next values and its condition.
-struct LoopBody : Payload {
-  const Scope* scope = nullptr;
-  std::vector<Node> variables;
-  std::vector<Node> captures;
-  std::vector<Node> order;  ///< The captures, the variables, then the body's nodes.
-};
-
 /// The random step of a loop's first pass, from which the others count on. It lies far from that of any other run or
 /// outer pass, and an f64 holds it exactly.
 Value first_random_step(const Lowering& op) {
@@ -120,11 +113,10 @@ Value known_within(Graph& body, Value outer) {
   return constant(body, outer.type(), elements);
 }
 
-/// `inputs` starts as the variables' first values. Gives none if it had to change their dtypes.
-std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
-  const auto& body = static_cast<const LoopBody&>(*op.node.payload);
-  auto graph = std::make_shared<Graph>();
-  graph->origin = op.graph.origin;
+/// `inputs` starts as the variables' first values and what is scanned. Gives none if it had to change their dtypes.
+std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs, Values& results) {
+  const LoopBody& body = loop_body_of(op.node);
+  std::shared_ptr<Graph> graph = new_body(op.graph);
   LoweringContext context{.graph = *graph,
                           .training = op.context.training,
                           .default_device = op.context.default_device,
@@ -138,11 +130,14 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   };
   LoweredNodes lowered;
   const size_t count = body.variables.size();
-  inputs.resize(count);
-  for (size_t i = 0; i < count; ++i)
-    lowered[&body.variables[i].data()] = {feed(*graph, static_cast<int64_t>(i), inputs[i].type())};
+  inputs.resize(body.given());
+  for (size_t i = 0; i < body.given(); ++i) {
+    const Node& node = i < count ? body.variables[i] : body.elements[i - count];
+    const TensorType& type = inputs[i].type();
+    lowered[&node.data()] = {feed(*graph, static_cast<int64_t>(i), i < count ? type : element_of(type))};
+  }
   for (size_t i = 0; i < body.captures.size(); ++i) {
-    for (const Value output : op.outputs_of(count + i)) {
+    for (const Value output : op.outputs_of(body.given() + i)) {
       const Value known = known_within(*graph, output);
       lowered[&body.captures[i].data()].push_back(known ? known : pass_in(output));
     }
@@ -153,16 +148,15 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   };
   if (std::ranges::any_of(body.order, draws)) {
     const Value step = pass_in(first_random_step(op));
-    const Value pass = feed(*graph, std::ssize(inputs), step.type());
-    pass.producer->origin.device = cpu();
-    context.random_step = step + pass;
+    context.random_step = step + position_feed(*graph, inputs.size());
   }
   specialise_body(context, *body.scope, body.order, lowered);
 
-  const std::span<const Node> results = std::span(op.node.inputs).last(count + 1);
+  results.clear();
+  for (const Node& node : body.results(op.node)) results.push_back(lowered.at(&node.data()).front());
   bool settled = true;
   for (size_t i = 0; i < count; ++i) {
-    const DType dtype = lowered.at(&results[i].data()).front().dtype();
+    const DType dtype = results[i].dtype();
     if (dtype == inputs[i].dtype()) continue;
     const std::optional<Scalar> number = number_of(op.node.inputs[i]);
     inputs[i] = number ? fill(op.graph, {dtype, op[i].shape()}, *number) : promote(op[i], dtype);
@@ -170,10 +164,9 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   }
   if (!settled) return nullptr;
   graph->origin = op.graph.origin;
-  for (size_t i = 0; i <= count; ++i) {
-    const Value value = lowered.at(&results[i].data()).front();
-    result(i < count ? value : cast(value, DType::Bool), static_cast<int64_t>(i));
-    graph->order.back()->origin.device = i < count ? op.graph.origin.device : cpu();
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (i < count || body.scans()) return_from_body(results[i], i, op.graph.origin.device);
+    else return_from_body(cast(results[i], DType::Bool), i, cpu());
   }
   for (const Instruction* instruction : graph->order) {
     require(instruction->targets.empty(), ErrorKind::Value, "{} changes state, which a loop's body cannot do",
@@ -182,31 +175,95 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs) {
   return graph;
 }
 
+void require_scannable(Value x) {
+  require_shape(x.rank() > 0, "it scans along the first axis, but {} has none", x);
+  require(!x.type().csr, ErrorKind::Type, "it cannot scan the sparse {}", x);
+}
+
+int64_t common_length(std::span<const Value> xs) {
+  std::ranges::for_each(xs, require_scannable);
+  Value known = xs.front();
+  for (const Value x : xs) {
+    require_shape(may_equal(x.size(0), known.size(0)), "it scans {} and {}, whose first axes must be equally long",
+                  known, x);
+    if (x.size(0).known()) known = x;
+  }
+  return known.size(0);
+}
+
 Value lower_loop(Lowering& op) {
-  const size_t count = static_cast<const LoopBody&>(*op.node.payload).variables.size();
+  const LoopBody& loop = loop_body_of(op.node);
+  LoopForm form{.carried = loop.variables.size(), .scanned = loop.elements.size()};
+  if (loop.scans()) {
+    form.length = common_length(std::span(op.inputs()).subspan(form.carried, form.scanned));
+    form.reverse = op.flag("reverse");
+  }
   Values inputs = op.inputs();
+  Values results(inputs.end() - std::ssize(loop.results(op.node)), inputs.end());
   std::shared_ptr<Graph> body;
-  for (size_t attempt = 0; !op.context.checking_only() && !(body = lower_body(op, inputs)); ++attempt)
-    require(attempt <= 3 * count, ErrorKind::Type,
+  for (size_t attempt = 0; !op.context.checking_only() && !(body = lower_body(op, inputs, results)); ++attempt)
+    require(attempt <= 3 * form.carried, ErrorKind::Type,
             "its variables change their dtypes from pass to pass. Cast what the body returns");
   std::vector<TensorType> types;
-  types.reserve(count);
-  // The last inputs are each variable after a pass, and the condition.
-  for (size_t i = 0; i < count; ++i) types.push_back((body ? inputs[i] : inputs[inputs.size() - 1 - count + i]).type());
-  const Value first = op.graph.emit(kLoop, inputs, std::move(types), {{"inputs", inputs.size()}});
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (i < form.carried) types.push_back(results[i].type());
+    else if (form.length) types.push_back(stack_of(results[i].type(), *form.length));
+  }
+  form.inputs = inputs.size();
+  const Value first = op.graph.emit(kLoop, inputs, types, form.attributes());
   first.producer->body = std::move(body);
-  for (size_t i = 1; i < count; ++i) op.more_outputs.push_back(first.sibling(static_cast<int>(i)));
+  for (int i = 1; i < std::ssize(types); ++i) op.more_outputs.push_back(first.sibling(i));
   return first;
 }
 
-const Operator kLoopOp{
-    "while_loop", {.exact = kAllInputs, .decides = true, .record_kind = RecordKind::Loop}, lower_loop};
+constexpr OperatorTraits kLoops{.exact = kAllInputs, .decides = true, .record_kind = RecordKind::Loop};
+
+const Operator kLoopOp{"while_loop", kLoops, lower_loop};
+const Operator kScanOp{"scan", kLoops, lower_loop};
+
+// It is lowered only for its type.
+const Operator kScanElementOp{"scan_element", kPart, [](Lowering& op) {
+  require_scannable(op[0]);
+  return stand_in(op.graph, element_of(op[0].type()));
+}};
+
+const Operator kScanOutputOp{"scan_output", kPart, [](Lowering& op) { return op[0]; }};
+
+const Operator kScanCarryOp{"scan_carry", kPart, [](Lowering& op) {
+  const Value carry = op[0];
+  const std::optional<Scalar> initial = number_of(op.node.inputs[0]);
+  Value next = carry.shape() == Shape{1} ? at_least_1d(op[1]) : op[1];
+  if (const NodeData& given = op.node.inputs[1].data(); &given.op == &kNumberOp) {
+    const Scalar number = given.attributes.scalar("value");
+    next = fill(op.graph, {dtype_beside(number, next.dtype(), carry.dtype()), carry.shape()}, number);
+  }
+  const bool matches = may_match(carry.shape(), next.shape());
+  const bool same = carry.dtype() == next.dtype();
+  const bool may_differ = initial || (!is_floating(carry.dtype()) && !is_floating(next.dtype()));
+  require(matches && (same || may_differ), matches ? ErrorKind::Type : ErrorKind::Shape,
+          "the step turns carry {} from {} into {}, but must keep its type", op.integer("carry"), carry, next);
+  if (!same)
+    next = promote(
+        next, initial ? dtype_beside(*initial, carry.dtype(), next.dtype()) : promoted(carry.dtype(), next.dtype()));
+  return reshape(next, refined(carry.shape(), next.shape()));
+}};
+
+/// What stands for `initial` within a loop's body.
+Node loop_variable(const Node& initial, const Site& site) {
+  const auto own = std::make_shared<NodeData>(kLoopVariableOp, std::vector{initial}, Attributes{}, site);
+  Node variable = finish(own);
+  // Only the run settles its dtype, and its value changes.
+  own->guesses_dtype |= !own->types.empty() && (!is_floating(own->types[0].dtype) || number_of(initial));
+  own->known.clear();
+  return variable;
+}
 
 /// Finds the nodes of the body and those that it captures, without walking the graph before it.
 void trace_body(LoopBody& body, const std::vector<Node>& results) {
   std::unordered_set<const NodeData*> inside;
-  for (const Node& variable : body.variables) inside.insert(&variable.data());
   std::vector<Node> nodes = body.variables;
+  nodes.insert(nodes.end(), body.elements.begin(), body.elements.end());
+  for (const Node& node : nodes) inside.insert(&node.data());
   for (std::vector<Node> pending = results; !pending.empty();) {
     const Node node = std::move(pending.back());
     pending.pop_back();
@@ -218,6 +275,17 @@ void trace_body(LoopBody& body, const std::vector<Node>& results) {
   // A node is younger than its inputs, and than the decision of its branch.
   std::ranges::sort(nodes, {}, &Node::id);
   body.order = std::move(nodes);
+}
+
+/// `inputs` are the initial values and what is scanned.
+Node finish_loop(const Operator& op, const std::shared_ptr<LoopBody>& body, std::vector<Node> inputs,
+                 const std::vector<Node>& results, const Attributes& attributes, const Site& site) {
+  trace_body(*body, results);
+  inputs.insert(inputs.end(), body->captures.begin(), body->captures.end());
+  inputs.insert(inputs.end(), results.begin(), results.end());
+  auto node = std::make_shared<NodeData>(op, std::move(inputs), attributes, site);
+  node->payload = body;
+  return finish(std::move(node));
 }
 
 }  // namespace
@@ -235,13 +303,7 @@ std::vector<Node> while_loop(const std::function<Node(const std::vector<Node>&)>
   {
     const OpenScope scope;
     loop->scope = scope.get();
-    for (const Node& variable : variables) {
-      const auto own = std::make_shared<NodeData>(kLoopVariableOp, std::vector{variable}, Attributes{}, site);
-      loop->variables.push_back(finish(own));
-      // Only the run settles its dtype, and its value changes.
-      own->guesses_dtype |= !own->types.empty() && (!is_floating(own->types[0].dtype) || number_of(variable));
-      own->known.clear();
-    }
+    for (const Node& variable : variables) loop->variables.push_back(loop_variable(variable, site));
     const Node goes_on = condition(loop->variables);
     const auto advance = [&] {
       std::vector<Node> next = body(loop->variables);
@@ -254,13 +316,33 @@ std::vector<Node> while_loop(const std::function<Node(const std::vector<Node>&)>
     results = cond(goes_on, advance, [&] { return loop->variables; }, site);
     results.push_back(goes_on);
   }
-  trace_body(*loop, results);
-  std::vector<Node> inputs = variables;
-  for (const std::vector<Node>* more : {&loop->captures, &results})
-    inputs.insert(inputs.end(), more->begin(), more->end());
-  auto node = std::make_shared<NodeData>(kLoopOp, std::move(inputs), Attributes{}, site);
-  node->payload = loop;
-  return outputs_of(finish(std::move(node)), variables.size(), site);
+  return outputs_of(finish_loop(kLoopOp, loop, variables, results, {}, site), variables.size(), site);
+}
+
+Scanned scan(const std::function<Scanned(const std::vector<Node>&, const std::vector<Node>&)>& step,
+             const std::vector<Node>& initial, const std::vector<Node>& xs, bool reverse, const Site& site) {
+  require_argument(!xs.empty(), kScanOp, site, "it needs at least one node to scan");
+  auto loop = std::make_shared<LoopBody>();
+  std::vector<Node> results;
+  {
+    const OpenScope scope;
+    loop->scope = scope.get();
+    for (const Node& node : initial) loop->variables.push_back(loop_variable(node, site));
+    for (const Node& x : xs) loop->elements.push_back(apply(kScanElementOp, {x}, {}, site));
+    const Scanned next = step(loop->variables, loop->elements);
+    require_argument(next.carry.size() == initial.size(), kScanOp, site, "its step gives {} nodes for a carry of {}",
+                     next.carry.size(), initial.size());
+    for (size_t i = 0; i < initial.size(); ++i)
+      results.push_back(apply(kScanCarryOp, {loop->variables[i], next.carry[i]}, {{"carry", i}}, site));
+    for (const Node& y : next.ys) results.push_back(apply(kScanOutputOp, {y}, {}, site));
+  }
+  require_argument(!results.empty(), kScanOp, site, "its step gives neither a carry nor an output");
+  std::vector<Node> inputs = initial;
+  inputs.insert(inputs.end(), xs.begin(), xs.end());
+  const Node node = finish_loop(kScanOp, loop, std::move(inputs), results, {{"reverse", reverse}}, site);
+  const std::vector<Node> outputs = outputs_of(node, results.size(), site);
+  const auto border = outputs.begin() + std::ssize(initial);
+  return {{outputs.begin(), border}, {border, outputs.end()}};
 }
 
 }  // namespace hetu

@@ -334,29 +334,6 @@ void RunContext::report_times(const Plan& plan) {
   run_->recorder->add(plan, intervals_);
 }
 
-void RunContext::run_loop(const Step& step, std::span<void* const> arguments) {
-  if (!loop_context_) loop_context_ = std::make_unique<RunContext>();
-  RunContext& inner = *loop_context_;
-  const size_t variables = step.body->result_count - 1;
-  double pass = 0;
-  std::vector<void*>& addresses = inner.feeds.addresses;
-  addresses.assign(arguments.begin(), arguments.end() - static_cast<int64_t>(variables));
-  addresses.push_back(&pass);
-  std::vector<Tensor> current;
-  do {
-    inner.bind(*step.body, *run_);
-    inner.run_steps(*step.body);
-    current.swap(inner.results_);
-    for (size_t i = 0; i < variables; ++i) addresses[i] = current[i].data();
-    ++pass;
-  } while (current.back().values<bool>()[0]);
-  inner.results_.clear();
-  for (size_t i = 0; i < variables; ++i) {
-    const Tensor& last = current[i];
-    Tensor::wrap(arguments.last(variables)[i], last.shape(), last.dtype(), last.device()).copy_from(last);
-  }
-}
-
 void RunContext::await_faults(const Plan& plan) {
   if (!plan.faulting_devices.empty()) synchronize();
   for (const Device device : plan.faulting_devices) check_fault(plan, device);

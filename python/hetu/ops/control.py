@@ -3,11 +3,12 @@
 A node that is made inside a branch or a loop can be used only there. Variables, placeholders and loaders are exempt.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import Number, function, is_number, listed, scalar
+from .._arguments import Number, function, is_number, listed, refuse, scalar
+from ..errors import HetuValueError
 from ..graph._node import (
     Ctx,
     Op,
@@ -20,8 +21,9 @@ from ..graph._node import (
     nodes_of,
     site_for,
 )
+from .creation import full_op
 
-__all__ = ["assign_op", "cond", "fill_op", "while_loop"]
+__all__ = ["assign_op", "cond", "fill_op", "scan", "while_loop"]
 
 
 def _node_for(number: Any, name: str, ctx: Ctx) -> Op:
@@ -93,6 +95,74 @@ def while_loop(
 
     results = [Op(handle, inputs, group) for handle in _core.while_loop(condition, body, handles_of(initial), site)]
     return results[0] if _is_single(loop_vars) else results
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """What nested lists, tuples and dictionaries hold, but for None."""
+    if isinstance(tree, dict):
+        tree = [tree[key] for key in sorted(tree)]
+    if isinstance(tree, list | tuple):
+        return [leaf for item in tree for leaf in _leaves(item)]
+    return [] if tree is None else [tree]
+
+
+def _with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _with_leaves(tree[key], leaves) for key in sorted(tree)}
+    if isinstance(tree, list | tuple):
+        items = [_with_leaves(item, leaves) for item in tree]
+        return getattr(tree, "_make", type(tree))(items)
+    return None if tree is None else next(leaves)
+
+
+def _outline(tree: Any) -> str:
+    """The nesting, in which a list and a tuple are alike."""
+    if isinstance(tree, dict):
+        return "{" + ", ".join(f"{key!r}: {_outline(tree[key])}" for key in sorted(tree)) + "}"
+    if isinstance(tree, list | tuple):
+        return "[" + ", ".join(map(_outline, tree)) + "]"
+    return "None" if tree is None else "node"
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    initial: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    ctx: Ctx = None,
+) -> tuple[Any, Any]:
+    """Computes `carry, y = step(carry, x)` for each `x` along the first axis of `xs`, from the last if `reverse`.
+
+    Returns the final carry, and the `y` stacked in the order of `xs`. Each may be a node, None, or nested lists, tuples
+    and dictionaries of those. Without `xs`, `length` counts the steps. `step` is called once, now. The carry keeps its
+    types; a number starts one of shape (1,), in the dtype that the step gives it. It has gradients, also for the nodes
+    that `step` closes over, and changes no state.
+    """
+    site, group = site_for(ctx)
+    first, scanned = _as_nodes(_leaves(initial), "initial", ctx), nodes_of(_leaves(xs), "xs")
+    if length is not None:
+        scanned.append(full_op([length], 0, ctx))
+    inputs = [*first, *scanned]
+    returned: list[Any] = []
+    enter_equalities()
+
+    def rebuilt(tree: Any, handles: Sequence[_core.Node], sources: list[Op]) -> Any:
+        return _with_leaves(tree, (Op(handle, sources, group) for handle in handles))
+
+    def trace(carry: Sequence[_core.Node], x: Sequence[_core.Node]) -> tuple[list[_core.Node], list[_core.Node]]:
+        pair = function(step, "step")(rebuilt(initial, carry, []), rebuilt(xs, x, []))
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            refuse(pair, "what step returns", "a pair: the next carry, and an output or None")
+        if (got := _outline(pair[0])) != (wanted := _outline(initial)):
+            raise HetuValueError(f"scan ({site}): the step turns the carry from {wanted} into {got}, but must keep it")
+        returned.extend(pair)
+        following, ys = (_as_nodes(_leaves(part), "what step returns", ctx) for part in pair)
+        inputs.extend([*following, *ys])
+        return handles_of(following), handles_of(ys)
+
+    last, stacked = _core.scan(trace, handles_of(first), handles_of(scanned), bool(reverse), site)
+    return rebuilt(initial, last, inputs), rebuilt(returned[1], stacked, inputs)
 
 
 def assign_op(var: Op, value: Op, ctx: Ctx = None) -> Op:

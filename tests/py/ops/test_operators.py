@@ -28,6 +28,7 @@ STRUCTURAL_OPERATORS = {
     "bag_padding",
     *("pipeline_send", "pipeline_receive", "typed_receive", "shard_update"),
     *("condition", "branch_result", "cond", "while_loop", "loop_variable", "loop_body", "host_function"),
+    *("scan", "scan_element", "scan_carry", "scan_output"),
 }
 
 # With unknown sizes these have no shape until they run.

@@ -23,6 +23,19 @@ std::vector<Node> while_loop(const std::function<Node(const std::vector<Node>&)>
                              const std::function<std::vector<Node>(const std::vector<Node>&)>& body,
                              const std::vector<Node>& variables, const Site& site = {});
 
+/// What one step of a scan gives, and what the whole scan does.
+struct Scanned {
+  std::vector<Node> carry;
+  std::vector<Node> ys;
+};
+
+/// Applies `step` to the carry, which starts as `initial`, and to each element along the first axis of `xs`; from the
+/// last if `reverse`. Gives the final carry, and the steps' `ys` stacked in the order of `xs`. `step` is called once,
+/// now. The carry keeps its types, but that integers may widen. The scan has gradients, and cannot change state.
+Scanned scan(const std::function<Scanned(const std::vector<Node>& carry, const std::vector<Node>& x)>& step,
+             const std::vector<Node>& initial, const std::vector<Node>& xs, bool reverse = false,
+             const Site& site = {});
+
 /// `value`, broadcast to the shape of `variable`, which it overwrites after all the run's reads. It has no gradient.
 Node assign_op(const Node& variable, const Node& value, const Site& site = {});
 Node fill_op(const Node& variable, const Scalar& value, const Site& site = {});

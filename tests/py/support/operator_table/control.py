@@ -25,6 +25,12 @@ def repeated_tanh(count, x, w):
     return x
 
 
+def scanned_tanh(h, xs):
+    for x in xs:
+        h = np.tanh(h * x + 1)
+    return h
+
+
 def custom_product(a, b, ctx=None):
     return ht.custom_op(np.multiply, [a, b], lambda a, b, y, g: (g * b, g * a), ctx=ctx)
 
@@ -72,6 +78,13 @@ CASES = [
             Call(number(n), no_gradient(normal(*s)), no_gradient(normal(1))) for n in (3, 0) for s in [(3, 4), (0,)]
         ],
         rejects=[Call(number(1), normal(1), normal(3))],
+    ),
+    Case(
+        "scan",
+        scanned_tanh,
+        build=lambda h, xs: ht.scan(lambda h, x: (ht.tanh_op(h * x + 1), None), h, xs)[0],
+        calls=[Call(normal(*s), normal(n, *s)) for n in (3, 0) for s in [(3, 4), (0,)]],
+        rejects=[Call(normal(1), normal(2, 3))],
     ),
     Case(
         "assign_op(var, value)",
