@@ -9,7 +9,7 @@ from ..graph._node import Op
 from ._common import drop_rate, flag, linear, uniform
 from .module import Layer
 
-__all__ = ["LSTM", "RNN"]
+__all__ = ["GRU", "LSTM", "RNN"]
 
 
 class _Recurrent(Layer):
@@ -30,7 +30,7 @@ class _Recurrent(Layer):
         self.num_layers, self.dropout = size(num_layers, "num_layers"), drop_rate(dropout, "dropout")
         self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
         self._directions = ["", "_reverse"] if bidirectional else [""]
-        gates = hidden_size * (4 if self._cell == "lstm" else 1)
+        gates = hidden_size * {"lstm": 4, "gru": 3}.get(self._cell, 1)
         for layer in range(num_layers):
             inputs = hidden_size * len(self._directions) if layer else input_size
             shapes = {"weight_ih": [gates, inputs], "weight_hh": [gates, hidden_size]}
@@ -39,7 +39,7 @@ class _Recurrent(Layer):
                 for name, shape in shapes.items():
                     setattr(self, f"{name}_l{layer}{direction}", uniform(shape, hidden_size))
 
-    def _unrolled(self, x: Op, initial: Sequence[Op]) -> list[Op]:
+    def _layers(self, x: Op, initial: Sequence[Op]) -> list[Op]:
         """The last layer's outputs, and then each kind of final state."""
         x = ops.transpose_op(x, (1, 0, 2)) if self.batch_first else x
         count = self.num_layers * len(self._directions)
@@ -51,10 +51,13 @@ class _Recurrent(Layer):
             outputs = []
             for direction in self._directions:
                 own, suffix = vars(self), f"_l{layer}{direction}"
-                bias = own[f"bias_ih{suffix}"] + own[f"bias_hh{suffix}"] if self.bias else None
-                gates, states = linear(x, own[f"weight_ih{suffix}"], bias), [state[len(finals)] for state in initial]
+                into, across = (own[f"bias_{kind}{suffix}"] if self.bias else None for kind in ("ih", "hh"))
+                # Only a GRU tells the two biases apart.
+                if into is not None and self._cell != "gru":
+                    into, across = into + across, None
+                gates, states = linear(x, own[f"weight_ih{suffix}"], into), [state[len(finals)] for state in initial]
                 output, *final = ops.recurrence_op(
-                    gates, own[f"weight_hh{suffix}"], self._cell, states, direction != ""
+                    gates, own[f"weight_hh{suffix}"], self._cell, states, direction != "", bias=across
                 )
                 outputs.append(output)
                 finals.append(final)
@@ -69,8 +72,18 @@ class LSTM(_Recurrent):
     def forward(self, x: Op, hx: tuple[Op, Op] | None = None) -> tuple[Op, tuple[Op, Op]]:
         if hx is not None and (not isinstance(hx, Sequence) or len(hx) != 2):
             refuse(hx, "hx", "a pair of nodes: the hidden state and the cell state")
-        output, hidden, cell = self._unrolled(x, hx or ())
+        output, hidden, cell = self._layers(x, hx or ())
         return output, (hidden, cell)
+
+
+class GRU(_Recurrent):
+    """Returns `output, h_n`. The state, (layers * directions, batch, hidden), starts at zero or at `hx`."""
+
+    _cell = "gru"
+
+    def forward(self, x: Op, hx: Op | None = None) -> tuple[Op, Op]:
+        output, hidden = self._layers(x, () if hx is None else [hx])
+        return output, hidden
 
 
 class RNN(_Recurrent):
@@ -91,5 +104,5 @@ class RNN(_Recurrent):
         super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
 
     def forward(self, x: Op, hx: Op | None = None) -> tuple[Op, Op]:
-        output, hidden = self._unrolled(x, () if hx is None else [hx])
+        output, hidden = self._layers(x, () if hx is None else [hx])
         return output, hidden

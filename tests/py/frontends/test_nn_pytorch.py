@@ -56,6 +56,8 @@ LAYERS = {
     "instance norm": (lambda nn: nn.InstanceNorm2d(4, affine=True), plain, [IMAGES]),
     "lstm": (lambda nn: nn.LSTM(4, 6, bias=False, batch_first=True), lstm, [SEQUENCE]),
     "deep lstm": (lambda nn: nn.LSTM(4, 2, 2, bidirectional=True), lstm, [SEQUENCE, (4, 3, 2), (4, 3, 2)]),
+    "gru": (lambda nn: nn.GRU(4, 6, bias=False, batch_first=True), rnn, [SEQUENCE]),
+    "deep gru": (lambda nn: nn.GRU(4, 2, 2, bidirectional=True), rnn, [SEQUENCE, (4, 3, 2)]),
     "rnn": (lambda nn: nn.RNN(4, 6), rnn, [SEQUENCE]),
     "deep rnn": (lambda nn: nn.RNN(4, 6, 2, "relu", True, True), rnn, [SEQUENCE, (2, 5, 6)]),
     "self-attention": (lambda nn: nn.MultiheadAttention(4, 2), self_attention, [SEQUENCE, (5, 5)]),

@@ -132,7 +132,7 @@ LAYERS = [
     *((norm, dict(normalized_shape=4), SEQUENCES, dict(eps=0.5)) for norm in (nn.LayerNorm, nn.RMSNorm)),
     *(
         (net, dict(input_size=4, hidden_size=2, num_layers=2), SEQUENCES, dict(dropout=0.5, batch_first=True))
-        for net in (nn.LSTM, nn.RNN)
+        for net in (nn.GRU, nn.LSTM, nn.RNN)
     ),
     (nn.MultiheadAttention, dict(embed_dim=4, num_heads=2), SEQUENCES, dict(dropout=0.5, batch_first=True)),
 ]

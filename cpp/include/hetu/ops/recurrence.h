@@ -1,4 +1,4 @@
-// Recurrent layers. They are unrolled once the length is known, so they have gradients, and each length has a plan.
+// Recurrent layers. On the CPU a layer is one loop, whatever the length. On a GPU it is unrolled.
 #pragma once
 
 #include "hetu/graph/node.h"
@@ -13,6 +13,10 @@ enum class Cell : uint8_t { Tanh, Relu, Lstm, Gru, GruResetFirst };
 /// for zeros, or has the hidden state and an LSTM's cell state, each (batch, hidden). Returns the hidden states of all
 /// steps, (length, batch, hidden), and then the final states.
 std::vector<Node> recurrence_op(const Node& x, const Node& weight, Cell cell = Cell::Lstm,
+                                const std::vector<Node>& initial = {}, bool reverse = false, const Site& site = {});
+
+/// The same with a `bias`, (gates), that is added to the state's product. A GRU resets it along with that product.
+std::vector<Node> recurrence_op(const Node& x, const Node& weight, const Node& bias, Cell cell,
                                 const std::vector<Node>& initial = {}, bool reverse = false, const Site& site = {});
 
 }  // namespace hetu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+
+namespace hetu::cpu_kernels {
+
+Prepared prepare_recurrence(const KernelSpec& spec);
+Prepared prepare_recurrence_gradient(const KernelSpec& spec);
+
+KernelList recurrence_kernels();
+
+}  // namespace hetu::cpu_kernels
