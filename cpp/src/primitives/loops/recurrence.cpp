@@ -8,12 +8,12 @@
 namespace hetu {
 
 RecurrenceForm RecurrenceForm::of(const Attributes& attributes) {
-  return {static_cast<Cell>(attributes.integer("cell")), attributes.flag("reverse"), attributes.list("order")};
+  return {static_cast<CellKind>(attributes.integer("cell")), attributes.flag("reverse"), attributes.list("order")};
 }
 
 int RecurrenceForm::gates() const {
-  if (cell <= Cell::Relu) return 1;
-  return cell == Cell::Lstm ? 4 : 3;
+  if (cell <= CellKind::Relu) return 1;
+  return cell == CellKind::Lstm ? 4 : 3;
 }
 
 namespace {
@@ -58,13 +58,13 @@ class CellSteps {
     return results;
   }
 
-  /// Of a `Cell::Gru`: the state's share of the gates in each step so far.
+  /// Of a `CellKind::Gru`: the state's share of the gates in each step so far.
   Values shares;
 
  private:
   Value step(Value x, Value time) {
     Values& states = in_.states;
-    Values next = form_.cell >= Cell::Gru ? gru(x) : plain(states.empty() ? x : x + recur(states[0]));
+    Values next = form_.cell >= CellKind::Gru ? gru(x) : plain(states.empty() ? x : x + recur(states[0]));
     if (!in_.lengths) return (states = std::move(next)).front();
     const Value running = less(time, in_.lengths);
     for (size_t i = 0; i < next.size(); ++i) states[i] = select(running, next[i], states[i]);
@@ -83,8 +83,8 @@ class CellSteps {
   }
 
   Values plain(Value gates) const {
-    if (form_.cell != Cell::Lstm)
-      return {elementwise(form_.cell == Cell::Tanh ? Elementwise::Tanh : Elementwise::Relu, {gates})};
+    if (form_.cell != CellKind::Lstm)
+      return {elementwise(form_.cell == CellKind::Tanh ? Elementwise::Tanh : Elementwise::Relu, {gates})};
     const auto opened = [&](int number, int64_t peephole, Value memory) {
       return sigmoid(in_.peepholes ? gate(gates, number) + slice_axis(in_.peepholes, 0, peephole, 1) * memory
                                    : gate(gates, number));
@@ -97,7 +97,7 @@ class CellSteps {
 
   Values gru(Value x) {
     const Value h = in_.states[0];
-    const Value all = form_.cell == Cell::Gru ? shares.emplace_back(recur(h)) : Value{};
+    const Value all = form_.cell == CellKind::Gru ? shares.emplace_back(recur(h)) : Value{};
     const auto past = [&](int number) { return all ? gate(all, number) : recur(h, number); };
     const Value reset = sigmoid(gate(x, 0) + past(0));
     const Value update = sigmoid(gate(x, 1) + past(1));
@@ -113,15 +113,15 @@ RecurrenceOperands recurrence_operands(const RecurrenceForm& form, const Values&
   const auto states = inputs.begin() + kRecurrenceStates;
   return {.x = inputs[kRecurrenceX],
           .weight = inputs[kRecurrenceWeight],
-          .bias = form.cell == Cell::Gru ? inputs[kRecurrenceBias] : Value{},
+          .bias = form.cell == CellKind::Gru ? inputs[kRecurrenceBias] : Value{},
           .states = {states, states + static_cast<int64_t>(form.states())}};
 }
 
 std::vector<TensorType> kept_types(const RecurrenceForm& form, const TensorType& hidden_states) {
   TensorType gates = hidden_states;
   gates.shape[2] *= 4;
-  if (form.cell == Cell::Lstm) return {gates, hidden_states};
-  return form.cell == Cell::Gru ? std::vector{gates} : std::vector<TensorType>{};
+  if (form.cell == CellKind::Lstm) return {gates, hidden_states};
+  return form.cell == CellKind::Gru ? std::vector{gates} : std::vector<TensorType>{};
 }
 
 /// What is kept serves only a kernel, so zeros stand for it.
@@ -216,11 +216,11 @@ Values gradient_of_recurrence(const Backward& op) {
     inputs.push_back(op.gradients[i] ? op.gradients[i] : fill_like(output, 0));
     if (i > 0) types.push_back(output.type());
   }
-  if (form.cell == Cell::Gru) types.push_back(types.front());
+  if (form.cell == CellKind::Gru) types.push_back(types.front());
   const Value dx = op.output.graph().emit(kRecurrenceGradient, std::move(inputs), std::move(types), op.attributes);
-  const Value shares = form.cell == Cell::Gru ? dx.sibling(2) : dx;
+  const Value shares = form.cell == CellKind::Gru ? dx.sibling(2) : dx;
   Values gradients{dx, recurrent_weight_gradient(op, shares), {}, {}};
-  if (const Shape& row = op[kRecurrenceBias].shape(); form.cell == Cell::Gru)
+  if (const Shape& row = op[kRecurrenceBias].shape(); form.cell == CellKind::Gru)
     gradients[kRecurrenceBias] = reshape(sum_to(shares, Shape{1}.followed_by(row)), row);
   for (int i = 1; !from_zero && i <= static_cast<int>(form.states()); ++i) gradients.push_back(dx.sibling(i));
   return gradients;
@@ -246,7 +246,7 @@ double recurrence_flops(const Instruction& instruction) {
 /// The gradient of a gate may replace its value, or else x, which the kernel does not read.
 bool replaces_gates(const Instruction& instruction, size_t input) {
   const RecurrenceForm form = RecurrenceForm::of(instruction.attributes);
-  return input == (form.cell == Cell::Lstm ? kRecurrenceStates + form.states() + 1 : size_t{kRecurrenceX});
+  return input == (form.cell == CellKind::Lstm ? kRecurrenceStates + form.states() + 1 : size_t{kRecurrenceX});
 }
 
 }  // namespace
@@ -272,13 +272,13 @@ Values recurrence(const RecurrenceForm& form, RecurrenceOperands operands) {
   // A GPU replays the unrolled steps from a recording, but would wait for the host in each pass of a loop.
   const bool unrolls = !graph.origin.device.is_cpu() || x.count() == 0;
   // Zeros need no arithmetic in the plain cells.
-  if (from_zero && (!unrolls || bias || peepholes || lengths || form.cell >= Cell::Gru))
+  if (from_zero && (!unrolls || bias || peepholes || lengths || form.cell >= CellKind::Gru))
     operands.states.assign(form.states(), fill(graph, state, 0));
   if (unrolls) return CellSteps(form, operands).unrolled();
-  if (x.dtype() != DType::Float32 || peepholes || lengths || form.cell == Cell::GruResetFirst)
+  if (x.dtype() != DType::Float32 || peepholes || lengths || form.cell == CellKind::GruResetFirst)
     return CellSteps(form, operands).scanned();
 
-  const bool adds_bias = bias && form.cell != Cell::Gru;
+  const bool adds_bias = bias && form.cell != CellKind::Gru;
   Values inputs{adds_bias ? x + bias : x, weight,
                 bias && !adds_bias ? bias : fill(graph, {x.dtype(), {1, weight.size(0)}}, 0),
                 forward_panels(weight, form.gates())};

@@ -2,22 +2,22 @@
 #pragma once
 
 #include "graph/typed_graph.h"
-#include "hetu/ops/recurrence.h"
+#include "primitives/loops/cell_kind.h"
 
 namespace hetu {
 
 /// The attributes of the primitives below are "cell", "reverse", "order", "from_zero" and "keeps". They take float32,
-/// and no `Cell::GruResetFirst`.
+/// and no `CellKind::GruResetFirst`.
 struct RecurrenceForm {
   static RecurrenceForm of(const Attributes& attributes);
 
   int gates() const;
-  size_t states() const { return cell == Cell::Lstm ? 2 : 1; }
+  size_t states() const { return cell == CellKind::Lstm ? 2 : 1; }
 
   /// Where a gate lies among the others, by its number in PyTorch's order.
   int64_t place_of(int gate) const { return order.empty() ? gate : order[gate]; }
 
-  Cell cell = Cell::Lstm;
+  CellKind cell = CellKind::Lstm;
   bool reverse = false;
   Shape order;
 };

@@ -8,8 +8,6 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-static_assert(static_cast<int>(simd::CellKind::Gru) == static_cast<int>(Cell::Gru));
-
 /// A layer's sizes, and how its steps are shared among threads. Parts that differ only in their samples never meet.
 /// Those that differ in their hidden units each read less of the weight, but meet after every step.
 class Sequence {
@@ -39,7 +37,7 @@ class Sequence {
   }
 
   simd::CellStep step(const Launch& launch, int64_t round) const {
-    simd::CellStep step{.kind = static_cast<simd::CellKind>(form.cell),
+    simd::CellStep step{.kind = form.cell,
                         .hidden = hidden,
                         .gate_count = form.gates(),
                         .panel_units = panel_units_,
@@ -100,7 +98,7 @@ class Sequence {
 Prepared prepare_recurrence(const KernelSpec& spec) {
   return make_kernel([sequence = Sequence(spec, true), &routines = simd::cell_routines(), first = spec.inputs.size(),
                       outputs = spec.outputs.size()](const Launch& launch) {
-    const bool is_lstm = sequence.form.cell == Cell::Lstm;
+    const bool is_lstm = sequence.form.cell == CellKind::Lstm;
     const auto output = [&](size_t i) { return i < outputs ? launch.get<float>(first + i) : nullptr; };
     float* y = output(0);
     float* last_c = is_lstm ? output(2) : nullptr;
@@ -128,8 +126,8 @@ Prepared prepare_recurrence(const KernelSpec& spec) {
 Prepared prepare_recurrence_gradient(const KernelSpec& spec) {
   return make_kernel([sequence = Sequence(spec, false), &routines = simd::cell_routines(),
                       first = spec.inputs.size()](const Launch& launch) {
-    const bool is_lstm = sequence.form.cell == Cell::Lstm;
-    const bool is_gru = sequence.form.cell == Cell::Gru;
+    const bool is_lstm = sequence.form.cell == CellKind::Lstm;
+    const bool is_gru = sequence.form.cell == CellKind::Gru;
     const size_t states = sequence.form.states();
     const int64_t width = sequence.form.gates();
     const auto argument = [&](size_t i, bool exists = true) { return exists ? launch.get<float>(i) : nullptr; };

@@ -3,10 +3,9 @@
 
 #include "cpu/simd/extents.h"
 #include "cpu/simd/level.h"
+#include "primitives/loops/cell_kind.h"
 
 namespace hetu::simd {
-
-enum class CellKind : uint8_t { Tanh, Relu, Lstm, Gru };
 
 /// What a step's two directions share. Arrays have a row for each sample, and those that a cell lacks are null.
 struct CellStep {
