@@ -1,5 +1,7 @@
 """What the operator table does not say about attention: memory, layouts, dropout, threads and training."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -143,6 +145,68 @@ def test_half_width(ctx):
     actual, expected = (evaluate(with_gradients(ht.attention_op(*f, causal=True), f), ctx, f) for f in (feeds, singles))
     assert {array.dtype for array in actual} == {np.dtype(np.float16)}
     assert_all_close(actual, expected, 3e-3)
+
+
+@pytest.fixture
+def choose(seed, monkeypatch):
+    """Draws from a list. It has drawn the SIMD level and the count of threads."""
+    draw, before = random.Random(seed).choice, ht.get_num_threads()
+    monkeypatch.setenv("HETU_SIMD", draw(["baseline", "avx2", "avx512", "avx512", "avx512"]))
+    ht.set_num_threads(draw([1, 2, 3, 7]))
+    yield draw
+    ht.set_num_threads(before)
+
+
+def as_float64(feeds):
+    return {ht.Variable(node.name, dtype=np.float64): array.astype(np.float64) for node, array in feeds.items()}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_mixed_precision_agrees_with_float64(seed, choose, cpu):
+    queries, keys = choose([(1, 70), (3, 300), (17, 17), (45, 131), (70, 33), (290, 65)])
+    width, value_width, key_heads = choose([7, 32, 49]), choose([5, 16, 40]), choose([1, 2])
+    mask = choose([[], [(queries, keys)], [(2, 1, 1, keys)]])
+    feeds = fed((2, 2, queries, width), (2, key_heads, keys, width), (2, key_heads, keys, value_width), *mask)
+    if mask:
+        list(feeds.values())[3][..., :3] = list(feeds.values())[3][..., -5:] = -np.inf
+    causal, step, amp = choose([False, True]), choose([1, 1, -1]), choose(["bf16", "bf16", "fp16"])
+
+    def results(feeds, **options):
+        out = ht.attention_op(*(x[..., ::step] for x in feeds), causal=causal)
+        return evaluate(with_gradients(out, feeds), cpu, feeds, **options)
+
+    assert_all_close(results(feeds, amp=amp), results(as_float64(feeds)), 3e-2 if amp == "bf16" else 4e-3)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_few_queries_share_many_keys_among_threads(seed, choose, cpu):
+    heads, queries, keys, width = choose([1, 4, 8]), choose([1, 1, 2, 5, 20]), choose([300, 777]), choose([20, 64])
+    feeds = fed((1, heads, queries, width), (1, 1, keys, width), (1, 1, keys, width), (heads, 1, keys))
+    mask, causal = list(feeds.values())[3], choose([False, True])
+    mask[0, 0, choose([slice(0), slice(280), slice(100, None), slice(None)])] = -np.inf
+    # Far below the shift of a slice that has no weight. Scores of that size are rounded to 4e-6.
+    depth, tolerance = choose([(0, None), (100, 2e-5)])
+    mask -= depth
+    actual, expected = (
+        evaluate(with_gradients(ht.attention_op(*f, causal=causal), f), cpu, f) for f in (feeds, as_float64(feeds))
+    )
+    assert_close(expected[0], attention(*as_float64(feeds).values(), causal=causal))
+    assert_all_close(actual, expected, tolerance)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rotary_kernel_agrees_with_float64(seed, choose, cpu):
+    feeds = fed((2, 37, 3, choose([2, 30, 64, 70])), (2, 3, 37, 1))
+    order = choose([(0, 2, 1, 3), (0, 2, 1, 3), (0, 2, 3, 1)])
+    options = {"interleaved": choose([False, True]), "offset": choose([0, -20.5, 1e6])}
+
+    def results(feeds):
+        x, weights = feeds
+        x = ht.transpose_op(x, order)
+        out = ht.rotary_op(x, **options) * weights if order[3] == 3 else ht.rotary_op(x[..., 1:], **options)
+        return evaluate(with_gradients(ht.tanh_op(out), list(feeds)[:1]), cpu, feeds)
+
+    assert_all_close(results(feeds), results(as_float64(feeds)))
 
 
 class TestDropout:

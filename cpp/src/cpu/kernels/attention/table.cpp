@@ -9,9 +9,9 @@ namespace hetu::cpu_kernels {
 KernelList attention_kernels() {
   using enum Layout;
   return {
-      widened({&kAttention, prepare_attention, {Any}, {Any, RowMajor}}),
-      widened({&kAttentionGradient, prepare_attention, {Any}, {Any}}),
-      widened({&kAttentionMaskGradient, prepare_attention, {Any}}),
+      mixed({&kAttention, prepare_attention, {Any}, {Any, RowMajor}}),
+      mixed({&kAttentionGradient, prepare_attention_gradient, {Any}, {Any}}),
+      widened({&kAttentionMaskGradient, prepare_attention_mask_gradient, {Any}}),
       mixed({&kRotate, prepare_rotation, {Any, RowMajor}, {Any}}),
   };
 }

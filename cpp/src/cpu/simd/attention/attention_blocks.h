@@ -22,47 +22,81 @@ int64_t whole_vectors(int64_t count) {
   return (count + kLanes<T> - 1) / kLanes<T> * kLanes<T>;
 }
 
+/// How many keys are taken at a time.
+inline constexpr int64_t kBlock = 64;
+
+template <class Factor>
+inline constexpr int64_t kTermsOf = __is_same(Factor, Bf16Pair) ? 2 : 1;
+
 struct ProductSize {
   int64_t rows;
   int64_t columns;  ///< Whole vectors.
   int64_t depth;
 };
 
-template <int Rows, int Vectors, class T>
-[[gnu::always_inline]] inline void multiply_tile(HeadMatrix<T> c, HeadMatrix<T> a, HeadMatrix<T> b, int64_t depth,
-                                                 bool adds) {
+/// How a product enters its result: `c = product * factor`, plus if it `adds`, `c` times its column's `decay`.
+template <class T>
+struct Update {
+  bool adds = false;
+  T factor = 1;
+  const T* decay = nullptr;  ///< Null for ones.
+};
+
+template <int Rows, int Vectors, class T, class Factor>
+[[gnu::always_inline]] inline void multiply_tile(HeadMatrix<T> c, HeadMatrix<Factor> a, HeadMatrix<Factor> b,
+                                                 int64_t depth, Update<T> update, int64_t first) {
   RegisterTile<Rows, Vectors, T> tile;
-  tile.accumulate(a.data, a.row, a.column, b.data, b.row, depth);
-  if (adds)
-    tile.for_each([&](int64_t row, int64_t column, Vector<T>& sum) { sum += load(c.data + row * c.row + column); });
-  tile.for_each([&](int64_t row, int64_t column, Vector<T>& sum) { store(c.data + row * c.row + column, sum); });
+  if constexpr (__is_same(Factor, T)) {
+    tile.accumulate(a.data, a.row, a.column, b.data + first, b.row, depth);
+  } else {
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k, a.data += a.column, b.data += b.row) {
+      tile.for_each([&](int64_t row, int64_t column, Floats& sum) {
+        // GCC keeps the whole tile in memory if assembly names a part of it.
+        Floats copy = sum;
+        add_bf16_pairs(copy, Words{} + a.data[row * a.row].bits,
+                       words_of(load(reinterpret_cast<const float*>(b.data) + first + column)));
+        sum = copy;
+      });
+    }
+  }
+  T* const to = c.data + first;
+  if (update.factor != 1) tile.for_each([&](int64_t, int64_t, Vector<T>& sum) { sum *= update.factor; });
+  if (update.adds) {
+    tile.for_each([&](int64_t row, int64_t column, Vector<T>& sum) {
+      const Vector<T> before = load(to + row * c.row + column);
+      sum += update.decay != nullptr ? before * load(update.decay + first + column) : before;
+    });
+  }
+  tile.for_each([&](int64_t row, int64_t column, Vector<T>& sum) { store(to + row * c.row + column, sum); });
 }
 
-template <int Rows, class T>
-[[gnu::noinline]] void multiply_rows(HeadMatrix<T> c, HeadMatrix<T> a, HeadMatrix<T> b, ProductSize size, bool adds) {
-  c.column = b.column = 1;
+template <int Rows, class T, class Factor>
+[[gnu::noinline]] void multiply_rows(HeadMatrix<T> c, HeadMatrix<Factor> a, HeadMatrix<Factor> b, ProductSize size,
+                                     Update<T> update) {
   for (int64_t row = 0; row < size.rows; row += Rows) {
     int64_t column = 0;
     for (; column + kLanes<T> < size.columns; column += 2 * kLanes<T>) {
-      multiply_tile<Rows, 2>(from(c, row, column), from(a, row), from(b, 0, column), size.depth, adds);
+      multiply_tile<Rows, 2>(from(c, row), from(a, row), b, size.depth, update, column);
     }
-    if (column < size.columns)
-      multiply_tile<Rows, 1>(from(c, row, column), from(a, row), from(b, 0, column), size.depth, adds);
+    if (column < size.columns) multiply_tile<Rows, 1>(from(c, row), from(a, row), b, size.depth, update, column);
   }
 }
 
-/// c = a b, or c += a b. The rows of b and c are contiguous.
-template <class T>
-void multiply(HeadMatrix<T> c, HeadMatrix<T> a, HeadMatrix<T> b, ProductSize size, bool adds) {
+/// Updates c with a b. The rows of b and c are contiguous. The depth counts terms, of which a `Bf16Pair` has two.
+template <class T, class Factor>
+void multiply(HeadMatrix<T> c, HeadMatrix<Factor> a, HeadMatrix<Factor> b, ProductSize size, Update<T> update = {}) {
+  size.depth = (size.depth + kTermsOf<Factor> - 1) / kTermsOf<Factor>;
   // A tile of under four rows waits for its own sums, so 6 + 2 rows become 4 + 4, and 6 + 3 become 5 + 4.
   const int64_t left = size.rows % 6;
   const int64_t sixes = size.rows - left - (left > 0 && left < 4 && size.rows > 6 ? 6 : 0);
-  if (sixes > 0) multiply_rows<6>(c, a, b, {sixes, size.columns, size.depth}, adds);
-  constexpr decltype(&multiply_rows<1, T>) kByRows[]{multiply_rows<1, T>, multiply_rows<2, T>, multiply_rows<3, T>,
-                                                     multiply_rows<4, T>, multiply_rows<5, T>};
+  if (sixes > 0) multiply_rows<6>(c, a, b, {sixes, size.columns, size.depth}, update);
+  constexpr decltype(&multiply_rows<1, T, Factor>) kByRows[]{multiply_rows<1, T, Factor>, multiply_rows<2, T, Factor>,
+                                                             multiply_rows<3, T, Factor>, multiply_rows<4, T, Factor>,
+                                                             multiply_rows<5, T, Factor>};
   for (int64_t row = sixes; row < size.rows;) {
     const int64_t rows = size.rows - row > 6 ? 4 : size.rows - row;
-    kByRows[rows - 1](from(c, row), from(a, row), b, {rows, size.columns, size.depth}, adds);
+    kByRows[rows - 1](from(c, row), from(a, row), b, {rows, size.columns, size.depth}, update);
     row += rows;
   }
 }

@@ -1,6 +1,8 @@
 // Each query has a lane, and a tile of scores has a row for each key. So a softmax never combines lanes, and the keys
 // and values enter the products one number at a time, in any layout and at any width.
-#include "cpu/simd/attention/attention_blocks.h"
+#include "cpu/simd/attention/attention_operands.h"
+#include "cpu/simd/attention/attention_panels.h"
+#include "cpu/simd/attention/few_queries.h"
 #include "cpu/simd/philox_lanes.h"
 #include "cpu/simd/shifted_exp.h"
 #include "cpu/simd/transposition.h"
@@ -9,72 +11,7 @@ namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace attention {
 namespace {
 
-// A panel is the queries of two vectors. A group of panels meets each block of keys while that is in the cache.
-template <class T>
-constexpr int64_t kPanel = 2 * kLanes<T>;
-constexpr int64_t kGroup = 128;
-constexpr int64_t kBlock = 64;
-
-/// Up to so many queries would leave most lanes idle, and are better served along the width.
-template <class T>
-constexpr int64_t kFew = kLanes<T> / 2;
-
-template <class T>
-struct Panel {
-  int64_t first;
-  int64_t count;
-  bool started;  // whether `sums` holds anything yet
-
-  // Each has a row of `kPanel` for each element of a query's vector.
-  T* q;
-  T* gradient;
-  T* sums;  // of the output, or of the gradient of q
-
-  HeadMatrix<T> q_rows, gradient_rows;
-  Vector<T> shift[2], total[2];
-  Vector<T> peak[2];  // forward: the largest score so far
-  Vector<T> mean[2];  // backward: the gradients of the weights, averaged by those
-
-  int64_t columns() const { return whole_vectors<T>(count); }
-
-  /// Calls `body(vector, its first lane)` for each vector that has queries.
-  template <class Body>
-  [[gnu::always_inline]] void for_each(const Body& body) const {
-    for (int v = 0; v * kLanes<T> < count; ++v) body(v, v * kLanes<T>);
-  }
-};
-
-template <class T>
-HeadMatrix<T> tile(T* data, int64_t row = 0) {
-  return {data + row * kPanel<T>, kPanel<T>, 1};
-}
-
-/// Where each array lies in a thread's scratch.
-template <class T>
-struct Scratch {
-  explicit Scratch(const AttentionHead<T>& head)
-      : stride(packed_stride<T>(larger(head.width, head.value_width))),
-        queries(head.keys <= kBlock ? kPanel<T>
-                                    : smaller(kGroup, (head.queries + kPanel<T> - 1) / kPanel<T> * kPanel<T>)),
-        size(few_scores + (head.queries <= kFew<T> ? head.queries * whole_vectors<T>(head.keys) : 0)) {}
-
-  int64_t stride;
-  int64_t queries;  // of a group. A lone block stays in the cache anyway, and then one panel does too
-  int64_t scores = 0;
-  int64_t slopes = scores + kBlock * kPanel<T>;
-  int64_t dropout = slopes + kBlock * kPanel<T>;
-  int64_t keys = dropout + kBlock * kPanel<T>;
-  int64_t values = keys + kBlock * stride;
-  int64_t q = values + kBlock * stride;
-  int64_t gradient = q + queries * stride;
-  int64_t sums = gradient + queries * stride;
-  int64_t q_rows = sums + queries * stride;
-  int64_t gradient_rows = q_rows + queries * stride;
-  int64_t few_scores = gradient_rows + queries * stride;
-  int64_t size;
-};
-
-template <class T>
+template <class T, class Factor>
 class Tiles {
  public:
   Tiles(const AttentionHead<T>& head, T* scratch)
@@ -94,17 +31,24 @@ class Tiles {
   }
 
  private:
-  /// Some keys, with the rows of k and v from the first of them on.
+  using Queries = Panel<T, Factor>;
+  static constexpr int64_t kTerms = kTermsOf<Factor>;
+
+  /// Some keys, with the rows of k and v from the first of them on, for products across the width or down the keys.
   struct Block {
     Span keys;
-    HeadMatrix<T> k, v;
+    HeadMatrix<Factor> k_across, k_down, v_across, v_down;
   };
+
+  // A scaled q would be rounded again, so products in bf16 are scaled afterwards.
+  T scale_of_q() const { return kTerms == 1 ? head_.scale : 1; }
+  T scale_of_products() const { return kTerms == 1 ? 1 : head_.scale; }
 
   template <auto Start, auto Step, auto Finish>
   void sweep(Span queries, Span keys) {
-    Panel<T> panels[kGroup / kPanel<T>];
-    Block block{{-1, -1}, {}, {}};
-    const bool worth_packing = queries.end - queries.begin > 2 * kPanel<T>;
+    Queries panels[kGroup / kPanel<T>];
+    Block block{{-1, -1}, {}, {}, {}, {}};
+    const bool worth_packing = kTerms > 1 || queries.end - queries.begin > 2 * kPanel<T>;
     for (int64_t first = queries.begin; first < queries.end; first += at_.queries) {
       const int64_t end = smaller(first + at_.queries, queries.end);
       int count = 0;
@@ -127,51 +71,71 @@ class Tiles {
   }
 
   Block block_of(Span keys, bool worth_packing) const {
-    Block block{keys, from(head_.k, keys.begin), from(head_.v, keys.begin)};
-    if (!worth_packing) return block;
-    block.k = packed(scratch_ + at_.keys, block.k, keys.end - keys.begin, head_.width);
-    block.v = packed(scratch_ + at_.values, block.v, keys.end - keys.begin, head_.value_width);
+    const int64_t count = keys.end - keys.begin;
+    const auto rows = [&](int64_t place, StoredMatrix<T> x, int64_t width) {
+      x = from(x, keys.begin);
+      return worth_packing ? packed(scratch_ + place, x, count, width) : readable(scratch_ + place, x, count, width);
+    };
+    const HeadMatrix<T> k = rows(at_.keys, head_.k, head_.width);
+    const HeadMatrix<T> v = rows(at_.values, head_.v, head_.value_width);
+    Block block{keys, {}, {}, {}, {}};
+    if (head_.gradient.data == nullptr) {
+      block.v_down = factor_down<Factor>(v.data, v, count, head_.value_width);
+    } else {
+      block.k_down = factor_down<Factor>(scratch_ + at_.paired_keys, k, count, head_.width);
+      block.v_across = factor_across<Factor>(v, count, head_.value_width);
+    }
+    block.k_across = factor_across<Factor>(k, count, head_.width);
     return block;
   }
 
-  [[gnu::noinline]] static void transpose_into(T* to, const Panel<T>& panel, HeadMatrix<T> x, int64_t width, T factor) {
+  [[gnu::noinline]] void transpose_into(T* to, const Queries& panel, StoredMatrix<T> x, int64_t width, T factor) const {
+    const HeadMatrix<T> rows = readable(scratch_ + at_.widened, from(x, panel.first), panel.count, width);
     panel.for_each([&](int /*v*/, int64_t lane) {
-      for_columns(from(x, panel.first + lane), panel.count - lane, width,
+      for_columns(from(rows, lane), panel.count - lane, width,
                   [=](int64_t i, Vector<T> values) { store(to + i * kPanel<T> + lane, values * factor); });
     });
   }
 
   /// Writes the panel's sums, times a factor for each query, to its rows of `x`.
-  [[gnu::noinline]] static void write_sums(HeadMatrix<T> x, const Panel<T>& panel, int64_t width,
-                                           const Vector<T> (&factors)[2]) {
+  [[gnu::noinline]] void write_sums(StoredMatrix<T> x, const Queries& panel, int64_t width,
+                                    const Vector<T> (&factors)[2]) const {
+    x = from(x, panel.first);
+    const HeadMatrix<T> rows = is_half(x) ? HeadMatrix<T>{scratch_ + at_.widened, at_.stride, 1} : in_place(x);
     if (!panel.started) __builtin_memset(panel.sums, 0, static_cast<unsigned long>(width * kPanel<T>) * sizeof(T));
     panel.for_each([&](int v, int64_t lane) {
       put_columns<false>(
-          from(x, panel.first + lane), panel.count - lane, width,
+          from(rows, lane), panel.count - lane, width,
           [sums = panel.sums + lane, factor = factors[v]](int64_t i) { return load(sums + i * kPanel<T>) * factor; });
     });
+    if (is_half(x)) write_rows(x, rows, {panel.count, width});
   }
 
-  void open(Panel<T>& panel, int64_t first, int64_t count, int64_t place) const {
+  void open(Queries& panel, int64_t first, int64_t count, int64_t place) const {
     panel.first = first;
     panel.count = count;
     panel.started = false;
-    panel.q = scratch_ + at_.q + place * at_.stride;
-    panel.gradient = scratch_ + at_.gradient + place * at_.stride;
     panel.sums = scratch_ + at_.sums + place * at_.stride;
-    transpose_into(panel.q, panel, head_.q, head_.width, head_.scale);
+    T* q = scratch_ + at_.q + place * at_.stride;
+    transpose_into(q, panel, head_.q, head_.width, scale_of_q());
+    panel.q_columns = factor_down<Factor>(q, tile(q), head_.width, panel.columns());
   }
 
   // Both passes come to the same bits here, on which the statistics rely where a mask is huge.
-  [[gnu::noinline]] void score(const Panel<T>& panel, const Block& block) const {
+  [[gnu::noinline]] void score(const Queries& panel, const Block& block) const {
     const Span keys = block.keys;
-    multiply(tile(scores_), block.k, tile(panel.q), {keys.end - keys.begin, panel.columns(), head_.width}, false);
+    const int64_t count = keys.end - keys.begin;
+    multiply(tile(scores_), block.k_across, panel.q_columns, {count, panel.columns(), head_.width},
+             {false, scale_of_products()});
+    HeadMatrix<T> masks{};
+    if (head_.mask.data != nullptr) {
+      masks = readable(scratch_ + at_.widened, from(head_.mask, panel.first, keys.begin), panel.count, count);
+    }
     panel.for_each([&](int /*v*/, int64_t lane) {
       T* scores = scores_ + lane;
       const int64_t query = panel.first + lane;
-      if (head_.mask.data != nullptr) {
-        for_columns(from(head_.mask, query, keys.begin), panel.count - lane, keys.end - keys.begin,
-                    [=](int64_t key, Vector<T> mask) {
+      if (masks.data != nullptr) {
+        for_columns(from(masks, lane), panel.count - lane, count, [=](int64_t key, Vector<T> mask) {
           store(scores + key * kPanel<T>, load(scores + key * kPanel<T>) + mask);
         });
       }
@@ -184,7 +148,7 @@ class Tiles {
   }
 
   /// The rows of the scores without those at either end that a mask leaves no weight. Also draws their dropout.
-  Span weighty_rows(const Panel<T>& panel, const Block& block) const {
+  Span weighty_rows(const Queries& panel, const Block& block) const {
     const auto weightless = [&](int64_t row) {
       Vector<T> weighty{};
       panel.for_each([&](int v, int64_t lane) {
@@ -196,6 +160,7 @@ class Tiles {
     if (head_.mask.data != nullptr) {
       while (rows.begin < rows.end && weightless(rows.end - 1)) --rows.end;
       while (rows.begin < rows.end && weightless(rows.begin)) ++rows.begin;
+      if (rows.begin < rows.end) rows.begin -= rows.begin % kTerms;
     }
     if (dropout_ != nullptr && rows.begin < rows.end) {
       draw_dropout(panel, block.keys.begin + rows.begin, rows.end - rows.begin);
@@ -204,7 +169,7 @@ class Tiles {
   }
 
   /// Writes the factor of each weight of `count` keys.
-  [[gnu::noinline]] void draw_dropout(const Panel<T>& panel, int64_t key, int64_t count) const {
+  [[gnu::noinline]] void draw_dropout(const Queries& panel, int64_t key, int64_t count) const {
     const auto [keep_prob, random_key, step, first] = head_.dropout;
     const auto threshold = static_cast<float>(keep_prob);
     const auto factor = static_cast<T>(1 / keep_prob);
@@ -225,16 +190,16 @@ class Tiles {
   }
 
   // An infinite shift keeps the lanes without a query weightless.
-  void start_forward(Panel<T>& panel, int64_t /*place*/) const {
+  void start_forward(Queries& panel, int64_t /*place*/) const {
     panel.for_each([&](int v, int64_t lane) {
       panel.peak[v] = within(splat(kMinusInfinity<T>), FirstLanes{panel.count - lane}, -kMinusInfinity<T>);
       panel.shift[v] = panel.total[v] = Vector<T>{};
     });
   }
 
-  void add_outputs(Panel<T>& panel, const Block& block) const {
+  void add_outputs(Queries& panel, const Block& block) const {
     const int64_t count = block.keys.end - block.keys.begin;
-    Vector<T> decay[2]{};
+    T decay[kPanel<T>];
     panel.for_each([&](int v, int64_t lane) {
       Vector<T> even = panel.peak[v];
       Vector<T> odd = greater(load(scores_ + (count - 1) * kPanel<T> + lane), even);
@@ -244,7 +209,7 @@ class Tiles {
       }
       const Vector<T> peak = greater(even, odd);
       panel.shift[v] = shift_for<T>(peak);
-      decay[v] = shifted_exp(panel.peak[v] - panel.shift[v]);
+      store(decay + lane, shifted_exp(panel.peak[v] - panel.shift[v]));
       panel.peak[v] = peak;
     });
     const Span rows = weighty_rows(panel, block);
@@ -253,22 +218,21 @@ class Tiles {
       T* const weights = scores_ + rows.begin * kPanel<T> + lane;
       const T* const kept = dropout_ != nullptr ? dropout_ + lane : nullptr;
       Vector<T> total{};
-      for_exponentials(weights, (rows.end - rows.begin) * kPanel<T>, kPanel<T>, panel.shift[v],
-                       [&](int64_t i, Vector<T> weight) {
+      for_weights<Factor>(weights, (rows.end - rows.begin) * kPanel<T>, kPanel<T>, panel.shift[v],
+                          [&](int64_t i, Vector<T> weight) {
         total += weight;
         store(weights + i, kept != nullptr ? weight * load(kept + i) : weight);
       });
-      panel.total[v] = panel.total[v] * decay[v] + total;
-      if (!panel.started) return;
-      T* const end = panel.sums + head_.value_width * kPanel<T>;
-      for (T* sum = panel.sums + lane; sum < end; sum += kPanel<T>) store(sum, load(sum) * decay[v]);
+      panel.total[v] = panel.total[v] * load(decay + lane) + total;
     });
-    multiply(tile(panel.sums), swapped(from(block.v, rows.begin)), tile(scores_, rows.begin),
-             {head_.value_width, panel.columns(), rows.end - rows.begin}, panel.started);
+    const int64_t depth = rows.end - rows.begin;
+    multiply(tile(panel.sums), swapped(from(block.v_down, rows.begin / kTerms)),
+             factor_down<Factor>(scores_, tile(scores_, rows.begin), depth, panel.columns()),
+             {head_.value_width, panel.columns(), depth}, {panel.started, 1, decay});
     panel.started = true;
   }
 
-  void finish_forward(const Panel<T>& panel) const {
+  void finish_forward(const Queries& panel) const {
     Vector<T> factors[2]{};
     panel.for_each([&](int v, int64_t lane) {
       factors[v] = inverse_of(panel.total[v]);
@@ -280,8 +244,9 @@ class Tiles {
     write_sums(head_.out, panel, head_.value_width, factors);
   }
 
-  void start_backward(Panel<T>& panel, int64_t place) const {
-    transpose_into(panel.gradient, panel, head_.gradient, head_.value_width, 1);
+  void start_backward(Queries& panel, int64_t place) const {
+    T* gradient = scratch_ + at_.gradient + place * at_.stride;
+    transpose_into(gradient, panel, head_.gradient, head_.value_width, 1);
     transpose_into(panel.sums, panel, head_.out, head_.value_width, 1);
     panel.for_each([&](int v, int64_t lane) {
       T shifts[kLanes<T>]{};
@@ -292,33 +257,36 @@ class Tiles {
       }
       Vector<T> mean{};
       for (int64_t i = lane; i < head_.value_width * kPanel<T>; i += kPanel<T>) {
-        mean += load(panel.gradient + i) * load(panel.sums + i);
+        mean += load(gradient + i) * load(panel.sums + i);
       }
       panel.mean[v] = mean;
       panel.shift[v] = within(load(shifts), FirstLanes{panel.count - lane}, -kMinusInfinity<T>);
       panel.total[v] = load(totals);
     });
+    panel.gradient_columns = factor_down<Factor>(gradient, tile(gradient), head_.value_width, panel.columns());
     if (head_.dmask.data != nullptr) return;
-    panel.q_rows = packed(scratch_ + at_.q_rows + place * at_.stride, from(head_.q, panel.first), panel.count,
-                          head_.width, head_.scale);
-    panel.gradient_rows = packed(scratch_ + at_.gradient_rows + place * at_.stride, from(head_.gradient, panel.first),
-                                 panel.count, head_.value_width);
+    const auto rows = [&](int64_t array, StoredMatrix<T> x, int64_t width, T factor) {
+      T* to = scratch_ + array + place * at_.stride;
+      return factor_down<Factor>(to, packed(to, from(x, panel.first), panel.count, width, factor), panel.count, width);
+    };
+    panel.q_rows = rows(at_.q_rows, head_.q, head_.width, scale_of_q());
+    panel.gradient_rows = rows(at_.gradient_rows, head_.gradient, head_.value_width, 1);
   }
 
-  void add_gradients(Panel<T>& panel, const Block& block) const {
+  void add_gradients(Queries& panel, const Block& block) const {
     const Span rows = weighty_rows(panel, block);
     const int64_t count = rows.end - rows.begin;
     if (count == 0) return;
     const HeadMatrix<T> weights = tile(scores_, rows.begin);
     const HeadMatrix<T> slopes = tile(slopes_, rows.begin);  // the gradients of the weights, then of the scores
-    multiply(slopes, from(block.v, rows.begin), tile(panel.gradient), {count, panel.columns(), head_.value_width},
-             false);
+    multiply(slopes, from(block.v_across, rows.begin), panel.gradient_columns,
+             {count, panel.columns(), head_.value_width});
     panel.for_each([&](int v, int64_t lane) {
       const T* const dropout = dropout_ != nullptr ? dropout_ + lane : nullptr;
       const Vector<T> factor = inverse_of(panel.total[v]);
       const Vector<T> mean = panel.mean[v];
-      for_exponentials(weights.data + lane, count * kPanel<T>, kPanel<T>, panel.shift[v],
-                       [=](int64_t i, Vector<T> power) {
+      for_weights<Factor>(weights.data + lane, count * kPanel<T>, kPanel<T>, panel.shift[v],
+                          [=](int64_t i, Vector<T> power) {
         const Vector<T> weight = power * factor;
         const Vector<T> kept = dropout != nullptr ? load(dropout + i) : splat(T{1});
         store(weights.data + lane + i, weight * kept);
@@ -327,22 +295,24 @@ class Tiles {
     });
     const int64_t key = block.keys.begin + rows.begin;
     if (head_.dmask.data != nullptr) return add_to_mask(panel, slopes.data, key, count);
-    multiply(tile(panel.sums), swapped(from(block.k, rows.begin)), slopes, {head_.width, panel.columns(), count},
-             panel.started);
+    multiply(tile(panel.sums), swapped(from(block.k_down, rows.begin / kTerms)),
+             factor_down<Factor>(scratch_ + at_.paired_slopes, slopes, count, panel.columns()),
+             {head_.width, panel.columns(), count}, {panel.started});
     panel.started = true;
-    multiply(from(head_.dk, key), slopes, panel.q_rows, {count, whole_vectors<T>(head_.width), panel.count}, true);
-    multiply(from(head_.dv, key), weights, panel.gradient_rows,
-             {count, whole_vectors<T>(head_.value_width), panel.count}, true);
+    multiply(from(head_.dk, key), factor_across<Factor>(slopes, count, panel.count), panel.q_rows,
+             {count, whole_vectors<T>(head_.width), panel.count}, {true, scale_of_products()});
+    multiply(from(head_.dv, key), factor_across<Factor>(weights, count, panel.count), panel.gradient_rows,
+             {count, whole_vectors<T>(head_.value_width), panel.count}, {true});
   }
 
-  [[gnu::noinline]] void add_to_mask(const Panel<T>& panel, const T* slopes, int64_t key, int64_t count) const {
+  [[gnu::noinline]] void add_to_mask(const Queries& panel, const T* slopes, int64_t key, int64_t count) const {
     panel.for_each([&](int /*v*/, int64_t lane) {
       put_columns<true>(from(head_.dmask, panel.first + lane, key), panel.count - lane, count,
                         [=](int64_t i) { return load(slopes + i * kPanel<T> + lane); });
     });
   }
 
-  void finish_backward(const Panel<T>& panel) const {
+  void finish_backward(const Queries& panel) const {
     if (head_.dmask.data == nullptr) write_sums(head_.dq, panel, head_.width, {splat(head_.scale), splat(head_.scale)});
   }
 
@@ -354,89 +324,33 @@ class Tiles {
   T* const dropout_;
 };
 
-/// The rows of `x` as whole vectors: where they lie if they are that already.
-template <class T>
-HeadMatrix<T> as_vectors(T* scratch, HeadMatrix<T> x, int64_t rows, int64_t width) {
-  return x.column == 1 && width % kLanes<T> == 0 ? x : packed(scratch, x, rows, width);
-}
-
-/// The products of one query with a vector's count of keys, or with the last `count`.
-template <class T>
-[[gnu::always_inline]] inline Vector<T> products_of(const T* q, HeadMatrix<T> k, int64_t count, int64_t width) {
-  Vector<T> sums[kLanes<T>]{};
-  for (int64_t i = 0; i < width; i += kLanes<T>) {
-    const Vector<T> query = load(q + i);
-#pragma GCC unroll 16
-    for (int key = 0; key < kLanes<T>; ++key) sums[key] += query * load(k.data + smaller(key, count - 1) * k.row + i);
-  }
-  transpose_square<T>(sums);
-#pragma GCC unroll 16
-  for (int key = 1; key < kLanes<T>; ++key) sums[0] += sums[key];
-  return sums[0];
-}
-
-/// For all the few queries of a head, as in decoding: each has its whole row of scores.
-template <class T>
-void attend_with_few(const AttentionHead<T>& head, T* scratch) {
-  const Scratch<T> at(head);
-  const HeadMatrix<T> q = packed(scratch + at.q_rows, head.q, head.queries, head.width, head.scale);
-  const HeadMatrix<T> scores{scratch + at.few_scores, whole_vectors<T>(head.keys), 1};
-  for (int64_t first = 0; first < head.keys; first += kBlock) {
-    const int64_t count = smaller(kBlock, head.keys - first);
-    const HeadMatrix<T> k = as_vectors(scratch + at.keys, from(head.k, first), count, head.width);
-    for (int64_t key = 0; key < count; key += kLanes<T>) {
-      for (int64_t query = 0; query < head.queries; ++query) {
-        store(from(scores, query, first + key).data,
-              products_of(from(q, query).data, from(k, key), count - key, head.width));
-      }
-    }
-  }
-  T factors[kFew<T>]{};
-  for (int64_t query = 0; query < head.queries; ++query) {
-    T* row = from(scores, query).data;
-    if (head.mask.data != nullptr) {
-      for (int64_t key = 0; key < head.keys; ++key) row[key] += *from(head.mask, query, key).data;
-    }
-    for (int64_t key = larger(query + head.reach, 0); key < head.keys; ++key) row[key] = kMinusInfinity<T>;
-    const AlongRow<T> walk{head.keys};
-    const Vector<T> shift = walk.shift(row);
-    const T total = walk.exponentials(row, row, shift)[0];
-    *from(head.statistics, query, 0).data = shift[0];
-    *from(head.statistics, query, 1).data = total;
-    factors[query] = inverse_of(total);
-  }
-  const HeadMatrix<T> sums{scratch + at.sums, at.stride, 1};
-  for (int64_t first = 0; first < head.keys; first += kBlock) {
-    const int64_t count = smaller(kBlock, head.keys - first);
-    multiply(sums, from(scores, 0, first),
-             as_vectors(scratch + at.values, from(head.v, first), count, head.value_width),
-             {head.queries, whole_vectors<T>(head.value_width), count}, first > 0);
-  }
-  for (int64_t query = 0; query < head.queries; ++query) {
-    for (int64_t i = 0; i < head.value_width; ++i)
-      *from(head.out, query, i).data = *from(sums, query, i).data * factors[query];
-  }
-}
-
 template <class T>
 int64_t scratch_size(const AttentionHead<T>& head) {
-  return Scratch<T>(head).size;
+  return larger(Scratch<T>(head).size, FewQueries<T>::scratch_size(head));
+}
+
+template <class T, class Body>
+void with_tiles(const AttentionHead<T>& head, T* scratch, const Body& body) {
+  if constexpr (kVectorBytes == 64) {
+    if (head.in_bf16) return body(Tiles<T, Bf16Pair>(head, scratch));
+  }
+  body(Tiles<T, T>(head, scratch));
 }
 
 template <class T>
 void forward(const AttentionHead<T>& head, Span queries, T* scratch) {
   const bool all = queries.end - queries.begin == head.queries;
-  if (all && head.queries <= kFew<T> && head.dropout.keep_prob == 1) attend_with_few(head, scratch);
-  else Tiles<T>(head, scratch).forward(queries);
+  if (all && FewQueries<T>::suits(head)) FewQueries<T>(head, scratch).attend();
+  else with_tiles(head, scratch, [&](auto tiles) { tiles.forward(queries); });
 }
 
 template <class T>
 void backward(const AttentionHead<T>& head, Span queries, Span keys, T* scratch) {
-  Tiles<T>(head, scratch).backward(queries, keys);
+  with_tiles(head, scratch, [&](auto tiles) { tiles.backward(queries, keys); });
 }
 
 template <class T>
-constexpr AttentionRoutines<T> kRoutines{scratch_size<T>, forward<T>, backward<T>};
+constexpr AttentionRoutines<T> kRoutines{scratch_size<T>, forward<T>, backward<T>, write_rows<T>};
 
 }  // namespace
 }  // namespace attention

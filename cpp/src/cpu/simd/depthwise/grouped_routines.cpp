@@ -1,5 +1,6 @@
 #include "cpu/simd/depthwise/grouped_routines.h"
 
+#include "cpu/simd/lookahead.h"
 #include "cpu/simd/stored_vector.h"
 #include "cpu/simd/transposition.h"
 
@@ -223,53 +224,6 @@ const TileRoutine* tile_routines(bool correlates, std::integer_sequence<int, Cou
   return correlates ? kCorrelate : kConvolve;
 }
 
-/// Fetches a box of an image into the cache, a little at a time. Blocks take turns on a patch, so their own accesses
-/// leap in a way that the processor does not foresee.
-class Lookahead {
- public:
-  Lookahead() = default;
-
-  Lookahead(StoredFloats first, int64_t rows, int64_t row_stride, int64_t pixels, int64_t pixel_stride,
-            int64_t channels, int64_t turns)
-      : row_(static_cast<const char*>(first.data)),
-        rows_(pixels > 0 ? rows : 0),
-        row_stride_(row_stride * element_bytes(first)),
-        run_(channels * element_bytes(first)),
-        run_stride_(pixel_stride * element_bytes(first)),
-        row_length_(pixels * run_stride_) {
-    if (channels == pixel_stride) run_ = run_stride_ = row_length_;
-    lines_ = rows_ > 0 ? rows_ * (row_length_ / run_stride_) * ((run_ + kLine - 1) / kLine) / turns + 1 : 0;
-  }
-
-  void take_turn() {
-    for (int64_t left = lines_; left > 0 && rows_ > 0;) {
-      const int64_t end = smaller(run_, done_ + left * kLine);
-      for (; done_ < end; done_ += kLine, --left) __builtin_prefetch(row_ + start_ + done_, 0, 2);
-      if (done_ < run_) return;
-      done_ = 0;
-      start_ += run_stride_;
-      if (start_ < row_length_) continue;
-      start_ = 0;
-      row_ += row_stride_;
-      --rows_;
-    }
-  }
-
- private:
-  static constexpr int64_t kLine = 64;
-
-  // In bytes. A run is what a pixel has in the box, or a whole row if the box has all channels.
-  const char* row_ = nullptr;
-  int64_t rows_ = 0;
-  int64_t row_stride_ = 0;
-  int64_t run_ = 0;
-  int64_t run_stride_ = 0;
-  int64_t row_length_ = 0;
-  int64_t lines_ = 0;
-  int64_t start_ = 0;
-  int64_t done_ = 0;
-};
-
 /// Walks over the tiles of a patch, block by block.
 class PatchWalk {
  public:
@@ -315,8 +269,9 @@ class PatchWalk {
     const auto box = [&](StoredFloats images, int64_t height, int64_t width, int64_t pixel, Span ys, Span xs,
                          Span channels) {
       const int64_t corner = ((next.image * height + ys.begin) * width + xs.begin) * pixel + channels.begin;
-      return Lookahead(advanced(images, corner), ys.end - ys.begin, width * pixel, xs.end - xs.begin, pixel,
-                       channels.end - channels.begin, turns);
+      const int64_t bytes = element_bytes(images);
+      return Lookahead(advanced(images, corner).data, {ys.end - ys.begin, width * pixel * bytes},
+                       {xs.end - xs.begin, pixel * bytes}, (channels.end - channels.begin) * bytes, turns);
     };
     // Of the source, only what lies beyond the patch before.
     const auto read = [](const GroupedAxis& axis, Span steps) {
