@@ -27,11 +27,14 @@ const Operator kDecisionOp{
 }};
 
 const Operator kBranchResultOp{"branch_result", kPart, [](Lowering& op) { return op[0]; }};
-const Operator kLoopVariableOp{"loop_variable", kPart, [](Lowering& op) { return op[0]; }};
+const Operator kLoopVariableOp{"loop_variable", kPart,
+                               [](Lowering& op) { return op.has("scalar") ? reshape(op[0], {}) : op[0]; }};
 
 const Operator kNumberOp{"number(; value: number)", [](Lowering& op) {
   return fill(op.graph, {op.scalar("value").integer ? DType::Int64 : DType::Float32, {1}}, op.scalar("value"));
 }};
+
+bool is_number_node(const Node& node) { return &node.data().op == &kNumberOp; }
 
 /// The number that a node is, or that a loop's variable starts as.
 std::optional<Scalar> number_of(const Node& node) {
@@ -58,7 +61,7 @@ DType dtype_beside(const Scalar& number, DType own, DType other) {
 Value lower_cond(Lowering& op) {
   std::array sides{op[1], op[2]};
   const auto returned = [&](size_t side) -> const Node& { return op.node.inputs[1 + side].inputs()[0]; };
-  const auto is_number = [&](size_t side) { return &returned(side).data().op == &kNumberOp; };
+  const auto is_number = [&](size_t side) { return is_number_node(returned(side)); };
   DType dtype = sides[0].dtype() == sides[1].dtype() ? sides[0].dtype() : promoted(sides[0].dtype(), sides[1].dtype());
   bool may_differ = !is_floating(sides[0].dtype()) || !is_floating(sides[1].dtype());
   for (const size_t side : {0U, 1U}) {
@@ -159,7 +162,7 @@ std::shared_ptr<Graph> lower_body(Lowering& op, Values& inputs, Values& results)
     const DType dtype = results[i].dtype();
     if (dtype == inputs[i].dtype()) continue;
     const std::optional<Scalar> number = number_of(op.node.inputs[i]);
-    inputs[i] = number ? fill(op.graph, {dtype, op[i].shape()}, *number) : promote(op[i], dtype);
+    inputs[i] = number ? fill(op.graph, {dtype, inputs[i].shape()}, *number) : promote(op[i], dtype);
     settled = false;
   }
   if (!settled) return nullptr;
@@ -199,6 +202,9 @@ Value lower_loop(Lowering& op) {
     form.reverse = op.flag("reverse");
   }
   Values inputs = op.inputs();
+  for (size_t i = 0; i < form.carried; ++i) {
+    if (loop.variables[i].data().attributes.has("scalar")) inputs[i] = reshape(inputs[i], {});
+  }
   Values results(inputs.end() - std::ssize(loop.results(op.node)), inputs.end());
   std::shared_ptr<Graph> body;
   for (size_t attempt = 0; !op.context.checking_only() && !(body = lower_body(op, inputs, results)); ++attempt)
@@ -227,14 +233,17 @@ const Operator kScanElementOp{"scan_element", kPart, [](Lowering& op) {
   return stand_in(op.graph, element_of(op[0].type()));
 }};
 
-const Operator kScanOutputOp{"scan_output", kPart, [](Lowering& op) { return op[0]; }};
+const Operator kScanOutputOp{
+    "scan_output", kPart, [](Lowering& op) { return is_number_node(op.node.inputs[0]) ? reshape(op[0], {}) : op[0]; }};
 
 const Operator kScanCarryOp{"scan_carry", kPart, [](Lowering& op) {
   const Value carry = op[0];
   const std::optional<Scalar> initial = number_of(op.node.inputs[0]);
-  Value next = carry.shape() == Shape{1} ? at_least_1d(op[1]) : op[1];
-  if (const NodeData& given = op.node.inputs[1].data(); &given.op == &kNumberOp) {
-    const Scalar number = given.attributes.scalar("value");
+  // The classic constructors make (1,) of a scalar.
+  const auto is_scalar = [](Value x) { return x.rank() <= 1 && x.count() == 1; };
+  Value next = is_scalar(carry) && is_scalar(op[1]) ? reshape(op[1], carry.shape()) : op[1];
+  if (is_number_node(op.node.inputs[1])) {
+    const Scalar number = op.node.inputs[1].data().attributes.scalar("value");
     next = fill(op.graph, {dtype_beside(number, next.dtype(), carry.dtype()), carry.shape()}, number);
   }
   const bool matches = may_match(carry.shape(), next.shape());
@@ -248,9 +257,10 @@ const Operator kScanCarryOp{"scan_carry", kPart, [](Lowering& op) {
   return reshape(next, refined(carry.shape(), next.shape()));
 }};
 
-/// What stands for `initial` within a loop's body.
-Node loop_variable(const Node& initial, const Site& site) {
-  const auto own = std::make_shared<NodeData>(kLoopVariableOp, std::vector{initial}, Attributes{}, site);
+/// What stands for `initial` within a loop's body. If `scalar`, it has rank 0.
+Node loop_variable(const Node& initial, bool scalar, const Site& site) {
+  const Attributes attributes = scalar ? Attributes{{"scalar", true}} : Attributes{};
+  const auto own = std::make_shared<NodeData>(kLoopVariableOp, std::vector{initial}, attributes, site);
   Node variable = finish(own);
   // Only the run settles its dtype, and its value changes.
   own->guesses_dtype |= !own->types.empty() && (!is_floating(own->types[0].dtype) || number_of(initial));
@@ -303,7 +313,7 @@ std::vector<Node> while_loop(const std::function<Node(const std::vector<Node>&)>
   {
     const OpenScope scope;
     loop->scope = scope.get();
-    for (const Node& variable : variables) loop->variables.push_back(loop_variable(variable, site));
+    for (const Node& variable : variables) loop->variables.push_back(loop_variable(variable, false, site));
     const Node goes_on = condition(loop->variables);
     const auto advance = [&] {
       std::vector<Node> next = body(loop->variables);
@@ -327,7 +337,7 @@ Scanned scan(const std::function<Scanned(const std::vector<Node>&, const std::ve
   {
     const OpenScope scope;
     loop->scope = scope.get();
-    for (const Node& node : initial) loop->variables.push_back(loop_variable(node, site));
+    for (const Node& node : initial) loop->variables.push_back(loop_variable(node, is_number_node(node), site));
     for (const Node& x : xs) loop->elements.push_back(apply(kScanElementOp, {x}, {}, site));
     const Scanned next = step(loop->variables, loop->elements);
     require_argument(next.carry.size() == initial.size(), kScanOp, site, "its step gives {} nodes for a carry of {}",

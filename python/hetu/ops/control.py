@@ -136,7 +136,7 @@ def scan(
 
     Returns the final carry, and the `y` stacked in the order of `xs`. Each may be a node, None, or nested lists, tuples
     and dictionaries of those. Without `xs`, `length` counts the steps. `step` is called once, now. The carry keeps its
-    types; a number starts one of shape (1,), in the dtype that the step gives it. It has gradients, also for the nodes
+    types; a number starts one of rank 0, in the dtype that the step gives it. It has gradients, also for the nodes
     that `step` closes over, and changes no state.
     """
     site, group = site_for(ctx)

@@ -80,12 +80,20 @@ def without_rules(cut, x):
     return ht.tanh_op(ht.roll_op(running, 2, 1))
 
 
+def recurrent(cut, x):
+    gates = ht.transpose_op(ht.array_reshape_op(cut(x, -1, 1) @ weight("into", 24, 45), (-1, 3, 15)), (1, 0, 2))
+    states = ht.recurrence_op(gates, cut(weight("across", 15, 5), -1, 1), "gru", bias=weight("bias", 15))[0]
+    w = cut(weight("w", 5, 5), 1, -1)
+    return ht.scan(lambda h, state: (ht.tanh_op(h @ w + state), None), states[0], states)[0]
+
+
 def grid(cut, x):
     return ht.matmul_op(cut(x, 1, -1), cut(weight("w", 24, 5), -1, 2 if cut.width == 4 else 1))
 
 
 CASES = [
     *[(model, "adam", {}) for model in (perceptron, by_rows, convolutions, attention, tables, without_rules, grid)],
+    (recurrent, "adam", {}),
     (perceptron, "row_wise", {"optimize": False}),
     (tables, "momentum", {}),
     (tables, "row_wise", {"shard_optimizer": True}),

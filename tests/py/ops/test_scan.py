@@ -105,13 +105,15 @@ def test_structures_and_numbers(options):
     assert ys["twice"][1] is None
     count, added, twice = evaluate([*last, ys["twice"][0]], feeds={xs: [1.0, 2, 4]}, **options)
     assert (count.dtype, added.dtype) == (np.int64, np.float64)
-    assert_equal([count, added], [[3], [7]])
+    assert_equal([count, added], [3, 7])
     assert_equal(twice, [2, 4, 8])
     nothing, squares = ht.scan(lambda _, x: (None, x * x), None, xs)
     power, none = ht.scan(lambda c, _: (c * 2, None), 1, length=10)
     assert (nothing, none) == (None, None)
     results = evaluate([squares, *ht.gradients(squares, [xs]), power], feeds={xs: [3.0]}, **options)
-    assert_equal(results, [[9], [6], [1024]])
+    assert [result.tolist() for result in results] == [[9], [6], 1024]
+    _, sums = ht.scan(lambda c, x: (c + x, c + x), 0.0, xs)
+    assert_equal(evaluate([sums], feeds={xs: [1.0, 2, 4]}, **options)[0], [1, 3, 7])
 
 
 def test_types_are_known_before_a_run():
@@ -170,7 +172,8 @@ def test_the_host_is_called_once_in_each_step(options):
 
     # Nothing asks for the gradient of xs, so the call needs no backward function.
     last, _ = ht.scan(lambda c, x: (c + ht.custom_op(forward, x) * w, None), 0.0, xs)
-    assert_equal(evaluate([last, *ht.gradients(last, [w])], feeds={xs: [[1.0], [2]]}, **options), [[5], [5]])
+    results = evaluate([last, *ht.gradients(last, [w])], feeds={xs: [[1.0], [2]]}, **options)
+    assert [result.tolist() for result in results] == [5, [5]]
     assert calls == [1, 2]
     last, _ = ht.scan(lambda c, x: (c + ht.custom_op(np.exp, x, lambda x, y, g: y * g), None), 0.0, xs)
     assert_close(evaluate(ht.gradients(last, [xs]), feeds={xs: [[0.0], [1]]}, **options)[0], np.exp([[0], [1]]))
