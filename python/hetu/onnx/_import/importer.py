@@ -19,6 +19,7 @@ from .._dtypes import FLOAT32, INT64, is_floating
 from .._errors import Refusal, UnsupportedError
 from .._files import element_type, header_fault, read_tensor
 from .buffers import Buffers
+from .formulas import recognise
 from .rules import RULES, Node
 from .structure import DEEPEST, all_nodes, body_for, definition_of, domain_of, functions_of, in_order, key_of
 from .values import Value, apply, arange, choose, constant, dtype_for, holder
@@ -306,7 +307,9 @@ class _Scope:
         finally:
             self.refuse(proto, node.refused)
         self.refuse(proto, node.ignored())
-        return [outputs] if isinstance(outputs, Value) else outputs
+        outputs = [outputs] if isinstance(outputs, Value) else outputs
+        recognise(outputs[0], node, inputs)
+        return outputs
 
     def call(self, function: FunctionProto, node: NodeProto, inputs: list[Value | None], defining: str) -> list[Value]:
         given = {name: value for name, value in zip(function.input, inputs, strict=False) if value}

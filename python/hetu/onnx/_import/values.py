@@ -122,6 +122,8 @@ class Value:
         self.unrounded: Value | None = None  # the float32 that a half-width float was rounded from
         self.exponent: Value | None = None  # of an exponential
         self.logarithm: Callable[[], Value] | None = None  # where there is a stabler way to it than `log`
+        self.made_by = ""  # see `formulas`, also for the next
+        self.operands: Sequence[Value | None] = ()
         self.type: TypeProto | None = None  # as ONNX infers it, if that includes the rank
 
     @property
