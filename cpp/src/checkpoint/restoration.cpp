@@ -12,8 +12,8 @@ void require_possible(const Record& record, const Tensor& value, std::string_vie
   require(step >= 0 && step <= 0x1p53, ErrorKind::Io, "{}: \"{}\" is {}, which is no count", source, record.name, step);
 }
 
-Restoration::Restoration(VariableStore& store, const Peers& peers, std::string source, Keep keep)
-    : store_(store), peers_(peers), source_(std::move(source)), keep_(keep) {
+Restoration::Restoration(VariableStore& store, const Peers& peers, std::string source)
+    : store_(store), peers_(peers), source_(std::move(source)) {
   // Or an update that is still on its way would land on the new values.
   settle(store);
 }
@@ -32,7 +32,9 @@ void Restoration::add(const Record& record, StoredTensor value) {
   } else {
     const Tensor own = value.read(holding.box).to(holding.whole.dtype);
     require_possible(record, own, source_);
-    values_.emplace_back(record.key, keep_ == Keep::Copies ? own.copy_to(cpu()) : own);
+    store_.own(record.key);
+    // It may be a view of a variable that is written before it.
+    values_.emplace_back(record.key, store_.is_exposed() ? own.copy_to(cpu()) : own);
   }
 }
 
@@ -67,7 +69,7 @@ void Restoration::apply() {
   for (const auto& [key, value] : values_) store_.replicas.before_write(key, ReplicaCheck::Watch::AlsoFrozen);
   // Scales that were predicted for other weights would clip these.
   store_.forget_flex_scales();
-  for (const auto& [key, value] : values_) store_.tensor(key, value.type()).copy_from(value);
+  for (const auto& [key, value] : values_) store_.write(key, value);
   if (store_.servers() != nullptr) store_.servers()->forget();
 }
 

@@ -11,10 +11,8 @@ void require_possible(const VariableStore::Record& record, const Tensor& value, 
 /// Values that have been checked, and wait to be written. It reads no more of each than this worker holds.
 class Restoration {
  public:
-  enum class Keep : uint8_t { Originals, Copies };
-
   /// `source` begins its errors.
-  Restoration(VariableStore& store, const Peers& peers, std::string source, Keep keep = Keep::Originals);
+  Restoration(VariableStore& store, const Peers& peers, std::string source);
 
   void add(const VariableStore::Record& record, StoredTensor value);
 
@@ -32,7 +30,6 @@ class Restoration {
   VariableStore& store_;
   const Peers& peers_;
   std::string source_;
-  Keep keep_;
   std::vector<std::pair<StateKey, Tensor>> values_;
   std::vector<std::pair<Holding, StoredTensor>> served_;  // These stay in their files until they are sent.
 };

@@ -26,11 +26,11 @@ std::string some_of(const std::vector<std::string>& names) {
 }
 
 IncompatibleKeys load_weights(VariableStore& store, const std::function<WeightFiles()>& open, bool strict,
-                              const std::string& source, Restoration::Keep keep) {
+                              const std::string& source) {
   const StateLock::Hold hold(store.lock, StateLock::Access::Write);
   const NamedRecords records = model_records(store);
   const Peers peers = peers_for(store, records, "load_state_dict");
-  Restoration restoration(store, peers, source, keep);
+  Restoration restoration(store, peers, source);
   IncompatibleKeys keys;
   peers.together([&] {
     WeightFiles weights = open();
@@ -87,13 +87,11 @@ IncompatibleKeys write_state_dict(VariableStore& store, const StateDict& values,
     }
     return weights;
   };
-  // Copies, since a value may be a view of a variable that is written before it.
-  return load_weights(store, open, strict, source, Restoration::Keep::Copies);
+  return load_weights(store, open, strict, source);
 }
 
 IncompatibleKeys write_state_dict(VariableStore& store, const std::filesystem::path& path, bool strict) {
-  return load_weights(store, [&] { return open_weights(path); }, strict, message("cannot load {}", path.string()),
-                      Restoration::Keep::Originals);
+  return load_weights(store, [&] { return open_weights(path); }, strict, message("cannot load {}", path.string()));
 }
 
 }  // namespace hetu

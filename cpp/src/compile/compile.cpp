@@ -67,6 +67,11 @@ Plan compile(Graph& graph, const CompileOptions& options) {  // NOLINT(misc-no-r
     static std::atomic<uint64_t> next_serial{0};
     Plan plan{.serial = next_serial++, .result_count = result_count};
     run_schedule_passes(ordered, plan, options, hoists);
+    plan.derivations = derivations_of(ordered, options);
+    for (const Region& region : plan.regions) {
+      if (region.storage == Storage::State && region.in_commit) plan.written.push_back(region.key);
+    }
+    std::ranges::sort(plan.written);
     return plan;
   };
   if (!options.memory_limit) return finish(std::move(schedule), true);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "compile/derivation.h"
 #include "graph/control_primitives.h"
 #include "hetu/core/tensor.h"
 
@@ -13,7 +14,7 @@ enum class Storage : uint8_t {
   Feed,
   State,
   Result,
-  Derived,  ///< Computed from state that the plan does not write, and kept until that changes.
+  Derived,  ///< Computed from state that the plan does not write, and kept with that until it changes.
 };
 
 /// Memory whose address a run supplies.
@@ -25,6 +26,7 @@ struct Region {
   StateKey key;                    ///< Of a state.
   Tensor tensor;                   ///< The constants; or the state, once the runtime has bound it.
   const NodeData* node = nullptr;  ///< To name if it cannot be allocated; for an arena, that of the largest buffer.
+  bool in_commit = false;          ///< Whether the commit writes this state, or reads this feed.
 };
 
 struct Address {
@@ -43,6 +45,7 @@ struct Lane {
 };
 
 struct Plan;
+class Prologue;
 
 struct Step {
   static constexpr int kNoEvent = -1;
@@ -96,8 +99,15 @@ struct Plan {
   /// The steps before this one write the derived regions.
   size_t first_step = 0;
 
+  /// What those steps compute, until the runtime has made the `prologue` of that.
+  std::vector<Derivation> derivations;
+  std::shared_ptr<const Prologue> prologue;
+
   /// Steps from here on cannot fail, and only they write state.
   size_t first_commit = 0;
+
+  /// The states that those write, in order.
+  std::vector<StateKey> written;
 
   /// The devices other than the CPU whose fault word must be read before the commit.
   std::vector<Device> faulting_devices;

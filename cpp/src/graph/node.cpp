@@ -150,7 +150,7 @@ bool Node::trainable() const {
   return !data().states.empty() && data().states.front().role == StateSpec::Role::Trainable;
 }
 
-Tensor Node::initial_value() const { return data().states.empty() ? Tensor() : data().states.front().value; }
+Tensor Node::initial_value() const { return data().states.empty() ? Tensor() : data().states.front().value.tensor(); }
 
 std::vector<Node> topological_order(const std::vector<Node>& roots) {
   struct Visit {

@@ -8,6 +8,7 @@
 #include "graph/basic_primitives.h"
 #include "graph/signature.h"
 #include "hetu/graph/node.h"
+#include "io/initial_value.h"
 
 namespace hetu {
 
@@ -109,7 +110,7 @@ struct StateSpec {
   std::optional<Device> device;
 
   // It starts as the first of these that is set.
-  Tensor value;
+  InitialValue value;
   std::optional<Sampler> sampler;
   double fill = 0;
 

@@ -76,8 +76,8 @@ void set_state_value(const State& state, const Node& node, size_t index, const T
   require(!value.defined() || value.shape() == tensor.shape(), ErrorKind::Shape, "{}: it keeps {}, and cannot take {}",
           node.data(), tensor.type(), value.type());
   store.replicas.before_write(key, ReplicaCheck::Watch::Trainable);
-  tensor.copy_from(value.defined() ? value.to(tensor.dtype())
-                                   : Tensor::full(tensor.shape(), spec->fill, tensor.dtype()));
+  store.write(key,
+              value.defined() ? value.to(tensor.dtype()) : Tensor::full(tensor.shape(), spec->fill, tensor.dtype()));
 }
 
 int64_t random_steps(const State& state) {
@@ -87,7 +87,7 @@ int64_t random_steps(const State& state) {
 
 void set_random_steps(const State& state, int64_t count) {
   const StateLock::Hold hold(state.store().lock, StateLock::Access::Write);
-  state.store().find(kRandomStepKey).copy_from(Tensor::full({}, static_cast<double>(count), DType::Float64));
+  state.store().write(kRandomStepKey, Tensor::full({}, static_cast<double>(count), DType::Float64));
 }
 
 std::pair<int64_t, int64_t> loss_scale_counts(const State& state) {
@@ -102,8 +102,8 @@ std::pair<int64_t, int64_t> loss_scale_counts(const State& state) {
 void set_loss_scale_counts(const State& state, int64_t good, int64_t bad) {
   const StateLock::Hold hold(state.store().lock, StateLock::Access::Write);
   for (const auto& [key, count] : {std::pair(kGoodStepsKey, good), std::pair(kBadStepsKey, bad)}) {
-    const Tensor tensor = state.store().find(key);
-    if (tensor.defined()) tensor.copy_from(Tensor::full({}, static_cast<double>(count), DType::Float64));
+    if (state.store().find(key).defined())
+      state.store().write(key, Tensor::full({}, static_cast<double>(count), DType::Float64));
   }
 }
 

@@ -151,7 +151,7 @@ void Model::set_learning_rate(double rate) { parts_->first_schedule()->set(rate)
 
 void Model::step_schedules(std::optional<double> metric) {
   parts_->first_schedule();
-  const StateLock::Hold hold(parts_->executor.store().lock, StateLock::Access::Exclusive);
+  const StateLock::Hold hold(parts_->executor.store().lock, StateLock::Access::Write);
   for (const auto& schedule : parts_->graph.schedules) {
     require(metric || dynamic_cast<ReduceOnPlateauScheduler*>(schedule.get()) == nullptr, ErrorKind::Value,
             "the model's schedule waits for a plateau, so it needs a metric");
@@ -202,7 +202,7 @@ Model load_model(const std::filesystem::path& path, const ExecutorOptions& optio
     states[record.key] = checked([&] { return take(tensors, record.name, record.tensor.type()); });
     require_possible(record, states[record.key], message("cannot load {}", path.string()));
   }
-  for (const auto& [key, value] : states) store.tensor(key, value.type()).copy_from(value);
+  for (const auto& [key, value] : states) store.write(key, value);
   store.refresh_seed();
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     const std::optional<int64_t> random = records.records[number].random;

@@ -19,9 +19,19 @@ void bind_states(Plan& plan, VariableStore& store) {  // NOLINT(misc-no-recursio
   for (Region& region : plan.regions) {
     if (region.storage == Storage::State) region.tensor = store.tensor(region.key, region.type);
   }
+  for (const StateKey key : plan.written) store.own(key);
+  if (plan.first_step > 0) plan.prologue = std::make_shared<Prologue>(plan, store.derived);
   for (const Step& step : plan.steps) {
     if (step.body) bind_states(*step.body, store);
   }
+}
+
+size_t bytes_held_by(const Plan& plan) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  constexpr size_t kStepBytes = 1024;     // with its kernel and its lists
+  size_t bytes = plan.steps.size() * kStepBytes + plan.regions.size() * sizeof(Region);
+  if (plan.prologue) bytes += plan.prologue->own_bytes();
+  for (const Step& step : plan.steps) bytes += step.body ? bytes_held_by(*step.body) : 0;
+  return bytes;
 }
 
 Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& store) {
@@ -107,6 +117,13 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
   if (options.in_phases) cached->pipeline = plan_phases(local, depth, *cached, store);
   else cached->plan = bound_plan(local, options.compile, store);
   return cached;
+}
+
+size_t CachedPlan::bytes() const {
+  if (!pipeline) return bytes_held_by(plan);
+  size_t bytes = 0;
+  for (const CachedPlan& phase : pipeline->phases) bytes += bytes_held_by(phase.plan);
+  return bytes;
 }
 
 std::shared_ptr<const CachedPlan> idle_plan(size_t fetches) {

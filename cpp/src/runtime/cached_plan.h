@@ -24,6 +24,9 @@ struct PlanOptions {
 
 /// A plan, with what it was made for.
 struct CachedPlan {
+  /// Roughly the memory that dropping it would free.
+  size_t bytes() const;
+
   std::vector<FeedType> feed_types;
   PlanOptions options;
 

@@ -70,9 +70,8 @@ class Executor::Engine {
     PlanOptions wanted{options.training.value_or(list->optimizes()), compile_options_};
     wanted.compile.results_on_host = options.results_on_host;
     wanted.compile.threads = num_threads();
-    const StateLock::Hold hold(store.lock, wanted.training || list->writes_state() || options.consumes_batch
-                                               ? Access::Exclusive
-                                               : Access::Read);
+    const StateLock::Hold hold(
+        store.lock, wanted.training || list->writes_state() || options.consumes_batch ? Access::Write : Access::Read);
     const Lease lease(*this);
     return use(*list, lease.context.front(), wanted);
   }
@@ -189,7 +188,7 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
     const StepAgreement::Scope agreement = list.agree_on_step(context.feeds.rates);
     std::vector<Result> results;
     try {
-      results = context.replay(plan, engine_->store.lock, options.poll);
+      results = context.replay(plan, engine_->store.derived, options.poll);
     } catch (const Error& error) {
       if (!list.has_loaders()) throw;
       throw list.loaders().blame(error);
@@ -217,7 +216,7 @@ std::vector<Result> Executor::evaluate(const std::vector<Node>& nodes, const std
   return engine_->with_list(group, {.training = false, .results_on_host = true, .fetches = nodes},
                             [&](FetchList& list, RunContext& context, PlanOptions wanted) {
     wanted.compile.writes_state = false;
-    return context.replay(*list.plan_run(feeds, context.feeds, wanted), engine_->store.lock, nullptr);
+    return context.replay(*list.plan_run(feeds, context.feeds, wanted), engine_->store.derived, nullptr);
   });
 }
 
@@ -272,7 +271,7 @@ DataPosition Executor::position(std::string_view group) const {
 }
 
 std::vector<int64_t> Executor::skip_batch(std::string_view group) {
-  const StateLock::Hold hold(engine_->store.lock, Access::Exclusive);
+  const StateLock::Hold hold(engine_->store.lock, Access::Write);
   LoaderFeeds& loaders = engine_->group(group)->loaders();
   require(!loaders.empty() || loaders.cursor().counts_feeds, ErrorKind::Value,
           "the group \"{}\" has no loader or iterable, so it has no batch to skip", group);

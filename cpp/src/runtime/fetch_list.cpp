@@ -14,6 +14,10 @@
 namespace hetu {
 namespace {
 
+// Beyond the first few plans, however large those are, a list keeps what fits in this budget.
+constexpr size_t kLeastCachedPlans = 8;
+constexpr size_t kPlanBudget = size_t{512} << 20;
+
 // Stands for the address of an empty tensor, so that null can mean "not fed".
 char no_elements = 0;
 
@@ -205,12 +209,28 @@ std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, c
     return cached->options == options && std::ranges::equal(cached->feed_types, bound.types, serves);
   };
   return plans_.find_or_add(fits, [&] {
+    drop_plans_over_budget();
     const auto upcoming = [this](size_t slot) { return upcoming_feed(slot); };
     const PlanSource source{order_, fetches_, involved_, precision_, this, upcoming};
     const std::shared_ptr<CachedPlan> cached = make_plan(source, bound.types, options, store_);
+    plan_bytes_ += cached->bytes();
     cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };
     return cached;
   });
+}
+
+void FetchList::drop_plans_over_budget() {
+  if (plan_bytes_ <= kPlanBudget) return;
+  // What a plan had to itself may be shared by now.
+  plan_bytes_ = 0;
+  size_t count = 0;
+  const auto exceeds = [&](const std::shared_ptr<const CachedPlan>& cached) {
+    const size_t bytes = plan_bytes_ + cached->bytes();
+    if (++count >= kLeastCachedPlans && bytes > kPlanBudget) return true;
+    plan_bytes_ = bytes;
+    return false;
+  };
+  plans_.items.erase(std::ranges::find_if(plans_.items, exceeds), plans_.items.end());
 }
 
 std::optional<TensorType> FetchList::fed_type(const NodeData& node) {

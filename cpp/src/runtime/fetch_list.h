@@ -25,7 +25,8 @@ struct MicroBatch {
   std::shared_ptr<const CachedPlan> plan;
 };
 
-inline constexpr size_t kMaxCachedPlans = 64;
+/// Plans are dropped by the memory that they take. This only keeps the search for one short.
+inline constexpr size_t kMaxCachedPlans = 1024;
 
 /// The nodes that a run evaluates, what they need to be fed, and their plans.
 class FetchList {
@@ -75,6 +76,7 @@ class FetchList {
   void bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead);
   void keep_in_step(std::span<const FedSlots> micro_batches) const;
   std::shared_ptr<const CachedPlan> agreed_plan(const BoundFeeds& bound, const PlanOptions& options);
+  void drop_plans_over_budget();
   std::shared_ptr<const CachedPlan> plan_for(const BoundFeeds& bound, const PlanOptions& options);
 
   std::string group_;
@@ -95,6 +97,7 @@ class FetchList {
   bool has_assigned_ = false;
 
   std::mutex mutex_;
+  size_t plan_bytes_ = 0;  // of each plan as it was when last counted
   RecentlyUsed<std::shared_ptr<const CachedPlan>> plans_{kMaxCachedPlans};
 };
 

@@ -5,6 +5,7 @@
 
 #include "compile/communication_passes.h"
 #include "core/first_touch.h"
+#include "core/memory_pool.h"
 #include "core/team.h"
 #include "primitives/communication.h"
 #include "primitives/integer_math.h"
@@ -16,8 +17,7 @@ namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
-// Each of these may hold a packed copy of all the weights.
-constexpr size_t kMaxPlansWithDerivedRegions = 4;
+constexpr size_t kLargeArena = size_t{4} << 20;
 
 Tensor fault_tensor(Fault& fault) { return Tensor::wrap(&fault, {2}, DType::Int64); }
 
@@ -32,8 +32,8 @@ Tensor allocate(const Region& region, bool resident = false) {
 
 }  // namespace
 
-std::vector<Result> RunContext::replay(const CachedPlan& cached, StateLock& state, void (*poll)()) {
-  Run run{state, poll, Clock::now() + kPollInterval, Profile::Recorder::active()};
+std::vector<Result> RunContext::replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)()) {
+  Run run{derived, poll, Clock::now() + kPollInterval, Profile::Recorder::active()};
   std::shared_ptr<const CachedPlan> replanned;
   const CachedPlan* current = &cached;
   journal_.clear();
@@ -67,6 +67,7 @@ std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
   if (cached.plan.holds_team) with_team([&] { run_steps(cached.plan); });
   else run_steps(cached.plan);
   results_.clear();
+  feed_copies_.clear();
   if (cached.servers) cached.servers->push(results);
   return results;
 }
@@ -93,26 +94,26 @@ RunContext::DeviceState& RunContext::state_of(Device device) {
 void RunContext::bind(const Plan& plan, Run& run) {
   run_ = &run;
   plan_ = &plan;
-  kept_ = &kept_by_plan_.find_or_add([&](const Kept& kept) { return kept.plan_serial == plan.serial; },
-                                     [&] { return Kept{plan.serial}; });
   open_guards_.assign(static_cast<size_t>(plan.guard_count), false);
   intervals_.assign(run.recorder ? plan.steps.size() : 0, {});
   bind_regions(plan);
   bind_lanes(plan);
+  separate_feeds(plan);
+  derive(plan);
+  bind_recordings(plan);
 }
 
-void* RunContext::derived_region(const Region& region, size_t number) {
-  if (kept_->derived.empty()) {
-    size_t holders = 1;
-    kept_by_plan_.items.remove_if(
-        [&](const Kept& kept) { return !kept.derived.empty() && ++holders > kMaxPlansWithDerivedRegions; });
-  }
-  if (number == kept_->derived.size()) kept_->derived.push_back(allocate(region));
-  return kept_->derived[number].data();
+void RunContext::grow_arena(const Plan& plan, const Region& region) {
+  for (Kept& kept : kept_by_plan_.items) kept.recordings.clear();
+  Tensor& arena = state_of(region.device).arena;
+  const bool was_large = arena.defined() && arena.bytes() >= kLargeArena;
+  arena = {};
+  // Nothing is likely to ask for that size again, and over growing shapes the pool would fill with such arenas.
+  if (was_large && region.device.is_cpu()) host_memory().release_cache();
+  arena = allocate(region, /*resident=*/plan.guard_count == 0);  // A branch may never need its part.
 }
 
 void RunContext::bind_regions(const Plan& plan) {
-  size_t derived = 0;
   bases_.resize(plan.regions.size());
   results_.resize(plan.result_count);
   arguments_.resize(plan.max_arguments);
@@ -124,15 +125,11 @@ void RunContext::bind_regions(const Plan& plan) {
       case Storage::Constant:
       case Storage::State: base = region.tensor.data(); break;
       case Storage::Feed: base = feeds.addresses[slot]; break;
-      case Storage::Derived: base = derived_region(region, derived++); break;
+      case Storage::Derived: break;
       case Storage::Result: base = (results_[slot] = allocate(region)).data(); break;
       case Storage::Arena: {
-        Tensor& arena = state_of(region.device).arena;
-        if (!arena.defined() || arena.shape()[0] < region.type.shape[0]) {
-          for (Kept& kept : kept_by_plan_.items) kept.recordings.clear();
-          arena = {};
-          arena = allocate(region, /*resident=*/plan.guard_count == 0);  // A branch may never need its part.
-        }
+        const Tensor& arena = state_of(region.device).arena;
+        if (!arena.defined() || arena.shape()[0] < region.type.shape[0]) grow_arena(plan, region);
         base = arena.data();
       }
     }
@@ -169,11 +166,52 @@ void RunContext::bind_lanes(const Plan& plan) {
   }
 }
 
+/// Copies the feeds that the commit reads, and that are views of a state which it writes.
+void RunContext::separate_feeds(const Plan& plan) {
+  feed_copies_.clear();
+  if (plan.written.empty()) return;
+  const auto start = [&](size_t region) { return reinterpret_cast<uintptr_t>(bases_[region]); };
+  const auto starts_within = [&](size_t a, size_t b) { return start(a) - start(b) < plan.regions[b].type.bytes(); };
+  for (size_t feed = 0; feed < plan.regions.size(); ++feed) {
+    const Region& fed = plan.regions[feed];
+    if (fed.storage != Storage::Feed || !fed.in_commit) continue;
+    for (size_t state = 0; state < plan.regions.size(); ++state) {
+      if (plan.regions[state].storage != Storage::State || !plan.regions[state].in_commit) continue;
+      if (!starts_within(feed, state) && !starts_within(state, feed)) continue;
+      feed_copies_.push_back(
+          Tensor::wrap(bases_[feed], fed.type.shape, fed.type.dtype, fed.device).copy_to(fed.device));
+      bases_[feed] = static_cast<char*>(feed_copies_.back().data());
+      break;
+    }
+  }
+}
+
+// It does not poll, since a signal's handler might start another run while this one holds the others up.
+void RunContext::derive(const Plan& plan) {
+  if (!plan.prologue) return;
+  plan.prologue->provide(bases_, derived_scratch_, [&] {
+    for (size_t step = 0; step < plan.first_step; ++step) {
+      if (derived_scratch_.needed[step]) launch(plan, step, arguments_);
+    }
+    synchronize();
+  });
+}
+
+void RunContext::bind_recordings(const Plan& plan) {
+  kept_ = nullptr;
+  if (plan.segments.empty()) return;
+  kept_ = &kept_by_plan_.find_or_add([&](const Kept& kept) { return kept.plan_serial == plan.serial; },
+                                     [&] { return Kept{plan.serial}; });
+  kept_->derived.resize(plan.regions.size());
+  for (size_t i = 0; i < plan.regions.size(); ++i) {
+    if (plan.regions[i].storage == Storage::Derived && std::exchange(kept_->derived[i], bases_[i]) != bases_[i])
+      kept_->recordings.clear();
+  }
+}
+
 void RunContext::run_steps(const Plan& plan) {
   next_segment_ = 0;
-  const bool derived_are_current = kept_->derived_version && kept_->derived_version == run_->state.version();
-  kept_->derived_version.reset();
-  size_t position = derived_are_current ? plan.first_step : 0;
+  size_t position = plan.first_step;
   while (position < plan.first_commit) {
     position = advance(plan, position);
     if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
@@ -181,12 +219,11 @@ void RunContext::run_steps(const Plan& plan) {
   }
   await_communication();
   await_faults(plan);
-  if (position < plan.steps.size()) run_->state.note_change();
+  if (!plan.written.empty()) run_->derived.note_writes(plan.written);
   while (position < plan.steps.size()) position = advance(plan, position);
   await_communication();
   synchronize();
-  kept_->warm = true;
-  kept_->derived_version = run_->state.version();
+  if (kept_ != nullptr) kept_->warm = true;
   if (run_->recorder) report_times(plan);
 }
 

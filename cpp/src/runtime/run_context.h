@@ -17,7 +17,7 @@ std::vector<Result> collect_results(const std::vector<FetchForm>& forms, std::sp
 /// largest need, after which a run allocates only its results.
 class RunContext {
  public:
-  std::vector<Result> replay(const CachedPlan& cached, StateLock& state, void (*poll)());
+  std::vector<Result> replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)());
 
   BoundFeeds feeds;
 
@@ -32,24 +32,24 @@ class RunContext {
     std::unique_ptr<Stopwatch> stopwatch;  // of a run that is profiled
   };
 
-  /// What a plan leaves for its next run. The first warms its kernels up, and the second records them.
+  /// What a plan with segments leaves for its next run. The first warms its kernels up, and the second records them.
   struct Kept {
     uint64_t plan_serial = 0;
     bool warm = false;
     std::vector<std::unique_ptr<Recording>> recordings;  // by segment
-    std::vector<Tensor> derived;
-    std::optional<uint64_t> derived_version;
+    std::vector<char*> derived;                          // the addresses that those have
   };
 
   /// What a run shares with the bodies of its loops.
   struct Run {
-    StateLock& state;
+    DerivedValues& derived;
     void (*poll)();
     Clock::time_point next_poll;
     std::shared_ptr<Profile::Recorder> recorder;
     bool communicates = false;
   };
 
+  static constexpr size_t kMaxRecordedPlans = 64;
   static constexpr size_t kNoLane = ~size_t{0};
 
   std::vector<Result> attempt(const CachedPlan& cached, Run& run);
@@ -57,7 +57,10 @@ class RunContext {
   void bind(const Plan& plan, Run& run);
   void bind_regions(const Plan& plan);
   void bind_lanes(const Plan& plan);
-  void* derived_region(const Region& region, size_t number);
+  void grow_arena(const Plan& plan, const Region& region);
+  void separate_feeds(const Plan& plan);
+  void derive(const Plan& plan);
+  void bind_recordings(const Plan& plan);
   void run_steps(const Plan& plan);
   size_t advance(const Plan& plan, size_t position);
   void await_inputs(const Plan& plan, const Step& step);
@@ -77,7 +80,8 @@ class RunContext {
   void abandon();
 
   std::deque<DeviceState> devices_;
-  RecentlyUsed<Kept> kept_by_plan_{kMaxCachedPlans};
+  RecentlyUsed<Kept> kept_by_plan_{kMaxRecordedPlans};
+  Prologue::Scratch derived_scratch_;
   std::unique_ptr<RunContext> loop_context_;
 
   // Of the run in progress.
@@ -92,6 +96,7 @@ class RunContext {
   std::vector<Fault*> faults_;
   std::vector<Event*> events_;
   std::vector<Tensor> results_;
+  std::vector<Tensor> feed_copies_;
   Journal journal_;
 
   // Likewise, for the steps that talk to other processes.

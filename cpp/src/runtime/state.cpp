@@ -35,7 +35,7 @@ double State::loss_scale() const {
 Tensor State::live_value(const Node& variable) const {
   Tensor tensor = is_variable(variable.data()) ? store_->find({variable.id(), 0}) : Tensor();
   require(tensor.defined(), ErrorKind::Value, "{} is no variable that this executor holds", variable.data());
-  store_->lock.note_exposure();
+  store_->expose({variable.id(), 0});
   store_->replicas.before_write({variable.id(), 0}, ReplicaCheck::Watch::Trainable);
   return tensor;
 }

@@ -18,7 +18,6 @@ StateLock::Hold::Hold(StateLock& lock, Access access) : lock_(lock), access_(acc
     lock.check_after_fork();
     const std::scoped_lock turn(lock.turnstile_);
     access == Access::Read ? lock.mutex_.lock_shared() : lock.mutex_.lock();
-    if (access == Access::Write) lock.note_change();
   }
   innermost = this;
 }

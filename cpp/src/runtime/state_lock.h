@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <mutex>
-#include <optional>
 #include <shared_mutex>
 
 #include "core/parallel.h"
@@ -13,11 +12,7 @@ namespace hetu {
 /// Where waiting could never end, it throws instead.
 class StateLock {
  public:
-  enum class Access : uint8_t {
-    Read,
-    Write,
-    Exclusive,  ///< As `Write`, but the holder calls `note_change` itself if it changes a tensor.
-  };
+  enum class Access : uint8_t { Read, Write };
 
   class Hold {
    public:
@@ -33,19 +28,11 @@ class StateLock {
     bool nested_ = false;
   };
 
-  /// Differs whenever the tensors may, so that what was derived from them can be kept meanwhile. There is none once
-  /// a tensor's memory has been exposed.
-  std::optional<uint64_t> version() const { return exposed_ ? std::nullopt : std::optional(version_); }
-  void note_change() { ++version_; }
-  void note_exposure() { exposed_ = true; }
-
  private:
   void check_after_fork();
 
   std::mutex turnstile_;
   std::shared_mutex mutex_;
-  uint64_t version_ = 0;
-  std::atomic<bool> exposed_ = false;
   std::atomic<int> generation_ = fork_generation();
 };
 

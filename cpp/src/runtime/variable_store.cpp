@@ -63,7 +63,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
   for (const Node& node : fresh) {
     for (int64_t slot = 0; slot < std::ssize(node.data().states); ++slot) {
       try {
-        made.push_back({new_record(node.data(), slot, number_of(node.data())), node});
+        made.push_back(new_entry(node, slot, number_of(node.data())));
       } catch (const Error& error) {
         throw error.about(node.data().str());
       }
@@ -79,7 +79,10 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
   for (const Node& node : fresh) {
     if (node.data().op.traits.random) random_numbers_.emplace(node.id(), std::ssize(random_numbers_));
   }
-  for (const Entry& entry : made) entries_[entry.record.key] = entry;
+  for (const Entry& entry : made) {
+    entries_[entry.record.key] = entry;
+    if (spec_of(entry.owner, entry.record.key).borrowed) exposed_ = true;
+  }
   for (const Node& node : nodes) {
     if (is_variable(node.data())) ++entries_.at({node.id(), 0}).adopters;
   }
@@ -165,11 +168,12 @@ bool VariableStore::keeps(const Node& node) const {
   return scheduled_.contains(node.id());
 }
 
-VariableStore::Record VariableStore::new_record(const NodeData& owner, int64_t slot, uint64_t number) const {
+VariableStore::Entry VariableStore::new_entry(const Node& node, int64_t slot, uint64_t number) const {
+  const NodeData& owner = node.data();
   const StateSpec& spec = owner.states[static_cast<size_t>(slot)];
   Record record{.key = {owner.id, slot}, .role = spec.role, .whole = spec.type};
   if (job.servers) record.remote = job.servers->tensor(record.key);
-  if (record.remote) return record;
+  if (record.remote) return {record, node};
   const Shard* shard = nullptr;
   if (job.divided()) {
     const Shape shape = spec.type.value_or(TensorType{}).shape;
@@ -179,19 +183,23 @@ VariableStore::Record VariableStore::new_record(const NodeData& owner, int64_t s
   }
   if (job.topology && job.topology->is_per_rank(owner))
     number += static_cast<uint64_t>(job.topology->workers.replica()) << kPerRankShift;
-  if (spec.type && (shard != nullptr || record.sharding.everywhere()))
-    record.tensor = initial_value(spec, *spec.type, shard, number);
-  return record;
+  if (!spec.type || (shard == nullptr && !record.sharding.everywhere())) return {record, node};
+  const bool whole = shard == nullptr || shard->size == spec.type->shape;
+  const auto loan = whole && !spec.borrowed && job.place(spec.device).is_cpu() ? spec.value.lend(*spec.type) : nullptr;
+  record.tensor = loan ? loan->tensor : initial_value(spec, *spec.type, shard, number);
+  // In a job, other workers' values may arrive in it.
+  if (loan && job.topology) loan->keep();
+  return {record, node, loan};
 }
 
 Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, const Shard* shard,
                                     uint64_t number) const {
   const Device device = job.place(spec.device);
   const Shard box = shard != nullptr ? *shard : Sharding::copies({0}, type.shape).shards.front();
-  if (spec.borrowed) return spec.value.to(device);
+  if (spec.borrowed) return spec.value.tensor().to(device);
   if (spec.value.defined() && box.size == type.shape) {
     const Tensor copy = resident_tensor(type, device);
-    copy.copy_from(spec.value);
+    spec.value.read([&](const Tensor& value) { copy.copy_from(value); });
     return copy;
   }
   if (!spec.value.defined() && !spec.sampler) {
@@ -200,11 +208,12 @@ Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& typ
     return filled.to(device);
   }
 
-  const Tensor part = Tensor::empty({box.size.elements()}, spec.sampler ? DType::Float32 : spec.value.dtype());
+  const Tensor whole = spec.value.tensor();
+  const Tensor part = Tensor::empty({box.size.elements()}, spec.sampler ? DType::Float32 : whole.dtype());
   for_each_run(box, type.shape, [&](int64_t source, int64_t target, int64_t count) {
     const Tensor run = part.rows(target, count);
     if (spec.sampler) spec.sampler->draw(run.values<float>(), seed(), number, source);
-    else run.copy_from(spec.value.reshaped({spec.value.elements()}).rows(source, count));
+    else run.copy_from(whole.reshaped({whole.elements()}).rows(source, count));
   });
   return part.reshaped(box.size).to(type.dtype).to(device);
 }
@@ -271,6 +280,27 @@ Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
   return tensor;
 }
 
+void VariableStore::own(StateKey key) {
+  const std::scoped_lock guard(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || !found->second.loan) return;
+  found->second.loan->keep();
+  found->second.loan.reset();
+}
+
+void VariableStore::write(StateKey key, const Tensor& value) {
+  const Tensor target = tensor(key, value.type());
+  own(key);
+  derived.note_writes({&key, 1});
+  target.copy_from(value);
+}
+
+void VariableStore::expose(StateKey key) {
+  own(key);
+  exposed_ = true;
+  derived.note_exposure(key);
+}
+
 Tensor VariableStore::find(StateKey key) const {
   const std::scoped_lock guard(mutex_);
   const auto found = entries_.find(key);
@@ -322,7 +352,9 @@ void VariableStore::forget_flex_scales() {
   const std::scoped_lock guard(mutex_);
   for (const auto& [key, entry] : entries_) {
     const Tensor& state = entry.record.tensor;
-    if (key.slot < 0) state.copy_from(Tensor::full(state.shape(), 0, state.dtype()));
+    if (key.slot >= 0) continue;
+    derived.note_writes({&key, 1});
+    state.copy_from(Tensor::full(state.shape(), 0, state.dtype()));
   }
 }
 

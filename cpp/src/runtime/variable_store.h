@@ -8,6 +8,7 @@
 #include "hetu/core/communicator.h"
 #include "hetu/graph/precision.h"
 #include "runtime/data_cursor.h"
+#include "runtime/derived_values.h"
 #include "runtime/job/job.h"
 #include "runtime/job/replica_check.h"
 #include "runtime/state_lock.h"
@@ -18,7 +19,8 @@ struct RemoteTensor;
 
 /// The tensors that outlive a run, and the loaders' positions. A tensor never moves once it exists.
 ///
-/// The methods are safe on any thread. The values need `lock` to be held.
+/// The methods are safe on any thread. The values need `lock` to be held. They may be changed only by `write`, by
+/// a plan, or after `expose`.
 class VariableStore {
  public:
   struct Record {
@@ -62,6 +64,18 @@ class VariableStore {
   /// A state's tensor, made now if its type was unknown. Throws if it has another type.
   Tensor tensor(StateKey key, const TensorType& type);
 
+  /// Makes a state's memory its own, if it shared that with the graph. It is the part of a first write that can fail.
+  void own(StateKey key);
+
+  /// Overwrites a state with a value of its type.
+  void write(StateKey key, const Tensor& value);
+
+  /// Allows for a state's memory to be written at any time.
+  void expose(StateKey key);
+
+  /// Whether some tensor of the caller's may be a view of a state.
+  bool is_exposed() const { return exposed_; }
+
   /// Undefined if the store holds no such state.
   Tensor find(StateKey key) const;
 
@@ -97,6 +111,7 @@ class VariableStore {
 
   const Job job;
   mutable StateLock lock;
+  DerivedValues derived;
   DataCursors cursors;
   ReplicaCheck replicas{*this};
 
@@ -104,10 +119,11 @@ class VariableStore {
   struct Entry {
     Record record;
     Node owner;
-    int64_t adopters = 0;  // of a variable
+    std::shared_ptr<InitialValue::Loan> loan;  // while its tensor is the initial value itself
+    int64_t adopters = 0;                      // of a variable
   };
 
-  Record new_record(const NodeData& owner, int64_t slot, uint64_t number) const;
+  Entry new_entry(const Node& node, int64_t slot, uint64_t number) const;
   Tensor initial_value(const StateSpec& spec, const TensorType& type, const Shard* shard, uint64_t number) const;
   void add_scalar(StateKey key, std::string_view name, const Tensor& tensor, std::optional<double> fallback = {});
   void keep_precision_state(const std::vector<Node>& nodes, const Precision& precision);
@@ -115,6 +131,7 @@ class VariableStore {
   std::string wanted_name(const Entry& entry) const;
 
   uint64_t seed_;  // as its tensor has it, which may be on a GPU
+  std::atomic<bool> exposed_ = false;
   mutable std::mutex mutex_;
   std::map<StateKey, Entry> entries_;
   std::set<std::string> names_;

@@ -21,6 +21,7 @@ from ..graph._eval_mode import in_eval_mode, module_mode
 from ..graph._node import Op
 from ..graph._variable import PlaceholderOp, Variable
 from ..ops.control import assign_op
+from ..ops.creation import shape_op
 from ..runtime._executor import Executor
 from ..runtime._weights import IncompatibleKeys, read_weights
 from ._copying import copy_module
@@ -282,7 +283,8 @@ class Module(Holder, Guarded):
             raise HetuValueError(f"{fault}. Missing: {_some(missing)}. Unexpected: {_some(extra)}")
         inputs = {variable: Variable(variable.name, dtype=array.dtype) for variable, array in values.items()}
         feeds = {inputs[variable]: array for variable, array in values.items()}
-        _run(executor, [assign_op(variable, fed) for variable, fed in inputs.items()], feeds)
+        # Fetching an assignment itself would copy its value.
+        _run(executor, [shape_op(assign_op(variable, fed)) for variable, fed in inputs.items()], feeds)
         return IncompatibleKeys(missing, extra)
 
     def __repr__(self) -> str:

@@ -1,8 +1,59 @@
 #include "compile/schedule/arena_planner.h"
 
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
 #include "hetu/core/error.h"
 
 namespace hetu {
+namespace {
+
+// Placing by size takes quadratic time, so it is tried only for so many blocks, and where so much is to be gained.
+constexpr size_t kMostBlocksBySize = 8192;
+constexpr size_t kLeastGain = size_t{1} << 20;
+
+size_t most_live_bytes(std::span<const ArenaBlock> blocks) {
+  std::vector<int64_t> changes(std::ranges::max(blocks, {}, &ArenaBlock::last).last + 2);
+  for (const ArenaBlock& block : blocks) {
+    changes[block.first] += static_cast<int64_t>(block.bytes);
+    changes[block.last + 1] -= static_cast<int64_t>(block.bytes);
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return static_cast<size_t>(std::ranges::max(changes));
+}
+
+/// The lowest offset at which `block` meets none of `placed`, which are in the order of their offsets.
+size_t lowest_offset(const ArenaBlock& block, const std::vector<ArenaBlock>& placed) {
+  size_t offset = 0;
+  for (const ArenaBlock& other : placed) {
+    if (other.offset >= offset + block.bytes) break;
+    if (other.first <= block.last && block.first <= other.last) offset = std::max(offset, other.offset + other.bytes);
+  }
+  return offset;
+}
+
+}  // namespace
+
+size_t tighten_arena(std::span<ArenaBlock> blocks, size_t size) {
+  if (size < kLeastGain || blocks.size() > kMostBlocksBySize || size - most_live_bytes(blocks) < kLeastGain)
+    return size;
+  std::vector<size_t> order(blocks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return blocks[i].bytes; });
+  std::vector<ArenaBlock> placed;
+  std::vector<size_t> offsets(blocks.size());
+  size_t tight = 0;
+  for (const size_t i : order) {
+    ArenaBlock block = blocks[i];
+    block.offset = offsets[i] = lowest_offset(block, placed);
+    placed.insert(std::ranges::upper_bound(placed, block.offset, {}, &ArenaBlock::offset), block);
+    tight = std::max(tight, block.offset + block.bytes);
+  }
+  if (tight >= size) return size;
+  for (size_t i = 0; i < blocks.size(); ++i) blocks[i].offset = offsets[i];
+  return tight;
+}
 
 size_t ArenaPlanner::take(size_t bytes) {
   bytes = aligned(bytes, alignment_);

@@ -14,7 +14,6 @@ void fill_buckets_in_place(Schedule& schedule) {
     std::optional<View>& target = moved[static_cast<size_t>(member.buffer)];
     const bool whole = region.storage == Storage::Arena && region.type.bytes() == member.type.bytes() &&
                        has_layout(member, Layout::RowMajor);
-    // A bucket that is kept from run to run has members that are copied only once.
     const Region& bucket = schedule.region_of(place);
     if (target || !whole || bucket.storage != Storage::Arena || bucket.type.bytes() == place.type.bytes()) return false;
     target = place;

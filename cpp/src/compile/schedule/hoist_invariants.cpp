@@ -23,6 +23,12 @@ void hoist_invariants(Schedule& schedule) {
     for (const View& output : task.outputs) sources_of(output).reset();
   }
 
+  // What is kept is shared, so no other task may write a part of it.
+  std::vector<int> writers(schedule.buffers.size());
+  for (const Task& task : schedule.tasks) {
+    for (const View& output : task.outputs) ++writers[static_cast<size_t>(output.buffer)];
+  }
+
   const auto is_invariant = [&](const Task& task) {
     const Primitive& primitive = *task.primitive;
     if (primitive.kind != PrimitiveKind::Kernel || primitive.effect || primitive.flops != nullptr ||
@@ -35,13 +41,15 @@ void hoist_invariants(Schedule& schedule) {
       bytes = std::max(bytes, *sources_of(input));
     }
     const bool kept = std::ranges::all_of(task.outputs, [&](const View& output) {
-      return schedule.region_of(output).storage == Storage::Arena && output.type.bytes() <= kMaxGrowth * bytes;
+      return schedule.region_of(output).storage == Storage::Arena && output.type.bytes() <= kMaxGrowth * bytes &&
+             writers[static_cast<size_t>(output.buffer)] == 1;
     });
     for (size_t i = 0; kept && i < task.outputs.size(); ++i) sources_of(task.outputs[i]) = bytes;
     return kept;
   };
   std::vector<Task> hoisted;
   std::vector<Task> rest;
+  rest.reserve(schedule.tasks.size());
   for (Task& task : schedule.tasks) (is_invariant(task) ? hoisted : rest).push_back(std::move(task));
   for (const Task& task : rest) {
     for (const View& input : task.inputs) {

@@ -25,17 +25,19 @@ void order_commit(Schedule& schedule) {
               ErrorKind::Value, "{}: {} is updated twice in one run. Put the two updates in separate groups",
               *task.source->origin.node, *schedule.region_of(output).node);
       guards.push_back(task.guard);
+      schedule.region_of(output).in_commit = is_state(output);
     }
     commit.push_back(std::move(task));
   }
 
-  // A task may read a state that is being written only where it writes that very element itself. A feed may be a
-  // view of any state. Such inputs are copied while nothing has been written.
+  // A task may read a state that is being written only where it writes that very element itself. Other such
+  // inputs are copied while nothing has been written. A run does so for a feed that turns out to be a view of one.
   for (Task& task : commit) {
     for (View& input : task.inputs) {
       const bool own = std::ranges::any_of(task.outputs, [&](const View& out) { return out.coincides_with(input); });
-      const Region region = schedule.region_of(input);
-      if (region.storage != Storage::Feed && (!is_state(input) || !is_written(input) || own)) continue;
+      Region& region = schedule.region_of(input);
+      region.in_commit |= region.storage == Storage::Feed;
+      if (!is_state(input) || !is_written(input) || own) continue;
       const View whole{region.type, dense_strides(region.type.shape), input.buffer};
       input.buffer = schedule.copy(whole, Layout::RowMajor, *task.source).buffer;
     }

@@ -35,10 +35,11 @@ class MemoryPlacer {
       const Storage storage = schedule_.buffers[buffer].region.storage;
       Life& life = lives_[buffer];
       life.shares &= storage == Storage::Arena;
-      if (storage == Storage::Result || (life.used && !life.shares)) place(buffer);
+      if (storage == Storage::Result || (life.used && !life.shares)) place(buffer, 0);
     }
+    for (size_t place = 0; place < schedule_.tasks.size(); ++place) take_and_give_back(place);
+    for (DeviceMemory& memory : devices_) finish(memory);
     for (size_t place = 0; place < schedule_.tasks.size(); ++place) address(place);
-    for (const DeviceMemory& memory : devices_) finish(memory);
   }
 
  private:
@@ -54,6 +55,8 @@ class MemoryPlacer {
     Device device;
     size_t arena_region = 0;  // the constants' region follows it
     ArenaPlanner arena;
+    std::vector<ArenaBlock> blocks;
+    std::vector<size_t> buffers;  // by block
     size_t largest = 0;
     std::vector<int64_t> constants;
   };
@@ -61,13 +64,15 @@ class MemoryPlacer {
   DeviceMemory& memory_of(Device device) {
     const auto found = std::ranges::find(devices_, device, &DeviceMemory::device);
     if (found != devices_.end()) return *found;
-    devices_.push_back({device, plan_.regions.size(), ArenaPlanner(device.is_cpu() ? kAlignment : kDeviceAlignment)});
+    devices_.push_back({device, plan_.regions.size(), ArenaPlanner(alignment_on(device))});
     plan_.regions.push_back({.storage = Storage::Arena, .device = device});
     plan_.regions.push_back({.storage = Storage::Constant, .device = device});
     return devices_.back();
   }
 
-  void place(size_t index) {
+  static size_t alignment_on(Device device) { return device.is_cpu() ? kAlignment : kDeviceAlignment; }
+
+  void place(size_t index, size_t first_task) {
     const Buffer& buffer = schedule_.buffers[index];
     const Region& region = buffer.region;
     Life& life = lives_[index];
@@ -83,6 +88,10 @@ class MemoryPlacer {
       } catch (const Error& error) {
         throw error.about(region.node->str());
       }
+      memory.blocks.push_back({aligned(region.type.bytes(), alignment_on(region.device)), first_task,
+                               life.shares ? life.last_task : schedule_.tasks.size(),
+                               static_cast<size_t>(life.address.offset)});
+      memory.buffers.push_back(index);
     } else if (region.storage == Storage::Constant) {
       DeviceMemory& memory = memory_of(region.device);
       life.address = {memory.arena_region + 1, std::ssize(memory.constants) * int64_t{sizeof(int64_t)}};
@@ -95,19 +104,11 @@ class MemoryPlacer {
     }
   }
 
-  void address(size_t position) {
+  void take_and_give_back(size_t position) {
     const Task& task = schedule_.tasks[position];
-    Step& step = plan_.steps[position];
     for_each_buffer(task, [&](size_t buffer) {
-      if (!lives_[buffer].placed) place(buffer);
+      if (!lives_[buffer].placed) place(buffer, position);
     });
-    for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
-      for (const View& view : *views) {
-        step.arguments.push_back(lives_[static_cast<size_t>(view.buffer)].address);
-        step.arguments.back().offset += view.offset * static_cast<int64_t>(size_of(view.dtype()));
-      }
-    }
-    if (task.workspace >= 0) step.workspace = lives_[static_cast<size_t>(task.workspace)].address;
     for_each_buffer(task, [&](size_t buffer) {
       Life& life = lives_[buffer];
       if (life.last_task != position || !std::exchange(life.shares, false)) return;
@@ -116,8 +117,24 @@ class MemoryPlacer {
     });
   }
 
-  void finish(const DeviceMemory& memory) {
-    plan_.regions[memory.arena_region].type = {DType::UInt8, {static_cast<int64_t>(memory.arena.size())}};
+  void address(size_t position) {
+    const Task& task = schedule_.tasks[position];
+    Step& step = plan_.steps[position];
+    step.arguments.reserve(task.inputs.size() + task.outputs.size());
+    for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+      for (const View& view : *views) {
+        step.arguments.push_back(lives_[static_cast<size_t>(view.buffer)].address);
+        step.arguments.back().offset += view.offset * static_cast<int64_t>(size_of(view.dtype()));
+      }
+    }
+    if (task.workspace >= 0) step.workspace = lives_[static_cast<size_t>(task.workspace)].address;
+  }
+
+  void finish(DeviceMemory& memory) {
+    const size_t size = tighten_arena(memory.blocks, memory.arena.size());
+    for (size_t i = 0; i < memory.blocks.size(); ++i)
+      lives_[memory.buffers[i]].address.offset = static_cast<int64_t>(memory.blocks[i].offset);
+    plan_.regions[memory.arena_region].type = {DType::UInt8, {static_cast<int64_t>(size)}};
     plan_.regions[memory.arena_region + 1].tensor =
         Tensor::from(memory.constants, {std::ssize(memory.constants)}).to(memory.device);
   }

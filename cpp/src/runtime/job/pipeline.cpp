@@ -33,7 +33,7 @@ class ScheduleRun {
       if (updates_at_once(schedule) || (schedule == Pipeline::OneFOneB && batch + 1 == count))
         run_phase(Phase::Update, batch);
       if (het_pipe != nullptr && ((batch + 1) % stages == 0 || batch + 1 == count)) {
-        store_.lock.note_change();
+        store_.derived.note_writes_of_all();
         het_pipe->exchange();
       }
       if (schedule != Pipeline::GPipe) tensors_[batch].resize(plan_of(batch).result_count);
@@ -66,7 +66,7 @@ class ScheduleRun {
       if (plan.handovers[i].mean) place = &*sum++;
       addresses.push_back(place->data());
     }
-    const std::vector<Result> made = context_.replay(plan.phases[index], store_.lock, poll_);
+    const std::vector<Result> made = context_.replay(plan.phases[index], store_.derived, poll_);
     for (size_t i = 0; i < made.size(); ++i) *places[plan.results[index][i]] = made[i].tensor;
     if (phase != Phase::Backward) return;
     // Activations are dropped as soon as can be.

@@ -54,7 +54,7 @@ void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed,
             node.data(), type);
     Kind kind = table ? Kind::Table : Kind::Dense;
     if (cached) kind = Kind::VersionedTable;
-    const Tensor value = spec.value.defined() ? spec.value.to(cpu()).to(type.dtype) : Tensor();
+    const Tensor value = spec.value.defined() ? spec.value.tensor().to(cpu()).to(type.dtype) : Tensor();
     tensors.push_back({client_->fresh_key(), kind, type, value, spec.sampler, seed, own_number, spec.fill});
     ids.push_back(node.id());
   }
