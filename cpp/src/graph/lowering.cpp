@@ -67,6 +67,7 @@ Lowering::Lowering(LoweringContext& context, const NodeData& node, std::span<con
       node(node),
       attributes(node.computed.empty() ? node.attributes : resolved_),
       input_outputs_(inputs) {
+  inputs_.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i]->empty()) fail(ErrorKind::Value, "{} has no value, and cannot be an input", node.inputs[i].data());
     const Value input = inputs[i]->front();

@@ -175,15 +175,16 @@ struct Instruction {
 
 class Graph {
  public:
-  Graph() = default;
+  Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
+  ~Graph();
 
   /// Appends an instruction at the current `origin`, and returns its first output.
   Value emit(const Primitive& primitive, Values inputs, std::vector<TensorType> types, Attributes attributes = {});
 
   /// One more than the largest `Instruction::index`.
-  size_t capacity() const { return storage_.size(); }
+  size_t capacity() const { return count_; }
 
   std::vector<Instruction*> order;  ///< Each after its inputs.
   Origin origin;
@@ -192,7 +193,8 @@ class Graph {
   bool infers_types = false;     ///< It will never run, and may hold unknown sizes.
 
  private:
-  std::deque<Instruction> storage_;
+  std::unique_ptr<std::deque<Instruction>> storage_;  // Those past `count_` are left from an earlier graph.
+  size_t count_ = 0;
 };
 
 inline Graph& Value::graph() const { return *producer->graph; }

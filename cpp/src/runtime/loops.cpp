@@ -56,11 +56,9 @@ void RunContext::run_loop(const Step& step, std::span<void* const> arguments) {
         inner.bases_[i] = static_cast<char*>(address_of(region, position));
     }
     inner.open_guards_.assign(inner.open_guards_.size(), false);
-    if (run_->recorder) {
-      std::ranges::fill(inner.intervals_, Interval{});
-      inner.bind_lanes(body);
-    }
+    if (run_->recorder) inner.bind_lanes(body);
     inner.run_steps(body);
+    std::ranges::fill(inner.intervals_, Interval{});
     for (size_t i = 0; i < body.regions.size(); ++i) {
       const Region& region = body.regions[i];
       const auto slot = static_cast<size_t>(region.slot);

@@ -57,7 +57,10 @@ Shape strides_like(const Shape& shape, const std::vector<View>& inputs) {
 
 class LayoutAssignment {
  public:
-  explicit LayoutAssignment(const Graph& graph) : views_(graph.capacity()) {}
+  explicit LayoutAssignment(const Graph& graph) : views_(graph.capacity()) {
+    schedule.buffers.reserve(graph.order.size());
+    schedule.tasks.reserve(graph.order.size());
+  }
 
   void add(Instruction& instruction) {
     schedule.guards.add(instruction);
@@ -226,6 +229,7 @@ class LayoutAssignment {
     const Primitive& primitive = *instruction.primitive;
     const Backend& backend = backend_for(instruction.origin.device);
     Task task{&primitive, &instruction, {instruction.origin.device}, {}, {}, schedule.guards.of(instruction)};
+    task.inputs.reserve(instruction.inputs.size());
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       task.inputs.push_back(view_of(instruction.inputs[i], backend.input_layout(primitive, i), instruction));
     }
@@ -240,8 +244,9 @@ class LayoutAssignment {
         task.outputs.push_back(new_buffer(instruction, i, strides));
       }
     }
-    if (std::ranges::any_of(task.outputs, &View::elements)) schedule.tasks.push_back(task);
-    return std::move(task.outputs);
+    std::vector<View> outputs = task.outputs;
+    if (std::ranges::any_of(outputs, &View::elements)) schedule.tasks.push_back(std::move(task));
+    return outputs;
   }
 
   View view_of(Value value, Layout layout, const Instruction& reader) {

@@ -22,6 +22,10 @@ class MemoryPlacer {
       : schedule_(schedule), plan_(plan), lives_(schedule.buffers.size()) {}
 
   void run(bool share) {
+    // A plan keeps its regions, which are large.
+    plan_.regions.reserve(2 + static_cast<size_t>(std::ranges::count_if(schedule_.buffers, [](const Buffer& buffer) {
+      return buffer.region.storage != Storage::Arena;
+    })));
     for (size_t place = 0; place < schedule_.tasks.size(); ++place) {
       const Task& task = schedule_.tasks[place];
       for_each_buffer(task, [&](size_t buffer) {

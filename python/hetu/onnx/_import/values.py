@@ -120,6 +120,7 @@ class Value:
         self.dtype = dtype
         self.array: Array | None = None  # of a constant
         self.unrounded: Value | None = None  # the float32 that a half-width float was rounded from
+        self.measured: Value | None = None  # of a whole shape
         self.exponent: Value | None = None  # of an exponential
         self.logarithm: Callable[[], Value] | None = None  # where there is a stabler way to it than `log`
         self.made_by = ""  # see `formulas`, also for the next
@@ -279,6 +280,7 @@ class Value:
 
     def shape(self, start: Size = 0, end: Size = FARTHEST) -> "Value":
         whole = apply("shape", INT64, self)
+        whole.measured = self
         return whole if (start, end) == (0, FARTHEST) else whole.slice([start], [end])
 
     def dim(self, axis: int) -> "Value":
@@ -317,7 +319,18 @@ class Value:
         return apply("slice_axes", self.dtype, self, starts=starts, ends=ends, axes=axes, steps=steps)
 
     def gather(self, indices: Size, axis: int = 0) -> "Value":
-        return apply("take", self.dtype, self, scalar(indices), axis=axis)
+        places = scalar(indices)
+        rank = len(self.measured.sizes or ()) if self.measured and axis in (0, -1) else 0
+        if (
+            self.measured
+            and places.array is not None
+            and places.array.size == 1
+            and -rank <= places.array.item() < rank
+        ):
+            # Exported models take many sizes, and this way each is planned much sooner.
+            size = Value(ops.tensor_size_op(self.measured.op, [places.array.item()]), INT64)
+            return size.reshape(places.array.shape)
+        return apply("take", self.dtype, self, places, axis=axis)
 
     def gather_elements(self, indices: "Value", axis: int) -> "Value":
         return apply("gather", self.dtype, self, indices, axis=axis, from_end=True)
