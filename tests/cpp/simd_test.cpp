@@ -12,6 +12,7 @@
 
 #include "cpu/simd/dispatch.h"
 #include "cpu/simd/indexing/row_routines.h"
+#include "cpu/simd/normalization/channel_routines.h"
 #include "cpu/simd/normalization/norm_routines.h"
 #include "cpu/simd/normalization/softmax_routines.h"
 #include "cpu/simd/sampling/pooling_routines.h"
@@ -88,14 +89,26 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, const simd::Row
   std::vector<double> sums(static_cast<size_t>(count));
   *array(1) = static_cast<float>(routines.sum(x, count));
   routines.sum_columns(sums.data(), x, width, rows);
-  simd::norm_routines<float>().column_moments(sums.data(), x, column, g, rows);
-  simd::norm_routines<float>().column_affine(array(count), x, g, array(4 * width), rows);
-  float* mean = array(2);
-  float* variance = array(2);
-  simd::norm_routines<float>().layer_norm(array(count), mean, variance, x, column, column, 0.1, rows);
-  simd::norm_routines<float>().layer_norm_gradient(array(count), sums.data(), array(2), g, x, column, mean, variance,
-                                                   0.1, rows);
+  const auto stored = [&] { return simd::StoredFloats{array(count), simd::FloatFormat::Float32}; };
+  const auto& channels = simd::channel_routines<float>();
+  const simd::Interval<float> bounds{0, 6};
+  const simd::AffineGradient<float> gradient{stored(), stored(), array(3 * width), &bounds};
+  channels.moments(sums.data(), 0, stored(), rows);
+  channels.affine(stored(), gradient.x, gradient.factors, gradient.g, bounds, rows);
+  channels.gradient_sums(sums.data(), gradient, rows);
+  channels.gradient(stored(), gradient, gradient.factors, rows);
+  const simd::RowNorm<float> norm{stored(), column, array(2), array(2), 0.1};
+  std::vector<float> scratch(static_cast<size_t>(count + simd::kMaxVectorBytes));
+  simd::norm_routines<float>().forward(stored(), norm, column, rows);
+  simd::norm_routines<float>().gradient(stored(), sums.data(), scratch.data(), gradient.g, gradient.x, norm, rows);
 
+  float* shifts = array(2);
+  float* totals = array(2);
+  simd::softmax_routines<float>().exponentials(array(count), shifts, totals, x, rows);
+  simd::softmax_routines<float>().sums(array(2), x, g, rows);
+  simd::softmax_routines<float>().logarithms(array(count), x, shifts, totals, rows);
+  simd::softmax_routines<float>().probabilities(array(count), x, shifts, totals, totals, g, rows);
+  simd::softmax_routines<float>().rescale(array(count), x, 1, 2, g, count);
   simd::softmax_routines<float>().softmax(array(count), x, rows);
   simd::softmax_routines<float>().softmax_gradient(array(count), g, x, rows);
   simd::softmax_routines<float>().cross_entropy(array(2), x, g, rows);

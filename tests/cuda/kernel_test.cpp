@@ -5,6 +5,7 @@
 #include "backend/kernel_support.h"
 #include "comparison.h"
 #include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/fused_norms.h"
 #include "cpu/rewrite/fused_rows.h"
 #include "cpu/rewrite/packed_matrix.h"
 
@@ -18,7 +19,7 @@ class KernelTest : public GpuComparison, public testing::WithParamInterface<DTyp
 
 TEST_P(KernelTest, EveryPrimitiveHasOne) {
   // Passes emit these only for instructions on the CPU.
-  const std::array cpu_only{&kPackFilter, &kTiledConv,  &kTiledFilterGradient, &kBatchStatistics,
+  const std::array cpu_only{&kPackFilter, &kTiledConv,  &kTiledFilterGradient, &kNormaliseGradient, &kAddedNormGradient,
                             &kNormalise,  &kPackMatrix, &kCsrMatmulRelu,       &kUpdateRows};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };

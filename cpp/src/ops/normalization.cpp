@@ -2,27 +2,13 @@
 
 #include "hetu/ops/image.h"
 #include "ops/variable.h"
+#include "primitives/normalization.h"
 #include "primitives/primitives.h"
 #include "primitives/replicas.h"
 #include "primitives/window.h"
 
 namespace hetu {
 namespace {
-
-Value norm(const Primitive& primitive, Value x, Value scale, Value bias, int64_t statistics, double eps) {
-  const TensorType statistic{x.dtype(), {statistics}};
-  return x.graph().emit(primitive, {x, scale, bias}, {x.type(), statistic, statistic}, {{"eps", eps}});
-}
-
-Value layer_norm(Value x, int64_t rows, int64_t width, Value scale, Value bias, double eps) {
-  return reshape(norm(kLayerNorm, reshape(x, {rows, width}), scale, bias, rows, eps), x.shape());
-}
-
-/// Normalises runs of `width` elements, with no scale or bias.
-Value standardise(Value x, int64_t rows, int64_t width, double eps) {
-  const TensorType run{x.dtype(), {width}};
-  return layer_norm(x, rows, width, fill(x.graph(), run, 1), fill(x.graph(), run, 0), eps);
-}
 
 Value per_channel(Value parameter, Value x) {
   const Value checked = along_channels(parameter, x);
@@ -64,13 +50,13 @@ Values synchronised_batch_norm(const Replicas& replicas, Value x, Value scale, V
 }
 
 /// `running` is the running mean and variance.
-Value batch_norm(const Lowering& op, Value x, Value scale, Value bias, const Values& running) {
+Value batch_norm_of_node(const Lowering& op, Value x, Value scale, Value bias, const Values& running) {
   const double eps = op.number("eps");
   if (synchronises(op)) return synchronised_batch_norm(*op.context.replicas, x, scale, bias, eps).front();
   if (uses_batch_statistics(op, x)) {
     require(x.shape().elements() > x.shape()[1], ErrorKind::Value,
             "cannot train on {}, which has one value for each channel. Use a larger batch", x);
-    return norm(kBatchNorm, x, scale, bias, x.shape()[1], eps);
+    return batch_norm(x, scale, bias, eps);
   }
   const Value factor = scale * rsqrt(cast(running[1], x.dtype()) + eps);
   return (x - along_channels(cast(running[0], x.dtype()), x)) * along_channels(factor, x) + along_channels(bias, x);
@@ -104,7 +90,7 @@ Value lower_batch_norm(Lowering& op) {
     move(1, outputs[2]);
     return outputs[0];
   }
-  const Value y = batch_norm(op, x, scale, bias, op.more_outputs);
+  const Value y = batch_norm_of_node(op, x, scale, bias, op.more_outputs);
   if (uses_batch_statistics(op, x)) {
     const double count = static_cast<double>(x.shape().elements()) / static_cast<double>(x.shape()[1]);
     move(0, y.sibling(1));
@@ -119,7 +105,8 @@ Value lower_batch_norm_gradients(Lowering& op) {
   const Value bias = fill_like(scale, 0);
   const Values& forward = op.outputs_of(3);
   require_shape(may_match(forward[0].shape(), x.shape()), "{} is not the input of the forward node, {}", x, forward[0]);
-  op.more_outputs = differentiate(batch_norm(op, x, scale, bias, {forward[1], forward[2]}), op[0], {x, scale, bias});
+  op.more_outputs =
+      differentiate(batch_norm_of_node(op, x, scale, bias, {forward[1], forward[2]}), op[0], {x, scale, bias});
   return fill(op.graph, {x.dtype(), {1}}, 0);
 }
 
@@ -170,34 +157,33 @@ const Operator kBatchNormGradientOfOp{
     [](Lowering& op) { return reshape(op.outputs_of(0)[static_cast<size_t>(op.integer("output"))], op[1].shape()); }};
 
 const Operator kLayerNormOp{"layer_normalization(x, scale, bias; eps: float >= 0)", kNeedsRange, [](Lowering& op) {
-  const int last = axis_of(op[0], -1);
-  const int64_t width = op[0].shape()[last];
+  const int64_t width = op[0].shape()[axis_of(op[0], -1)];
   require_shape(may_equal(op[1].count(), width) && may_equal(op[2].count(), width),
                 "the scale {} and bias {} must match the last axis of {}", op[1], op[2], op[0]);
-  return layer_norm(op[0], op[0].shape().slice(0, last).count(), width, reshape(op[1], {width}),
-                    reshape(op[2], {width}), op.number("eps"));
+  return layer_norm(op[0], reshape(op[1], {width}), reshape(op[2], {width}), op.number("eps"));
 }};
 
 const Operator kInstanceNormOp{"instance_normalization2d(x; eps: float >= 0)", [](Lowering& op) {
   require_images(op[0]);
-  return standardise(op[0], op[0].shape().slice(0, 2).count(), op[0].shape().slice(2).count(), op.number("eps"));
+  const TensorType channels{op[0].dtype(), {op[0].shape()[1]}};
+  return group_norm(op[0], fill(op.graph, channels, 1), fill(op.graph, channels, 0), channels.shape[0],
+                    op.number("eps"));
 }};
 
 const Operator kGroupNormOp{"group_normalization(x, scale, bias; groups: int >= 1, eps: float >= 0)", [](Lowering& op) {
   const Value x = op[0];
-  const Value scale = along_channels(op[1], x);
-  const Value bias = along_channels(op[2], x);
+  const Value scale = per_channel(op[1], x);
+  const Value bias = per_channel(op[2], x);
   const int64_t groups = op.integer("groups");
   require_shape(may_equal(x.size(1) % groups, 0), "the channels (axis 1) of {} do not make {} equal groups", x, groups);
-  const int64_t rows = Shape{x.shape()[0], groups}.count();
-  return standardise(x, rows, Size(x.shape().slice(1).count()) / groups, op.number("eps")) * scale + bias;
+  return group_norm(x, scale, bias, groups, op.number("eps"));
 }};
 
 const Operator kRmsNormOp{"rms_normalization(x, scale; eps: float >= 0)", [](Lowering& op) {
   const Value x = op[0];
   const int64_t width = x.shape()[axis_of(x, -1)];
   require_shape(may_equal(op[1].count(), width), "the scale {} must match the last axis of {}", op[1], x);
-  return x * rsqrt(mean_to(x * x, collapsed(x, -1)) + op.number("eps")) * reshape(op[1], {width});
+  return rms_norm(x, reshape(op[1], {width}), op.number("eps"));
 }};
 
 Node gradient_of(int64_t output, const Node& gradients, const Node& like, const Site& site) {

@@ -12,6 +12,10 @@ AxisLabels labels_of_softmax(const Instruction& instruction) {
   return leading_axes(instruction, instruction.inputs.back().rank() - 1);
 }
 
+bool is_on_cpu(const Instruction& instruction, size_t /*input*/) { return instruction.origin.device.is_cpu(); }
+bool is_logits(const Instruction& /*instruction*/, size_t input) { return input == 0; }
+bool is_gradient_or_result(const Instruction& /*instruction*/, size_t input) { return input < 2; }
+
 Values gradient_of_softmax(const Backward& op) {
   return Values{emit(kSoftmaxGradient, {op.gradient, op.output}, op.output.shape())};
 }
@@ -22,8 +26,9 @@ Values gradient_of_cross_entropy(const Backward& op) {
 
 }  // namespace
 
-const Primitive kSoftmax{"softmax",    PrimitiveKind::Kernel, gradient_of_softmax, labels_of_softmax,
-                         kMemoryBound, PrecisionClass::Full,  kOutOfPlace};
+const Primitive kSoftmax{"softmax",         PrimitiveKind::Kernel, gradient_of_softmax,
+                         labels_of_softmax, kMemoryBound,          PrecisionClass::Full,
+                         is_on_cpu};
 
 const Primitive kCrossEntropy{"cross_entropy",   PrimitiveKind::Kernel, gradient_of_cross_entropy,
                               labels_of_softmax, kMemoryBound,          PrecisionClass::Full,
@@ -61,23 +66,46 @@ Value unless_masked(Value log_total, Value x, double otherwise) {
   return select(equal(log_total, fill_like(log_total, -HUGE_VAL)), fill_like(x, otherwise), x);
 }
 
-// Elementwise throughout, so it becomes one pass over the logits, and the one-hot matrix never reaches memory.
 Values softmax_terms_gradient(const Backward& op) {
-  const Value x = op[0];
-  const Value dx = exp(x - stop_gradient(op.output.sibling(1)) - unless_masked(op.output, op.output, 0)) * op.gradient;
-  if (op.inputs.size() == 1 || !op.gradients[2]) return {dx};
+  Values inputs{op[0], op.output, stop_gradient(op.output.sibling(1)), op.gradient};
+  if (op.inputs.size() == 2 && op.gradients[2]) inputs.insert(inputs.end(), {op[1], op.gradients[2]});
+  return {emit(kSoftmaxTermsGradient, std::move(inputs), op[0].shape())};
+}
+
+// Elementwise throughout, so it becomes one pass over the logits, and the one-hot matrix never reaches memory.
+Values decomposed_softmax_terms_gradient(const Values& inputs, const Attributes& /*attributes*/) {
+  const Value x = inputs[0];
+  const Value dx = exp(x - inputs[2] - unless_masked(inputs[1], inputs[1], 0)) * inputs[3];
+  if (inputs.size() == 4) return {dx};
+  const Value classes = inputs[4];
   const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
-  const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(op[1], exact));
+  const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(classes, exact));
   // An ignored row may hold anything, and zero times its NaN is no zero.
-  return {unless_ignored(op[1], dx + cast(is_class, x.dtype()) * op.gradients[2], 0)};
+  return {unless_ignored(classes, dx + cast(is_class, x.dtype()) * inputs[5], 0)};
+}
+
+Values log_softmax_from_terms(Value x, double of_masked_rows) {
+  const Value log_total = softmax_terms({x});
+  return {unless_masked(log_total, x - stop_gradient(log_total.sibling(1)) - log_total, of_masked_rows), log_total};
+}
+
+Values decomposed_log_softmax(const Values& inputs, const Attributes& /*attributes*/) {
+  return log_softmax_from_terms(inputs[0], -HUGE_VAL);
+}
+
+Values gradient_of_log_softmax(const Backward& op) {
+  return {emit(kLogSoftmaxGradient, {op.gradient, op.output, stop_gradient(op.output.sibling(1))}, op[0].shape())};
+}
+
+Values decomposed_log_softmax_gradient(const Values& inputs, const Attributes& /*attributes*/) {
+  return {unless_masked(inputs[2], inputs[0] - exp(inputs[1]) * sum_of_rows(inputs[0]), 0)};
 }
 
 }  // namespace
 
 Value log_softmax(Value x, MaskedRows masked_rows) {
-  const Value log_total = softmax_terms({x});
-  const Value logarithms = x - stop_gradient(log_total.sibling(1)) - log_total;
-  return unless_masked(log_total, logarithms, masked_rows == MaskedRows::Zero ? 0 : -HUGE_VAL);
+  if (masked_rows == MaskedRows::Zero) return log_softmax_from_terms(x, 0).front();
+  return x.graph().emit(kLogSoftmax, {x}, {x.type(), {x.dtype(), collapsed(x, -1)}});
 }
 
 // 1 - p cancels only for the one class that may have most of a row, where it is the sum of the others.
@@ -96,7 +124,7 @@ Value sparse_cross_entropy(Value x, Value classes) {
 
 const Primitive kSoftmaxGradient{
     "softmax_gradient", PrimitiveKind::Kernel, kNoGradientRule, labels_of_softmax,
-    kMemoryBound,       PrecisionClass::Full,  kOutOfPlace,     {.decompose = decomposed_softmax_gradient}};
+    kMemoryBound,       PrecisionClass::Full,  is_on_cpu,       {.decompose = decomposed_softmax_gradient}};
 const Primitive kCrossEntropyGradient{"cross_entropy_gradient",
                                       PrimitiveKind::Kernel,
                                       kNoGradientRule,
@@ -108,5 +136,25 @@ const Primitive kCrossEntropyGradient{"cross_entropy_gradient",
 const Primitive kSoftmaxTerms{"softmax_terms",   PrimitiveKind::Kernel, softmax_terms_gradient,
                               labels_of_softmax, kMemoryBound,          PrecisionClass::Full,
                               kOutOfPlace};
+const Primitive kSoftmaxTermsGradient{"softmax_terms_gradient",
+                                      PrimitiveKind::Kernel,
+                                      kNoGradientRule,
+                                      labels_of_softmax,
+                                      kMemoryBound,
+                                      PrecisionClass::Follows,
+                                      is_logits,
+                                      {.decompose = decomposed_softmax_terms_gradient}};
+const Primitive kLogSoftmax{"log_softmax",
+                            PrimitiveKind::Kernel,
+                            gradient_of_log_softmax,
+                            labels_of_softmax,
+                            kMemoryBound,
+                            PrecisionClass::Full,
+                            is_logits,
+                            {.decompose = decomposed_log_softmax}};
+const Primitive kLogSoftmaxGradient{"log_softmax_gradient", PrimitiveKind::Kernel,
+                                    kNoGradientRule,        labels_of_softmax,
+                                    kMemoryBound,           PrecisionClass::Full,
+                                    is_gradient_or_result,  {.decompose = decomposed_log_softmax_gradient}};
 
 }  // namespace hetu

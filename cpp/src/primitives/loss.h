@@ -13,6 +13,12 @@ namespace hetu {
 /// -inf.
 extern const Primitive kSoftmaxTerms;
 
+/// (x, log_total, shift, the gradient of log_total), and perhaps (classes, the gradient of their term), to that of x.
+extern const Primitive kSoftmaxTermsGradient;
+
+extern const Primitive kLogSoftmax;          ///< (x) to y and log_total. A row that is all -inf stays so.
+extern const Primitive kLogSoftmaxGradient;  ///< (gradient, y, log_total)
+
 /// The logarithm of the softmax of a row that is all -inf, which has no gradient.
 enum class MaskedRows : uint8_t {
   MinusInfinity,

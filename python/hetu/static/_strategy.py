@@ -14,7 +14,7 @@ from ._program import Program
 _PASSES = {
     "fuse_elementwise": ("enable_auto_fusion", "build_cinn_pass", "fuse_elewise_add_act_ops"),
     "fold_products": ("fuse_gemm_epilogue",),
-    "fuse_images": ("fuse_bn_act_ops", "fuse_bn_add_act_ops"),
+    "fuse_norms": ("fuse_bn_act_ops", "fuse_bn_add_act_ops"),
     "recognise_attention": ("fuse_dot_product_attention", "fused_attention"),
     "batch_updates": ("fuse_all_optimizer_ops", "fuse_adamw"),
     "reuse_inputs": ("enable_inplace", "enable_addto"),

@@ -208,7 +208,7 @@ def test_an_executor_keeps_no_dropped_program_alive(ctx):
 @pytest.mark.parametrize(
     ("switch", "skipped"),
     [("fuse_elewise_add_act_ops", "fuse_elementwise"), ("fuse_gemm_epilogue", "fold_products"),
-     ("fuse_bn_act_ops", "fuse_images"), ("fuse_adamw", "batch_updates"), ("memory_optimize", "share_memory")],
+     ("fuse_bn_act_ops", "fuse_norms"), ("fuse_adamw", "batch_updates"), ("memory_optimize", "share_memory")],
 )  # fmt: skip
 def test_switches_are_passes(switch, skipped, cpu):
     x = static.data("x", [None, 4, 8, 8])

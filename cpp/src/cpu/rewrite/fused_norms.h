@@ -5,10 +5,16 @@
 
 namespace hetu {
 
-/// As `kBatchNorm`, but in place of y it gives three rows: the center, slope and offset of each channel.
-extern const Primitive kBatchStatistics;
-
-/// (x, those rows) and perhaps an addend, to (x - center) * slope + offset + addend, and then "relu".
+/// As `kBatchNorm`, or `kGroupNorm` if it has "groups". A fourth input is added to y, and then its instruction's
+/// program, if any, is applied. A fourth output holds the factors of y = (x - center) * slope + offset: for each
+/// sample, a row of each for the channels.
 extern const Primitive kNormalise;
+
+/// As the gradients of those, with the factors as a last input. Its instruction's program takes y, which is computed
+/// again, and the first input to the gradient of y.
+extern const Primitive kNormaliseGradient;
+
+/// As `kLayerNormGradient` or `kRmsNormGradient`, with a last input that is added to the gradient of x.
+extern const Primitive kAddedNormGradient;
 
 }  // namespace hetu

@@ -4,14 +4,16 @@
 
 namespace hetu::cpu_kernels {
 
-Prepared prepare_layer_norm(const KernelSpec& spec);
-Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
-Prepared prepare_batch_norm(const KernelSpec& spec);
-Prepared prepare_batch_norm_gradient(const KernelSpec& spec);
-Prepared prepare_batch_statistics(const KernelSpec& spec);
-Prepared prepare_normalise(const KernelSpec& spec);
+Prepared prepare_row_norm(const KernelSpec& spec);
+Prepared prepare_row_norm_gradient(const KernelSpec& spec);
+Prepared prepare_channel_norm(const KernelSpec& spec);
+Prepared prepare_channel_norm_gradient(const KernelSpec& spec);
 Prepared prepare_softmax(const KernelSpec& spec);
 Prepared prepare_softmax_gradient(const KernelSpec& spec);
+Prepared prepare_log_softmax(const KernelSpec& spec);
+Prepared prepare_log_softmax_gradient(const KernelSpec& spec);
+Prepared prepare_terms_of_softmax(const KernelSpec& spec);
+Prepared prepare_terms_of_softmax_gradient(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 

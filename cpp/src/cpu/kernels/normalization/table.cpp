@@ -2,21 +2,34 @@
 #include "cpu/kernels/normalization/normalization_kernels.h"
 #include "cpu/rewrite/fused_norms.h"
 #include "primitives/loss.h"
+#include "primitives/normalization.h"
 #include "primitives/primitives.h"
 
 namespace hetu::cpu_kernels {
 
 KernelList normalization_kernels() {
   using enum Layout;
+  const auto of_images = [](const Primitive& primitive, Prepared (*prepare)(const KernelSpec&)) {
+    return mixed({&primitive, prepare, {ChannelsLast}, {ChannelsLast}});
+  };
   return {
-      {&kLayerNorm, prepare_layer_norm},
-      {&kLayerNormGradient, prepare_layer_norm_gradient},
-      {&kBatchNorm, prepare_batch_norm, {ChannelsLast}, {ChannelsLast}},
-      {&kBatchNormGradient, prepare_batch_norm_gradient, {ChannelsLast}, {ChannelsLast}},
-      {&kBatchStatistics, prepare_batch_statistics, {ChannelsLast}},
-      widened({&kNormalise, prepare_normalise, {ChannelsLast}, {ChannelsLast}}),
+      mixed({&kLayerNorm, prepare_row_norm}),
+      mixed({&kRmsNorm, prepare_row_norm}),
+      mixed({&kLayerNormGradient, prepare_row_norm_gradient}),
+      mixed({&kRmsNormGradient, prepare_row_norm_gradient}),
+      mixed({&kAddedNormGradient, prepare_row_norm_gradient}),
+      of_images(kBatchNorm, prepare_channel_norm),
+      of_images(kGroupNorm, prepare_channel_norm),
+      of_images(kNormalise, prepare_channel_norm),
+      of_images(kBatchNormGradient, prepare_channel_norm_gradient),
+      of_images(kGroupNormGradient, prepare_channel_norm_gradient),
+      of_images(kNormaliseGradient, prepare_channel_norm_gradient),
       {&kSoftmax, prepare_softmax},
       {&kSoftmaxGradient, prepare_softmax_gradient},
+      {&kLogSoftmax, prepare_log_softmax},
+      {&kLogSoftmaxGradient, prepare_log_softmax_gradient},
+      mixed({&kSoftmaxTerms, prepare_terms_of_softmax}),
+      mixed({&kSoftmaxTermsGradient, prepare_terms_of_softmax_gradient}),
       {&kCrossEntropy, prepare_cross_entropy},
       {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
   };

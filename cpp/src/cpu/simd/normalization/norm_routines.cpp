@@ -1,34 +1,14 @@
 #include "cpu/simd/normalization/norm_routines.h"
 
-#include "cpu/simd/column_terms.h"
+#include "cpu/simd/normalization/stored_lanes.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
 
-template <class T>
-void column_moments(double* sums, const T* x, const T* center, const T* weights, Rows rows) {
-  const auto add = [&](const auto& weight_at) {
-    add_column_sums<T, true>(sums, rows, [=](int64_t row, int64_t i, auto lanes) {
-      const Vector<T> distance = load(x + row * rows.width + i, lanes) - load(center + i, lanes);
-      const Vector<T> weight = weight_at(row * rows.width + i, lanes, distance);
-      return Terms<T>{weight, weight * distance};
-    });
-  };
-  if (weights == nullptr) add([](int64_t, auto, Vector<T> distance) { return distance; });
-  else add([=](int64_t place, auto lanes, Vector<T>) { return load(weights + place, lanes); });
-}
+// Each step of a row waits for the sum of the one before, so narrow rows take each step in blocks.
+constexpr int64_t kMostRows = 16;
 
-template <class T>
-void column_affine(T* out, const T* x, const T* g, const T* factors, Rows rows) {
-  for (int64_t start = 0; start < rows.count * rows.width; start += rows.width) {
-    for_vectors<T>(rows.width, [&](int64_t i, auto lanes) {
-      const auto factor = [&](int64_t which) { return load(factors + which * rows.width + i, lanes); };
-      Vector<T> value = (load(x + start + i, lanes) - factor(0)) * factor(1) + factor(2);
-      if (g != nullptr) value += load(g + start + i, lanes) * factor(3);
-      store(out + start + i, value, lanes);
-    });
-  }
-}
+int64_t rows_of_block(int64_t width) { return larger(1, smaller(kMostRows, 1024 / larger(width, 1))); }
 
 template <class T>
 T inverse_root(T variance, double eps) {
@@ -36,50 +16,122 @@ T inverse_root(T variance, double eps) {
 }
 
 template <class T>
-void layer_norm(T* y, T* mean, T* variance, const T* x, const T* scale, const T* bias, double eps, Rows rows) {
-  const auto width = static_cast<double>(rows.width);
-  for (int64_t row = 0; row < rows.count; ++row, x += rows.width, y += rows.width) {
-    const T center = mean[row] =
-        static_cast<T>(sum_of<T>(rows.width, [&](int64_t i, auto lanes) { return load(x + i, lanes); }) / width);
-    const double squares = sum_of<T>(rows.width, [&](int64_t i, auto lanes) {
-      const Vector<T> distance = load(x + i, lanes) - center;
-      return distance * distance;
+[[gnu::flatten]] void forward(StoredFloats y, const RowNorm<T>& given, const T* bias, Rows rows) {
+  const RowNorm<T> norm = given;
+  const int64_t width = rows.width;
+  const int64_t block = rows_of_block(width);
+  const auto count = static_cast<double>(width);
+  for (int64_t top = 0; top < rows.count; top += block) {
+    const int64_t bottom = smaller(top + block, rows.count);
+    for (int64_t row = top; row < bottom && norm.mean != nullptr; ++row) {
+      const auto element = [&](int64_t i, auto lanes) { return read<T>(norm.x, row * width + i, lanes); };
+      norm.mean[row] = static_cast<T>(sum_of<T>(width, element) / count);
+    }
+    T factors[kMostRows];
+    for (int64_t row = top; row < bottom; ++row) {
+      const T center = norm.mean != nullptr ? norm.mean[row] : 0;
+      const double squares = sum_of<T>(width, [&](int64_t i, auto lanes) {
+        const Vector<T> distance = read<T>(norm.x, row * width + i, lanes) - center;
+        return distance * distance;
+      });
+      norm.variance[row] = static_cast<T>(squares / count);
+      factors[row - top] = inverse_root(norm.variance[row], norm.eps);
+    }
+    for (int64_t row = top; row < bottom; ++row) {
+      const T center = norm.mean != nullptr ? norm.mean[row] : 0;
+      const T factor = factors[row - top];
+      for_vectors<T>(width, [&](int64_t i, auto lanes) {
+        const Vector<T> unit = (read<T>(norm.x, row * width + i, lanes) - center) * factor;
+        const Vector<T> scale = load(norm.scale + i, lanes);
+        write<T>(y, row * width + i, bias != nullptr ? unit * scale + load(bias + i, lanes) : unit * scale, lanes);
+      });
+    }
+  }
+}
+
+/// With unit = (x - center) * factor, dx = (g * scale - shift - unit * slope) * factor.
+template <class T>
+struct RowFactors {
+  T center;
+  T factor;
+  T shift;
+  T slope;
+};
+
+/// The gradients of the scale and the bias over a run of rows that is short enough to be summed as T.
+template <class T>
+struct ParameterSums {
+  static constexpr int64_t kRun = 64;
+
+  T* of_scale;
+  T* of_bias;
+};
+
+template <class T>
+[[gnu::always_inline]] inline RowFactors<T> sum_row(ParameterSums<T> sums, StoredFloats g, const RowNorm<T>& norm,
+                                                    int64_t row, int64_t width) {
+  constexpr int64_t kPiece = 32 * kLanes<T>;
+  const bool centers = norm.mean != nullptr;
+  const T center = centers ? norm.mean[row] : 0;
+  const T factor = inverse_root(norm.variance[row], norm.eps);
+  double total = 0;
+  double aligned_total = 0;
+  for (int64_t first = 0; first < width; first += kPiece) {
+    Vector<T> plain{};
+    Vector<T> aligned{};
+    for_vectors<T>(smaller(kPiece, width - first), [&](int64_t offset, auto lanes) {
+      const int64_t i = first + offset;
+      const Vector<T> gradient = read<T>(g, row * width + i, lanes);
+      const Vector<T> unit = (read<T>(norm.x, row * width + i, lanes) - center) * factor;
+      const Vector<T> product = within(gradient * unit, lanes, T{0});
+      const Vector<T> scale = load(norm.scale + i, lanes);
+      plain += gradient * scale;
+      aligned += product * scale;
+      store(sums.of_scale + i, load(sums.of_scale + i) + product);
+      if (centers) store(sums.of_bias + i, load(sums.of_bias + i) + gradient);
     });
-    variance[row] = static_cast<T>(squares / width);
-    const T factor = inverse_root(variance[row], eps);
-    for_vectors<T>(rows.width, [&](int64_t i, auto lanes) {
-      store(y + i, (load(x + i, lanes) - center) * factor * load(scale + i, lanes) + load(bias + i, lanes), lanes);
-    });
+    const auto add = [](auto a, auto b) { return a + b; };
+    total += fold_lanes<T>(plain, add);
+    aligned_total += fold_lanes<T>(aligned, add);
+  }
+  const auto count = static_cast<double>(width);
+  return {center, factor, centers ? static_cast<T>(total / count) : 0, static_cast<T>(aligned_total / count)};
+}
+
+template <class T>
+[[gnu::flatten]] void gradient(StoredFloats dx, double* totals, T* scratch, StoredFloats g, StoredFloats addend,
+                               const RowNorm<T>& given, Rows rows) {
+  const RowNorm<T> norm = given;
+  const int64_t width = rows.width;
+  const int64_t padded = (width + kLanes<T> - 1) / kLanes<T> * kLanes<T>;
+  const int64_t block = rows_of_block(width);
+  const ParameterSums<T> sums{scratch, scratch + padded};
+  for (int64_t first = 0; first < rows.count; first += sums.kRun) {
+    const int64_t end = smaller(first + sums.kRun, rows.count);
+    for (int64_t i = 0; i < 2 * padded; i += kLanes<T>) store(scratch + i, Vector<T>{});
+    for (int64_t top = first; top < end; top += block) {
+      const int64_t bottom = smaller(top + block, end);
+      RowFactors<T> factors[kMostRows];
+      for (int64_t row = top; row < bottom; ++row) factors[row - top] = sum_row(sums, g, norm, row, width);
+      for (int64_t row = top; row < bottom; ++row) {
+        const RowFactors<T> by = factors[row - top];
+        for_vectors<T>(width, [&](int64_t i, auto lanes) {
+          const int64_t place = row * width + i;
+          const Vector<T> unit = (read<T>(norm.x, place, lanes) - by.center) * by.factor;
+          const Vector<T> scaled = read<T>(g, place, lanes) * load(norm.scale + i, lanes);
+          Vector<T> value = (scaled - by.shift - unit * by.slope) * by.factor;
+          if (addend.data != nullptr) value += read<T>(addend, place, lanes);
+          write<T>(dx, place, value, lanes);
+        });
+      }
+    }
+    for (int64_t i = 0; i < width; ++i) totals[i] += sums.of_scale[i];
+    for (int64_t i = 0; i < width; ++i) totals[width + i] += sums.of_bias[i];
   }
 }
 
 template <class T>
-void layer_norm_gradient(T* dx, double* sums, T* inverse_deviation, const T* g, const T* x, const T* scale,
-                         const T* mean, const T* variance, double eps, Rows rows) {
-  const auto normalised = [&](int64_t row, int64_t i, auto lanes) {
-    return (load(x + row * rows.width + i, lanes) - mean[row]) * inverse_deviation[row];
-  };
-  const auto width = static_cast<double>(rows.width);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const T factor = inverse_deviation[row] = inverse_root(variance[row], eps);
-    const auto scaled = [&](int64_t i, auto lanes) {
-      return load(g + row * rows.width + i, lanes) * load(scale + i, lanes);
-    };
-    const auto aligned = [&](int64_t i, auto lanes) { return scaled(i, lanes) * normalised(row, i, lanes); };
-    const auto shift = static_cast<T>(sum_of<T>(rows.width, scaled) / width);
-    const auto slope = static_cast<T>(sum_of<T>(rows.width, aligned) / width);
-    for_vectors<T>(rows.width, [&](int64_t i, auto lanes) {
-      store(dx + row * rows.width + i, (scaled(i, lanes) - shift - normalised(row, i, lanes) * slope) * factor, lanes);
-    });
-  }
-  add_column_sums<T, true>(sums, rows, [&](int64_t row, int64_t i, auto lanes) {
-    const Vector<T> gradient = load(g + row * rows.width + i, lanes);
-    return Terms<T>{gradient * normalised(row, i, lanes), gradient};
-  });
-}
-
-template <class T>
-constexpr NormRoutines<T> kRoutines{column_moments<T>, column_affine<T>, layer_norm<T>, layer_norm_gradient<T>};
+constexpr NormRoutines<T> kRoutines{forward<T>, gradient<T>};
 
 }  // namespace
 

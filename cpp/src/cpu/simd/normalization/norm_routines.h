@@ -1,27 +1,33 @@
-// The statistics and the affine maps of the norms.
+// Layer norm and RMS norm, which read each row from memory once.
 #pragma once
 
 #include <type_traits>
 
 #include "cpu/simd/extents.h"
 #include "cpu/simd/level.h"
+#include "cpu/simd/stored.h"
 
 namespace hetu::simd {
 
+/// Some rows of a layer norm, or with no `mean` those of an RMS norm, whose `variance` is the mean square.
+template <class T>
+struct RowNorm {
+  StoredFloats x;
+  const T* scale;
+  T* mean;
+  T* variance;
+  double eps;
+};
+
 template <class T>
 struct NormRoutines {
-  /// With d = x - center, adds the column sums of w and of w * d to `sums` and to the `rows.width` after them. The
-  /// weight w is `weights`, or d if that is null.
-  void (*column_moments)(double* sums, const T* x, const T* center, const T* weights, Rows rows);
+  /// Writes the statistics too. An RMS norm has no `bias`.
+  void (*forward)(StoredFloats y, const RowNorm<T>& norm, const T* bias, Rows rows);
 
-  /// out = (x - center) * a + b, plus g * c unless `g` is null. `factors` holds center, a, b and c for each column.
-  void (*column_affine)(T* out, const T* x, const T* g, const T* factors, Rows rows);
-
-  void (*layer_norm)(T* y, T* mean, T* variance, const T* x, const T* scale, const T* bias, double eps, Rows rows);
-
-  /// Adds the gradients of scale, then of bias, to `sums`. `inverse_deviation` is scratch, one for each row.
-  void (*layer_norm_gradient)(T* dx, double* sums, T* inverse_deviation, const T* g, const T* x, const T* scale,
-                              const T* mean, const T* variance, double eps, Rows rows);
+  /// dx is the gradient of x plus the `addend`, if that has data. Adds that of the scale to `sums`, and that of any
+  /// bias to the row after. `scratch` holds two rows and two of the widest vectors.
+  void (*gradient)(StoredFloats dx, double* sums, T* scratch, StoredFloats g, StoredFloats addend,
+                   const RowNorm<T>& norm, Rows rows);
 };
 
 HETU_SIMD_TABLE(NormRoutines<float>, float_norm_routines)

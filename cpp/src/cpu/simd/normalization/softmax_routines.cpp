@@ -144,7 +144,67 @@ void cross_entropy_gradient(T* out, const T* gradient, const T* logits, const T*
 }
 
 template <class T>
-constexpr SoftmaxRoutines<T> kRoutines{softmax<T>, softmax_gradient<T>, cross_entropy<T>, cross_entropy_gradient<T>};
+void exponentials(T* out, T* shifts, T* totals, const T* x, Rows rows) {
+  int64_t done = 0;
+  for_each_row<T>({out, x, nullptr, totals}, rows,
+                  [&](auto walk, T* y, const T* row, const T* /*none*/, auto /*none*/) {
+    const Vector<T> shift = walk.shift(row);
+    const int64_t count = __is_same(decltype(walk), AlongRow<T>) ? 1 : smaller(kLanes<T>, rows.count - done);
+    store(shifts + done, shift, FirstLanes{count});
+    done += count;
+    return walk.exponentials(y, row, shift);
+  });
+}
+
+template <class T>
+void sums(T* totals, const T* a, const T* b, Rows rows) {
+  for (int64_t row = 0; row < rows.count; ++row) {
+    totals[row] = static_cast<T>(sum_of<T>(rows.width, [&](int64_t column, auto lanes) {
+      const int64_t i = row * rows.width + column;
+      return b != nullptr ? load(a + i, lanes) * load(b + i, lanes) : load(a + i, lanes);
+    }));
+  }
+}
+
+template <class T>
+void logarithms(T* y, const T* x, const T* shifts, const T* log_totals, Rows rows) {
+  for (int64_t row = 0; row < rows.count; ++row, x += rows.width, y += rows.width) {
+    for_vectors<T>(rows.width, [=, shift = shifts[row], log_total = log_totals[row]](int64_t i, auto lanes) {
+      store(y + i, load(x + i, lanes) - shift - log_total, lanes);
+    });
+  }
+}
+
+template <class T>
+void probabilities(T* y, const T* x, const T* shifts, const T* log_totals, const T* factors, const T* addend,
+                   Rows rows) {
+  const FirstLanes rest{rows.width % kLanes<T>};
+  const int64_t whole = rows.width - rest.count;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const int64_t start = row * rows.width;
+    const Vector<T> factor = shifted_exp(splat(-log_totals[row])) * factors[row];
+    const auto put = [=](int64_t column, Vector<T> power, auto lanes) {
+      const int64_t i = start + column;
+      store(y + i, addend != nullptr ? power * factor + load(addend + i, lanes) : power * factor, lanes);
+    };
+    for_exponentials(x + start, whole, kLanes<T>, splat(shifts[row]),
+                     [=](int64_t column, Vector<T> power) { put(column, power, AllLanes{}); });
+    if (rest.count > 0) put(whole, shifted_exp(load(x + start + whole, rest) - shifts[row]), rest);
+  }
+}
+
+template <class T>
+void rescale(T* y, const T* x, T shift, T factor, const T* weights, int64_t count) {
+  for_vectors<T>(count, [=](int64_t i, auto lanes) {
+    const Vector<T> value = (load(x + i, lanes) - shift) * factor;
+    store(y + i, weights != nullptr ? value * load(weights + i, lanes) : value, lanes);
+  });
+}
+
+template <class T>
+constexpr SoftmaxRoutines<T> kRoutines{
+    softmax<T>,    softmax_gradient<T>, cross_entropy<T>, cross_entropy_gradient<T>, exponentials<T>, sums<T>,
+    logarithms<T>, probabilities<T>,    rescale<T>};
 
 }  // namespace
 
