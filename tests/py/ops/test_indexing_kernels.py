@@ -167,6 +167,29 @@ def test_bags_read_their_rows_from_the_table(width, dtype, weighted, padding, ev
         assert_close(sums, expected, 1e-3 if dtype == "f2" else None)
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(1, "f4"), (37, "f4"), (5, "f8")])
+def test_the_gradient_of_weights_reads_both_rows_in_place(width, dtype, everywhere, rng):
+    values, seed = rng.normal(size=(2, 301, width)).astype(dtype)
+    table, index, weights, g, feeds = fed(values, rng.integers(301, size=(301, 9)), np.ones((301, 9), dtype), seed)
+    y = ht.embedding_bag_op(table, index, weights=weights, padding_idx=4)
+    expected = np.einsum("bd,bkd->bk", seed, values[feeds[index]]) * (feeds[index] != 4)
+    for _, slopes in everywhere(
+        [y, *ht.gradients(y, [weights], g)], feeds, *[["dot_rows"], ["gather_rows"]] * (width > 1)
+    ):
+        assert_close(slopes, expected)
+
+
+def test_a_half_precision_table_trains_as_it_does_unfused(cpu, rng):
+    index, feeds = fed(rng.integers(97, size=(61, 7)))
+    table = ht.Variable("table", value=rng.normal(size=(97, 20)), dtype="float16")
+    train = ht.optim.SGDOptimizer(0.1).minimize(total(ht.tanh_op(ht.embedding_bag_op(table, index))))
+    fused, plain = (ht.Executor([train], ctx=cpu, optimize=optimize, seed=0) for optimize in (True, False))
+    for executor in (fused, plain):
+        run(executor, feeds)
+    assert_close(fused.state_dict()["table"], plain.state_dict()["table"], 1e-3)
+    assert str(fused.explain(feed_dict=feeds)).count("gather_rows") == 1  # of the distinct rows that it updates
+
+
 @pytest.mark.parametrize("rows", [40, 30011])
 def test_messages_are_summed_without_being_stored(rows, everywhere, rng):
     values, (sources, ids) = rng.normal(size=(40, 21)).astype("f"), rng.zipf(1.2, (2, 20001)) % [[40], [rows]]
@@ -209,3 +232,14 @@ def test_an_update_reads_the_rows_from_before_it(cpu, rng):
     np.subtract.at(expected, feeds[left], 0.1 * expected[feeds[right]])
     run(executor, feeds)
     assert_close(executor.state_dict()["table"], expected)
+
+
+@pytest.mark.parametrize("width", [3, 20])
+def test_a_thin_matrix_is_multiplied_as_its_transpose(width, everywhere, rng):
+    rows, columns, values = rng.integers(50000, size=70001), rng.integers(40009, size=70001), rng.normal(size=70001)
+    x, feeds = fed(rng.normal(size=(50021, width)).astype("f"))
+    a, expected = ht.Variable("a"), np.zeros((40009, width))
+    feeds[a] = ht.sparse_array(values.astype("f"), (rows, columns), (50021, 40009))
+    np.add.at(expected, columns, feeds[x][rows] * values[:, None])
+    for (product,) in everywhere([ht.csrmm_op(a, x, trans_A=True)], feeds):
+        assert_close(product, expected)

@@ -1,28 +1,31 @@
 #include "cpu/rewrite/fuse_lookups.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "cpu/rewrite/fused_rows.h"
 #include "primitives/along_axis.h"
 #include "primitives/embedding.h"
-#include "primitives/ordering.h"
 
 namespace hetu {
 namespace {
 
-Value behind_reshapes(Value x) {
-  while (x.made_by(kReshape)) x = x.operand(0);
-  return x;
-}
-
-bool computes(Value x, Elementwise function) { return x.made_by(primitive_of(function)); }
 int64_t width_of_rows(Value table) { return table.shape().slice(1).elements(); }
 
-bool works_on_cpu(const Instruction& instruction) {
-  const auto is_filled = [](const TensorType& type) { return type.shape.elements() > 0; };
-  return instruction.origin.device.is_cpu() && std::ranges::all_of(instruction.types, is_filled) &&
-         std::ranges::all_of(instruction.inputs, is_filled, &Value::type);
+/// `x` as `count` picks from a matrix. That is in half precision if `x` only widens its rows.
+RowTerms picks_behind(Value x, int64_t count) {
+  std::vector<DType> casts;
+  for (x = behind_reshapes(x); x.made_by(kCopy); x = behind_reshapes(x.operand(0))) casts.push_back(x.dtype());
+  if (x.made_by(kBroadcast) && casts.empty() && x.rank() == 3 && x.shape()[0] * x.shape()[1] == count &&
+      x.operand(0).shape() == Shape{1, x.shape()[1], x.shape()[2]}) {
+    const Value numbers = reshape(iota(x.graph(), x.shape()[1]), {1, x.shape()[1]});
+    return {reshape(x.operand(0), x.shape().slice(1)), broadcast(numbers, x.shape().slice(0, 2)), {}};
+  }
+  if (!x.made_by(kGatherRows) || x.operand(1).shape().elements() != count || !works_on_cpu(*x.producer)) return {};
+  Value matrix = reshape(x.operand(0), {x.operand(0).shape()[0], width_of_rows(x.operand(0))});
+  if (is_half(x.dtype()) && casts == std::vector{DType::Float32}) casts.clear();
+  if (!casts.empty() && matrix.shape()[0] > count) return {};
+  for (; !casts.empty(); casts.pop_back()) matrix = cast(matrix, casts.back());
+  return {matrix, x.operand(1), {}};
 }
 
 /// A number for each of the `count` rows of `factor`, if it only repeats those.
@@ -157,35 +160,22 @@ Value sum_of_terms(Instruction& sum) {
   return scattered_along(sum.inputs[1], for_all_lines(ids, {1, type.shape[0], width}));
 }
 
-bool is_filled_with(Value x, double number) {
-  const std::optional<Scalar> value = constant_of(x);
-  return value && value->number == number;
-}
-
-/// x, if `place` is how argmax spells out the first place of the last axis that holds its maximum or a NaN.
-Value searched_for_largest(Value place) {
-  using enum Elementwise;
-  if (!computes(place, Neg) || !place.operand(0).made_by(kMax) || !computes(place.operand(0).operand(0), Neg))
+/// For the `kSum` of each row of a product of two lookups that nothing else reads, as the gradient of a bag's weights
+/// is.
+Value dot_of_rows(const Instruction& sum, const std::vector<int>& uses) {
+  const Value product = sum.inputs[0];
+  const auto is_read_once = [&](Value x) { return x.producer->index < uses.size() && uses[x.producer->index] == 1; };
+  const auto is_own_lookup = [&](Value x) { return x.made_by(kGatherRows) && x.rank() > 1 && is_read_once(x); };
+  if (!computes(product, Elementwise::Mul) || !is_floating(product.dtype()) || !is_read_once(product) ||
+      !std::ranges::all_of(product.producer->inputs, is_own_lookup))
     return {};
-  const Value offered = place.operand(0).operand(0).operand(0);
-  if (!computes(offered, Select) || !is_filled_with(offered.operand(2), HUGE_VAL)) return {};
-  if (offered.rank() == 0 || place.shape() != collapsed(offered, -1)) return {};
-
-  Value places = offered.operand(1).made_by(kBroadcast) ? offered.operand(1).operand(0) : offered.operand(1);
-  if (places.shape().back() != places.shape().elements() || places.shape().back() != offered.shape().back()) return {};
-  places = behind_reshapes(places);
-  if (!places.made_by(kCopy) || !places.operand(0).made_by(kIota)) return {};
-
-  const Value wins = offered.operand(0);
-  if (!computes(wins, Select) || !is_filled_with(wins.operand(2), 1) || !computes(wins.operand(0), Equal) ||
-      !computes(wins.operand(1), Equal))
-    return {};
-  const Value x = wins.operand(0).operand(0);
-  const Value largest = wins.operand(1).operand(1);
-  const bool compares = wins.operand(0).operand(1) == x && wins.operand(1).operand(0) == x &&
-                        largest.made_by(kBroadcast) && largest.operand(0).made_by(kMax) &&
-                        largest.operand(0).operand(0) == x && largest.operand(0).shape() == place.shape();
-  return compares ? x : Value{};
+  Values inputs;
+  for (const Value rows : product.producer->inputs) {
+    const Shape& ids = rows.operand(1).shape();
+    if (sum.types[0].shape != ids.followed_by(Shape::filled(rows.rank() - ids.rank(), 1))) return {};
+    inputs.insert(inputs.end(), {rows.operand(0), rows.operand(1)});
+  }
+  return sum.graph->emit(kDotRows, std::move(inputs), sum.types);
 }
 
 }  // namespace
@@ -199,16 +189,10 @@ void RowTerms::add_to(Values& inputs, Attributes& attributes) const {
 }
 
 RowTerms terms_behind(Value rows, int64_t count) {
-  const auto picks_behind = [&](Value x) -> RowTerms {
-    x = behind_reshapes(x);
-    if (x.made_by(kCopy) && x.dtype() == DType::Float32 && is_half(x.operand(0).dtype())) x = x.operand(0);
-    if (!x.made_by(kGatherRows) || x.operand(1).shape().elements() != count || !works_on_cpu(*x.producer)) return {};
-    return {reshape(x.operand(0), {x.operand(0).shape()[0], width_of_rows(x.operand(0))}), x.operand(1), {}};
-  };
   const Value product = behind_reshapes(rows);
-  if (!computes(product, Elementwise::Mul)) return picks_behind(rows);
+  if (!computes(product, Elementwise::Mul)) return picks_behind(rows, count);
   for (const size_t side : {0, 1}) {
-    RowTerms terms = picks_behind(product.operand(side));
+    RowTerms terms = picks_behind(product.operand(side), count);
     if (terms.matrix) terms.weights = weights_behind(product.operand(1 - side), count);
     if (terms.weights) return terms;
   }
@@ -228,7 +212,7 @@ void fuse_lookups(Graph& graph) {
            works_on_cpu(*instruction);
   };
   if (std::ranges::none_of(graph.order, moves_rows)) return;
-  const std::vector<int> uses = count_uses(graph);
+  std::vector<int> uses = count_uses(graph);
   replace([&](Instruction& instruction) -> Value {
     if (moves_rows(&instruction) && !instruction.is(kMergeRows)) return along_element_ids(instruction);
     if (!instruction.is(kTranspose) || !swaps_first_axes(instruction.output())) return {};
@@ -238,30 +222,8 @@ void fuse_lookups(Graph& graph) {
   replace([&](Instruction& instruction) {
     return moves_rows(&instruction) && !instruction.is(kGatherRows) ? sum_of_terms(instruction) : Value{};
   });
-}
-
-void fuse_sorts(Graph& graph) {
-  const auto gives_places = [](const Instruction* instruction) {
-    const bool casts = instruction->is(kCopy) && instruction->types[0].dtype == DType::Int32;
-    return (casts || instruction->is(kArgsort)) && !instruction->has_effect() && works_on_cpu(*instruction);
-  };
-  if (std::ranges::none_of(graph.order, gives_places)) return;
-  rewrite(graph, [&](Instruction& instruction) -> Value {
-    if (!gives_places(&instruction)) return {};
-    if (instruction.is(kArgsort)) {
-      const Value keys = behind_reshapes(instruction.inputs[0]);
-      if (!keys.made_by(kCopy) || keys.dtype() != DType::Float64 || keys.operand(0).dtype() != DType::Float32)
-        return {};
-      return graph.emit(kArgsort, {reshape(keys.operand(0), instruction.inputs[0].shape())}, instruction.types,
-                        instruction.attributes);
-    }
-    const Value x = searched_for_largest(instruction.inputs[0]);
-    if (!x || !is_floating(x.dtype())) return {};
-    const Shape& shape = instruction.types[0].shape;
-    const Value first = graph.emit(kArgsort, {reshape(x, {shape.elements(), x.shape().back()})},
-                                   {{DType::Int64, {shape.elements(), 1}}}, {{"descending", true}});
-    return cast(reshape(first, shape), DType::Int32);
-  });
+  uses = count_uses(graph);
+  replace([&](const Instruction& sum) { return sum.is(kSum) && works_on_cpu(sum) ? dot_of_rows(sum, uses) : Value{}; });
 }
 
 }  // namespace hetu

@@ -1,9 +1,26 @@
 // The parts of `fuse_rows` that replace lookups, their adjoints and sorts.
 #pragma once
 
+#include <algorithm>
+
 #include "graph/rewrite.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
+
+inline Value behind_reshapes(Value x) {
+  while (x.made_by(kReshape)) x = x.operand(0);
+  return x;
+}
+
+inline bool computes(Value x, Elementwise function) { return x.made_by(primitive_of(function)); }
+
+/// Whether it runs there, and has no empty operand.
+inline bool works_on_cpu(const Instruction& instruction) {
+  const auto is_filled = [](const TensorType& type) { return type.shape.elements() > 0; };
+  return instruction.origin.device.is_cpu() && std::ranges::all_of(instruction.types, is_filled) &&
+         std::ranges::all_of(instruction.inputs, is_filled, &Value::type);
+}
 
 /// Rows to add up, one for each id, as picks from a matrix that are weighted or not.
 struct RowTerms {

@@ -15,6 +15,9 @@ extern const Primitive kCsrMatmulRelu;
 /// give. The term for an id is then the row that its source names, times its weight.
 extern const Primitive kUpdateRows;
 
+/// (matrix, ids, matrix, ids) to the dot product of each two rows that those pick, or 0 where one is no row.
+extern const Primitive kDotRows;
+
 /// (offsets, padding) of a `kAssignBags` with "ids" ids, to the int32 place where each bag starts and the last one
 /// ends.
 extern const Primitive kBagStarts;

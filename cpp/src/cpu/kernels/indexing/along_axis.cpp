@@ -35,45 +35,54 @@ struct Along {
   IdCheck check;
 };
 
+constexpr int64_t kRun = 16;  // indices between two rounds of prefetching
+
 /// Calls `visit(place, target)` for the indices of `rows` and `columns` of one slab: where each stands, and where it
-/// points. Calls `skip(place)` for one that is out of range, and returns whether any of those is bad.
-template <class Visit, class Skip>
+/// points. Calls `skip(place)` for one that is out of range, and returns whether any of those is bad. Before each run
+/// of indices it calls `fetch(place, ahead)`: among so many reads in random order, the processor's own prefetching of
+/// those in order falls behind.
+template <class Visit, class Skip, class Fetch>
 [[gnu::always_inline]] inline bool for_indices(const Along& along, const int64_t* indices, Range rows, Range columns,
-                                               const Visit& visit, const Skip& skip) {
+                                               const Visit& visit, const Skip& skip, const Fetch& fetch) {
+  constexpr int64_t kAhead = 256;
   bool bad = false;
-  const auto use = [&](int64_t index, int64_t place, int64_t target) {
+  const auto use = [&](int64_t index, int64_t place, int64_t scale, int64_t column) __attribute__((always_inline)) {
     if (along.check.in_range(index)) [[likely]] {
-      visit(place, target);
+      visit(place, index * scale + column);
     } else {
       skip(place);
       bad = bad || along.check.is_bad(index);
     }
   };
-  // It wraps for a bad index.
-  const auto row_at = [&](int64_t index) {
-    return static_cast<int64_t>(static_cast<uint64_t>(index) * static_cast<uint64_t>(along.inner));
-  };
-  if (along.inner == 1) {
-#pragma GCC unroll 4
-    for (int64_t j = rows.begin; j < rows.end; ++j) {
-      const int64_t index = indices[j * along.strides[1]];
-      use(index, j, index);
+  // `step(i)` serves `line[i * stride]`, whose place is `start + i`.
+  const auto walk = [&](const int64_t* line, int64_t stride, int64_t start, Range range, int64_t indices_ahead,
+                        int64_t places_ahead, const auto& step) __attribute__((always_inline)) {
+    int64_t i = range.begin;
+    for (; stride == 1 && i + kRun <= range.end; i += kRun) {
+      __builtin_prefetch(line + i + indices_ahead);
+      __builtin_prefetch(line + i + indices_ahead + kRun / 2);
+      fetch(start + i, places_ahead);
+#pragma GCC unroll 16
+      for (int64_t k = 0; k < kRun; ++k) step(line[i + k], i + k);
     }
+    for (; i < range.end; ++i) step(line[i * stride], i);
+  };
+
+  if (along.inner == 1) {
+    walk(indices, along.strides[1], 0, rows, kAhead, kAhead, [&](int64_t index, int64_t j) { use(index, j, 1, 0); });
     return bad;
   }
+  const int64_t rows_ahead = ceil_div(kAhead, columns.size());
   for (int64_t j = rows.begin; j < rows.end; ++j) {
     const int64_t* line = indices + j * along.strides[1];
     const int64_t start = j * along.inner;
     if (along.strides[2] == 0 && along.check.in_range(*line)) {
-      const int64_t target = row_at(*line);
+      const int64_t target = *line * along.inner;
 #pragma omp simd
       for (int64_t i = columns.begin; i < columns.end; ++i) visit(start + i, target + i);
     } else {
-#pragma GCC unroll 4
-      for (int64_t i = columns.begin; i < columns.end; ++i) {
-        const int64_t index = line[i * along.strides[2]];
-        use(index, start + i, static_cast<int64_t>(static_cast<uint64_t>(row_at(index)) + static_cast<uint64_t>(i)));
-      }
+      walk(line, along.strides[2], start, columns, rows_ahead * along.strides[1], rows_ahead * along.inner,
+           [&](int64_t index, int64_t i) { use(index, start + i, along.inner, i); });
     }
   }
   return bad;
@@ -82,20 +91,19 @@ template <class Visit, class Skip>
 /// `rows` counts those of the indices of all slabs.
 template <class Element>
 bool gather_slabs(const Along along, const Element* x, const int64_t* indices, Element* out, Range rows) {
-  constexpr int64_t kLine = 64 / sizeof(Element);
   const int64_t slab = along.extent * along.inner;
-  // The processor cannot foresee reads in random order, so a small slab that is mostly read is fetched ahead.
-  const bool fetches = slab >= 4 * kLine && slab <= 128 * kLine && along.count * kLine >= along.extent;
   bool bad = false;
   for (int64_t o = rows.begin / along.count; o * along.count < rows.end; ++o) {
     const Element* from = x + o * slab;
     Element* to = out + o * along.count * along.inner;
-    for (int64_t i = 0; fetches && o + 1 < along.outer && i < slab; i += kLine) __builtin_prefetch(from + slab + i);
     const Range own{std::max<int64_t>(rows.begin - o * along.count, 0),
                     std::min(rows.end - o * along.count, along.count)};
     bad |= for_indices(along, indices + o * along.strides[0], own, {0, along.inner},
                        [=](int64_t place, int64_t target) { to[place] = from[target]; },
-                       [=](int64_t place) { to[place] = 0; });
+                       [=](int64_t place) { to[place] = 0; }, [=](int64_t place, int64_t ahead) {
+      __builtin_prefetch(to + place + ahead, 1);
+      __builtin_prefetch(from + slab + std::min(place, slab));
+    });
   }
   return bad;
 }
@@ -130,8 +138,9 @@ bool scatter_slabs(const Along along, const int64_t* indices, const T* terms, Su
     for (int64_t o = first; o < end; ++o) {
       const T* from = terms + o * along.count * along.inner;
       Sum* to = sums + o * slab;
-      bad |= for_indices(along, indices + o * along.strides[0], rows, columns,
-                         [=](int64_t place, int64_t target) { to[target] += from[place]; }, [](int64_t /*place*/) {});
+      bad |= for_indices(along, indices + o * along.strides[0], rows, columns, [=](int64_t place, int64_t target) {
+        to[target] += from[place];
+      }, [](int64_t /*place*/) {}, [=](int64_t place, int64_t ahead) { __builtin_prefetch(from + place + ahead); });
     }
   }
   return bad;

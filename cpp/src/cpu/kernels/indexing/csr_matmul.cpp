@@ -5,9 +5,9 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
+#include <optional>
 #include <utility>
 
-#include "core/team.h"
 #include "cpu/kernels/indexing/indexing_kernels.h"
 #include "cpu/rewrite/fused_rows.h"
 #include "hetu/core/sparse.h"
@@ -117,6 +117,77 @@ class TransposeCache {
   Kept kept_;
 };
 
+/// Multiplies by the transpose of a matrix without making it. Threads own rows of the result. A batch of entries at a
+/// time is dealt out to its owners in order, so each entry is read by one thread, and each sum keeps its order.
+template <class T>
+class TransposedProduct {
+ public:
+  TransposedProduct(simd::Rows result, int parts, WorkspaceLayout& layout)
+      : add_terms_(simd::row_routines<T>().add_terms),
+        result_(result),
+        parts_(parts),
+        batch_(parts == 1 ? 1024 : 1 << 16),
+        terms_(layout.add<simd::ScaledRow<T>>(batch_)),
+        places_(layout.add<int32_t>(parts, parts)) {}
+
+  void run(const Launch& launch, const simd::SparseRows& matrix) const {
+    T* out = launch.get<T>(2);
+    parallel_for(result_.count * result_.width, parts_,
+                 [&](Range own) { std::fill(out + own.begin, out + own.end, 0); });
+    for (int64_t first = 0, entries = matrix.starts[matrix.rows]; first < entries; first += batch_) {
+      const Range batch{first, std::min(first + batch_, entries)};
+      const int parts = parts_for(batch.size(), 512, parts_);
+      deal(launch, matrix, batch, parts);
+      // Where the last part has stopped writing for an owner, that owner's terms end.
+      const int32_t* ends = places_.in(launch, parts - 1);
+      parallel_parts(parts, [&](int part) {
+        const int32_t begin = part == 0 ? 0 : ends[part - 1];
+        add_terms_(out, launch.get<T>(1), result_.width, terms_.in(launch) + begin, ends[part] - begin);
+      });
+    }
+  }
+
+ private:
+  void deal(const Launch& launch, const simd::SparseRows& matrix, Range batch, int parts) const {
+    const auto owner_of = [scale = (int64_t{parts} << 32) / result_.count](int32_t row) { return row * scale >> 32; };
+    const auto share = [&](int part) {
+      const Range own = share_of(batch.size(), part, parts);
+      return Range{batch.begin + own.begin, batch.begin + own.end};
+    };
+    parallel_parts(parts, [&](int part) {
+      int32_t* counts = places_.in(launch, part);
+      std::fill_n(counts, parts, 0);
+      const Range own = share(part);
+      for (int64_t entry = own.begin; entry < own.end && parts > 1; ++entry) ++counts[owner_of(matrix.columns[entry])];
+    });
+    for (int32_t owner = 0, place = 0; owner < parts; ++owner) {
+      for (int part = 0; part < parts; ++part) place += std::exchange(places_.in(launch, part)[owner], place);
+    }
+    parallel_parts(parts, [&](int part) {
+      const simd::SparseRows a = matrix;
+      int32_t* places = places_.in(launch, part);
+      simd::ScaledRow<T>* terms = terms_.in(launch);
+      const Range own = share(part);
+      auto row = static_cast<int32_t>(std::upper_bound(a.starts, a.starts + a.rows, own.begin) - a.starts - 1);
+      for (int64_t entry = own.begin; entry < own.end; ++entry) {
+        // Whether a row ends here cannot be predicted, but empty ones are rarer.
+        row += entry >= a.starts[row + 1] ? 1 : 0;
+        while (entry >= a.starts[row + 1]) ++row;
+        const T value = a.values_are_double ? static_cast<T>(static_cast<const double*>(a.values)[entry])
+                                            : static_cast<T>(static_cast<const float*>(a.values)[entry]);
+        terms[places[owner_of(a.columns[entry])]++] = {a.columns[entry], row, value};
+      }
+    });
+  }
+
+  decltype(simd::RowRoutines<T>::add_terms) add_terms_;
+  simd::Rows result_;
+  int parts_;
+  int64_t batch_;
+  WorkspaceLayout::Array<simd::ScaledRow<T>> terms_;
+  WorkspaceLayout::Array<int32_t> places_;
+};
+
 }  // namespace
 
 Prepared prepare_csr_matmul(const KernelSpec& spec) {
@@ -128,23 +199,19 @@ Prepared prepare_csr_matmul(const KernelSpec& spec) {
   WorkspaceLayout layout;
   const auto counts = layout.add<int32_t>(cache ? rows : 0);
   return for_dtype(spec, [&]<class T>(T) {
+    std::optional<TransposedProduct<T>> directly;
+    if (cache) directly.emplace(simd::Rows{rows, width}, parts, layout);
     const auto body = [=, &routines = simd::row_routines<T>()](const Launch& launch) {
       const CsrMatrix& given = *launch.get<CsrMatrix>(0);
       const std::shared_ptr<const Transposition> kept = cache ? cache->find(given, counts.in(launch), parts) : nullptr;
       const simd::SparseRows matrix = rows_of(kept ? kept->result : given);
       T* out = launch.get<T>(2);
       // Where both ways are open, they add the same terms in the same order.
-      parallel_parts(parts, [&](int part) {
-        if (cache && !kept) {
-          const Range own = share_of(rows, part, parts);
-          routines.transposed_product(out, matrix, launch.get<T>(1), width, {own.begin, own.end});
-        } else {
-          const int64_t items = std::min<int64_t>(rows * width / (parts * kGrain) + 1, 32);
-          offer_items(items, [&](int64_t item, int /*worker*/) {
-            const simd::Span own = share_of_lists(matrix.starts, matrix.rows, part * items + item, parts * items);
-            routines.product(out + own.begin * width, matrix, launch.get<T>(1), width, own, relu);
-          });
-        }
+      if (directly && !kept) return directly->run(launch, matrix);
+      const int64_t items = parts * std::min<int64_t>(rows * width / (parts * kGrain) + 1, 32);
+      share_items(items, parts, [&](int64_t item, int /*worker*/) {
+        const simd::Span own = share_of_lists(matrix.starts, matrix.rows, item, items);
+        routines.product(out + own.begin * width, matrix, launch.get<T>(1), width, own, relu);
       });
     };
     return make_kernel(body, layout.bytes);

@@ -23,6 +23,7 @@ Prepared prepare_update_rows(const KernelSpec& spec);
 Prepared prepare_csr_matmul(const KernelSpec& spec);
 Prepared prepare_check_ids(const KernelSpec& spec);
 Prepared prepare_gather_rows(const KernelSpec& spec);
+Prepared prepare_dot_rows(const KernelSpec& spec);
 Prepared prepare_scatter_rows(const KernelSpec& spec);
 Prepared prepare_merge_rows(const KernelSpec& spec);
 Prepared prepare_assign_rows(const KernelSpec& spec);

@@ -58,7 +58,7 @@ RadixSort::RadixSort(int64_t count, int threads, WorkspaceLayout& layout, int co
 }
 
 std::span<const RadixSort::Entry> RadixSort::sort(const Launch& launch, std::span<const int64_t> keys,
-                                                  simd::KeyBounds bounds, int copy) const {
+                                                  simd::KeyBounds bounds, int copy, const int64_t* labels) const {
   Entry* sorted = entries_.in(launch, 2 * copy);
   Entry* spare = entries_.in(launch, 2 * copy + 1);
   const auto least = static_cast<uint64_t>(bounds.least);
@@ -78,8 +78,10 @@ std::span<const RadixSort::Entry> RadixSort::sort(const Launch& launch, std::spa
       if (bit > 0) {
         pass(digit, [from = sorted](int64_t i) { return from[i]; });
       } else if (done == 0) {
-        pass(digit,
-             [=](int64_t i) { return distance(static_cast<size_t>(i)) << kPositionBits | static_cast<Entry>(i); });
+        pass(digit, [=](int64_t i) {
+          return distance(static_cast<size_t>(i)) << kPositionBits |
+                 static_cast<uint32_t>(labels == nullptr ? i : labels[i]);
+        });
       } else {
         pass(digit, [=, from = sorted](int64_t i) {
           return distance(position(from[i])) >> kPositionBits << kPositionBits | position(from[i]);

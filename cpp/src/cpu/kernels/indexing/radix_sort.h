@@ -15,9 +15,10 @@ class RadixSort {
   /// For up to `count` keys. `copies` sorts may run at once.
   RadixSort(int64_t count, int threads, WorkspaceLayout& layout, int copies = 1);
 
-  /// An entry for each key, in the order of the keys and then of their positions.
-  std::span<const Entry> sort(const Launch& launch, std::span<const int64_t> keys, simd::KeyBounds bounds,
-                              int copy = 0) const;
+  /// An entry for each key, in the order of the keys and then of their positions. If entries hold whole distances, the
+  /// low halves of `labels` may stand in for the positions.
+  std::span<const Entry> sort(const Launch& launch, std::span<const int64_t> keys, simd::KeyBounds bounds, int copy = 0,
+                              const int64_t* labels = nullptr) const;
 
   static uint32_t position(Entry entry) { return static_cast<uint32_t>(entry); }
 

@@ -47,8 +47,13 @@ RowGroups<T>::RowGroups(const KernelSpec& spec, const View& rows, int64_t table_
 template <class T>
 typename RowGroups<T>::Sorted RowGroups<T>::sort(const Launch& launch) const {
   const auto* ids = launch.get<int64_t>(0);
-  return {radix_.sort(launch, {ids, static_cast<size_t>(count_)}, {kNoRow, table_rows_ - 1}).data(),
-          table_rows_ > UINT32_MAX ? ids : nullptr};
+  const int64_t* sources = sources_ == 0 ? nullptr : launch.get<int64_t>(sources_);
+  const bool is_wide = table_rows_ > UINT32_MAX;
+  // Sorting the sources along saves reading them in random order.
+  const bool carries = !is_wide && weights_ == 0 && extents_[0] * extents_[1] <= INT32_MAX;
+  const auto entries = radix_.sort(launch, {ids, static_cast<size_t>(count_)}, {kNoRow, table_rows_ - 1}, 0,
+                                   carries ? sources : nullptr);
+  return {entries.data(), is_wide ? ids : nullptr, carries ? nullptr : sources};
 }
 
 template <class T>
@@ -70,7 +75,6 @@ typename RowGroups<T>::Groups RowGroups<T>::groups_of(const Launch& launch, cons
   const int64_t first = entries_below(table_rows.begin);
   const int64_t end = entries_below(table_rows.end);
 
-  const int64_t* sources = sources_ == 0 ? nullptr : launch.get<int64_t>(sources_);
   const T* weights = weights_ == 0 ? nullptr : launch.get<T>(weights_);
   int64_t* ids = ids_.in(launch) + first + item;
   int32_t* starts = starts_.in(launch) + first + item;
@@ -89,8 +93,8 @@ typename RowGroups<T>::Groups RowGroups<T>::groups_of(const Launch& launch, cons
     ids[count] = id;
     starts[count] = terms;
     count += id != std::exchange(last, id) ? 1 : 0;
-    const uint32_t position = RadixSort::position(sorted.entries[entry]);
-    const int64_t row = sources == nullptr ? position : sources[position];
+    const auto position = static_cast<int32_t>(RadixSort::position(sorted.entries[entry]));
+    const int64_t row = sorted.sources == nullptr ? position : sorted.sources[position];
     offsets[terms] = row * stride + (gap == 0 ? 0 : row / inner * gap);
     if (weights != nullptr) factors[terms] = weights[position];
     terms += row == kNoRow ? 0 : 1;

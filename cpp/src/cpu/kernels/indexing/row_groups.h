@@ -44,6 +44,7 @@ class RowGroups {
 
     const RadixSort::Entry* entries;
     const int64_t* wide_ids;  // null if the entries hold them
+    const int64_t* sources;   // null if there are none, or the entries hold them in place of positions
   };
 
   Sorted sort(const Launch& launch) const;

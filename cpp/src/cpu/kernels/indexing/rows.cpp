@@ -40,6 +40,20 @@ Prepared prepare_assign_rows(const KernelSpec& spec) {
   });
 }
 
+Prepared prepare_dot_rows(const KernelSpec& spec) {
+  const int64_t width = row_width(spec.inputs[0]);
+  const int64_t count = spec.inputs[1].elements();
+  const int parts = parts_for_rows(count, width, spec.threads);
+  return for_dtype(spec, [&]<class T>(T) {
+    return make_kernel([=, dot = simd::row_routines<T>().dot](const Launch& launch) {
+      parallel_for(count, parts, [&](Range own) {
+        dot(launch.get<T>(4) + own.begin, launch.get<T>(0), launch.get<int64_t>(1) + own.begin, launch.get<T>(2),
+            launch.get<int64_t>(3) + own.begin, {own.size(), width});
+      });
+    });
+  });
+}
+
 Prepared prepare_scatter_rows(const KernelSpec& spec) {
   const int64_t width = row_width(spec.outputs[0]);
   return for_dtype(spec, [&]<class T>(T) {

@@ -8,7 +8,7 @@ namespace {
 
 template <class T>
 Prepared running_sums(const KernelSpec& spec, const simd::CumsumRoutines<T>& routines) {
-  constexpr int64_t kLeastStrip = 16;
+  constexpr int64_t kLeastStrip = 64;
   constexpr int64_t kMostStrip = 1024;  // neighbouring lines that are summed side by side
   const int64_t outer = spec.inputs[0].shape()[0];
   const int64_t extent = spec.inputs[0].shape()[1];

@@ -19,6 +19,7 @@ KernelList indexing_kernels() {
       {&kHashIds, prepare_hash_ids},
       {&kOneHot, prepare_one_hot},
       {&kGatherRows, prepare_gather_rows},
+      {&kDotRows, prepare_dot_rows},
       {&kAssignRows, prepare_assign_rows},
       {&kScatterRows, prepare_scatter_rows},
       {&kMergeRows, prepare_merge_rows},

@@ -127,6 +127,9 @@ void cumsum_rows(T* out, const T* x, Rows size) {
     int64_t done = 0;
     for (; done + 4 <= width; done += 4) {
       const int64_t i = Backwards ? width - 4 - done : done;
+      // Each turn asks for a line of the next four rows, which follow these without a gap.
+      __builtin_prefetch(x + 4 * (width + done));
+      __builtin_prefetch(out + 4 * (width + done), 1);
       Four block[4];
       for (int k = 0; k < 4; ++k) __builtin_memcpy(&block[k], x + k * width + i, sizeof(Four));
       transpose_four(block);
@@ -146,7 +149,13 @@ void cumsum_rows(T* out, const T* x, Rows size) {
 template <class T>
 void cumsum_columns(T* __restrict out, const T* __restrict x, Rows size, int64_t stride, double* __restrict sums) {
   for (int64_t i = 0; i < size.width; ++i) sums[i] = 0;
+  // The processor does not foresee the next pieces of a narrow strip.
+  const int64_t ahead = size.width < stride || size.width < -stride ? (512 / size.width + 1) * stride : 0;
   for (int64_t row = 0; row < size.count; ++row) {
+    for (int64_t i = 0; ahead != 0 && i < size.width; i += 64 / int64_t{sizeof(T)}) {
+      __builtin_prefetch(x + row * stride + ahead + i);
+      __builtin_prefetch(out + row * stride + ahead + i, 1);
+    }
     for (int64_t i = 0; i < size.width; ++i) {
       sums[i] += x[row * stride + i];
       out[row * stride + i] = static_cast<T>(sums[i]);

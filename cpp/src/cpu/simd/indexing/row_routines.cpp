@@ -170,43 +170,41 @@ void sum_lists(T* out, const RowLists<T>& lists, const void* b, int64_t width, S
                                      static_cast<const Element*>(b)});
 }
 
-template <class T>
-T value_at(const SparseRows& a, int64_t entry) {
-  return a.values_are_double ? static_cast<T>(static_cast<const double*>(a.values)[entry])
-                             : static_cast<T>(static_cast<const float*>(a.values)[entry]);
+/// Asks for the start of a row of `bytes`.
+template <class Fetch>
+[[gnu::always_inline]] inline void fetch_row(const void* row, int64_t bytes) {
+  const int64_t fetched = smaller(bytes, 4 * kLine);
+  for (int64_t byte = 0; byte < fetched; byte += kLine) Fetch::fetch(static_cast<const char*>(row) + byte);
+  if (bytes % kLine != 0) Fetch::fetch(static_cast<const char*>(row) + fetched - 1);
 }
 
-// Each thread scans all entries for those that land in its rows, so the matrix is never transposed, and sums keep
-// one order at any thread count. Entries are picked a batch at a time, without a branch that could be mispredicted.
 template <class T>
-void transposed_product(T* out, const SparseRows& matrix, const T* b, int64_t width, Span rows) {
-  constexpr int64_t kBatch = 256;
-  const SparseRows a = matrix;
-  int32_t entries[kBatch];
-  int32_t sources[kBatch];
-  int64_t picked = 0;
-  const auto add_picked = [&] {
-    for (int64_t k = 0; k < picked; ++k) {
-      const T value = value_at<T>(a, entries[k]);
-      const T* from = b + sources[k] * width;
-      T* to = out + a.columns[entries[k]] * width;
-      for_vectors<T>(width, [&](int64_t i, auto lanes) {
-        store(to + i, load(to + i, lanes) + load(from + i, lanes) * value, lanes);
-      });
-    }
-    picked = 0;
-  };
-
-  __builtin_memset(out + rows.begin * width, 0, static_cast<uint64_t>((rows.end - rows.begin) * width) * sizeof(T));
-  for (int64_t row = 0; row < a.rows; ++row) {
-    for (int32_t entry = a.starts[row]; entry < a.starts[row + 1]; ++entry) {
-      entries[picked] = entry;
-      sources[picked] = static_cast<int32_t>(row);
-      picked += static_cast<uint64_t>(a.columns[entry] - rows.begin) < static_cast<uint64_t>(rows.end - rows.begin);
-      if (picked == kBatch) add_picked();
-    }
+void add_terms(T* out, const T* b, int64_t width, const ScaledRow<T>* terms, int64_t count) {
+  for (int64_t k = 0; k < count; ++k) {
+    const ScaledRow<T> next = terms[smaller(k + NearRows::kAhead, count - 1)];
+    fetch_row<NearRows>(out + next.to * width, width * int64_t{sizeof(T)});
+    fetch_row<NearRows>(b + next.from * width, width * int64_t{sizeof(T)});
+    const T value = terms[k].value;
+    const T* from = b + terms[k].from * width;
+    T* to = out + terms[k].to * width;
+    for_vectors<T>(width, [&](int64_t i, auto lanes) {
+      store(to + i, load(to + i, lanes) + load(from + i, lanes) * value, lanes);
+    });
   }
-  add_picked();
+}
+
+template <class T>
+void dot(T* out, const T* a, const int64_t* a_ids, const T* b, const int64_t* b_ids, Rows size) {
+  const int64_t width = size.width;
+  for (int64_t k = 0; k < size.count; ++k) {
+    const int64_t next = smaller(k + FarRows::kAhead, size.count - 1);
+    fetch_row<FarRows>(a + larger(a_ids[next], 0) * width, width * int64_t{sizeof(T)});
+    fetch_row<FarRows>(b + larger(b_ids[next], 0) * width, width * int64_t{sizeof(T)});
+    const auto product = [&](int64_t i, auto lanes) {
+      return load(a + a_ids[k] * width + i, lanes) * load(b + b_ids[k] * width + i, lanes);
+    };
+    out[k] = a_ids[k] < 0 || b_ids[k] < 0 ? 0 : static_cast<T>(sum_of<T>(width, product));
+  }
 }
 
 template <uint64_t Piece>
@@ -227,13 +225,9 @@ template <uint64_t Piece>
 template <class Visit>
 void for_table_rows(const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known,
                     const Visit& visit) {
-  const int64_t fetched = smaller(bytes, 4 * kLine);
   for (int64_t i = 0; i < count; ++i) {
-    if (i + FarRows::kAhead < known) {
-      const char* next = static_cast<const char*>(table) + larger(ids[i + FarRows::kAhead], 0) * bytes;
-      for (int64_t byte = 0; byte < fetched; byte += kLine) FarRows::fetch(next + byte);
-      if (bytes % kLine != 0) FarRows::fetch(next + fetched - 1);
-    }
+    if (i + FarRows::kAhead < known)
+      fetch_row<FarRows>(static_cast<const char*>(table) + larger(ids[i + FarRows::kAhead], 0) * bytes, bytes);
     visit(i, ids[i]);
   }
 }
@@ -260,7 +254,8 @@ void assign(void* table, const void* rows, int64_t bytes, const int64_t* ids, in
                                                 sum_lists<float, float>,
                                                 sum_lists<float, BFloat16>,
                                                 sum_lists<float, Float16>,
-                                                transposed_product<float>,
+                                                add_terms<float>,
+                                                dot<float>,
                                                 gather,
                                                 assign};
   return kRoutines;
@@ -269,7 +264,7 @@ void assign(void* table, const void* rows, int64_t bytes, const int64_t* ids, in
 #ifdef HETU_SIMD_DOUBLES
 const RowRoutines<double>& double_row_routines() {
   static constexpr RowRoutines<double> kRoutines{
-      product<double>, sum_lists<double, double>, nullptr, nullptr, transposed_product<double>, gather, assign};
+      product<double>, sum_lists<double, double>, nullptr, nullptr, add_terms<double>, dot<double>, gather, assign};
   return kRoutines;
 }
 #endif

@@ -26,6 +26,14 @@ struct RowLists {
   int64_t entries;   ///< All that may be read, to prefetch their rows.
 };
 
+/// The row `from` of one matrix, times `value`, as a term of the row `to` of another.
+template <class T>
+struct ScaledRow {
+  int32_t to;
+  int32_t from;
+  T value;
+};
+
 /// `product` and `sum_lists` split longer sums, since a million float32 terms in a row drift by 1%.
 inline constexpr int64_t kMostInOrder = 256;
 
@@ -41,8 +49,11 @@ struct RowRoutines {
   SumLists sum_bfloat16_lists;  ///< This and the next take such a `b`, and are null for doubles.
   SumLists sum_float16_lists;
 
-  /// Writes the rows `rows` of `out`, and adds all terms in order.
-  void (*transposed_product)(T* out, const SparseRows& a, const T* b, int64_t width, Span rows);
+  /// Adds the terms in order.
+  void (*add_terms)(T* out, const T* b, int64_t width, const ScaledRow<T>* terms, int64_t count);
+
+  /// Of each two rows that the ids pick. A negative id gives 0.
+  void (*dot)(T* out, const T* a, const int64_t* a_ids, const T* b, const int64_t* b_ids, Rows size);
 
   /// These move rows of `bytes`, of any dtype. A negative id reads zeros, and writes nothing.
   void (*gather)(void* out, const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known);
