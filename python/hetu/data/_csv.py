@@ -21,6 +21,7 @@ with needing("data", PACKAGES):
 Column: TypeAlias = Any
 
 _BLOCK_BYTES = 1 << 22
+_COLUMN_BYTES = 1 << 18  # of a block with few columns, which is cheap enough to convert in small pieces
 
 
 def _key(name: str) -> str:
@@ -50,11 +51,16 @@ def _characters(column: Column) -> bytes:
 
 
 def distinct(parts: Sequence[Array]) -> tuple[Array, Array]:
-    """The sorted values that occur in `parts`, and each element's place among them. Hashing spares sorting all."""
-    encoded = compute.dictionary_encode(pa.chunked_array(parts)).combine_chunks()
+    """The sorted integers that occur in `parts`, and each element's place among them. Only those few are sorted."""
+    elements = np.concatenate(parts)
+    if elements.min() >= 0 and (largest := elements.max()) < len(elements):
+        occurs = np.zeros(largest + 1, bool)
+        occurs[elements] = True
+        return np.flatnonzero(occurs), (occurs.cumsum() - 1).take(elements)
+    encoded = compute.dictionary_encode(elements)
     values = np.asarray(encoded.dictionary)
     order = values.argsort()
-    places = np.empty(len(order), np.int32)
+    places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return values[order], places.take(np.asarray(encoded.indices))
 
@@ -78,9 +84,10 @@ class Rows:
 
     def _cast(self, name: str, column: Column, dtype: str, expected: str) -> Array:
         try:
-            return np.asarray(column.cast(dtype).fill_null(0))
+            numbers = column.cast(dtype)
         except pa.ArrowInvalid:
             raise self._refuse(name, _first_failure(column, dtype), expected) from None
+        return np.asarray(numbers.fill_null(0) if numbers.null_count else numbers)
 
     def numbers(self, name: str) -> Array:
         return self._cast(name, self.columns[name], "float64", "a number")
@@ -119,15 +126,18 @@ def _filled_rows(path: object, columns: dict[str, Column], lines: Array, header_
     for column in columns.values():
         if not filled.all():
             filled |= _lengths(column) > 0
-    kept = np.flatnonzero(filled & (lines > header_lines))
-    if len(kept) > 0 and kept[-1] - kept[0] == len(kept) - 1:
-        return Rows(path, {name: column.slice(kept[0], len(kept)) for name, column in columns.items()}, lines[kept])
-    return Rows(path, {name: column.take(kept) for name, column in columns.items()}, lines[kept])
+    filled &= lines > header_lines
+    first = int(filled.argmax())
+    if filled[first:].all():
+        return Rows(path, {name: column.slice(first) for name, column in columns.items()}, lines[first:])
+    return Rows(path, {name: column.filter(filled) for name, column in columns.items()}, lines[filled])
 
 
 def _trimmed(table: Any, block: bytes, delimiter: str) -> dict[str, Column]:
     # The parser does not see quotes that follow a space.
-    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    columns = {
+        name: column.chunk(0) for name, column in zip(table.column_names, table.combine_chunks().columns, strict=True)
+    }
     if not block.isascii():
         return {name: compute.utf8_trim(column, ' \t\xa0"') for name, column in columns.items()}
     if any(character.encode() in block for character in ' \t"' if character != delimiter):
@@ -145,9 +155,9 @@ def _header(block: bytes, names: Sequence[str], delimiter: str) -> tuple[list[st
     return (list(names), 0) if by_key else (columns, len((start[1] + b".").splitlines()))
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+def _blocks(file: IO[bytes], size: int) -> Iterator[bytes]:
     """Whole lines. PyArrow's own streaming would go on reading on another thread after we have closed the file."""
-    while block := file.read(_BLOCK_BYTES) + file.readline():
+    while block := file.read(size) + file.readline():
         yield block
 
 
@@ -167,7 +177,7 @@ def read_rows(
         wrong.append(damaged(path, f"{cause}: {reprlib.repr(row.text)}", lines_before + row.number))
         return "error"
 
-    for block in _blocks(file):
+    for block in _blocks(file, min(_BLOCK_BYTES, _COLUMN_BYTES * len(names))):
         if not block.isascii():
             decode(block, path, lines_before)
         if lines_before == 0:
@@ -177,7 +187,12 @@ def read_rows(
             table = csv.read_csv(
                 pa.py_buffer(block),
                 csv.ReadOptions(column_names=columns, use_threads=False),
-                csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=judge),
+                csv.ParseOptions(
+                    delimiter=delimiter,
+                    quote_char=b'"' in block and '"',
+                    ignore_empty_lines=False,
+                    invalid_row_handler=judge,
+                ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
                 ),
@@ -185,7 +200,9 @@ def read_rows(
         except pa.ArrowInvalid as error:
             raise wrong[0] if wrong else damaged(path, str(error)) from None
         count = len(table) + len(skipped)
-        lines = lines_before + 1 + np.delete(np.arange(count), skipped)
+        lines = np.arange(lines_before + 1, lines_before + 1 + count)
+        if skipped:
+            lines = np.delete(lines, skipped)
         if len(table) > 0 and (rows := _filled_rows(path, _trimmed(table, block, delimiter), lines, header_lines)):
             total += len(rows)
             yield rows

@@ -52,8 +52,8 @@ def _read(file: IO[bytes], path: object, name: str) -> Ratings:
         parts.append((rows.integers("userId"), rows.integers("movieId"), stars, rows.integers("timestamp")))
     users, items, ratings, timestamps = zip(*parts, strict=True)
     (user_ids, user_places), (item_ids, item_places) = distinct(users), distinct(items)
-    places = user_places.astype(np.int64), item_places.astype(np.int64)
-    return Ratings(*places, np.concatenate(ratings, dtype=np.float32), np.concatenate(timestamps), user_ids, item_ids)
+    stars = np.concatenate(ratings, dtype=np.float32)
+    return Ratings(user_places, item_places, stars, np.concatenate(timestamps), user_ids, item_ids)
 
 
 def movielens(folder: PathLike | None = None, download: bool | None = None, version: str | None = None) -> Ratings:
