@@ -126,8 +126,10 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, const simd::Row
   const std::array<int64_t, 2> ids{1, 0};
   const simd::SparseRows matrix{starts.data(), columns.data(), array(3), false, 2};
   picked.product(array(count), matrix, x, width, {0, 2}, true);
-  picked.transposed_product(array(count), matrix, x, width, {0, 2});
+  const simd::ScaledRow<float> term{1, 1, 0.5F};
+  picked.add_terms(array(count), x, width, &term, 1);
   picked.sum_lists(array(count), {starts.data(), offsets.data(), 1, array(3), 3}, x, width, {0, 2});
+  picked.dot(array(2), x, ids.data(), g, ids.data(), rows);
   picked.gather(array(count), x, 4 * width, ids.data(), 2, 2);
   picked.assign(array(count), x, 4 * width, ids.data(), 2, 2);
 
