@@ -41,13 +41,13 @@ def compare(function, arrays, amp=None):
             np.testing.assert_allclose(result, exact, atol=0.02 * abs(exact).max())
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(120))
 def test_grouped_convolution(seed, choose):
     rng = np.random.default_rng(seed)
     channels, outputs = choose([(1, 1)] * 6 + [(1, 2), (2, 1), (4, 4), (3, 5), (8, 8), (1, 20), (19, 3), (24, 40)])
     groups = choose([2, 5, 16, 35, 300] if channels * outputs == 1 else [2, 3, 9])
     kernel = np.array(choose([(3, 3), (3, 3), (1, 1), (2, 2), (5, 5), (7, 7), (1, 19), (4, 1)]))
-    stride, dilation = np.array(choose([(1, 1), (1, 1), (2, 2), (1, 3), (5, 2)])), choose([1, 1, 1, 2, 9])
+    stride, dilation = np.array(choose([(1, 1), (1, 1), (2, 2), (1, 3), (5, 2)])), choose([1, 1, 1, 2, 3, 9])
     reach = (kernel - 1) * dilation + 1
     padding = np.array(choose([reach // 2, reach // 2, (0, 0), (1, 4)]))
     more = choose([(0, 0), (6, 6), (9, 14), (0, 130), (3, 60), (37, 3)])
@@ -62,6 +62,14 @@ def test_grouped_convolution(seed, choose):
         arrays[0][-1, 1, -1, -1] = np.inf
     options = {"padding": padding, "stride": stride, "dilation": dilation, "groups": groups}
     compare(lambda x, w: ht.conv2d_op(x, w, **options), arrays, choose([None, None, None, "bf16", "fp16"]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_depthwise_convolution_of_images_that_pass_the_cache(seed, choose):
+    rng, (stride, dilation) = np.random.default_rng(seed), [(1, 1), (2, 1), (1, 2)][seed]
+    shapes = (2, 70, 82, 90), (70, 1, 3, 3), (2, 70, 82 // stride, 90 // stride)
+    options = {"padding": dilation, "stride": stride, "dilation": dilation, "groups": 70}
+    compare(lambda x, w: ht.conv2d_op(x, w, **options), [rng.standard_normal(shape, np.float32) for shape in shapes])
 
 
 def test_a_depthwise_filter_gradient_sums_many_like_terms(cpu):

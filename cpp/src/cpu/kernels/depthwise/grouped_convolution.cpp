@@ -10,8 +10,8 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-/// Smaller images are likely to be in the second cache already.
-constexpr int64_t kFewestToFetch = 128 << 10;
+/// Smaller images are likely to be in a cache already.
+constexpr int64_t kFewestToFetch = 1 << 20;
 
 /// The pixels that make it worth keeping and adding one more sum for each weight.
 constexpr int64_t kPixelsPerSum = 512;

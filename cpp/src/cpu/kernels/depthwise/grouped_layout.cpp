@@ -1,7 +1,6 @@
 #include "cpu/kernels/depthwise/grouped_layout.h"
 
 #include <algorithm>
-#include <span>
 
 namespace hetu::cpu_kernels {
 namespace {
@@ -11,6 +10,7 @@ constexpr int64_t kPatchElements = 48 << 10;
 constexpr int64_t kPatchChannels = 256;
 constexpr int64_t kPatchColumns = 56;
 constexpr int64_t kLineColumns = 112;  // where the images are one line
+constexpr int64_t kMostPhases = 8;
 
 int64_t modulo(int64_t a, int64_t b) { return (a % b + b) % b; }
 
@@ -23,8 +23,18 @@ GroupedLayout::Axis::Axis(const Convolution& problem, int direction) {
   const int64_t y = problem.y.shape[2 + direction];
   const bool transposed = problem.unknown == Convolution::Unknown::X;
   view = transposed ? simd::GroupedAxis{y, x, 1, std::min(stride, x)} : simd::GroupedAxis{x, y, stride, 1};
+  // Among every so many pixels of a row, dilated taps are neighbours.
+  const int64_t dilation = window.dilation[direction];
+  const bool deals =
+      direction == 1 && stride == 1 && dilation <= kMostPhases && view.target / dilation >= simd::kGroupedTile;
+  if (deals) view.stride = view.phases = dilation;
   for (int64_t number = 0; number < window.kernel[direction]; ++number) {
-    const int64_t offset = number * window.dilation[direction] - window.padding[direction];
+    const int64_t offset = number * dilation - window.padding[direction];
+    if (deals) {
+      for (int64_t phase = 0; phase < dilation; ++phase)
+        taps.push_back({phase, phase + (transposed ? -offset : offset), number, 0});
+      continue;
+    }
     const int64_t phase = transposed ? modulo(offset, stride) : 0;
     if (phase < view.phases) taps.push_back({phase, transposed ? (phase - offset) / stride : offset, number, 0});
   }
@@ -71,8 +81,10 @@ GroupedLayout::GroupedLayout(const Convolution& problem, int64_t lanes)
   conv_.planes = conv_.groups_per_block == 1 ? ceil_div(conv_.depth, lanes) : conv_.depth;
 
   blocks_per_patch_ = ceil_div(blocks(), ceil_div(blocks(), kPatchChannels / lanes));
-  x_.cut(y_.steps() == 1 ? kLineColumns : kPatchColumns, simd::kGroupedTile);
-  const int64_t pixels_per_step = y_.view.stride * y_.view.phases * x_.view.stride * x_.view.phases;
+  const auto pixels_of_step = [](const Axis& axis) { return std::max(axis.view.stride, axis.view.phases); };
+  const int64_t columns = (y_.steps() == 1 ? kLineColumns : kPatchColumns) / pixels_of_step(x_);
+  x_.cut(std::max<int64_t>(columns, simd::kGroupedTile), simd::kGroupedTile);
+  const int64_t pixels_per_step = pixels_of_step(y_) * pixels_of_step(x_);
   const int64_t row = x_.piece * pixels_per_step * std::max(blocks_per_patch_, conv_.planes) * lanes;
   // The rows that two patches share are copied for both.
   y_.cut(std::max(kPatchElements / row, 2 * (std::ssize(y_.taps) / y_.view.stride / y_.view.phases) + 1));
@@ -84,13 +96,18 @@ GroupedLayout::GroupedLayout(const Convolution& problem, int64_t lanes)
 void GroupedLayout::list_taps(int64_t kernel_width, int64_t lanes) {
   const bool repeats = conv_.groups_per_block == 1;
   for (size_t phase = 0; phase + 1 < x_.first_taps.size(); ++phase) {
-    const std::span of_phase(x_.taps.begin() + x_.first_taps[phase], x_.taps.begin() + x_.first_taps[phase + 1]);
+    std::vector of_phase(x_.taps.begin() + x_.first_taps[phase], x_.taps.begin() + x_.first_taps[phase + 1]);
+    std::ranges::sort(of_phase, {}, &Axis::Tap::place);
     for (const Axis::Tap& down : y_.taps) {
       for (int64_t channel = 0; channel < conv_.depth; ++channel) {
         const int64_t line = down.place * conv_.planes + (repeats ? channel / lanes : channel);
-        for (const Axis::Tap& across : of_phase) {
-          taps_.push_back({(line * conv_.x.length + across.place) * lanes + (repeats ? channel % lanes : 0),
-                           (channel * conv_.area + down.number * kernel_width + across.number) * lanes});
+        for (size_t i = 0; i < of_phase.size(); ++i) {
+          const Axis::Tap& across = of_phase[i];
+          const size_t last = i + simd::kNeighbouringTaps - 1;
+          taps_.push_back(
+              {(line * conv_.x.length + across.place) * lanes + (repeats ? channel % lanes : 0),
+               (channel * conv_.area + down.number * kernel_width + across.number) * lanes,
+               last < of_phase.size() && of_phase[last].place == across.place + simd::kNeighbouringTaps - 1});
         }
       }
     }

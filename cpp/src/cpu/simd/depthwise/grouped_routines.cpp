@@ -180,20 +180,40 @@ template <int Count, class Body>
   for (int64_t i = 0; i < Count; ++i) body(i);
 }
 
-template <bool Repeats>
-[[gnu::always_inline]] inline Floats pixel_at(const float* first, int64_t i) {
-  return Repeats ? splat(first[i * kWidth]) : load(first + i * kWidth);
+/// Calls `use(tap, pixel, input)` for `Taps` neighbours, which load each input once.
+template <int Taps, int Pixels, bool Repeats, class Use>
+[[gnu::always_inline]] inline void slide(const float* first, const Use& use) {
+  unrolled<Pixels + Taps - 1>([&](int64_t i) __attribute__((always_inline)) {
+    const Floats input = Repeats ? splat(first[i * kWidth]) : load(first + i * kWidth);
+    unrolled<Taps>([&](int64_t tap) __attribute__((always_inline)) {
+      if (i >= tap && i - tap < Pixels) use(tap, i - tap, input);
+    });
+  });
+}
+
+/// Calls `body<count>(first)` for each run of neighbouring taps.
+template <class Body>
+[[gnu::always_inline]] inline void for_neighbours(const Tile& tile, const Body& body) {
+  for (const GroupedTap* tap = tile.taps; tap < tile.end;) {
+    if (tap->leads) {
+      body.template operator()<kNeighbouringTaps>(tap);
+      tap += kNeighbouringTaps;
+    } else {
+      body.template operator()<1>(tap++);
+    }
+  }
 }
 
 template <int Pixels, bool Repeats>
 void convolve_tile(const Tile& given) {
   const Tile tile = given;
   Floats sums[Pixels]{};
-  for (const GroupedTap* tap = tile.taps; tap < tile.end; ++tap) {
-    const Floats weight = load(tile.weights + tap->weight);
-    const float* first = tile.planes + tap->pixel;
-    unrolled<Pixels>([&](int64_t i) { sums[i] += weight * pixel_at<Repeats>(first, i); });
-  }
+  for_neighbours(tile, [&]<int Taps>(const GroupedTap* taps) __attribute__((always_inline)) {
+    Floats weights[Taps];
+    unrolled<Taps>([&](int64_t tap) { weights[tap] = load(tile.weights + taps[tap].weight); });
+    slide<Taps, Pixels, Repeats>(tile.planes + taps->pixel,
+                                 [&](int64_t tap, int64_t i, Floats input) { sums[i] += weights[tap] * input; });
+  });
   with_lanes(tile.lanes, [&](auto lanes) __attribute__((always_inline)) {
     unrolled<Pixels>([&](int64_t i) { store(tile.target + i * tile.step, sums[i], lanes); });
   });
@@ -205,13 +225,16 @@ void correlate_tile(const Tile& given) {
   Floats gradients[Pixels];
   const FirstLanes lanes{tile.lanes};
   unrolled<Pixels>([&](int64_t i) { gradients[i] = load(tile.target + i * tile.step, lanes); });
-  for (const GroupedTap* tap = tile.taps; tap < tile.end; ++tap) {
-    const float* first = tile.planes + tap->pixel;
-    float* total = tile.weights + tap->weight;
-    Floats sums[2]{{}, load(total)};
-    unrolled<Pixels>([&](int64_t i) { sums[i % 2] += gradients[i] * pixel_at<Repeats>(first, i); });
-    store(total, sums[0] + sums[1]);
-  }
+  for_neighbours(tile, [&]<int Taps>(const GroupedTap* taps) __attribute__((always_inline)) {
+    Floats sums[Taps][2]{};
+    slide<Taps, Pixels, Repeats>(tile.planes + taps->pixel, [&](int64_t tap, int64_t i, Floats input) {
+      sums[tap][i % 2] += gradients[i] * input;
+    });
+    unrolled<Taps>([&](int64_t tap) {
+      float* total = tile.weights + taps[tap].weight;
+      store(total, load(total) + (sums[tap][0] + sums[tap][1]));
+    });
+  });
 }
 
 using TileRoutine = void (*)(const Tile&);

@@ -12,9 +12,11 @@ namespace hetu::simd {
 
 /// The most pixels of a row whose vectors stay in registers.
 inline constexpr int kGroupedTile = 14;
+inline constexpr int kNeighbouringTaps = 3;
 
 /// One direction of the images. At its step `i`, phase `p` writes the target's pixel `i * phases + p`, and each of the
-/// phase's taps reads the source's pixel `i * stride + offset`. Only the gradient of the data has several phases.
+/// phase's taps reads the source's pixel `i * stride + offset`. Phases serve dilation, and the gradient of
+/// strided data.
 struct GroupedAxis {
   /// Pixels that lie a stride apart in the source, and side by side in a plane.
   struct Run {
@@ -35,6 +37,7 @@ struct GroupedAxis {
 struct GroupedTap {
   int64_t pixel;
   int64_t weight;
+  bool leads;  ///< Whether it is the first of `kNeighbouringTaps` whose vectors follow each other.
 };
 
 struct GroupedConvolution {
