@@ -39,19 +39,17 @@ BlockCopy::BlockCopy(DType to, DType from)
     : to_size(static_cast<int64_t>(size_of(to))),
       from_size(static_cast<int64_t>(size_of(from))),
       convert_(converter(to, from)),
-      moves_words_(to == from && size_of(to) >= sizeof(float)),
-      vectors_(vector_converter(to, from)) {}
+      vectors_(to == from ? nullptr : vector_converter(to, from)) {
+  if (to == from && to_size == sizeof(float)) floats_ = simd::routines<float>().copy_block;
+  if (to == from && to_size == sizeof(double)) doubles_ = simd::routines<double>().copy_block;
+}
 
 void BlockCopy::operator()(void* to, simd::Strides2d to_strides, const void* from, simd::Strides2d from_strides,
                            simd::Rows rows) const {
-  const auto move = [&]<class Word>(Word) {
-    simd::routines<Word>().copy_block(static_cast<Word*>(to), to_strides, static_cast<const Word*>(from), from_strides,
-                                      rows);
-  };
-  if (moves_words_) {
-    to_size == sizeof(float) ? move(float{}) : move(double{});
-    return;
-  }
+  if (floats_ != nullptr)
+    return floats_(static_cast<float*>(to), to_strides, static_cast<const float*>(from), from_strides, rows);
+  if (doubles_ != nullptr)
+    return doubles_(static_cast<double*>(to), to_strides, static_cast<const double*>(from), from_strides, rows);
   const bool has_gaps = to_strides.column != 1 || from_strides.column != 1;
   for (int64_t row = 0; row < rows.count; ++row) {
     char* to_row = static_cast<char*>(to) + row * to_strides.row * to_size;

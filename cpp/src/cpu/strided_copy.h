@@ -20,7 +20,8 @@ class BlockCopy {
 
  private:
   Converter convert_;
-  bool moves_words_;
+  decltype(simd::Routines<float>::copy_block) floats_ = nullptr;  // whichever moves its elements' bits
+  decltype(simd::Routines<double>::copy_block) doubles_ = nullptr;
   simd::HalfRoutines::Convert vectors_;  // if there is a faster way for rows without gaps
 };
 

@@ -4,6 +4,7 @@
 
 #include "primitives/along_axis.h"
 #include "primitives/primitives.h"
+#include "primitives/reduction.h"
 #include "primitives/section.h"
 
 namespace hetu {
@@ -78,29 +79,6 @@ Value product_to(Value x, const Shape& shape) {
     if (leftovers) x = x * leftovers;
   }
   return x;
-}
-
-/// What to divide `x` by, so that its powers neither overflow nor all vanish. A norm scales as its argument does, so
-/// its derivatives are right with this held constant.
-Value norm_scale(Value x, const Shape& shape, double p) {
-  const Value largest = stop_gradient(max_to(abs(x), shape));
-  const auto within = [&](double low, double high) {
-    return less(fill_like(largest, low), largest) * less(largest, fill_like(largest, high));
-  };
-  // A division rounds, so powers within 2^-60 and 2^60 are spared it.
-  const Value needed = within(0, HUGE_VAL) * (1 - within(std::exp2(-60 / p), std::exp2(60 / p)));
-  return select(needed, largest, fill_like(largest, 1));
-}
-
-Value norm_to(Value x, const Shape& shape, double p) {
-  if (p == 1) return sum_to(abs(x), shape);
-  if (std::isinf(p)) return elementwise(Elementwise::Relu, {max_to(abs(x), shape)});  // of nothing, 0
-  const Value scale = p > 1 ? norm_scale(x, shape, p) : fill(x.graph(), {x.dtype(), shape}, 1);
-  x = x / scale;
-  const Value total = sum_to(p == 2 ? x * x : pow(abs(x), fill_like(x, p)), shape);
-  // The root is kept away from zero, where its slope is infinite and the gradient would be NaN.
-  const Value safe = select(total, total, fill_like(total, 1));
-  return scale * select(total, p == 2 ? sqrt(safe) : pow(safe, fill_like(safe, 1 / p)), fill_like(total, 0));
 }
 
 Value first_largest(Value x, const Shape& shape, int axis) {

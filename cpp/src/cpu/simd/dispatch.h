@@ -12,7 +12,7 @@ std::string_view level_name();
 template <class T>
 const Routines<T>& routines() {
   if constexpr (std::is_same_v<T, float>) return float_routines();
-  else return baseline::double_routines();
+  else return double_routines();
 }
 
 }  // namespace hetu::simd

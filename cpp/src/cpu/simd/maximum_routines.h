@@ -1,4 +1,4 @@
-// Maxima along runs and down columns, in which NaN wins, and their smooth form, the logarithm of summed exponentials.
+// Maxima along runs, in which NaN wins, and their smooth form, the logarithm of summed exponentials.
 #pragma once
 
 #include "cpu/simd/routines.h"
@@ -9,23 +9,17 @@ template <class T>
 struct MaximumRoutines {
   T (*of_run)(const T* x, int64_t count);
 
-  /// Raises each of `maxima` to the largest of its column.
-  void (*of_columns)(T* maxima, const T* x, int64_t row_stride, Rows rows);
-
   /// log(sum(exp(x - shift))), or 0 if that sum is.
   T (*log_total)(const T* x, int64_t count, T shift);
 };
 
 HETU_SIMD_TABLE(MaximumRoutines<float>, float_maximum_routines)
-
-namespace baseline {
-const MaximumRoutines<double>& double_maximum_routines();
-}
+HETU_SIMD_TABLE(MaximumRoutines<double>, double_maximum_routines)
 
 template <class T>
 const MaximumRoutines<T>& maximum_routines() {
   if constexpr (sizeof(T) == sizeof(float)) return float_maximum_routines();
-  else return baseline::double_maximum_routines();
+  else return double_maximum_routines();
 }
 
 }  // namespace hetu::simd

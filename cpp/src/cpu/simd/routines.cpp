@@ -1,5 +1,6 @@
+#include "cpu/simd/block_copies.h"
 #include "cpu/simd/elementwise_routines.h"
-#include "cpu/simd/reduction_routines.h"
+#include "cpu/simd/reducing.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -11,9 +12,9 @@ constexpr Routines<T> kRoutines{
     .elementwise = {HETU_ELEMENTWISE_TABLE(HETU_LOOP_NAME)},
     .copy_block = copy_block<T>,
     .add_to = add_to<T>,
-    .sum = sum<T>,
-    .sum_squares = sum_squares<T>,
-    .sum_columns = sum_columns<T>,
+    .sum = reducing::of_run<reducing::Sum, T>,
+    .sum_squares = reducing::squares_of_run<T>,
+    .sum_columns = reducing::of_columns<reducing::Sum, T>,
 };
 
 }  // namespace
@@ -21,8 +22,6 @@ constexpr Routines<T> kRoutines{
 // Exported for the tests.
 [[gnu::visibility("default")]] const Routines<float>& float_routines() { return kRoutines<float>; }
 
-#ifdef HETU_SIMD_DOUBLES
-const Routines<double>& double_routines() { return kRoutines<double>; }
-#endif
+[[gnu::visibility("default")]] const Routines<double>& double_routines() { return kRoutines<double>; }
 
 }  // namespace hetu::simd::HETU_SIMD_LEVEL

@@ -37,9 +37,6 @@ struct Routines {
 };
 
 HETU_SIMD_TABLE(Routines<float>, float_routines)
-
-namespace baseline {
-const Routines<double>& double_routines();
-}
+HETU_SIMD_TABLE(Routines<double>, double_routines)
 
 }  // namespace hetu::simd

@@ -70,9 +70,11 @@ void store(T* to, Vector<T> vector, AllLanes /*lanes*/ = {}) {
 template <class T>
 Vector<T> load(const T* from, FirstLanes lanes) {
 #ifdef __AVX512F__
-  return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << lanes.count) - 1), from);
+  const auto mask = static_cast<__mmask16>((1U << (lanes.count * (sizeof(T) / sizeof(float)))) - 1);
+  return __builtin_bit_cast(Vector<T>, _mm512_maskz_loadu_ps(mask, from));
 #elif defined(__AVX2__)
-  return _mm256_maskload_ps(from, __builtin_bit_cast(__m256i, mask_of<T>(lanes)));
+  const auto mask = __builtin_bit_cast(__m256i, mask_of<T>(lanes));
+  return __builtin_bit_cast(Vector<T>, _mm256_maskload_ps(reinterpret_cast<const float*>(from), mask));
 #else
   Vector<T> vector{};
   for (int lane = 0; lane < kLanes<T>; ++lane) {
@@ -85,7 +87,8 @@ Vector<T> load(const T* from, FirstLanes lanes) {
 template <class T>
 void store(T* to, Vector<T> vector, FirstLanes lanes) {
 #ifdef __AVX512F__
-  _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << lanes.count) - 1), vector);
+  const auto mask = static_cast<__mmask16>((1U << (lanes.count * (sizeof(T) / sizeof(float)))) - 1);
+  _mm512_mask_storeu_ps(to, mask, __builtin_bit_cast(__m512, vector));
 #else
   // AVX2's masked store is slow on AMD.
   for (int lane = 0; lane < kLanes<T>; ++lane) {

@@ -4,6 +4,7 @@
 #include "primitives/loss.h"
 #include "primitives/precision.h"
 #include "primitives/primitives.h"
+#include "primitives/reduction.h"
 
 namespace hetu::cpu_kernels {
 
@@ -17,6 +18,7 @@ KernelList elementwise_kernels() {
       {&kIntegerMax, prepare_integer_max, {Compact}}, {&kRandomUniform, prepare_random_uniform},
       {&kCopy, prepare_copy, {Any}, {Any}},           {&kSumSquares, prepare_sum_squares, {Compact}},
       {&kCheckNan, prepare_check_nan, {Compact}},     {&kAutoflex, prepare_autoflex},
+      {&kLength, prepare_length, {Compact}},          {&kFusedReduction, prepare_fused_reduction, {Any}, {Any}},
   };
 }
 

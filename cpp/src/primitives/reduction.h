@@ -1,0 +1,18 @@
+// The reductions beyond the sums and maxima of primitives.h.
+#pragma once
+
+#include "graph/typed_graph.h"
+
+namespace hetu {
+
+/// The Euclidean norm of a float32 over "axes", which keep an extent of 1. No square overflows or vanishes.
+extern const Primitive kLength;
+
+/// The p-norm over the axes where `shape` is 1.
+Value norm_to(Value x, const Shape& shape, double p);
+
+/// A `kFused` of floats, some of whose outputs are smaller than its inputs. Each of those is reduced as by `kSum`, or
+/// as by `kMax` if its bit in "maxima" is set. Only `fuse_reductions` emits it.
+extern const Primitive kFusedReduction;
+
+}  // namespace hetu
