@@ -75,6 +75,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
     {"merge_products", Optional, on_graph<merge_products>},
     {"fold_products", Optional, on_graph<fold_products>},
     {.rewrites = Rewrite::Stage::AfterMatmulFusion},
+    {"remake_cheap_values", Optional, on_graph<remake_cheap_values>},
     {"fuse_elementwise", Reduced,
      [](const Compilation& c) { fuse_elementwise(*c.graph, c.options.wants("fuse_elementwise")); }},
     {"store_in_half", Required,
@@ -82,6 +83,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
   if (c.options.amp) store_in_half(*c.graph, *c.options.amp);
 }},
     {"fold_casts", Optional, on_graph<fold_casts>},
+    {"fuse_reductions", Optional, on_graph<fuse_reductions>},
 });
 
 // `recompute` works between these and the next, in the search for a plan that fits a memory limit.

@@ -31,11 +31,18 @@ void merge_products(Graph& graph);
 /// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
 void fold_products(Graph& graph);
 
+/// Optional. Lets a later group of elementwise instructions, as in the backward pass, compute again what it would read
+/// from an earlier one, where less is then stored and kept.
+void remake_cheap_values(Graph& graph);
+
 /// Turns elementwise instructions into programs: connected groups if `merge`, otherwise each alone.
 void fuse_elementwise(Graph& graph, bool merge);
 
-/// Optional. Lets programs convert their own operands.
+/// Optional. Lets programs convert their own operands, and hand masks to each other as bools.
 void fold_casts(Graph& graph);
+
+/// Optional. Lets programs end in the sums and maxima of their results, where the device has a kernel for that.
+void fuse_reductions(Graph& graph);
 
 struct Buffer {
   Region region;         ///< What it would be as a region of its own.

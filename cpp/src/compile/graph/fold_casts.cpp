@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <set>
 
+#include "compile/graph/elementwise_groups.h"
 #include "compile/passes.h"
 #include "graph/basic_primitives.h"
 
@@ -16,9 +18,29 @@ bool is_unconverted(Value value, const Instruction& fused) {
   return is_fused(*fused.primitive) && value.dtype() == fused.program->dtype;
 }
 
-}  // namespace
+/// Programs read any dtype, so a mask that only they read, as the backward pass does a dropout's, can be of bools.
+void narrow_masks(Graph& graph) {
+  std::set<std::pair<size_t, int>> exposed;  // by instruction and output
+  for (const Instruction* reader : graph.order) {
+    for (const Value input : reader->inputs) {
+      if (input.made_by(kFused) && !reader->is(kFused)) exposed.emplace(input.producer->index, input.output);
+    }
+  }
+  for (Instruction* fused : graph.order) {
+    if (!fused->is(kFused) || !fused->targets.empty()) continue;
+    const Program& program = *fused->program;
+    for (size_t i = 0; i < fused->types.size(); ++i) {
+      const int operation = program.outputs[i] - program.first_operation();
+      if (operation >= 0 &&
+          is_stored_as_bool(program.operations[static_cast<size_t>(operation)].function, fused->types[i].shape) &&
+          !exposed.contains({fused->index, static_cast<int>(i)})) {
+        fused->types[i].dtype = DType::Bool;
+      }
+    }
+  }
+}
 
-void fold_casts(Graph& graph) {
+void fold_copies(Graph& graph) {
   if (std::ranges::none_of(graph.order, [](const Instruction* instruction) { return is_cast(*instruction); })) return;
   std::vector<std::vector<int>> readers(graph.capacity());  // by instruction and output
   const auto readers_of = [&](Value value) -> int& {
@@ -45,6 +67,13 @@ void fold_casts(Graph& graph) {
     return {};
   });
   remove_dead(graph);
+}
+
+}  // namespace
+
+void fold_casts(Graph& graph) {
+  fold_copies(graph);
+  narrow_masks(graph);
 }
 
 }  // namespace hetu

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <optional>
 #include <unordered_set>
 
@@ -20,6 +22,23 @@ std::optional<double> evaluate(Elementwise function, double a, double b) {
   }
 }
 
+/// A small whole or half power as products, which are within a few ulp of it. Otherwise none.
+Value power_by_products(Value x, double exponent) {
+  const double count = std::fabs(exponent == std::floor(exponent) ? exponent : 2 * exponent);
+  if (count != std::floor(count) || count < 1 || count > 8) return {};
+  // Unlike a root, a power is positive at -0 and at -inf.
+  if (exponent != std::floor(exponent))
+    x = sqrt(select(equal(x, fill_like(x, -HUGE_VAL)), fill_like(x, HUGE_VAL), x + 0));
+  if (exponent < 0) x = fill_like(x, 1) / x;
+  const auto bits = static_cast<unsigned>(count);
+  Value power = x;
+  for (unsigned bit = std::bit_floor(bits) / 2; bit > 0; bit /= 2) {
+    power = power * power;
+    if ((bits & bit) != 0) power = power * x;
+  }
+  return power;
+}
+
 Value simplify_elementwise(Instruction& instruction) {
   const Elementwise function = function_of(*instruction.primitive);
   const Value a = instruction.inputs.front();
@@ -33,6 +52,9 @@ Value simplify_elementwise(Instruction& instruction) {
   if ((function == Elementwise::Mul || function == Elementwise::Div) && right && right->number == 1) return a;
   if (function == Elementwise::Mul && left && left->number == 1) return b;
   if (function == Elementwise::Neg && a.made_by(*instruction.primitive) && is_floating(a.dtype())) return a.operand(0);
+  if (function == Elementwise::Select && left && left->number != 0 && right) return instruction.inputs[1];
+  if (function == Elementwise::Pow && right && !left && is_floating(a.dtype()))
+    return power_by_products(a, right->number);
   return {};
 }
 
