@@ -111,6 +111,8 @@ def test_both_passes_take_in_the_activation(activation, groups, machine, cpu, rn
         assert_close(actual, expected)
     kernels = kernels_of(nodes, cpu, shape)
     assert (kernels["normalise"], kernels["normalise_gradient"], kernels["elementwise"]) == (1, 1, 0)
+    interpreted = "interpreter" in str(ht.Executor(nodes, ctx=cpu).explain("default", {}))
+    assert interpreted == (activation not in ("relu", "relu6", "clamp", "silu"))
 
 
 @pytest.mark.parametrize(

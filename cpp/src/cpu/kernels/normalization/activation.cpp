@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "primitives/primitives.h"
+
 namespace hetu::cpu_kernels {
 namespace {
 
@@ -76,11 +78,38 @@ std::optional<simd::Interval<T>> interval_of(const Program& program, const TileP
   return interval;
 }
 
+/// Its result as a formula in y and g, with the operands of sums and products sorted. Empty if it is a long one.
+std::string formula_of(const Program& program) {
+  constexpr size_t kMostSteps = 8;
+  if (program.operations.size() > kMostSteps) return {};
+  std::vector<std::string> texts{"y", "g"};
+  texts.resize(static_cast<size_t>(program.inputs));
+  for (const Scalar& constant : program.constants) texts.emplace_back(constant.number == 1 ? "1" : "?");
+  for (const auto& operation : program.operations) {
+    std::vector<std::string> operands;
+    for (const int operand : operation.operands) {
+      if (operand >= 0) operands.push_back(texts[static_cast<size_t>(operand)]);
+    }
+    if (operation.function == Elementwise::Add || operation.function == Elementwise::Mul) std::ranges::sort(operands);
+    texts.push_back(
+        message("{}({})", primitive_of(operation.function).name, comma_separated(operands, std::identity())));
+  }
+  return texts[static_cast<size_t>(program.outputs[0])];
+}
+
+bool is_silu_or_its_gradient(const Program& program) {
+  return formula_of(program) == (program.inputs == 1
+                                     ? "Mul(Sigmoid(y), y)"
+                                     : "Add(Mul(Mul(Mul(g, y), Sigmoid(y)), Sub(1, Sigmoid(y))), Mul(Sigmoid(y), g))");
+}
+
 }  // namespace
 
 template <class T>
 Activation<T>::Activation(const Program* program, int64_t tile_size, int parts, WorkspaceLayout& layout) {
   if (program == nullptr) return;
+  silu_ = is_silu_or_its_gradient(*program);
+  if (silu_) return;
   const TileProgram<T> interpreter(*program, [](size_t /*input*/, size_t /*output*/) { return true; });
   interval_ = interval_of(*program, interpreter);
   if (interval_) return;

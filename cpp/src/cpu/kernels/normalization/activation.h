@@ -9,7 +9,8 @@
 namespace hetu::cpu_kernels {
 
 /// The program that a norm has taken in: from its result y to an activation, or from y and the activation's gradient to
-/// that of y. One that only clamps, or only gates, becomes an interval that the norm's loops apply themselves.
+/// that of y. The norm's loops do the commonest themselves: SiLU, and what only clamps or gates, which becomes an
+/// interval.
 template <class T>
 class Activation {
  public:
@@ -21,6 +22,7 @@ class Activation {
   /// The bounds of the clamp, or where the gradient passes. Null for other programs.
   const simd::Interval<T>* interval() const { return interval_ ? &*interval_ : nullptr; }
 
+  bool is_silu() const { return silu_; }
   bool is_interpreted() const { return program_.has_value(); }
 
   // For those that are: each part has a frame and two tiles.
@@ -28,6 +30,7 @@ class Activation {
   T* tile(const Launch& launch, int part, int which) const { return tiles_.in(launch, 2 * part + which); }
 
  private:
+  bool silu_ = false;
   std::optional<simd::Interval<T>> interval_;
   std::optional<TileProgram<T>> program_;
   WorkspaceLayout::Array<char> scratch_;

@@ -28,6 +28,8 @@ class ChannelNorm {
         repeated_(layout.add<T>(3 * work_.width, work_.parts)),
         eps_(spec.attributes.number("eps")) {}
 
+  bool interprets() const { return activation_.is_interpreted(); }
+
   void operator()(const Launch& launch) const {
     work_.run(launch, [&](const ChannelPiece& piece, double* moments) { add(launch, piece, moments); },
               [&](int64_t sample, Range groups, const double* moments) { conclude(launch, sample, groups, moments); },
@@ -86,7 +88,11 @@ class ChannelNorm {
     };
     if (!activation_.is_interpreted()) {
       const int64_t place = work_.place_of(piece, piece.rows.begin);
-      affine(y_.at(launch, place), place, {piece.rows.size(), work_.width});
+      const simd::Rows rows{piece.rows.size(), work_.width};
+      const simd::StoredFloats y = y_.at(launch, place);
+      if (activation_.is_silu())
+        routines_->affine_silu(y, x_.at(launch, place), factors, addend_.at(launch, place), rows);
+      else affine(y, place, rows);
       return;
     }
     auto frame = activation_.frame(launch, piece.part);
@@ -131,6 +137,8 @@ class ChannelNormGradient {
         summing_parts_(parts_for(work_.samples * work_.channels, kGrain, work_.parts)),
         eps_(spec.attributes.number("eps")) {}
 
+  bool interprets() const { return activation_.is_interpreted(); }
+
   void operator()(const Launch& launch) const {
     work_.run(launch, [&](const ChannelPiece& piece, double* sums) { add(launch, piece, sums); },
               [&](int64_t sample, Range groups, const double* sums) { conclude(launch, sample, groups, sums); },
@@ -160,16 +168,20 @@ class ChannelNormGradient {
   }
 
   simd::AffineGradient<T> gradient_at(const Launch& launch, int64_t place, const T* factors) const {
-    const StoredOperand<T>& g = activation_.is_interpreted() ? dx_ : g_;
+    const StoredOperand<T>& g = activation_.is_interpreted() || activation_.is_silu() ? dx_ : g_;
     return {g.at(launch, place), x_.at(launch, place), factors, activation_.interval()};
   }
 
   void add(const Launch& launch, const ChannelPiece& piece, double* sums) const {
     const T* factors = repeat_factors(launch, piece);
     ChannelWork::backwards(piece.rows, simd::ChannelRoutines<T>::kRun, [&](Range run) {
+      const int64_t place = work_.place_of(piece, run.begin);
+      const simd::Rows rows{run.size(), work_.width};
       if (activation_.is_interpreted()) through_activation(launch, piece, run, factors);
-      routines_->gradient_sums(sums, gradient_at(launch, work_.place_of(piece, run.begin), factors),
-                               {run.size(), work_.width});
+      if (activation_.is_silu())
+        routines_->through_silu(dx_.at(launch, place), {g_.at(launch, place), x_.at(launch, place), factors, nullptr},
+                                rows);
+      routines_->gradient_sums(sums, gradient_at(launch, place, factors), rows);
     });
   }
 
@@ -260,7 +272,9 @@ Prepared channel_kernel(const KernelSpec& spec, std::span<const View> parameters
   return for_stored_operands(spec, parameters, [&]<class T>(T) {
     WorkspaceLayout layout;
     Norm<T> norm(spec, layout);
-    return make_kernel(std::move(norm), layout.bytes);
+    const bool interprets = norm.interprets();
+    Prepared kernel = make_kernel(std::move(norm), layout.bytes);
+    return interprets ? named("Hetu's interpreter", std::move(kernel)) : std::move(kernel);
   });
 }
 

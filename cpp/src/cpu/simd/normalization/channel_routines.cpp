@@ -2,6 +2,7 @@
 
 #include "cpu/simd/column_terms.h"
 #include "cpu/simd/normalization/stored_lanes.h"
+#include "cpu/simd/shifted_exp.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -45,6 +46,13 @@ template <class T, class Lanes>
   return distance * load(factors + width, lanes) + load(factors + 2 * width, lanes);
 }
 
+template <class T, class Lanes>
+[[gnu::always_inline]] inline Vector<T> affine_at(StoredFloats x, const T* factors, StoredFloats addend, int64_t place,
+                                                  int64_t i, int64_t width, Lanes lanes) {
+  const Vector<T> value = mapped(read<T>(x, place, lanes) - load(factors + i, lanes), factors + i, width, lanes);
+  return addend.data != nullptr ? value + read<T>(addend, place, lanes) : value;
+}
+
 template <class T>
 [[gnu::flatten]] void affine(StoredFloats y, StoredFloats x, const T* factors, StoredFloats addend, Interval<T> bounds,
                              Rows rows) {
@@ -52,12 +60,51 @@ template <class T>
   const Vector<T> high = splat(bounds.high);
   for (int64_t start = 0; start < rows.count * rows.width; start += rows.width) {
     for_vectors<T>(rows.width, [&](int64_t i, auto lanes) {
-      Vector<T> value = mapped(read<T>(x, start + i, lanes) - load(factors + i, lanes), factors + i, rows.width, lanes);
-      if (addend.data != nullptr) value += read<T>(addend, start + i, lanes);
-      value = value < low ? low : value;
+      const Vector<T> value = greater(low, affine_at(x, factors, addend, start + i, i, rows.width, lanes));
       write<T>(y, start + i, value > high ? high : value, lanes);
     });
   }
+}
+
+/// Calls `use(place, y, sigmoid(y), lanes)` for each vector of the affine map. Four at a time hide each other's
+/// latency.
+template <class T, class Use>
+[[gnu::always_inline]] inline void for_sigmoids(StoredFloats x, const T* factors, StoredFloats addend, Rows rows,
+                                                const Use& use) {
+  const auto some = [&]<int Count>(Vector<T>(&y)[Count], int64_t place, int64_t i, auto lanes) {
+    Vector<T> powers[Count];
+#pragma GCC unroll 4
+    for (int k = 0; k < Count; ++k) {
+      y[k] = affine_at(x, factors, addend, place + k * kLanes<T>, i + k * kLanes<T>, rows.width, lanes);
+      powers[k] = -abs(y[k]);
+    }
+    exponentiate(powers);
+#pragma GCC unroll 4
+    for (int k = 0; k < Count; ++k)
+      use(place + k * kLanes<T>, y[k], choose(y[k] < 0, powers[k], splat(T{1})) / (1 + powers[k]), lanes);
+  };
+  const int64_t whole = rows.width / (4 * kLanes<T>)*(4 * kLanes<T>);
+  for (int64_t start = 0; start < rows.count * rows.width; start += rows.width) {
+    Vector<T> four[4];
+    Vector<T> one[1];
+    for (int64_t i = 0; i < whole; i += 4 * kLanes<T>) some(four, start + i, i, AllLanes{});
+    for_vectors<T>(rows.width - whole, [&](int64_t i, auto lanes) { some(one, start + whole + i, whole + i, lanes); });
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void affine_silu(StoredFloats out, StoredFloats x, const T* factors, StoredFloats addend, Rows rows) {
+  for_sigmoids(x, factors, addend, rows, [=](int64_t place, Vector<T> y, Vector<T> share, auto lanes) {
+    write<T>(out, place, y * share, lanes);
+  });
+}
+
+template <class T>
+[[gnu::flatten]] void through_silu(StoredFloats out, const AffineGradient<T>& gradient, Rows rows) {
+  for_sigmoids(gradient.x, gradient.factors, {}, rows,
+               [out, g = gradient.g](int64_t place, Vector<T> y, Vector<T> share, auto lanes) {
+    write<T>(out, place, read<T>(g, place, lanes) * (share + y * share * (1 - share)), lanes);
+  });
 }
 
 /// A copy of the operands that no store can alias.
@@ -109,7 +156,8 @@ template <class T>
 }
 
 template <class T>
-constexpr ChannelRoutines<T> kRoutines{moments<T>, affine<T>, gradient_sums<T>, gradient<T>};
+constexpr ChannelRoutines<T> kRoutines{moments<T>,      affine<T>,        affine_silu<T>,
+                                       through_silu<T>, gradient_sums<T>, gradient<T>};
 
 }  // namespace
 

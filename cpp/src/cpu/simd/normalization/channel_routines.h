@@ -37,6 +37,12 @@ struct ChannelRoutines {
   /// y = (x - center) * slope + offset, plus the `addend` if that has data, held within `bounds`.
   void (*affine)(StoredFloats y, StoredFloats x, const T* factors, StoredFloats addend, Interval<T> bounds, Rows rows);
 
+  /// The same with SiLU in place of bounds.
+  void (*affine_silu)(StoredFloats y, StoredFloats x, const T* factors, StoredFloats addend, Rows rows);
+
+  /// `out`, which may be g, becomes g times the slope of SiLU at y.
+  void (*through_silu)(StoredFloats out, const AffineGradient<T>& gradient, Rows rows);
+
   /// Adds the column sums of g, and after them those of g * (x - center), to `sums`.
   void (*gradient_sums)(double* sums, const AffineGradient<T>& gradient, Rows rows);
 
