@@ -34,8 +34,10 @@ def norm(weight):
 
 
 def steps_of(executor, name="default"):
-    """How often each kernel writes whole images, or pooled ones."""
-    lines = [line.split() for line in executor.explain(name, {}).steps]
+    """How often each kernel writes whole images, or pooled ones. A product of their pixels is a convolution."""
+    pixels = f"matmul f32[{np.prod(IMAGES) // CHANNELS},{CHANNELS}]"
+    images = f"tiled_conv f32[{IMAGES[0]},{CHANNELS},]"
+    lines = [line.replace(pixels, images).split() for line in executor.explain(name, {}).steps]
     return Counter(words[0] for words in lines if f"[{IMAGES[0]},{CHANNELS}," in words[1])
 
 
@@ -169,7 +171,10 @@ def test_nan_passes_every_fused_relu(conv, norm, cpu, rng):
     assert np.isnan(after_norm[:, 2]).all()
 
 
-@pytest.mark.parametrize(("channels", "side", "points"), [(1, 3, 1), (32, 1, 1), (32, 3, 36), (32, 5, 36)])
-def test_winograd_is_for_filters_with_enough_channels(channels, side, points, weight, cpu):
+@pytest.mark.parametrize(
+    ("channels", "side", "method"),
+    [(1, 3, "direct"), (32, 1, "matmul"), (32, 3, "Winograd 4x4"), (32, 5, "Winograd 2x2")],
+)
+def test_winograd_is_for_filters_with_enough_channels(channels, side, method, weight, cpu):
     y = ht.conv2d_op(weight(4, channels, 16, 16), weight(32, channels, side, side), padding=side // 2)
-    assert f"pack_filter f32[{points}," in str(ht.Executor([y], ctx=cpu).explain("default", {}))
+    assert method in str(ht.Executor([y], ctx=cpu).explain("default", {}))

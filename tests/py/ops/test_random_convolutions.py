@@ -149,9 +149,10 @@ def test_activations_and_an_accuracy_leave_a_network_to_winograd(amp, cpu):
     for activation in (ht.relu_op, lambda y: ht.leaky_relu_op(y, 0.1), lambda y: ht.clamp_op(y, min=0, max=6), abs):
         x = activation(ht.conv2d_op(x, ht.init.ones((32, 32, 3, 3)), padding=1))
     fetches = [x.argmax(1), ht.optim.AdamOptimizer().minimize(x.max(1).mean(), clip_norm=1)]
-    plan = str(ht.Executor(fetches, ctx=cpu, amp=amp).explain("default", {}))
+    steps = ht.Executor(fetches, ctx=cpu, amp=amp).explain("default", {}).steps
+    plan = "".join(step for step in steps if step.startswith("tiled_conv"))
     # Of four convolutions and three data gradients, only the last convolution is direct.
-    assert (plan.count("pack_filter f32[36,"), plan.count("pack_filter f32[1,")) == (6, 1)
+    assert (plan.count("by Winograd"), plan.count("by direct")) == (6, 1)
 
 
 def compare_on_two_threads():

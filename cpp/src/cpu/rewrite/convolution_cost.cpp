@@ -1,5 +1,5 @@
-// Costs count the multiplications that a matrix product does in the same time. They were measured with AVX2, and
-// depend on nothing but shapes, so that a run repeats bit for bit.
+// Costs count the multiplications that a matrix product does in the same time. They depend on nothing but shapes, so
+// that a run repeats bit for bit.
 #include "cpu/rewrite/convolution_cost.h"
 
 #include "core/parallel.h"
@@ -9,33 +9,76 @@ namespace {
 
 constexpr double kCopyCost = 3;       // of moving an element into or out of a direct product
 constexpr double kTransformCost = 7;  // of an element of a transformed tile
-constexpr double kWeightCost = 10;    // of reading an element of the packed filter, which is rarely in the cache
-constexpr double kPackingCost = 16;   // of making one
+constexpr double kWeightCost = 10;    // of an element of the packed filter, which is rarely in the cache
+constexpr double kPackingCost = 8;    // of making one beforehand
 
 // Winograd's method rounds more, so it has to be clearly faster.
 constexpr double kMargin = 0.85;
 
+/// The tiles that Winograd's method has for this window.
+std::vector<int64_t> winograd_tiles(const TiledConvolution& p) {
+  const Window& window = p.window;
+  const Shape ones{1, 1};
+  if (p.transposed && window.stride == Shape{2, 2} && window.kernel == Shape{4, 4} && window.dilation == ones)
+    return {3};
+  const int64_t kernel = std::max(window.kernel[0], window.kernel[1]);
+  const bool is_line = window.kernel.elements() == kernel;
+  if (window.stride != ones || !(is_line || window.kernel[0] == window.kernel[1])) return {};
+  if (kernel == 5) return {2};
+  if (kernel != 3) return {};
+  return is_line ? std::vector<int64_t>{4} : std::vector<int64_t>{2, 4};
+}
+
+/// Neighbouring outputs of a phase have to read neighbouring pixels, and to fill some vectors.
+bool suits_planes(const TiledConvolution& p, const Shape& images) {
+  constexpr int64_t kFewestPixels = 32;
+  const Shape ones{1, 1};
+  return p.outputs() <= TiledConvolution::kMostPlanarOutputs && (p.transposed || p.window.stride == ones) &&
+         p.window.dilation == ones && p.tiles(images) >= kFewestPixels * images[0];
+}
+
+double cost_of(const TiledConvolution& p, const Shape& images) {
+  const auto in_vectors = [](int64_t count) { return static_cast<double>(ceil_div(count, 8) * 8); };
+  const auto points = static_cast<double>(p.points());
+  const auto phases = static_cast<double>(p.phases());
+  const double depth = static_cast<double>(p.depth()) / (p.pairs ? 2 : 1);
+  const double outputs = in_vectors(p.outputs());
+  const double weights = points * depth * outputs;
+  const double moves = p.tile == 1 ? kCopyCost * (depth + phases * outputs)
+                                   : kTransformCost * points * phases * (in_vectors(p.channels()) + outputs);
+  const double packing = p.packed || has_few_tiles(p, images) ? 0 : kPackingCost;
+  return static_cast<double>(p.tiles(images)) * (weights + moves) + weights * (kWeightCost + packing);
+}
+
 }  // namespace
 
-int64_t cheapest_tile(const Window& window, const Shape& images, int64_t channels, bool repacked) {
-  const int64_t kernel = window.kernel[0];
-  const Shape ones{1, 1};
-  if ((kernel != 3 && kernel != 5) || window.kernel[1] != kernel || window.stride != ones || window.dilation != ones) {
-    return 1;
+bool has_few_tiles(const TiledConvolution& p, const Shape& images) {
+  constexpr int64_t kCachedWeights = 1 << 17;
+  constexpr int64_t kCachedRows = 4608;
+  const int64_t tiles = p.tiles(images);
+  return p.packed_shape().elements() >= kCachedWeights && tiles <= p.outputs() &&
+         tiles * p.points() * p.phases() <= kCachedRows;
+}
+
+TiledConvolution cheapest_method(TiledConvolution direct, const Shape& images, bool exact) {
+  if (suits_planes(direct, images)) {
+    direct.planar = true;
+    direct.packed = false;
+    return direct;
   }
-  const auto in_vectors = [](int64_t count) { return static_cast<double>(ceil_div(count, 8) * 8); };
-  const double outputs = in_vectors(images[1]);
-  const auto cost = [&](int64_t tile) {
-    const auto tiles = static_cast<double>(images[0] * ceil_div(images[2], tile) * ceil_div(images[3], tile));
-    const auto points = static_cast<double>((tile + kernel - 1) * (tile + kernel - 1));
-    const double weights = points * static_cast<double>(channels) * outputs;
-    const double moves = tile == 1 ? kCopyCost * (points * static_cast<double>(channels) + outputs)
-                                   : kTransformCost * points * (in_vectors(channels) + outputs);
-    return tiles * (weights + moves) + weights * (kWeightCost + (repacked ? kPackingCost : 0));
-  };
-  // With more than 6 points a side, the error would pass 5e-6 of the largest output.
-  const int64_t tile = kernel == 3 && cost(4) < cost(2) ? 4 : 2;
-  return cost(tile) < kMargin * cost(1) ? tile : 1;
+  TiledConvolution best = direct;
+  double least = cost_of(direct, images);
+  for (const int64_t tile : exact ? std::vector<int64_t>{} : winograd_tiles(direct)) {
+    TiledConvolution winograd = direct;
+    winograd.tile = tile;
+    const double cost = cost_of(winograd, images) / kMargin;
+    if (cost >= least) continue;
+    least = cost;
+    best = winograd;
+  }
+  direct.pairs = true;
+  best.pairs = cost_of(direct, images) < least;
+  return best;
 }
 
 }  // namespace hetu

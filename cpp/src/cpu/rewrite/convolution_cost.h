@@ -1,11 +1,14 @@
 #pragma once
 
-#include "primitives/window.h"
+#include "cpu/rewrite/fused_images.h"
 
 namespace hetu {
 
-/// The side of the tile with which a convolution is estimated to be fastest: see `TiledConvolution`. `images` is the
-/// shape of what is cut into tiles. With `repacked` the filter is transformed in every run.
-int64_t cheapest_tile(const Window& window, const Shape& images, int64_t channels, bool repacked);
+/// `direct`, with the method that is estimated to be fastest. `images` is the shape of what is cut
+/// into tiles. An `exact` convolution stays direct.
+TiledConvolution cheapest_method(TiledConvolution direct, const Shape& images, bool exact);
+
+/// Whether the packed filter outgrows the cache and the tiles do not, so that it is best packed piece by piece.
+bool has_few_tiles(const TiledConvolution& p, const Shape& images);
 
 }  // namespace hetu

@@ -4,6 +4,7 @@
 #include "cpu/rewrite/convolution_cost.h"
 #include "cpu/rewrite/exact_convolutions.h"
 #include "cpu/rewrite/fused_images.h"
+#include "cpu/rewrite/pointwise_convolutions.h"
 #include "cpu/rewrite/rewriter.h"
 #include "cpu/rewrite/rewrites.h"
 #include "primitives/primitives.h"
@@ -47,50 +48,15 @@ void pool_before_relu(Graph& graph) {
   });
 }
 
-/// A `kTiledConv` taken apart.
-struct FusedConvolution {
-  static FusedConvolution of(Value result) {
-    const Instruction& conv = *result.producer;
-    const Value packed = conv.inputs[1];
-    size_t next = 2;
-    const auto optional = [&](std::string_view name) {
-      return conv.attributes.flag(name) ? conv.inputs[next++] : Value{};
-    };
-    return {.images = conv.inputs[0],
-            .filter = packed.operand(0),
-            .method = packed.producer->attributes,
-            .shape = result.shape(),
-            .bias = optional("bias"),
-            .addend = optional("addend"),
-            .relu = conv.attributes.flag("relu"),
-            .gate = optional("gate")};
-  }
-
-  Value emit() const {
-    Values inputs{images, hetu::emit(kPackFilter, {filter}, TiledConvolution(method).packed_shape(), method)};
-    Attributes attributes = method.with({"relu", relu});
-    for (const auto& [name, value] : {std::pair("bias", bias), std::pair("addend", addend), std::pair("gate", gate)}) {
-      attributes = attributes.with({name, static_cast<bool>(value)});
-      if (value) inputs.push_back(value);
-    }
-    if (method.integer("tile") > 1) inputs.push_back(flattened(filter));
-    return hetu::emit(kTiledConv, std::move(inputs), shape, attributes);
-  }
-
-  Value images;
-  Value filter;
-  Attributes method;
-  Shape shape;
-  Value bias;
-  Value addend;
-  bool relu = false;
-  Value gate;
-};
-
 /// The values, shaped (1, channels, 1, 1), that `images` repeats; or none.
 Value per_channel(Value images) {
   const bool repeats = images.made_by(kBroadcast) && images.operand(0).shape() == Shape{1, images.shape()[1], 1, 1};
   return repeats ? images.operand(0) : Value{};
+}
+
+bool stays_in_float32(Value x) {
+  while (x.producer->primitive->kind == PrimitiveKind::View && !x.made_by(kFullPrecision)) x = x.operand(0);
+  return x.made_by(kFullPrecision);
 }
 
 /// Gives convolutions the CPU's own primitives, which then take in the elementwise work after them.
@@ -140,13 +106,14 @@ class ImageFusion {
     const Shape& images = (of_filter ? conv.inputs[1] : conv.output()).shape();
     const Window window(conv.attributes, filter.shape().slice(2));
     if (window.groups != 1 || window.stride.elements() > kMaxPhases) return {};
-    const int64_t tile =
-        exact_[conv.index] ? 1
-                           : cheapest_tile(window, images, conv.inputs[0].shape()[1], of_filter || !is_steady(filter));
-    const Attributes method =
-        TiledConvolution::attributes(conv.attributes, filter.shape(), tile, conv.is(kConvDataGradient));
-    if (of_filter) return emit(kTiledFilterGradient, conv.inputs, filter.shape(), method);
-    return FusedConvolution{conv.inputs[0], filter, method, images}.emit();
+    TiledConvolution p(conv.attributes, filter.shape(), conv.is(kConvDataGradient));
+    p.packed = !of_filter && is_steady(filter);
+    const TiledConvolution method = cheapest_method(p, images, exact_[conv.index]);
+    if (of_filter) return emit(kTiledFilterGradient, conv.inputs, filter.shape(), method.attributes());
+    // The kernel rounds its filter exactly if its images are rounded, so neither may stay in float32 alone.
+    const bool full = stays_in_float32(conv.inputs[0]) || stays_in_float32(filter);
+    const auto factor = [&](Value x) { return full ? full_precision(x) : x; };
+    return FusedConvolution{factor(conv.inputs[0]), factor(filter), method, images}.emit();
   }
 
   /// Makes `conv` also do `next`, whose operand `side` it is, if it can.
@@ -169,7 +136,8 @@ class ImageFusion {
       conv.addend = other;
     } else if (is(next, Elementwise::Mul) && channels && !conv.addend && is_steady(other)) {
       // With the rest, this folds a batch norm that is not training into the weights.
-      conv.filter = conv.filter * (conv.method.flag("transposed") ? channels : transpose(channels, {1, 0, 2, 3}));
+      const Value scaled = conv.filter * (conv.method.transposed ? channels : transpose(channels, {1, 0, 2, 3}));
+      conv.filter = stays_in_float32(conv.filter) ? full_precision(scaled) : scaled;
       if (conv.bias) conv.bias = conv.bias * channels;
     } else {
       return false;
@@ -203,6 +171,7 @@ void fuse_images(Graph& graph) {
   if (std::ranges::none_of(graph.order, is_of_images)) return;
   pool_before_relu(graph);
   ImageFusion(graph).run();
+  multiply_pointwise_convolutions(graph);
 }
 
 }  // namespace hetu

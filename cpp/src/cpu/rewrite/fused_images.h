@@ -7,23 +7,40 @@ namespace hetu {
 
 /// How a convolution of one group is computed. These are the attributes of the next three primitives.
 struct TiledConvolution {
-  explicit TiledConvolution(const Attributes& attributes)
-      : filter(attributes.list("filter")),
-        window(attributes, filter.slice(2)),
-        tile(attributes.integer("tile")),
-        transposed(attributes.flag("transposed")) {}
+  explicit TiledConvolution(const Attributes& attributes);
 
-  static Attributes attributes(const Attributes& window, const Shape& filter, int64_t tile, bool transposed);
+  /// The direct method, with a filter that is not packed.
+  TiledConvolution(const Attributes& window, const Shape& filter, bool transposed);
+
+  Attributes attributes() const;
 
   /// A packed filter's rows are padded to a multiple of this.
   static constexpr int64_t kAlignment = 16;
 
+  static constexpr int64_t kMostPlanarOutputs = 4;
+
   int64_t channels() const { return filter[transposed ? 0 : 1]; }
   int64_t outputs() const { return filter[transposed ? 1 : 0]; }
 
-  /// The matrix products that it takes, and their inner size.
-  int64_t points() const { return tile == 1 ? 1 : (tile + filter[2] - 1) * (tile + filter[3] - 1); }
-  int64_t depth() const { return tile == 1 ? channels() * filter[2] * filter[3] : channels(); }
+  /// A data gradient has a phase for each pixel of a stride. For Winograd's method all have as many taps.
+  int64_t phases(int axis) const { return transposed ? window.stride[axis] : 1; }
+  int64_t phases() const { return phases(0) * phases(1); }
+  int64_t phase_taps(int axis) const { return window.kernel[axis] / phases(axis); }
+
+  int64_t tile_side(int axis) const { return phase_taps(axis) > 1 ? tile : 1; }
+
+  /// The pixels of a tile are as far apart as the taps, and further tiles fill the gaps.
+  int64_t interleaved(int axis) const { return tile_side(axis) > 1 ? window.dilation[axis] : 1; }
+
+  /// The tiles of the first phase, for `extent` pixels or for whole images of outputs.
+  int64_t tiles_along(int axis, int64_t extent) const;
+  int64_t tiles(const Shape& images) const { return images[0] * tiles_along(0, images[2]) * tiles_along(1, images[3]); }
+
+  /// The matrix products that each phase takes, and the inner size that all phases have together.
+  int64_t points() const {
+    return tile == 1 ? 1 : (tile_side(0) + phase_taps(0) - 1) * (tile_side(1) + phase_taps(1) - 1);
+  }
+  int64_t depth() const { return channels() * (tile == 1 ? filter[2] * filter[3] : phases()); }
 
   /// A row for each point. Rows end in a gap, which keeps them in different sets of the cache.
   Shape packed_shape() const {
@@ -32,17 +49,36 @@ struct TiledConvolution {
 
   Shape filter;
   Window window;
-  int64_t tile;     ///< The side of a tile of outputs in Winograd's method, or 1 for the direct method.
-  bool transposed;  ///< Whether it is the gradient of the data.
+  bool transposed;      ///< Whether it is the gradient of the data.
+  int64_t tile = 1;     ///< The side of a tile of outputs in Winograd's method, or 1 for the direct method.
+  bool pairs = false;   ///< Whether factors in bf16 take the direct method instead, where that has bf16 arithmetic.
+  bool planar = false;  ///< Whether the direct method has a lane for each pixel, and not for each output.
+  bool packed = false;  ///< Whether a `kPackFilter` has prepared the filter.
 };
 
 /// (filter) to the form in which `kTiledConv` reads it.
 extern const Primitive kPackFilter;
 
-/// (images, packed filter), then those of these whose flags are set: a "bias" for each channel and an "addend" are
-/// added, "relu" is applied, and the result is zero where the "gate" is not positive. For Winograd's method the
-/// last input is the filter itself, flattened.
+/// (images, filter), then those of these whose flags are set: a "bias" for each channel and an "addend" are added,
+/// "relu" is applied, and the result is zero where the "gate" is not positive. The filter is flattened or packed; for
+/// Winograd's method a packed one also comes flattened, last. The kernel rounds it to the dtype of the result.
 extern const Primitive kTiledConv;
+
+/// A `kTiledConv` taken apart.
+struct FusedConvolution {
+  static FusedConvolution of(Value result);
+
+  Value emit() const;
+
+  Value images;
+  Value filter;
+  TiledConvolution method;
+  Shape shape;
+  Value bias;
+  Value addend;
+  bool relu = false;
+  Value gate;
+};
 
 /// (x, gradient)
 extern const Primitive kTiledFilterGradient;

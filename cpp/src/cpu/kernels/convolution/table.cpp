@@ -8,9 +8,9 @@ namespace hetu::cpu_kernels {
 KernelList convolution_kernels() {
   using enum Layout;
   KernelList kernels{
-      widened({&kPackFilter, prepare_pack_filter}),
-      widened({&kTiledConv, prepare_tiled_convolution, {ChannelsLast}, {ChannelsLast}}),
-      widened({&kTiledFilterGradient, prepare_tiled_filter_gradient, {ChannelsLast}}),
+      mixed({&kPackFilter, prepare_pack_filter}),
+      mixed({&kTiledConv, prepare_tiled_convolution, {ChannelsLast}, {ChannelsLast}}),
+      mixed({&kTiledFilterGradient, prepare_tiled_filter_gradient, {ChannelsLast}}),
   };
   for (const auto& row : general_convolution_kernels()) kernels.push_back(row);
   return kernels;

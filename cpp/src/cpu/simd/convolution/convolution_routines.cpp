@@ -1,410 +1,236 @@
+// The direct method.
 #include "cpu/simd/convolution/convolution_routines.h"
 
+#include "cpu/simd/convolution/filter_lanes.h"
 #include "cpu/simd/convolution/point_products.h"
-#include "cpu/simd/convolution/winograd.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
 
-[[gnu::always_inline]] inline int64_t at(Progression places, int64_t i) { return places.first + i * places.step; }
-
-/// Calls `visit(number among tiles, image, row, columns)` for each run of tiles within one row.
-template <class Visit>
-[[gnu::always_inline]] inline void for_rows_of_tiles(const Tiling& t, Interval tiles, const Visit& visit) {
-  int64_t x = tiles.begin % t.x.tiles;
-  int64_t y = tiles.begin / t.x.tiles % t.y.tiles;
-  int64_t image = tiles.begin / t.x.tiles / t.y.tiles;
-  for (int64_t tile = tiles.begin; tile < tiles.end; tile += t.x.tiles - x, x = 0) {
-    visit(tile - tiles.begin, image, y, Interval{x, smaller(t.x.tiles, x + tiles.end - tile)});
-    if (++y < t.y.tiles) continue;
-    y = 0;
-    ++image;
-  }
+// All of these write whole vectors, so a row is filled from left to right.
+template <class Element>
+[[gnu::always_inline]] inline void copy_run(float* to, const Element* from, int64_t count) {
+  for_vectors<float>(count, [&](int64_t i, auto lanes) { store(to + i, load_floats(from + i, lanes)); });
 }
 
-/// Calls `visit(number among tiles, image, row, column)`.
-template <class Visit>
-[[gnu::always_inline]] inline void for_tiles(const Tiling& t, Interval tiles, const Visit& visit) {
-  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
-    for (int64_t x = xs.begin; x < xs.end; ++x, ++tile) visit(tile, image, y, x);
-  });
+[[gnu::always_inline]] inline void copy_run(BFloat16* to, const BFloat16* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 2 * kWidth <= count; i += 2 * kWidth) __builtin_memcpy(to + i, from + i, kVectorBytes);
+  for_vectors<float>(count - i,
+                     [&](int64_t j, auto lanes) { store_halves(to + i + j, load_halves(from + i + j, lanes)); });
 }
 
-[[gnu::always_inline]] inline bool is_input(const Sweep& sweep, int64_t pixel) {
-  return static_cast<uint64_t>(pixel) < static_cast<uint64_t>(sweep.input_extent);
+template <class Element>
+[[gnu::always_inline]] inline void clear_run(Element* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += kWidth) __builtin_memset(static_cast<void*>(to + i), 0, kWidth * sizeof(Element));
 }
 
-// Both of these write whole vectors, so a row is filled from left to right.
-[[gnu::always_inline]] inline void copy_run(float* to, const float* from, int64_t count) {
-  for_vectors<float>(count, [&](int64_t i, auto lanes) { store(to + i, load(from + i, lanes)); });
-}
-
-[[gnu::always_inline]] inline void clear_run(float* to, int64_t count) {
-  for (int64_t i = 0; i < count; i += kWidth) store(to + i, Floats{});
-}
+/// Whether the taps of a row of a window follow each other in memory.
+bool has_runs(const Tiling& t) { return t.x.tap_distance == 1 && t.channels == t.pixel; }
 
 /// The taps of one window that lie on a line of the image, of which some may be in the padding.
-[[gnu::always_inline]] inline void gather_run(float* to, const float* line, int64_t left, const Tiling& t) {
-  if (t.x.tap_distance == 1) {
-    const int64_t begin = smaller(larger(-left, 0), t.x.taps);
-    const int64_t end = larger(smaller(t.x.input_extent - left, t.x.taps), begin);
-    clear_run(to, begin * t.channels);
-    copy_run(to + begin * t.channels, line + larger(left, 0) * t.channels, (end - begin) * t.channels);
-    clear_run(to + end * t.channels, (t.x.taps - end) * t.channels);
-    return;
-  }
+template <class To, class From>
+[[gnu::always_inline]] inline void gather_run(To* to, const From* line, int64_t left, const Tiling& t) {
   for (int64_t j = 0; j < t.x.taps; ++j, to += t.channels, left += t.x.tap_distance) {
-    if (is_input(t.x, left)) copy_run(to, line + left * t.channels, t.channels);
+    if (is_input(t.x, left)) copy_run(to, line + left * t.pixel, t.channels);
     else clear_run(to, t.channels);
   }
 }
 
-void gather_windows(Matrices to, const float* input, const float* /*zeros*/, const Tiling& tiling, Interval tiles) {
+template <class To, class From>
+void gather_rows(To* to, int64_t to_row, const From* input, const Tiling& tiling, Interval tiles) {
   const Tiling t = tiling;
   const int64_t run = t.x.taps * t.channels;
   // The windows that are one run of a line. A first layer's runs are so short that their loop must check nothing.
   const int64_t last_left = t.x.input_extent - t.x.taps - t.x.input.first;
   const Interval inner{(larger(-t.x.input.first, 0) + t.x.input.step - 1) / t.x.input.step,
-                       t.x.tap_distance == 1 && last_left >= 0 ? last_left / t.x.input.step + 1 : 0};
+                       has_runs(t) && last_left >= 0 ? last_left / t.x.input.step + 1 : 0};
   for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
     for (int64_t i = 0; i < t.y.taps; ++i) {
       const int64_t row = at(t.y.input, y) + i * t.y.tap_distance;
-      float* out = to.data + tile * to.row + i * run;
+      To* out = to + tile * to_row + i * run;
       int64_t x = xs.begin;
-      const auto until = [&](int64_t end, const auto& gather) {
-        for (end = smaller(end, xs.end); x < end; ++x, out += to.row) gather(at(t.x.input, x));
+      const auto until = [&](int64_t end, const auto& gather) __attribute__((always_inline)) {
+        for (end = smaller(end, xs.end); x < end; ++x, out += to_row) gather(at(t.x.input, x));
       };
       if (!is_input(t.y, row)) {
         until(xs.end, [&](int64_t) { clear_run(out, run); });
         continue;
       }
-      const float* line = input + (image * t.y.input_extent + row) * t.x.input_extent * t.channels;
+      const From* line = input + input_place(t, image, row, 0);
       const auto at_edge = [&](int64_t left) { gather_run(out, line, left, t); };
       until(inner.begin, at_edge);
-      if (run < kWidth)
-        until(inner.end, [&](int64_t left) { store(out, load(line + left * t.channels, FirstLanes{run})); });
-      else until(inner.end, [&](int64_t left) { copy_run(out, line + left * t.channels, run); });
+      until(inner.end, [&](int64_t left) { copy_run(out, line + left * t.pixel, run); });
       until(xs.end, at_edge);
     }
   });
 }
 
-/// Stores a row of the grid of points.
-template <int Size>
-[[gnu::always_inline]] inline void store_points(float* to, int64_t point, int row, const Line<Size>& line) {
-  to += point * Size * row;
-#pragma GCC unroll 8
-  for (int column = 0; column < Size; ++column) store(to + column * point, line[column]);
+void gather_windows(Matrices to, StoredFloats input, const float* /*zeros*/, const Tiling& t, Interval tiles) {
+  with_elements(input, [&](const auto* elements) { gather_rows(to.data, to.row, elements, t, tiles); });
 }
 
-template <int Size>
-void gather_tiles(Matrices to, const float* input, const float* zeros, const Tiling& tiling, Interval tiles) {
-  const Tiling t = tiling;
-  for_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
-    const int64_t top = at(t.y.input, y);
-    const int64_t left = at(t.x.input, x);
-    const float* pixels[Size][Size];
-    for (int i = 0; i < Size; ++i) {
-      const int64_t first = (image * t.y.input_extent + top + i) * t.x.input_extent + left;
-      for (int j = 0; j < Size; ++j) {
-        pixels[i][j] = is_input(t.y, top + i) && is_input(t.x, left + j) ? input + (first + j) * t.channels : zeros;
-      }
-    }
-    for_vectors<float>(t.channels, [&](int64_t c, auto lanes) {
-      transform_square<Size, Size>([&](int i, int j) { return load(pixels[i][j] + c, lanes); }, [](const auto& line) {
-        return spread(line);
-      }, [&](int i, const auto& line) { store_points(to.data + tile * to.row + c, to.point, i, line); });
-    });
-  });
-}
-
-/// The pixels that a tile writes. The last tiles may reach past the image.
-struct OutputTile {
-  [[gnu::always_inline]] OutputTile(const Tiling& t, int64_t image, int64_t y, int64_t x)
-      : rows(t.y.output_extent - at(t.y.output, y)),
-        columns(t.x.output_extent - at(t.x.output, x)),
-        line(t.x.output_extent * t.outputs),
-        first((image * t.y.output_extent + at(t.y.output, y)) * line + at(t.x.output, x) * t.outputs) {}
-
-  int64_t rows;
-  int64_t columns;
-  int64_t line;
-  int64_t first;
-};
-
-/// The weights from one channel to a vector of outputs, in a row-major filter. Lanes past the last output repeat it.
-class Taps {
- public:
-  Taps(const Tiling& t, int64_t channel, int64_t output)
-      : y_(t.y.filter),
-        x_(t.x.filter),
-        first_(channel * t.channel_stride + output * t.output_stride),
-        stride_(t.output_stride),
-        last_(t.outputs - output - 1),
-        channel_(channel),
-        output_(output) {}
-
-  int64_t channel() const { return channel_; }
-  int64_t output() const { return output_; }
-  FirstLanes lanes() const { return {smaller(last_ + 1, kWidth)}; }
-
-  [[gnu::always_inline]] Floats read(const float* filter, int64_t i, int64_t j) const {
-    const float* first = filter + first_ + at(y_, i) + at(x_, j);
-    Floats taps{};
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kWidth; ++lane) taps[lane] = first[(lane < last_ ? lane : last_) * stride_];
-    return taps;
-  }
-
-  /// Backwards, so that the last output's own lane is written last.
-  [[gnu::always_inline]] void write(float* filter, int64_t i, int64_t j, Floats taps) const {
-    float* first = filter + first_ + at(y_, i) + at(x_, j);
-#pragma GCC unroll 16
-    for (int lane = kWidth - 1; lane >= 0; --lane) first[(lane < last_ ? lane : last_) * stride_] = taps[lane];
-  }
-
- private:
-  Progression y_;
-  Progression x_;
-  int64_t first_;
-  int64_t stride_;
-  int64_t last_;
-  int64_t channel_;
-  int64_t output_;
-};
-
-/// Watches the points of one tile, in a few sums that do not wait for each other.
-class Magnitude {
- public:
-  [[gnu::always_inline]] Floats note(int row, Floats point) {
-    squares_[row % 2] += point * point;
-    return point;
-  }
-
-  /// Whether one is NaN or past 2^40, where the rounding of its transform would swamp the tile's other results.
-  template <class Lanes>
-  [[gnu::always_inline]] bool is_wild(Lanes lanes) const {
-    const auto add = [](Floats a, Floats b) { return a + b; };
-    return !(fold_lanes<float>(within(squares_[0] + squares_[1], lanes, 0.0F), add) < 0x1p80F);
-  }
-
- private:
-  Floats squares_[2]{};
-};
-
-/// A row of a tile by the direct method, for a vector of outputs. Its first window starts at `top` and `left`.
-template <int Tile>
-[[gnu::noinline]] Line<Tile> direct_row(const Factors& factors, const Tiling& t, int64_t image, int64_t top,
-                                        int64_t left, int64_t output) {
-  Line<Tile> sums{};
-  for (int64_t i = 0; i < t.y.taps; ++i) {
-    if (!is_input(t.y, top + i)) continue;
-    const float* line = factors.input + (image * t.y.input_extent + top + i) * t.x.input_extent * t.channels;
-    for (int64_t j = 0; j < t.x.taps; ++j) {
-      for (int64_t channel = 0; channel < t.channels; ++channel) {
-        const Floats weights = Taps(t, channel, output).read(factors.other, i, j);
-        for (int k = 0; k < Tile; ++k) {
-          if (is_input(t.x, left + j + k)) sums[k] += weights * line[(left + j + k) * t.channels + channel];
-        }
-      }
-    }
-  }
-  return sums;
-}
-
-template <int Size, int Tile>
-void scatter(float* output, Panels from, const Factors& factors, const TileEpilogue& epilogue, const Tiling& tiling,
-             TileBlock block) {
+void scatter_pixels(const Factors& factors, Panels from, const TileEpilogue& epilogue, const Tiling& tiling,
+                    TileBlock block) {
+  // The epilogue's choices are made once for several pixels.
+  constexpr int kPixels = 8;
   const Tiling t = tiling;
   const TileEpilogue e = epilogue;
-  const bool plain = e.bias == nullptr && e.addend == nullptr && !e.relu && e.gate == nullptr;
-  for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
-    const OutputTile pixels(t, image, y, x);
-    for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
-      const float* points = column_of(from, column) + tile * kPanelColumns;
-      const int64_t channel = block.outputs.begin + column;
-      Magnitude magnitude;
-      bool wild = false;
-      const auto write = [&](int i, Line<Tile> line) {
-        if constexpr (Tile > 1) {
-          if (i >= pixels.rows) return;
-          if (i == 0) wild = magnitude.is_wild(lanes);
-          if (wild) [[unlikely]]
-            line = direct_row<Tile>(factors, tiling, image, at(t.y.input, y) + i, at(t.x.input, x), channel);
-        }
-        const int64_t first = pixels.first + i * pixels.line + channel;
-        const auto for_pixels = [&](const auto& visit) {
+  const StoredFloats output = factors.output;
+  const int64_t step = t.x.output.step * t.outputs;
+  for_rows_of_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
+    for (int64_t x = xs.begin; x < xs.end; x += kPixels, tile += kPixels) {
+      const int64_t first = output_place(t, image, at(t.y.output, y), at(t.x.output, x)) + block.outputs.begin;
+      for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
+        Floats sums[kPixels];
+        const auto for_pixels = [&](const auto& visit) __attribute__((always_inline)) {
 #pragma GCC unroll 8
-          for (int j = 0; j < Tile; ++j) {
-            if (j == 0 || j < pixels.columns) visit(line[j], first + j * t.outputs);
+          for (int j = 0; j < kPixels; ++j) {
+            if (j < xs.end - x) visit(sums[j], first + j * step + column);
           }
         };
-        if (!plain) {
-          if (e.bias != nullptr) for_pixels([&](Floats& v, int64_t) { v += load(e.bias + channel, lanes); });
-          if (e.addend != nullptr) for_pixels([&](Floats& v, int64_t place) { v += load(e.addend + place, lanes); });
-          if (e.relu) for_pixels([&](Floats& v, int64_t) { v = v < 0 ? Floats{} : v; });
-          if (e.gate != nullptr) {
-            for_pixels([&](Floats& v, int64_t place) { v = load(e.gate + place, lanes) > 0 ? v : Floats{}; });
-          }
-        }
-        for_pixels([&](Floats& v, int64_t place) { store(output + place, v, lanes); });
-      };
-      const auto read = [&](int i, int j) { return magnitude.note(i, load(points + (i * Size + j) * from.point)); };
-      transform_square<Size, Tile>(read, [](const auto& line) { return collect<Tile>(line); }, write);
-    });
+#pragma GCC unroll 8
+        for (int j = 0; j < kPixels; ++j)
+          sums[j] = load(column_of(from, column) + (tile + smaller(j, xs.end - x - 1)) * kPanelColumns);
+        finish_outputs(output, e, block.outputs.begin + column, lanes, for_pixels);
+      });
+    }
   });
 }
 
-template <int Size, int Tile>
-void gather_gradient(Panels to, const float* gradient, const Tiling& tiling, TileBlock block) {
+/// Calls `visit(term, vector)` for each tap of `channels` in `scratch`. Terms count from the phase's first row.
+template <class Visit>
+[[gnu::always_inline]] inline void for_terms(const Tiling& t, const float* scratch, int64_t taps, Interval channels,
+                                             const Visit& visit) {
+  for (int64_t i = 0; i < t.y.taps; ++i) {
+    for (int64_t j = 0; j < t.x.taps; ++j) {
+      const float* tap = scratch + tap_of(t, i, j) * kWidth;
+      const int64_t first = (i * t.x.taps + j) * t.channels;
+      for (int64_t term = first + channels.begin; term < first + channels.end; ++term, tap += taps * kWidth)
+        visit(term, load(tap));
+    }
+  }
+}
+
+void pack_windows(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Interval outputs,
+                  float* scratch) {
+  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Interval channels) {
+    for (const Tiling* t = phases; t < phases + count; ++t) {
+      float* rows = column_of(to, column) + t->first_row * kPanelColumns;
+      for_terms(*t, scratch, filter.taps, channels,
+                [&](int64_t term, Floats weights) { store(rows + term * kPanelColumns, weights); });
+    }
+  });
+}
+
+void gather_pixels(Panels to, StoredFloats gradient, const Tiling& t, TileBlock block) {
+  with_elements(advanced(gradient, block.outputs.begin), [&, outputs = t.outputs](const auto* elements) {
+    for (int64_t tile = block.tiles.begin; tile < block.tiles.end; ++tile, to.data += kPanelColumns) {
+      for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
+        store(column_of(to, column), load_floats(elements + tile * outputs + column, lanes));
+      });
+    }
+  });
+}
+
+void unpack_windows(const Factors& factors, const PackedSums& sums, const Tiling& t, Interval channels,
+                    Interval outputs, float* scratch) {
+  write_filter(factors.filter, channels, outputs, scratch,
+               [sums, count = factors.filter.taps, step = t.channels](int64_t column, int64_t channel, float* taps) {
+    const float* row = column_of(sums.first, column) + channel * kPanelColumns;
+    for (int64_t tap = 0; tap < count; ++tap)
+      store(taps + tap * kWidth, sum_of_copies(row + tap * step * kPanelColumns, sums));
+  });
+}
+
+#ifdef __AVX512F__
+void gather_window_pairs(Matrices to, StoredFloats input, const float* /*zeros*/, const Tiling& t, Interval tiles) {
+  auto* rows = reinterpret_cast<BFloat16*>(to.data);
+  gather_rows(rows, 2 * to.row, static_cast<const BFloat16*>(input.data), t, tiles);
+  const int64_t terms = t.y.taps * t.x.taps * t.channels;
+  for (int64_t row = 0; terms % 2 != 0 && row < tiles.end - tiles.begin; ++row)
+    clear_run(rows + 2 * row * to.row + terms, 1);
+}
+
+void pack_pairs(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Interval outputs,
+                float* scratch) {
+  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Interval channels) {
+    for (const Tiling* t = phases; t < phases + count; ++t) {
+      float* rows = column_of(to, column) + t->first_row * kPanelColumns;
+      // An odd count of terms leaves half of the last pair.
+      if (channels.begin == 0 && t->depth > 0) store(rows + (t->depth - 1) * kPanelColumns, Floats{});
+      for_terms(*t, scratch, filter.taps, channels, [&](int64_t term, Floats weights) {
+        const bool late = (term & 1) != 0;
+        _mm512_mask_storeu_epi16(rows + (term >> 1) * kPanelColumns, late ? 0xaaaaaaaaU : 0x55555555U,
+                                 __builtin_bit_cast(__m512i, late ? words_of(weights) : words_of(weights) >> 16));
+      });
+    }
+  });
+}
+
+template <class Lanes>
+[[gnu::always_inline]] inline Floats paired(const BFloat16* early, const BFloat16* late, Lanes lanes) {
+  return floats_of(words_of(load_floats(early, lanes)) >> 16 | words_of(load_floats(late, lanes)));
+}
+
+/// Each row holds the windows of two tiles, element by element.
+void gather_pairs_of_windows(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling,
+                             Interval tiles) {
+  struct Corner {
+    int64_t image, top, left;
+  };
   const Tiling t = tiling;
-  for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
-    const OutputTile pixels(t, image, y, x);
+  const auto pixel = [&](const Corner& corner, int64_t i, int64_t j) {
+    const int64_t row = corner.top + i * t.y.tap_distance;
+    const int64_t column = corner.left + j * t.x.tap_distance;
+    if (corner.image < 0 || !is_input(t.y, row) || !is_input(t.x, column))
+      return reinterpret_cast<const BFloat16*>(zeros);
+    return static_cast<const BFloat16*>(input.data) + input_place(t, corner.image, row, column);
+  };
+  const auto is_inner = [&](const Corner& corner) {
+    return corner.left >= 0 && corner.left + t.x.taps <= t.x.input_extent;
+  };
+  Corner corners[2];
+  for_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
+    corners[tile % 2] = {image, at(t.y.input, y), at(t.x.input, x)};
+    if (tile % 2 == 0) {
+      if (tiles.begin + tile + 1 < tiles.end) return;
+      corners[1] = {-1, 0, 0};
+    }
+    const int64_t together = has_runs(t) && is_inner(corners[0]) && is_inner(corners[1]) ? t.x.taps : 1;
+    float* out = to.data + tile / 2 * to.row;
+    for (int64_t i = 0; i < t.y.taps; ++i) {
+      for (int64_t j = 0; j < t.x.taps; j += together, out += together * t.channels) {
+        const BFloat16* early = pixel(corners[0], i, j);
+        const BFloat16* late = pixel(corners[1], i, j);
+        for_vectors<float>(together * t.channels,
+                           [&](int64_t c, auto lanes) { store(out + c, paired(early + c, late + c, lanes)); });
+      }
+    }
+  });
+}
+
+void gather_pairs_of_pixels(Panels to, StoredFloats gradient, const Tiling& t, TileBlock block) {
+  const int64_t outputs = t.outputs;
+  for (int64_t tile = block.tiles.begin; tile < block.tiles.end; tile += 2, to.data += kPanelColumns) {
+    const BFloat16* early = static_cast<const BFloat16*>(gradient.data) + tile * outputs + block.outputs.begin;
     for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
-      const float* first = gradient + pixels.first + block.outputs.begin + column;
-      float* points = column_of(to, column) + tile * kPanelColumns;
-      const auto read = [&](int i, int j) {
-        const bool inside = Tile == 1 || (i < pixels.rows && j < pixels.columns);
-        return inside ? load(first + i * pixels.line + j * t.outputs, lanes) : Floats{};
-      };
-      transform_square<Tile, Size>(read, [](const auto& line) { return evaluate<Size>(line); },
-                                   [&](int i, const auto& line) { store_points(points, to.point, i, line); });
+      store(column_of(to, column), tile + 1 < block.tiles.end
+                                       ? paired(early + column, early + outputs + column, lanes)
+                                       : floats_of(words_of(load_floats(early + column, lanes)) >> 16));
     });
-  });
-}
-
-// Outputs and points are too many streams for the processor to foresee.
-constexpr int64_t kChannelsAhead = 4;
-
-/// Calls `visit(taps, their place in the panels)`, in the order of the panels. With `Fill` the last panel is whole.
-template <bool Fill, class Visit>
-[[gnu::always_inline]] inline void for_taps(const float* filter, Panels panels, const Tiling& t, Interval channels,
-                                            const Visit& visit) {
-  for (int64_t left = 0; left < t.outputs; left += kPanelColumns) {
-    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-      for (int64_t output = left; output < left + kPanelColumns && (Fill || output < t.outputs); output += kWidth) {
-        const float* ahead = filter + (channel + kChannelsAhead) * t.channel_stride + output * t.output_stride;
-#pragma GCC unroll 16
-        for (int lane = 0; lane < kWidth; ++lane) __builtin_prefetch(ahead + lane * t.output_stride);
-        visit(Taps(t, channel, output), column_of(panels, output) + channel * kPanelColumns);
-      }
-    }
   }
 }
-
-[[gnu::always_inline]] inline Floats sum_of_copies(const float* first, int copies, int64_t distance) {
-  Floats sum{};
-  for (int copy = 0; copy < copies; ++copy, first += distance) {
-    sum += load(first);
-    __builtin_prefetch(first + kChannelsAhead * kPanelColumns);
-  }
-  return sum;
-}
-
-void pack_windows(Panels to, const float* filter, const Tiling& tiling, Interval channels) {
-  const Tiling t = tiling;
-  for_taps<true>(filter, to, t, channels, [&](const Taps& taps, float* row) {
-    for (int64_t i = 0; i < t.y.taps; ++i) {
-      for (int64_t j = 0; j < t.x.taps; ++j, row += t.channels * kPanelColumns) store(row, taps.read(filter, i, j));
-    }
-  });
-}
-
-void unpack_windows(float* filter, Panels from, int copies, int64_t distance, const Factors& /*factors*/,
-                    const Tiling& tiling, Interval channels) {
-  const Tiling t = tiling;
-  for_taps<false>(filter, from, t, channels, [&](const Taps& taps, const float* row) {
-    for (int64_t i = 0; i < t.y.taps; ++i) {
-      for (int64_t j = 0; j < t.x.taps; ++j, row += t.channels * kPanelColumns) {
-        taps.write(filter, i, j, sum_of_copies(row, copies, distance));
-      }
-    }
-  });
-}
-
-/// The divisors of the points go with the filter, which is transformed least often.
-template <int Size>
-struct Weights {
-  constexpr Weights() {
-    for (int i = 0; i < Size; ++i) {
-      for (int j = 0; j < Size; ++j) of[i][j] = static_cast<float>(1 / (divisor_of<Size>(i) * divisor_of<Size>(j)));
-    }
-  }
-
-  float of[Size][Size]{};
-};
-
-template <int Size>
-constexpr Weights<Size> kWeights;
-
-template <int Size, int Kernel>
-void pack_tiles(Panels to, const float* filter, const Tiling& tiling, Interval channels) {
-  const Tiling t = tiling;
-  for_taps<true>(filter, to, t, channels, [&](const Taps& taps, float* points) {
-    const auto write = [&](int i, Line<Size> line) {
-      for (int j = 0; j < Size; ++j) {
-        line[j] *= kWeights<Size>.of[i][j];
-        __builtin_prefetch(points + (i * Size + j) * to.point + kChannelsAhead * kPanelColumns, 1);
-      }
-      store_points(points, to.point, i, line);
-    };
-    transform_square<Kernel, Size>([&](int i, int j) { return taps.read(filter, i, j); },
-                                   [](const auto& line) { return evaluate<Size>(line); }, write);
-  });
-}
-
-/// Writes the gradients of `taps` by the direct method.
-template <int Kernel>
-[[gnu::noinline]] void direct_taps(float* filter, const Taps taps, const Factors& factors, const Tiling& t) {
-  for (int i = 0; i < Kernel; ++i) {
-    Line<Kernel> totals{};
-    for (int64_t row = 0; row < factors.images * t.y.output_extent; ++row) {
-      const int64_t y = t.y.input.first + row % t.y.output_extent + i;
-      if (!is_input(t.y, y)) continue;
-      const int64_t first = (row / t.y.output_extent * t.y.input_extent + y) * t.x.input_extent;
-      Line<Kernel> sums{};
-      for (int64_t x = 0; x < t.x.output_extent; ++x) {
-        const Floats g = load(factors.other + (row * t.x.output_extent + x) * t.outputs + taps.output(), taps.lanes());
-        for (int j = 0; j < Kernel; ++j) {
-          const int64_t column = t.x.input.first + x + j;
-          if (is_input(t.x, column)) sums[j] += g * factors.input[(first + column) * t.channels + taps.channel()];
-        }
-      }
-      for (int j = 0; j < Kernel; ++j) totals[j] += sums[j];
-    }
-    for (int j = 0; j < Kernel; ++j) taps.write(filter, i, j, totals[j]);
-  }
-}
-
-template <int Size, int Kernel>
-void unpack_tiles(float* filter, Panels from, int copies, int64_t distance, const Factors& factors,
-                  const Tiling& tiling, Interval channels) {
-  const Tiling t = tiling;
-  for_taps<false>(filter, from, t, channels, [&](const Taps& taps, const float* points) {
-    Magnitude magnitude;
-    const auto read = [&](int i, int j) {
-      const Floats sum = sum_of_copies(points + (i * Size + j) * from.point, copies, distance);
-      return magnitude.note(i, sum) * kWeights<Size>.of[i][j];
-    };
-    const auto write = [&](int i, const Line<Kernel>& line) {
-      for (int j = 0; j < Kernel; ++j) taps.write(filter, i, j, line[j]);
-    };
-    transform_square<Size, Kernel>(read, [](const auto& line) { return collect<Kernel>(line); }, write);
-    if (magnitude.is_wild(taps.lanes())) [[unlikely]]
-      direct_taps<Kernel>(filter, taps, factors, tiling);
-  });
-}
-
-template <int Tile, int Kernel, int Size = Tile + Kernel - 1>
-constexpr ConvolutionMethod kWinograd{gather_tiles<Size>, scatter<Size, Tile>, pack_tiles<Size, Kernel>,
-                                      gather_gradient<Size, Tile>, unpack_tiles<Size, Kernel>};
+#endif
 
 constexpr ConvolutionRoutines kRoutines{
-    .multiply = multiply,
-    .direct = {gather_windows, scatter<1, 1>, pack_windows, gather_gradient<1, 1>, unpack_windows},
-    .tile2_kernel3 = kWinograd<2, 3>,
-    .tile4_kernel3 = kWinograd<4, 3>,
-    .tile2_kernel5 = kWinograd<2, 5>,
+    .multiply = multiply_points<false>,
+    .direct = {gather_windows, scatter_pixels, pack_windows, gather_windows, gather_pixels, unpack_windows},
+#ifdef __AVX512F__
+    .multiply_pairs = multiply_points<true>,
+    .direct_pairs = {gather_window_pairs, scatter_pixels, pack_pairs, gather_pairs_of_windows, gather_pairs_of_pixels,
+                     unpack_windows},
+#endif
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 //
 // Correlating `Size` inputs with `Kernel` taps gives `Size - Kernel + 1` outputs. With taps and outputs read as the
 // coefficients of polynomials, that takes one multiplication for each of `Size` points: 0, pairs of opposite numbers,
-// and infinity. A size of 1 is the direct method, whose transforms change nothing.
+// and infinity.
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -65,16 +65,14 @@ template <int Size, int Count>
   Line<Size> values;
   values[0] = coefficients[0];
   values[Size - 1] = coefficients[Count - 1];
-  if constexpr (Size > 1) {
 #pragma GCC unroll 8
-    for (int pair = 0; pair < Size / 2 - 1; ++pair) {
-      const float point = point_of<Size>(pair);
-      Floats parts[2] = {coefficients[0], coefficients[1]};
+  for (int pair = 0; pair < Size / 2 - 1; ++pair) {
+    const float point = point_of<Size>(pair);
+    Floats parts[2] = {coefficients[0], coefficients[1]};
 #pragma GCC unroll 8
-      for (int i = 2; i < Count; ++i) parts[i % 2] += power_of(point, i - i % 2) * coefficients[i];
-      values[2 * pair + 1] = parts[0] + point * parts[1];
-      values[2 * pair + 2] = parts[0] - point * parts[1];
-    }
+    for (int i = 2; i < Count; ++i) parts[i % 2] += power_of(point, i - i % 2) * coefficients[i];
+    values[2 * pair + 1] = parts[0] + point * parts[1];
+    values[2 * pair + 2] = parts[0] - point * parts[1];
   }
   return values;
 }
@@ -82,42 +80,60 @@ template <int Size, int Count>
 /// The transpose of `evaluate`.
 template <int Count, int Size>
 [[gnu::always_inline]] inline Line<Count> collect(const Line<Size>& values) {
-  if constexpr (Size == 1) {
-    return values;
-  } else {
-    Line<Count> sums;
+  Line<Count> sums;
 #pragma GCC unroll 8
-    for (int i = 0; i < Count; ++i) {
-      // Adding to -0 changes nothing, so the compiler drops it.
-      sums[i] = i == Count - 1 ? values[Size - 1] : -Floats{};
-      if (i == 0) sums[i] = values[0];
+  for (int i = 0; i < Count; ++i) {
+    // Adding to -0 changes nothing, so the compiler drops it.
+    sums[i] = i == Count - 1 ? values[Size - 1] : -Floats{};
+    if (i == 0) sums[i] = values[0];
 #pragma GCC unroll 8
-      for (int pair = 0; pair < Size / 2 - 1; ++pair) {
-        const Floats plus = values[2 * pair + 1];
-        const Floats minus = values[2 * pair + 2];
-        sums[i] += power_of(point_of<Size>(pair), i) * (i % 2 == 0 ? plus + minus : plus - minus);
-      }
+    for (int pair = 0; pair < Size / 2 - 1; ++pair) {
+      const Floats plus = values[2 * pair + 1];
+      const Floats minus = values[2 * pair + 2];
+      sums[i] += power_of(point_of<Size>(pair), i) * (i % 2 == 0 ? plus + minus : plus - minus);
     }
-    return sums;
   }
+  return sums;
 }
 
-/// Applies `transform` to the columns of the square `read(row, column)`, then to the rows, and hands each row of the
-/// result to `write(row, line)`.
-template <int From, int To, class Read, class Transform, class Write>
-[[gnu::always_inline]] inline void transform_square(const Read& read, const Transform& transform, const Write& write) {
-  Line<From> rows[To];
+/// A method: the side of its tiles and of its kernel, and the axes along which those have more than one pixel.
+template <int Tile, int Kernel, bool Down = true, bool Across = true>
+struct Grid {
+  static constexpr int kTile = Tile;
+  static constexpr int kKernel = Kernel;
+  static constexpr int kSize = Tile + Kernel - 1;
+
+  static constexpr int rows(int side) { return Down ? side : 1; }
+  static constexpr int columns(int side) { return Across ? side : 1; }
+  static constexpr int point(int row, int column) { return row * columns(kSize) + column; }
+
+  /// Applies `transform` to the columns of `read(row, column)`, then to the rows, and hands each row of the result to
+  /// `write(row, line)`.
+  template <int From, int To, class Read, class Transform, class Write>
+  [[gnu::always_inline]] static void apply(const Read& read, const Transform& transform, const Write& write) {
+    constexpr int kColumns = columns(From);
+    constexpr int kRows = rows(To);
+    Line<kColumns> lines[kRows];
+    if constexpr (Down) {
 #pragma GCC unroll 1
-  for (int column = 0; column < From; ++column) {
-    Line<From> line;
+      for (int column = 0; column < kColumns; ++column) {
+        Line<From> line;
 #pragma GCC unroll 8
-    for (int row = 0; row < From; ++row) line[row] = read(row, column);
-    const Line<To> transformed = transform(line);
+        for (int row = 0; row < From; ++row) line[row] = read(row, column);
+        const Line<To> transformed = transform(line);
 #pragma GCC unroll 8
-    for (int row = 0; row < To; ++row) rows[row][column] = transformed[row];
+        for (int row = 0; row < To; ++row) lines[row][column] = transformed[row];
+      }
+    } else {
+#pragma GCC unroll 8
+      for (int column = 0; column < From; ++column) lines[0][column] = read(0, column);
+    }
+#pragma GCC unroll 1
+    for (int row = 0; row < kRows; ++row) {
+      if constexpr (Across) write(row, transform(lines[row]));
+      else write(row, lines[row]);
+    }
   }
-#pragma GCC unroll 1
-  for (int row = 0; row < To; ++row) write(row, transform(rows[row]));
-}
+};
 
 }  // namespace hetu::simd::HETU_SIMD_LEVEL
