@@ -96,6 +96,17 @@ def test_query_that_sees_no_key_gives_zeros_and_takes_no_gradient(queries, ctx):
     assert np.isfinite(dk).all() and np.isfinite(dv).all()
 
 
+@pytest.mark.parametrize("length", [5, 70])
+def test_a_padding_mask_equals_one_for_each_query(length, ctx):
+    feeds = fed(*[(4, 2, length, 8)] * 3, (4, 1, 1, length))
+    *operands, mask = feeds
+    feeds[mask] = np.where(np.arange(length) < np.reshape([0, 3, length - 1, length], (4, 1, 1, 1)), 0, -np.inf)
+    feeds[mask][2, ..., 1] = -2
+    rows = ht.Variable("rows", value=np.zeros((length, 1)), trainable=False)
+    results = (evaluate(with_gradients(ht.attention_op(*operands, m), feeds), ctx, feeds) for m in (mask, mask + rows))
+    assert_all_close(*results)
+
+
 def test_huge_finite_mask_over_a_whole_row_averages_the_values(ctx):
     feeds = fed((1, 1, 20, 4), (1, 1, 5, 4), (1, 1, 5, 4))
     v = list(feeds)[2]

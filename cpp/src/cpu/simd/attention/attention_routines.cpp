@@ -46,6 +46,7 @@ class Tiles {
 
   template <auto Start, auto Step, auto Finish>
   void sweep(Span queries, Span keys) {
+    keys = shown(keys);
     Queries panels[kGroup / kPanel<T>];
     Block block{{-1, -1}, {}, {}, {}, {}};
     const bool worth_packing = kTerms > 1 || queries.end - queries.begin > 2 * kPanel<T>;
@@ -68,6 +69,25 @@ class Tiles {
       }
       for (int i = 0; i < count; ++i) (this->*Finish)(panels[i]);
     }
+  }
+
+  /// A mask that is the same for all queries mostly hides some last keys, which are then left out, and adds nothing to
+  /// the others.
+  Span shown(Span keys) {
+    masks_ = head_.mask.data != nullptr;
+    if (!masks_ || head_.mask.row != 0) return keys;
+    int64_t end = keys.begin;
+    int64_t zeros = 0;
+    for (int64_t first = keys.begin; first < keys.end; first += kBlock) {
+      const int64_t count = smaller(kBlock, keys.end - first);
+      const T* mask = packed(scratch_ + at_.widened, from(head_.mask, 0, first), 1, count).data;
+      for (int64_t i = 0; i < count; ++i) {
+        end = mask[i] == kMinusInfinity<T> ? end : first + i + 1;
+        zeros += mask[i] == 0 ? 1 : 0;
+      }
+    }
+    masks_ = zeros < end - keys.begin;
+    return {keys.begin, end};
   }
 
   Block block_of(Span keys, bool worth_packing) const {
@@ -128,7 +148,7 @@ class Tiles {
     multiply(tile(scores_), block.k_across, panel.q_columns, {count, panel.columns(), head_.width},
              {false, scale_of_products()});
     HeadMatrix<T> masks{};
-    if (head_.mask.data != nullptr) {
+    if (masks_) {
       masks = readable(scratch_ + at_.widened, from(head_.mask, panel.first, keys.begin), panel.count, count);
     }
     panel.for_each([&](int /*v*/, int64_t lane) {
@@ -157,7 +177,7 @@ class Tiles {
       return fold_lanes<T>(weighty, [](auto a, auto b) { return a + b; }) == 0;
     };
     Span rows{0, block.keys.end - block.keys.begin};
-    if (head_.mask.data != nullptr) {
+    if (masks_) {
       while (rows.begin < rows.end && weightless(rows.end - 1)) --rows.end;
       while (rows.begin < rows.end && weightless(rows.begin)) ++rows.begin;
       if (rows.begin < rows.end) rows.begin -= rows.begin % kTerms;
@@ -322,6 +342,7 @@ class Tiles {
   T* const scores_;
   T* const slopes_;
   T* const dropout_;
+  bool masks_ = false;
 };
 
 template <class T>
