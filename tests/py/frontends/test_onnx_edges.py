@@ -94,6 +94,26 @@ def test_imported_logarithms_and_ties(ctx):
     assert_close(results, [[-200, near, 0], [0, near - 1, -200], [-400, -199, 0], [0, 0.5, 1]])
 
 
+@pytest.mark.parametrize("factors", [(2, 2), (1, 7), (4, 3)], ids=str)
+@pytest.mark.parametrize(
+    ("options", "transform"),
+    [
+        ('nearest_mode = "floor"', "asymmetric"),
+        ('nearest_mode = "round_prefer_floor"', "half_pixel"),
+        ('nearest_mode = "round_prefer_ceil"', "half_pixel"),
+        *(('mode = "linear"', transform) for transform in ("half_pixel", "pytorch_half_pixel", "align_corners")),
+    ],
+)
+def test_images_are_enlarged_by_whole_factors_in_one_step(options, transform, factors, cpu, rng):
+    resize = f'Resize<{options}, coordinate_transformation_mode = "{transform}">(x, "", s)'
+    model = parse(f"(float[N, 3, H, W] x) => (float[] y) {{ y = {resize} }}", s=np.float32([1, 1, *factors]))
+    x = rng.standard_normal((2, 3, 5, 6), np.float32)
+    assert_close(in_hetu(model, cpu, x)[0], in_onnx_runtime(model, x)[0])
+    imported = ht.onnx.import_model(model)
+    plan = ht.Executor([imported.outputs["y"]], ctx=cpu).explain(feed_dict={imported.inputs["x"]: x})
+    assert "resize f32" in str(plan)
+
+
 @pytest.mark.parametrize("given", ["sizes", "scales"])
 @pytest.mark.parametrize("transform", ["half_pixel", "asymmetric"])
 @pytest.mark.parametrize("prefers", ["floor", "ceil"])

@@ -17,6 +17,8 @@ _ROUNDINGS: dict[str, Callable[[Value, Value], Value]] = {
     "floor": lambda x, slack: x.floor(),
     "ceil": lambda x, slack: x.ceil(),
 }
+# With these, whole factors repeat each pixel.
+_REPEATING = [("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")]
 
 
 def _cubic(distance: Value, slope: float) -> Value:
@@ -69,6 +71,19 @@ class _Resizer:
         lines = x.gather(taps.maximum(0).minimum(old - 1).cast(INT64), axis)
         return (lines * weights.reshape([weights.shape(), *[1] * (-1 - axis)])).reduce("sum", [axis - 1])
 
+    def enlarge(self, x: Value, scales: Value) -> Value | None:
+        """Images times whole factors, where `resize_op`, which is one pass, means the same."""
+        if scales.array is None or x.dtype != FLOAT32 or x.rank != 4 or self.excludes_outside:
+            return None
+        factors = scales.array.ravel().tolist()
+        if factors[:-2] != [1, 1] or not all(factor >= 1 and float(factor).is_integer() for factor in factors):
+            return None
+        if self.mode == "nearest" and (self.transform, self.rounding) in _REPEATING:
+            return x.map(ops.resize_op, None, factors[2:], "nearest")
+        if self.mode == "linear" and self.transform in ("half_pixel", "pytorch_half_pixel", "align_corners"):
+            return x.map(ops.resize_op, None, factors[2:], "bilinear", self.transform == "align_corners")
+        return None
+
     def resize(self, x: Value, axis: int, new: Value, count: Value, crop: list[Value]) -> Value:
         """`axis` counts from the end."""
         old = x.dim(axis).cast(FLOAT64)
@@ -100,7 +115,10 @@ def _resize(node: Node, x: Value, *given: Value | None) -> Value:
             counts = (new + 0.5).floor()
     else:
         resizer.scale_error = 2.0**-24  # 0.3 is no float32
-        scales = (scales or constant(node["scales"], FLOAT32)).reshape([len(axes)])
+        scales = scales or constant(node["scales"], FLOAT32)
+        if axes == [-4, -3, -2, -1] and (enlarged := resizer.enlarge(x, scales)):
+            return enlarged
+        scales = scales.reshape([len(axes)])
         new, counts = scales.cast(FLOAT64) * old.cast(FLOAT64), (scales * old.cast(FLOAT32)).floor().cast(FLOAT64)
     y = x.widened()
     for i, axis in enumerate(axes):
