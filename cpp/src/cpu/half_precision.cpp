@@ -11,7 +11,7 @@
 namespace hetu::cpu_kernels {
 namespace {
 
-// More slices would save little more memory, and a product packs its weights for each.
+// More slices would save little more memory, and a convolution packs its filters for each.
 constexpr int64_t kMostSlices = 8;
 constexpr int64_t kFewestElements = 16384;
 constexpr int64_t kFewestSamples = 4;

@@ -17,32 +17,22 @@ bool has_no_weights(const Primitive& primitive) {
   return is_among(primitive, {&kSum, &kMaxPool, &kAvgPool, &kMaxPoolGradient, &kAvgPoolGradient});
 }
 
-/// Whether it is a plain product whose inner size is the largest, as for the gradient of a weight.
-bool is_deep(const KernelSpec& spec) {
-  const Shape& shape = spec.outputs[0].shape();
-  return spec.inputs.size() == 2 && shape.rank() == 2 && !spec.attributes.flag("relu") &&
-         !spec.attributes.flag("packed") && spec.inputs[0].shape()[1] > std::max(shape[0], shape[1]);
-}
-
 }  // namespace
 
 Slicing::Slicing(const KernelSpec& spec) : axes(spec.inputs.size() + spec.outputs.size(), kWhole) {
   const Primitive& primitive = spec.primitive;
   const Shape& result = spec.outputs[0].shape();
   if (result.empty() || result.elements() == 0) return;
-  const bool multiplies = &primitive == &kMatmul;
-  sums = is_among(primitive, {&kConvFilterGradient, &kTiledFilterGradient}) ||
-         (&primitive == &kSum && result[0] == 1) || (multiplies && is_deep(spec));
+  sums = is_among(primitive, {&kConvFilterGradient, &kTiledFilterGradient}) || (&primitive == &kSum && result[0] == 1);
   if (sums) {
     std::fill_n(axes.begin(), spec.inputs.size(), 0);
-    if (multiplies) axes[0] = 1;
     return;
   }
   const bool uniform = has_no_weights(primitive);
-  if (!uniform && !multiplies && !is_among(primitive, {&kConv, &kConvDataGradient, &kTiledConv, &kNormalise})) return;
+  if (!uniform && !is_among(primitive, {&kConv, &kConvDataGradient, &kTiledConv, &kNormalise})) return;
   // Each sample stands alone. The second input is a weight, and later ones are addends, gates or a bias.
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
-    const bool by_sample = i == 1 ? multiplies && result.rank() > 2 : i == 0 || spec.inputs[i].shape() == result;
+    const bool by_sample = i == 0 || (i > 1 && spec.inputs[i].shape() == result);
     if (uniform || by_sample) axes[i] = 0;
   }
   std::fill_n(axes.begin() + std::ssize(spec.inputs), uniform ? spec.outputs.size() : 1, 0);

@@ -8,6 +8,12 @@ bool is_plain_matmul(const Instruction& instruction) {
   return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu");
 }
 
+void set_rounding(Instruction& instruction, DType half) { instruction.attributes.add({"rounding", half}); }
+
+DType rounding_of(const Attributes& attributes) {
+  return attributes.has("rounding") ? static_cast<DType>(attributes.integer("rounding")) : DType::Float32;
+}
+
 FusedMatmul::FusedMatmul(const Instruction& instruction)
     : origin(instruction.origin),
       type(instruction.types[0]),

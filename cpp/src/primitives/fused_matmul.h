@@ -8,6 +8,13 @@ namespace hetu {
 /// Whether it is a `kMatmul` that no pass has added to.
 bool is_plain_matmul(const Instruction& instruction);
 
+/// Under mixed precision, lets a `kMatmul`, or what packs its factor, round float32 factors and results to `half`
+/// itself. Only for a back end that mixes precisions, and after the last use of `FusedMatmul`.
+void set_rounding(Instruction& instruction, DType half);
+
+/// That dtype, or float32.
+DType rounding_of(const Attributes& attributes);
+
 /// The parts of a `kMatmul`: (a, b, then addends, then if "gated" a gate). It adds, applies a "relu", and is then zero
 /// unless the gate is positive. If "packed", b is in the back end's own order. A second output is the row of b's column
 /// sums. A back end's `MatmulForms` say which of these its kernels take.

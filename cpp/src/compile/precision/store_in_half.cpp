@@ -3,16 +3,21 @@
 // a product, as what the backward pass reads does. All readers of a value see the same numbers.
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <utility>
 
 #include "compile/passes.h"
 #include "compile/precision/precision.h"
 #include "graph/ordering.h"
 #include "primitives/attention.h"
+#include "primitives/fused_matmul.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
+
+// A product with so few rows or columns takes as long as reading its other factor does.
+constexpr int64_t kMostThinSide = 32;
 
 enum class Width : uint8_t {
   Full,
@@ -40,12 +45,23 @@ std::span<const Value> factors_of(const Instruction& product) {
   return std::span(product.inputs).first(product.primitive->factors);
 }
 
+bool takes_half(const Instruction& instruction) {
+  return instruction.is(kFused) || mixes_precisions(instruction.origin.device, *instruction.primitive);
+}
+
+/// The instruction that packs the second factor of a matmul, if there is one.
+const Instruction* packer_of(const Instruction& instruction) {
+  return instruction.is(kMatmul) && packs(*instruction.inputs[1].producer) ? instruction.inputs[1].producer : nullptr;
+}
+
 bool is_white(const Instruction& instruction) {
   if (instruction.primitive->precision != PrecisionClass::Half && !packs(instruction)) return false;
-  return instruction.targets.empty() && std::ranges::all_of(factors_of(instruction), [](Value factor) {
+  // A back end may have let a float32 product read a factor that is in half precision already.
+  const bool widens = packs(instruction) || is_float32(instruction.types[0]);
+  return instruction.targets.empty() && std::ranges::all_of(factors_of(instruction), [&](Value factor) {
     while ((is_view(*factor.producer) && !factor.made_by(kFullPrecision)) || packs(*factor.producer))
       factor = factor.operand(0);
-    return is_float32(factor.type()) && !factor.made_by(kFullPrecision);
+    return (is_float32(factor.type()) || (widens && is_half(factor.dtype()))) && !factor.made_by(kFullPrecision);
   });
 }
 
@@ -68,17 +84,22 @@ Width width_of(const Program::Operation& operation, const std::vector<Width>& wi
 
 class HalfStorage {
  public:
-  HalfStorage(Graph& graph, DType half) : graph_(graph), half_(half), white_(graph.capacity()) {
+  HalfStorage(Graph& graph, DType half)
+      : graph_(graph), half_(half), white_(graph.capacity()), packs_matrix_(graph.capacity()) {
+    find_white();
     int products = 0;
     std::vector<int> products_so_far;
     for (const Instruction* instruction : graph.order) {
-      white_[instruction->index] = is_white(*instruction);
+      for (const Value target : instruction->targets) {
+        if (target) written_.insert(key_of(*target.producer));
+      }
       products_so_far.push_back(products += white_[instruction->index] ? 1 : 0);
       if (!white_[instruction->index]) continue;
       for (const Value factor : factors_of(*instruction)) ++entry(under_views(factor)).products;
     }
     for (size_t place = graph.order.size(); place-- > 0;) {
       Instruction& reader = *graph.order[place];
+      note_reads(reader);
       if (reader.is(kResult)) continue;
       const int time = is_view(reader) ? entry(reader.output()).last_read : products_so_far[place];
       for (const Value input : reader.inputs) entry(input).last_read = std::max(entry(input).last_read, time);
@@ -97,9 +118,11 @@ class HalfStorage {
  private:
   struct Entry {
     Width width = Width::Full;
-    int last_read = 0;  // times count the products so far
-    int products = 0;   // that multiply it or its views
-    Value narrow;       // its copy in half precision
+    int last_read = 0;          // times count the products so far
+    int products = 0;           // that multiply it or its views
+    bool read_in_half = false;  // whether any reader would take it so
+    bool only_factor = true;    // whether all its readers round it
+    Value narrow;               // its copy in half precision
     bool only_narrow = false;
     Value wide;  // a float32 copy of `narrow`, which serves until the next product
     int widened_at = -1;
@@ -112,7 +135,38 @@ class HalfStorage {
     return outputs[static_cast<size_t>(value.output)];
   }
 
+  /// A packed factor serves only the precision that it was packed for.
+  void find_white() {
+    for (const Instruction* instruction : graph_.order) {
+      white_[instruction->index] = is_white(*instruction);
+      const Instruction* packer = packer_of(*instruction);
+      if (packer != nullptr && !white_[instruction->index]) white_[packer->index] = false;
+    }
+    for (const Instruction* instruction : graph_.order) {
+      const Instruction* packer = packer_of(*instruction);
+      if (packer == nullptr) continue;
+      white_[instruction->index] = white_[packer->index];
+      packs_matrix_[packer->index] = true;
+    }
+  }
+
+  void note_reads(Instruction& reader) {
+    const bool passes_on = is_view(reader) && !reader.is(kBroadcast) && !reader.is(kFullPrecision);
+    const bool white = white_[reader.index];
+    const bool in_half = passes_on ? entry(reader.output()).read_in_half : white || takes_half(reader);
+    for (size_t i = 0; i < reader.inputs.size(); ++i) {
+      Entry& input = entry(reader.inputs[i]);
+      input.read_in_half |= in_half;
+      input.only_factor &= passes_on ? entry(reader.output()).only_factor : white && i < factors_of(reader).size();
+    }
+  }
+
   static Value converted(Value value, DType dtype) {
+    // Widening lost nothing.
+    if (is_half(dtype) && value.made_by(kCopy) && value.operand(0).dtype() == dtype &&
+        value.operand(0).producer->origin.device == value.producer->origin.device) {
+      return value.operand(0);
+    }
     const Value copy = cast(value, dtype);
     if (copy != value) copy.producer->origin.device = value.producer->origin.device;
     return copy;
@@ -168,19 +222,43 @@ class HalfStorage {
     graph_.order.push_back(&view);
   }
 
+  /// For a kernel that can round a float32 factor as it reads it: whether that is cheaper than a copy.
+  bool rounds_on_the_way(const Instruction& product, size_t input) {
+    const Value base = under_views(product.inputs[input]);
+    if (entry(base).narrow || entry(product.inputs[input]).narrow) return false;
+    if (packs(product)) return true;
+    if (base.producer->primitive->kind != PrimitiveKind::Source) return entry(base).products == 1;
+    // The copy of a weight that does not change is made once for many runs.
+    const Shape& shape = product.types[0].shape;
+    const bool is_thin = shape[shape.rank() - 1 - static_cast<int>(input)] <= kMostThinSide;
+    const bool is_frozen = base.made_by(kState) && !written_.contains(key_of(*base.producer));
+    return entry(base).products <= 2 && !(is_thin && is_frozen);
+  }
+
   /// A kernel that does not mix precisions wants one dtype throughout, but for attention's statistics.
   void add_product(Instruction& product) {
-    const size_t rounded = mixes_precisions(product.origin.device, *product.primitive) ? factors_of(product).size()
-                                                                                       : product.inputs.size();
+    const bool mixes = takes_half(product);
+    const bool rounds_itself = mixes && (product.is(kMatmul) || packs_matrix_[product.index]);
+    const size_t rounded = mixes ? factors_of(product).size() : product.inputs.size();
     for (size_t i = 0; i < product.inputs.size(); ++i) {
       Value& input = product.inputs[i];
       const bool statistics = input.output > 0 && input.made_by(kAttention);
-      const bool rounds = i < rounded && is_float32(input.type()) && !statistics && !packs(*input.producer);
+      const bool rounds = i < rounded && !statistics && !packs(*input.producer) &&
+                          (is_float32(input.type()) ? !(rounds_itself && rounds_on_the_way(product, i))
+                                                    : is_half(input.dtype()) && input.dtype() != half_);
       input = rounds ? narrowed(input) : as_stored(input);
     }
     ++time_;
     graph_.order.push_back(&product);
-    if (packs(product)) return;
+    if (rounds_itself) set_rounding(product, half_);
+    if (packs(product)) {
+      if (rounds_itself) product.types[0].dtype = half_;
+      return;
+    }
+    if (Entry& result = entry(product.output()); rounds_itself && !result.read_in_half && result.last_read <= time_) {
+      result.width = Width::Half;
+      return;
+    }
     const size_t results = product.is(kAttentionGradient) ? product.types.size() : 1;
     for (size_t i = 0; i < results; ++i) {
       product.types[i].dtype = half_;
@@ -209,23 +287,30 @@ class HalfStorage {
 
   void add_other(Instruction& instruction) {
     const std::vector<Width> widths = output_widths(instruction);
-    const bool takes_half =
-        instruction.is(kFused) || mixes_precisions(instruction.origin.device, *instruction.primitive);
-    for (Value& input : instruction.inputs) input = takes_half ? as_stored(input) : widened(input);
+    const bool mixes = takes_half(instruction);
+    for (Value& input : instruction.inputs) input = mixes ? as_stored(input) : widened(input);
     graph_.order.push_back(&instruction);
     for (size_t i = 0; i < widths.size() && instruction.targets.empty(); ++i) {
       const Value output = instruction.output(static_cast<int>(i));
       if (!is_float32(output.type()) || widths[i] == Width::Full || widths[i] == Width::Large) continue;
       entry(output).width = widths[i];
       if (entry(output).last_read <= time_) continue;
-      if (takes_half) instruction.types[i].dtype = half_;
+      if (mixes) instruction.types[i].dtype = half_;
       store_narrow(output);
+    }
+    // What only products read may as well be rounded by the kernel that makes it. `fold_casts` sees to programs.
+    if (mixes && !instruction.is(kFused) && instruction.targets.empty() && is_float32(instruction.types[0]) &&
+        entry(instruction.output()).only_factor && entry(instruction.output()).products > 0) {
+      instruction.types[0].dtype = half_;
+      store_narrow(instruction.output());
     }
   }
 
   Graph& graph_;
   DType half_;
   std::vector<bool> white_;
+  std::vector<bool> packs_matrix_;
+  std::set<StateKey> written_;
   std::deque<std::vector<Entry>> entries_;  // by instruction and output; growing it moves none
   int time_ = 0;
 };

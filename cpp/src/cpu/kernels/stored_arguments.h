@@ -20,12 +20,12 @@ class StoredArguments {
     return {launch.arguments[argument], formats_[argument]};
   }
 
- private:
   static simd::FloatFormat format_of(DType dtype) {
     if (dtype == DType::BFloat16) return simd::FloatFormat::BFloat16;
     return dtype == DType::Float16 ? simd::FloatFormat::Float16 : simd::FloatFormat::Float32;
   }
 
+ private:
   std::vector<simd::FloatFormat> formats_;
 };
 

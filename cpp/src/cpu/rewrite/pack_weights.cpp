@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -22,15 +23,42 @@ constexpr int kFewestReaders = 4;
 
 Value pack_matrix(Value b) {
   constexpr int64_t kWidestPanel = 64;
-  return emit(kPackMatrix, {b}, {ceil_div(b.shape()[1], kWidestPanel) * kWidestPanel, b.shape()[0]});
+  // Terms in bf16 are packed in pairs.
+  return emit(kPackMatrix, {b}, {ceil_div(b.shape()[1], kWidestPanel) * kWidestPanel, ceil_div(b.shape()[0], 2) * 2});
+}
+
+bool is_own_product(const Instruction& instruction) {
+  return instruction.is(kMatmul) && instruction.origin.device.is_cpu() && instruction.types[0].dtype == DType::Float32;
+}
+
+/// The kernel widens what it packs, so a factor in half precision needs no float32 copy.
+void read_half_factors(Graph& graph) {
+  std::vector<Value> narrow(graph.capacity());  // for a widening cast and its views, the same without the cast
+  const auto narrow_of = [&](Value value) { return narrow[value.producer->index]; };
+  rewrite(graph, [&](Instruction& instruction) {
+    if (instruction.inputs.empty() || !instruction.targets.empty()) return Value{};
+    const Value input = instruction.inputs[0];
+    if (instruction.is(kCopy) && is_half(input.dtype()) && instruction.types[0].dtype == DType::Float32 &&
+        input.producer->origin.device.is_cpu()) {
+      narrow[instruction.index] = input;
+    } else if (instruction.primitive->kind == PrimitiveKind::View && !instruction.is(kFullPrecision) &&
+               narrow_of(input)) {
+      narrow[instruction.index] =
+          emit(*instruction.primitive, {narrow_of(input)}, instruction.types[0].shape, instruction.attributes);
+    } else if (is_own_product(instruction)) {
+      for (Value& factor : std::span(instruction.inputs).first(2))
+        factor = narrow_of(factor) ? narrow_of(factor) : factor;
+    }
+    return Value{};
+  });
+  if (std::ranges::any_of(narrow, [](Value value) { return static_cast<bool>(value); })) remove_dead(graph);
 }
 
 bool gains_from_packing(const Instruction& instruction) {
-  if (!instruction.is(kMatmul)) return false;
+  if (!is_own_product(instruction)) return false;
   const FusedMatmul product(instruction);
   const Shape& shape = product.type.shape;
-  return product.origin.device.is_cpu() && product.type.dtype == DType::Float32 && !product.sums_b &&
-         shape.rank() == 2 && shape[0] > 1 && shape[0] <= kMostRows && shape[1] > 1 &&
+  return !product.sums_b && shape.rank() == 2 && shape[0] > 1 && shape[0] <= kMostRows && shape[1] > 1 &&
          product.b.shape().elements() > kSmallSize;
 }
 
@@ -40,6 +68,7 @@ const Primitive kPackMatrix{"pack_matrix", PrimitiveKind::Kernel, kNoGradientRul
                             kMemoryBound,  PrecisionClass::Packs, kOutOfPlace,     {.factors = 1}};
 
 void pack_weights(Graph& graph) {
+  read_half_factors(graph);
   struct Operand {
     int readers = 0;
     Value packed;

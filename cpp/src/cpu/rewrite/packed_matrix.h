@@ -4,7 +4,8 @@
 
 namespace hetu {
 
-/// A matrix in the order in which the CPU's float32 matmul reads it, which depends on the SIMD level.
+/// A matrix in the order in which the CPU's matmul reads it, which depends only on the SIMD level and on what it rounds
+/// to. Half precision stays so.
 extern const Primitive kPackMatrix;
 
 }  // namespace hetu

@@ -17,7 +17,8 @@ void fuse_rows(Graph& graph);
 /// Multiplies the pieces of a concatenation, or makes the slices of a product, one by one.
 void split_products(Graph& graph);
 
-/// Packs a matrix for the CPU's products once, where many read it or it does not change from run to run.
+/// Packs a matrix for the CPU's products once, where many read it or it does not change from run to run. Factors
+/// in half precision are read as they are.
 void pack_weights(Graph& graph);
 
 }  // namespace hetu

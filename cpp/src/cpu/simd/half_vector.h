@@ -96,6 +96,14 @@ template <class Element, class Lanes = AllLanes>
   else store(to, vector, lanes);
 }
 
+/// What `load_floats` would find after `store_floats`.
+template <class Element>
+[[gnu::always_inline]] inline Floats rounded_to(Floats x) {
+  if constexpr (__is_same(Element, BFloat16)) return floats_of(from_bfloat16(to_bfloat16(words_of(x))));
+  else if constexpr (__is_same(Element, Float16)) return floats_of(from_float16(to_float16(words_of(x))));
+  else return x;
+}
+
 /// Two bf16 that are neighbours in a product's inner dimension, the earlier in the low half.
 struct [[gnu::may_alias, gnu::packed]] Bf16Pair {
   uint32_t bits;
@@ -111,13 +119,23 @@ struct [[gnu::may_alias, gnu::packed]] Bf16Pair {
 #endif
 }
 
+/// The lanes of `first` and then those of `second`, rounded to bf16. Likewise only where `has_bf16_arithmetic()`.
+[[gnu::always_inline]] inline Words to_bf16_run(Floats first, Floats second) {
+  Words run;
+#ifdef __AVX512F__
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(run) : "v"(first), "v"(second));
+#else
+  const Halves both[] = {to_bfloat16(words_of(first)), to_bfloat16(words_of(second))};
+  __builtin_memcpy(&run, both, sizeof run);
+#endif
+  return run;
+}
+
 /// Each lane of `early` and of `late`, rounded, as a `Bf16Pair`. Likewise only where `has_bf16_arithmetic()`.
 [[gnu::always_inline]] inline Words to_bf16_pairs(Floats early, Floats late) {
 #ifdef __AVX512F__
-  // Rounding joins the vectors end to end, so their lanes are interleaved afterwards.
   using Shorts [[gnu::vector_size(kVectorBytes)]] = uint16_t;
-  Shorts joined;
-  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(joined) : "v"(early), "v"(late));
+  const auto joined = __builtin_bit_cast(Shorts, to_bf16_run(early, late));
   return __builtin_bit_cast(
       Words, __builtin_shufflevector(joined, joined, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9,
                                      25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));

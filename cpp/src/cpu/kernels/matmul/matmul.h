@@ -30,8 +30,12 @@ class ProductShares {
   /// Where matrix `number` of the batch starts in an input.
   int64_t offset(size_t input, int64_t number) const;
 
+  /// How many matrices, from `number` on, lie `next(input)` apart in each input.
+  int64_t even_run(int64_t number) const { return batch_.extents.back() - number % batch_.extents.back(); }
+  int64_t next(size_t input) const { return batch_.strides[input].back(); }
+
   /// Of an input's rows and columns.
-  simd::Strides2d strides(size_t input) const { return {strides_[input][batch_.rank()], strides_[input].back()}; }
+  simd::Strides2d strides(size_t input) const { return strides_[input]; }
 
   ProductSize size;
   MatrixForm a_form;
@@ -48,8 +52,9 @@ class ProductShares {
   double cost_of(const Split& split, bool packed) const;
   Split choose_split(int threads, bool packed) const;
 
-  Shape batch_;
-  std::vector<Shape> strides_;
+  MergedAxes batch_;
+  int64_t count_;
+  std::vector<simd::Strides2d> strides_;
   int64_t tile_columns_;
   Split split_;
 };

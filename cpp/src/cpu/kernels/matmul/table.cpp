@@ -8,8 +8,8 @@ namespace hetu::cpu_kernels {
 KernelList matmul_kernels() {
   using enum Layout;
   return {
-      widened({&kMatmul, prepare_matmul, {Matrix, Matrix, Any}}),
-      widened({&kPackMatrix, prepare_pack_matrix, {Matrix}}),
+      mixed({&kMatmul, prepare_matmul, {Matrix, Matrix, Any}}),
+      mixed({&kPackMatrix, prepare_pack_matrix, {Matrix}}),
   };
 }
 
