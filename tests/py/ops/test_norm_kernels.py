@@ -231,3 +231,20 @@ def test_the_logits_are_held_once(cpu, rng):
     full, half = (ht.Executor(nodes, ctx=cpu, amp=amp).explain("default", {}) for amp in (None, "bf16"))
     assert full.arena_bytes < 1.5 * rows * vocabulary * 4
     assert f"f32[{rows},{vocabulary}]" not in str(half)
+
+
+@pytest.mark.parametrize("groups", [None, 4])
+def test_the_backward_pass_makes_the_results_of_norms_again(groups, cpu, rng):
+    shape, depth = (4, 16, 33, 35), 6
+    x, g = variables(*rng.standard_normal((2, *shape), np.float32))
+    weights = variables(*(0.2 * rng.standard_normal((16, 16, side, side), np.float32) for side in [1, 3] * depth))
+    (scale,) = variables(rng.standard_normal(16, np.float32))
+    y = x
+    for first, second in zip(weights[::2], weights[1::2], strict=True):
+        hidden = ht.silu_op(channel_norm(groups, ht.conv2d_op(y, first), scale, scale))
+        y = ht.tanh_op(channel_norm(groups, ht.conv2d_op(hidden, second, 1), scale, scale) + y)
+    nodes = training(ht.gradients(y, [x, *weights], g), scale)
+    for actual, expected in zip(evaluate(nodes, cpu)[:-1], evaluate(nodes, cpu, optimize=False)[:-1], strict=True):
+        assert_close(actual, expected, 1e-4)
+    # Each hidden image, and every other sum: it needs the one before.
+    assert kernels_of(nodes, cpu, shape)["renormalise"] == depth + depth // 2

@@ -1,7 +1,8 @@
-// A norm of channels takes in the residual and the activation after it. Its gradient takes in the activation's, for
-// which it computes the norm's result again, so that is never stored. A norm of rows takes in what is added to its
-// gradient.
+// A norm of channels takes in the residual and the activation after it, and its gradient takes in the activation's. The
+// backward pass computes their results again. A norm of rows takes in what is added to its gradient.
 #include <map>
+#include <ranges>
+#include <utility>
 
 #include "backend/program.h"
 #include "cpu/rewrite/fused_norms.h"
@@ -205,6 +206,89 @@ class Activations {
   std::vector<Instruction*> norms_;
 };
 
+/// The gradient of a norm keeps x, so the backward pass can make y from that. This halves what is kept, and takes
+/// little time: the forward pass reuses memory that is in the cache, and the backward pass leaves x there for the
+/// norm's gradient.
+class Remaking {
+ public:
+  explicit Remaking(Graph& graph) : graph_(graph), last_reads_(graph.capacity()), remade_(graph.capacity()) {
+    const auto is_backward = [](const Instruction* i) {
+      return i->is(kNormaliseGradient) || is_channel_norm_gradient(*i);
+    };
+    turn_ = static_cast<size_t>(std::ranges::find_if(graph.order, is_backward) - graph.order.begin());
+    std::vector<size_t> first_late_reads(graph.capacity());
+    for (size_t place = turn_; place < graph.order.size(); ++place) {
+      if (is_view(*graph.order[place])) continue;
+      for (const Value input : graph.order[place]->inputs) {
+        const Value value = under_views(input);
+        if (value.output != 0) continue;
+        const size_t index = value.producer->index;
+        if (std::exchange(last_reads_[index], place) == 0) first_late_reads[index] = place;
+      }
+    }
+    for (const Instruction* norm : std::span(graph.order).first(turn_)) {
+      const size_t place = first_late_reads[norm->index];
+      if (place == 0 || !is_channel_norm(*norm) || norm->types[0].bytes() < kFewestBytes) continue;
+      remade_[norm->index] =
+          is_kept(norm->inputs[0], place) && (norm->inputs.size() == 3 || is_kept(norm->inputs[3], place));
+    }
+  }
+
+  void run() {
+    copies_.resize(graph_.capacity());
+    size_t place = 0;
+    rewrite(graph_, [&](Instruction& reader) {
+      if (place++ < turn_ || is_view(reader)) return Value{};
+      for (Value& input : reader.inputs) {
+        const Value value = under_views(input);
+        if (value.output == 0 && remade_[value.producer->index]) input = copy_of(input);
+      }
+      return Value{};
+    });
+    remove_dead(graph_);
+  }
+
+ private:
+  /// A smaller result is not worth a step.
+  static constexpr size_t kFewestBytes = 1 << 18;
+
+  static bool is_view(const Instruction& instruction) { return instruction.primitive->kind == PrimitiveKind::View; }
+
+  bool is_kept(Value operand, size_t place) const {
+    const Value value = under_views(operand);
+    return value.output == 0 && !remade_[value.producer->index] && last_reads_[value.producer->index] >= place;
+  }
+
+  /// Of a norm's result, or of a view of it.
+  Value copy_of(Value value) {
+    Values chain{value};
+    while (is_view(*chain.back().producer)) chain.push_back(chain.back().operand(0));
+    for (const Value link : chain | std::views::reverse) {
+      Instruction& step = *link.producer;
+      if (copies_[step.index]) continue;
+      graph_.origin = step.origin;
+      copies_[step.index] = is_view(step) ? emit(*step.primitive, {copies_[step.inputs[0].producer->index]},
+                                                 link.shape(), step.attributes)
+                                          : again(step);
+    }
+    return copies_[value.producer->index];
+  }
+
+  static Value again(Instruction& norm) {
+    Values inputs{norm.inputs[0], with_factors(norm)};
+    if (norm.inputs.size() > 3) inputs.push_back(norm.inputs[3]);
+    const Value y = emit(kRenormalise, std::move(inputs), norm.types[0].shape, norm.attributes);
+    y.producer->program = norm.program;
+    return y;
+  }
+
+  Graph& graph_;
+  size_t turn_;  // the place at which the backward pass has surely begun
+  std::vector<size_t> last_reads_;
+  std::vector<bool> remade_;
+  Values copies_;
+};
+
 }  // namespace
 
 void fuse_norms(Graph& graph) {
@@ -216,6 +300,7 @@ void fuse_norms(Graph& graph) {
   if (!of_channels) return;
   Activations(graph).take_into_gradients();
   Activations(graph).take_into_norms();
+  Remaking(graph).run();
 }
 
 }  // namespace hetu

@@ -10,8 +10,11 @@ namespace hetu {
 /// sample, a row of each for the channels.
 extern const Primitive kNormalise;
 
-/// As the gradients of those, with the factors as a last input. Its instruction's program takes y, which is computed
-/// again, and the first input to the gradient of y.
+/// (x, those factors) and perhaps the addend, to the same y again.
+extern const Primitive kRenormalise;
+
+/// As the gradient of either norm, with the factors as a last input. Its instruction's program takes y, which is
+/// computed again, and the first input to the gradient of y.
 extern const Primitive kNormaliseGradient;
 
 /// As `kLayerNormGradient` or `kRmsNormGradient`, with a last input that is added to the gradient of x.

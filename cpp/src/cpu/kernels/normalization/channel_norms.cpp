@@ -12,28 +12,82 @@ namespace {
 template <class T>
 constexpr simd::Interval<T> kUnbounded{-std::numeric_limits<T>::infinity(), std::numeric_limits<T>::infinity()};
 
+/// The second half of a norm: from x, the factors and perhaps an addend to y. As a kernel it has those inputs.
+template <class T>
+class ChannelMap {
+ public:
+  ChannelMap(const KernelSpec& spec, WorkspaceLayout& layout, size_t addend = 2)
+      : work_(spec, layout),
+        activation_(spec.program, work_.tile_rows * work_.width, work_.parts, layout),
+        x_(StoredOperand<T>::input(spec, 0)),
+        addend_(StoredOperand<T>::input(spec, addend)),
+        y_(StoredOperand<T>::first_output(spec)),
+        repeated_(layout.add<T>(3 * work_.width, work_.parts)) {}
+
+  const ChannelWork& work() const { return work_; }
+  bool interprets() const { return activation_.is_interpreted(); }
+
+  void operator()(const Launch& launch) const {
+    work_.for_pieces([&](const ChannelPiece& piece, int64_t /*number*/) { run(launch, piece, launch.get<T>(1)); });
+  }
+
+  /// `of_samples` has the factors of all.
+  void run(const Launch& launch, const ChannelPiece& piece, const T* of_samples) const {
+    T* factors = repeated_.in(launch, piece.part);
+    work_.repeat(factors, of_samples + piece.sample * 3 * work_.channels, 3);
+    const simd::Interval<T> bounds = activation_.interval() != nullptr ? *activation_.interval() : kUnbounded<T>;
+    const auto affine = [&](simd::StoredFloats to, int64_t place, simd::Rows rows) {
+      routines_->affine(to, x_.at(launch, place), factors, addend_.at(launch, place), bounds, rows);
+    };
+    if (!activation_.is_interpreted()) {
+      const int64_t place = work_.place_of(piece, piece.rows.begin);
+      const simd::Rows rows{piece.rows.size(), work_.width};
+      const simd::StoredFloats y = y_.at(launch, place);
+      if (activation_.is_silu())
+        routines_->affine_silu(y, x_.at(launch, place), factors, addend_.at(launch, place), rows);
+      else affine(y, place, rows);
+      return;
+    }
+    auto frame = activation_.frame(launch, piece.part);
+    T* tile = activation_.tile(launch, piece.part, 0);
+    work_.for_runs(piece, piece.rows, work_.tile_rows, [&](int64_t place, simd::Rows rows) {
+      affine({tile}, place, rows);
+      frame.bind(0, tile);
+      frame.bind(1, y_.target(launch, place, tile));
+      frame.run({1, rows.count * rows.width});
+      y_.commit(launch, place, rows.count * rows.width, tile);
+    });
+  }
+
+ private:
+  const simd::ChannelRoutines<T>* routines_ = &simd::channel_routines<T>();
+  ChannelWork work_;
+  Activation<T> activation_;
+  StoredOperand<T> x_;
+  StoredOperand<T> addend_;
+  StoredOperand<T> y_;
+  WorkspaceLayout::Array<T> repeated_;
+};
+
 /// (x, scale, bias, addend?) to (y, mean, variance, factors?).
 template <class T>
 class ChannelNorm {
  public:
   ChannelNorm(const KernelSpec& spec, WorkspaceLayout& layout)
-      : work_(spec, layout),
-        activation_(spec.program, work_.tile_rows * work_.width, work_.parts, layout),
+      : map_(spec, layout, 3),
+        work_(map_.work()),
         x_(StoredOperand<T>::input(spec, 0)),
-        addend_(StoredOperand<T>::input(spec, 3)),
-        y_(StoredOperand<T>::first_output(spec)),
         first_output_(spec.inputs.size()),
         gives_factors_(spec.outputs.size() == 4),
         own_factors_(layout.add<T>(gives_factors_ ? 0 : work_.samples * 3 * work_.channels)),
-        repeated_(layout.add<T>(3 * work_.width, work_.parts)),
         eps_(spec.attributes.number("eps")) {}
 
-  bool interprets() const { return activation_.is_interpreted(); }
+  bool interprets() const { return map_.interprets(); }
 
   void operator()(const Launch& launch) const {
     work_.run(launch, [&](const ChannelPiece& piece, double* moments) { add(launch, piece, moments); },
               [&](int64_t sample, Range groups, const double* moments) { conclude(launch, sample, groups, moments); },
-              [&](const ChannelPiece& piece) { map(launch, piece); });
+              [&](const ChannelPiece& piece) { map_.run(launch, piece, factors_of(launch, 0)); });
   }
 
  private:
@@ -79,43 +133,13 @@ class ChannelNorm {
     }
   }
 
-  void map(const Launch& launch, const ChannelPiece& piece) const {
-    T* factors = repeated_.in(launch, piece.part);
-    work_.repeat(factors, factors_of(launch, piece.sample), 3);
-    const simd::Interval<T> bounds = activation_.interval() != nullptr ? *activation_.interval() : kUnbounded<T>;
-    const auto affine = [&](simd::StoredFloats to, int64_t place, simd::Rows rows) {
-      routines_->affine(to, x_.at(launch, place), factors, addend_.at(launch, place), bounds, rows);
-    };
-    if (!activation_.is_interpreted()) {
-      const int64_t place = work_.place_of(piece, piece.rows.begin);
-      const simd::Rows rows{piece.rows.size(), work_.width};
-      const simd::StoredFloats y = y_.at(launch, place);
-      if (activation_.is_silu())
-        routines_->affine_silu(y, x_.at(launch, place), factors, addend_.at(launch, place), rows);
-      else affine(y, place, rows);
-      return;
-    }
-    auto frame = activation_.frame(launch, piece.part);
-    T* tile = activation_.tile(launch, piece.part, 0);
-    work_.for_runs(piece, piece.rows, work_.tile_rows, [&](int64_t place, simd::Rows rows) {
-      affine({tile}, place, rows);
-      frame.bind(0, tile);
-      frame.bind(1, y_.target(launch, place, tile));
-      frame.run({1, rows.count * rows.width});
-      y_.commit(launch, place, rows.count * rows.width, tile);
-    });
-  }
-
   const simd::ChannelRoutines<T>* routines_ = &simd::channel_routines<T>();
+  ChannelMap<T> map_;
   ChannelWork work_;
-  Activation<T> activation_;
   StoredOperand<T> x_;
-  StoredOperand<T> addend_;
-  StoredOperand<T> y_;
   size_t first_output_;
   bool gives_factors_;
   WorkspaceLayout::Array<T> own_factors_;
-  WorkspaceLayout::Array<T> repeated_;
   double eps_;
 };
 
@@ -283,6 +307,8 @@ Prepared channel_kernel(const KernelSpec& spec, std::span<const View> parameters
 Prepared prepare_channel_norm(const KernelSpec& spec) {
   return channel_kernel<ChannelNorm>(spec, spec.inputs.subspan(1, 2));
 }
+
+Prepared prepare_channel_map(const KernelSpec& spec) { return channel_kernel<ChannelMap>(spec, {}); }
 
 Prepared prepare_channel_norm_gradient(const KernelSpec& spec) {
   return channel_kernel<ChannelNormGradient>(spec, spec.inputs.subspan(2));

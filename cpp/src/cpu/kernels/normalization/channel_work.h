@@ -21,6 +21,16 @@ class ChannelWork {
  public:
   ChannelWork(const KernelSpec& spec, WorkspaceLayout& layout);
 
+  /// Calls `visit(piece, its number)` for each.
+  template <class Visit>
+  void for_pieces(const Visit& visit) const {
+    parallel_parts(parts, [&](int part) {
+      const Range share = share_of(samples * pieces_, part, parts);
+      for (int64_t number = share.begin; number < share.end; ++number)
+        visit({part, number / pieces_, share_of(rows, static_cast<int>(number % pieces_), pieces_)}, number);
+    });
+  }
+
   /// Calls `add(piece, sums)` with two rows of zeros, then `conclude(sample, groups, sums)`, and then `map(piece)`. A
   /// thread with whole samples does all three on one while that is in its cache.
   template <class Add, class Conclude, class Map>
@@ -93,15 +103,6 @@ class ChannelWork {
   int parts;
 
  private:
-  template <class Visit>
-  void for_pieces(const Visit& visit) const {
-    parallel_parts(parts, [&](int part) {
-      const Range share = share_of(samples * pieces_, part, parts);
-      for (int64_t number = share.begin; number < share.end; ++number)
-        visit({part, number / pieces_, share_of(rows, static_cast<int>(number % pieces_), pieces_)}, number);
-    });
-  }
-
   int pieces_;  // of each sample
   int concluding_parts_;
   std::vector<double> piece_rows_;

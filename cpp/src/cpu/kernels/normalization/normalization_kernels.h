@@ -8,6 +8,7 @@ Prepared prepare_row_norm(const KernelSpec& spec);
 Prepared prepare_row_norm_gradient(const KernelSpec& spec);
 Prepared prepare_channel_norm(const KernelSpec& spec);
 Prepared prepare_channel_norm_gradient(const KernelSpec& spec);
+Prepared prepare_channel_map(const KernelSpec& spec);
 Prepared prepare_softmax(const KernelSpec& spec);
 Prepared prepare_softmax_gradient(const KernelSpec& spec);
 Prepared prepare_log_softmax(const KernelSpec& spec);

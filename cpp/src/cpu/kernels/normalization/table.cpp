@@ -21,6 +21,7 @@ KernelList normalization_kernels() {
       of_images(kBatchNorm, prepare_channel_norm),
       of_images(kGroupNorm, prepare_channel_norm),
       of_images(kNormalise, prepare_channel_norm),
+      of_images(kRenormalise, prepare_channel_map),
       of_images(kBatchNormGradient, prepare_channel_norm_gradient),
       of_images(kGroupNormGradient, prepare_channel_norm_gradient),
       of_images(kNormaliseGradient, prepare_channel_norm_gradient),
