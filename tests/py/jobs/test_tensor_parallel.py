@@ -48,6 +48,13 @@ def by_rows(cut, x):
     return ht.softmax_op(ht.matmul_op(hidden, cut(weight("w", 5, 24), 1, -1), trans_B=True))
 
 
+def norms(cut, x):
+    images = cut(ht.array_reshape_op(x, (-1, 2, 3, 4)) * weight("gain", 2, 3, 4), -1, 1, 1, 1)
+    images = ht.silu_op(ht.group_normalization_op(images, weight("scale", 2), weight("shift", 2), 2))
+    rows = ht.rms_normalization_op(ht.array_reshape_op(images, (-1, 24)), weight("size", 24))
+    return ht.log_softmax_op(rows @ weight("w", 24, 5))
+
+
 def convolutions(cut, x):
     images = ht.conv2d_op(
         ht.array_reshape_op(x, (-1, 1, 4, 6)), cut(weight("first", 12, 1, 3, 3), -1, 1, 1, 1), padding=1
@@ -94,6 +101,7 @@ def grid(cut, x):
 CASES = [
     *[(model, "adam", {}) for model in (perceptron, by_rows, convolutions, attention, tables, without_rules, grid)],
     (recurrent, "adam", {}),
+    (norms, "momentum", {}),
     (perceptron, "row_wise", {"optimize": False}),
     (tables, "momentum", {}),
     (tables, "row_wise", {"shard_optimizer": True}),
