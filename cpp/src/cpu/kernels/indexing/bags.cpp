@@ -17,6 +17,9 @@ bool accepts(const Launch& launch, const BagOffsets& bags) {
   return true;
 }
 
+/// What later kernels get in place of bad offsets, should they run before the fault is read.
+BagOffsets all_empty(const BagOffsets& bags) { return {bags.offsets, 0, bags.bags, 0}; }
+
 template <class T>
 class BagKernel final : public Kernel {
  public:
@@ -95,8 +98,8 @@ Prepared prepare_assign_bags(const KernelSpec& spec) {
   const int64_t given = spec.inputs[1].elements();
   const int64_t count = spec.outputs[2].elements();
   return make_kernel([=, parts = parts_for(capacity, kGrain, spec.threads)](const Launch& launch) {
-    const BagOffsets bags{launch.get<int64_t>(1), given, count, capacity - *launch.get<int64_t>(2)};
-    if (!accepts(launch, bags)) return;
+    BagOffsets bags{launch.get<int64_t>(1), given, count, capacity - *launch.get<int64_t>(2)};
+    if (!accepts(launch, bags)) bags = all_empty(bags);
     const auto* ids = launch.get<int64_t>(0);
     auto* bag_of = launch.get<int64_t>(4);
     std::fill(launch.get<int64_t>(3) + bags.ids, launch.get<int64_t>(3) + capacity, kNoRow);
@@ -123,8 +126,8 @@ Prepared prepare_bag_starts(const KernelSpec& spec) {
   const int64_t capacity = spec.attributes.integer("ids");
   const int64_t given = spec.inputs[0].elements();
   return make_kernel([=, count = spec.outputs[0].elements() - 1](const Launch& launch) {
-    const BagOffsets bags{launch.get<int64_t>(0), given, count, capacity - *launch.get<int64_t>(1)};
-    if (!accepts(launch, bags)) return;
+    BagOffsets bags{launch.get<int64_t>(0), given, count, capacity - *launch.get<int64_t>(1)};
+    if (!accepts(launch, bags)) bags = all_empty(bags);
     for (int64_t bag = 0; bag <= count; ++bag) launch.get<int32_t>(2)[bag] = static_cast<int32_t>(bags.start(bag));
   });
 }

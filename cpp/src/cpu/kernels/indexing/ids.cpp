@@ -16,22 +16,32 @@ Prepared prepare_check_ids(const KernelSpec& spec) {
   const IdCheck check(spec.attributes);
   return make_kernel([=, convert = converter(DType::Int64, spec.inputs[0].dtype())](const Launch& launch) {
     constexpr int64_t kBlock = 1024;  // ids that are checked while they are in the first-level cache
-    const auto read = [&](int64_t first, int64_t size) {
-      convert(launch.get<int64_t>(1) + first, 1, launch.get<char>(0) + first * bytes, 1, size);
-      return std::span(launch.get<int64_t>(1) + first, static_cast<size_t>(size));
+    const auto read = [&](int64_t* to, int64_t first, int64_t end) {
+      const int64_t size = std::min(end - first, int64_t{kBlock});
+      convert(to, 1, launch.get<char>(0) + first * bytes, 1, size);
+      return size;
     };
     std::atomic bad{false};
     parallel_for(count, parts, [&](Range own) {
       for (int64_t first = own.begin; first < own.end; first += kBlock) {
-        const std::span ids = read(first, std::min(own.end - first, int64_t{kBlock}));
-        if (check.all_are_rows(ids.data(), std::ssize(ids))) continue;
-        for (int64_t& id : ids) {
-          if (check.is_bad(id)) bad = true;
-          id = check.is_ignored(id) ? kNoRow : id;
+        int64_t* ids = launch.get<int64_t>(1) + first;
+        const int64_t size = read(ids, first, own.end);
+        if (check.all_are_rows(ids, size)) continue;
+        for (int64_t& id : std::span(ids, static_cast<size_t>(size))) {
+          if (check.is_ignored(id)) {
+            id = kNoRow;
+          } else if (!check.in_range(id)) {
+            // A device that queues its kernels runs the later ones before it reads the fault.
+            id = 0;
+            bad = true;
+          }
         }
       }
     });
-    if (bad) check.refuses(launch, read(0, count).data(), count);
+    for (int64_t first = 0; bad && first < count; first += kBlock) {
+      int64_t given[kBlock];
+      if (check.refuses(launch, given, read(given, first, count))) return;
+    }
   });
 }
 
