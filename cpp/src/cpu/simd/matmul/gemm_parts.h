@@ -30,6 +30,7 @@ void finish_tile(const Gemm& block, const float* sums, int64_t top, int64_t left
 /// The rows that lie side by side in each step of a transposed `a`, once it is packed. Wide vectors leave time to fetch
 /// a line of it for each step, and are then copied whole.
 inline constexpr int64_t kGroupRows = kVectorBytes == 64 ? 8 * kTileRows : kTileRows;
+inline constexpr int64_t kGroupLanes = (kGroupRows + kWidth - 1) / kWidth * kWidth;
 
 /// Some rows of `a`. Strides count words.
 struct Slab {
@@ -44,11 +45,11 @@ struct Panels {
   const void* data;
   int64_t step;
   int64_t column;  ///< Column j, a multiple of the tile's, starts at j times this.
-  float* copy;     ///< If set, the first tile packs the one panel here for the others. See `can_copy`.
+  float* copy;     ///< If set, the first strip packs the panels here for the others. See `can_copy`.
 };
 
 /// Whether the tiles of so many rows and columns can pack float32 rows of `b` behind their arithmetic.
-inline bool can_copy(int64_t rows, int64_t columns) { return rows >= 2 * kTileRows && columns == kTileColumns; }
+inline bool can_copy(int64_t rows, int64_t columns) { return rows >= 2 * kTileRows && columns % kTileColumns == 0; }
 
 /// These rows and columns of the block's result. `a` and `b` start at the first of them.
 void multiply_tiles(const Gemm& block, bool pairs, const Slab& a, Panels b, Span rows, Span columns,

@@ -1,5 +1,5 @@
-// A block of `b` stays in the second-level cache while slabs of rows of `a` pass it. The first slab packs each panel of
-// the block as it comes to it. Whatever is read next is fetched behind the arithmetic.
+// A block of `b` stays in the second-level cache while slabs of rows of `a` pass it. The first slab packs the block a
+// span of columns at a time. Whatever is read next is fetched behind the arithmetic.
 #include "core/team.h"
 #include "cpu/simd/matmul/gemm_parts.h"
 
@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kMostSteps = kVectorBytes == 64 ? 512 : 256;  // of a block
 constexpr int64_t kBlockWords = kMostSteps * 256;
 constexpr int64_t kMostColumns = 1024;  // of a block
+constexpr int64_t kSpanWords = 16384;
 constexpr int64_t kSlabRows = 8 * kTileRows;
 constexpr int64_t kSlabPadding = 32;  // words for each row of a packed slab
 constexpr int64_t kSlabWords = kSlabRows * (kMostSteps + kSlabPadding);
@@ -36,6 +37,7 @@ struct Blocking {
     depth = even_size(gemm.inner, (streams ? kStreams : kMostSteps) * (pairs ? 2 : 1), 32);
     const int64_t widest = smaller(kBlockWords / rounded_up(steps_of(depth), 64) / 64 * 64, kMostColumns);
     width = even_size(gemm.columns, gemm.rows <= kSlabRows ? kMostSums / kSlabRows / 64 * 64 : widest, kTileColumns);
+    span = smaller(larger(kSpanWords / steps_of(depth) / 64, 1) * 64, rounded_up(width, kTileColumns));
     keeps_sums = depth < gemm.inner && (gemm.c.format != FloatFormat::Float32 || gemm.c.column != 1);
     height = keeps_sums ? even_size(gemm.rows, kMostSums / width / kSlabRows * kSlabRows, kSlabRows) : gemm.rows;
     const int64_t padded = steps_of(depth) + kSlabPadding;
@@ -46,9 +48,9 @@ struct Blocking {
 
   int64_t steps_of(int64_t terms) const { return pairs ? parts_of(terms, 2) : terms; }
 
-  /// A single slab needs one panel at a time.
+  /// A single slab needs one span at a time.
   int64_t panel_words() const {
-    return packs_b ? steps_of(depth) * (height <= slab_rows ? kTileColumns : rounded_up(width, kTileColumns)) : 0;
+    return packs_b ? steps_of(depth) * (height <= slab_rows ? span : rounded_up(width, kTileColumns)) : 0;
   }
 
   int64_t sums_row() const { return rounded_up(width, kWidth); }
@@ -60,6 +62,7 @@ struct Blocking {
   bool keeps_sums;  ///< Whether the result cannot hold the sums from one block to the next.
   int64_t depth;
   int64_t width;
+  int64_t span;  ///< The columns that the first slab takes at a time.
   int64_t height;
   int64_t slab_rows;
 
@@ -95,7 +98,7 @@ Slab slab_of(const Gemm& block, const Blocking& blocking, Span span, float* word
     for (int64_t row = 0; row < rows; row += kGroupRows) {
       // Whole vectors are quicker to read, and the next step overwrites what is too much.
       pack_steps(words + row / kGroupRows * group, kGroupRows, transposed(from(a, row, 0)), block.inner,
-                 smaller(rows - row, rounded_up(kGroupRows, kWidth)), block.precision, blocking.pairs);
+                 smaller(rows - row, kGroupLanes), block.precision, blocking.pairs);
     }
     return {words, 1, kGroupRows, group};
   }
@@ -108,12 +111,6 @@ Slab slab_of(const Gemm& block, const Blocking& blocking, Span span, float* word
            {.precision = a.format == FloatFormat::Float32 ? block.precision : FloatFormat::Float32}, rows, block.inner);
   }
   return {words, stride, 1, 0};
-}
-
-Strided panel_of(const Gemm& block, int64_t left) {
-  Strided panel = from(block.b, 0, left);
-  if (block.packed) panel.column = 1;
-  return panel;
 }
 
 void fetch_result(Prefetcher& prefetcher, const Gemm& block, int64_t top, int64_t left, int64_t rows, int64_t columns) {
@@ -132,11 +129,18 @@ struct Work {
   float* panels;
 };
 
-/// What the first slab of a block reads for the panel at `left`.
-void fetch_panel(Prefetcher& prefetcher, const Gemm& block, int64_t rows, int64_t left) {
-  const int64_t columns = smaller(block.columns - left, kTileColumns);
-  prefetcher.add(panel_of(block, left), block.inner, columns);
-  fetch_result(prefetcher, block, 0, left, rows, columns);
+/// What the first slab of a block reads for the span at `left`.
+void fetch_span(Prefetcher& prefetcher, const Gemm& block, const Blocking& blocking, int64_t left) {
+  const int64_t columns = smaller(block.columns - left, blocking.span);
+  const Strided b = from(block.b, 0, left);
+  if (!block.packed) {
+    prefetcher.add(b, block.inner, columns);
+  } else if (block.rows > kTileRows || blocking.packs_b) {
+    // A single strip waits for memory anyway, and the processor fetches one long stream faster by itself.
+    prefetcher.add(Strided{b.data, b.column * kTileColumns, 1, b.format}, parts_of(columns, kTileColumns),
+                   block.inner * kTileColumns);
+  }
+  fetch_result(prefetcher, block, 0, left, smaller(block.rows, blocking.slab_rows), columns);
 }
 
 /// What follows the slab that ends at row `top`.
@@ -146,21 +150,39 @@ void fetch_slab(Prefetcher& prefetcher, const Work& work, int64_t top) {
     prefetcher.add(from(work.block.a, top, 0), rows, work.block.inner);
     fetch_result(prefetcher, work.block, top, 0, rows, work.block.columns);
   } else if (work.next != nullptr) {
-    const int64_t rows = smaller(work.next->rows, work.blocking.slab_rows);
-    prefetcher.add(work.next->a, rows, work.next->inner);
-    fetch_panel(prefetcher, *work.next, rows, 0);
+    prefetcher.add(work.next->a, smaller(work.next->rows, work.blocking.slab_rows), work.next->inner);
+    fetch_span(prefetcher, *work.next, work.blocking, 0);
   }
+}
+
+float* packed_at(const Work& work, int64_t left) {
+  return work.panels +
+         (work.block.rows > work.blocking.slab_rows ? left * work.blocking.steps_of(work.block.inner) : 0);
 }
 
 /// From column `left` on, once they are packed.
 Panels panels_of(const Work& work, int64_t left) {
-  const auto& [blocking, block, next, panels] = work;
-  if (!blocking.packs_b) {
-    const int64_t column = blocking.pairs ? block.b.column / 2 : block.b.column;
-    return {at(block.b, 0, left), block.b.row, column, nullptr};
+  const Strided& b = work.block.b;
+  if (work.blocking.packs_b)
+    return {packed_at(work, left), kTileColumns, work.blocking.steps_of(work.block.inner), nullptr};
+  return {at(b, 0, left), b.row, work.blocking.pairs ? b.column / 2 : b.column, nullptr};
+}
+
+/// Packs a span now, or returns what lets its first strip do so.
+Panels prepare_span(const Work& work, int64_t rows, int64_t left, int64_t columns) {
+  const Gemm& block = work.block;
+  const Panels panels = panels_of(work, left);
+  if (!work.blocking.packs_b) return panels;
+  float* to = packed_at(work, left);
+  if (is_exact(block.b, block) && block.b.column == 1 && can_copy(rows, columns))
+    return {at(block.b, 0, left), block.b.row, 1, to};
+  for (int64_t i = 0; i < columns; i += kTileColumns) {
+    Strided source = from(block.b, 0, left + i);
+    if (block.packed) source.column = 1;
+    pack_steps(to + i * panels.column, kTileColumns, source, block.inner, smaller(columns - i, kTileColumns),
+               block.precision, work.blocking.pairs);
   }
-  const int64_t steps = blocking.steps_of(block.inner);
-  return {panels + (block.rows > blocking.slab_rows ? left * steps : 0), kTileColumns, steps, nullptr};
+  return panels;
 }
 
 [[gnu::noinline]] void multiply_first_slab(const Work& work) {
@@ -169,24 +191,16 @@ Panels panels_of(const Work& work, int64_t left) {
   const int64_t rows = smaller(block.rows, blocking.slab_rows);
   alignas(kVectorBytes) float words[kSlabWords];
   const Slab a = slab_of(block, blocking, {0, rows}, words);
-  for (int64_t left = 0; left < block.columns; left += kTileColumns) {
-    const int64_t columns = smaller(block.columns - left, kTileColumns);
+  for (int64_t left = 0; left < block.columns; left += blocking.span) {
+    const int64_t end = smaller(left + blocking.span, block.columns);
     Prefetcher prefetcher;
-    left + columns < block.columns ? fetch_panel(prefetcher, block, rows, left + columns)
-                                   : fetch_slab(prefetcher, work, rows);
-    const Panels panel = panels_of(work, left);
-    Panels b = panel;
-    if (blocking.packs_b) {
-      const Strided source = panel_of(block, left);
-      float* to = work.panels + (static_cast<const float*>(panel.data) - work.panels);
-      if (is_exact(source, block) && source.column == 1 && can_copy(rows, columns))
-        b = {source.data, source.row, 0, to};
-      else pack_steps(to, kTileColumns, source, block.inner, columns, block.precision, blocking.pairs);
-    }
-    multiply_tiles(block, blocking.pairs, a, b, {0, rows}, {left, left + columns}, prefetcher);
-    if (block.sums_b) {
-      add_panel_sums(block.b_sums + left, static_cast<const float*>(panel.data), panel.step,
-                     blocking.steps_of(block.inner), columns, blocking.pairs);
+    end < block.columns ? fetch_span(prefetcher, block, blocking, end) : fetch_slab(prefetcher, work, rows);
+    multiply_tiles(block, blocking.pairs, a, prepare_span(work, rows, left, end - left), {0, rows}, {left, end},
+                   prefetcher);
+    for (int64_t i = left; block.sums_b && i < end; i += kTileColumns) {
+      const Panels b = panels_of(work, left);
+      add_panel_sums(block.b_sums + i, static_cast<const float*>(b.data) + (i - left) * b.column, b.step,
+                     blocking.steps_of(block.inner), smaller(end - i, kTileColumns), blocking.pairs);
     }
   }
 }

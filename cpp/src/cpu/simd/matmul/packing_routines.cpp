@@ -58,11 +58,17 @@ template <class Source>
 void pack_rows(float* to, int64_t to_step, const Strided& b, int64_t inner, int64_t columns) {
   const auto* from = static_cast<const typename Source::Element*>(b.data);
   const int64_t stride = b.row;
-  for (int64_t k = 0; k < inner; k += Source::kTerms, to += to_step, from += Source::kTerms * stride) {
-    for_vectors<float>(columns, [&](int64_t i, auto lanes) __attribute__((always_inline)) {
-      store(to + i, Source::across(from + i, stride, inner - k, lanes));
-    });
-  }
+  const auto pack = [&](int64_t count) __attribute__((always_inline)) {
+    for (int64_t k = 0; k < inner; k += Source::kTerms, to += to_step, from += Source::kTerms * stride) {
+      for_vectors<float>(count, [&](int64_t i, auto lanes) __attribute__((always_inline)) {
+        store(to + i, Source::across(from + i, stride, inner - k, lanes));
+      });
+    }
+  };
+  // The usual counts are unrolled.
+  if (columns == kTileColumns) pack(kTileColumns);
+  else if (columns == kGroupLanes) pack(kGroupLanes);
+  else pack(columns);
 }
 
 /// Up to a vector's count of contiguous columns.

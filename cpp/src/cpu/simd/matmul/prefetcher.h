@@ -24,12 +24,14 @@ class Prefetcher {
     lines_ += region.runs * (region.length / kLine + 1);
   }
 
+  int64_t lines() const { return lines_; }
+
   /// Makes so many calls of `advance` fetch all that was added.
   void spread_over(int64_t calls) { rate_ = parts_of(lines_, larger(calls, 1)); }
 
   [[gnu::always_inline]] void advance() {
     const char* line = line_;
-    for (int64_t left = rate_; left > 0; --left, line += kLine) {
+    for (int64_t left = rate_; left > 0;) {
       if (line >= end_) {
         if (current_ == count_) {
           rate_ = 0;
@@ -41,7 +43,12 @@ class Prefetcher {
         region.run += region.stride;
         if (--region.runs == 0) ++current_;
       }
-      __builtin_prefetch(line, 0, 2);
+      const auto fetch = [&](int64_t count) __attribute__((always_inline)) {
+        for (int64_t i = 0; i < count; ++i) __builtin_prefetch(line + i * kLine, 0, 2);
+        line += count * kLine;
+        left -= count;
+      };
+      end_ - line > 3 * kLine ? fetch(4) : fetch(1);
     }
     line_ = line;
   }

@@ -11,6 +11,7 @@ constexpr int64_t kThinFactors = 4096;  // of `a`, which are kept in float32 at 
 constexpr int64_t kFewestDotTerms = 64;
 constexpr int kDots = 4;
 constexpr int64_t kBytesAhead = 1024;
+constexpr int64_t kCachedSize = 262144;  // up to which a matrix may well be in the cache
 
 constexpr int64_t kTinyWork = 8192;
 constexpr int64_t kTinyDepth = 16;
@@ -55,6 +56,7 @@ void add_dots(float* sums, const float* x, const Strided& b, int64_t rows, int64
   }
   const int64_t x_row = rounded_up(depth, kWidth);
   const int64_t ahead = kDots * b.column * larger(kBytesAhead / (depth * bytes_of(b.format)), 1);
+  const bool fetches = depth * columns > kCachedSize;
   for (int64_t first = 0; first < columns; first += kDots) {
     const Element* sources[kDots];
     for (int i = 0; i < kDots; ++i)
@@ -63,7 +65,7 @@ void add_dots(float* sums, const float* x, const Strided& b, int64_t rows, int64
     for_vectors<float>(depth, [&](int64_t k, auto lanes) __attribute__((always_inline)) {
 #pragma GCC unroll 4
       for (int i = 0; i < kDots; ++i) {
-        __builtin_prefetch(sources[i] + k + ahead, 0, 2);
+        if (fetches) __builtin_prefetch(sources[i] + k + ahead, 0, 2);
         const Floats column = Source::load(sources[i] + k, lanes);
         for (int row = 0; row < Rows; ++row) partial[row][i] += load(x + row * x_row + k, lanes) * column;
       }

@@ -4,8 +4,9 @@
 namespace hetu::simd::HETU_SIMD_LEVEL::matmul {
 namespace {
 
-// The steps between two turns of the prefetcher.
-constexpr int64_t kTurnSteps = kVectorBytes == 64 ? 16 : 32;
+// The prefetcher takes turns with the arithmetic. It fetches about so many lines in each, after at least so many steps.
+constexpr int64_t kTurnLines = kVectorBytes == 64 ? 4 : 8;
+constexpr int64_t kTurnSteps = kVectorBytes == 64 ? 8 : 16;
 
 // A tile of fewer rows waits for its own sums.
 constexpr int kBusyRows = 4;
@@ -14,7 +15,8 @@ struct Strip {
   const Gemm& block;
   Prefetcher& prefetcher;
   int64_t steps;
-  bool plain;  ///< Whether the result and the epilogue's operands are float32 rows, which a tile finishes itself.
+  int64_t turn;  ///< The steps between two turns of the prefetcher.
+  bool plain;    ///< Whether the result and the epilogue's operands are rows that a tile can finish itself.
   int64_t top;
   Slab a;
   Panels b;
@@ -33,19 +35,23 @@ struct Strip {
   }
 }
 
-/// Of a `Partial` tile, the last vector reaches past the strip's columns.
-template <bool Partial, int Rows, int Vectors>
+/// Of a `Partial` tile, the last vector reaches past the strip's columns. A `Narrow` one may have operands in bf16.
+template <bool Partial, bool Narrow, int Rows, int Vectors>
 [[gnu::always_inline]] inline void store_tile(RegisterTile<Rows, Vectors>& tile, const Strip& strip, int64_t first) {
   constexpr int64_t kLast = (Vectors - 1) * kWidth;
   const Epilogue& epilogue = strip.block.epilogue;
   const FirstLanes lanes{strip.columns.end - first - kLast};
   const auto with = [&](const Strided& matrix, const auto& combine) __attribute__((always_inline)) {
+    const auto take = [&](const auto* data) __attribute__((always_inline)) {
+      tile.for_each([&, corner = data + strip.top * matrix.row + first](int64_t row, int64_t i, Floats& sum)
+                        __attribute__((always_inline)) {
+        const auto* vector = corner + row * matrix.row + i;
+        sum = combine(sum, Partial && i == kLast ? load_floats(vector, lanes) : load_floats(vector));
+      });
+    };
     if (matrix.data == nullptr) return;
-    const float* corner = static_cast<const float*>(matrix.data) + strip.top * matrix.row + first;
-    tile.for_each([&](int64_t row, int64_t i, Floats& sum) __attribute__((always_inline)) {
-      const float* vector = corner + row * matrix.row + i;
-      sum = combine(sum, Partial && i == kLast ? load(vector, lanes) : load(vector));
-    });
+    if (Narrow && matrix.format == FloatFormat::BFloat16) take(static_cast<const BFloat16*>(matrix.data));
+    else take(static_cast<const float*>(matrix.data));
   };
   const auto add = [](Floats x, Floats y) { return x + y; };
   with(epilogue.addends[0], add);
@@ -53,9 +59,20 @@ template <bool Partial, int Rows, int Vectors>
   if (epilogue.relu) tile.for_each([](int64_t, int64_t, Floats& sum) { sum = rectified(sum); });
   with(epilogue.gate, gated);
   const int64_t c_row = strip.block.c.row;
+  if constexpr (Narrow) {
+    if (strip.block.c.format == FloatFormat::BFloat16) {
+      BFloat16* c = static_cast<BFloat16*>(strip.block.c.data) + strip.top * c_row + first;
+      return tile.for_each([&](int64_t row, int64_t i, Floats& sum) __attribute__((always_inline)) {
+        if (i / kWidth % 2 == 0) return;
+        const Words run = to_bf16_run(tile.sums[row][i / kWidth - 1], sum);
+        __builtin_memcpy(c + row * c_row + i - kWidth, &run, sizeof run);
+      });
+    }
+  }
   float* c = static_cast<float*>(strip.block.c.data) + strip.top * c_row + first;
   tile.for_each([&](int64_t row, int64_t i, Floats& sum) __attribute__((always_inline)) {
-    Partial&& i == kLast ? store_first(c + row * c_row + i, sum, lanes) : store(c + row * c_row + i, sum);
+    if (Partial && i == kLast) store_first(c + row * c_row + i, sum, lanes);
+    else store(c + row * c_row + i, sum);
   });
 }
 
@@ -69,33 +86,36 @@ template <class Word, int Rows, int Vectors, bool Copies = false>
     RegisterTile<Rows, Vectors> tile;
     const Word* a = static_cast<const Word*>(strip.a.data);
     const Word* b = static_cast<const Word*>(strip.b.data) + (first - strip.columns.begin) * strip.b.column;
-    [[maybe_unused]] float* copy = strip.b.copy;
-    for (int64_t left = strip.steps; left > 0; left -= kTurnSteps) {
+    [[maybe_unused]] float* copy = Copies ? strip.b.copy + (first - begin) * strip.steps : nullptr;
+    for (int64_t left = strip.steps, turn = strip.turn; left > 0; left -= turn) {
       strip.prefetcher.advance();
-      if (!Copies && left >= kTurnSteps) {
-        tile.accumulate(a, a_row, a_step, b, b_step, kTurnSteps);
-        a += kTurnSteps * a_step;
-        b += kTurnSteps * b_step;
+      const int64_t steps = smaller(left, turn);
+      if constexpr (Copies) {
+        for (int64_t k = 0; k < steps; ++k, copy += kTileColumns) {
+          tile.accumulate(a + k * a_step, a_row, 0, b + k * b_step, 0, 1);
+          for (int64_t i = 0; i < kTileColumns; i += kWidth) store(copy + i, load(b + k * b_step + i));
+        }
+      } else {
+        tile.accumulate(a, a_row, a_step, b, b_step, steps);
+      }
+      a += steps * a_step;
+      b += steps * b_step;
+    }
+    const bool whole = Copies || first + Vectors * kWidth <= strip.columns.end;
+    if constexpr (__is_same(Word, float)) {
+      if (strip.plain) {
+        whole ? store_tile<false, false>(tile, strip, first) : store_tile<true, false>(tile, strip, first);
         continue;
       }
-#pragma GCC unroll 1
-      for (int64_t k = smaller(left, kTurnSteps); k > 0; --k, a += a_step, b += b_step) {
-        tile.accumulate(a, a_row, 0, b, 0, 1);
-        if constexpr (Copies) {
-          for (int64_t i = 0; i < kTileColumns; i += kWidth) store(copy + i, load(b + i));
-          copy += kTileColumns;
-        }
+    } else if constexpr (Rows >= kBusyRows && Vectors % 2 == 0) {
+      if (strip.plain && whole) {
+        store_tile<false, true>(tile, strip, first);
+        continue;
       }
     }
-    if (!__is_same(Word, float) || !strip.plain) {
-      alignas(kVectorBytes) float sums[Rows * kTileColumns];
-      tile.for_each([&](int64_t row, int64_t i, Floats& sum) { store(sums + row * kTileColumns + i, sum); });
-      finish_tile(strip.block, sums, strip.top, first, Rows, smaller(strip.columns.end - first, kTileColumns));
-    } else if (!Copies && first + Vectors * kWidth > strip.columns.end) {
-      store_tile<true>(tile, strip, first);
-    } else {
-      store_tile<false>(tile, strip, first);
-    }
+    alignas(kVectorBytes) float sums[Rows * kTileColumns];
+    tile.for_each([&](int64_t row, int64_t i, Floats& sum) { store(sums + row * kTileColumns + i, sum); });
+    finish_tile(strip.block, sums, strip.top, first, Rows, smaller(strip.columns.end - first, kTileColumns));
   }
 }
 
@@ -129,7 +149,7 @@ void multiply_strips(Strip& strip, int64_t rows) {
         static_cast<const Word*>(a.data) + (a.group == 0 ? row * a.row : row / kGroupRows * a.group + row % kGroupRows);
     if (strip.b.copy != nullptr) {
       multiply_strip<float, kTileRows, kTileVectors, true>(strip, begin, end);
-      strip.b = {strip.b.copy, kTileColumns, 0, nullptr};
+      strip.b = {strip.b.copy, kTileColumns, strip.steps, nullptr};
       continue;
     }
     if (begin < whole) routine_for<Word>(count, kTileColumns)(strip, begin, whole);
@@ -141,12 +161,19 @@ void multiply_strips(Strip& strip, int64_t rows) {
 
 void multiply_tiles(const Gemm& block, bool pairs, const Slab& a, Panels b, Span rows, Span columns,
                     Prefetcher& prefetcher) {
-  const auto is_plain = [](const auto& matrix) { return matrix.column == 1 && matrix.format == FloatFormat::Float32; };
-  const bool plain =
-      is_plain(block.c) && block.epilogue.precision == FloatFormat::Float32 && all_operands(block.epilogue, is_plain);
-  Strip strip{block, prefetcher, pairs ? parts_of(block.inner, 2) : block.inner, plain, rows.begin, a, b, columns};
-  prefetcher.spread_over(parts_of(rows.end - rows.begin, kTileRows) *
-                         parts_of(columns.end - columns.begin, kTileColumns) * parts_of(strip.steps, kTurnSteps));
+  const auto is_plain = [&](const auto& matrix) {
+    return matrix.column == 1 &&
+           (matrix.format == FloatFormat::Float32 || (pairs && matrix.format == FloatFormat::BFloat16));
+  };
+  const bool rounds = block.c.format == FloatFormat::Float32 && block.epilogue.precision != FloatFormat::Float32;
+  const bool plain = is_plain(block.c) && !rounds && all_operands(block.epilogue, is_plain);
+  const int64_t steps = pairs ? parts_of(block.inner, 2) : block.inner;
+  const int64_t tiles =
+      parts_of(rows.end - rows.begin, kTileRows) * parts_of(columns.end - columns.begin, kTileColumns);
+  const int64_t turns = prefetcher.lines() / (tiles * kTurnLines) + 1;
+  const int64_t turn = larger(rounded_up(parts_of(steps, turns), 4), kTurnSteps);
+  prefetcher.spread_over(tiles * parts_of(steps, turn));
+  Strip strip{block, prefetcher, steps, turn, plain, rows.begin, a, b, columns};
   if constexpr (kVectorBytes == 64) {
     if (pairs) return multiply_strips<Bf16Pair>(strip, rows.end - rows.begin);
   }
