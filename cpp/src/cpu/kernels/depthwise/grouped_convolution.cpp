@@ -40,7 +40,7 @@ class GroupedConvolutionKernel final : public Kernel {
       sums_ = workspace.add<float>(block_weights_, parts_);
     } else if (parts_ > 1) {
       // More chunks of channels add no work, as smaller areas would.
-      const int64_t wanted = ceil_div(4 * int64_t{parts_}, layout_.areas());
+      const int64_t wanted = ceil_div(2 * int64_t{parts_}, layout_.areas());
       chunks_ = std::max(chunks_, static_cast<int>(std::min(wanted, blocks)));
     }
     weights_ = workspace.add<float>(blocks * block_weights_);
@@ -86,6 +86,7 @@ class GroupedConvolutionKernel final : public Kernel {
     parallel_for(layout_.areas() * chunks_, parts_, [&](Range items) {
       offer_items(items.size(), [&](int64_t number, int part) {
         const int64_t item = items.begin + number;
+        if (fetches_ && number == 0) routines_.fetch(conv_, operands(launch, part), patch(item, blocks));
         routines_.convolve(conv_, operands(launch, part), patch(item, blocks), patch_after(item, items, blocks),
                            weights);
       });
@@ -102,6 +103,7 @@ class GroupedConvolutionKernel final : public Kernel {
       for (int64_t item = items.begin; item < items.end; ++item) {
         const simd::GroupedPatch now = patch(item, blocks);
         if (now.blocks.begin == now.blocks.end) continue;
+        if (fetches_ && item == items.begin) routines_.fetch(conv_, operands(launch, part), now);
         routines_.correlate(conv_, operands(launch, part), now, patch_after(item, items, blocks),
                             sums_.in(launch, part), totals);
       }

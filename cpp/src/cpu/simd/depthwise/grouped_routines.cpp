@@ -267,6 +267,11 @@ class PatchWalk {
     look_at(next, (patch.blocks.end - patch.blocks.begin) * rows * conv.x.phases * tiles);
   }
 
+  void fetch_at_once() {
+    look_at(patch_, 1);
+    for (Lookahead& ahead : ahead_) ahead.take_turn();
+  }
+
   void run(int64_t number, float* weights) {
     const Block block(conv_, number);
     if (number == patch_.blocks.begin || block.within == 0) {
@@ -368,6 +373,10 @@ class PatchWalk {
   bool spreads_;
 };
 
+void fetch(const GroupedConvolution& conv, const GroupedOperands& operands, const GroupedPatch& patch) {
+  if (patch.blocks.begin < patch.blocks.end) PatchWalk(conv, operands, patch, {}, false).fetch_at_once();
+}
+
 void convolve(const GroupedConvolution& conv, const GroupedOperands& operands, const GroupedPatch& patch,
               const GroupedPatch& next, float* weights) {
   PatchWalk walk(conv, operands, patch, next, false);
@@ -387,7 +396,7 @@ void correlate(const GroupedConvolution& conv, const GroupedOperands& operands, 
   }
 }
 
-constexpr GroupedRoutines kGroupedRoutines{kWidth, pack_filter, unpack_filter, convolve, correlate};
+constexpr GroupedRoutines kGroupedRoutines{kWidth, pack_filter, unpack_filter, fetch, convolve, correlate};
 
 }  // namespace
 

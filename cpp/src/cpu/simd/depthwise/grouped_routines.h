@@ -78,6 +78,9 @@ struct GroupedRoutines {
   void (*unpack_filter)(const GroupedConvolution& conv, float* weights, double* totals, Rows rows, StoredFloats filter,
                         Span blocks);
 
+  /// Starts to bring a patch into the cache.
+  void (*fetch)(const GroupedConvolution& conv, const GroupedOperands& operands, const GroupedPatch& patch);
+
   /// Writes a patch of the target. Meanwhile it fetches the `next` one, which may have no blocks, into the cache.
   void (*convolve)(const GroupedConvolution& conv, const GroupedOperands& operands, const GroupedPatch& patch,
                    const GroupedPatch& next, float* weights);
