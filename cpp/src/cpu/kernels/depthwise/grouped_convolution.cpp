@@ -14,17 +14,18 @@ namespace {
 constexpr int64_t kFewestToFetch = 1 << 20;
 
 /// The pixels that make it worth keeping and adding one more sum for each weight.
-constexpr int64_t kPixelsPerSum = 512;
+constexpr int64_t kPixelsPerSum = 256;
 
 class GroupedConvolutionKernel final : public Kernel {
  public:
   explicit GroupedConvolutionKernel(const KernelSpec& spec)
       : problem_(spec),
-        layout_(problem_, routines_.lanes),
+        fetches_(problem_.x.shape.elements() + problem_.y.shape.elements() >= kFewestToFetch),
+        // Only a part's later patches are fetched while it computes.
+        layout_(problem_, routines_.lanes, fetches_ ? 4 * int64_t{spec.threads} : 1),
         conv_(layout_.convolution()),
         arguments_(spec),
-        block_weights_(conv_.depth * conv_.area * routines_.lanes),
-        fetches_(problem_.x.shape.elements() + problem_.y.shape.elements() >= kFewestToFetch) {
+        block_weights_(conv_.depth * conv_.area * routines_.lanes) {
     const int64_t blocks = layout_.blocks();
     const int64_t products = problem_.y.shape.elements() * problem_.filter.shape.slice(1).elements();
     parts_ = parts_for(products, 8 * kGrain, spec.threads);
@@ -117,11 +118,11 @@ class GroupedConvolutionKernel final : public Kernel {
 
   const simd::GroupedRoutines& routines_ = simd::grouped_routines();
   Convolution problem_;
+  bool fetches_;
   GroupedLayout layout_;
   const simd::GroupedConvolution& conv_;
   StoredArguments arguments_;
   int64_t block_weights_;
-  bool fetches_;
   int parts_ = 1;
   int chunks_ = 1;
   int sharers_ = 1;  // the parts that have the same blocks of a filter's gradient, and different pixels

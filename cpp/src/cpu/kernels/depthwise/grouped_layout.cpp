@@ -49,6 +49,9 @@ GroupedLayout::Axis::Axis(const Convolution& problem, int direction) {
 
 void GroupedLayout::Axis::cut(int64_t most, int64_t multiple) {
   piece = std::min(ceil_div(ceil_div(steps(), ceil_div(steps(), most)), multiple) * multiple, steps());
+}
+
+void GroupedLayout::Axis::lay_out() {
   std::vector<Tap*> order;
   order.reserve(taps.size());
   for (Tap& tap : taps) order.push_back(&tap);
@@ -69,7 +72,7 @@ void GroupedLayout::Axis::cut(int64_t most, int64_t multiple) {
   view.run_count = std::ssize(runs);
 }
 
-GroupedLayout::GroupedLayout(const Convolution& problem, int64_t lanes)
+GroupedLayout::GroupedLayout(const Convolution& problem, int64_t lanes, int64_t wanted_areas)
     : images_(problem.x.shape[0]), y_(problem, 0), x_(problem, 1) {
   conv_.transposed = problem.unknown == Convolution::Unknown::X;
   conv_.groups = problem.window.groups;
@@ -81,13 +84,18 @@ GroupedLayout::GroupedLayout(const Convolution& problem, int64_t lanes)
   conv_.planes = conv_.groups_per_block == 1 ? ceil_div(conv_.depth, lanes) : conv_.depth;
 
   blocks_per_patch_ = ceil_div(blocks(), ceil_div(blocks(), kPatchChannels / lanes));
-  const auto pixels_of_step = [](const Axis& axis) { return std::max(axis.view.stride, axis.view.phases); };
-  const int64_t columns = (y_.steps() == 1 ? kLineColumns : kPatchColumns) / pixels_of_step(x_);
-  x_.cut(std::max<int64_t>(columns, simd::kGroupedTile), simd::kGroupedTile);
-  const int64_t pixels_per_step = pixels_of_step(y_) * pixels_of_step(x_);
-  const int64_t row = x_.piece * pixels_per_step * std::max(blocks_per_patch_, conv_.planes) * lanes;
   // The rows that two patches share are copied for both.
-  y_.cut(std::max(kPatchElements / row, 2 * (std::ssize(y_.taps) / y_.view.stride / y_.view.phases) + 1));
+  const int64_t fewest_rows = 2 * (std::ssize(y_.taps) / y_.pixels_of_step()) + 1;
+  for (const int64_t shrunk : {1, 2, 4}) {
+    const int64_t columns = (y_.steps() == 1 ? kLineColumns : kPatchColumns) / shrunk / x_.pixels_of_step();
+    x_.cut(std::max<int64_t>(columns, simd::kGroupedTile), simd::kGroupedTile);
+    const int64_t pixels = x_.piece * x_.pixels_of_step() * y_.pixels_of_step();
+    const int64_t channels = std::max(blocks_per_patch_, conv_.planes) * lanes;
+    y_.cut(std::max(kPatchElements / shrunk / (pixels * channels), fewest_rows));
+    if (areas() >= wanted_areas) break;
+  }
+  y_.lay_out();
+  x_.lay_out();
   conv_.y = y_.view;
   conv_.x = x_.view;
   list_taps(problem.window.kernel[1], lanes);

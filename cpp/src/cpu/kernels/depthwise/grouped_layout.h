@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "backend/convolution_problem.h"
@@ -11,7 +12,8 @@ namespace hetu::cpu_kernels {
 /// Cuts a grouped convolution into blocks and patches, and holds the tables that its routines read.
 class GroupedLayout {
  public:
-  GroupedLayout(const Convolution& problem, int64_t lanes);
+  /// Patches shrink, within limits, until there are `wanted_areas`.
+  GroupedLayout(const Convolution& problem, int64_t lanes, int64_t wanted_areas);
   GroupedLayout(const GroupedLayout&) = delete;
   GroupedLayout& operator=(const GroupedLayout&) = delete;
   ~GroupedLayout() = default;
@@ -38,8 +40,13 @@ class GroupedLayout {
 
     Axis(const Convolution& problem, int direction);
 
-    /// Cuts the steps into even pieces of at most `most`, and lays out the planes for those.
+    /// Cuts the steps into even pieces of at most `most`.
     void cut(int64_t most, int64_t multiple = 1);
+
+    /// Gives the taps their places in the planes of a piece.
+    void lay_out();
+
+    int64_t pixels_of_step() const { return std::max(view.stride, view.phases); }
 
     int64_t steps() const { return ceil_div(view.target, view.phases); }
     int64_t pieces() const { return ceil_div(steps(), piece); }
