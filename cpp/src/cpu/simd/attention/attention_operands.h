@@ -124,9 +124,7 @@ HeadMatrix<Factor> factor_across(HeadMatrix<T> x, int64_t rows, int64_t width) {
       T* values = from(x, row).data;
       for (int64_t i = 0; i < width; i += 2 * kLanes<T>) {
         const Floats late = i + kLanes<T> < width ? load(values + i + kLanes<T>) : Floats{};
-        Floats joined;
-        asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(joined) : "v"(load(values + i)), "v"(late));
-        store(values + i / 2, joined);
+        store(values + i / 2, floats_of(to_bf16_run(load(values + i), late)));
       }
     }
     return {reinterpret_cast<Factor*>(x.data), x.row, 1};
