@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/assembly.h"
 #include "core/environment.h"
 #include "primitives/primitives.h"
 
@@ -59,12 +60,17 @@ const TableBackend::Entry& TableBackend::entry(const Primitive& primitive) const
 
 std::vector<View> boxes_of_inputs(const KernelSpec& spec) {
   const View& whole = spec.outputs[0];
-  if (&spec.primitive == &kEmbed) {
-    return {box_in(whole, spec.attributes.list("begin"), spec.attributes.list("step"), spec.inputs[0])};
+  std::vector<View> boxes;
+  if (&spec.primitive == &kEmbed || &spec.primitive == &kAssemble) {
+    Shape begin;
+    for (const auto& [name, value] : spec.attributes.entries()) {
+      if (name == "begin") begin = std::get<Shape>(value);
+      if (name == "step") boxes.push_back(box_in(whole, begin, std::get<Shape>(value), spec.inputs[boxes.size()]));
+    }
+    return boxes;
   }
   const int64_t axis = spec.attributes.integer("axis");
   Shape begin = Shape::filled(whole.shape().rank(), 0);
-  std::vector<View> boxes;
   for (const View& input : spec.inputs) {
     boxes.push_back(box_in(whole, begin, Shape::filled(begin.rank(), 1), input));
     begin[axis] += input.shape()[axis];

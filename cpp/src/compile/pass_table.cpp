@@ -75,6 +75,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
     {"merge_products", Optional, on_graph<merge_products>},
     {"fold_products", Optional, on_graph<fold_products>},
     {.rewrites = Rewrite::Stage::AfterMatmulFusion},
+    {"join_pieces", Optional, on_graph<join_pieces>},
     {"remake_cheap_values", Optional, on_graph<remake_cheap_values>},
     {"fuse_elementwise", Reduced,
      [](const Compilation& c) { fuse_elementwise(*c.graph, c.options.wants("fuse_elementwise")); }},

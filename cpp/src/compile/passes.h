@@ -31,6 +31,9 @@ void merge_products(Graph& graph);
 /// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
 void fold_products(Graph& graph);
 
+/// Optional. Makes one step of nested concatenations, paddings and their sums, where the device has a kernel for that.
+void join_pieces(Graph& graph);
+
 /// Optional. Lets a later group of elementwise instructions, as in the backward pass, compute again what it would read
 /// from an earlier one, where less is then stored and kept.
 void remake_cheap_values(Graph& graph);

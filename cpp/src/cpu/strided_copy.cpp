@@ -35,13 +35,17 @@ simd::HalfRoutines::Convert vector_converter(DType to, DType from) {
 
 }  // namespace
 
-BlockCopy::BlockCopy(DType to, DType from)
+BlockCopy::BlockCopy(DType to, DType from, bool streams)
     : to_size(static_cast<int64_t>(size_of(to))),
       from_size(static_cast<int64_t>(size_of(from))),
       convert_(converter(to, from)),
       vectors_(to == from ? nullptr : vector_converter(to, from)) {
-  if (to == from && to_size == sizeof(float)) floats_ = simd::routines<float>().copy_block;
-  if (to == from && to_size == sizeof(double)) doubles_ = simd::routines<double>().copy_block;
+  const auto choose = [&](const auto& routines) {
+    finish_ = streams ? routines.finish_streaming : nullptr;
+    return streams ? routines.stream_block : routines.copy_block;
+  };
+  if (to == from && to_size == sizeof(float)) floats_ = choose(simd::routines<float>());
+  if (to == from && to_size == sizeof(double)) doubles_ = choose(simd::routines<double>());
 }
 
 void BlockCopy::operator()(void* to, simd::Strides2d to_strides, const void* from, simd::Strides2d from_strides,
@@ -59,10 +63,10 @@ void BlockCopy::operator()(void* to, simd::Strides2d to_strides, const void* fro
   }
 }
 
-StridedCopy::StridedCopy(const View& to, const View& from)
-    : loops_(to.shape(), loop_order(to, from), {to.strides, from.strides}), copy_(to.dtype(), from.dtype()) {}
+StridedCopy::StridedCopy(const View& to, const View& from, bool streams)
+    : loops_(to.shape(), loop_order(to, from), {to.strides, from.strides}), copy_(to.dtype(), from.dtype(), streams) {}
 
-void StridedCopy::run(void* to, const void* from, int part, int parts) const {
+void StridedCopy::start(void* to, const void* from, int part, int parts) const {
   if (elements() == 0) return;
   const auto [rows, columns] = loops_.share(part, parts);
   char* target = static_cast<char*>(to) + columns.begin * loops_.strides(0).column * copy_.to_size;

@@ -20,6 +20,12 @@ const simd::ProgramRoutines& program_routines() {
   else return simd::double_program_routines();
 }
 
+bool is_slow(Elementwise function) {
+  using enum Elementwise;
+  constexpr std::array kSlow{Sqrt, Rsqrt, Log, Sigmoid, Tanh, Exp, Sin, Cos, Erf, Fmod, Pow, Bce, BceLogit};
+  return std::ranges::count(kSlow, function) > 0;
+}
+
 simd::Code::Handler conversion_handler(const simd::ProgramRoutines& routines, DType dtype, bool is_input) {
   const auto choose = is_input ? routines.widen : routines.narrow;
   switch (dtype) {
@@ -69,7 +75,7 @@ class TileProgram<T>::Translation {
         written[output] = true;
         arguments.push_back(inputs_ + static_cast<int32_t>(output));
       }
-      const bool direct = !arguments.empty() && !is_narrow(arguments[0]);
+      const bool direct = !arguments.empty() && !is_narrow(arguments[0]) && !streams(arguments[0]);
       translate(i, direct ? arguments[0] : kNone);
       for (const int32_t argument : std::span(arguments).subspan(direct ? 1 : 0)) write(value, argument);
     }
@@ -90,6 +96,8 @@ class TileProgram<T>::Translation {
   State& at(int value) { return values_[static_cast<size_t>(value)]; }
   DType dtype_at(int32_t argument) const { return dtypes_[static_cast<size_t>(argument)]; }
   bool is_narrow(int32_t argument) const { return !dtypes_.empty() && dtype_at(argument) != dtype_of<T>(); }
+
+  bool streams(int32_t argument) const { return target_.streams_[static_cast<size_t>(argument)]; }
 
   int32_t temporary() {
     if (free_.empty()) return target_.operand_count_++;
@@ -115,8 +123,9 @@ class TileProgram<T>::Translation {
     if (is_narrow(argument)) {
       step.conversion.emplace(dtype_at(argument), dtype_of<T>());
       code.handler = conversion_handler(target_.routines_, dtype_at(argument), false);
-      code.others[0] = std::exchange(code.store, kNone);
     }
+    if (streams(argument)) code.handler = target_.routines_.stream;
+    if (code.handler != target_.routines_.copy) code.others[0] = std::exchange(code.store, kNone);
     target_.code_.push_back(code);
   }
 
@@ -185,12 +194,19 @@ class TileProgram<T>::Translation {
 
 template <class T>
 TileProgram<T>::TileProgram(const Program& program, const std::function<bool(size_t, size_t)>& overlaps,
-                            std::span<const DType> dtypes)
+                            std::span<const DType> dtypes, const std::vector<bool>& streams)
     : routines_(program_routines<T>()),
       loops_(simd::routines<T>()),
       arguments_(program.inputs + static_cast<int32_t>(program.outputs.size())),
-      sizes_(static_cast<size_t>(arguments_), sizeof(T)) {
+      sizes_(static_cast<size_t>(arguments_), sizeof(T)),
+      streams_(static_cast<size_t>(arguments_)) {
   for (size_t i = 0; i < dtypes.size(); ++i) sizes_[i] = static_cast<int32_t>(size_of(dtypes[i]));
+  for (size_t output = 0; output < streams.size(); ++output) {
+    const size_t argument = static_cast<size_t>(program.inputs) + output;
+    streams_[argument] = streams[output] && sizes_[argument] == sizeof(T);
+  }
+  is_long_ =
+      program.operations.size() > 4 || std::ranges::any_of(program.operations, is_slow, &Program::Operation::function);
   for (const Scalar& constant : program.constants) constants_.push_back(static_cast<T>(constant.number));
   Translation(*this, program, dtypes).run(overlaps);
 }
@@ -265,17 +281,30 @@ void TileProgram<T>::Frame::run(simd::Rows rows) {
   }
 }
 
-// The processor follows only a few streams, and none across pages.
+template <class T>
+void TileProgram<T>::Frame::finish() const {
+  if (std::ranges::count(program_.streams_, true) > 0) program_.loops_.finish_streaming();
+}
+
+// The processor follows a few plain streams best by itself, as long as their loads keep coming.
 template <class T>
 void TileProgram<T>::Frame::choose_prefetches(simd::Rows rows) {
   const int64_t rows_ahead = rows.count > 1 && rows.width <= 2 * kLookahead ? ceil_div(kLookahead, rows.width) : 0;
+  int followed = 0;
+  bool has_gaps = false;
   for (int32_t i = 0; i < program_.arguments_; ++i) {
     simd::Operand& operand = operands_[i];
     const auto is_same = [&](const simd::Operand& other) { return other.data == operand.data; };
     const bool repeats = operand.mask == 0 || (rows.count > 1 && motions_[i].row_bytes == 0);
-    if (repeats || std::any_of(operands_, operands_ + i, is_same)) operand.ahead = 0;
-    else operand.ahead = rows_ahead > 0 ? rows_ahead * motions_[i].row_bytes : kLookahead * operand.size;
+    operand.ahead = 0;
+    if (repeats || program_.streams_[static_cast<size_t>(i)] || std::any_of(operands_, operands_ + i, is_same))
+      continue;
+    operand.ahead = rows_ahead > 0 ? rows_ahead * motions_[i].row_bytes : kLookahead * operand.size;
+    has_gaps = has_gaps || (rows.count > 1 && motions_[i].row_bytes != rows.width * operand.size);
+    ++followed;
   }
+  if (program_.is_long_ || has_gaps || followed > 3) return;
+  for (int32_t i = 0; i < program_.arguments_; ++i) operands_[i].ahead = 0;
 }
 
 template <class T>

@@ -15,9 +15,9 @@ template <class T>
 class TileProgram {
  public:
   /// `overlaps(input, output)` says whether the two may be the same memory. `dtypes` has, for each argument, T's or
-  /// one that it `converts`; without it, all are T's.
+  /// one that it `converts`; without it, all are T's. `streams` says which outputs are stored past the cache.
   TileProgram(const Program& program, const std::function<bool(size_t, size_t)>& overlaps,
-              std::span<const DType> dtypes = {});
+              std::span<const DType> dtypes = {}, const std::vector<bool>& streams = {});
 
   /// Whether an input or an output of `dtype` can be converted in registers.
   static bool converts(DType dtype, bool is_input);
@@ -43,6 +43,9 @@ class TileProgram {
     void bind_column(size_t input, const T* numbers, int64_t row_stride);
 
     void run(simd::Rows rows);
+
+    /// Must follow the last run, if an output streams.
+    void finish() const;
 
    private:
     friend TileProgram;
@@ -78,6 +81,8 @@ class TileProgram {
   int32_t arguments_;
   int32_t operand_count_ = 0;   // the arguments, the constants, and then temporaries
   std::vector<int32_t> sizes_;  // of each argument's elements
+  std::vector<bool> streams_;   // by argument
+  bool is_long_ = false;        // whether computing a block takes about as long as fetching it
   std::vector<T> constants_;
   std::vector<simd::Code> code_;
   std::vector<Step> steps_;

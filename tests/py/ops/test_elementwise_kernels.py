@@ -159,3 +159,49 @@ def test_copies_between_any_strides(dtype, level, rng):
         results = computed(lambda x, keys=keys: [ht.transpose_op(x, (0, 2, 1)), *(x[key] for key in keys)], level, x)
         for actual, expected in zip(results, [x.transpose(0, 2, 1), *(x[key] for key in keys)], strict=True):
             assert_equal(actual, expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nested_pieces_and_their_gradients(seed, level):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(-9, 9, [(3, 6, 7), (20, 40, 45)][seed % 4 // 3]).astype("f")
+    steps = [(rng.integers(6), int(rng.integers(3)), *map(int, rng.integers(3, size=2))) for _ in range(4)]
+
+    def moved(x):
+        y = x
+        for kind, axis, before, after in steps:
+            pads = [[before, after] if each == axis else [0, 0] for each in range(3)]
+            if kind < 3:
+                y = ht.pad_op(y, pads, ["REFLECT", "SYMMETRIC", "CONSTANT"][kind])
+            elif kind == 3:
+                y = ht.roll_op(y, [before + 1], [axis])
+            else:
+                key = np.s_[::-1] if kind == 4 else np.s_[after :: before + 1]
+                y = ht.concatenate_op([y[(slice(None),) * axis + (key,)], y], axis)
+        return [y, *ht.gradients(y, [x], y * 2 + 1)]
+
+    results = zip(computed(moved, level, x), computed(moved, level, x, optimize=False), strict=True)
+    for actual, expected in results:
+        assert_equal(actual, expected)
+
+
+def test_a_mirrored_border_is_one_step(cpu, rng):
+    x, array = ht.Variable("x"), rng.normal(size=(2, 5, 6)).astype("f")
+    executor = ht.Executor([ht.pad_op(x, [[2, 1], [3, 2]], "REFLECT")], ctx=cpu)
+    assert [step.split()[0] for step in executor.explain(feed_dict={x: array}).steps] == ["assemble"]
+    assert_equal(run(executor, {x: array})[0], np.pad(array, [[0, 0], [2, 1], [3, 2]], "reflect"))
+
+
+@pytest.mark.parametrize("level", [("avx2", 1), ("avx512", 3)], ids=str, indirect=True)
+@pytest.mark.parametrize("shape", [(2048, 1024), (1999, 1111)])
+def test_results_that_are_stored_past_the_cache(shape, level, rng):
+    x = rng.random(shape, "f")
+
+    def large(x):
+        both = ht.concat_op(x, x[:, :32], 1)
+        return [x + 1, (x + 1) * 3, ht.transpose_op(both), both, ht.pad_op(x, [[1, 2], [16, 16]])]
+
+    both = np.c_[x, x[:, :32]]
+    expected = [x + 1, (x + 1) * 3, both.T, both, np.pad(x, [[1, 2], [16, 16]])]
+    for actual, wanted in zip(computed(large, level, x), expected, strict=True):
+        assert np.array_equal(actual, wanted)

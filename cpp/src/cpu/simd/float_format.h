@@ -159,6 +159,16 @@ bool any(Mask mask) {
 #endif
 }
 
+/// As many floats or doubles as a vector has doubles.
+template <class Half>
+Doubles widened(Half half) {
+#ifdef __AVX512F__
+  // GCC would convert each half of them by itself.
+  if constexpr (sizeof half < sizeof(Doubles)) return _mm512_maskz_cvtps_pd(0xff, half);
+#endif
+  return __builtin_convertvector(half, Doubles);
+}
+
 /// 2^n, for a whole n that makes it normal.
 template <class V>
 V power_of_two(V n) {

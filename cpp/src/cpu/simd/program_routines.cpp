@@ -10,6 +10,7 @@
 
 #include "cpu/simd/elementwise_routines.h"
 #include "cpu/simd/half_vector.h"
+#include "cpu/simd/streaming.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -43,6 +44,15 @@ V rounded_product(V a, V b) {
 struct Keep {
   template <class T, class Each>
   static void run(const Code& /*code*/, const Operand* /*operands*/, int64_t /*i*/, const Each& /*each*/) {}
+};
+
+struct Stream {
+  template <class T, class Each>
+  static void run(const Code& code, const Operand* operands, int64_t i, const Each& each) {
+    T* to = block_of<T>(operands[code.others[0]], i);
+    if (begins_line(to)) each([to](Vector<T>& v, int64_t at) { stream(to + at, v); });
+    else each([to](Vector<T>& v, int64_t at) { store(to + at, v); });
+  }
 };
 
 /// If `Cheap`, the function is not much more than its loads, so a uniform last operand is read only once.
@@ -209,6 +219,7 @@ const ProgramRoutines& table() {
                                         kConverts ? &widening : &no_conversion,
                                         kConverts ? &conversion<Shorten> : &no_conversion,
                                         handler_of<T, Keep>(),
+                                        handler_of<T, Stream>(),
                                         reinterpret_cast<Code::Handler>(Handler<T>{stop<T>}),
                                         run<T>};
   return routines;

@@ -49,8 +49,9 @@ struct ProgramRoutines {
   Code::Handler (*widen)(Narrow type);
   Code::Handler (*narrow)(Narrow type);
 
-  Code::Handler copy;  ///< Leaves the accumulator as it is.
-  Code::Handler stop;  ///< Ends a program.
+  Code::Handler copy;    ///< Leaves the accumulator as it is.
+  Code::Handler stream;  ///< Stores it past the cache, at the first of `others`.
+  Code::Handler stop;    ///< Ends a program.
 
   /// Runs a program on each block of `count` elements, which fill whole blocks.
   void (*run)(const Code* code, const Operand* operands, int64_t count);

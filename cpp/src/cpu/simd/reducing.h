@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/simd/extents.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/float_format.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL::reducing {
 
@@ -21,20 +21,14 @@ struct Maximum {
 
   template <class V>
   static V combine(V a, V b) {
-    const V larger = b > a ? b : a;
-    return b != b ? b : larger;  // NOLINT(misc-redundant-expression): it finds NaN
+#ifdef __AVX512F__
+    // The instruction gives its second operand if either is NaN.
+    if constexpr (__is_same(V, Floats)) return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#endif
+    const V larger = a > b ? a : b;
+    return a != a ? a : larger;  // NOLINT(misc-redundant-expression): it finds NaN
   }
 };
-
-/// As many floats or doubles as a vector has doubles.
-template <class Half>
-Doubles widened(Half half) {
-#ifdef __AVX512F__
-  // GCC would convert each half of them by itself.
-  if constexpr (sizeof half < sizeof(Doubles)) return _mm512_maskz_cvtps_pd(0xff, half);
-#endif
-  return __builtin_convertvector(half, Doubles);
-}
 
 template <class Rule, class T>
 [[gnu::always_inline]] inline T fold(Vector<T> vector) {
@@ -89,16 +83,20 @@ template <class Rule, class T>
   using Half [[gnu::vector_size(sizeof(T) * kLanes<double>)]] = T;
   Half halves[sizeof(double) / sizeof(T)];
   __builtin_memcpy(halves, &vector, sizeof vector);
-  for_vectors<double>(count, [&](int64_t i, auto lanes) __attribute__((always_inline)) {
-    const Doubles wide = widened(halves[i / kLanes<double>]);
-    store(totals + i, Rule::combine(load(totals + i, lanes), wide), lanes);
-  });
+#pragma GCC unroll 2
+  for (const Half& half : halves) {
+    const auto add = [&](auto lanes) { store(totals, Rule::combine(load(totals, lanes), math::widened(half)), lanes); };
+    if (count <= kLanes<double>) return count == kLanes<double> ? add(AllLanes{}) : add(FirstLanes{count});
+    add(AllLanes{});
+    totals += kLanes<double>;
+    count -= kLanes<double>;
+  }
 }
 
 template <class Rule, class T>
 void of_wide_columns(double* totals, const T* x, int64_t row_stride, Rows rows) {
   // Rows that lie far apart are as many streams for the processor to follow.
-  const int64_t height = row_stride <= 4 * kLanes<T> ? 32 : 8;
+  const int64_t height = row_stride <= 4 * kLanes<T> ? 32 : 4;
   for (int64_t top = 0; top < rows.count; top += height) {
     const int64_t count = smaller(height, rows.count - top);
     for_vectors<T>(rows.width, [&](int64_t i, auto lanes) __attribute__((always_inline)) {
@@ -140,7 +138,7 @@ double squares_of_run(const T* x, int64_t count) {
     for (int k = 0; k < 4; ++k) {
       Half half;
       __builtin_memcpy(&half, x + i + k * kLanes<double>, sizeof half);
-      const Doubles wide = widened(half);
+      const Doubles wide = math::widened(half);
       sums[k] += wide * wide;
     }
   }

@@ -10,7 +10,9 @@ namespace {
 template <class T>
 constexpr Routines<T> kRoutines{
     .elementwise = {HETU_ELEMENTWISE_TABLE(HETU_LOOP_NAME)},
-    .copy_block = copy_block<T>,
+    .copy_block = copy_block<T, false>,
+    .stream_block = copy_block<T, true>,
+    .finish_streaming = finish_streaming,
     .add_to = add_to<T>,
     .sum = reducing::of_run<reducing::Sum, T>,
     .sum_squares = reducing::squares_of_run<T>,

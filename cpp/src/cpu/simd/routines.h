@@ -26,6 +26,10 @@ struct Routines {
   /// Moves bits, so it serves any dtype as wide as T.
   void (*copy_block)(T* to, Strides2d to_strides, const T* from, Strides2d from_strides, Rows block);
 
+  /// The same, but whole cache lines are stored past the cache. `finish_streaming` must follow before others read them.
+  decltype(copy_block) stream_block;
+  void (*finish_streaming)();
+
   void (*add_to)(T* to, const T* from, int64_t count);
   double (*sum)(const T* x, int64_t count);
 

@@ -1,24 +1,34 @@
 // Powers and remainders of vectors, with the C library's results for zeros, infinities and NaN.
 #pragma once
 
+#include <utility>
+
 #include "cpu/simd/vector_math.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace math {
 
-/// size^b, as 2^(b log2(size)). An error in that exponent is a relative one in the result, so it is a double.
-inline Floats positive_power(Floats size, Floats b) {
-  using Wide [[gnu::vector_size(2 * kVectorBytes)]] = double;
+/// size^b to the precision of a float, as 2^(b log2(size)). An error in that exponent is a relative one in the result.
+inline Doubles positive_power(Doubles size, Doubles b) {
   const auto [n, f] = Split(size);
-  Wide logs = __builtin_convertvector(f, Wide);
-  Doubles halves[2];
-  __builtin_memcpy(halves, &logs, sizeof logs);
-  for (Doubles& half : halves) half += log_tail<5>(half);
-  __builtin_memcpy(&logs, halves, sizeof logs);
-  const Wide exponent = (logs * (1 / kLn2) + __builtin_convertvector(n, Wide)) * __builtin_convertvector(b, Wide);
-  const Floats whole = rounded<false>(at_least(at_most(__builtin_convertvector(exponent, Floats), 200), -200));
-  const Floats rest = __builtin_convertvector((exponent - __builtin_convertvector(whole, Wide)) * kLn2, Floats);
-  return scaled(small_expm1(at_least(at_most(rest, 1), -1)) + 1, whole);
+  const Doubles exponent = at_least(at_most(((f + log_tail<5>(f)) * (1 / kLn2) + n) * b, 200), -200);
+  const Doubles whole = exponent + rounder<Doubles>() - rounder<Doubles>();
+  const Doubles r = (exponent - whole) * kLn2;
+  return scaled<true>(r * r * series<6, exp_coefficient>(r) + (r + 1), whole);
+}
+
+/// `Lane` counts half of the lanes.
+template <int... Lane>
+Floats positive_power(Floats size, Floats b, std::integer_sequence<int, Lane...> /*half*/) {
+  using Half [[gnu::vector_size(kVectorBytes / 2)]] = float;
+  constexpr int kHalf = sizeof...(Lane);
+  const auto power = [](Half x, Half y) {
+    return __builtin_convertvector(positive_power(widened(x), widened(y)), Half);
+  };
+  const Half lower = power(__builtin_shufflevector(size, size, Lane...), __builtin_shufflevector(b, b, Lane...));
+  const Half upper =
+      power(__builtin_shufflevector(size, size, (kHalf + Lane)...), __builtin_shufflevector(b, b, (kHalf + Lane)...));
+  return __builtin_shufflevector(lower, upper, Lane..., (kHalf + Lane)...);
 }
 
 template <class V>
@@ -30,11 +40,11 @@ template <class V>
 
 }  // namespace math
 
-[[gnu::noinline]] inline Floats pow(Floats a, Floats b) {
+inline Floats pow(Floats a, Floats b) {
   constexpr float kInfinity = __builtin_inff();
   const Floats size = abs(a);
-  const Floats power = choose((b == 0) | (size == 1), splat(1.0F), math::positive_power(size, b));
-  if (!math::any(bits_of(a) < 0)) return power;
+  const Floats power = choose((b == 0) | (size == 1), splat(1.0F),
+                              math::positive_power(size, b, std::make_integer_sequence<int, kLanes<double>>{}));
   const Floats half = b * 0.5F;
   const Floats unless_whole = choose((a < 0) & (a > -kInfinity), splat(__builtin_nanf("")), power);
   return choose(rint(b) == b, choose(rint(half) == half, power, with_sign_of(a, power)), unless_whole);

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "cpu/integer_program.h"
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/elementwise/elementwise_kernels.h"
 #include "cpu/tile_program.h"
 
 namespace hetu::cpu_kernels {
@@ -85,9 +85,8 @@ class ProgramLoops {
     };
     if (joined) run_rows(rows.begin, rows.size());
     else member.loops.for_runs(rows, run_rows);
-    if constexpr (!kFloating) {
-      if (frame.fault != 0) record_fault(launch, frame.fault);
-    }
+    if constexpr (kFloating) frame.finish();
+    else if (frame.fault != 0) record_fault(launch, frame.fault);
   }
 
  private:
@@ -103,12 +102,7 @@ class ProgramLoops {
     for (const View& output : outputs) {
       if (inputs.empty() || output.shape() == inputs[0].shape()) return output;
     }
-    return *std::ranges::max_element(inputs, {}, [](const View& input) {
-      int64_t distinct = 1;
-      for (int axis = 0; axis < input.shape().rank(); ++axis)
-        distinct *= input.strides[axis] == 0 ? 1 : input.shape()[axis];
-      return distinct;
-    });
+    return *std::ranges::max_element(inputs, {}, distinct_elements);
   }
 
   Member member_of(const KernelSpec& spec, size_t number) const {
@@ -177,8 +171,17 @@ class ProgramLoops {
       }
     }
     const auto in_place = [&](size_t input, size_t output) { return overlaps(spec, input, output); };
-    if constexpr (kFloating) return {*spec.program, in_place, dtypes};
-    else return {*spec.program, in_place};
+    if constexpr (kFloating) {
+      // Lines that the program has just read are in the cache anyway.
+      std::vector<bool> streams(spec.program->outputs.size(), members_.size() == 1 && outgrows_cache(spec));
+      for (size_t output = 0; output < streams.size(); ++output) {
+        streams[output] = streams[output] && members_[0].arguments[inputs_ + output].access == Access::InPlace;
+        for (size_t input = 0; streams[output] && input < inputs_; ++input) streams[output] = !in_place(input, output);
+      }
+      return {*spec.program, in_place, dtypes, streams};
+    } else {
+      return {*spec.program, in_place};
+    }
   }
 
   template <class Reduce>

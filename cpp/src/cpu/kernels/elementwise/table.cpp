@@ -1,3 +1,4 @@
+#include "backend/assembly.h"
 #include "cpu/half_precision.h"
 #include "cpu/kernels/elementwise/elementwise_kernels.h"
 #include "primitives/along_axis.h"
@@ -19,6 +20,7 @@ KernelList elementwise_kernels() {
       {&kCopy, prepare_copy, {Any}, {Any}},           {&kSumSquares, prepare_sum_squares, {Compact}},
       {&kCheckNan, prepare_check_nan, {Compact}},     {&kAutoflex, prepare_autoflex},
       {&kLength, prepare_length, {Compact}},          {&kFusedReduction, prepare_fused_reduction, {Any}, {Any}},
+      {&kAssemble, prepare_assemble, {Any}, {Any}},
   };
 }
 
