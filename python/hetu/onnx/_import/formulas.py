@@ -31,7 +31,7 @@ def _match(pattern: _Pattern, value: Value, names: _Names) -> _Names | None:
         held = float(value.dtype.type(pattern)) if value.floating else pattern
         return names if _number(value) == held else None
     if isinstance(pattern, list):
-        return next((found for each in pattern if (found := _match(each, value, names)) is not None), None)
+        return next((first for each in pattern if (first := _match(each, value, names)) is not None), None)
     operator, *operands = pattern
     if value.made_by != operator:
         return None
