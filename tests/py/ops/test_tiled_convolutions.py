@@ -18,10 +18,12 @@ CASES = {
     "column_3": ((2, 67, 61, 2), 50, (3, 1), {"padding": 1}, "Winograd 4x1"),
     "column_5": ((2, 67, 99, 1), 70, (5, 1), {"padding": (2, 0)}, "Winograd 2x1"),
     "halved": ((2, 35, 25, 18), 50, (4, 4), {"padding": 1, "stride": 2}, "Winograd 3x3"),
+    "halved_3x3": ((2, 67, 31, 24), 70, (3, 3), {"padding": (1, 3), "stride": 2}, "Winograd 8x8"),
+    "halved_few_tiles": ((2, 67, 16, 24), 69, (3, 3), {"padding": 1, "stride": 2}, "Winograd 4x4"),
     "stem": ((3, 3, 21, 37), 19, (7, 7), {"padding": 3, "stride": 2}, "direct"),
     "odd_terms": ((3, 21, 11, 13), 17, (3, 3), {"padding": 1, "stride": 2}, "direct"),
     "few_tiles": ((2, 83, 7, 8), 77, (3, 3), {"padding": 1}, "Winograd"),
-    "few_windows": ((3, 133, 5, 6), 121, (3, 3), {"padding": 1, "stride": 2}, "direct"),
+    "few_windows": ((3, 133, 5, 6), 121, (3, 3), {"padding": 1, "stride": (2, 1)}, "direct"),
     "few_pixels": ((3, 611, 5, 5), 230, (1, 1), {"stride": 2}, "direct"),
     "thin": ((2, 3, 37, 300), 4, (3, 3), {"padding": (1, 4)}, "planar"),
     "one_output": ((2, 37, 45, 23), 1, (5, 2), {}, "planar"),
@@ -92,7 +94,9 @@ def test_bf16_without_its_arithmetic(case, level, cpu, rng, monkeypatch):
     test_half_precision_rounds_only_factors_and_results(case, "bf16", level, False, cpu, rng, monkeypatch)
 
 
-@pytest.mark.parametrize("case", ["dilated", "row_5", "column_3", "halved", "few_tiles", "odd_terms", "thin"])
+@pytest.mark.parametrize(
+    "case", ["dilated", "row_5", "column_3", "halved", "halved_3x3", "few_tiles", "odd_terms", "thin"]
+)
 @pytest.mark.parametrize("amp", [None, "bf16"])
 def test_a_bad_pixel_reaches_only_its_own_windows(case, amp, cpu, rng):
     for spoilt in (0, 2):

@@ -12,6 +12,10 @@ constexpr double kTransformCost = 7;  // of an element of a transformed tile
 constexpr double kWeightCost = 10;    // of an element of the packed filter, which is rarely in the cache
 constexpr double kPackingCost = 8;    // of making one beforehand
 
+// Products are slower by this factor where a block of transformed tiles has too many elements for the cache.
+constexpr double kSpillCost = 1.2;
+constexpr double kCachedPoints = 12000;  // of one tile, for all channels and outputs
+
 // Winograd's method rounds more, so it has to be clearly faster.
 constexpr double kMargin = 0.85;
 
@@ -19,8 +23,11 @@ constexpr double kMargin = 0.85;
 std::vector<int64_t> winograd_tiles(const TiledConvolution& p) {
   const Window& window = p.window;
   const Shape ones{1, 1};
-  if (p.transposed && window.stride == Shape{2, 2} && window.kernel == Shape{4, 4} && window.dilation == ones)
-    return {3};
+  if (window.stride == Shape{2, 2} && window.dilation == ones) {
+    if (window.kernel == Shape{4, 4}) return {3};
+    if (window.kernel == Shape{3, 3} && !p.transposed) return {4};
+    if (window.kernel == Shape{3, 3} && window.padding[0] % 2 == 1 && window.padding[1] % 2 == 1) return {8};
+  }
   const int64_t kernel = std::max(window.kernel[0], window.kernel[1]);
   const bool is_line = window.kernel.elements() == kernel;
   if (window.stride != ones || !(is_line || window.kernel[0] == window.kernel[1])) return {};
@@ -43,11 +50,13 @@ double cost_of(const TiledConvolution& p, const Shape& images) {
   const auto phases = static_cast<double>(p.phases());
   const double depth = static_cast<double>(p.depth()) / (p.pairs ? 2 : 1);
   const double outputs = in_vectors(p.outputs());
-  const double weights = points * depth * outputs;
+  const double weights = static_cast<double>(p.matrices()) * depth * outputs;
   const double moves = p.tile == 1 ? kCopyCost * (depth + phases * outputs)
                                    : kTransformCost * points * phases * (in_vectors(p.channels()) + outputs);
+  const bool spills = p.tile > 1 && points * (in_vectors(p.channels()) + outputs) > kCachedPoints;
+  const double products = points * depth * outputs * (spills ? kSpillCost : 1);
   const double packing = p.packed || has_few_tiles(p, images) ? 0 : kPackingCost;
-  return static_cast<double>(p.tiles(images)) * (weights + moves) + weights * (kWeightCost + packing);
+  return static_cast<double>(p.tiles(images)) * (products + moves) + weights * (kWeightCost + packing);
 }
 
 }  // namespace
@@ -77,7 +86,7 @@ TiledConvolution cheapest_method(TiledConvolution direct, const Shape& images, b
     best = winograd;
   }
   direct.pairs = true;
-  best.pairs = cost_of(direct, images) < least;
+  best.pairs = cost_of(direct, images) < cost_of(best, images);
   return best;
 }
 

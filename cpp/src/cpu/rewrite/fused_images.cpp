@@ -57,6 +57,18 @@ int64_t TiledConvolution::tiles_along(int axis, int64_t extent) const {
   return pixels / step * interleaved(axis) + std::min(pixels % step, interleaved(axis));
 }
 
+int64_t TiledConvolution::points_along(int axis) const {
+  if (tile_side(axis) == 1) return 1;
+  return doubles() ? tile + 1 : (tile - 1) * (transposed ? 1 : window.stride[axis]) + phase_taps(axis);
+}
+
+int64_t TiledConvolution::matrices() const {
+  if (tile == 1 || window.stride[0] != 2 || window.kernel[0] != 3) return points();
+  // The points of the outer taps have one each, and those of the middle tap share one.
+  const int64_t side = points_along(0) / 2 + 2;
+  return side * side;
+}
+
 FusedConvolution FusedConvolution::of(Value result) {
   const Instruction& conv = *result.producer;
   size_t next = 2;

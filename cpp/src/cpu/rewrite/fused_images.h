@@ -22,8 +22,11 @@ struct TiledConvolution {
   int64_t channels() const { return filter[transposed ? 0 : 1]; }
   int64_t outputs() const { return filter[transposed ? 1 : 0]; }
 
-  /// A data gradient has a phase for each pixel of a stride. For Winograd's method all have as many taps.
-  int64_t phases(int axis) const { return transposed ? window.stride[axis] : 1; }
+  /// Whether it is Winograd's method for the data gradient of three taps with stride 2, whose tiles hold all phases.
+  bool doubles() const { return transposed && tile > 1 && window.stride[0] == 2 && window.kernel[0] == 3; }
+
+  /// Any other data gradient has a phase for each pixel of a stride. For Winograd's method all have as many taps.
+  int64_t phases(int axis) const { return transposed && !doubles() ? window.stride[axis] : 1; }
   int64_t phases() const { return phases(0) * phases(1); }
   int64_t phase_taps(int axis) const { return window.kernel[axis] / phases(axis); }
 
@@ -36,15 +39,17 @@ struct TiledConvolution {
   int64_t tiles_along(int axis, int64_t extent) const;
   int64_t tiles(const Shape& images) const { return images[0] * tiles_along(0, images[2]) * tiles_along(1, images[3]); }
 
-  /// The matrix products that each phase takes, and the inner size that all phases have together.
-  int64_t points() const {
-    return tile == 1 ? 1 : (tile_side(0) + phase_taps(0) - 1) * (tile_side(1) + phase_taps(1) - 1);
-  }
+  /// The matrix products that each phase takes.
+  int64_t points() const { return points_along(0) * points_along(1); }
+  int64_t points_along(int axis) const;
+
+  /// Those of the packed filter, which points may share, and the rows that they have for all phases together.
+  int64_t matrices() const;
   int64_t depth() const { return channels() * (tile == 1 ? filter[2] * filter[3] : phases()); }
 
-  /// A row for each point. Rows end in a gap, which keeps them in different sets of the cache.
+  /// A row for each matrix. Rows end in a gap, which keeps them in different sets of the cache.
   Shape packed_shape() const {
-    return {points(), depth() * ((outputs() + kAlignment - 1) / kAlignment * kAlignment) + kAlignment};
+    return {matrices(), depth() * ((outputs() + kAlignment - 1) / kAlignment * kAlignment) + kAlignment};
   }
 
   Shape filter;

@@ -32,7 +32,7 @@ struct PlanarAxis {
     windows = ceil_div(extent, step);
   }
 
-  simd::Interval inputs(simd::Interval outputs) const { return {first + outputs.begin, first + outputs.end + halo}; }
+  simd::Span inputs(simd::Span outputs) const { return {first + outputs.begin, first + outputs.end + halo}; }
 
   int64_t extent;
   int64_t first = INT64_MAX;  // the input pixel that the first window starts at
@@ -45,8 +45,8 @@ class PlanarWindows {
  public:
   struct Place {
     int64_t image;
-    simd::Interval rows;
-    simd::Interval columns;
+    simd::Span rows;
+    simd::Span columns;
   };
 
   PlanarWindows(const TiledConvolution& p, const Shape& input, const Shape& output, int threads)

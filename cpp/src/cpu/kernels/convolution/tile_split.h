@@ -18,13 +18,14 @@ class Split {
   /// Costs count multiplications of the product. `weight_cost` is that of one element of the packed filter.
   Split(const TiledConvolution& p, int64_t tiles, int64_t weight_cost, int threads)
       : outputs_(p.outputs()), weights_(p.packed_shape().elements()) {
-    constexpr int64_t kGatherCost = 8;
+    constexpr int64_t kGatherCost = 12;
+    constexpr int64_t kStartingCost = 256;  // of a part's first block, whose scratch is not in the cache
     constexpr int64_t kLeastWork = 1 << 16;
     const auto cost_of = [&](int64_t rows, int64_t columns) {
-      return rows * (columns + kGatherCost) + columns * weight_cost;
+      return rows * (columns + kGatherCost) + columns * weight_cost + kStartingCost;
     };
-    // What parts repeat may add a quarter to the work. Any further threads stay idle.
-    const int64_t most_work = cost_of(tiles, round_up(outputs_, kPanelColumns)) * 5 / 4;
+    // What parts repeat may add a fifth to the work. Any further threads stay idle.
+    const int64_t most_work = cost_of(tiles, round_up(outputs_, kPanelColumns)) * 6 / 5;
     const int parts = parts_for(tiles * outputs_, ceil_div(kLeastWork, p.points() * p.depth()), threads);
     int64_t least = INT64_MAX;
     for (int across = 1; across <= parts; ++across) {
@@ -52,7 +53,11 @@ class Split {
     const int64_t fitting = blocking.elements / tile_elements / kRegisterRows * kRegisterRows;
     // A filter that is far larger than a block comes from main memory, and is worth going through less often.
     const int64_t least = blocking.least_tiles * std::clamp<int64_t>(weights_ / kCachedWeights, 1, 4);
-    blocks = ceil_div(block_tiles, std::max(fitting, least));
+    int64_t most = std::max(fitting, least);
+    // Many short parts would each fill their scratch only once. Smaller blocks let them use it again.
+    if (parts() > 2 && weights_ < kCachedWeights / 2)
+      most = std::clamp(block_tiles / 4, blocking.least_tiles / 2, most);
+    blocks = ceil_div(block_tiles, most);
     if (blocks > 1) block_tiles = round_up(ceil_div(block_tiles, blocks), kRegisterRows);
   }
 
@@ -61,7 +66,7 @@ class Split {
     const Range ours = share_of(tiles, part / output_parts, tile_parts);
     const int64_t first = std::min(ours.begin + number * block_tiles, ours.end);
     return {{first, std::min(first + block_tiles, ours.end)},
-            interval(share_of(outputs_, part % output_parts, output_parts, kPanelColumns))};
+            span_of(share_of(outputs_, part % output_parts, output_parts, kPanelColumns))};
   }
 
   int tile_parts = 1;

@@ -27,10 +27,10 @@ class FilterPacker {
 
   void run(const Launch& launch, float* packed, const simd::Filter& filter) const {
     parallel_parts(parts_, [&](int part) {
-      const simd::Interval ours = interval(share_of(outputs_, part, parts_, kPanelColumns));
+      const simd::Span ours = span_of(share_of(outputs_, part, parts_, kPanelColumns));
       tiles_.pack(tiles_.packed(packed, outputs_, ours.begin), filter, ours, scratch_.in(launch, part));
     });
-    for (int64_t point = 1; point <= tiles_.points; ++point)
+    for (int64_t point = 1; point <= tiles_.matrices; ++point)
       std::fill_n(packed + point * tiles_.point_size(outputs_) - kPanelColumns, kPanelColumns, 0);
   }
 
@@ -90,9 +90,9 @@ class ManyTilesKernel final : public Kernel {
     if (length(block.tiles) == 0) return;
     const auto& [factors, epilogue, packed, zeros] = operands;
     const auto written = [&](simd::StoredFloats tensor, bool wanted = true) {
-      return wanted && split_.output_parts == 1 ? lines_of(tensor, false, phase, block.tiles) : simd::Lookahead::Run{};
+      return wanted && split_.output_parts == 1 ? lines_of(tensor, false, phase, block.tiles) : simd::Upcoming::Run{};
     };
-    const simd::Lookahead ahead{
+    const simd::Upcoming ahead{
         {written(epilogue.gate), written(epilogue.addend, epilogue.addend.data != factors.output.data),
          written(factors.output),
          lines_of(factors.input, true, phase, split_.block(part, phase.tiles, number + 1).tiles)}};
@@ -100,8 +100,10 @@ class ManyTilesKernel final : public Kernel {
     const simd::Panels products{slots, slot_, split_.block_tiles * kPanelColumns};
     const simd::Matrices inputs{slots + slot_, slot_, tiles_.row};
     tiles_.method.gather(inputs, factors.input, zeros, phase, block.tiles);
-    tiles_.multiply(products, inputs, tiles_.packed(packed, phase.outputs, block.outputs.begin, phase.first_row),
-                    {tiles_.points, length(block.tiles), length(block.outputs), phase.depth, false, false}, ahead);
+    tiles_.multiply(
+        products, inputs, tiles_.packed(packed, phase.outputs, block.outputs.begin, phase.first_row),
+        {tiles_.points, length(block.tiles), length(block.outputs), phase.depth, false, false, tiles_.method.matrices},
+        ahead);
     tiles_.method.scatter(factors, products, epilogue, phase, block);
   }
 
@@ -179,7 +181,7 @@ class FewTilesKernel final : public Kernel {
       const simd::StoredFloats images = operands_.factors(launch, piece * size_.channels).input;
       for (size_t i = 0; i < slots_.size(); ++i) {
         const simd::Tiling& phase = tiles_of(piece).phases[i];
-        const simd::Interval ours = interval(share_of(phase.tiles, part, parts_));
+        const simd::Span ours = span_of(share_of(phase.tiles, part, parts_));
         if (length(ours) > 0 && phase.depth > 0)
           whole_.method.gather(inputs(launch, piece, i, ours.begin), images, zeros_.in(launch), phase, ours);
       }
@@ -189,21 +191,22 @@ class FewTilesKernel final : public Kernel {
   void convolve(const Launch& launch, int64_t block, int worker) const {
     const auto outputs_of = [&](int64_t number) { return piece_of(whole_.phases[0].outputs, size_.outputs, number); };
     const auto filter = [&](int64_t piece) { return operands_.factors(launch, piece * size_.channels).filter; };
-    const simd::Interval outputs = outputs_of(block);
+    const simd::Span outputs = outputs_of(block);
     float* packed = packed_.in(launch, worker);
     for (int64_t piece = 0; piece < pieces_; ++piece) {
       const Tiles& tiles = tiles_of(piece);
       tiles.pack(tiles.packed(packed, size_.outputs), filter(piece), outputs, scratch_.in(launch, worker));
       const int64_t next = (piece + 1) % pieces_;
       const int64_t next_block = std::min(next == 0 ? block + 1 : block, blocks_ - 1);
-      simd::Lookahead ahead{{lines_of(filter(next), tiles_of(next).phases[0].channels, outputs_of(next_block))}};
+      simd::Upcoming ahead{{lines_of(filter(next), tiles_of(next).phases[0].channels, outputs_of(next_block))}};
       for (size_t i = 0; i < slots_.size(); ++i) {
         const simd::Tiling& phase = tiles.phases[i];
         if (piece > 0 && phase.depth == 0) continue;
-        tiles.multiply(products(launch, worker, i), inputs(launch, piece, i),
-                       tiles.packed(packed, size_.outputs, 0, phase.first_row),
-                       {tiles.points, phase.tiles, length(outputs), phase.depth, false, piece > 0},
-                       std::exchange(ahead, {}));
+        tiles.multiply(
+            products(launch, worker, i), inputs(launch, piece, i),
+            tiles.packed(packed, size_.outputs, 0, phase.first_row),
+            {tiles.points, phase.tiles, length(outputs), phase.depth, false, piece > 0, tiles.method.matrices},
+            std::exchange(ahead, {}));
       }
     }
     for (size_t i = 0; i < slots_.size(); ++i) {
@@ -249,7 +252,7 @@ Prepared prepare_tiled_convolution(const KernelSpec& spec) {
   const TiledConvolution p = tiled::method_for(spec.attributes, spec.outputs[0].dtype());
   if (p.planar) return named(tiled::describe(p), tiled::prepare_planar_convolution(spec, p));
   // Only the outputs are shared among threads there, so many threads are better served by the other.
-  const bool has_outputs = 2 * p.outputs() >= spec.threads * tiled::kPanelColumns;
+  const bool has_outputs = 4 * p.outputs() >= spec.threads * tiled::kPanelColumns;
   if (!p.packed && has_outputs && has_few_tiles(p, spec.outputs[0].shape()))
     return named(tiled::describe(p), std::make_unique<tiled::FewTilesKernel>(spec, p));
   return named(tiled::describe(p), std::make_unique<tiled::ManyTilesKernel>(spec, p));

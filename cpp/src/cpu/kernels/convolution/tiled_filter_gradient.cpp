@@ -16,7 +16,7 @@ namespace tiled {
 namespace {
 
 /// What it costs to write an element of a packed gradient and add it up.
-constexpr int64_t kSummingCost = 24;
+constexpr int64_t kSummingCost = 32;
 
 /// `Tiles` whose rows are terms of sums over the tiles. So it is the tiles that are paired, and not the weights.
 struct GradientTiles : Tiles {
@@ -32,12 +32,12 @@ struct GradientTiles : Tiles {
 
   /// A band of the left operand is read once for each panel, so it has to fit in the cache.
   void sum(simd::Panels sums, simd::Matrices inputs, simd::Panels gradients, simd::TileBlock block, bool accumulate,
-           simd::Lookahead ahead) const {
+           simd::Upcoming ahead) const {
     constexpr int64_t kBand = 288;
     for (int64_t top = 0; top < depth; top += kBand, sums.data += kBand * kPanelColumns, inputs.data += kBand) {
       multiply(sums, inputs, gradients,
                {points, std::min(kBand, depth - top), length(block.outputs), rows_for(length(block.tiles)), true,
-                accumulate},
+                accumulate, method.matrices},
                std::exchange(ahead, {}));
     }
   }
@@ -88,7 +88,7 @@ class ManyTilesGradient final : public Kernel {
     for (int64_t number = 0; number < split_.blocks; ++number) {
       const simd::TileBlock block = split_.block(part, t.tiles, number);
       if (length(block.tiles) == 0) break;
-      const simd::Interval next = split_.block(part, t.tiles, number + 1).tiles;
+      const simd::Span next = split_.block(part, t.tiles, number + 1).tiles;
       tiles_.method.gather_transposed(inputs, factors.input, zeros_.in(launch), t, block.tiles);
       tiles_.method.gather_gradient(gradients, factors.output, t, block);
       tiles_.sum(tiles_.packed(sums_.in(launch, part / split_.output_parts), t.outputs, block.outputs.begin), inputs,
@@ -102,7 +102,7 @@ class ManyTilesGradient final : public Kernel {
     const Range ours = share_of(unpacked_, part, unpacking_parts_);
     const int64_t pieces = unpacked_ / panels_;
     for (int64_t i = ours.begin; i < ours.end; ++i) {
-      const simd::Interval outputs = piece_of(t.outputs, kPanelColumns, i / pieces);
+      const simd::Span outputs = piece_of(t.outputs, kPanelColumns, i / pieces);
       const simd::PackedSums sums{tiles_.packed(sums_.in(launch), t.outputs, outputs.begin), split_.tile_parts,
                                   static_cast<int64_t>(sums_.stride / sizeof(float))};
       tiles_.method.unpack(factors, sums, t, piece_of(t.channels, simd::kTurnedChannels, i % pieces), outputs,
@@ -153,8 +153,7 @@ class FewTilesGradient final : public Kernel {
 
   void launch(const Launch& launch) const override {
     std::fill_n(zeros_.in(launch), piece_.zeros, 0);
-    parallel_parts(parts_,
-                   [&](int part) { gather(launch, interval(share_of(tiles_, part, parts_, piece_.together))); });
+    parallel_parts(parts_, [&](int part) { gather(launch, span_of(share_of(tiles_, part, parts_, piece_.together))); });
     parallel_parts(parts_, [&](int part) {
       const Range ours = share_of(blocks_ * pieces_, part, parts_);
       offer_items(ours.size(), [&](int64_t number, int worker) {
@@ -168,7 +167,7 @@ class FewTilesGradient final : public Kernel {
 
  private:
   const GradientTiles& tiles_of(int64_t piece) const { return piece + 1 < pieces_ ? piece_ : last_; }
-  simd::Interval outputs_of(int64_t block) const { return piece_of(piece_.tiling().outputs, size_.outputs, block); }
+  simd::Span outputs_of(int64_t block) const { return piece_of(piece_.tiling().outputs, size_.outputs, block); }
 
   simd::Matrices inputs(const Launch& launch, int64_t piece, int64_t row = 0) const {
     return {inputs_.in(launch) + piece * piece_.points * input_point_ + row * row_, input_point_, row_};
@@ -179,7 +178,7 @@ class FewTilesGradient final : public Kernel {
             rows_ * kPanelColumns};
   }
 
-  void gather(const Launch& launch, simd::Interval tiles) const {
+  void gather(const Launch& launch, simd::Span tiles) const {
     if (length(tiles) == 0) return;
     const int64_t row = piece_.rows_for(tiles.begin);
     for (int64_t piece = 0; piece < pieces_; ++piece) {
@@ -196,7 +195,7 @@ class FewTilesGradient final : public Kernel {
   void sum(const Launch& launch, int64_t piece, int64_t block, int worker) const {
     const GradientTiles& tiles = tiles_of(piece);
     const simd::Tiling& t = tiles.tiling();
-    const simd::Interval outputs = outputs_of(block);
+    const simd::Span outputs = outputs_of(block);
     const simd::Factors factors = operands_.factors(launch, piece * size_.channels);
     const simd::Panels sums = tiles.packed(sums_.in(launch, worker), size_.outputs);
     tiles.sum(sums, inputs(launch, piece), gradients(launch, block), {{0, tiles_}, outputs}, false,
@@ -231,7 +230,8 @@ Prepared prepare_filter_gradient(const KernelSpec& spec) {
   const int64_t tiles = p.tiles(spec.inputs[1].shape());
   const int64_t sums = p.packed_shape().elements();
   const int64_t copies = std::max(Split(p, tiles, kSummingCost, spec.threads).tile_parts, 2);
-  if (sums >= kCachedSums && tiles * p.points() * (p.depth() + p.outputs()) <= copies * sums)
+  if (sums >= kCachedSums &&
+      tiles * p.points() * (p.depth() + p.outputs()) <= copies * sums * p.points() / p.matrices())
     return named(describe(p), std::make_unique<FewTilesGradient>(spec, p));
   return named(describe(p), std::make_unique<ManyTilesGradient>(spec, p));
 }

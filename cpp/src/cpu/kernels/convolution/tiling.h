@@ -15,11 +15,11 @@ constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count,
 /// An odd number of cache lines, at which distance many rows fall into different sets of the cache.
 constexpr int64_t odd_lines(int64_t count) { return (ceil_div(count, kPanelColumns) | 1) * kPanelColumns; }
 
-inline simd::Interval interval(Range range) { return {range.begin, range.end}; }
-inline int64_t length(simd::Interval range) { return range.end - range.begin; }
+inline simd::Span span_of(Range range) { return {range.begin, range.end}; }
+inline int64_t length(simd::Span range) { return range.end - range.begin; }
 
 /// Piece `number` of `count` items, where a piece has `step`.
-inline simd::Interval piece_of(int64_t count, int64_t step, int64_t number) {
+inline simd::Span piece_of(int64_t count, int64_t step, int64_t number) {
   return {number * step, std::min((number + 1) * step, count)};
 }
 
@@ -42,25 +42,24 @@ simd::Filter filter_of(const TiledConvolution& p, simd::StoredFloats weights, si
                        int64_t channel = 0);
 
 /// The memory that holds some channels of `filter` for some outputs.
-simd::Lookahead::Run lines_of(const simd::Filter& filter, int64_t channels, simd::Interval outputs);
+simd::Upcoming::Run lines_of(const simd::Filter& filter, int64_t channels, simd::Span outputs);
 
-/// The lines of `images` that `tiles` read, or write. None where the tiles are only a piece of a line: the processor
-/// foresees such long runs by itself.
-simd::Lookahead::Run lines_of(simd::StoredFloats images, bool read, const simd::Tiling& phase, simd::Interval tiles);
+/// Roughly the memory of `images` that `tiles` read, or write.
+simd::Upcoming::Run lines_of(simd::StoredFloats images, bool read, const simd::Tiling& phase, simd::Span tiles);
 
 /// A convolution over `channels` of its input's.
 struct Tiles {
   Tiles(const TiledConvolution& p, const Shape& input, const Shape& output, int64_t channels);
 
   /// The floats of a packed filter for `outputs`.
-  int64_t packed_size(int64_t outputs) const { return points * point_size(outputs); }
+  int64_t packed_size(int64_t outputs) const { return matrices * point_size(outputs); }
 
   /// That filter, from a panel's first `output` and from `row` on.
   simd::Panels packed(float* data, int64_t outputs, int64_t output = 0, int64_t row = 0) const {
     return {data + output * depth + row * kPanelColumns, point_size(outputs), depth * kPanelColumns};
   }
 
-  void pack(simd::Panels to, const simd::Filter& filter, simd::Interval outputs, float* scratch) const {
+  void pack(simd::Panels to, const simd::Filter& filter, simd::Span outputs, float* scratch) const {
     method.pack(to, filter, phases.data(), std::ssize(phases), outputs, scratch);
   }
 
@@ -74,6 +73,7 @@ struct Tiles {
   std::vector<simd::Tiling> phases;
 
   int64_t points;
+  int64_t matrices;   ///< Of the packed filter.
   int64_t depth = 0;  ///< Of all phases.
   int64_t row = 0;    ///< Of a left operand, with the room that gathering needs.
   int64_t zeros;      ///< The floats that gathering wants.

@@ -38,14 +38,14 @@ template <class To, class From>
 }
 
 template <class To, class From>
-void gather_rows(To* to, int64_t to_row, const From* input, const Tiling& tiling, Interval tiles) {
+void gather_rows(To* to, int64_t to_row, const From* input, const Tiling& tiling, Span tiles) {
   const Tiling t = tiling;
   const int64_t run = t.x.taps * t.channels;
   // The windows that are one run of a line. A first layer's runs are so short that their loop must check nothing.
   const int64_t last_left = t.x.input_extent - t.x.taps - t.x.input.first;
-  const Interval inner{(larger(-t.x.input.first, 0) + t.x.input.step - 1) / t.x.input.step,
-                       has_runs(t) && last_left >= 0 ? last_left / t.x.input.step + 1 : 0};
-  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
+  const Span inner{(larger(-t.x.input.first, 0) + t.x.input.step - 1) / t.x.input.step,
+                   has_runs(t) && last_left >= 0 ? last_left / t.x.input.step + 1 : 0};
+  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Span xs) {
     for (int64_t i = 0; i < t.y.taps; ++i) {
       const int64_t row = at(t.y.input, y) + i * t.y.tap_distance;
       To* out = to + tile * to_row + i * run;
@@ -66,7 +66,7 @@ void gather_rows(To* to, int64_t to_row, const From* input, const Tiling& tiling
   });
 }
 
-void gather_windows(Matrices to, StoredFloats input, const float* /*zeros*/, const Tiling& t, Interval tiles) {
+void gather_windows(Matrices to, StoredFloats input, const float* /*zeros*/, const Tiling& t, Span tiles) {
   with_elements(input, [&](const auto* elements) { gather_rows(to.data, to.row, elements, t, tiles); });
 }
 
@@ -78,7 +78,7 @@ void scatter_pixels(const Factors& factors, Panels from, const TileEpilogue& epi
   const TileEpilogue e = epilogue;
   const StoredFloats output = factors.output;
   const int64_t step = t.x.output.step * t.outputs;
-  for_rows_of_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
+  for_rows_of_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, Span xs) {
     for (int64_t x = xs.begin; x < xs.end; x += kPixels, tile += kPixels) {
       const int64_t first = output_place(t, image, at(t.y.output, y), at(t.x.output, x)) + block.outputs.begin;
       for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
@@ -100,7 +100,7 @@ void scatter_pixels(const Factors& factors, Panels from, const TileEpilogue& epi
 
 /// Calls `visit(term, vector)` for each tap of `channels` in `scratch`. Terms count from the phase's first row.
 template <class Visit>
-[[gnu::always_inline]] inline void for_terms(const Tiling& t, const float* scratch, int64_t taps, Interval channels,
+[[gnu::always_inline]] inline void for_terms(const Tiling& t, const float* scratch, int64_t taps, Span channels,
                                              const Visit& visit) {
   for (int64_t i = 0; i < t.y.taps; ++i) {
     for (int64_t j = 0; j < t.x.taps; ++j) {
@@ -112,9 +112,8 @@ template <class Visit>
   }
 }
 
-void pack_windows(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Interval outputs,
-                  float* scratch) {
-  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Interval channels) {
+void pack_windows(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Span outputs, float* scratch) {
+  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Span channels) {
     for (const Tiling* t = phases; t < phases + count; ++t) {
       float* rows = column_of(to, column) + t->first_row * kPanelColumns;
       for_terms(*t, scratch, filter.taps, channels,
@@ -133,8 +132,8 @@ void gather_pixels(Panels to, StoredFloats gradient, const Tiling& t, TileBlock 
   });
 }
 
-void unpack_windows(const Factors& factors, const PackedSums& sums, const Tiling& t, Interval channels,
-                    Interval outputs, float* scratch) {
+void unpack_windows(const Factors& factors, const PackedSums& sums, const Tiling& t, Span channels, Span outputs,
+                    float* scratch) {
   write_filter(factors.filter, channels, outputs, scratch,
                [sums, count = factors.filter.taps, step = t.channels](int64_t column, int64_t channel, float* taps) {
     const float* row = column_of(sums.first, column) + channel * kPanelColumns;
@@ -144,7 +143,7 @@ void unpack_windows(const Factors& factors, const PackedSums& sums, const Tiling
 }
 
 #ifdef __AVX512F__
-void gather_window_pairs(Matrices to, StoredFloats input, const float* /*zeros*/, const Tiling& t, Interval tiles) {
+void gather_window_pairs(Matrices to, StoredFloats input, const float* /*zeros*/, const Tiling& t, Span tiles) {
   auto* rows = reinterpret_cast<BFloat16*>(to.data);
   gather_rows(rows, 2 * to.row, static_cast<const BFloat16*>(input.data), t, tiles);
   const int64_t terms = t.y.taps * t.x.taps * t.channels;
@@ -152,9 +151,8 @@ void gather_window_pairs(Matrices to, StoredFloats input, const float* /*zeros*/
     clear_run(rows + 2 * row * to.row + terms, 1);
 }
 
-void pack_pairs(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Interval outputs,
-                float* scratch) {
-  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Interval channels) {
+void pack_pairs(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Span outputs, float* scratch) {
+  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Span channels) {
     for (const Tiling* t = phases; t < phases + count; ++t) {
       float* rows = column_of(to, column) + t->first_row * kPanelColumns;
       // An odd count of terms leaves half of the last pair.
@@ -174,8 +172,7 @@ template <class Lanes>
 }
 
 /// Each row holds the windows of two tiles, element by element.
-void gather_pairs_of_windows(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling,
-                             Interval tiles) {
+void gather_pairs_of_windows(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling, Span tiles) {
   struct Corner {
     int64_t image, top, left;
   };
@@ -223,13 +220,15 @@ void gather_pairs_of_pixels(Panels to, StoredFloats gradient, const Tiling& t, T
 }
 #endif
 
+constexpr uint8_t kOneMatrix[] = {0};
+
 constexpr ConvolutionRoutines kRoutines{
     .multiply = multiply_points<false>,
-    .direct = {gather_windows, scatter_pixels, pack_windows, gather_windows, gather_pixels, unpack_windows},
+    .direct = {kOneMatrix, gather_windows, scatter_pixels, pack_windows, gather_windows, gather_pixels, unpack_windows},
 #ifdef __AVX512F__
     .multiply_pairs = multiply_points<true>,
-    .direct_pairs = {gather_window_pairs, scatter_pixels, pack_pairs, gather_pairs_of_windows, gather_pairs_of_pixels,
-                     unpack_windows},
+    .direct_pairs = {kOneMatrix, gather_window_pairs, scatter_pixels, pack_pairs, gather_pairs_of_windows,
+                     gather_pairs_of_pixels, unpack_windows},
 #endif
 };
 

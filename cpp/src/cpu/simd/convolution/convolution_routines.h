@@ -9,15 +9,11 @@
 
 #include <cstdint>
 
+#include "cpu/simd/extents.h"
 #include "cpu/simd/level.h"
 #include "cpu/simd/stored.h"
 
 namespace hetu::simd {
-
-struct Interval {
-  int64_t begin;
-  int64_t end;
-};
 
 /// The places `first + i * step`.
 struct Progression {
@@ -80,12 +76,13 @@ struct PointProducts {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  bool transposed;  ///< Whether the left matrices are.
+  bool transposed;  ///< Whether the left matrices are. Then the products are the filter's, and else the right ones.
   bool accumulate;
+  const uint8_t* matrices;  ///< As in `ConvolutionMethod`.
 };
 
 /// Memory that the next steps will touch. A product waits for nothing, so it fetches that into the cache meanwhile.
-struct Lookahead {
+struct Upcoming {
   struct Run {
     const void* first;
     int64_t bytes;
@@ -107,8 +104,8 @@ struct TileEpilogue {
 
 /// The tiles and the output channels that a call works on. Its matrices start with the first of each.
 struct TileBlock {
-  Interval tiles;
-  Interval outputs;
+  Span tiles;
+  Span outputs;
 };
 
 /// The operands as they were given. Winograd's transforms mix all pixels of a tile, so where a result is huge or not
@@ -133,25 +130,28 @@ inline constexpr int64_t kTurnedChannels = 16;
 
 struct ConvolutionMethod {
   /// `zeros` has a float for each element of a row of a window.
-  using Gather = void (*)(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling, Interval tiles);
+  using Gather = void (*)(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling, Span tiles);
+
+  /// For each point, its matrix of the packed filter. Points may share one, and meet them in order.
+  const uint8_t* matrices;
 
   Gather gather;
   void (*scatter)(const Factors& factors, Panels from, const TileEpilogue& epilogue, const Tiling& tiling,
                   TileBlock block);
 
   /// For all phases, which differ only in their taps. `to` starts with the first of `outputs`.
-  void (*pack)(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Interval outputs, float* scratch);
+  void (*pack)(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Span outputs, float* scratch);
 
   /// For the filter's gradient, whose sums go over tiles. The last two are the transposes of `scatter` and `pack`.
   Gather gather_transposed;
   void (*gather_gradient)(Panels to, StoredFloats gradient, const Tiling& tiling, TileBlock block);
-  void (*unpack)(const Factors& factors, const PackedSums& sums, const Tiling& tiling, Interval channels,
-                 Interval outputs, float* scratch);
+  void (*unpack)(const Factors& factors, const PackedSums& sums, const Tiling& tiling, Span channels, Span outputs,
+                 float* scratch);
 };
 
 /// A point's product may overwrite the left matrices of the points before it.
 using MultiplyPoints = void (*)(Panels products, Matrices left, Panels right, const PointProducts& size,
-                                const Lookahead& ahead);
+                                const Upcoming& ahead);
 
 struct ConvolutionRoutines {
   MultiplyPoints multiply;
@@ -162,9 +162,17 @@ struct ConvolutionRoutines {
   ConvolutionMethod direct_pairs;
 };
 
+struct WinogradMethod {
+  int64_t tile;  ///< Along an axis of one tap, a tile has one pixel instead.
+  int64_t rows;  ///< Of a phase's taps, as is the next.
+  int64_t columns;
+  int64_t stride;  ///< From one output's window to the next.
+  ConvolutionMethod steps;
+};
+
 struct WinogradRoutines {
-  /// The method for `rows` x `columns` taps. Along an axis of one tap, a tile has one pixel and not `tile`.
-  const ConvolutionMethod* (*find)(int64_t tile, int64_t rows, int64_t columns);
+  const WinogradMethod* methods;
+  uint64_t count;
 };
 
 HETU_SIMD_TABLE(ConvolutionRoutines, convolution_routines)

@@ -6,12 +6,6 @@
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 
-[[gnu::always_inline]] inline Floats rounded_to(FloatFormat format, Floats x) {
-  if (format == FloatFormat::Float32) return x;
-  return floats_of(format == FloatFormat::BFloat16 ? from_bfloat16(to_bfloat16(words_of(x)))
-                                                   : from_float16(to_float16(words_of(x))));
-}
-
 /// Writes a vector for each of the contiguous columns of up to `kWidth` rows. Other lanes are zero.
 [[gnu::noinline]] inline void rows_to_lanes(float* to, int64_t to_step, StoredFloats from, int64_t row_stride,
                                             int64_t rows, int64_t columns) {
@@ -58,7 +52,7 @@ namespace hetu::simd::HETU_SIMD_LEVEL {
 }
 
 /// Writes a vector for each tap of each of `channels`, with a lane for each of up to `kWidth` outputs.
-[[gnu::noinline]] inline void read_taps(float* to, const Filter& filter, Interval channels, Interval outputs) {
+[[gnu::noinline]] inline void read_taps(float* to, const Filter& filter, Span channels, Span outputs) {
   const int64_t rows = smaller(outputs.end - outputs.begin, kWidth);
   const int64_t count = channels.end - channels.begin;
   const int64_t together = filter.channel_stride == filter.taps ? count : 1;
@@ -75,18 +69,20 @@ namespace hetu::simd::HETU_SIMD_LEVEL {
     }
   }
   if (filter.rounding == FloatFormat::Float32 || filter.rounding == filter.weights.format) return;
-  for (int64_t i = 0; i < count * filter.taps; ++i)
-    store(to + i * kWidth, rounded_to(filter.rounding, load(to + i * kWidth)));
+  with_elements({nullptr, filter.rounding}, [&]<class Element>(Element* /*type*/) {
+    for (const float* end = to + count * filter.taps * kWidth; to < end; to += kWidth)
+      store(to, rounded_to<Element>(load(to)));
+  });
 }
 
 /// Calls `visit(column, channels)` with each block of the filter in `scratch`. Zeros fill the last panel.
 template <class Visit>
-[[gnu::always_inline]] inline void read_filter(const Filter& filter, int64_t channels, Interval outputs, float* scratch,
+[[gnu::always_inline]] inline void read_filter(const Filter& filter, int64_t channels, Span outputs, float* scratch,
                                                const Visit& visit) {
   const int64_t columns = (outputs.end - outputs.begin + kPanelColumns - 1) / kPanelColumns * kPanelColumns;
   for (int64_t column = 0; column < columns; column += kWidth) {
     for (int64_t first = 0; first < channels; first += kTurnedChannels) {
-      const Interval some{first, smaller(first + kTurnedChannels, channels)};
+      const Span some{first, smaller(first + kTurnedChannels, channels)};
       read_taps(scratch, filter, some, {outputs.begin + column, outputs.end});
       visit(column, some);
     }
@@ -95,8 +91,8 @@ template <class Visit>
 
 /// The reverse: `visit(column, channel, taps)` fills in a vector for each tap of one channel.
 template <class Visit>
-[[gnu::always_inline]] inline void write_filter(const Filter& filter, Interval channels, Interval outputs,
-                                                float* scratch, const Visit& visit) {
+[[gnu::always_inline]] inline void write_filter(const Filter& filter, Span channels, Span outputs, float* scratch,
+                                                const Visit& visit) {
   for (int64_t output = outputs.begin; output < outputs.end; output += kWidth) {
     for (int64_t first = channels.begin; first < channels.end; first += kTurnedChannels) {
       const int64_t count = smaller(channels.end - first, kTurnedChannels);

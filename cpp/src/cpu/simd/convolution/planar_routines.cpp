@@ -8,6 +8,45 @@ namespace {
 
 static_assert(kMostPlanarOutputs <= kWidth && kTileColumns <= kPlaneSlack);
 
+/// One channel of the `kWidth` pixels in `v`.
+template <int Channels, int Channel, int... Lane>
+[[gnu::always_inline]] inline Floats channel_of(const Floats (&v)[4], std::integer_sequence<int, Lane...> /*all*/) {
+  const Floats early = __builtin_shufflevector(v[0], v[1], ((Lane * Channels + Channel) % (2 * kWidth))...);
+  const Floats late = __builtin_shufflevector(v[2], v[3], ((Lane * Channels + Channel) % (2 * kWidth))...);
+  return __builtin_shufflevector(early, late, (Lane + (Lane * Channels + Channel) / (2 * kWidth) * kWidth)...);
+}
+
+/// Turns whole vectors of pixels that have up to four channels, with far fewer shuffles than a square takes.
+template <int... Channel>
+void deal_pixels(float* to, int64_t plane, StoredFloats from, int64_t pixels) {
+  constexpr int kChannels = sizeof...(Channel);
+  with_elements(from, [&](const auto* elements) {
+    for (int64_t x = 0; x < pixels; x += kWidth) {
+      Floats v[4]{};
+      ((v[Channel] = load_floats(elements + x * kChannels + Channel * kWidth)), ...);
+      (store(to + Channel * plane + x, channel_of<kChannels, Channel>(v, std::make_integer_sequence<int, kWidth>{})),
+       ...);
+    }
+  });
+}
+
+void turn_pixels(float* to, int64_t plane, StoredFloats from, int64_t channels, int64_t pixels) {
+  constexpr void (*kDeal[])(float*, int64_t, StoredFloats, int64_t) = {deal_pixels<0>, deal_pixels<0, 1>,
+                                                                       deal_pixels<0, 1, 2>, deal_pixels<0, 1, 2, 3>};
+  constexpr int64_t kLineBytes = 64;
+  int64_t x = 0;
+  if (channels <= 4) {
+    x = pixels / kWidth * kWidth;
+    kDeal[channels - 1](to, plane, from, x);
+  }
+  for (; x < pixels; x += kWidth) {
+    // The pixels are read across, in which the processor sees no stream.
+    const auto* next = static_cast<const char*>(advanced(from, (x + kWidth) * channels).data);
+    for (int64_t i = 0; i < kWidth * channels * element_bytes(from); i += kLineBytes) __builtin_prefetch(next + i);
+    rows_to_lanes(to + x, plane, advanced(from, x * channels), channels, smaller(pixels - x, kWidth), channels);
+  }
+}
+
 // Whole vectors are written, so a plane is filled in order.
 void to_planes(Planes to, const ImageWindow& w) {
   for (int64_t y = w.rows.begin; y < w.rows.end; ++y) {
@@ -20,9 +59,9 @@ void to_planes(Planes to, const ImageWindow& w) {
     const int64_t begin = smaller(larger(w.columns.begin, 0), w.columns.end);
     const int64_t end = y >= 0 && y < w.height ? larger(smaller(w.columns.end, w.width), begin) : begin;
     clear(w.columns.begin, begin);
-    for (int64_t x = begin; x < end; x += kWidth) {
-      rows_to_lanes(line + x - w.columns.begin, to.plane, advanced(w.image, (y * w.width + x) * w.channels), w.channels,
-                    smaller(end - x, kWidth), w.channels);
+    if (begin < end) {
+      turn_pixels(line + begin - w.columns.begin, to.plane, advanced(w.image, (y * w.width + begin) * w.channels),
+                  w.channels, end - begin);
     }
     clear(end, w.columns.end);
   }

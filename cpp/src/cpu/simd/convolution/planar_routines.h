@@ -23,8 +23,8 @@ struct ImageWindow {
   int64_t height;
   int64_t width;
   int64_t channels;
-  Interval rows;
-  Interval columns;
+  Span rows;
+  Span columns;
 };
 
 struct PlanarTerm {

@@ -2,40 +2,30 @@
 #pragma once
 
 #include "cpu/simd/convolution/tiles.h"
+#include "cpu/simd/lookahead.h"
 #include "cpu/simd/register_tile.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 
-/// Goes through the memory of a `Lookahead`, a few lines of the cache at a time.
+/// Fetches all that is `Upcoming` over so many steps, unless that takes more than `most_lines` of a run in each.
 class Fetcher {
  public:
-  Fetcher(const Lookahead& ahead, int64_t steps, int64_t most_lines) : ahead_(ahead) {
-    int64_t lines = 0;
-    for (const Lookahead::Run& run : ahead.runs) lines += (run.bytes + kLineBytes - 1) / kLineBytes * run.repeats;
-    lines_ = smaller(lines / larger(steps, 1) + 1, most_lines);
-  }
-
-  [[gnu::always_inline]] void step() {
-    for (int64_t wanted = lines_; wanted > 0 && run_ < Lookahead::kRuns;) {
-      const Lookahead::Run& run = ahead_.runs[run_];
-      const char* first = static_cast<const char*>(run.first) + repeat_ * run.stride;
-      for (; wanted > 0 && done_ < run.bytes; --wanted, done_ += kLineBytes) __builtin_prefetch(first + done_, 0, 2);
-      if (done_ < run.bytes) return;
-      done_ = 0;
-      if (++repeat_ < run.repeats) continue;
-      repeat_ = 0;
-      ++run_;
+  Fetcher(const Upcoming& ahead, int64_t steps, int64_t most_lines) {
+    constexpr int64_t kLineBytes = 64;
+    for (const Upcoming::Run& run : ahead.runs) {
+      if (run.bytes <= 0) continue;
+      const int64_t turns = larger(steps, run.repeats * run.bytes / kLineBytes / most_lines + 1);
+      runs_[count_++] = Lookahead(run.first, {run.repeats, run.stride}, {1, 0}, run.bytes, turns);
     }
   }
 
- private:
-  static constexpr int64_t kLineBytes = 64;
+  void step() {
+    for (int i = 0; i < count_; ++i) runs_[i].take_turn();
+  }
 
-  const Lookahead& ahead_;
-  int64_t lines_;
-  int run_ = 0;
-  int64_t repeat_ = 0;
-  int64_t done_ = 0;
+ private:
+  Lookahead runs_[Upcoming::kRuns];
+  int count_ = 0;
 };
 
 /// A strip of a product: some columns of all rows, over a part of the depth.
@@ -94,7 +84,7 @@ template <bool Pairs, int Vectors = kTileVectors>
 }
 
 template <bool Pairs>
-void multiply_points(Panels products, Matrices left, Panels right, const PointProducts& size, const Lookahead& ahead) {
+void multiply_points(Panels products, Matrices left, Panels right, const PointProducts& size, const Upcoming& ahead) {
   // So much of a strip's right operand stays in the first cache. Short sums also round less.
   constexpr int64_t kMaxDepth = 128;
   const int64_t pieces = larger((size.depth + kMaxDepth - 1) / kMaxDepth, 1);
@@ -103,22 +93,26 @@ void multiply_points(Panels products, Matrices left, Panels right, const PointPr
   const int64_t rest = size.rows % kTileRows;
   const int64_t whole_tiles = size.rows / kTileRows - (size.rows > kTileRows && (rest == 1 || rest == 2) ? 1 : 0);
   const int64_t strips = size.points * pieces * ((size.columns + kTileColumns - 1) / kTileColumns);
-  Fetcher fetcher(ahead, strips * whole_tiles, depth / 2);
+  Fetcher fetcher(ahead, strips * whole_tiles, depth / 4 + 1);
 
   PointStrip strip{.product = products,
                    .left_row = size.transposed ? 1 : left.row,
                    .left_step = size.transposed ? left.row : 1,
                    .right = right,
                    .whole_rows = whole_tiles * kTileRows};
-  for (int64_t point = 0; point < size.points; ++point) {
+  for (int64_t point = 0, met = 0; point < size.points; ++point) {
+    const int64_t matrix = size.matrices[point];
+    const bool begun = size.accumulate || (size.transposed && matrix < met);
+    met = larger(met, matrix + 1);
     for (int64_t piece = 0; piece < pieces; ++piece) {
       const int64_t first = piece * depth;
       strip.left = left.data + point * left.point + first * strip.left_step;
       strip.depth = smaller(depth, size.depth - first);
-      strip.accumulate = size.accumulate || piece > 0;
+      strip.accumulate = begun || piece > 0;
       for (int64_t column = 0; column < size.columns; column += kTileColumns) {
-        strip.product.data = column_of(products, column) + point * products.point;
-        strip.right.data = column_of(right, column) + point * right.point + first * kPanelColumns;
+        strip.product.data = column_of(products, column) + (size.transposed ? matrix : point) * products.point;
+        strip.right.data =
+            column_of(right, column) + (size.transposed ? point : matrix) * right.point + first * kPanelColumns;
         multiply_strip<Pairs>(strip, size.rows, size.columns - column, fetcher);
       }
     }

@@ -39,12 +39,12 @@ inline constexpr int64_t kWidth = kLanes<float>;
 
 /// Calls `visit(number among tiles, image, row, columns)` for each run of tiles within one row.
 template <class Visit>
-[[gnu::always_inline]] inline void for_rows_of_tiles(const Tiling& t, Interval tiles, const Visit& visit) {
+[[gnu::always_inline]] inline void for_rows_of_tiles(const Tiling& t, Span tiles, const Visit& visit) {
   int64_t x = tiles.begin % t.x.tiles;
   int64_t y = tiles.begin / t.x.tiles % t.y.tiles;
   int64_t image = tiles.begin / t.x.tiles / t.y.tiles;
   for (int64_t tile = tiles.begin; tile < tiles.end; tile += t.x.tiles - x, x = 0) {
-    visit(tile - tiles.begin, image, y, Interval{x, smaller(t.x.tiles, x + tiles.end - tile)});
+    visit(tile - tiles.begin, image, y, Span{x, smaller(t.x.tiles, x + tiles.end - tile)});
     if (++y < t.y.tiles) continue;
     y = 0;
     ++image;
@@ -53,8 +53,8 @@ template <class Visit>
 
 /// Calls `visit(number among tiles, image, row, column)`.
 template <class Visit>
-[[gnu::always_inline]] inline void for_tiles(const Tiling& t, Interval tiles, const Visit& visit) {
-  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Interval xs) {
+[[gnu::always_inline]] inline void for_tiles(const Tiling& t, Span tiles, const Visit& visit) {
+  for_rows_of_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, Span xs) {
     for (int64_t x = xs.begin; x < xs.end; ++x, ++tile) visit(tile, image, y, x);
   });
 }

@@ -1,8 +1,8 @@
 // The transforms of Winograd's method, on a vector of channels.
 //
 // Correlating `Size` inputs with `Kernel` taps gives `Size - Kernel + 1` outputs. With taps and outputs read as the
-// coefficients of polynomials, that takes one multiplication for each of `Size` points: 0, pairs of opposite numbers,
-// and infinity.
+// coefficients of polynomials, that takes one multiplication for each of `Size` points: 0 if that size is even, pairs
+// of opposite numbers, and infinity.
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -16,6 +16,9 @@ struct Line {
 
   Floats values[Count];
 };
+
+template <int Size>
+inline constexpr int kFirstPair = 1 - Size % 2;
 
 /// The positive point of a pair. Against the usual 1 and 2, these two have a quarter of the largest error, and their
 /// powers are still exact in float32.
@@ -38,6 +41,7 @@ constexpr double divisor_of(int point) {
   const double a = power_of(point_of<Size>(0), 2);
   if (Size == 4) return point == 0 ? -a : 2 * a;
   const double b = power_of(point_of<Size>(1), 2);
+  if (Size == 5) return (point % 2 == 0 ? 2 : -2) * point_of<Size>(point / 2) * (point < 2 ? a - b : b - a);
   if (point == 0) return a * b;
   return point <= 2 ? 2 * a * (a - b) : 2 * b * (b - a);
 }
@@ -51,11 +55,15 @@ template <int Size>
     constexpr float kA = point_of<Size>(0);
     constexpr float kB = point_of<Size>(1);
     const auto outer = [&](int i) { return d[i + 4] - (kA * kA + kB * kB) * d[i + 2] + (kA * kA * kB * kB) * d[i]; };
-    const Floats even_a = d[4] - (kB * kB) * d[2];
-    const Floats odd_a = d[3] - (kB * kB) * d[1];
-    const Floats even_b = d[4] - (kA * kA) * d[2];
-    const Floats odd_b = d[3] - (kA * kA) * d[1];
-    return {{outer(0), even_a + kA * odd_a, even_a - kA * odd_a, even_b + kB * odd_b, even_b - kB * odd_b, outer(1)}};
+    // Without the point 0, the polynomials have one factor less.
+    constexpr int kTop = Size - 2;
+    const Floats even_a = d[kTop] - (kB * kB) * d[kTop - 2];
+    const Floats odd_a = d[kTop - 1] - (kB * kB) * d[kTop - 3];
+    const Floats even_b = d[kTop] - (kA * kA) * d[kTop - 2];
+    const Floats odd_b = d[kTop - 1] - (kA * kA) * d[kTop - 3];
+    const Line<4> p{{even_a + kA * odd_a, even_a - kA * odd_a, even_b + kB * odd_b, even_b - kB * odd_b}};
+    if constexpr (Size == 5) return {{p[0], p[1], p[2], p[3], outer(0)}};
+    else return {{outer(0), p[0], p[1], p[2], p[3], outer(1)}};
   }
 }
 
@@ -66,13 +74,13 @@ template <int Size, int Count>
   values[0] = coefficients[0];
   values[Size - 1] = coefficients[Count - 1];
 #pragma GCC unroll 8
-  for (int pair = 0; pair < Size / 2 - 1; ++pair) {
+  for (int pair = 0; pair < (Size - 1) / 2; ++pair) {
     const float point = point_of<Size>(pair);
     Floats parts[2] = {coefficients[0], coefficients[1]};
 #pragma GCC unroll 8
     for (int i = 2; i < Count; ++i) parts[i % 2] += power_of(point, i - i % 2) * coefficients[i];
-    values[2 * pair + 1] = parts[0] + point * parts[1];
-    values[2 * pair + 2] = parts[0] - point * parts[1];
+    values[2 * pair + kFirstPair<Size>] = parts[0] + point * parts[1];
+    values[2 * pair + kFirstPair<Size> + 1] = parts[0] - point * parts[1];
   }
   return values;
 }
@@ -85,55 +93,15 @@ template <int Count, int Size>
   for (int i = 0; i < Count; ++i) {
     // Adding to -0 changes nothing, so the compiler drops it.
     sums[i] = i == Count - 1 ? values[Size - 1] : -Floats{};
-    if (i == 0) sums[i] = values[0];
+    if (i == 0 && kFirstPair<Size> == 1) sums[i] = values[0];
 #pragma GCC unroll 8
-    for (int pair = 0; pair < Size / 2 - 1; ++pair) {
-      const Floats plus = values[2 * pair + 1];
-      const Floats minus = values[2 * pair + 2];
+    for (int pair = 0; pair < (Size - 1) / 2; ++pair) {
+      const Floats plus = values[2 * pair + kFirstPair<Size>];
+      const Floats minus = values[2 * pair + kFirstPair<Size> + 1];
       sums[i] += power_of(point_of<Size>(pair), i) * (i % 2 == 0 ? plus + minus : plus - minus);
     }
   }
   return sums;
 }
-
-/// A method: the side of its tiles and of its kernel, and the axes along which those have more than one pixel.
-template <int Tile, int Kernel, bool Down = true, bool Across = true>
-struct Grid {
-  static constexpr int kTile = Tile;
-  static constexpr int kKernel = Kernel;
-  static constexpr int kSize = Tile + Kernel - 1;
-
-  static constexpr int rows(int side) { return Down ? side : 1; }
-  static constexpr int columns(int side) { return Across ? side : 1; }
-  static constexpr int point(int row, int column) { return row * columns(kSize) + column; }
-
-  /// Applies `transform` to the columns of `read(row, column)`, then to the rows, and hands each row of the result to
-  /// `write(row, line)`.
-  template <int From, int To, class Read, class Transform, class Write>
-  [[gnu::always_inline]] static void apply(const Read& read, const Transform& transform, const Write& write) {
-    constexpr int kColumns = columns(From);
-    constexpr int kRows = rows(To);
-    Line<kColumns> lines[kRows];
-    if constexpr (Down) {
-#pragma GCC unroll 1
-      for (int column = 0; column < kColumns; ++column) {
-        Line<From> line;
-#pragma GCC unroll 8
-        for (int row = 0; row < From; ++row) line[row] = read(row, column);
-        const Line<To> transformed = transform(line);
-#pragma GCC unroll 8
-        for (int row = 0; row < To; ++row) lines[row][column] = transformed[row];
-      }
-    } else {
-#pragma GCC unroll 8
-      for (int column = 0; column < From; ++column) lines[0][column] = read(0, column);
-    }
-#pragma GCC unroll 1
-    for (int row = 0; row < kRows; ++row) {
-      if constexpr (Across) write(row, transform(lines[row]));
-      else write(row, lines[row]);
-    }
-  }
-};
 
 }  // namespace hetu::simd::HETU_SIMD_LEVEL

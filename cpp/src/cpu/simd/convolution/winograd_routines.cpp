@@ -1,6 +1,6 @@
 // The steps of Winograd's method, for each `Grid`.
 #include "cpu/simd/convolution/filter_lanes.h"
-#include "cpu/simd/convolution/winograd.h"
+#include "cpu/simd/convolution/winograd_rules.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL {
 namespace {
@@ -11,14 +11,14 @@ constexpr int kMostTaps = 25;
 template <int Count>
 [[gnu::always_inline]] inline void store_points(float* to, int64_t point, int row, const Line<Count>& line) {
   to += point * Count * row;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
   for (int column = 0; column < Count; ++column) store(to + column * point, line[column]);
 }
 
 template <class G, class Element>
-void gather_elements(Matrices to, const Element* input, const Element* zeros, const Tiling& tiling, Interval tiles) {
-  constexpr int kRows = G::rows(G::kSize);
-  constexpr int kColumns = G::columns(G::kSize);
+void gather_elements(Matrices to, const Element* input, const Element* zeros, const Tiling& tiling, Span tiles) {
+  constexpr int kRows = G::rows(G::kInputs);
+  constexpr int kColumns = G::columns(G::kInputs);
   const Tiling t = tiling;
   for_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
     const int64_t top = origin(t.y, t.y.input, y);
@@ -32,16 +32,15 @@ void gather_elements(Matrices to, const Element* input, const Element* zeros, co
       }
     }
     for_vectors<float>(t.channels, [&](int64_t c, auto lanes) {
-      G::template apply<G::kSize, G::kSize>([&](int i, int j) { return load_floats(pixels[i][j] + c, lanes); },
-                                            [](const auto& line) {
-        return spread(line);
+      G::template apply<G::kInputs, G::from_inputs>([&](int i, int j) {
+        return load_floats(pixels[i][j] + c, lanes);
       }, [&](int i, const auto& line) { store_points(to.data + tile * to.row + c, to.point, i, line); });
     });
   });
 }
 
 template <class G>
-void gather_tiles(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling, Interval tiles) {
+void gather_tiles(Matrices to, StoredFloats input, const float* zeros, const Tiling& tiling, Span tiles) {
   with_elements(input, [&]<class Element>(const Element* elements) {
     gather_elements<G>(to, elements, reinterpret_cast<const Element*>(zeros), tiling, tiles);
   });
@@ -95,21 +94,36 @@ class Magnitude {
   return vector;
 }
 
-/// `count` pixels of a row of a tile by the direct method, for a vector of outputs. The first window starts at `top`
-/// and `left`.
-[[gnu::noinline]] void direct_row(Floats* sums, int count, const Factors& factors, const Tiling& t, int64_t image,
-                                  int64_t top, int64_t left, int64_t output) {
-  for (int k = 0; k < count; ++k) sums[k] = Floats{};
+/// A row of a tile, and the input pixel at which that tile starts.
+struct TileRow {
+  int64_t image;
+  int64_t top;
+  int64_t left;
+  int row;
+  int columns;
+  int (*source)(int output, int tap);
+};
+
+/// By the direct method, for a vector of outputs.
+[[gnu::noinline]] void direct_row(Floats* sums, const TileRow& tile, const Factors& factors, const Tiling& t,
+                                  int64_t output) {
+  const auto pixel = [&](const Sweep& sweep, int64_t first, int place, int tap) -> int64_t {
+    const int source = tile.source(place, tap);
+    return source < 0 ? -1 : first + source * sweep.tap_distance;
+  };
+  for (int k = 0; k < tile.columns; ++k) sums[k] = Floats{};
   for (int64_t channel = 0; channel < t.channels; ++channel) {
     float taps[kMostTaps * kWidth];
     read_taps(taps, factors.filter, {channel, channel + 1}, {output, t.outputs});
-    for (int64_t i = 0, row = top; i < t.y.taps; ++i, row += t.y.tap_distance) {
-      for (int64_t j = 0, column = left; is_input(t.y, row) && j < t.x.taps + count - 1;
-           ++j, column += t.x.tap_distance) {
-        if (!is_input(t.x, column)) continue;
-        const float pixel = load_any(factors.input, input_place(t, image, row, column) + channel, 1)[0];
-        for (int64_t k = larger(j - t.x.taps + 1, 0); k <= j && k < count; ++k)
-          sums[k] += load(taps + tap_of(t, i, j - k) * kWidth) * pixel;
+    for (int i = 0; i < t.y.taps; ++i) {
+      const int64_t row = pixel(t.y, tile.top, tile.row, i);
+      for (int j = 0; is_input(t.y, row) && j < t.x.taps; ++j) {
+        for (int k = 0; k < tile.columns; ++k) {
+          const int64_t column = pixel(t.x, tile.left, k, j);
+          if (!is_input(t.x, column)) continue;
+          sums[k] += load(taps + tap_of(t, i, j) * kWidth) *
+                     load_any(factors.input, input_place(t, tile.image, row, column) + channel, 1)[0];
+        }
       }
     }
   }
@@ -134,19 +148,22 @@ void scatter_tiles(const Factors& factors, Panels from, const TileEpilogue& epil
         if (i == 0) wild = magnitude.is_wild(lanes);
         if (wild) [[unlikely]] {
           Line<kColumns> direct;
-          direct_row(direct.values, kColumns, factors, tiling, image, origin(t.y, t.y.input, y) + i * t.y.tap_distance,
-                     origin(t.x, t.x.input, x), channel);
+          direct_row(direct.values,
+                     {image, origin(t.y, t.y.input, y), origin(t.x, t.x.input, x), i, kColumns, G::source}, factors,
+                     tiling, channel);
           line = direct;
         }
         finish_outputs(output, e, channel, lanes, [&](const auto& visit) __attribute__((always_inline)) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
           for (int j = 0; j < kColumns; ++j) {
             if (j == 0 || pixels.has_column(j)) visit(line[j], pixels.place(i, j) + channel);
           }
         });
       };
-      const auto read = [&](int i, int j) { return magnitude.note(i, load(points + G::point(i, j) * from.point)); };
-      G::template apply<G::kSize, G::kTile>(read, [](const auto& line) { return collect<G::kTile>(line); }, write);
+      const auto read = [&](int i, int j) {
+        return magnitude.note(i, load(points + (i * G::columns(G::kPoints) + j) * from.point));
+      };
+      G::template apply<G::kPoints, G::to_outputs>(read, write);
     });
   });
 }
@@ -163,58 +180,62 @@ void gather_gradient(Panels to, StoredFloats gradient, const Tiling& tiling, Til
           const bool inside = pixels.has_row(i) && pixels.has_column(j);
           return inside ? load_floats(elements + pixels.place(i, j) + column, lanes) : Floats{};
         };
-        G::template apply<G::kTile, G::kSize>(read, [](const auto& line) {
-          return evaluate<G::kSize>(line);
-        }, [&](int i, const auto& line) { store_points(points, to.point, i, line); });
+        G::template apply<G::kTile, G::from_outputs>(
+            read, [&](int i, const auto& line) { store_points(points, to.point, i, line); });
       });
     });
   });
 }
 
-/// The divisors of the points go with the filter, which is transformed least often.
 template <class G>
-struct Weights {
-  constexpr Weights() {
-    const auto divisor = [](int side, int point) { return side == 1 ? 1 : divisor_of<G::kSize>(point); };
-    for (int i = 0; i < G::rows(G::kSize); ++i) {
-      for (int j = 0; j < G::columns(G::kSize); ++j)
-        of[i][j] = static_cast<float>(1 / (divisor(G::rows(G::kSize), i) * divisor(G::columns(G::kSize), j)));
+struct Tables {
+  constexpr Tables() {
+    constexpr int kRows = G::rows(G::kWeights);
+    constexpr int kColumns = G::columns(G::kWeights);
+    for (int i = 0; i < kRows; ++i) {
+      for (int j = 0; j < kColumns; ++j)
+        scales[i][j] = static_cast<float>(1 / ((kRows > 1 ? G::divisor(i) : 1) * (kColumns > 1 ? G::divisor(j) : 1)));
+    }
+    for (int i = 0, point = 0; i < G::rows(G::kPoints); ++i) {
+      for (int j = 0; j < G::columns(G::kPoints); ++j)
+        matrices[point++] = static_cast<uint8_t>(G::weight_of(i) * kColumns + G::weight_of(j));
     }
   }
 
-  float of[G::kSize][G::kSize]{};
+  /// The divisors of the points go with the filter, which is transformed least often.
+  float scales[G::kWeights][G::kWeights]{};
+  uint8_t matrices[G::kPoints * G::kPoints]{};
 };
 
 template <class G>
-constexpr Weights<G> kWeights;
+constexpr Tables<G> kTables;
 
 template <class G>
-void pack_tiles(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Interval outputs,
-                float* scratch) {
-  constexpr int kColumns = G::columns(G::kSize);
-  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Interval channels) {
+void pack_tiles(Panels to, const Filter& filter, const Tiling* phases, int64_t count, Span outputs, float* scratch) {
+  constexpr int kColumns = G::columns(G::kWeights);
+  read_filter(filter, phases->channels, outputs, scratch, [&](int64_t column, Span channels) {
     for (int64_t phase = 0; phase < count; ++phase) {
       const Tiling t = phases[phase];
       const float* taps = scratch;
       float* points = column_of(to, column) + (t.first_row + channels.begin) * kPanelColumns;
       const auto write = [&](int i, Line<kColumns> line) {
         for (int j = 0; j < kColumns; ++j) {
-          line[j] *= kWeights<G>.of[i][j];
-          __builtin_prefetch(points + G::point(i, j) * to.point + kRowsAhead * kPanelColumns, 1);
+          line[j] *= kTables<G>.scales[i][j];
+          __builtin_prefetch(points + (i * G::columns(G::kWeights) + j) * to.point + kRowsAhead * kPanelColumns, 1);
         }
         store_points(points, to.point, i, line);
       };
       for (int64_t c = channels.begin; c < channels.end; ++c, taps += filter.taps * kWidth, points += kPanelColumns) {
-        G::template apply<G::kKernel, G::kSize>([&](int i, int j) { return load(taps + tap_of(t, i, j) * kWidth); },
-                                                [](const auto& line) { return evaluate<G::kSize>(line); }, write);
+        G::template apply<G::kKernel, G::from_taps>([&](int i, int j) { return load(taps + tap_of(t, i, j) * kWidth); },
+                                                    write);
       }
     }
   });
 }
 
 /// Writes the gradients of a channel's taps by the direct method.
-[[gnu::noinline]] void direct_taps(float* taps, const Factors& factors, const Tiling& t, int64_t channel,
-                                   int64_t output) {
+[[gnu::noinline]] void direct_taps(float* taps, const Factors& factors, const Tiling& t, int64_t stride,
+                                   int64_t channel, int64_t output) {
   const int64_t lanes = smaller(t.outputs - output, kWidth);
   for (int64_t tap = 0; tap < t.y.taps * t.x.taps; ++tap) {
     const int64_t i = tap / t.x.taps;
@@ -223,10 +244,10 @@ void pack_tiles(Panels to, const Filter& filter, const Tiling* phases, int64_t c
     for (int64_t line = 0; line < factors.images * t.y.output_extent; ++line) {
       const int64_t image = line / t.y.output_extent;
       const int64_t y = line % t.y.output_extent;
-      const int64_t row = t.y.input.first + y + i * t.y.tap_distance;
+      const int64_t row = t.y.input.first + y * stride + i * t.y.tap_distance;
       Floats sum{};
       for (int64_t x = 0; is_input(t.y, row) && x < t.x.output_extent; ++x) {
-        const int64_t column = t.x.input.first + x + j * t.x.tap_distance;
+        const int64_t column = t.x.input.first + x * stride + j * t.x.tap_distance;
         if (!is_input(t.x, column)) continue;
         sum += load_any(factors.output, output_place(t, image, y, x) + output, lanes) *
                load_any(factors.input, input_place(t, image, row, column) + channel, 1)[0];
@@ -238,8 +259,8 @@ void pack_tiles(Panels to, const Filter& filter, const Tiling* phases, int64_t c
 }
 
 template <class G>
-void unpack_tiles(const Factors& factors, const PackedSums& given, const Tiling& tiling, Interval channels,
-                  Interval outputs, float* scratch) {
+void unpack_tiles(const Factors& factors, const PackedSums& given, const Tiling& tiling, Span channels, Span outputs,
+                  float* scratch) {
   constexpr int kColumns = G::columns(G::kKernel);
   const Tiling t = tiling;
   const PackedSums sums = given;
@@ -247,36 +268,50 @@ void unpack_tiles(const Factors& factors, const PackedSums& given, const Tiling&
     const float* points = column_of(sums.first, column) + channel * kPanelColumns;
     Magnitude magnitude;
     const auto read = [&](int i, int j) {
-      return magnitude.note(i, sum_of_copies(points + G::point(i, j) * sums.first.point, sums)) * kWeights<G>.of[i][j];
+      return magnitude.note(i, sum_of_copies(points + (i * G::columns(G::kWeights) + j) * sums.first.point, sums)) *
+             kTables<G>.scales[i][j];
     };
     const auto write = [&](int i, const Line<kColumns>& line) {
       for (int j = 0; j < kColumns; ++j) store(taps + tap_of(t, i, j) * kWidth, line[j]);
     };
-    G::template apply<G::kSize, G::kKernel>(read, [](const auto& line) { return collect<G::kKernel>(line); }, write);
+    G::template apply<G::kWeights, G::to_taps>(read, write);
     const int64_t output = outputs.begin + column;
     if (magnitude.is_wild(FirstLanes{smaller(outputs.end - output, kWidth)})) [[unlikely]]
-      direct_taps(taps, factors, tiling, channel, output);
+      direct_taps(taps, factors, tiling, G::kStride, channel, output);
   });
 }
 
-template <class G>
-constexpr ConvolutionMethod kMethod{gather_tiles<G>, scatter_tiles<G>,   pack_tiles<G>,
-                                    gather_tiles<G>, gather_gradient<G>, unpack_tiles<G>};
-
-template <class G, class... Others>
-const ConvolutionMethod* find(int64_t tile, int64_t rows, int64_t columns) {
-  if (tile == G::kTile && rows == G::rows(G::kKernel) && columns == G::columns(G::kKernel)) return &kMethod<G>;
-  if constexpr (sizeof...(Others) > 0) return find<Others...>(tile, rows, columns);
-  return nullptr;
+/// `Sums` says whether a filter's gradient can have this window.
+template <class G, bool Sums = true>
+constexpr WinogradMethod method() {
+  ConvolutionMethod steps{kTables<G>.matrices, gather_tiles<G>, scatter_tiles<G>, pack_tiles<G>};
+  if constexpr (Sums) {
+    steps.gather_transposed = gather_tiles<G>;
+    steps.gather_gradient = gather_gradient<G>;
+    steps.unpack = unpack_tiles<G>;
+  }
+  return {G::kTile, G::rows(G::kKernel), G::columns(G::kKernel), G::kStride, steps};
 }
+
+// With more than 6 points for one polynomial, the error would pass 5e-6 of the largest output.
+constexpr WinogradMethod kMethods[] = {
+    method<Grid<PlainRule<4, 3>>>(),
+    method<Grid<PlainRule<2, 3>>>(),
+    method<Grid<PlainRule<2, 5>>>(),
+    method<Grid<PlainRule<4, 3>, false, true>>(),
+    method<Grid<PlainRule<2, 5>, false, true>>(),
+    method<Grid<PlainRule<4, 3>, true, false>>(),
+    method<Grid<PlainRule<2, 5>, true, false>>(),
+    method<Grid<HalvingRule<4, 3>>>(),
+    method<Grid<HalvingRule<3, 4>>>(),
+    method<Grid<DoublingRule>, false>(),
+    method<Grid<PlainRule<3, 2>>, false>(),
+};
 
 }  // namespace
 
 const WinogradRoutines& winograd_routines() {
-  // With more than 6 points a side, the error would pass 5e-6 of the largest output.
-  static constexpr WinogradRoutines kRoutines{
-      find<Grid<4, 3>, Grid<2, 3>, Grid<2, 5>, Grid<3, 2>, Grid<4, 3, false, true>, Grid<2, 5, false, true>,
-           Grid<4, 3, true, false>, Grid<2, 5, true, false>>};
+  static constexpr WinogradRoutines kRoutines{kMethods, sizeof kMethods / sizeof kMethods[0]};
   return kRoutines;
 }
 
