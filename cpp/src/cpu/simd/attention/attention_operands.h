@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/attention/attention_blocks.h"
+#include "cpu/simd/lookahead.h"
 #include "cpu/simd/shifted_exp.h"
 #include "cpu/simd/stored_vector.h"
 
@@ -47,6 +48,15 @@ template <class T>
     });
   }
   return {to, stride, 1};
+}
+
+/// Fetches the rows of the first block of `keys`, if there are any.
+template <class T>
+Lookahead block_ahead(StoredMatrix<T> x, Span keys, int64_t width, int64_t turns) {
+  if (x.column != 1 || keys.begin >= keys.end) return {};
+  const int64_t bytes = element_bytes(x);
+  return {
+      from(x, keys.begin).data, {1, 0}, {smaller(kBlock, keys.end - keys.begin), x.row * bytes}, width * bytes, turns};
 }
 
 /// `x` where it lies, or widened into `scratch`.

@@ -60,10 +60,14 @@ class Tiles {
       const int64_t seen = smaller(keys.end, end - 1 + head_.reach);
       for (int64_t key = keys.begin; key < seen; key += kBlock) {
         if (block.keys.begin != key) block = block_of({key, smaller(key + kBlock, keys.end)}, worth_packing);
+        Lookahead next_k = block_ahead(head_.k, {key + kBlock, seen}, head_.width, count);
+        Lookahead next_v = block_ahead(head_.v, {key + kBlock, seen}, head_.value_width, count);
         for (int i = 0; i < count; ++i) {
           block.keys.end = smaller(smaller(key + kBlock, seen), panels[i].first + panels[i].count - 1 + head_.reach);
           if (block.keys.end <= key) continue;
+          next_k.take_turn();
           score(panels[i], block);
+          next_v.take_turn();
           (this->*Step)(panels[i], block);
         }
       }

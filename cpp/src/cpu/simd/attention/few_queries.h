@@ -3,7 +3,6 @@
 #pragma once
 
 #include "cpu/simd/attention/attention_operands.h"
-#include "cpu/simd/lookahead.h"
 #include "cpu/simd/shifted_exp.h"
 
 namespace hetu::simd::HETU_SIMD_LEVEL::attention {
@@ -70,17 +69,11 @@ class FewQueries {
     return !is_half(x) && x.column == 1 && width % kLanes<T> == 0 ? in_place(x) : packed(rows_, x, rows, width);
   }
 
-  Lookahead block_ahead(StoredMatrix<T> x, int64_t first, int64_t width, int64_t turns) const {
-    if (x.column != 1 || first >= head_.keys) return {};
-    const int64_t bytes = element_bytes(x);
-    return {from(x, first).data, {1, 0}, {smaller(kBlock, head_.keys - first), x.row * bytes}, width * bytes, turns};
-  }
-
   void score(int64_t first, int64_t count) const {
     const int64_t width = head_.width;
     const int64_t turns = (count + kLanes<T> - 1) / kLanes<T> * head_.queries * (kLanes<T> / kTogether);
-    Lookahead values = block_ahead(head_.v, first, head_.value_width, turns);
-    Lookahead keys = block_ahead(head_.k, first + kBlock, width, turns);
+    Lookahead values = block_ahead(head_.v, {first, head_.keys}, head_.value_width, turns);
+    Lookahead keys = block_ahead(head_.k, {first + kBlock, head_.keys}, width, turns);
     for (int64_t key = 0; key < count; key += kLanes<T>) {
       const int64_t last = smaller(kLanes<T>, count - key) - 1;
       const HeadMatrix<T> k = as_vectors(from(head_.k, first + key), last + 1, width);
