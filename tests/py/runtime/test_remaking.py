@@ -80,3 +80,15 @@ def test_a_value_is_remade_from_the_state_before_the_run(ctx, rng):
     share = 1 / (1 + np.exp(-2 * start))
     assert_close(gradient, 2 * share * (1 + 2 * start * (1 - share)))
     assert_equal(executor.state_dict()["w"], start - gradient)
+
+
+def test_a_gated_unit_is_one_program_each_way(cpu, rng):
+    x = ht.Variable("x")
+    gate, up, down = (ht.Variable(name, (rng.normal(size=(WIDTH, WIDTH)) / 4).astype("f")) for name in "gud")
+    y = (ht.silu_op(x @ gate) * (x @ up)) @ down
+    nodes, feeds = [y, *ht.gradients(y, [x, gate, up, down], y)], {x: rng.normal(size=(ROWS, WIDTH)).astype("f")}
+    executor = ht.Executor(nodes, ctx=cpu)
+    assert sum(step.startswith("elementwise") for step in executor.explain(feed_dict=feeds).steps) == 2
+    plain = run(ht.Executor(nodes, ctx=cpu, optimize=False), feeds)
+    for actual, expected in zip(run(executor, feeds), plain, strict=True):
+        assert_close(actual, expected)

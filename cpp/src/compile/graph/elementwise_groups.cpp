@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
+#include "graph/ordering.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -34,6 +36,56 @@ std::vector<int> depths_of(const Graph& graph) {
   return depths;
 }
 
+/// Lets a component join one that runs a little earlier, if both read the last kernel's result that it waits for. The
+/// gradients of a product's two factors are such a pair.
+void join_near_siblings(const Graph& graph, std::vector<int> depths, std::vector<size_t>& components) {
+  constexpr int kFarthest = 8;
+  constexpr int64_t kLeastElements = 1 << 14;
+  std::map<size_t, std::vector<const Instruction*>> members;
+  std::map<std::pair<size_t, int>, const Instruction*> first_readers;  // the deepest of each value
+  for (const Instruction* instruction : graph.order) {
+    const bool may_fuse = is_elementwise(*instruction) || is_plain_assignment(*instruction);
+    if (!may_fuse || instruction->types[0].shape.elements() < kLeastElements) continue;
+    members[components[instruction->index]].push_back(instruction);
+    for (const Value input : instruction->inputs) {
+      if (input.made_by(kFill) || input.made_by(kBroadcast)) continue;
+      const Instruction*& first = first_readers[{input.producer->index, input.output}];
+      if (first == nullptr || depths[first->index] < depths[instruction->index]) first = instruction;
+    }
+  }
+  const auto writes_state = [&](size_t component) {
+    return std::ranges::any_of(members[component], &Instruction::has_effect);
+  };
+  for (auto& [component, group] : members) {
+    Values inputs;
+    for (const Instruction* member : group) {
+      std::ranges::copy_if(member->inputs, std::back_inserter(inputs), [&, own = component](Value input) {
+        return components[input.producer->index] != own &&
+               under_views(input).producer->primitive->kind != PrimitiveKind::Source;
+      });
+    }
+    if (inputs.empty() || writes_state(component)) continue;
+    const auto depth_of = [&](Value input) { return depths[under_views(input).producer->index]; };
+    const Value last = std::ranges::min(
+        inputs, {}, [&](Value input) { return std::pair(is_elementwise(*input.producer), depth_of(input)); });
+    const auto reader = first_readers.find({last.producer->index, last.output});
+    if (reader == first_readers.end()) continue;
+    const int depth = depths[reader->second->index];
+    const int rise = depth - depths[group.front()->index];
+    const size_t sibling = components[reader->second->index];
+    // Then no path leads from the sibling to it by way of a third.
+    const auto is_ready = [&](Value input) {
+      return depth_of(input) > depth || components[input.producer->index] == sibling;
+    };
+    if (rise <= 0 || rise > kFarthest || !std::ranges::all_of(inputs, is_ready) || writes_state(sibling)) continue;
+    for (const Instruction* member : std::exchange(group, {})) {
+      depths[member->index] = depth;
+      components[member->index] = sibling;
+      members[sibling].push_back(member);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<size_t> elementwise_components(const Graph& graph) {
@@ -60,6 +112,7 @@ std::vector<size_t> elementwise_components(const Graph& graph) {
     }
   }
   for (size_t index = 0; index < parents.size(); ++index) parents[index] = root(index);
+  join_near_siblings(graph, depths, parents);
   return parents;
 }
 
