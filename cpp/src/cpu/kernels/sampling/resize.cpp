@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/team.h"
 #include "cpu/kernels/sampling/sampling_kernels.h"
 #include "cpu/kernels/stored_arguments.h"
 #include "cpu/simd/sampling/resize_routines.h"
@@ -72,15 +73,18 @@ Prepared prepare_resize(const KernelSpec& spec) {
   };
   const int64_t lines = output[0] * output[2];
   const int parts = parts_for(lines, 1, parts_for(input.elements() + output.elements(), 2 * kGrain, spec.threads));
+  const int64_t step = ceil_div(8 * kGrain, (input[3] + output[3]) * channels);
   WorkspaceLayout layout;
   const auto row = layout.add<float>(input[3] * channels + simd::kMaxVectorBytes / 4, parts);
   return make_kernel(
       [=, y = matrix(2, input[3] * channels), x = matrix(3, channels), arguments = StoredArguments(spec),
        &routines = simd::resize_routines()](const Launch& launch) {
-    parallel_parts(parts, [&](int part) {
-      const Range share = share_of(lines, part, parts);
-      routines.resample(arguments.get(launch, 1), arguments.get(launch, 0), {y.view(), x.view(), channels},
-                        {share.begin, share.end}, row.in(launch, part));
+    parallel_for(lines, parts, [&](Range share) {
+      offer_items(ceil_div(share.size(), step), [&](int64_t item, int part) {
+        const int64_t first = share.begin + item * step;
+        routines.resample(arguments.get(launch, 1), arguments.get(launch, 0), {y.view(), x.view(), channels},
+                          {first, std::min(first + step, share.end)}, row.in(launch, part));
+      });
     });
   },
       layout.bytes);
