@@ -115,7 +115,9 @@ Value mean_to(Value x, const Shape& shape) {
 Value norm_to(Value x, const Shape& shape, double p) {
   if (p == 1) return sum_to(abs(x), shape);
   if (std::isinf(p)) return elementwise(Elementwise::Relu, {max_to(abs(x), shape)});  // of nothing, 0
-  if (p != 2 || x.dtype() != DType::Float32 || x.shape() == shape) return norm_by_powers(x, shape, p);
+  // Exporters read the formula for unknown sizes, and know only the plain primitives.
+  if (p != 2 || x.dtype() != DType::Float32 || x.shape() == shape || !x.shape().is_known())
+    return norm_by_powers(x, shape, p);
   return emit(kLength, {x}, shape, {{"axes", reduced_axes(x, shape)}});
 }
 
