@@ -13,7 +13,7 @@ inline int64_t distinct_elements(const View& view) {
 /// Whether its operands are so large that an output would leave the cache before anything could read it. The
 /// processor's own figure for that cache counts the parts that belong to other cores and machines.
 inline bool outgrows_cache(const KernelSpec& spec) {
-  constexpr int64_t kLeastBytes = 16 << 20;
+  constexpr int64_t kLeastBytes = 20 << 20;
   constexpr int64_t kBytesOfACore = 4 << 20;
   int64_t bytes = 0;
   for (const std::span<const View> views : {spec.inputs, spec.outputs}) {

@@ -30,8 +30,9 @@ class FusedReduction final : public Kernel {
     }
     int parts = parts_for(member_.elements() * cost_of(*spec.program), 4 * kGrain, spec.threads);
     while (!share_out(parts, false) && !share_out(parts, true)) parts /= 2;
+    const int64_t gap = parts > 1 ? ProgramLoops<T>::kGapBytes / int64_t{sizeof(double)} : 0;
     for (Output& output : outputs_) {
-      for (const Range reach : output.reaches) output.partials.push_back(layout.add<double>(reach.size()));
+      for (const Range reach : output.reaches) output.partials.push_back(layout.add<double>(reach.size() + gap));
     }
     program_.reserve(layout, parts);
     workspace_bytes = layout.bytes;

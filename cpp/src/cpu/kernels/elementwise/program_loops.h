@@ -20,6 +20,10 @@ class ProgramLoops {
  public:
   static constexpr int64_t kTile = 8192 / sizeof(T);
 
+  /// Lies between the parts' scratch memory. A core reads ahead of a loop, and would take lines that its neighbour
+  /// writes.
+  static constexpr int64_t kGapBytes = 2048;
+
   enum class Access : uint8_t { Uniform, Column, InPlace, Tile, Reduced };
 
   struct Argument {
@@ -51,7 +55,8 @@ class ProgramLoops {
 
   void reserve(WorkspaceLayout& layout, int parts) {
     frames_ = layout.add<char>(program_.scratch_bytes(), parts);
-    tiles_ = layout.add<T>(std::ranges::max_element(members_, {}, &Member::tiles)->tiles * kTile, parts);
+    const int64_t tiles = std::ranges::max_element(members_, {}, &Member::tiles)->tiles;
+    tiles_ = layout.add<T>(tiles * kTile + (tiles > 0 && parts > 1 ? kGapBytes / int64_t{sizeof(T)} : 0), parts);
   }
 
   /// `reduce(argument, terms, box)` gets the terms of a reduced output, without gaps, for rows that are evenly spaced.
