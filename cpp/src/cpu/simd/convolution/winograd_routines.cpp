@@ -20,18 +20,24 @@ void gather_elements(Matrices to, const Element* input, const Element* zeros, co
   constexpr int kRows = G::rows(G::kInputs);
   constexpr int kColumns = G::columns(G::kInputs);
   const Tiling t = tiling;
+  const int64_t down = input_place(t, 0, t.y.tap_distance, 0);
+  const int64_t across = input_place(t, 0, 0, t.x.tap_distance);
   for_tiles(t, tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
     const int64_t top = origin(t.y, t.y.input, y);
     const int64_t left = origin(t.x, t.x.input, x);
+    const int64_t first = input_place(t, image, top, left);
+    const bool inner = top >= 0 && top + (kRows - 1) * t.y.tap_distance < t.y.input_extent && left >= 0 &&
+                       left + (kColumns - 1) * t.x.tap_distance < t.x.input_extent;
     const Element* pixels[kRows][kColumns];
     for (int i = 0; i < kRows; ++i) {
-      const int64_t row = top + i * t.y.tap_distance;
+#pragma GCC unroll 16
       for (int j = 0; j < kColumns; ++j) {
-        const int64_t column = left + j * t.x.tap_distance;
-        pixels[i][j] = is_input(t.y, row) && is_input(t.x, column) ? input + input_place(t, image, row, column) : zeros;
+        const bool inside =
+            inner || (is_input(t.y, top + i * t.y.tap_distance) && is_input(t.x, left + j * t.x.tap_distance));
+        pixels[i][j] = inside ? input + (first + i * down + j * across) : zeros;
       }
     }
-    for_vectors<float>(t.channels, [&](int64_t c, auto lanes) {
+    for_vectors<float>(t.channels, [&](int64_t c, auto lanes) __attribute__((always_inline)) {
       G::template apply<G::kInputs, G::from_inputs>([&](int i, int j) {
         return load_floats(pixels[i][j] + c, lanes);
       }, [&](int i, const auto& line) { store_points(to.data + tile * to.row + c, to.point, i, line); });
@@ -47,26 +53,26 @@ void gather_tiles(Matrices to, StoredFloats input, const float* zeros, const Til
 }
 
 /// The pixels that a tile writes. The last tiles may reach past the image.
-class OutputTile {
- public:
+struct OutputTile {
   [[gnu::always_inline]] OutputTile(const Tiling& t, int64_t image, int64_t y, int64_t x)
-      : t_(t),
-        top_(origin(t.y, t.y.output, y)),
-        left_(origin(t.x, t.x.output, x)),
-        first_(output_place(t, image, top_, left_)) {}
+      : rows(pixels_from(t.y, y)),
+        columns(pixels_from(t.x, x)),
+        first(output_place(t, image, origin(t.y, t.y.output, y), origin(t.x, t.x.output, x))),
+        down(output_place(t, 0, t.y.output_distance, 0)),
+        across(output_place(t, 0, 0, t.x.output_distance)) {}
 
-  [[gnu::always_inline]] bool has_row(int i) const { return top_ + i * t_.y.output_distance < t_.y.output_extent; }
-  [[gnu::always_inline]] bool has_column(int j) const { return left_ + j * t_.x.output_distance < t_.x.output_extent; }
+  [[gnu::always_inline]] int64_t place(int i, int j) const { return first + i * down + j * across; }
 
-  [[gnu::always_inline]] int64_t place(int i, int j) const {
-    return first_ + output_place(t_, 0, i * t_.y.output_distance, j * t_.x.output_distance);
+  [[gnu::always_inline]] static int64_t pixels_from(const Sweep& sweep, int64_t tile) {
+    const int64_t left = sweep.output_extent - origin(sweep, sweep.output, tile);
+    return sweep.output_distance == 1 ? left : (left + sweep.output_distance - 1) / sweep.output_distance;
   }
 
- private:
-  const Tiling& t_;
-  int64_t top_;
-  int64_t left_;
-  int64_t first_;
+  int64_t rows;
+  int64_t columns;
+  int64_t first;
+  int64_t down;
+  int64_t across;
 };
 
 /// Watches the points of one tile, in a few sums that do not wait for each other.
@@ -136,15 +142,18 @@ void scatter_tiles(const Factors& factors, Panels from, const TileEpilogue& epil
   const Tiling t = tiling;
   const TileEpilogue e = epilogue;
   const StoredFloats output = factors.output;
+  const bool plain = output.format == FloatFormat::Float32 && e.bias.data == nullptr && e.addend.data == nullptr &&
+                     !e.relu && e.gate.data == nullptr;
   for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
     const OutputTile pixels(t, image, y, x);
-    for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
+    for_vectors<float>(block.outputs.end - block.outputs.begin,
+                       [&](int64_t column, auto lanes) __attribute__((always_inline)) {
       const float* points = column_of(from, column) + tile * kPanelColumns;
       const int64_t channel = block.outputs.begin + column;
       Magnitude magnitude;
       bool wild = false;
       const auto write = [&](int i, Line<kColumns> line) __attribute__((always_inline)) {
-        if (!pixels.has_row(i)) return;
+        if (i >= pixels.rows) return;
         if (i == 0) wild = magnitude.is_wild(lanes);
         if (wild) [[unlikely]] {
           Line<kColumns> direct;
@@ -153,10 +162,16 @@ void scatter_tiles(const Factors& factors, Panels from, const TileEpilogue& epil
                      tiling, channel);
           line = direct;
         }
+        if (plain && pixels.columns >= kColumns) {
+          float* first = static_cast<float*>(output.data) + pixels.place(i, 0) + channel;
+#pragma GCC unroll 16
+          for (int j = 0; j < kColumns; ++j) store(first + j * pixels.across, line[j], lanes);
+          return;
+        }
         finish_outputs(output, e, channel, lanes, [&](const auto& visit) __attribute__((always_inline)) {
 #pragma GCC unroll 16
           for (int j = 0; j < kColumns; ++j) {
-            if (j == 0 || pixels.has_column(j)) visit(line[j], pixels.place(i, j) + channel);
+            if (j == 0 || j < pixels.columns) visit(line[j], pixels.place(i, j) + channel);
           }
         });
       };
@@ -174,10 +189,11 @@ void gather_gradient(Panels to, StoredFloats gradient, const Tiling& tiling, Til
     const Tiling t = tiling;
     for_tiles(t, block.tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
       const OutputTile pixels(t, image, y, x);
-      for_vectors<float>(block.outputs.end - block.outputs.begin, [&](int64_t column, auto lanes) {
+      for_vectors<float>(block.outputs.end - block.outputs.begin,
+                         [&](int64_t column, auto lanes) __attribute__((always_inline)) {
         float* points = column_of(to, column) + tile * kPanelColumns;
         const auto read = [&](int i, int j) {
-          const bool inside = pixels.has_row(i) && pixels.has_column(j);
+          const bool inside = i < pixels.rows && j < pixels.columns;
           return inside ? load_floats(elements + pixels.place(i, j) + column, lanes) : Floats{};
         };
         G::template apply<G::kTile, G::from_outputs>(
