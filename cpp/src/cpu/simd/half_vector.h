@@ -15,6 +15,11 @@ inline Floats floats_of(Words bits) { return __builtin_bit_cast(Floats, bits); }
 inline Halves to_float16(Words wide) {
 #ifdef __AVX512F__
   return __builtin_bit_cast(Halves, _mm512_maskz_cvtps_ph(0xffff, floats_of(wide), _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+  // Every processor with AVX2 has F16C.
+  Halves half;
+  asm("vcvtps2ph $0, %1, %0" : "=x"(half) : "x"(wide));
+  return half;
 #else
   const Words size = wide & 0x7fffffffU;
   const Floats magnitude = floats_of(size);
@@ -27,14 +32,21 @@ inline Halves to_float16(Words wide) {
 #endif
 }
 
-inline Halves to_bfloat16(Words wide) {
+/// The upper half of each word is the bf16.
+inline Words bfloat16_above(Words wide) {
   const Words rounded = wide + 0x7fffU + ((wide >> 16) & 1U);
-  return __builtin_convertvector(((wide & 0x7fffffffU) > 0x7f800000U ? wide | 0x400000U : rounded) >> 16, Halves);
+  return __builtin_bit_cast(Ints, wide & 0x7fffffffU) > 0x7f800000 ? wide | 0x400000U : rounded;
 }
+
+inline Halves to_bfloat16(Words wide) { return __builtin_convertvector(bfloat16_above(wide) >> 16, Halves); }
 
 inline Words from_float16(Halves half) {
 #ifdef __AVX512F__
   return words_of(_mm512_maskz_cvtph_ps(0xffff, __builtin_bit_cast(__m256i, half)));
+#elif defined(__AVX2__)
+  Words wide;
+  asm("vcvtph2ps %1, %0" : "=x"(wide) : "x"(half));
+  return wide;
 #else
   const Words bits = __builtin_convertvector(half, Words);
   const Words size = bits & 0x7fffU;
@@ -48,6 +60,8 @@ inline Words from_bfloat16(Halves half) {
 #ifdef __AVX512F__
   // GCC would widen each half of the vector by itself.
   return __builtin_bit_cast(Words, _mm512_maskz_cvtepu16_epi32(0xffff, __builtin_bit_cast(__m256i, half))) << 16;
+#elif defined(__AVX2__)
+  return __builtin_bit_cast(Words, _mm256_cvtepu16_epi32(__builtin_bit_cast(__m128i, half))) << 16;
 #else
   return __builtin_convertvector(half, Words) << 16;
 #endif
@@ -99,7 +113,7 @@ template <class Element, class Lanes = AllLanes>
 /// What `load_floats` would find after `store_floats`.
 template <class Element>
 [[gnu::always_inline]] inline Floats rounded_to(Floats x) {
-  if constexpr (__is_same(Element, BFloat16)) return floats_of(from_bfloat16(to_bfloat16(words_of(x))));
+  if constexpr (__is_same(Element, BFloat16)) return floats_of(bfloat16_above(words_of(x)) & 0xffff0000U);
   else if constexpr (__is_same(Element, Float16)) return floats_of(from_float16(to_float16(words_of(x))));
   else return x;
 }

@@ -7,10 +7,15 @@
 
 namespace hetu::simd::HETU_SIMD_LEVEL::matmul {
 
+/// The rows that lie side by side in each step of a transposed `a`, once it is packed. Wide vectors leave time to fetch
+/// a line of it for each step, and are then copied whole.
+inline constexpr int64_t kGroupRows = kVectorBytes == 64 ? int64_t{8} * kTileRows : kTileRows;
+
 // packing_routines.cpp
 
-/// Writes the words of each step of `b` as whole vectors, in order and `to_step` apart. One stride of `b` is 1.
-void pack_steps(float* to, int64_t to_step, const Strided& b, int64_t inner, int64_t columns, FloatFormat precision,
+/// Writes the words of each step of `b` as whole vectors: as one panel, or unless `group` is 0, as groups of
+/// `kGroupRows` columns that lie so far apart. One stride of `b` is 1, and for groups it is that of the columns.
+void pack_steps(float* to, int64_t group, const Strided& b, int64_t inner, int64_t columns, FloatFormat precision,
                 bool pairs);
 
 void pack(const StridedResult& to, const Strided& b, int64_t inner, int64_t columns, FloatFormat precision);
@@ -27,17 +32,13 @@ void finish_tile(const Gemm& block, const float* sums, int64_t top, int64_t left
 
 // tile_routines.cpp
 
-/// The rows that lie side by side in each step of a transposed `a`, once it is packed. Wide vectors leave time to fetch
-/// a line of it for each step, and are then copied whole.
-inline constexpr int64_t kGroupRows = kVectorBytes == 64 ? 8 * kTileRows : kTileRows;
-inline constexpr int64_t kGroupLanes = (kGroupRows + kWidth - 1) / kWidth * kWidth;
-
 /// Some rows of `a`. Strides count words.
 struct Slab {
   const void* data;
   int64_t row;
   int64_t step;
-  int64_t group;  ///< If not 0, the stride from each `kGroupRows` rows to the next.
+  int64_t group;          ///< If not 0, the stride from each `kGroupRows` rows to the next.
+  float* copy = nullptr;  ///< If set, the first tile of a strip packs its transposed float32 rows here for the others.
 };
 
 /// Some columns of `b`. Strides count words.
@@ -49,7 +50,9 @@ struct Panels {
 };
 
 /// Whether the tiles of so many rows and columns can pack float32 rows of `b` behind their arithmetic.
-inline bool can_copy(int64_t rows, int64_t columns) { return rows >= 2 * kTileRows && columns % kTileColumns == 0; }
+inline bool can_copy(int64_t rows, int64_t columns) {
+  return rows >= int64_t{2} * kTileRows && columns % kTileColumns == 0;
+}
 
 /// These rows and columns of the block's result. `a` and `b` start at the first of them.
 void multiply_tiles(const Gemm& block, bool pairs, const Slab& a, Panels b, Span rows, Span columns,

@@ -12,7 +12,7 @@ constexpr int64_t kMostSteps = kVectorBytes == 64 ? 512 : 256;  // of a block
 constexpr int64_t kBlockWords = kMostSteps * 256;
 constexpr int64_t kMostColumns = 1024;  // of a block
 constexpr int64_t kSpanWords = 16384;
-constexpr int64_t kSlabRows = 8 * kTileRows;
+constexpr int64_t kSlabRows = int64_t{8} * kTileRows;
 constexpr int64_t kSlabPadding = 32;  // words for each row of a packed slab
 constexpr int64_t kSlabWords = kSlabRows * (kMostSteps + kSlabPadding);
 constexpr int64_t kMostSums = 262144;  // that are kept apart from the result
@@ -32,8 +32,8 @@ struct Blocking {
         packs_a(!reads_a_in_place(gemm)),
         packs_b(!reads_b_in_place(gemm)) {
     // Wide rows that few strips read come from memory, and best in few streams.
-    const bool streams = gemm.rows <= 2 * kTileRows && !gemm.packed && gemm.b.column == 1 && gemm.columns > 256 &&
-                         gemm.inner * gemm.b.row > kSmallSize;
+    const bool streams = gemm.rows <= int64_t{2} * kTileRows && !gemm.packed && gemm.b.column == 1 &&
+                         gemm.columns > 256 && gemm.inner * gemm.b.row > kSmallSize;
     depth = even_size(gemm.inner, (streams ? kStreams : kMostSteps) * (pairs ? 2 : 1), 32);
     const int64_t widest = smaller(kBlockWords / rounded_up(steps_of(depth), 64) / 64 * 64, kMostColumns);
     width = even_size(gemm.columns, gemm.rows <= kSlabRows ? kMostSums / kSlabRows / 64 * 64 : widest, kTileColumns);
@@ -95,11 +95,7 @@ Slab slab_of(const Gemm& block, const Blocking& blocking, Span span, float* word
   if (!blocking.packs_a) return {a.data, blocking.pairs ? a.row / 2 : a.row, a.column, 0};
   if (a.column != 1) {
     const int64_t group = kGroupRows * steps + kWidth;
-    for (int64_t row = 0; row < rows; row += kGroupRows) {
-      // Whole vectors are quicker to read, and the next step overwrites what is too much.
-      pack_steps(words + row / kGroupRows * group, kGroupRows, transposed(from(a, row, 0)), block.inner,
-                 smaller(rows - row, kGroupLanes), block.precision, blocking.pairs);
-    }
+    pack_steps(words, group, transposed(a), block.inner, rows, block.precision, blocking.pairs);
     return {words, 1, kGroupRows, group};
   }
   const int64_t stride = rounded_up(steps, kWidth) + kWidth;
@@ -179,8 +175,8 @@ Panels prepare_span(const Work& work, int64_t rows, int64_t left, int64_t column
   for (int64_t i = 0; i < columns; i += kTileColumns) {
     Strided source = from(block.b, 0, left + i);
     if (block.packed) source.column = 1;
-    pack_steps(to + i * panels.column, kTileColumns, source, block.inner, smaller(columns - i, kTileColumns),
-               block.precision, work.blocking.pairs);
+    pack_steps(to + i * panels.column, 0, source, block.inner, smaller(columns - i, kTileColumns), block.precision,
+               work.blocking.pairs);
   }
   return panels;
 }
@@ -210,8 +206,12 @@ Panels prepare_span(const Work& work, int64_t rows, int64_t left, int64_t column
   alignas(kVectorBytes) float words[kSlabWords];
   Prefetcher prefetcher;
   fetch_slab(prefetcher, work, rows.end);
-  multiply_tiles(work.block, work.blocking.pairs, slab_of(work.block, work.blocking, rows, words), panels_of(work, 0),
-                 rows, {0, work.block.columns}, prefetcher);
+  const Gemm& block = work.block;
+  // Each strip meets all its panels at once here, so it can be packed behind the arithmetic of the first.
+  const bool copies = work.blocking.packs_a && is_exact(block.a, block) && block.columns > kTileColumns;
+  const Slab a =
+      copies ? Slab{at(block.a, top, 0), 1, block.a.column, 0, words} : slab_of(block, work.blocking, rows, words);
+  multiply_tiles(block, work.blocking.pairs, a, panels_of(work, 0), rows, {0, block.columns}, prefetcher);
 }
 
 /// Where a block starts.

@@ -9,7 +9,7 @@ namespace hetu::simd::HETU_SIMD_LEVEL::matmul {
 inline constexpr int64_t kWidth = kLanes<float>;
 
 inline int64_t parts_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
-inline int64_t rounded_up(int64_t count, int64_t step) { return parts_of(count, step) * step; }
+inline int64_t rounded_up(int64_t count, int64_t unit) { return parts_of(count, unit) * unit; }
 
 inline int64_t bytes_of(FloatFormat format) { return format == FloatFormat::Float32 ? 4 : 2; }
 

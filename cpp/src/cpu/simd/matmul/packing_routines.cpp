@@ -8,7 +8,7 @@ namespace {
 /// Reads words that are floats.
 template <class Source>
 struct FloatWords {
-  using Element = typename Source::Element;
+  using Element = Source::Element;
   static constexpr int64_t kTerms = 1;
 
   /// One step of neighbouring columns. Its terms are `stride` apart, and `terms` are left.
@@ -55,36 +55,46 @@ struct PairWords {
 #endif
 
 template <class Source>
-void pack_rows(float* to, int64_t to_step, const Strided& b, int64_t inner, int64_t columns) {
-  const auto* from = static_cast<const typename Source::Element*>(b.data);
+void pack_rows(float* to, int64_t group, const Strided& b, int64_t inner, int64_t columns) {
+  constexpr int64_t kGroupLanes = (kGroupRows + kWidth - 1) / kWidth * kWidth;
+  const auto* from = static_cast<const Source::Element*>(b.data);
   const int64_t stride = b.row;
-  const auto pack = [&](int64_t count) __attribute__((always_inline)) {
-    for (int64_t k = 0; k < inner; k += Source::kTerms, to += to_step, from += Source::kTerms * stride) {
+  for (int64_t k = 0; k < inner; k += Source::kTerms, from += Source::kTerms * stride) {
+    const auto pack = [&](float* words, int64_t first, int64_t count) __attribute__((always_inline)) {
       for_vectors<float>(count, [&](int64_t i, auto lanes) __attribute__((always_inline)) {
-        store(to + i, Source::across(from + i, stride, inner - k, lanes));
+        store(words + i, Source::across(from + first + i, stride, inner - k, lanes));
       });
+    };
+    // The usual counts are unrolled.
+    if (group == 0) {
+      columns == kTileColumns ? pack(to, 0, kTileColumns) : pack(to, 0, columns);
+      to += kTileColumns;
+      continue;
     }
-  };
-  // The usual counts are unrolled.
-  if (columns == kTileColumns) pack(kTileColumns);
-  else if (columns == kGroupLanes) pack(kGroupLanes);
-  else pack(columns);
+    // Whole vectors are quicker to read, and the next step overwrites what is too much.
+    float* words = to;
+    int64_t first = 0;
+    for (; first + kGroupLanes <= columns; first += kGroupRows, words += group) pack(words, first, kGroupLanes);
+    for (; first < columns; first += kGroupRows, words += group)
+      pack(words, first, smaller(columns - first, kGroupRows));
+    to += kGroupRows;
+  }
 }
 
 /// Up to a vector's count of contiguous columns.
 template <class Source>
-void pack_columns(float* to, int64_t to_step, const Strided& b, int64_t inner, int64_t columns) {
+void pack_columns(float* to, const Strided& b, int64_t inner, int64_t columns) {
   constexpr int64_t kRun = kWidth * Source::kTerms;
   const int64_t stride = b.column;
   const auto pack_square = [&](int64_t k, auto terms, int64_t count, int64_t steps) __attribute__((always_inline)) {
-    const auto* from = static_cast<const typename Source::Element*>(b.data) + k;
+    const auto* from = static_cast<const Source::Element*>(b.data) + k;
     Floats square[kWidth];
 #pragma GCC unroll 16
     for (int i = 0; i < kWidth; ++i) square[i] = i < count ? Source::along(from + i * stride, terms) : Floats{};
     transpose_square<float>(square);
 #pragma GCC unroll 16
     for (int i = 0; i < kWidth; ++i) {
-      if (i < steps) store(to + (k / Source::kTerms + i) * to_step, square[i]);
+      if (i < steps) store(to + (k / Source::kTerms + i) * kTileColumns, square[i]);
     }
   };
   int64_t k = 0;
@@ -93,23 +103,23 @@ void pack_columns(float* to, int64_t to_step, const Strided& b, int64_t inner, i
 }
 
 template <class Source>
-[[gnu::noinline]] void pack_words(float* to, int64_t to_step, const Strided& b, int64_t inner, int64_t columns) {
-  if (b.column == 1) return pack_rows<Source>(to, to_step, b, inner, columns);
+[[gnu::noinline]] void pack_words(float* to, int64_t group, const Strided& b, int64_t inner, int64_t columns) {
+  if (b.column == 1) return pack_rows<Source>(to, group, b, inner, columns);
   for (int64_t i = 0; i < columns; i += kWidth) {
-    pack_columns<Source>(to + i, to_step, from(b, 0, i), inner, smaller(columns - i, kWidth));
+    pack_columns<Source>(to + i, from(b, 0, i), inner, smaller(columns - i, kWidth));
   }
 }
 
 }  // namespace
 
-void pack_steps(float* to, int64_t to_step, const Strided& b, int64_t inner, int64_t columns, FloatFormat precision,
+void pack_steps(float* to, int64_t group, const Strided& b, int64_t inner, int64_t columns, FloatFormat precision,
                 [[maybe_unused]] bool pairs) {
 #ifdef __AVX512F__
-  if (pairs && b.format == FloatFormat::Float32) return pack_words<PairWords<float>>(to, to_step, b, inner, columns);
-  if (pairs) return pack_words<PairWords<BFloat16>>(to, to_step, b, inner, columns);
+  if (pairs && b.format == FloatFormat::Float32) return pack_words<PairWords<float>>(to, group, b, inner, columns);
+  if (pairs) return pack_words<PairWords<BFloat16>>(to, group, b, inner, columns);
 #endif
   with_reader(b.format, precision,
-              [&](auto reader) { pack_words<FloatWords<decltype(reader)>>(to, to_step, b, inner, columns); });
+              [&](auto reader) { pack_words<FloatWords<decltype(reader)>>(to, group, b, inner, columns); });
 }
 
 void pack(const StridedResult& to, const Strided& b, int64_t inner, int64_t columns, FloatFormat precision) {
@@ -124,11 +134,11 @@ void pack(const StridedResult& to, const Strided& b, int64_t inner, int64_t colu
       const int64_t depth = smaller(inner - k, kRun);
       void* panel = at(to, k, left);
       if (pairs || to.format == FloatFormat::Float32) {
-        pack_steps(static_cast<float*>(panel), kTileColumns, from(b, k, left), depth, count, precision, pairs);
+        pack_steps(static_cast<float*>(panel), 0, from(b, k, left), depth, count, precision, pairs);
         continue;
       }
       alignas(kVectorBytes) float wide[kRun * kTileColumns];
-      pack_steps(wide, kTileColumns, from(b, k, left), depth, count, FloatFormat::Float32, false);
+      pack_steps(wide, 0, from(b, k, left), depth, count, FloatFormat::Float32, false);
       finish({panel, kTileColumns, 1, to.format}, {wide, kTileColumns, 1}, {}, depth, count);
     }
   }

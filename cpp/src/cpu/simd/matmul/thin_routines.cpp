@@ -21,7 +21,7 @@ constexpr int kTinyRows = 4;
 /// Adds `Count` contiguous rows of `b`, each times its factor, to `sums`, which has room for whole vectors.
 template <class Source, int Count>
 void add_rows(float* sums, const float* factors, const Strided& b, int64_t columns) {
-  const auto* rows = static_cast<const typename Source::Element*>(b.data);
+  const auto* rows = static_cast<const Source::Element*>(b.data);
   const int64_t stride = b.row;
   Floats x[Count];
   for (int k = 0; k < Count; ++k) x[k] = splat(factors[k]);
@@ -50,7 +50,7 @@ void add_rows(float* sums, const float* factors, const Strided& b, int64_t colum
 /// for whole vectors.
 template <class Source, int Rows = kMostThinRows>
 void add_dots(float* sums, const float* x, const Strided& b, int64_t rows, int64_t depth, int64_t columns) {
-  using Element = typename Source::Element;
+  using Element = Source::Element;
   if constexpr (Rows > 1) {
     if (rows < Rows) return add_dots<Source, Rows - 1>(sums, x, b, rows, depth, columns);
   }

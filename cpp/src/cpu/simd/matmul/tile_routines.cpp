@@ -68,6 +68,8 @@ template <bool Partial, bool Narrow, int Rows, int Vectors>
         __builtin_memcpy(c + row * c_row + i - kWidth, &run, sizeof run);
       });
     }
+    if (epilogue.precision == FloatFormat::BFloat16)
+      tile.for_each([](int64_t, int64_t, Floats& sum) { sum = rounded_to<BFloat16>(sum); });
   }
   float* c = static_cast<float*>(strip.block.c.data) + strip.top * c_row + first;
   tile.for_each([&](int64_t row, int64_t i, Floats& sum) __attribute__((always_inline)) {
@@ -76,8 +78,11 @@ template <bool Partial, bool Narrow, int Rows, int Vectors>
   });
 }
 
+/// The factor that a tile packs behind its arithmetic.
+enum class Copied : uint8_t { None, A, B };
+
 /// The tiles of a strip that start in the columns from `begin` to `end`.
-template <class Word, int Rows, int Vectors, bool Copies = false>
+template <class Word, int Rows, int Vectors, Copied Copies = Copied::None>
 [[gnu::noinline]] void multiply_strip(const Strip& strip, int64_t begin, int64_t end) {
   const int64_t a_row = strip.a.row;
   const int64_t a_step = strip.a.step;
@@ -86,11 +91,16 @@ template <class Word, int Rows, int Vectors, bool Copies = false>
     RegisterTile<Rows, Vectors> tile;
     const Word* a = static_cast<const Word*>(strip.a.data);
     const Word* b = static_cast<const Word*>(strip.b.data) + (first - strip.columns.begin) * strip.b.column;
-    [[maybe_unused]] float* copy = Copies ? strip.b.copy + (first - begin) * strip.steps : nullptr;
+    [[maybe_unused]] float* copy = Copies == Copied::B ? strip.b.copy + (first - begin) * strip.steps : strip.a.copy;
     for (int64_t left = strip.steps, turn = strip.turn; left > 0; left -= turn) {
       strip.prefetcher.advance();
       const int64_t steps = smaller(left, turn);
-      if constexpr (Copies) {
+      if constexpr (Copies == Copied::A) {
+        for (int64_t k = 0; k < steps; ++k, copy += Rows) {
+          tile.accumulate(a + k * a_step, 1, 0, b + k * b_step, 0, 1);
+          __builtin_memcpy(copy, a + k * a_step, Rows * sizeof(float));
+        }
+      } else if constexpr (Copies == Copied::B) {
         for (int64_t k = 0; k < steps; ++k, copy += kTileColumns) {
           tile.accumulate(a + k * a_step, a_row, 0, b + k * b_step, 0, 1);
           for (int64_t i = 0; i < kTileColumns; i += kWidth) store(copy + i, load(b + k * b_step + i));
@@ -101,7 +111,7 @@ template <class Word, int Rows, int Vectors, bool Copies = false>
       a += steps * a_step;
       b += steps * b_step;
     }
-    const bool whole = Copies || first + Vectors * kWidth <= strip.columns.end;
+    const bool whole = Copies != Copied::None || first + Vectors * kWidth <= strip.columns.end;
     if constexpr (__is_same(Word, float)) {
       if (strip.plain) {
         whole ? store_tile<false, false>(tile, strip, first) : store_tile<true, false>(tile, strip, first);
@@ -145,14 +155,21 @@ void multiply_strips(Strip& strip, int64_t rows) {
   const int64_t whole = begin + (end - begin) / kTileColumns * kTileColumns;
   for (int64_t row = 0, count = 0; row < rows; row += count, strip.top += count) {
     count = strip_rows(rows - row, a);
+    strip.a = a;
     strip.a.data =
         static_cast<const Word*>(a.data) + (a.group == 0 ? row * a.row : row / kGroupRows * a.group + row % kGroupRows);
     if (strip.b.copy != nullptr) {
-      multiply_strip<float, kTileRows, kTileVectors, true>(strip, begin, end);
+      multiply_strip<float, kTileRows, kTileVectors, Copied::B>(strip, begin, end);
       strip.b = {strip.b.copy, kTileColumns, strip.steps, nullptr};
       continue;
     }
-    if (begin < whole) routine_for<Word>(count, kTileColumns)(strip, begin, whole);
+    int64_t first = begin;
+    if (a.copy != nullptr && count == kTileRows && begin < whole) {
+      multiply_strip<float, kTileRows, kTileVectors, Copied::A>(strip, first, first + kTileColumns);
+      strip.a = {a.copy, 1, kTileRows, 0};
+      first += kTileColumns;
+    }
+    if (first < whole) routine_for<Word>(count, kTileColumns)(strip, first, whole);
     if (whole < end) routine_for<Word>(count, end - whole)(strip, whole, end);
   }
 }
@@ -161,12 +178,11 @@ void multiply_strips(Strip& strip, int64_t rows) {
 
 void multiply_tiles(const Gemm& block, bool pairs, const Slab& a, Panels b, Span rows, Span columns,
                     Prefetcher& prefetcher) {
-  const auto is_plain = [&](const auto& matrix) {
-    return matrix.column == 1 &&
-           (matrix.format == FloatFormat::Float32 || (pairs && matrix.format == FloatFormat::BFloat16));
+  const auto is_own = [&](FloatFormat format) {
+    return format == FloatFormat::Float32 || (pairs && format == FloatFormat::BFloat16);
   };
-  const bool rounds = block.c.format == FloatFormat::Float32 && block.epilogue.precision != FloatFormat::Float32;
-  const bool plain = is_plain(block.c) && !rounds && all_operands(block.epilogue, is_plain);
+  const auto is_plain = [&](const auto& matrix) { return matrix.column == 1 && is_own(matrix.format); };
+  const bool plain = is_plain(block.c) && is_own(block.epilogue.precision) && all_operands(block.epilogue, is_plain);
   const int64_t steps = pairs ? parts_of(block.inner, 2) : block.inner;
   const int64_t tiles =
       parts_of(rows.end - rows.begin, kTileRows) * parts_of(columns.end - columns.begin, kTileColumns);
