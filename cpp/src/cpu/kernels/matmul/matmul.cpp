@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/kernels/matmul/zero_rows.h"
 #include "cpu/kernels/stored_arguments.h"
 #include "cpu/simd/matmul/gemm_routines.h"
 #include "primitives/fused_matmul.h"
@@ -34,7 +35,7 @@ class FloatMatmul final : public Kernel {
         whole_(describe(spec)) {
     WorkspaceLayout layout;
     for (int part = 0; part < shares_.parts(); ++part) {
-      scratch_.push_back(layout.add<float>(routines_.scratch_size(part_of(shares_.share(part)))));
+      scratch_.push_back(layout.add<float>(scratch_for_filled_rows(routines_, part_of(shares_.share(part)))));
     }
     const bool sums_apart = shares_.inner_parts() > 1 && whole_.c.format != simd::FloatFormat::Float32;
     partial_ = layout.add<float>(size_.rows * size_.columns, shares_.inner_parts() - (sums_apart ? 0 : 1));
@@ -120,7 +121,7 @@ class FloatMatmul final : public Kernel {
       place(gemm.c, result_of(launch, inner_part), number * gemm.c.next, rows.begin, columns.begin);
       if (inner_part == 0) place_operands(gemm.epilogue, launch, number, rows.begin, columns.begin);
       if (shares_.inner_parts() > 1) gemm.epilogue = {{gemm.epilogue.addends[0], gemm.epilogue.addends[1]}};
-      routines_.multiply(gemm, scratch_[static_cast<size_t>(part)].in(launch));
+      multiply_filled_rows(routines_, gemm, scratch_[static_cast<size_t>(part)].in(launch));
     }
   }
 
