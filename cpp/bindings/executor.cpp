@@ -126,6 +126,11 @@ void bind_executor(nb::module_& module) {
     return fetched_of(executor.evaluate(nodes, feeds_of(feeds), group));
   }, WithoutGil())
       .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = nb::none())
+      .def("run_into",
+           [](Executor& executor, std::string_view group, const Feeds& feeds, const std::vector<Tensor>& destinations) {
+    return fetched_of(
+        executor.run(group, feeds_of(feeds), {.poll = run_signal_handlers, .destinations = destinations}));
+  }, WithoutGil())
       .def("any_replica_has_batch",
            [](Executor& executor, std::string_view group, const Feeds& feeds, const std::vector<Node>& ran_out,
               const std::vector<Node>& fetches) {

@@ -9,7 +9,7 @@
 #include "primitives/embedding.h"
 #include "primitives/loss.h"
 #include "primitives/ordering.h"
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
 
 namespace hetu::cuda {

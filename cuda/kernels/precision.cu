@@ -1,6 +1,6 @@
 #include "kernels/fault.cuh"
 #include "kernels/reduce.cuh"
-#include "primitives/autoflex.h"
+#include "primitives/precision/autoflex.h"
 
 namespace hetu::gpu_kernels {
 namespace {

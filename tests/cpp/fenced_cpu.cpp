@@ -6,7 +6,6 @@
 #include <list>
 
 #include "backend/stand_in.h"
-#include "core/team.h"
 #include "fences.h"
 
 namespace hetu::test {
@@ -60,14 +59,7 @@ class FencedKernel : public Kernel {
   std::vector<Reach> reaches_;
 };
 
-struct ThreadedFencedKernel final : FencedKernel, StartsOwnThreads {
-  using FencedKernel::FencedKernel;
-};
-
 Prepared fence(Prepared kernel, const KernelSpec& spec) {
-  if (dynamic_cast<const StartsOwnThreads*>(kernel.get()) != nullptr) {
-    return std::make_unique<ThreadedFencedKernel>(std::move(kernel), spec);
-  }
   return std::make_unique<FencedKernel>(std::move(kernel), spec);
 }
 

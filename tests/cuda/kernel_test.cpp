@@ -2,6 +2,7 @@
 // path.
 #include <algorithm>
 
+#include "backend/assembly.h"
 #include "backend/kernel_support.h"
 #include "comparison.h"
 #include "cpu/rewrite/fused_images.h"
@@ -19,9 +20,10 @@ class KernelTest : public GpuComparison, public testing::WithParamInterface<DTyp
 
 TEST_P(KernelTest, EveryPrimitiveHasOne) {
   // Passes emit these only for instructions on the CPU.
-  const std::array cpu_only{&kPackFilter,        &kTiledConv, &kTiledFilterGradient, &kNormaliseGradient,
-                            &kAddedNormGradient, &kNormalise, &kRenormalise,         &kPackMatrix,
-                            &kCsrMatmulRelu,     &kUpdateRows};
+  const std::array cpu_only{
+      &kPackFilter,  &kTiledConv,   &kTiledFilterGradient, &kNormaliseGradient, &kAddedNormGradient, &kNormalise,
+      &kRenormalise, &kPackMatrix,  &kCsrMatmulRelu,       &kUpdateRows,        &kDotRows,           &kBagStarts,
+      &kSumBags,     &kGatherAlong, &kScatterAlong,        &kFusedReduction,    &kAssemble};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };
     if (entry.primitive->decompose != nullptr) continue;

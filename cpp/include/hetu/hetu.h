@@ -16,6 +16,7 @@
 #include "hetu/core/timeout.h"
 #include "hetu/graph/apply.h"
 #include "hetu/graph/eval_mode.h"
+#include "hetu/graph/interpolation.h"
 #include "hetu/graph/node.h"
 #include "hetu/graph/placement.h"
 #include "hetu/graph/precision.h"

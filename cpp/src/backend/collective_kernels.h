@@ -1,4 +1,4 @@
-// The primitives of primitives/communication.h are the same for every device, so no back end lists them.
+// The primitives of primitives/distributed/communication.h are the same for every device, so no back end lists them.
 #pragma once
 
 #include "backend/backend.h"

@@ -11,7 +11,7 @@
 #include "checkpoint/positions.h"
 #include "checkpoint/restoration.h"
 #include "checkpoint/shards.h"
-#include "primitives/autoflex.h"
+#include "primitives/precision/autoflex.h"
 #include "runtime/namesakes.h"
 #include "train/optimizer_settings.h"
 

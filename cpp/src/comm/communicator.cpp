@@ -6,7 +6,7 @@
 
 #include "backend/leaving.h"
 #include "comm/group.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 
 namespace hetu {
 namespace {

@@ -5,7 +5,7 @@
 #include "backend/kernel_support.h"
 #include "comm/group.h"
 #include "graph/control_primitives.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 
 namespace hetu {
 namespace {

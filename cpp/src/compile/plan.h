@@ -112,9 +112,6 @@ struct Plan {
   /// The devices other than the CPU whose fault word must be read before the commit.
   std::vector<Device> faulting_devices;
 
-  /// Whether a run holds its threads from the first step to the last.
-  bool holds_team = false;
-
   size_t result_count = 0;
   int guard_count = 0;
   size_t max_arguments = 0;

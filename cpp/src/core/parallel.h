@@ -24,8 +24,8 @@ int parts_for(int64_t work, int64_t grain, int threads);
 
 void run_parts(int parts, void (*body)(const void* context, int part), const void* context);
 
-/// Calls `body(part)` for each part, on as many threads. A result depends on the count of parts, which a kernel
-/// fixes when it is prepared, and never on the threads that OpenMP grants. `body` must not throw.
+/// Calls `body(part)` for each part, on up to as many threads. A result depends on the count of parts, which a kernel
+/// fixes when it is prepared, and never on who computes them. `body` must not throw, or wait for another part.
 template <class Body>
 void parallel_parts(int parts, const Body& body) {
   if (parts == 1) body(0);

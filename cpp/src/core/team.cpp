@@ -341,8 +341,6 @@ void wake_worker(int lane) { Team::instance().wake(lane); }
 
 }  // namespace
 
-void run_with_team(void (*body)(const void* context), const void* context) { body(context); }
-
 void run_parts(int parts, void (*body)(const void* context, int part), const void* context) {
   const int lanes = role.within_part ? 1 : std::min(parts, team_size());
   if (lanes <= 1) Parts{parts, body, context}.run(0, 1);

@@ -13,7 +13,7 @@ using namespace cpu_kernels;
 KernelList kernel_table() {
   KernelList table;
   for (const auto family : {matmul_kernels, attention_kernels, convolution_kernels, sampling_kernels,
-                            normalization_kernels, elementwise_kernels, indexing_kernels}) {
+                            normalization_kernels, elementwise_kernels, indexing_kernels, recurrence_kernels}) {
     std::ranges::copy(family(), std::back_inserter(table));
   }
   return table;

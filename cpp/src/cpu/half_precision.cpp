@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/team.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/slicing.h"
 #include "cpu/strided_copy.h"
@@ -41,13 +40,6 @@ class WidenedKernel : public Kernel {
 
   void launch(const Launch& launch) const override {
     for (int64_t number = 0; number < slices_; ++number) run_slice(launch, number);
-  }
-
-  bool starts_own_threads() const {
-    const auto starts = [](const Slice& slice) {
-      return dynamic_cast<const StartsOwnThreads*>(slice.kernel.get()) != nullptr;
-    };
-    return starts(last_) || (others_ && starts(*others_));
   }
 
  private:
@@ -164,10 +156,6 @@ class WidenedKernel : public Kernel {
   WorkspaceLayout::Array<char> inner_workspace_;
 };
 
-struct ThreadedWidenedKernel final : WidenedKernel, StartsOwnThreads {
-  explicit ThreadedWidenedKernel(WidenedKernel kernel) : WidenedKernel(std::move(kernel)) {}
-};
-
 }  // namespace
 
 bool has_half_operand(const KernelSpec& spec) {
@@ -175,11 +163,7 @@ bool has_half_operand(const KernelSpec& spec) {
          std::ranges::any_of(spec.outputs, is_half, &View::dtype);
 }
 
-Prepared prepare_widened(const KernelSpec& spec) {
-  WidenedKernel kernel(spec);
-  if (kernel.starts_own_threads()) return std::make_unique<ThreadedWidenedKernel>(std::move(kernel));
-  return std::make_unique<WidenedKernel>(std::move(kernel));
-}
+Prepared prepare_widened(const KernelSpec& spec) { return std::make_unique<WidenedKernel>(spec); }
 
 TableBackend::Entry mixed(TableBackend::Entry entry) {
   entry.mixes_precisions = true;

@@ -7,7 +7,7 @@
 #include "io/safetensors.h"
 #include "model/graph_records.h"
 #include "ops/variable.h"
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 #include "runtime/job/remote_tensor.h"
 #include "runtime/namesakes.h"
 #include "runtime/variable_store.h"

@@ -3,8 +3,8 @@
 #include "graph/control_primitives.h"
 #include "hetu/ops/control.h"
 #include "ops/variable.h"
+#include "primitives/distributed/replicas.h"
 #include "primitives/primitives.h"
-#include "primitives/replicas.h"
 
 namespace hetu {
 namespace {

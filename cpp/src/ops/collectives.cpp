@@ -5,8 +5,8 @@
 
 #include "graph/scope.h"
 #include "hetu/ops/creation.h"
-#include "primitives/communication.h"
-#include "primitives/replicas.h"
+#include "primitives/distributed/communication.h"
+#include "primitives/distributed/replicas.h"
 #include "primitives/section.h"
 
 namespace hetu {

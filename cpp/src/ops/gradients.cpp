@@ -7,9 +7,9 @@
 #include "graph/outputs.h"
 #include "hetu/ops/elementwise.h"
 #include "primitives/along_axis.h"
-#include "primitives/precision.h"
+#include "primitives/distributed/replicas.h"
+#include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
-#include "primitives/replicas.h"
 
 namespace hetu {
 namespace {

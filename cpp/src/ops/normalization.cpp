@@ -2,9 +2,9 @@
 
 #include "hetu/ops/image.h"
 #include "ops/variable.h"
+#include "primitives/distributed/replicas.h"
 #include "primitives/normalization.h"
 #include "primitives/primitives.h"
-#include "primitives/replicas.h"
 #include "primitives/window.h"
 
 namespace hetu {

@@ -8,8 +8,8 @@
 #include "graph/rewrite.h"
 #include "parallel/division.h"
 #include "parallel/redistribute.h"
+#include "primitives/distributed/replicas.h"
 #include "primitives/primitives.h"
-#include "primitives/replicas.h"
 
 namespace hetu {
 namespace {

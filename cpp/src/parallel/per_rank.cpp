@@ -6,7 +6,7 @@
 
 #include "hetu/core/communicator.h"
 #include "ops/variable.h"
-#include "primitives/replicas.h"
+#include "primitives/distributed/replicas.h"
 
 namespace hetu {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "graph/control_primitives.h"
+#include "primitives/distributed/replicas.h"
 #include "primitives/primitives.h"
-#include "primitives/replicas.h"
 
 namespace hetu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/section.h"
 
 namespace hetu {

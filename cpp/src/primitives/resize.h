@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "graph/typed_graph.h"
-#include "hetu/ops/image.h"
+#include "hetu/graph/interpolation.h"
 
 namespace hetu {
 

@@ -4,8 +4,8 @@
 
 #include "compile/precision/precision.h"
 #include "parallel/partition.h"
-#include "primitives/communication.h"
-#include "primitives/replicas.h"
+#include "primitives/distributed/communication.h"
+#include "primitives/distributed/replicas.h"
 #include "runtime/job/server_steps.h"
 #include "train/batch_weight.h"
 

@@ -7,7 +7,7 @@
 #include "backend/backlog.h"
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 #include "runtime/job/served_variables.h"
 #include "train/update_rules.h"
 

@@ -6,9 +6,9 @@
 #include "compile/communication_passes.h"
 #include "core/first_touch.h"
 #include "core/memory_pool.h"
-#include "core/team.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/integer_math.h"
+#include "runtime/destinations.h"
 #include "runtime/job/server_steps.h"
 
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
@@ -32,8 +32,12 @@ Tensor allocate(const Region& region, bool resident = false) {
 
 }  // namespace
 
-std::vector<Result> RunContext::replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)()) {
-  Run run{derived, poll, Clock::now() + kPollInterval, Profile::Recorder::active()};
+std::vector<Result> RunContext::replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)(),
+                                       std::span<const Tensor> destinations) {
+  if (!suit_results(destinations, cached, feeds)) destinations = {};
+  // An interruption would leave them half written.
+  Run run{derived, destinations.empty() ? poll : nullptr, destinations, Clock::now() + kPollInterval,
+          Profile::Recorder::active()};
   std::shared_ptr<const CachedPlan> replanned;
   const CachedPlan* current = &cached;
   journal_.clear();
@@ -64,8 +68,7 @@ std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
   bind(cached.plan, run);
   // Nothing may fail once state is written, so the list is made first.
   std::vector<Result> results = collect_results(cached.forms, results_);
-  if (cached.plan.holds_team) with_team([&] { run_steps(cached.plan); });
-  else run_steps(cached.plan);
+  run_steps(cached.plan);
   results_.clear();
   feed_copies_.clear();
   if (cached.servers) cached.servers->push(results);
@@ -126,7 +129,10 @@ void RunContext::bind_regions(const Plan& plan) {
       case Storage::State: base = region.tensor.data(); break;
       case Storage::Feed: base = feeds.addresses[slot]; break;
       case Storage::Derived: break;
-      case Storage::Result: base = (results_[slot] = allocate(region)).data(); break;
+      case Storage::Result:
+        results_[slot] = run_->destinations.empty() ? allocate(region) : run_->destinations[slot];
+        base = results_[slot].data();
+        break;
       case Storage::Arena: {
         const Tensor& arena = state_of(region.device).arena;
         if (!arena.defined() || arena.shape()[0] < region.type.shape[0]) grow_arena(plan, region);

@@ -17,7 +17,8 @@ std::vector<Result> collect_results(const std::vector<FetchForm>& forms, std::sp
 /// largest need, after which a run allocates only its results.
 class RunContext {
  public:
-  std::vector<Result> replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)());
+  std::vector<Result> replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)(),
+                             std::span<const Tensor> destinations = {});
 
   BoundFeeds feeds;
 
@@ -44,6 +45,7 @@ class RunContext {
   struct Run {
     DerivedValues& derived;
     void (*poll)();
+    std::span<const Tensor> destinations;
     Clock::time_point next_poll;
     std::shared_ptr<Profile::Recorder> recorder;
     bool communicates = false;

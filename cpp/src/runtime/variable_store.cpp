@@ -8,7 +8,7 @@
 #include "core/first_touch.h"
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 #include "runtime/job/served_variables.h"
 #include "runtime/namesakes.h"
 

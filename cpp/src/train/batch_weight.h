@@ -1,7 +1,7 @@
 // How a batch counts for more or less than the others of its step, or for nothing.
 #pragma once
 
-#include "primitives/replicas.h"
+#include "primitives/distributed/replicas.h"
 
 namespace hetu {
 

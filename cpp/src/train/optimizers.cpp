@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "hetu/ops/gradients.h"
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
 #include "train/remote_variables.h"
 #include "train/step_gradients.h"

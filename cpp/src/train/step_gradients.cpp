@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "primitives/along_axis.h"
-#include "primitives/precision.h"
-#include "primitives/replicas.h"
+#include "primitives/distributed/replicas.h"
+#include "primitives/precision/precision.h"
 #include "train/batch_weight.h"
 #include "train/remote_variables.h"
 #include "train/update_rules.h"

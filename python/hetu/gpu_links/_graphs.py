@@ -68,7 +68,8 @@ def compute(
 
     for target, result in zip(targets, _run((graph, repr(arguments)), fetches, inputs, targets), strict=True):
         assert isinstance(result, _core.Tensor)
-        target.copy_from(result)
+        if _core.address_of(result) != _core.address_of(target):
+            target.copy_from(result)
 
 
 def update_in_place(
@@ -108,8 +109,8 @@ class _Graph:
     def _feeds(self, fed: list[_Fed]) -> list[tuple[_core.Node, _Fed]]:
         return list(zip(self._placeholders, fed, strict=True))
 
-    def run(self, fed: list[_Fed]) -> Sequence[object]:
-        return self._executor.run("", self._feeds(fed), [], None, False)
+    def run(self, fed: list[_Fed], targets: list[_core.Tensor]) -> Sequence[object]:
+        return self._executor.run_into("", self._feeds(fed), targets)
 
 
 class _Cache:
@@ -165,4 +166,4 @@ def _run(
             types.append((tensor.shape, tensor.dtype))
     device = _device_of(placed)
     key = identity, device, *types
-    return (CACHE.find(key) or CACHE.add(key, _Graph(fetches, fed, device))).run(fed)
+    return (CACHE.find(key) or CACHE.add(key, _Graph(fetches, fed, device))).run(fed, targets)

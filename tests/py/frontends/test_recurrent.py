@@ -50,7 +50,7 @@ def test_random_layers(seed, choose):
         assert_close(actual, exact)
 
 
-@pytest.mark.parametrize("dtype", ["float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("layer", [nn.RNN, nn.LSTM, nn.GRU])
 def test_any_length_has_the_same_steps(layer, dtype):
     x = ht.Variable("x", dtype=dtype)

@@ -161,6 +161,17 @@ def test_outputs_may_be_inputs(ctx):
     assert_close(x.asnumpy(), 0.75 * values.T @ values.T)
 
 
+def test_a_result_is_computed_in_its_output_unless_that_overlaps_an_input(ctx, monkeypatch):
+    results, run = [], _graphs._Graph.run
+    monkeypatch.setattr(_graphs._Graph, "run", lambda *given: results.extend(run(*given)) or results[-1:])
+    values = np.arange(9.0).reshape(3, 3)
+    x, y = ht.array(values, ctx), ht.empty((3, 3), ctx)
+    links.matrix_multiply(x, False, x, False, y)
+    links.matrix_multiply(x, False, y, False, y)
+    assert [ht._core.address_of(result) == ht._core.address_of(y.handle) for result in results] == [True, False]
+    assert_close(y.asnumpy(), values @ values @ values)
+
+
 def test_writes_to_numpy_memory():
     x, out = np.array([-1, 2], np.float32), np.zeros(2, np.float64)
     cpu_links.relu(ht.ndarray.numpyasdlarrayhandle(x), ht.ndarray.numpyasdlarrayhandle(out))

@@ -8,7 +8,7 @@ namespace hetu {
 std::string_view version();
 
 /// The threads that a CPU kernel may use: at first `OMP_NUM_THREADS`, else the cores of the process's affinity
-/// mask. Always 1 in a forked child.
+/// mask, up to its container's CPU quota. Always 1 in a forked child.
 int num_threads();
 void set_num_threads(int threads);
 

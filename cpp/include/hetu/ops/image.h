@@ -1,6 +1,7 @@
 // Convolution, pooling and resizing, on images of shape [batch, channels, height, width].
 #pragma once
 
+#include "hetu/graph/interpolation.h"
 #include "hetu/graph/node.h"
 
 namespace hetu {
@@ -56,12 +57,6 @@ Node max_pool2d_gradient_op(const Node& y, const Node& gradient, const Node& x, 
                             const Site& site = {});
 Node avg_pool2d_gradient_op(const Node& y, const Node& gradient, const Node& x, const PoolOptions& options,
                             const Site& site = {});
-
-enum class Interpolation : uint8_t {
-  Nearest,         ///< Output pixel i is input pixel floor(i * input / output). It keeps every dtype exact.
-  Bilinear,        ///< The images' outer edges coincide.
-  BilinearCorners  ///< The centres of their corner pixels coincide.
-};
 
 Node resize_op(const Node& x, Size2d size, Interpolation mode = Interpolation::Bilinear, const Site& site = {});
 

@@ -65,6 +65,10 @@ struct RunOptions {
   /// With `consumes_batch`: any bytes that say where the caller's data goes on after this batch. Unless they are empty,
   /// a run that succeeds makes them part of the group's position.
   std::string_view bookmark;
+
+  /// Memory of the caller's for each node's value. `run` computes them all there if they have the right types and
+  /// devices, start on 64 bytes and overlap nothing that it uses, and if no step can fail. Otherwise it uses none.
+  std::span<const Tensor> destinations;
 };
 
 /// The value of a fetched node, which belongs to the caller. A training node has none, nor has a node of

@@ -8,7 +8,7 @@
 #include "compile/graph/buckets.h"
 #include "graph/operator.h"
 #include "graph/ordering.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/section.h"
 
 namespace hetu {

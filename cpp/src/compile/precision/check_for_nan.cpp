@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "compile/precision/precision.h"
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 
 namespace hetu {
 namespace {

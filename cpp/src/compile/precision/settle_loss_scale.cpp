@@ -8,7 +8,7 @@
 #include "compile/passes.h"
 #include "compile/precision/precision.h"
 #include "graph/control_primitives.h"
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

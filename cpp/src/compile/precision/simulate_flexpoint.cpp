@@ -7,8 +7,8 @@
 #include "graph/control_primitives.h"
 #include "graph/ordering.h"
 #include "ops/variable.h"
-#include "primitives/autoflex.h"
-#include "primitives/precision.h"
+#include "primitives/precision/autoflex.h"
+#include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

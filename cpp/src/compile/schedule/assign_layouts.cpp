@@ -5,7 +5,7 @@
 #include "compile/communication_passes.h"
 #include "core/convert.h"
 #include "core/memory_pool.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

@@ -1,6 +1,6 @@
 #include "backend/kernel_support.h"
 #include "compile/communication_passes.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 
 namespace hetu {
 

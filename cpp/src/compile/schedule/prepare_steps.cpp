@@ -3,8 +3,7 @@
 #include "backend/collective_kernels.h"
 #include "backend/kernel_support.h"
 #include "compile/passes.h"
-#include "core/team.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 
 namespace hetu {
 namespace {
@@ -99,19 +98,6 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
   return step;
 }
 
-/// Whether some steps are large enough for threads, and none needs those for itself or waits for something else.
-bool gains_from_team(const Schedule& schedule, const Plan& plan) {
-  constexpr size_t kLeastBytes = 65536;
-  const auto is_plain = [](const Task& task) {
-    return task.lane == Lane{cpu()} && task.primitive->kind != PrimitiveKind::Control;
-  };
-  const auto has_threads = [](const Step& step) {
-    return dynamic_cast<const StartsOwnThreads*>(step.kernel.get()) != nullptr;
-  };
-  return std::ranges::all_of(schedule.tasks, is_plain) && std::ranges::none_of(plan.steps, has_threads) &&
-         std::ranges::count_if(plan.steps, [](const Step& step) { return step.bytes >= kLeastBytes; }) > 1;
-}
-
 /// The host's calls do not wait for the checks of learned types, so any of them may have happened when one fails.
 void mark_journaled(const Schedule& schedule, Plan& plan) {
   const auto checks = [](const Task& task) {
@@ -148,7 +134,6 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
     plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
   }
   mark_journaled(schedule, plan);
-  plan.holds_team = gains_from_team(schedule, plan);
 }
 
 }  // namespace hetu

@@ -16,6 +16,7 @@ KernelList sampling_kernels();
 KernelList normalization_kernels();
 KernelList elementwise_kernels();
 KernelList indexing_kernels();
+KernelList recurrence_kernels();
 
 /// Any thread may call it. The run's first fault stands.
 inline void record_fault(const Launch& launch, int64_t detail) {

@@ -4,7 +4,7 @@
 
 #include "core/parallel.h"
 #include "graph/control_primitives.h"
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/section.h"
 
 namespace hetu {

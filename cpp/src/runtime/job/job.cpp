@@ -8,7 +8,7 @@
 #include "hetu/core/settings.h"
 #include "hetu/core/timeout.h"
 #include "ops/variable.h"
-#include "primitives/replicas.h"
+#include "primitives/distributed/replicas.h"
 #include "runtime/job/served_variables.h"
 #include "train/step_gradients.h"
 

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <array>
 
-#include "core/team.h"
-
 namespace hetu::cpu_kernels {
 namespace {
 
@@ -57,10 +55,6 @@ class GroupedKernel : public Kernel {
   WorkspaceLayout::Array<char> inner_workspace_;
 };
 
-struct ThreadedGroupedKernel final : GroupedKernel, StartsOwnThreads {
-  using GroupedKernel::GroupedKernel;
-};
-
 }  // namespace
 
 Prepared prepare_in_image_groups(const KernelSpec& spec, int64_t most_pixels, Prepared (*prepare)(const KernelSpec&)) {
@@ -80,9 +74,6 @@ Prepared prepare_in_image_groups(const KernelSpec& spec, int64_t most_pixels, Pr
   Prepared whole = prepare_for(step);
   Prepared last = images % step == 0 ? nullptr : prepare_for(images % step);
   if (!whole || (images % step != 0 && !last)) return nullptr;
-  if (dynamic_cast<const StartsOwnThreads*>(whole.get()) != nullptr) {
-    return std::make_unique<ThreadedGroupedKernel>(spec, step, std::move(whole), std::move(last));
-  }
   return std::make_unique<GroupedKernel>(spec, step, std::move(whole), std::move(last));
 }
 

@@ -6,7 +6,6 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "core/library_call.h"
-#include "core/team.h"
 #include "cpu/kernels/convolution/convolution.h"
 
 namespace hetu::cpu_kernels {
@@ -97,7 +96,7 @@ bool may_lack_threads(const Convolution& p) {
   return p.threads > 1 && (omp_get_dynamic() != 0 || omp_in_parallel() != 0 || omp_get_thread_limit() < p.threads);
 }
 
-class OneDnnConvolution final : public Kernel, public StartsOwnThreads {
+class OneDnnConvolution final : public Kernel {
  public:
   OneDnnConvolution(const Convolution& problem, const dnnl::primitive_desc& chosen)
       : p_(problem),

@@ -30,7 +30,6 @@ Prepared prepare_assemble(const KernelSpec& spec);
 Prepared prepare_sum(const KernelSpec& spec);
 Prepared prepare_max(const KernelSpec& spec);
 Prepared prepare_length(const KernelSpec& spec);
-Prepared prepare_softmax_terms(const KernelSpec& spec);
 Prepared prepare_integer_sum(const KernelSpec& spec);
 Prepared prepare_integer_max(const KernelSpec& spec);
 Prepared prepare_random_uniform(const KernelSpec& spec);

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "cpu/kernels/elementwise/elementwise_kernels.h"
-#include "primitives/autoflex.h"
+#include "primitives/precision/autoflex.h"
 
 namespace hetu::cpu_kernels {
 

@@ -4,7 +4,6 @@
 #include "cpu/kernels/elementwise/elementwise_kernels.h"
 #include "cpu/loop_nest.h"
 #include "cpu/simd/integer_routines.h"
-#include "cpu/simd/maximum_routines.h"
 #include "cpu/simd/reduction_routines.h"
 #include "primitives/integer_math.h"
 
@@ -183,29 +182,6 @@ Prepared prepare(const KernelSpec& spec, const Rule& rule) {
   return make_kernel(body, layout.bytes);
 }
 
-template <class T>
-Prepared softmax_terms(const KernelSpec& spec) {
-  const int64_t rows = spec.outputs[0].elements();
-  const int64_t width = spec.inputs[0].shape().back();
-  const size_t first_output = spec.inputs.size();
-  const int parts = parts_for(spec.inputs[0].elements(), kGrain / 4, spec.threads);
-  return make_kernel([=, &routines = simd::maximum_routines<T>()](const Launch& launch) {
-    parallel_for(rows, parts, [&](Range range) {
-      for (int64_t row = range.begin; row < range.end; ++row) {
-        const T* x = launch.get<T>(0) + row * width;
-        const T maximum = routines.of_run(x, width);
-        const bool masked = maximum == -std::numeric_limits<T>::infinity();
-        const T shift = masked ? 0 : maximum;
-        launch.get<T>(first_output)[row] = masked ? maximum : routines.log_total(x, width, shift);
-        launch.get<T>(first_output + 1)[row] = shift;
-        if (first_output == 1) continue;
-        const int64_t chosen = launch.get<int64_t>(1)[row];
-        launch.get<T>(first_output + 2)[row] = chosen < 0 ? 0 : x[chosen] - shift;
-      }
-    });
-  });
-}
-
 }  // namespace
 
 Prepared prepare_sum(const KernelSpec& spec) {
@@ -228,9 +204,5 @@ Prepared prepare_length(const KernelSpec& spec) {
 
 Prepared prepare_integer_sum(const KernelSpec& spec) { return prepare(spec, OfIntegers<true>{}); }
 Prepared prepare_integer_max(const KernelSpec& spec) { return prepare(spec, OfIntegers<false>{}); }
-
-Prepared prepare_softmax_terms(const KernelSpec& spec) {
-  return for_dtype(spec, [&]<class T>(T) { return softmax_terms<T>(spec); });
-}
 
 }  // namespace hetu::cpu_kernels

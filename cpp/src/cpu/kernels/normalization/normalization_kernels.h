@@ -13,8 +13,8 @@ Prepared prepare_softmax(const KernelSpec& spec);
 Prepared prepare_softmax_gradient(const KernelSpec& spec);
 Prepared prepare_log_softmax(const KernelSpec& spec);
 Prepared prepare_log_softmax_gradient(const KernelSpec& spec);
-Prepared prepare_terms_of_softmax(const KernelSpec& spec);
-Prepared prepare_terms_of_softmax_gradient(const KernelSpec& spec);
+Prepared prepare_softmax_terms(const KernelSpec& spec);
+Prepared prepare_softmax_terms_gradient(const KernelSpec& spec);
 Prepared prepare_cross_entropy(const KernelSpec& spec);
 Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 

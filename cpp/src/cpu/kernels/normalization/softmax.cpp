@@ -120,7 +120,7 @@ Prepared log_softmax_gradient(const KernelSpec& spec) {
 }
 
 template <class T>
-Prepared terms_of_softmax(const KernelSpec& spec) {
+Prepared softmax_terms(const KernelSpec& spec) {
   const auto x = StoredOperand<T>::input(spec, 0);
   const size_t outputs = spec.inputs.size();
   const int64_t width = spec.inputs[0].shape().back();
@@ -146,7 +146,7 @@ Prepared terms_of_softmax(const KernelSpec& spec) {
 }
 
 template <class T>
-Prepared terms_of_softmax_gradient(const KernelSpec& spec) {
+Prepared softmax_terms_gradient(const KernelSpec& spec) {
   const auto x = StoredOperand<T>::input(spec, 0);
   const auto dx = StoredOperand<T>::first_output(spec);
   const bool has_classes = spec.inputs.size() > 4;
@@ -206,13 +206,12 @@ Prepared prepare_log_softmax_gradient(const KernelSpec& spec) {
   return for_dtype(spec, [&]<class T>(T) { return log_softmax_gradient<T>(spec); });
 }
 
-Prepared prepare_terms_of_softmax(const KernelSpec& spec) {
-  return for_dtype(spec, [&]<class T>(T) { return terms_of_softmax<T>(spec); });
+Prepared prepare_softmax_terms(const KernelSpec& spec) {
+  return for_dtype(spec, [&]<class T>(T) { return softmax_terms<T>(spec); });
 }
 
-Prepared prepare_terms_of_softmax_gradient(const KernelSpec& spec) {
-  return for_stored_operands(spec, spec.inputs.subspan(1),
-                             [&]<class T>(T) { return terms_of_softmax_gradient<T>(spec); });
+Prepared prepare_softmax_terms_gradient(const KernelSpec& spec) {
+  return for_stored_operands(spec, spec.inputs.subspan(1), [&]<class T>(T) { return softmax_terms_gradient<T>(spec); });
 }
 
 Prepared prepare_cross_entropy(const KernelSpec& spec) {

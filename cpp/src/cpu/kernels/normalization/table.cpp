@@ -29,8 +29,8 @@ KernelList normalization_kernels() {
       {&kSoftmaxGradient, prepare_softmax_gradient},
       {&kLogSoftmax, prepare_log_softmax},
       {&kLogSoftmaxGradient, prepare_log_softmax_gradient},
-      mixed({&kSoftmaxTerms, prepare_terms_of_softmax}),
-      mixed({&kSoftmaxTermsGradient, prepare_terms_of_softmax_gradient}),
+      mixed({&kSoftmaxTerms, prepare_softmax_terms}),
+      mixed({&kSoftmaxTermsGradient, prepare_softmax_terms_gradient}),
       {&kCrossEntropy, prepare_cross_entropy},
       {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
   };

@@ -7,6 +7,4 @@ namespace hetu::cpu_kernels {
 Prepared prepare_recurrence(const KernelSpec& spec);
 Prepared prepare_recurrence_gradient(const KernelSpec& spec);
 
-KernelList recurrence_kernels();
-
 }  // namespace hetu::cpu_kernels

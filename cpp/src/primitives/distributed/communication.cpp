@@ -1,4 +1,4 @@
-#include "primitives/communication.h"
+#include "primitives/distributed/communication.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "primitives/replicas.h"
+#include "primitives/distributed/replicas.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "primitives/precision.h"
+#include "primitives/precision/precision.h"
 
 namespace hetu {
 namespace {

@@ -29,7 +29,7 @@ extern const Primitive kCheckNan;
 enum class Making : uint8_t { Forward, Backward, Given };
 
 /// (f64 state, f32 largest magnitude of a tensor) to the next state, and the f32 scale of that tensor.
-/// See primitives/autoflex.h.
+/// See primitives/precision/autoflex.h.
 extern const Primitive kAutoflex;
 
 }  // namespace hetu
