@@ -171,7 +171,7 @@ TEST_F(PassTest, WhatIsConstantOrUnusedCostsNoStep) {
 
 TEST_F(PassTest, AChainTakesTurnsInTwoBuffers) {
   Node y = x;
-  for (int layer = 0; layer < 10; ++layer) y = softmax_op(y);
+  for (int layer = 0; layer < 10; ++layer) y = cumsum_with_bias_op(y, 0);
   EXPECT_EQ(plan({y}).arena_bytes, 2 * kMatrixBytes);
   EXPECT_EQ(plan({y}, false).arena_bytes, 9 * kMatrixBytes);
 }

@@ -9,6 +9,7 @@
 #include "cpu/rewrite/fused_norms.h"
 #include "cpu/rewrite/fused_rows.h"
 #include "cpu/rewrite/packed_matrix.h"
+#include "primitives/reduction.h"
 
 namespace hetu {
 namespace {
