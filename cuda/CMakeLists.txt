@@ -1,11 +1,12 @@
 # The plugin: kernels/ are our own, libraries/ call NVIDIA's, and driver/ has
 # memory, streams, graphs and run-time compilation.
 
-# Generated kernels contain the text of some headers, without their directives.
-foreach(header core/element_types.h primitives/integer_math.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/src/${header}")
-  file(READ "../cpp/src/${header}" text)
-  string(REGEX REPLACE "\n#[^\n]*" "" text "${text}")
+# Generated kernels contain the text of some headers, without their includes.
+foreach(header cpp/src/core/element_types.h cpp/src/core/philox.h cpp/src/primitives/integer_math.h
+    cuda/kernels/divider.h cuda/kernels/packs.cuh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${header}")
+  file(READ "../${header}" text)
+  string(REGEX REPLACE "\n#(include|pragma once)[^\n]*" "" text "${text}")
   string(APPEND embedded "${text}")
 endforeach()
 file(CONFIGURE OUTPUT embedded/embedded_headers.inc CONTENT "R\"cuda(@embedded@)cuda\"\n" @ONLY)

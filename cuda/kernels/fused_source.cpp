@@ -2,42 +2,10 @@
 
 #include <algorithm>
 
+#include "kernels/program_source.h"
+
 namespace hetu::gpu_kernels {
 namespace {
-
-#define HETU_FORMULA(name, arity, formula, ...) #formula,
-constexpr std::array kFormulas{HETU_ELEMENTWISE_TABLE(HETU_FORMULA)};
-#undef HETU_FORMULA
-
-#define HETU_ELEMENT(enumerator, element, ...) #element,
-constexpr std::array kElements{HETU_DTYPE_TABLE(HETU_ELEMENT)};
-#undef HETU_ELEMENT
-
-const char* element_of(DType dtype) { return kElements[static_cast<size_t>(dtype)]; }
-
-const char* formula_of(Elementwise function, DType dtype) {
-  if (is_floating(dtype)) return kFormulas.at(static_cast<size_t>(function));
-#define HETU_CASE(name, faults, formula) \
-  case Elementwise::name: return #formula;
-  switch (function) {
-    HETU_INTEGER_TABLE(HETU_CASE)
-    default: throw std::logic_error("a program of integers has a function of floats");
-  }
-#undef HETU_CASE
-}
-
-// The source includes nothing, so NVRTC needs no headers.
-constexpr std::string_view kTypes = R"cuda(namespace generated {
-typedef signed char int8_t;
-typedef unsigned char uint8_t;
-typedef unsigned short uint16_t;
-typedef int int32_t;
-typedef unsigned uint32_t;
-typedef long long int64_t;
-typedef unsigned long long uint64_t;
-)cuda"
-#include "embedded_headers.inc"
-                                    "using namespace hetu;\nusing namespace integer_math;\n";
 
 constexpr std::string_view kOperands = R"cuda(
 typedef int64_t Index;
@@ -57,11 +25,6 @@ struct Parameters {
   Item items[kItems];
 };
 static_assert(sizeof(Parameters) == 8 * kWords, "the host packs the parameters otherwise");
-
-template <class E, int W>
-struct alignas(W * sizeof(E)) Pack {
-  E lanes[W];
-};
 
 template <class E, int W>
 __device__ Pack<E, W>& pack_at(void* first, Index index) {
@@ -85,29 +48,9 @@ __device__ Pack<E, W> read_strided(void* first, const Index* extents, const Inde
   return pack;
 }
 
-inline __device__ void record_fault(const Parameters& parameters, uint64_t detail) {
+inline __device__ void record_fault_in(const Parameters& parameters, uint64_t detail) {
   if (atomicCAS(parameters.fault, ~uint64_t{0}, parameters.step) == ~uint64_t{0}) parameters.fault[1] = detail;
 }
-)cuda";
-
-constexpr std::string_view kFloatMath = R"cuda(
-inline __device__ T constant(double number) { return static_cast<T>(number); }
-inline __device__ T choose(bool condition, T a, T b) { return condition ? a : b; }
-inline __device__ T abs(T x) { return MATH(fabs)(x); }
-inline __device__ T sqrt(T x) { return MATH(sqrt)(x); }
-inline __device__ T exp(T x) { return MATH(exp)(x); }
-inline __device__ T sin(T x) { return MATH(sin)(x); }
-inline __device__ T cos(T x) { return MATH(cos)(x); }
-inline __device__ T erf(T x) { return MATH(erf)(x); }
-inline __device__ T floor(T x) { return MATH(floor)(x); }
-inline __device__ T rint(T x) { return MATH(rint)(x); }
-inline __device__ T fmod(T a, T b) { return MATH(fmod)(a, b); }
-inline __device__ T log(T x) { return MATH(log)(x); }
-inline __device__ T log1p(T x) { return MATH(log1p)(x); }
-inline __device__ T tanh(T x) { return MATH(tanh)(x); }
-inline __device__ T pow(T a, T b) { return MATH(pow)(a, b); }
-inline __device__ T binade(T x) { return MATH(ldexp)(constant(1), MATH(ilogb)(x)); }
-inline __device__ T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 )cuda";
 
 constexpr std::string_view kKernel = R"cuda(}
@@ -128,9 +71,7 @@ size_t strided_count(const FusedForm& form) {
 }
 
 std::string declarations(const Program& program, const FusedForm& form) {
-  std::string text =
-      message("typedef {} T;\ntypedef {} Constant;\n#define MATH(name) ::name{}\n", element_of(program.dtype),
-              is_floating(program.dtype) ? "double" : "int64_t", program.dtype == DType::Float32 ? "##f" : "");
+  std::string text = message("typedef {} Constant;\n", is_floating(program.dtype) ? "double" : "int64_t");
   text += message("constexpr int kInputs = {}, kOutputs = {}, kConstants = {}, kStrided = {};\n", program.inputs,
                   program.outputs.size(), program.constants.size(), strided_count(form));
   text += message("constexpr int kRank = {}, kItems = {}, kWords = {}, kLanes = {};\n", form.rank, form.items,
@@ -169,17 +110,7 @@ std::string one_lane(const Program& program, const FusedForm& form) {
   }
   for (size_t i = 0; i < program.constants.size(); ++i)
     text += message("    const T v{} = static_cast<T>(parameters.constants[{}]);\n", value++, i);
-  for (size_t i = 0; i < program.operations.size(); ++i, ++value) {
-    const Program::Operation& operation = program.operations[i];
-    text += message("    T v{};\n    { [[maybe_unused]] int fault = 0;", value);
-    for (size_t k = 0; k < operation.operands.size() && operation.operands[k] >= 0; ++k) {
-      text += message(" const T {} = v{};", std::string_view("abc").substr(k, 1), operation.operands[k]);
-    }
-    text += message(" v{} = {};", value, formula_of(operation.function, program.dtype));
-    if (operation.checked_for != nullptr)
-      text += message(" if (fault) record_fault(parameters, {} * kFaultCodes + fault);", i);
-    text += " }\n";
-  }
+  text += operations_source(program);
   size_t operand = form.readings.size();
   for (const int output : program.outputs) {
     text += message("    x{}.lanes[lane] = convert<E{}>(v{});\n", operand, operand, output);
@@ -208,10 +139,11 @@ size_t FusedForm::words(const Program& program) const {
 
 // All inputs are read before any output is written, so an output may coincide with an input.
 std::string fused_source(const Program& program, const FusedForm& form) {
-  std::string source(kTypes);
-  source.append(declarations(program, form)).append(kOperands).append(is_floating(program.dtype) ? kFloatMath : "");
+  std::string source = prelude_source(program.dtype);
+  source.append(declarations(program, form)).append(kOperands);
   source +=
-      "template <int W>\n__device__ void compute(const Parameters& parameters, const Item& item, Index index) {\n";
+      "template <int W>\n__device__ void compute(const Parameters& parameters, const Item& item, Index index) {\n"
+      "  [[maybe_unused]] const auto record_fault = [&](uint64_t detail) { record_fault_in(parameters, detail); };\n";
   source +=
       operands(form) + "#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n" + one_lane(program, form) + "  }\n";
   for (size_t i = form.readings.size(); i < form.dtypes.size(); ++i) {
