@@ -46,10 +46,19 @@ struct Launch {
   }
 };
 
-/// Whose code a kernel runs, as explanations show it.
+/// The bytes that one launch reads and writes in its device's memory.
+struct KernelTraffic {
+  std::optional<size_t> operands;  ///< By default each counts once, and a table as the rows that ids name.
+  size_t extra = 0;                ///< Further passes over the operands, and all writes and reads of the workspace.
+  size_t casts = 0;                ///< The part of those two that only converts between dtypes.
+  size_t sent = 0;                 ///< To other processes.
+};
+
+/// Whose code a kernel runs, and at what cost, as explanations show it.
 struct Implementation {
   std::string name = "Hetu";
   std::string fallback;  ///< If it stands in for a library's faster kernel, why that was not used.
+  KernelTraffic traffic;
 };
 
 /// A primitive prepared for fixed types and strides. Launching allocates nothing, and several runs may do it at once.

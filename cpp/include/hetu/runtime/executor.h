@@ -10,6 +10,7 @@
 #include "hetu/graph/precision.h"
 #include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
+#include "hetu/runtime/explanation.h"
 #include "hetu/runtime/profile.h"
 #include "hetu/runtime/state.h"
 
@@ -83,19 +84,6 @@ struct DataPosition {
   int64_t batches = 0;   ///< Consumed so far, over all epochs.
   std::string bookmark;  ///< The latest one that a run was given.
   int64_t loads = 0;     ///< How often a checkpoint has replaced the position.
-};
-
-/// What a run would do.
-struct Explanation {
-  std::vector<std::string> steps;
-  std::vector<std::string> fallbacks;  ///< The steps, also of loops, that do not get a GPU library's kernel, and why.
-  size_t arena_bytes = 0;
-  double flops = 0;  ///< Of the dense products and convolutions.
-
-  /// Pairs of steps, of which the second reads or adds to what the first wrote.
-  std::vector<std::pair<size_t, size_t>> edges;
-
-  std::string str() const;
 };
 
 /// Owns the variables of some named groups of nodes, and runs those groups.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backend/collective_kernels.h"
-#include "backend/kernel_support.h"
+#include "backend/traffic.h"
 #include "compile/passes.h"
 #include "primitives/distributed/communication.h"
 
@@ -42,15 +42,6 @@ Prepared prepare_kernel(const Task& task, const CompileOptions& options) {
   } catch (const Error& error) {
     throw error.about(source.origin.node->str());
   }
-}
-
-size_t distinct_bytes(const View& view) {
-  size_t bytes = size_of(view.dtype());
-  for (int axis = 0; axis < view.shape().rank(); ++axis) {
-    bytes *=
-        static_cast<size_t>(view.strides[axis] == 0 ? std::min<int64_t>(view.shape()[axis], 1) : view.shape()[axis]);
-  }
-  return bytes;
 }
 
 /// An estimate of the memory that a task touches. Of a table that it has ids for, that is as much as of the rows.

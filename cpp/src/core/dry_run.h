@@ -1,0 +1,24 @@
+// Planning with no device, job or weights.
+#pragma once
+
+namespace hetu {
+
+/// While one lasts, its thread makes plans that will never run. Every GPU can be named, states have types but no
+/// values, kernels acquire nothing of their device, and the process is the first of `ranks` that it never talks to.
+class DryRun {
+ public:
+  explicit DryRun(int ranks);
+  DryRun(const DryRun&) = delete;
+  DryRun& operator=(const DryRun&) = delete;
+  ~DryRun();
+
+ private:
+  int outer_ranks_;
+};
+
+bool is_dry_run();
+
+/// Zero outside a dry run.
+int dry_run_ranks();
+
+}  // namespace hetu
