@@ -6,6 +6,7 @@
 #include "driver/status.h"
 #include "libraries/collectives.h"
 #include "libraries/libraries.h"
+#include "rewrite/rewrites.h"
 
 namespace hetu::cuda {
 namespace {
@@ -44,6 +45,8 @@ class CudaBackend final : public TableBackend {
     const OnDevice on(device_);
     return std::make_unique<DeviceKernel>(device_, TableBackend::prepare(spec));
   }
+
+  std::span<const Rewrite> rewrites() const override { return cuda::rewrites(); }
 
   std::vector<std::pair<std::string, std::string>> describe() const override {
     cudaDeviceProp properties{};

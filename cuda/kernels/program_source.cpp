@@ -13,17 +13,6 @@ constexpr std::array kFormulas{HETU_ELEMENTWISE_TABLE(HETU_FORMULA)};
 constexpr std::array kElements{HETU_DTYPE_TABLE(HETU_ELEMENT)};
 #undef HETU_ELEMENT
 
-const char* formula_of(Elementwise function, DType dtype) {
-  if (is_floating(dtype)) return kFormulas.at(static_cast<size_t>(function));
-#define HETU_CASE(name, faults, formula) \
-  case Elementwise::name: return #formula;
-  switch (function) {
-    HETU_INTEGER_TABLE(HETU_CASE)
-    default: throw std::logic_error("a program of integers has a function of floats");
-  }
-#undef HETU_CASE
-}
-
 // The source includes nothing, so NVRTC needs no headers.
 constexpr std::string_view kTypes =
     R"cuda(namespace generated {
@@ -74,6 +63,17 @@ std::string literal(const Scalar& constant, DType dtype) {
 }  // namespace
 
 const char* element_of(DType dtype) { return kElements[static_cast<size_t>(dtype)]; }
+
+const char* formula_of(Elementwise function, DType dtype) {
+  if (is_floating(dtype)) return kFormulas.at(static_cast<size_t>(function));
+#define HETU_CASE(name, faults, formula) \
+  case Elementwise::name: return #formula;
+  switch (function) {
+    HETU_INTEGER_TABLE(HETU_CASE)
+    default: throw std::logic_error("a program of integers has a function of floats");
+  }
+#undef HETU_CASE
+}
 
 std::string prelude_source(DType dtype) {
   std::string source(kTypes);

@@ -10,6 +10,9 @@ namespace hetu::gpu_kernels {
 /// The type of a dtype's elements in generated source.
 const char* element_of(DType dtype);
 
+/// The function as an expression in `a`, `b` and `c`.
+const char* formula_of(Elementwise function, DType dtype);
+
 /// The start of a source that computes in `dtype`. It opens the namespace `generated`, which the caller closes before
 /// the kernel `fused`. It has the fixed-width integers; all of element_types.h, integer_math.h, philox.h, packs.cuh and
 /// divider.h; `T`, the type of `dtype`; and the functions of `T` that formulas call.

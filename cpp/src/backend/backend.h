@@ -83,7 +83,7 @@ struct MatmulForms {
 
 /// An optional pass that emits what only one back end has kernels for. It leaves other devices' instructions alone.
 struct Rewrite {
-  enum class Stage : uint8_t { BeforeMatmulFusion, AfterMatmulFusion };
+  enum class Stage : uint8_t { BeforeMatmulFusion, AfterMatmulFusion, AfterCasts };
 
   std::string_view name;
   Stage stage;

@@ -84,6 +84,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
   if (c.options.amp) store_in_half(*c.graph, *c.options.amp);
 }},
     {"fold_casts", Optional, on_graph<fold_casts>},
+    {.rewrites = Rewrite::Stage::AfterCasts},
     {"fuse_reductions", Optional, on_graph<fuse_reductions>},
 });
 
