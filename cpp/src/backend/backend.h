@@ -79,6 +79,7 @@ struct MatmulForms {
   bool column_sums = false;
   bool across_reshapes = false;  ///< Whether it pays to fold what follows once the rows have regained their axes.
   bool joins_operands = false;   ///< Whether a sum of matmuls can gain by being one, of concatenated operands.
+  bool gelu = false;             ///< In half precision: the tanh form, and its gradient.
 };
 
 /// An optional pass that emits what only one back end has kernels for. It leaves other devices' instructions alone.

@@ -21,7 +21,7 @@ bool View::coincides_with(const View& other) const {
 }
 
 bool has_layout(const View& view, Layout layout) {
-  if (layout == Layout::Any || view.type.csr || view.elements() == 0) return true;
+  if (layout == Layout::Any || layout == Layout::Strided || view.type.csr || view.elements() == 0) return true;
   if (layout == Layout::Matrix) return matrix_form(view).has_value();
   if (layout == Layout::EvenMatrices) return matrix_form(view) && matrix_distance(view);
   const Shape& shape = view.shape();

@@ -240,7 +240,8 @@ class LayoutAssignment {
       if (writes_state && instruction.targets[i]) {
         task.outputs.push_back(source(*instruction.targets[i].producer));
       } else {
-        const Shape strides = layout == Layout::Any ? strides_like(shape, task.inputs) : strides_for(shape, layout);
+        const bool is_free = layout == Layout::Any || layout == Layout::Strided;
+        const Shape strides = is_free ? strides_like(shape, task.inputs) : strides_for(shape, layout);
         task.outputs.push_back(new_buffer(instruction, i, strides));
       }
     }
