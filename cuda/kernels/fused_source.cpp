@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/gate.h"
 #include "kernels/program_source.h"
 
 namespace hetu::gpu_kernels {
@@ -58,6 +59,7 @@ constexpr std::string_view kKernel = R"cuda(}
 
 extern "C" __global__ void fused(const __grid_constant__ generated::Parameters parameters) {
   using namespace generated;
+  if (parameters.step == kGatedStep && *parameters.fault != ~uint64_t{0}) return;
   const Item& item = parameters.items[kItems > 1 ? blockIdx.y : 0];
   const Index thread = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
   const Index threads = static_cast<Index>(gridDim.x) * blockDim.x;
@@ -72,6 +74,7 @@ size_t strided_count(const FusedForm& form) {
 
 std::string declarations(const Program& program, const FusedForm& form) {
   std::string text = message("typedef {} Constant;\n", is_floating(program.dtype) ? "double" : "int64_t");
+  text += message("constexpr uint64_t kGatedStep = static_cast<uint64_t>({});\n", kGatedStep);
   text += message("constexpr int kInputs = {}, kOutputs = {}, kConstants = {}, kStrided = {};\n", program.inputs,
                   program.outputs.size(), program.constants.size(), strided_count(form));
   text += message("constexpr int kRank = {}, kItems = {}, kWords = {}, kLanes = {};\n", form.rank, form.items,

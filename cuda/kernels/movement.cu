@@ -1,14 +1,16 @@
 // Kernels that move elements of any dtype.
 #include "core/convert.h"
 #include "core/elements.h"
+#include "kernels/gate.cuh"
 #include "kernels/launch.cuh"
 
 namespace hetu::gpu_kernels {
 namespace {
 
 template <class Word>
-void move_words(Stream& stream, int64_t count, const Indexer<2>& indexer, void* to, const void* from) {
+void move_words(Stream& stream, int64_t count, const Indexer<2>& indexer, void* to, const void* from, Gate gate) {
   for_each(stream, count, [=] __device__(int64_t i) {
+    if (gate.closed()) return;
     const auto offsets = indexer(i);
     static_cast<Word*>(to)[offsets.of[0]] = static_cast<const Word*>(from)[offsets.of[1]];
   });
@@ -43,8 +45,9 @@ struct Convert {
 };
 
 void convert_elements(Stream& stream, int64_t count, const Indexer<2>& indexer, DType to_dtype, void* to,
-                      DType from_dtype, const void* from) {
+                      DType from_dtype, const void* from, Gate gate) {
   for_each(stream, count, [=] __device__(int64_t i) {
+    if (gate.closed()) return;
     const auto offsets = indexer(i);
     with_element(from_dtype, Convert{to_dtype, to, offsets.of[0], from, offsets.of[1]});
   });
@@ -64,6 +67,18 @@ void with_word(DType dtype, const Body& body) {
     case 4: return body(uint32_t{});
     default: return body(uint64_t{});
   }
+}
+
+MergedAxes axes_of_copy(const View& to, const View& from) {
+  return {to.shape(), memory_order(to), {to.strides, from.strides}};
+}
+
+void copy_elements(Stream& stream, const MergedAxes& axes, DType to_dtype, void* to, DType from_dtype, const void* from,
+                   Gate gate) {
+  const int64_t count = axes.extents.elements();
+  const Indexer<2> indexer(axes);
+  if (to_dtype != from_dtype) return convert_elements(stream, count, indexer, to_dtype, to, from_dtype, from, gate);
+  with_word(to_dtype, [&]<class Word>(Word) { move_words<Word>(stream, count, indexer, to, from, gate); });
 }
 
 /// Copies each input into its box of the output.
@@ -90,18 +105,17 @@ class Pieces {
 }  // namespace
 
 StridedCopy::StridedCopy(const View& to, const View& from)
-    : to_(to.dtype()), from_(from.dtype()), axes_(to.shape(), memory_order(to), {to.strides, from.strides}) {}
+    : to_(to.dtype()), from_(from.dtype()), axes_(axes_of_copy(to, from)) {}
 
 void StridedCopy::run(Stream& stream, void* to, const void* from) const {
-  const int64_t count = axes_.extents.elements();
-  const Indexer<2> indexer(axes_);
-  if (to_ != from_) return convert_elements(stream, count, indexer, to_, to, from_, from);
-  with_word(to_, [&]<class Word>(Word) { move_words<Word>(stream, count, indexer, to, from); });
+  copy_elements(stream, axes_, to_, to, from_, from, {});
 }
 
 Prepared prepare_copy(const KernelSpec& spec) {
-  return make_kernel([copy = StridedCopy(spec.outputs[0], spec.inputs[0])](const Launch& launch) {
-    copy.run(*launch.stream, launch.arguments[1], launch.arguments[0]);
+  const DType to = spec.outputs[0].dtype();
+  const DType from = spec.inputs[0].dtype();
+  return make_kernel([=, axes = axes_of_copy(spec.outputs[0], spec.inputs[0])](const Launch& launch) {
+    copy_elements(*launch.stream, axes, to, launch.arguments[1], from, launch.arguments[0], Gate(launch));
   });
 }
 

@@ -1,6 +1,7 @@
 // Kernels that pick rows by id.
 #include "core/elements.h"
 #include "kernels/fault.cuh"
+#include "kernels/gate.cuh"
 #include "kernels/launch.cuh"
 #include "primitives/embedding.h"
 
@@ -38,12 +39,14 @@ struct RowCopy {
   int64_t count;
   int64_t row_bytes;
   bool into_table;
+  Gate gate;
 };
 
 template <class Word>
 void copy_words(Stream& stream, RowCopy copy) {
   const int64_t width = copy.row_bytes / int64_t{sizeof(Word)};
   for_each(stream, copy.count * width, [=] __device__(int64_t i) {
+    if (copy.gate.closed()) return;
     const int64_t id = copy.ids[i / width];
     Word* table = static_cast<Word*>(copy.table);
     Word* rows = static_cast<Word*>(copy.rows);
@@ -170,7 +173,8 @@ Prepared prepare_gather_rows(const KernelSpec& spec) {
 
 Prepared prepare_assign_rows(const KernelSpec& spec) {
   return make_kernel([count = spec.inputs[0].elements(), bytes = row_bytes(spec.outputs[0])](const Launch& launch) {
-    copy_rows(*launch.stream, {launch.arguments[2], launch.arguments[1], launch.get<int64_t>(0), count, bytes, true});
+    copy_rows(*launch.stream,
+              {launch.arguments[2], launch.arguments[1], launch.get<int64_t>(0), count, bytes, true, Gate(launch)});
   });
 }
 
