@@ -9,6 +9,7 @@
 
 #include "bindings.h"
 #include "callbacks.h"
+#include "hetu/runtime/explain.h"
 #include "signals.h"
 
 namespace hetu::python {
@@ -55,18 +56,67 @@ std::vector<std::vector<Fetched>> run_pipeline(Executor& executor, std::string_v
   return fetched;
 }
 
+using PlannedFeeds = std::vector<std::pair<Node, std::variant<Tensor, CsrMatrix, std::pair<DType, Shape>>>>;
+
+Explanation explain_nodes(const std::vector<Node>& nodes, const PlannedFeeds& pairs, int ranks,
+                          const std::string& group, std::optional<Device> device, const Distribution& distribution,
+                          bool optimize, bool tf32, const Precision& precision,
+                          const std::vector<std::string>& disabled_passes, std::optional<size_t> memory_limit) {
+  std::vector<PlannedFeed> feeds;
+  for (const auto& [node, value] : pairs) {
+    if (const auto* type = std::get_if<2>(&value)) feeds.push_back({node, TensorType{type->first, type->second}});
+    else if (const auto* tensor = std::get_if<Tensor>(&value)) feeds.push_back({node, *tensor});
+    else feeds.push_back({node, std::get<CsrMatrix>(value)});
+  }
+  return explain(nodes, feeds,
+                 {.device = device,
+                  .optimize = optimize,
+                  .tf32 = tf32,
+                  .precision = precision,
+                  .disabled_passes = disabled_passes,
+                  .memory_limit = memory_limit,
+                  .distribution = distribution},
+                 {ranks, group});
+}
+
+void bind_explanation(nb::module_& module) {
+  using nb::arg;
+  using Cost = Explanation::Cost;
+  nb::class_<Cost>(module, "StepCost", "Of one step of a plan, or of all that have the same primitive and kernel.")
+      .def_ro("primitive", &Cost::primitive)
+      .def_ro("kernel", &Cost::kernel)
+      .def_ro("steps", &Cost::steps)
+      .def_ro("bytes", &Cost::bytes, "Read and written.")
+      .def_ro("cast_bytes", &Cost::cast_bytes, "The part of those that only converts between dtypes.")
+      .def_ro("flops", &Cost::flops);
+  nb::class_<Explanation>(module, "Explanation", "What a run would do. Print it to see the steps.")
+      .def_ro("steps", &Explanation::steps, "One line for each step, in order.")
+      .def_ro("costs", &Explanation::costs, "The kernel, bytes and FLOPs of each step.")
+      .def_ro("totals", &Explanation::totals, "Those by primitive and kernel, with the most bytes first.")
+      .def_ro("fallbacks", &Explanation::fallbacks, "The steps that do not get a GPU library's kernel, and why.")
+      .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that holds all intermediate values.")
+      .def_ro("peak_bytes", &Explanation::peak_bytes, "The arena, and the state, feeds and results that a run uses.")
+      .def_ro("bytes_moved", &Explanation::bytes_moved, "What the steps read and write.")
+      .def_ro("cast_bytes", &Explanation::cast_bytes, "The part of that which only converts between dtypes.")
+      .def_ro("bytes_sent", &Explanation::bytes_sent, "By this process to other ranks.")
+      .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
+      .def_ro("launches", &Explanation::launches, "Of CUDA graphs, and of the GPU's steps outside them.")
+      .def_ro("waits", &Explanation::waits, "Of the host for a GPU.")
+      .def_ro("assumptions", &Explanation::assumptions, "What had to be assumed of a device that was not asked.")
+      .def_ro("edges", &Explanation::edges,
+              "Pairs of steps, of which the second reads or adds to what the first wrote.")
+      .def("summary", &Explanation::summary, "The counts, and a table of the totals.")
+      .def("__repr__", &Explanation::str);
+  module.def("explain", explain_nodes, arg("nodes"), arg("feeds"), arg("ranks"), arg("group"), arg("device").none(),
+             arg("distribution"), arg("optimize"), arg("tf32"), arg("precision"), arg("disabled_passes"),
+             arg("memory_limit").none(), WithoutGil());
+}
+
 }  // namespace
 
 void bind_executor(nb::module_& module) {
   using nb::arg;
-  nb::class_<Explanation>(module, "Explanation", "What a run would do. Print it to see the steps.")
-      .def_ro("steps", &Explanation::steps, "One line for each step, in order.")
-      .def_ro("fallbacks", &Explanation::fallbacks, "The steps that do not get a GPU library's kernel, and why.")
-      .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that holds all intermediate values.")
-      .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
-      .def_ro("edges", &Explanation::edges,
-              "Pairs of steps, of which the second reads or adds to what the first wrote.")
-      .def("__repr__", &Explanation::str);
+  bind_explanation(module);
 
   nb::class_<Profile::Row>(module, "ProfileRow", "One step of one plan, summed over its calls.")
       .def_ro("step", &Profile::Row::step)

@@ -1,5 +1,6 @@
 #include "kernels/platform.h"
 
+#include "core/dry_run.h"
 #include "driver/compiler.h"
 #include "driver/cuda_stream.h"
 
@@ -46,6 +47,7 @@ void clear(Stream& stream, void* data, size_t bytes) {
 }
 
 Generated load_generated(const std::string& source) {
+  if (is_dry_run()) return {};
   cudaKernel_t kernel = kernel_for(source, capability_of(cuda::current_device()));
   return [kernel](Stream& stream, Extent grid, Extent block, void* parameters) {
     check(cudaLaunchKernel(kernel, dim3(grid.x, grid.y), dim3(block.x, block.y), &parameters, 0,

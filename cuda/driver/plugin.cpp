@@ -1,5 +1,6 @@
 #include "backend/plugin.h"
 
+#include "core/dry_run.h"
 #include "driver/compiler.h"
 #include "driver/cuda_driver.h"
 #include "driver/kernel_table.h"
@@ -42,6 +43,7 @@ class CudaBackend final : public TableBackend {
   explicit CudaBackend(int device) : TableBackend(kernel_table()), device_(device) {}
 
   Prepared prepare(const KernelSpec& spec) const override {
+    if (is_dry_run()) return TableBackend::prepare(spec);
     const OnDevice on(device_);
     return std::make_unique<DeviceKernel>(device_, TableBackend::prepare(spec));
   }
@@ -65,6 +67,8 @@ class CudaBackend final : public TableBackend {
 };
 
 std::string register_devices() {
+  register_gpu(kAbsentGpu, nullptr, new CudaBackend(kAbsentGpu));
+  register_nccl(kAbsentGpu);
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   ignore(status);

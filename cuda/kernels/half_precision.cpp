@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/traffic.h"
+
 namespace hetu::gpu_kernels {
 namespace {
 
@@ -24,6 +26,12 @@ class WidenedKernel final : public Kernel {
     workspace_bytes = layout.bytes;
     implementation = inner_->implementation;
     implementation.name += " in float32";
+    KernelTraffic& traffic = implementation.traffic;
+    size_t wide_bytes = 0;
+    for (const View& view : views) wide_bytes += distinct_bytes(view);
+    traffic.operands = traffic.operands.value_or(wide_bytes);
+    traffic.extra += cast_bytes_;
+    traffic.casts += cast_bytes_;
   }
 
   void launch(const Launch& launch) const override {
@@ -63,11 +71,13 @@ class WidenedKernel final : public Kernel {
       if (reach == 0) narrow.type.shape[axis] = 1;
     }
     const View wide{{DType::Float32, narrow.shape()}, view.strides};
+    cast_bytes_ += narrow.type.bytes() + wide.type.bytes();
     operands_.push_back({argument, layout.add<float>(span), view.offset,
                          argument < inputs_ ? StridedCopy(wide, narrow) : StridedCopy(narrow, wide)});
   }
 
   size_t inputs_;
+  size_t cast_bytes_ = 0;
   std::vector<Operand> operands_;
   Prepared inner_;
   WorkspaceLayout::Array<char> inner_workspace_;

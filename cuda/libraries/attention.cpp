@@ -7,6 +7,7 @@
 #include <cudnn_frontend.h>
 
 #include "backend/attention_problem.h"
+#include "backend/traffic.h"
 #include "core/recently_used.h"
 #include "kernels/attention.h"
 #include "libraries/cudnn_support.h"
@@ -175,10 +176,16 @@ bool has_cudnn_frontend() { return true; }
 Offer cudnn_attention(const KernelSpec& spec) {
   AttentionProblem problem(spec);
   if (const auto refusal = refusal_of(spec, problem)) return *refusal;
+  // The backward pass sums the queries' gradient in float32: it clears that, adds to it, and converts it.
+  const bool forward = problem.pass == AttentionProblem::Pass::Forward;
+  const auto rows = static_cast<size_t>(problem.batch * problem.heads * problem.queries);
+  const size_t sums = rows * sizeof(float) * (forward ? 1 : 2 + static_cast<size_t>(problem.width));
+  const auto described = [&](Prepared kernel) { return named("cuDNN", also_moving(3 * sums, std::move(kernel))); };
+  if (is_dry_run()) return described(planned_kernel(sums));
   problem.number = 0;  // It keys dropout alone, and would tell layers apart.
   const std::shared_ptr<const AttentionPlan> plan = plan_for(problem);
   if (plan->refusal) return *plan->refusal;
-  return named("cuDNN", make_kernel([plan](const Launch& launch) { plan->launch(launch); }, plan->layout.bytes));
+  return described(make_kernel([plan](const Launch& launch) { plan->launch(launch); }, plan->layout.bytes));
 }
 
 }  // namespace hetu::cuda

@@ -1,4 +1,5 @@
 // Batch normalisation of images through cuDNN.
+#include "backend/traffic.h"
 #include "kernels/kernels.h"
 #include "kernels/norm_arguments.h"
 #include "kernels/platform.h"
@@ -66,7 +67,9 @@ Offer cudnn_batch_norm(const KernelSpec& spec) {
   if (const auto refusal = unsuitable_operands(spec)) return *refusal;
   if (shape.rank() != 4) return "cuDNN's batch norm is used for images only";
   if (shape[0] > kMostImages) return kTooManyImages;
-  return named("cuDNN", std::make_unique<BatchNorm>(spec));
+  // It reads its images once for the sums, and again for the results.
+  const size_t again = spec.inputs[0].type.bytes() * (&spec.primitive == &kBatchNorm ? 1 : 2);
+  return named("cuDNN", also_moving(again, std::make_unique<BatchNorm>(spec)));
 }
 
 }  // namespace hetu::cuda

@@ -14,6 +14,7 @@ void hetu::cuda::register_nccl(int /*device*/) {}
 #include <utility>
 
 #include "backend/transport.h"
+#include "core/dry_run.h"
 #include "driver/cuda_stream.h"
 
 namespace hetu::cuda {
@@ -153,6 +154,7 @@ class NcclChannel final : public comm::Channel {
 class Nccl final : public comm::DeviceLibrary {
  public:
   explicit Nccl(int device) : device_(device) {
+    if (device == kAbsentGpu) return;
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, device), "describe the device");
     identity_ = std::hash<std::string_view>{}({&properties.uuid.bytes[0], sizeof properties.uuid.bytes}) | 1U;

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "backend/convolution_problem.h"
+#include "backend/traffic.h"
 #include "libraries/cudnn_support.h"
 
 namespace hetu::cuda {
@@ -162,6 +163,7 @@ std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Con
 Offer cudnn_convolution(const KernelSpec& spec) {
   const DType dtype = is_half(spec.outputs[0].dtype()) ? spec.outputs[0].dtype() : DType::Float32;
   if (const auto refusal = unsuitable_operands(spec, dtype)) return *refusal;
+  if (is_dry_run()) return named("cuDNN", planned_kernel(kMostWorkspace));
   const Convolution problem(spec);
   auto kernel = std::make_unique<CudnnConvolution>(problem, dtype, spec.tf32);
   const std::optional<Algorithm> algorithm = algorithm_for(*kernel, problem, dtype, spec.tf32);

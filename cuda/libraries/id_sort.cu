@@ -1,5 +1,6 @@
 #include <cub/device/device_radix_sort.cuh>
 
+#include "core/dry_run.h"
 #include "driver/status.h"
 #include "kernels/platform.h"
 
@@ -18,6 +19,8 @@ void sort_pairs(const IdSort& sort, void* workspace, size_t& bytes, const int64_
 }  // namespace
 
 size_t IdSort::workspace_bytes() const {
+  // CUB would ask the device. It takes a second copy of both lists, and some counters.
+  if (is_dry_run()) return static_cast<size_t>(count) * (2 * sizeof(int64_t) + 1) + (size_t{64} << 10);
   size_t bytes = 0;
   sort_pairs(*this, nullptr, bytes, nullptr, nullptr, nullptr, nullptr, nullptr);
   return bytes;

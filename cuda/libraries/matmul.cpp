@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "backend/traffic.h"
 #include "driver/cuda_stream.h"
 #include "hetu/core/tensor.h"
 #include "kernels/gemm_arguments.h"
@@ -52,7 +53,7 @@ class Product {
  public:
   /// `reads_c` adds the matrix C, which lies as D does.
   Product(const GemmArguments& gemm, DType dtype, bool tf32, bool reads_c, uint32_t epilogue)
-      : gemm_(gemm), dtype_(dtype), reads_c_(reads_c), epilogue_(epilogue), handle_(current_handle()) {
+      : gemm_(gemm), dtype_(dtype), reads_c_(reads_c), epilogue_(epilogue) {
     const bool is_double = dtype == DType::Float64;
     const cudaDataType_t type = type_of(dtype);
     // Matrices in half precision are summed in float32, which is then the type of the scalars too.
@@ -81,6 +82,11 @@ class Product {
 
   /// False if cuBLASLt has no kernel for it.
   bool choose_algorithm() {
+    if (is_dry_run()) {
+      chosen_.workspaceSize = kMostWorkspace;
+      return true;
+    }
+    handle_ = current_handle();
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(cublasLtMatmulPreferenceInit(&preference), "describe a preference");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -146,7 +152,7 @@ class Product {
   DType dtype_;
   bool reads_c_;
   uint32_t epilogue_;
-  cublasLtHandle_t handle_;
+  cublasLtHandle_t handle_ = nullptr;
   cublasLtMatmulDescOpaque_t operation_{};
   cublasLtMatrixLayoutOpaque_t a_{};
   cublasLtMatrixLayoutOpaque_t b_{};
@@ -202,7 +208,8 @@ Offer cublas_matmul(const KernelSpec& spec) {
   };
   if (!product) return make_kernel(body);
   return named(message("cuBLASLt{}{}", copy ? " (after a copy of the addend)" : "", rectifies ? " (then a ReLU)" : ""),
-               make_kernel(body, product->workspace_bytes()));
+               also_moving(2 * type.bytes() * ((copy ? 1 : 0) + (rectifies ? 1 : 0)),
+                           make_kernel(body, product->workspace_bytes())));
 }
 
 size_t cublas_version() { return cublasLtGetVersion(); }

@@ -54,6 +54,7 @@
 #include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/distribution.h"
 #include "hetu/runtime/executor.h"
+#include "hetu/runtime/explain.h"
 #include "hetu/runtime/explanation.h"
 #include "hetu/runtime/files.h"
 #include "hetu/runtime/front_end.h"

@@ -4,7 +4,7 @@
 
 #include "backend/stand_in.h"
 #include "core/driver.h"
-
+#include "core/dry_run.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -26,14 +26,18 @@ const Primitive kCheckedFused{
     kMemoryBound,          PrecisionClass::Follows, any_input,       {.explain_fault = explain_integer_fault}};
 
 const Backend& backend_for(Device device) {
-  if (!device.is_cpu()) return *gpu_backends().at(device.index);
-  return cpu_stand_in != nullptr ? *cpu_stand_in : cpu_backend();
+  if (device.is_cpu()) return cpu_stand_in != nullptr ? *cpu_stand_in : cpu_backend();
+  for (const int index : {device.index, kAbsentGpu}) {
+    const auto found = gpu_backends().find(index);
+    if (found != gpu_backends().end() && found->second != nullptr) return *found->second;
+  }
+  fail(ErrorKind::Device, "{} cannot be planned for: {}", device, gpu_absence());
 }
 
 std::vector<const Backend*> known_backends() {
   std::vector backends{&backend_for(cpu())};
   for (const auto& [index, backend] : gpu_backends()) {
-    if (backend != nullptr) backends.push_back(backend);
+    if (backend != nullptr && (index != kAbsentGpu || is_dry_run())) backends.push_back(backend);
   }
   return backends;
 }

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <numeric>
 
 #include "backend/leaving.h"
+#include "backend/own_host.h"
 #include "comm/group.h"
+#include "core/dry_run.h"
 #include "primitives/distributed/communication.h"
 
 namespace hetu {
@@ -38,34 +41,56 @@ void divide(const Tensor& tensor, int count) {
   for (T& value : tensor.values<T>()) value /= static_cast<T>(count);
 }
 
+std::vector<int> first_ranks(int count) {
+  std::vector<int> ranks(static_cast<size_t>(count));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+/// The groups of this thread's dry runs are only lists of ranks. Their ids count down from -1.
+thread_local std::deque<std::vector<int>> pretended_groups;
+
+bool is_pretended(int64_t id) { return is_dry_run() && id < 0 && id >= -std::ssize(pretended_groups); }
+
 }  // namespace
 
 Communicator Communicator::world() {
-  static const Communicator all = [] {
-    std::vector<int> ranks(static_cast<size_t>(Job::get().size()));
-    std::iota(ranks.begin(), ranks.end(), 0);
-    return group(ranks);
-  }();
+  if (is_dry_run()) return group(first_ranks(dry_run_ranks()));
+  static const Communicator all = group(first_ranks(Job::get().size()));
   return all;
 }
 
-Communicator Communicator::group(const std::vector<int>& world_ranks) { return Communicator(Group::find(world_ranks)); }
+Communicator Communicator::group(const std::vector<int>& world_ranks) {
+  if (!is_dry_run()) return Communicator(Group::find(world_ranks));
+  const auto place = std::ranges::find(pretended_groups, world_ranks) - pretended_groups.begin();
+  if (place == std::ssize(pretended_groups)) pretended_groups.push_back(world_ranks);
+  return Communicator(-1 - place);
+}
 
 Communicator Communicator::from_id(int64_t id) {
   const Communicator communicator(id);
-  Group::of(communicator);
+  if (!is_pretended(id)) Group::of(communicator);
   return communicator;
 }
 
-int Communicator::rank() const { return Group::of(*this).rank(); }
-int Communicator::size() const { return Group::of(*this).size(); }
-const std::vector<int>& Communicator::world_ranks() const { return Group::of(*this).ranks(); }
+int Communicator::rank() const {
+  if (!is_pretended(id_)) return Group::of(*this).rank();
+  const auto place = static_cast<int>(std::ranges::find(world_ranks(), 0) - world_ranks().begin());
+  return place < size() ? place : -1;
+}
+
+const std::vector<int>& Communicator::world_ranks() const {
+  return is_pretended(id_) ? pretended_groups[static_cast<size_t>(-1 - id_)] : Group::of(*this).ranks();
+}
+
+int Communicator::size() const { return static_cast<int>(world_ranks().size()); }
 int Communicator::local_rank() const { return rank() < 0 ? -1 : count_local(*this, rank()); }
 int Communicator::local_size() const { return count_local(*this, size()); }
 
 const std::string& Communicator::host(int rank) const {
   require(rank >= 0 && rank < size(), ErrorKind::Value, "the group has no rank {}: it has {}", rank, size());
-  return Job::get().host(world_ranks()[static_cast<size_t>(rank)]);
+  static const std::string own = comm::own_host();
+  return is_pretended(id_) ? own : Job::get().host(world_ranks()[static_cast<size_t>(rank)]);
 }
 
 void Communicator::barrier() const {

@@ -7,6 +7,7 @@
 
 #include "backend/kernel_support.h"
 #include "core/driver.h"
+#include "core/dry_run.h"
 #include "core/host_stream.h"
 #include "graph/attributes.h"
 
@@ -42,7 +43,8 @@ size_t total_of(std::span<const int64_t> counts) {
 void register_device_library(int gpu_index, DeviceLibrary* library) { registry().libraries[gpu_index] = library; }
 
 DeviceLibrary* device_library(Device device) {
-  const auto found = registry().libraries.find(device.index);
+  auto found = registry().libraries.find(device.index);
+  if (found == registry().libraries.end() && is_dry_run()) found = registry().libraries.find(kAbsentGpu);
   return device.is_cpu() || found == registry().libraries.end() ? nullptr : found->second;
 }
 

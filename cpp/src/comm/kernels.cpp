@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "backend/collective_kernels.h"
-#include "backend/kernel_support.h"
+#include "backend/traffic.h"
 #include "comm/group.h"
 #include "graph/control_primitives.h"
 #include "primitives/distributed/communication.h"
@@ -130,12 +130,15 @@ Body expectation_body(const Instruction& source, Group& group) {
 }  // namespace
 
 Prepared prepare_communication(const KernelSpec& spec, const Instruction& source) {
-  Group& group = Group::of(Communicator::from_id(spec.attributes.integer("group")));
-  if (source.is(kExpectMessage) || source.is(kExpectLengths))
-    return named("MPI", make_kernel(expectation_body(source, group)));
-  if (source.is(kSend) || source.is(kReceive)) return named("MPI", make_kernel(message_body(spec, source, group)));
-  Prepared kernel = named("MPI", make_kernel(collective_body(spec, source, group)));
-  if (source.origin.device.is_cpu()) return kernel;
+  const bool expects = source.is(kExpectMessage) || source.is(kExpectLengths);
+  const bool is_message = source.is(kSend) || source.is(kReceive);
+  const auto body = [&] {
+    Group& group = Group::of(Communicator::from_id(spec.attributes.integer("group")));
+    if (expects) return expectation_body(source, group);
+    return is_message ? message_body(spec, source, group) : collective_body(spec, source, group);
+  };
+  Prepared kernel = named("MPI", is_dry_run() ? planned_kernel() : make_kernel(body()));
+  if (expects || is_message || source.origin.device.is_cpu()) return kernel;
   if (const auto refusal = comm::refusal_on(source.origin.device, exchange_for(spec, source).first))
     return as_fallback(*refusal, std::move(kernel));
   return named("NCCL (or MPI, if ranks share a GPU)", std::move(kernel));

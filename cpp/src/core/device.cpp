@@ -8,6 +8,7 @@
 #include <map>
 
 #include "core/driver.h"
+#include "core/dry_run.h"
 #include "core/host_stream.h"
 #include "hetu/core/error.h"
 
@@ -71,7 +72,7 @@ std::vector<int> gpu_indices() {
 Device resolve_device(Device named) {
   if (named.is_cpu()) return cpu();
   const Device device = redirected(named);
-  if (device.is_cpu() || (cuda_available() && gpu_drivers().contains(device.index))) return device;
+  if (device.is_cpu() || (cuda_available() && gpu_drivers().contains(device.index)) || is_dry_run()) return device;
   fail(ErrorKind::Device, "{} cannot be used: {}. To run the program unchanged on the CPU, set HETU_DEVICE_MAP=cpu",
        device,
        cuda_available() ? message("there are {} GPU(s), numbered from 0", gpu_drivers().size()) : gpu_absence());
@@ -83,7 +84,10 @@ Device default_device() { return cuda_available() ? gpu(0) : cpu(); }
 
 Driver& driver_for(Device device) {
   static auto* const host = new HostDriver;
-  return device.is_cpu() ? *host : *gpu_drivers().at(device.index);
+  if (device.is_cpu()) return *host;
+  const auto found = gpu_drivers().find(device.index);
+  require(found != gpu_drivers().end(), ErrorKind::Device, "{} is absent, so it can only be planned for", device);
+  return *found->second;
 }
 
 void register_gpu_driver(int index, Driver* driver) {

@@ -16,6 +16,9 @@ class DryRun {
   int outer_ranks_;
 };
 
+/// The index under which a plugin registers what plans, in a dry run, for any GPU that is not there.
+inline constexpr int kAbsentGpu = -1;
+
 bool is_dry_run();
 
 /// Zero outside a dry run.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/precision/precision.h"
+#include "core/dry_run.h"
 #include "parallel/partition.h"
 #include "primitives/distributed/communication.h"
 #include "primitives/distributed/replicas.h"
@@ -36,7 +37,7 @@ size_t bytes_held_by(const Plan& plan) {  // NOLINT(misc-no-recursion): as deep 
 
 Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& store) {
   Plan plan = compile(graph, options);
-  bind_states(plan, store);
+  if (!is_dry_run()) bind_states(plan, store);
   return plan;
 }
 

@@ -7,6 +7,7 @@
 #include "hetu/core/settings.h"
 #include "runtime/job/pipeline.h"
 #include "runtime/job/streams.h"
+#include "runtime/plan_explanation.h"
 #include "runtime/recorder.h"
 #include "runtime/run_context.h"
 
@@ -240,20 +241,8 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
 
 Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
   return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
-    const Plan& plan = cached.plan;
-    Explanation explanation{.fallbacks = describe_fallbacks(plan),
-                            .arena_bytes = plan.arena_bytes(),
-                            .flops = plan.flops,
-                            .edges = plan.edges};
-    for (size_t step = 0; step < plan.steps.size(); ++step) explanation.steps.push_back(describe_step(plan, step));
-    return explanation;
+    return explanation_of(cached.plan);
   });
-}
-
-std::string Explanation::str() const {
-  std::string text = message("{} steps, {} bytes of arena, {} FLOPs", steps.size(), arena_bytes, flops);
-  for (const std::string& step : steps) text += "\n  " + step;
-  return text;
 }
 
 std::optional<int64_t> Executor::batch_num(std::string_view group) const {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/backlog.h"
+#include "core/dry_run.h"
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
 #include "primitives/distributed/communication.h"
@@ -44,7 +45,8 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     if (!data.op.traits.fed) continue;
     slot_of_[&data] = slots_.size();
     const ProcessGroup owners = topology != nullptr ? topology->team_of(data) : ProcessGroup{};
-    const bool foreign = !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
+    // In a dry run no other worker tells the types of its feeds.
+    const bool foreign = !is_dry_run() && !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
     slots_.push_back({&data, loaders_.source_of(data), foreign});
     fed_.push_back({&data, owners});
   }
@@ -105,8 +107,9 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
   const int64_t entries = matrix.validate();
   matrix.column_indices = matrix.column_indices.rows(0, entries);
   matrix.values = matrix.values.rows(0, entries);
-  bound.matrices[slot] = matrix.to(store_.job.place(node.site.device));
-  bound.types[slot] = {matrix.type(), bound.matrices[slot].values.device()};
+  const Device device = store_.job.place(node.site.device);
+  bound.matrices[slot] = is_dry_run() ? matrix : matrix.to(device);
+  bound.types[slot] = {matrix.type(), device};
   bound.addresses[slot] = &bound.matrices[slot];
 }
 
@@ -183,13 +186,14 @@ std::vector<MicroBatch> FetchList::plan_micro_batches(const std::vector<std::vec
 
 // A divided model's sends never wait, so this is what keeps a fast stage from running ever further ahead.
 void FetchList::keep_in_step(std::span<const FedSlots> micro_batches) const {
-  if (involved_.size() > 1) fed_.empty() ? await_backlog() : share_feed_types(involved_, fed_, micro_batches);
+  if (involved_.size() < 2 || is_dry_run()) return;
+  fed_.empty() ? await_backlog() : share_feed_types(involved_, fed_, micro_batches);
 }
 
 // Replicas gather one another's row-sparse gradients, which must have one size.
 std::shared_ptr<const CachedPlan> FetchList::agreed_plan(const BoundFeeds& bound, const PlanOptions& options) {
   std::shared_ptr<const CachedPlan> plan = plan_for(bound, options);
-  if (plan->row_counts.empty()) return plan;
+  if (plan->row_counts.empty() || is_dry_run()) return plan;
   PlanOptions padded = options;
   padded.row_capacities = plan->row_counts;
   const Workers& workers = store_.job.topology->workers;

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "core/convert.h"
+#include "core/dry_run.h"
 #include "core/first_touch.h"
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
@@ -29,7 +30,8 @@ VariableStore::VariableStore(Job job) : job(std::move(job)), seed_(this->job.see
 
 void VariableStore::add_scalar(StateKey key, std::string_view name, const Tensor& tensor,
                                std::optional<double> fallback) {
-  entries_[key].record = {key, std::string(name), "", StateSpec::Role::Internal, tensor.to(job.device), fallback};
+  const Tensor value = is_dry_run() ? Tensor() : tensor.to(job.device);
+  entries_[key].record = {key, std::string(name), "", StateSpec::Role::Internal, value, fallback};
   names_.emplace(name);
 }
 
@@ -183,7 +185,7 @@ VariableStore::Entry VariableStore::new_entry(const Node& node, int64_t slot, ui
   }
   if (job.topology && job.topology->is_per_rank(owner))
     number += static_cast<uint64_t>(job.topology->workers.replica()) << kPerRankShift;
-  if (!spec.type || (shard == nullptr && !record.sharding.everywhere())) return {record, node};
+  if (is_dry_run() || !spec.type || (shard == nullptr && !record.sharding.everywhere())) return {record, node};
   const bool whole = shard == nullptr || shard->size == spec.type->shape;
   const auto loan = whole && !spec.borrowed && job.place(spec.device).is_cpu() ? spec.value.lend(*spec.type) : nullptr;
   record.tensor = loan ? loan->tensor : initial_value(spec, *spec.type, shard, number);

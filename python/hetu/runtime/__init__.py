@@ -4,6 +4,7 @@ from .._precision import MixedPrecision
 from ._checkpoints import Checkpoints, checkpoint_metadata, wait_for_checkpoint
 from ._config import HetuConfig
 from ._executor import Executor
+from ._explain import TensorSpec, explain
 from ._iterables import iterable_op
 from ._model import Model, load_model
 from ._profile import profile
@@ -16,8 +17,10 @@ __all__ = [
     "HetuConfig",
     "MixedPrecision",
     "Model",
+    "TensorSpec",
     "checkpoint_metadata",
     "cuda_available",
+    "explain",
     "get_num_threads",
     "get_seed",
     "iterable_op",

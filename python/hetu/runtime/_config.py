@@ -103,20 +103,19 @@ class HetuConfig(Guarded):
         options.per_rank = None if per_rank is None else handles_of(nodes_of(per_rank, "per_rank"))
         options.servers = server_options(bsp, staleness, use_sparse_pull, prefetch, cstable_policy, self.cache_bound)
         self.pipeline = None if pipeline is None else pipeline.lower()
+        self._start(None if device is None else to_device(device), None if seed is None else seed_bits(seed), options)
+
+    def _start(self, device: _core.Device | None, seed: int | None, options: _core.Distribution) -> None:
+        """Joins the job, if there is one, and makes the variables."""
         self._order = reachable(self.eval_node_list)
         variables = variables_among(self._order)
-        self._state = _core.State(
-            handles_of(self.eval_node_list),
-            None if device is None else to_device(device),
-            None if seed is None else seed_bits(seed),
-            options,
-        )
+        self._state = _core.State(handles_of(self.eval_node_list), device, seed, options)
         role = self._state.role()
         self.comm_mode = None if role is None or role.comm_mode is None else role.comm_mode.name
         served = self.comm_mode in ("PS", "Hybrid") or self.pipeline == "hetpipe"
         self.ps_comm = get_worker_communicate() if served else None
-        if self.ps_comm is not None and log_path is not None:
-            self.ps_comm.startRecord(log_path)
+        if self.ps_comm is not None and self.log_path is not None:
+            self.ps_comm.startRecord(self.log_path)
         self.rank = None if role is None else role.rank
         self.local_rank = None if role is None else role.local_rank
         self.nrank = None if role is None else role.workers

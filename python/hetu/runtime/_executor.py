@@ -25,11 +25,11 @@ from ._metadata import Metadata, decode_metadata, encode_metadata
 from ._weights import IncompatibleKeys, annotated, load_weights, may_save_in_background
 
 
-def _graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
+def graph_loaders(nodes: Iterable[Op]) -> list[GNNDataLoaderOp]:
     return [node for node in nodes if isinstance(node, GNNDataLoaderOp)]
 
 
-def _feeds(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> Feeds:
+def feeds_of(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> Feeds:
     if type(feed_dict) is not dict:
         feed_dict = {} if feed_dict is None else instance(feed_dict, Mapping, "feed_dict")  # type: ignore[type-abstract]
     if loaders:
@@ -102,10 +102,8 @@ class Executor(Guarded):
             warnings.warn_explicit(notice, UserWarning, *user_line())
         self.config._add(variables)
         self._graph_loaders: dict[str, Sequence[GNNDataLoaderOp]] = {}
-        if _graph_loaders(self.topo_order):
-            self._graph_loaders = {
-                name: _graph_loaders(reachable(nodes)) for name, nodes in self.eval_node_dict.items()
-            }
+        if graph_loaders(self.topo_order):
+            self._graph_loaders = {name: graph_loaders(reachable(nodes)) for name, nodes in self.eval_node_dict.items()}
         self._iterables = IterableFeeds(
             self._executor, self.eval_node_dict, self.topo_order, self.config.replicas, self.rank or 0
         )
@@ -137,18 +135,18 @@ class Executor(Guarded):
         nodes = () if eval_node_list is None else nodes_of(eval_node_list, "eval_node_list")
         if nodes:
             order = find_topo_sort(nodes)
-            fetches, loaders, iterated = handles_of(nodes), _graph_loaders(order), self._iterables.among(order, name)
+            fetches, loaders, iterated = handles_of(nodes), graph_loaders(order), self._iterables.among(order, name)
         as_numpy, mode = bool(convert_to_numpy_ret_vals), None if training is None else bool(training)
         if self.config.pipeline is not None or batch_num is not None:
             if self._is_pipelined(name, nodes):
                 if iterated:
                     raise HetuValueError("a pipeline takes no iterable_op: pass its items as a list of feed dicts")
-                feeds = [_feeds(each, loaders) for each in _micro_batch_feeds(feed_dict, batch_num)]
+                feeds = [feeds_of(each, loaders) for each in _micro_batch_feeds(feed_dict, batch_num)]
                 return self._run_pipeline(name, feeds, nodes, mode, as_numpy)
             if batch_num is not None:
                 raise HetuValueError('batch_num needs a pipeline, and a group "train" or "default" with an optimizer')
         run = partial(self._iterables.run, iterated) if iterated else self._executor.run
-        fetched = run(name, _feeds(feed_dict, loaders), fetches, mode, as_numpy)
+        fetched = run(name, feeds_of(feed_dict, loaders), fetches, mode, as_numpy)
         return [_value_of(item, as_numpy) for item in fetched]
 
     def evaluate(
@@ -165,7 +163,7 @@ class Executor(Guarded):
             training = (name for name, group in groups if any(isinstance(node, OptimizerOp) for node in group))
             name = next(training, next(iter(self.eval_node_dict), "default"))
         name, order = text(name, "the group's name"), find_topo_sort(wanted)
-        feeds = self._iterables.add(name, _feeds(feed_dict, _graph_loaders(order)), self._iterables.among(order, name))
+        feeds = self._iterables.add(name, feeds_of(feed_dict, graph_loaders(order)), self._iterables.among(order, name))
         values = [_value_of(item, True) for item in self._executor.evaluate(handles_of(wanted), feeds, name)]
         return values[0] if isinstance(nodes, Op) else values
 
@@ -189,10 +187,10 @@ class Executor(Guarded):
         ]
 
     def explain(self, name: str = "default", feed_dict: Mapping[Any, Any] | None = None) -> _core.Explanation:
-        """The plan that `run` would follow, without running it: printable, with `steps`, `arena_bytes` and `flops`."""
+        """The plan that `run` would follow, without running it, and its counts as `ht.explain` has them."""
         name = text(name, "the group's name")
         return self._executor.explain(
-            name, self._iterables.add(name, _feeds(feed_dict, self._graph_loaders.get(name, ())))
+            name, self._iterables.add(name, feeds_of(feed_dict, self._graph_loaders.get(name, ())))
         )
 
     def ran_out(self, name: str = "default") -> bool:

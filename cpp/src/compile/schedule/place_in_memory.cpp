@@ -4,6 +4,7 @@
 
 #include "compile/passes.h"
 #include "compile/schedule/arena_planner.h"
+#include "core/dry_run.h"
 #include "graph/operator.h"
 
 namespace hetu {
@@ -140,7 +141,7 @@ class MemoryPlacer {
       lives_[memory.buffers[i]].address.offset = static_cast<int64_t>(memory.blocks[i].offset);
     plan_.regions[memory.arena_region].type = {DType::UInt8, {static_cast<int64_t>(size)}};
     plan_.regions[memory.arena_region + 1].tensor =
-        Tensor::from(memory.constants, {std::ssize(memory.constants)}).to(memory.device);
+        Tensor::from(memory.constants, {std::ssize(memory.constants)}).to(is_dry_run() ? cpu() : memory.device);
   }
 
   const Schedule& schedule_;

@@ -1,8 +1,9 @@
 #include <algorithm>
 
 #include "backend/collective_kernels.h"
-#include "backend/traffic.h"
+#include "backend/kernel_support.h"
 #include "compile/passes.h"
+#include "compile/schedule/task_traffic.h"
 #include "primitives/distributed/communication.h"
 
 namespace hetu {
@@ -44,33 +45,13 @@ Prepared prepare_kernel(const Task& task, const CompileOptions& options) {
   }
 }
 
-/// An estimate of the memory that a task touches. Of a table that it has ids for, that is as much as of the rows.
-size_t traffic_of(const Task& task, const Schedule& schedule) {
-  const bool has_ids = !is_fused(*task.primitive) &&
-                       std::ranges::any_of(task.inputs, [](const View& view) { return view.dtype() == DType::Int64; });
-  size_t bytes = 0;
-  size_t largest = 0;
-  size_t tables = 0;
-  for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
-    for (const View& view : *views) {
-      const bool is_table = has_ids && schedule.region_of(view).storage == Storage::State && view.elements() > 1;
-      const size_t size = is_table || view.type.csr ? 0 : distinct_bytes(view);
-      tables += is_table ? 1 : 0;
-      bytes += size;
-      largest = std::max(largest, size);
-    }
-  }
-  return bytes + tables * largest;
-}
-
 Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& options) {
   const Primitive& primitive = *task.primitive;
   Step step{.guard = task.guard,
             .primitive = &primitive,
             .node = task.source->origin.node,
             .output = task.outputs[0].type,
-            .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0,
-            .bytes = traffic_of(task, schedule)};
+            .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0};
   if (primitive.explain_fault != nullptr) step.attributes = task.source->attributes;
   if (&primitive == &kCheckedFused) step.program = task.source->program;
   if (&primitive == &kTransfer) {
@@ -85,6 +66,7 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
     step.attributes = task.source->attributes;
   } else {
     step.kernel = prepare_kernel(task, options);
+    step.bytes = settle_traffic(task, schedule, step.kernel->implementation.traffic);
   }
   return step;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/own_host.h"
+#include "core/dry_run.h"
 #include "graph/lowering.h"
 #include "hetu/core/communicator.h"
 #include "hetu/core/settings.h"
@@ -24,8 +25,14 @@ Membership join_world() {
   return membership;
 }
 
+std::shared_ptr<ServerClient> client_of_servers() {
+  require(!is_dry_run(), ErrorKind::Value,
+          "variables on parameter servers cannot be planned for without a job. Call an Executor's explain in one");
+  return join_servers();
+}
+
 Membership meet_at_servers() {
-  const std::shared_ptr<ServerClient> client = join_servers();
+  const std::shared_ptr<ServerClient> client = client_of_servers();
   return {client->rank(), client->all_gather(comm::own_host())};
 }
 
@@ -70,7 +77,8 @@ std::optional<Workers> find_workers(const std::vector<Node>& order, const Execut
   }
   if (wanted.comm_mode) return Workers(join());
   // One process may well use several devices.
-  if (!options.device && named_workers(placements).size() > 1 && launched_ranks() > 1) {
+  if (!options.device && named_workers(placements).size() > 1 &&
+      (is_dry_run() ? dry_run_ranks() : launched_ranks()) > 1) {
     return Workers(join(), placements);
   }
   return wanted.pipeline ? std::optional(Workers(Membership{})) : std::nullopt;
@@ -92,7 +100,7 @@ std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::opti
             "servers cannot hold the variables of a pipeline, or of a model that is divided among workers. Only "
             "pipeline='hetpipe' uses both");
   }
-  std::shared_ptr<ServerClient> client = join_servers();
+  std::shared_ptr<ServerClient> client = client_of_servers();
   // Otherwise each worker would keep its own copy of what should be all-reduced, and they would drift apart unnoticed.
   require(client->workers() == topology.workers.size(), ErrorKind::Communication,
           "the servers have {} workers, but this one was launched in a job of {}, so they cannot all-reduce. Start "
@@ -124,7 +132,7 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
     require(is_variable(node.data()) && !is_constant(node.data()), ErrorKind::Value,
             "per_rank lists {}, which is no variable with a value or an initializer", node.data());
   }
-  if (options.timeout) set_job_timeout(*options.timeout);
+  if (options.timeout && !is_dry_run()) set_job_timeout(*options.timeout);
   if (std::optional<Workers> workers = find_workers(order, executor, servers_only ? meet_at_servers : join_world)) {
     topology = std::make_unique<Topology>(
         std::move(*workers),
@@ -132,13 +140,14 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
     topology->add(order);
     role = role_in(*topology, order, options.comm_mode);
     servers = servers_for(*topology, role ? role->comm_mode : std::nullopt, options);
-    if (divided()) Communicator::world().broadcast(Tensor::wrap(&seed, {}, DType::Int64));
+    if (divided() && !is_dry_run()) Communicator::world().broadcast(Tensor::wrap(&seed, {}, DType::Int64));
     else if (servers) seed = servers->shared_seed(seed);
   }
   device = resolve_device(device_for(executor, topology.get()));
 }
 
 bool Job::replicas_agree(uint64_t digest) const {
+  if (is_dry_run()) return true;
   std::vector<std::string> digests;
   if (servers_only) {
     digests = join_servers()->all_gather(std::to_string(digest));
@@ -158,7 +167,7 @@ Device Job::place(const std::optional<Device>& named) const {
 }
 
 void Job::equalise(const NodeData& variable, const Sharding& sharding, const Tensor& tensor) const {
-  if (!divided() || topology->is_per_rank(variable)) return;
+  if (!divided() || is_dry_run() || topology->is_per_rank(variable)) return;
   const Shard* own = sharding.of(topology->workers.rank());
   // A program that divides its data by hand may keep it in variables.
   const bool replicated = topology->workers.placed() || variable.states[0].role == StateSpec::Role::Trainable;

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "backend/meeting.h"
+#include "core/dry_run.h"
 #include "io/checksum.h"
 #include "runtime/job/served_variables.h"
 #include "runtime/variable_store.h"
@@ -62,6 +63,7 @@ bool ReplicaCheck::is_per_rank(StateKey key) const {
 }
 
 void ReplicaCheck::find_divided_data() {
+  if (is_dry_run()) return;
   // Placed replicas have been made equal.
   const Job& job = store_.job;
   if (job.divided() ? job.topology->workers.placed() : !job.servers || job.topology->workers.size() == 1) return;

@@ -1,0 +1,135 @@
+#include "runtime/plan_explanation.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "compile/plan.h"
+#include "core/dry_run.h"
+#include "runtime/launch_counts.h"
+#include "runtime/recorder.h"
+
+// NOLINTBEGIN(misc-no-recursion): as deep as loops nest
+namespace hetu {
+namespace {
+
+using Cost = Explanation::Cost;
+
+void add_cost(Cost& sum, const Cost& cost) {
+  sum.bytes += cost.bytes;
+  sum.cast_bytes += cost.cast_bytes;
+  sum.flops += cost.flops;
+}
+
+std::span<const Step> steady_steps(const Plan& plan) { return std::span(plan.steps).subspan(plan.first_step); }
+
+Cost cost_of(const Step& step) {
+  Cost cost{.primitive = std::string(step.primitive->name)};
+  if (step.body) {
+    for (const Step& inner : steady_steps(*step.body)) add_cost(cost, cost_of(inner));
+    return cost;
+  }
+  cost.bytes = step.bytes;
+  cost.flops = step.flops;
+  if (!step.kernel) return cost;
+  cost.kernel = step.kernel->implementation.name;
+  cost.cast_bytes = step.kernel->implementation.traffic.casts;
+  return cost;
+}
+
+size_t bytes_sent_in(const Plan& plan) {
+  size_t bytes = 0;
+  for (const Step& step : steady_steps(plan)) {
+    if (step.body) bytes += bytes_sent_in(*step.body);
+    if (step.kernel) bytes += step.kernel->implementation.traffic.sent;
+  }
+  return bytes;
+}
+
+void find_states(const Plan& plan, std::map<StateKey, size_t>& sizes) {
+  for (const Region& region : plan.regions) {
+    if (region.storage == Storage::State) sizes[region.key] = region.type.bytes();
+  }
+  for (const Step& step : plan.steps) {
+    if (step.body) find_states(*step.body, sizes);
+  }
+}
+
+size_t peak_bytes_of(const Plan& plan) {
+  size_t bytes = plan.arena_bytes();
+  for (const Region& region : plan.regions) {
+    if ((region.storage == Storage::Feed && !region.type.csr) || region.storage == Storage::Result)
+      bytes += region.type.bytes();
+  }
+  std::map<StateKey, size_t> states;
+  find_states(plan, states);
+  for (const auto& [key, size] : states) bytes += size;
+  return bytes;
+}
+
+std::vector<Cost> totals_of(std::span<const Cost> costs) {
+  std::vector<Cost> totals;
+  for (const Cost& cost : costs) {
+    const auto found = std::ranges::find_if(
+        totals, [&](const Cost& total) { return total.primitive == cost.primitive && total.kernel == cost.kernel; });
+    Cost& total = found != totals.end() ? *found : totals.emplace_back(Cost{cost.primitive, cost.kernel, 0});
+    ++total.steps;
+    add_cost(total, cost);
+  }
+  std::ranges::stable_sort(totals, std::greater(), &Cost::bytes);
+  return totals;
+}
+
+std::string headline_of(const Explanation& plan) {
+  std::string text = message("{} steps, {} bytes of arena, {} FLOPs, {} bytes moved, {} at the peak", plan.steps.size(),
+                             plan.arena_bytes, plan.flops, plan.bytes_moved, plan.peak_bytes);
+  if (plan.bytes_sent > 0) text += message(", {} sent", plan.bytes_sent);
+  if (plan.launches > 0) text += message(", {} launch(es) and {} wait(s)", plan.launches, plan.waits);
+  return plan.assumptions.empty() ? text : message("{}. It assumes {}", text, plan.assumptions);
+}
+
+}  // namespace
+
+Explanation explanation_of(const Plan& plan) {
+  const LaunchCounts counts = count_launches(plan);
+  Explanation explanation{.fallbacks = describe_fallbacks(plan),
+                          .arena_bytes = plan.arena_bytes(),
+                          .peak_bytes = peak_bytes_of(plan),
+                          .bytes_sent = bytes_sent_in(plan),
+                          .launches = counts.launches,
+                          .waits = counts.waits,
+                          .edges = plan.edges};
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    explanation.steps.push_back(describe_step(plan, position));
+    explanation.costs.push_back(cost_of(plan.steps[position]));
+  }
+  explanation.totals = totals_of(std::span(explanation.costs).subspan(plan.first_step));
+  for (const Cost& total : explanation.totals) {
+    explanation.bytes_moved += total.bytes;
+    explanation.cast_bytes += total.cast_bytes;
+    explanation.flops += total.flops;
+  }
+  if (is_dry_run() && std::ranges::any_of(plan.lanes, [](const Lane& lane) { return !lane.device.is_cpu(); }))
+    explanation.assumptions = "an H100, whose libraries take each problem that Hetu offers them";
+  return explanation;
+}
+
+std::string Explanation::str() const {
+  std::string text = headline_of(*this);
+  for (const std::string& step : steps) text += "\n  " + step;
+  return text;
+}
+
+std::string Explanation::summary() const {
+  std::string text = headline_of(*this) + "\n steps    MB moved    of casts      GFLOPs  primitive";
+  for (const Cost& total : totals) {
+    std::array<char, 96> figures{};
+    std::snprintf(figures.data(), figures.size(), "%6.0f %11.2f %11.2f %11.2f", static_cast<double>(total.steps),
+                  static_cast<double>(total.bytes) / 1e6, static_cast<double>(total.cast_bytes) / 1e6,
+                  total.flops / 1e9);
+    text += message("\n{}  {}{}{}", figures.data(), total.primitive, total.kernel.empty() ? "" : " by ", total.kernel);
+  }
+  return text;
+}
+
+}  // namespace hetu
+// NOLINTEND(misc-no-recursion)
