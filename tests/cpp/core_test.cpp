@@ -197,6 +197,16 @@ TEST_F(MemoryPoolTest, CachesNoMoreThanItsLimit) {
   EXPECT_EQ(live, 4);
 }
 
+TEST_F(MemoryPoolTest, AFullCacheDropsTheSizeThatWasUsedLongestAgo) {
+  pool.allocate(2048);
+  const void* recent = pool.allocate(1024).get();
+  const void* newest = pool.allocate(1536).get();
+  EXPECT_EQ(pool.cached_bytes(), 1024U + 1536U);
+  EXPECT_EQ(pool.allocate(1024).get(), recent);
+  EXPECT_EQ(pool.allocate(1536).get(), newest);
+  EXPECT_EQ(live, 2);
+}
+
 TEST_F(MemoryPoolTest, FreesItsCacheAndTriesAgainBeforeItFails) {
   room = 1;
   pool.allocate(64);

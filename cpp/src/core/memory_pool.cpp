@@ -101,11 +101,25 @@ void* MemoryPool::take_busy(Lease& lease, const Stream* stream) {
 void* MemoryPool::take_cached(size_t size) {
   const std::scoped_lock lock(mutex_);
   const auto found = free_blocks_.find(size);
-  if (found == free_blocks_.end() || found->second.empty()) return nullptr;
-  void* block = found->second.back();
-  found->second.pop_back();
+  if (found == free_blocks_.end() || found->second.blocks.empty()) return nullptr;
+  void* block = found->second.blocks.back();
+  found->second.blocks.pop_back();
   cached_bytes_ -= size;
   return block;
+}
+
+/// Releases one cached block, if there is any of another size. The caller holds the mutex.
+bool MemoryPool::evict_other_than(size_t size) {
+  auto oldest = free_blocks_.end();
+  for (auto each = free_blocks_.begin(); each != free_blocks_.end(); ++each) {
+    if (each->first == size || each->second.blocks.empty()) continue;
+    if (oldest == free_blocks_.end() || each->second.last_use < oldest->second.last_use) oldest = each;
+  }
+  if (oldest == free_blocks_.end()) return false;
+  source_.release(oldest->second.blocks.back());
+  oldest->second.blocks.pop_back();
+  cached_bytes_ -= oldest->first;
+  return true;
 }
 
 void MemoryPool::give_back(void* block, Lease lease) noexcept {
@@ -117,8 +131,12 @@ void MemoryPool::give_back(void* block, Lease lease) noexcept {
       busy_blocks_.emplace_back(block, lease);
       return;
     }
-    if (cached_bytes_ + size <= cache_limit_) {
-      free_blocks_[size].push_back(block);
+    bool may_fit = size <= cache_limit_;
+    while (may_fit && cached_bytes_ + size > cache_limit_) may_fit = evict_other_than(size);
+    if (may_fit) {
+      SizeClass& own = free_blocks_[size];
+      own.blocks.push_back(block);
+      own.last_use = ++clock_;
       cached_bytes_ += size;
       return;
     }
@@ -138,8 +156,8 @@ void MemoryPool::release_cache() {
     source_.release(block);
   }
   lock.lock();
-  for (const auto& [size, blocks] : free_blocks_) {
-    for (void* block : blocks) source_.release(block);
+  for (const auto& [size, cached] : free_blocks_) {
+    for (void* block : cached.blocks) source_.release(block);
   }
   free_blocks_.clear();
   cached_bytes_ = 0;

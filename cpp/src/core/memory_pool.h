@@ -22,7 +22,8 @@ constexpr size_t aligned(size_t bytes, size_t alignment = kAlignment) {
 }
 
 /// Keeps freed blocks for reuse, by size class and in stream order: one that is dropped while a stream still uses it
-/// serves that stream at once, and others when the stream has passed that use. The pool must outlive its blocks.
+/// serves that stream at once, and others when the stream has passed that use. A full cache drops the sizes that have
+/// gone unused for longest. The pool must outlive its blocks.
 class MemoryPool {
  public:
   /// Where the memory comes from. `allocate` returns null on failure.
@@ -64,14 +65,21 @@ class MemoryPool {
     void operator()(void* block) noexcept { pool->give_back(block, std::move(*this)); }
   };
 
+  struct SizeClass {
+    std::vector<void*> blocks;
+    uint64_t last_use = 0;
+  };
+
   void* take_cached(size_t size);
+  bool evict_other_than(size_t size);
   void* take_busy(Lease& lease, const Stream* stream);
   void give_back(void* block, Lease lease) noexcept;
 
   Source source_;
   size_t cache_limit_;
   std::mutex mutex_;
-  std::unordered_map<size_t, std::vector<void*>> free_blocks_;
+  std::unordered_map<size_t, SizeClass> free_blocks_;
+  uint64_t clock_ = 0;
   size_t cached_bytes_ = 0;
   std::vector<std::pair<void*, Lease>> busy_blocks_;
 };

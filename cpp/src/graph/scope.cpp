@@ -3,7 +3,7 @@
 namespace hetu {
 namespace {
 
-thread_local std::shared_ptr<const Scope> open_scope;
+thread_local std::shared_ptr<const Scope> innermost_scope;
 
 }  // namespace
 
@@ -12,14 +12,14 @@ bool encloses(const Scope* outer, const Scope* inner) {
   return inner == outer;
 }
 
-bool scope_is_open() { return open_scope != nullptr; }
+const Scope* open_scope() { return innermost_scope.get(); }
 
 OpenScope::OpenScope(Node decision, bool side)
-    : scope_(std::make_shared<Scope>(Scope{open_scope, std::move(decision), side})) {
-  open_scope = scope_;
+    : scope_(std::make_shared<Scope>(Scope{innermost_scope, std::move(decision), side})) {
+  innermost_scope = scope_;
 }
 
-OpenScope::~OpenScope() { open_scope = scope_->parent; }
+OpenScope::~OpenScope() { innermost_scope = scope_->parent; }
 
 void require_visible(const NodeData& node, const Scope* scope) {
   require(encloses(node.scope.get(), scope), ErrorKind::Value,
@@ -27,11 +27,11 @@ void require_visible(const NodeData& node, const Scope* scope) {
 }
 
 void enter_open_scope(NodeData& node) {
-  require(open_scope == nullptr || !node.op.traits.optimizes, ErrorKind::Value,
+  require(innermost_scope == nullptr || !node.op.traits.optimizes, ErrorKind::Value,
           "{} cannot be made inside a branch or a loop. Return the loss from there, and minimize it outside", node);
   // Variables and feeds exist whichever way a run goes.
   const bool is_leaf = node.op.traits.fed || (node.inputs.empty() && !node.states.empty());
-  if (!is_leaf) node.scope = open_scope;
+  if (!is_leaf) node.scope = innermost_scope;
   if (node.op.traits.decides) return;
   for (const Node& input : node.inputs) require_visible(input.data(), node.scope.get());
 }

@@ -48,8 +48,8 @@ class OpenScope {
   std::shared_ptr<const Scope> scope_;
 };
 
-/// Whether the nodes that this thread makes now belong to a branch or a loop.
-bool scope_is_open();
+/// The branch or loop that this thread's new nodes belong to, or null.
+const Scope* open_scope();
 
 /// Puts a new node in the open scope, and checks that it may read its inputs from there.
 void enter_open_scope(NodeData& node);

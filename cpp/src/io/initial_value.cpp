@@ -1,10 +1,31 @@
 #include "io/initial_value.h"
 
+#include <atomic>
 #include <mutex>
 
+#include "core/parallel.h"
 #include "io/spill.h"
 
 namespace hetu {
+
+/// A forked child takes it over from a thread that did not survive the fork.
+class ForkSafeMutex {
+ public:
+  void lock() {
+    const int process = fork_generation();
+    while (holder_.exchange(process) == process) holder_.wait(process);
+  }
+
+  void unlock() {
+    holder_ = kNobody;
+    holder_.notify_one();
+  }
+
+ private:
+  static constexpr int kNobody = -1;
+
+  std::atomic<int> holder_{kNobody};
+};
 
 struct InitialValue::Held {
   void move_aside() {
@@ -15,7 +36,7 @@ struct InitialValue::Held {
     lent = lendable = false;
   }
 
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   Tensor tensor;
   bool lendable = true;
   bool lent = false;

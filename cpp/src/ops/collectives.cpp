@@ -243,7 +243,7 @@ Node scatter_from_root_op(const Node& x, const Communicator& group, int root, in
 
 Node gather_to_root_op(const Node& x, const Communicator& group, int root, int64_t axis, const Site& site) {
   // A plan cannot end within a branch or a loop.
-  const Operator& op = scope_is_open() ? kGatherEvenlyOp : kGatherToRootOp;
+  const Operator& op = open_scope() != nullptr ? kGatherEvenlyOp : kGatherToRootOp;
   return apply(op, {x}, attributes_for(op, site, group, {}, root).with({"axis", axis}), site);
 }
 
@@ -270,13 +270,13 @@ Node pipeline_receive_op(const Communicator& group, int source, int64_t tag, con
                          const Site& site) {
   require_member(kReceiveOp, site, group, source, "source");
   require_argument(tag >= 0, kReceiveOp, site, "its tag is {}, but must not be negative", tag);
-  require_argument(type || !scope_is_open(), kReceiveOp, site,
+  require_argument(type || open_scope() == nullptr, kReceiveOp, site,
                    "within a branch or a loop it cannot learn its shape. Give it one");
   const Attributes attributes{{"group", group.id()}, {"peer", source}, {"tag", tag}};
   if (!type) return apply(kReceiveOp, {}, attributes, site);
   // Only an input ties a step to its branch.
   std::vector<Node> anchors;
-  if (scope_is_open()) anchors.push_back(full_op({1}, 0, DType::Float32, site));
+  if (open_scope() != nullptr) anchors.push_back(full_op({1}, 0, DType::Float32, site));
   return apply(kTypedReceiveOp, std::move(anchors),
                attributes.with({"dtype", static_cast<int>(type->dtype)}).with({"shape", type->shape}), site);
 }

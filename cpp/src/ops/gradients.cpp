@@ -5,6 +5,7 @@
 
 #include "graph/autodiff.h"
 #include "graph/outputs.h"
+#include "graph/scope.h"
 #include "hetu/ops/elementwise.h"
 #include "primitives/along_axis.h"
 #include "primitives/distributed/replicas.h"
@@ -73,6 +74,36 @@ std::unordered_set<const NodeData*> on_gradient_paths(std::span<const Node> outp
   return reached;
 }
 
+/// A loop's body is a graph of its own, in which what it captures has no inputs.
+void require_paths_within_loop(std::span<const Node> outputs, std::span<const Node> targets,
+                               std::span<const Node> stops) {
+  const Scope* loop = open_scope();
+  while (loop != nullptr && !loop->is_loop()) loop = loop->parent.get();
+  if (loop == nullptr) return;
+  std::vector<Node> captures;
+  std::unordered_set<const NodeData*> reached;
+  for (const Node& stop : stops) reached.insert(&stop.data());
+  for (std::vector<Node> pending(outputs.begin(), outputs.end()); !pending.empty();) {
+    const Node node = std::move(pending.back());
+    pending.pop_back();
+    const NodeData& data = node.data();
+    // The carry and the scanned elements count as given.
+    const bool given = data.scope.get() == loop && data.op.traits.record_kind == RecordKind::Part;
+    if (given || !reached.insert(&data).second) continue;
+    for (size_t i = 0; i < data.operand_count(); ++i) {
+      if (data.op.traits.no_gradient.contains(i)) continue;
+      (encloses(loop, data.scope.get()) ? pending : captures).push_back(data.inputs[i]);
+    }
+  }
+  const auto behind = on_gradient_paths(captures, stops);
+  for (const Node& target : targets) {
+    require_value(!behind.contains(&target.data()),
+                  "the gradient for {} would pass through a node that was made before the loop. Make that node within "
+                  "the loop's step",
+                  target.data());
+  }
+}
+
 void require_paths(NodeData& node) {
   const int64_t targets = node.attributes.integer("targets");
   const int64_t stops = node.attributes.integer("stops");
@@ -80,10 +111,12 @@ void require_paths(NodeData& node) {
   require_value(stops <= targets && others > 0 && others % 2 == 0, "its {} inputs do not fit its attributes",
                 node.inputs.size());
   const std::span<const Node> inputs = node.inputs;
-  const auto reached =
-      on_gradient_paths(inputs.first(static_cast<size_t>(others / 2)), inputs.last(static_cast<size_t>(stops)));
-  for (const Node& target : inputs.subspan(static_cast<size_t>(others), static_cast<size_t>(targets - stops)))
+  const auto outputs = inputs.first(static_cast<size_t>(others / 2));
+  const auto wanted = inputs.subspan(static_cast<size_t>(others), static_cast<size_t>(targets - stops));
+  const auto reached = on_gradient_paths(outputs, inputs.last(static_cast<size_t>(stops)));
+  for (const Node& target : wanted)
     require_value(reached.contains(&target.data()), "no gradient reaches {}", target.data());
+  require_paths_within_loop(outputs, wanted, inputs.last(static_cast<size_t>(stops)));
 }
 
 size_t gradient_results(const Attributes& attributes) {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import _core
-from .._arguments import Number, function, is_number, listed, refuse, scalar
+from .._arguments import Number, function, integer, is_number, listed, refuse, scalar
 from ..errors import HetuValueError
 from ..graph._node import (
     Ctx,
@@ -142,6 +142,8 @@ def scan(
     site, group = site_for(ctx)
     first, scanned = _as_nodes(_leaves(initial), "initial", ctx), nodes_of(_leaves(xs), "xs")
     if length is not None:
+        if not isinstance(length, Op) and integer(length, "length") < 0:
+            raise HetuValueError(f"scan ({site}): length is {length}, but cannot be negative")
         scanned.append(full_op([length], 0, ctx))
     inputs = [*first, *scanned]
     returned: list[Any] = []

@@ -14,6 +14,10 @@ def options(request, ctx):
     return {"ctx": ctx, "optimize": request.param}
 
 
+def fixed(value):
+    return ht.Variable("fixed", value=value, trainable=False)
+
+
 def unrolled(length):
     def scan(step, carry, xs, reverse=False):
         ys = [None] * length
@@ -226,3 +230,54 @@ def test_other_errors(ctx):
     _, assigned = ht.scan(lambda c, x: (c, ht.assign_op(w, x)), 0, xs)
     with pytest.raises(ValueError, match="changes state"):
         evaluate([assigned], ctx)
+
+
+@pytest.mark.parametrize("reported", ["carry", "loss"])
+def test_a_carry_that_needs_no_gradient_is_not_differentiated(options, reported):
+    """The root of 0 has an infinite derivative, which a seed of zeros would turn into NaN."""
+    w, xs = ht.Variable("w", value=np.float32([2, 3])), fixed(np.float32([[0, 0], [3, 4]]))
+
+    def step(carry, x):
+        h, energy, norms = carry
+        h = h + x * w
+        length = ht.sqrt_op((h * h).sum() if reported == "carry" else energy)
+        return (h, energy + (x * x).sum(), norms + length), None
+
+    (h, _, norms), _ = ht.scan(step, (fixed(np.zeros(2, np.float32)), 0.0, 0.0), xs)
+    loss = h.sum() if reported == "carry" else h.sum() + norms
+    (gradient,) = evaluate(ht.gradients(loss, [w]), **options)
+    assert_equal(gradient, np.float32([3, 4]))
+
+
+def test_shared_sums_are_planned_once(ctx):
+    w = ht.Variable("w", value=np.float32([1]))
+
+    def step(carry, x):
+        v = w
+        for _ in range(40):
+            v = v + v
+        return carry + v * x, None
+
+    last, _ = ht.scan(step, fixed(np.float32([0])), fixed(np.float32([[1], [2]])))
+    assert_equal(evaluate(ht.gradients(last, [w]), ctx)[0], np.float32([3 * 2.0**40]))
+
+
+def test_gradients_within_the_step(ctx):
+    w, xs = ht.Variable("w", value=np.float32([3])), fixed(np.float32([[1], [2]]))
+    _, slopes = ht.scan(lambda c, x: (c, ht.gradients(w * w * x + c, [w])[0]), w, xs)
+    assert_equal(evaluate([slopes], ctx)[0], np.float32([[6], [12]]))
+    square = w * w
+    with refused(ValueError, '"w"', "before the loop"):
+        ht.scan(lambda c, x: (c, ht.gradients(square * x + w, [w])[0]), 0, xs)
+
+
+def test_flops_count_every_step(ctx):
+    w = ht.init.ones((4, 4))
+    last, _ = ht.scan(lambda c, _: (c @ w, None), ht.init.ones((3, 4)), length=5)
+    assert ht.Executor([last], ctx=ctx).explain().flops == 5 * 2 * 3 * 4 * 4
+
+
+@pytest.mark.parametrize(("length", "kind"), [(-1, ValueError), (2.5, TypeError)])
+def test_a_bad_length_is_named(length, kind):
+    with refused(kind, "length"):
+        ht.scan(lambda c, _: (c, None), 0, length=length)

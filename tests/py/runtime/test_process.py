@@ -9,6 +9,7 @@ import math
 import os
 import signal
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -101,6 +102,37 @@ def multiply_on_hundreds_of_threads(log):
 def test_more_threads_than_openblas_has_buffers_for(cpu, tmp_path):
     assert in_new_process(multiply_on_hundreds_of_threads, tmp_path / "log") == [400]
     assert (tmp_path / "log").read_text() == ""
+
+
+def fork_while_a_thread_reads_an_initial_value():
+    w = ht.Variable("w", value=np.ones((2000, 2000), np.float32))
+    done = threading.Event()
+    borrower = ht.Executor([w.sum()], ctx=ht.cpu(0))
+    borrower.run()
+
+    def read():
+        return float(ht.Executor([w.sum()], ctx=ht.cpu(0)).run()[0].asnumpy())
+
+    def keep_reading():
+        while not done.is_set():
+            read()
+
+    thread = threading.Thread(target=keep_reading)
+    thread.start()
+    statuses = []
+    for _ in range(12):
+        time.sleep(0.003)
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(read() != 4e6)
+        statuses.append(os.waitpid(child, 0)[1])
+    done.set()
+    thread.join()
+    return statuses
+
+
+def test_forked_child_reads_an_initial_value_that_a_thread_was_reading(cpu):
+    assert in_new_process(fork_while_a_thread_reads_an_initial_value) == [0] * 12
 
 
 def train_on_both_sides_of_a_fork():

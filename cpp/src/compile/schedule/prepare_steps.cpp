@@ -4,6 +4,7 @@
 #include "backend/kernel_support.h"
 #include "compile/passes.h"
 #include "primitives/distributed/communication.h"
+#include "primitives/loops/loop_form.h"
 
 namespace hetu {
 namespace {
@@ -91,6 +92,7 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
   } else if (&primitive == &kLoop) {
     step.action = Step::Action::Loop;
     step.body = task.body;
+    step.flops = task.body->flops * static_cast<double>(LoopForm::of(task.source->attributes).length.value_or(1));
     step.attributes = task.source->attributes;
   } else {
     step.kernel = prepare_kernel(task, options);

@@ -124,19 +124,66 @@ class ScanGradient {
     return gradient_of(output) ? gradient_of(output) : fill_like(loop_.output(static_cast<int>(output)), 0);
   }
 
+  static bool passes_gradients(const Instruction& instruction) {
+    return instruction.primitive->gradient != no_gradient &&
+           std::ranges::any_of(instruction.types, is_floating, &TensorType::dtype);
+  }
+
+  /// By instruction: whether it depends, in some pass, on an input whose gradient is wanted.
+  std::vector<bool> find_active() const {
+    std::vector<bool> active(step_->capacity());
+    const auto is_active = [&](Value value) { return is_floating(value.dtype()) && active[value.producer->index]; };
+    for (size_t i = 0; i < form_.inputs; ++i) active[feeds_[i].producer->index] = static_cast<bool>(op_[i]);
+    for (std::vector<bool> before; before != active;) {
+      before = active;
+      for (const Instruction* each : step_->order) {
+        if (passes_gradients(*each) && std::ranges::any_of(each->inputs, is_active)) active[each->index] = true;
+      }
+      for (size_t i = 0; i < form_.carried; ++i) {
+        if (is_active(results_[i])) active[feeds_[i].producer->index] = true;
+      }
+    }
+    return active;
+  }
+
+  /// By result: whether a gradient reaches it in some pass. A seed of zeros for any other would turn an infinite
+  /// derivative into NaN, as that of a norm that is only reported.
+  std::vector<bool> find_seeded() const {
+    const std::vector<bool> active = find_active();
+    std::vector<bool> seeded(results_.size());
+    std::vector<bool> reached(step_->capacity());
+    for (std::vector<bool> before; before != reached;) {
+      before = reached;
+      for (size_t i = 0; i < results_.size(); ++i) {
+        const bool carried = i < form_.carried;
+        seeded[i] = is_floating(results_[i].dtype()) && active[(carried ? feeds_[i] : results_[i]).producer->index] &&
+                    (!is_zero(gradient_of(i)) || (carried && reached[feeds_[i].producer->index]));
+        if (seeded[i]) reached[results_[i].producer->index] = true;
+      }
+      for (const Instruction* each : std::views::reverse(step_->order)) {
+        if (!reached[each->index] || !passes_gradients(*each)) continue;
+        for (const Value input : each->inputs) reached[input.producer->index] = true;
+      }
+    }
+    return seeded;
+  }
+
   /// One pass's gradient for each input that needs one. Nothing if no output has a gradient.
   Values differentiate_step() {
+    const std::vector<bool> seeded = find_seeded();
     Values outputs;
     Values seeds;
     carried_seeds_.resize(form_.carried);
     for (size_t i = 0; i < results_.size(); ++i) {
-      if (!is_floating(results_[i].dtype()) || (i >= form_.carried && is_zero(gradient_of(i)))) continue;
+      if (!seeded[i]) continue;
       outputs.push_back(results_[i]);
       seeds.push_back(stand_in(*step_, results_[i].type()));
       if (i < form_.carried) carried_seeds_[i] = seeds.back();
       else scanned_seeds_.add(seeds.back(), gradient_of(i));
     }
-    const auto is_target = [&](size_t i) { return is_floating(feeds_[i].dtype()) && (i < form_.carried || op_[i]); };
+    const auto is_target = [&](size_t i) {
+      return i < form_.carried ? seeded[i] : is_floating(feeds_[i].dtype()) && op_[i];
+    };
     Values targets;
     for (size_t i = 0; i < form_.inputs; ++i) {
       if (is_target(i)) targets.push_back(feeds_[i]);
@@ -204,8 +251,17 @@ class ScanGradient {
     return [this, place = place_in(stacked_, value)] { return outputs_[next_.size() + place]; };
   }
 
-  /// The sum of `term` over the passes. Products and scattered rows are made once, from their stacked operands.
+  /// The sum of `term` over the passes, made once however many terms share it.
   Later summed(Value term) {
+    Later& sum = sums_[{term.producer->index, term.output}];
+    if (!sum) {
+      sum = [make = new_sum(term), made = std::make_shared<Value>()] { return *made ? *made : *made = make(); };
+    }
+    return [&sum] { return sum(); };
+  }
+
+  /// Products and scattered rows are made once, from their stacked operands.
+  Later new_sum(Value term) {
     const Instruction& source = *term.producer;
     const auto operand_varies = [&](Value operand) { return varies(operand); };
     if (source.is(primitive_of(Elementwise::Add)))
@@ -315,6 +371,7 @@ class ScanGradient {
   Entering carried_;
   Values next_;
   Values stacked_;
+  std::map<std::pair<size_t, int>, Later> sums_;
   Values outputs_;
 };
 
