@@ -137,3 +137,14 @@ def test_what_is_not_finite_reaches_only_its_row_and_column(flip, amp, cpu, rng)
     (result,) = evaluate([ht.matmul_op(x, y, flip, flip)], cpu, feeds, amp=amp)
     assert_equal(np.isnan(result), np.isnan(a @ b))
     assert_equal(np.isinf(result), np.isinf(a @ b))
+
+
+@pytest.mark.parametrize(("channels", "outputs"), [(3, 1), (1, 3)])
+def test_the_long_sums_of_a_thin_product_stay_accurate(channels, outputs, cpu):
+    x, gradient, filters = ht.Variable("x"), ht.Variable("gradient"), ht.init.ones((outputs, channels, 1, 1))
+    feeds = {
+        x: np.full((4, channels, 512, 512), 0.7, np.float32),
+        gradient: np.full((4, outputs, 512, 512), 0.3, np.float32),
+    }
+    (result,) = evaluate(ht.gradients(ht.conv2d_op(x, filters), [filters], gradient), cpu, feeds)
+    np.testing.assert_allclose(result, 0.21 * 2**20, rtol=3e-5)

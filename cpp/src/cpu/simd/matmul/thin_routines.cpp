@@ -118,25 +118,31 @@ bool is_thin(const Gemm& gemm) {
 }
 
 int64_t thin_scratch_size(const Gemm& gemm) {
-  return thin_sums(gemm) + gemm.rows * rounded_up(thin_depth(gemm), kWidth);
+  return 2 * thin_sums(gemm) + gemm.rows * rounded_up(thin_depth(gemm), kWidth);
 }
 
 void multiply_thin(const Gemm& gemm, float* scratch) {
   float* sums = scratch;
-  float* x = scratch + thin_sums(gemm);
+  float* later = sums + thin_sums(gemm);
+  float* x = later + thin_sums(gemm);
   const int64_t most = thin_depth(gemm);
   const Epilogue rounding{.precision = gemm.precision};
   for (int64_t number = 0; number < gemm.count; ++number) {
     for (int64_t left = 0; left < gemm.columns; left += kThinColumns) {
       const int64_t columns = smaller(kThinColumns, gemm.columns - left);
       const int64_t sums_row = rounded_up(columns, kWidth);
-      __builtin_memset(sums, 0, static_cast<uint64_t>(gemm.rows * sums_row) * sizeof(float));
+      const int64_t count = gemm.rows * sums_row;
+      __builtin_memset(sums, 0, static_cast<uint64_t>(count) * sizeof(float));
       for (int64_t k = 0; k < gemm.inner; k += most) {
         const int64_t depth = smaller(most, gemm.inner - k);
         finish({x, rounded_up(depth, kWidth), 1}, from(gemm.a, 0, k, number), rounding, gemm.rows, depth);
+        // Each block is summed by itself: one running sum of a million like terms would be 0.2% off.
+        if (k > 0) __builtin_memset(later, 0, static_cast<uint64_t>(count) * sizeof(float));
         with_reader(gemm.b.format, gemm.precision, [&](auto reader) {
-          add_thin_block<decltype(reader)>(sums, x, from(gemm.b, k, left, number), gemm, depth, columns);
+          add_thin_block<decltype(reader)>(k > 0 ? later : sums, x, from(gemm.b, k, left, number), gemm, depth,
+                                           columns);
         });
+        for (int64_t i = 0; k > 0 && i < count; i += kWidth) store(sums + i, load(sums + i) + load(later + i));
       }
       finish(from(gemm.c, 0, left, number), {sums, sums_row, 1}, from(gemm.epilogue, 0, left, number), gemm.rows,
              columns);
