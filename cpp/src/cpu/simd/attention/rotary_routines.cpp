@@ -8,7 +8,7 @@ namespace {
 Doubles nearest_whole(Doubles x) {
   // From 2^52 on, a double has no fraction.
   const Doubles rounder = x < 0 ? splat(-0x1p52) : splat(0x1p52);
-  return (x < 0x1p52) & (x > -0x1p52) ? (x + rounder) - rounder : x;
+  return ((x < 0x1p52) & (x > -0x1p52)) ? (x + rounder) - rounder : x;
 }
 
 void cosines_and_sines(float* cosines, float* sines, double position, const double* frequencies, int64_t count) {

@@ -13,7 +13,7 @@ template <class Element>
   for_vectors<float>(count, [&](int64_t i, auto lanes) { store(to + i, load_floats(from + i, lanes)); });
 }
 
-[[gnu::always_inline]] inline void copy_run(BFloat16* to, const BFloat16* from, int64_t count) {
+[[gnu::always_inline, maybe_unused]] inline void copy_run(BFloat16* to, const BFloat16* from, int64_t count) {
   int64_t i = 0;
   for (; i + 2 * kWidth <= count; i += 2 * kWidth) __builtin_memcpy(to + i, from + i, kVectorBytes);
   for_vectors<float>(count - i,
