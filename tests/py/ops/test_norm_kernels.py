@@ -248,3 +248,18 @@ def test_the_backward_pass_makes_the_results_of_norms_again(groups, cpu, rng):
         assert_close(actual, expected, 1e-4)
     # Each hidden image, and every other sum: it needs the one before.
     assert kernels_of(nodes, cpu, shape)["renormalise"] == depth + depth // 2
+
+
+@pytest.mark.parametrize("name", ["log_softmax", "rms", "batch"])
+def test_a_statistic_of_the_inputs_type_does_not_overwrite_it(name, cpu, rng):
+    shape = (3, 8) if name == "batch" else (8, 1)
+    x, (scale,) = ht.Variable("x"), variables(rng.standard_normal(shape[-1], np.float32))
+    doubled = x * 2
+    if name == "log_softmax":
+        nodes = [ht.log_softmax_op(doubled)]
+    elif name == "rms":
+        nodes = [ht.rms_normalization_op(doubled, scale)]
+    else:
+        nodes = [ht.tanh_op(ht.batch_normalization_op(doubled, scale, scale))]
+    feeds = {x: rng.standard_normal(shape, np.float32)}
+    assert_close(*(evaluate(nodes, cpu, feeds, training=True, optimize=optimize)[0] for optimize in (True, False)))

@@ -33,6 +33,8 @@ void reuse_inputs(Schedule& schedule) {
     Task& task = schedule.tasks[place];
     for (View& input : task.inputs) input.buffer = renamed[static_cast<size_t>(input.buffer)];
     for (View& output : task.outputs) {
+      // A narrower rule speaks of the first output. A statistic may have an input's type by chance.
+      if (&output != task.outputs.data() && task.primitive->may_overwrite != any_input) break;
       const Region& own = schedule.region_of(output);
       const bool is_whole = own.type.bytes() == output.type.bytes() && writers[static_cast<size_t>(output.buffer)] <= 1;
       if (own.storage != Storage::Arena || !is_whole) continue;
