@@ -3,6 +3,7 @@
 #include "kernels/attention.h"
 #include "kernels/half_precision.h"
 #include "kernels/kernels.h"
+#include "kernels/rotary.h"
 #include "libraries/libraries.h"
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
@@ -11,6 +12,8 @@
 #include "primitives/ordering.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
+#include "primitives/rotary.h"
+#include "rewrite/fold_draws.h"
 
 namespace hetu::cuda {
 namespace {
@@ -47,8 +50,10 @@ KernelList kernel_table() {
   const auto attention = either(cudnn_attention, prepare_attention);
   return {
       {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
-      {&kFused, prepare_fused, {Any}, {Any}},
-      {&kCheckedFused, prepare_fused, {Any}, {Any}},
+      {&kFused, prepare_fused, {Any}, {Strided}},
+      {&kCheckedFused, prepare_fused, {Any}, {Strided}},
+      {&kDrawingFused, prepare_fused, {Any}, {Strided}},
+      {&kRotate, prepare_rotation, {Any, RowMajor}, {Strided}, true},
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
       {&kSum, prepare_sum, {Compact}},
@@ -90,8 +95,8 @@ KernelList kernel_table() {
       {&kSoftmaxGradient, prepare_softmax_gradient},
       {&kCrossEntropy, prepare_cross_entropy},
       {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
-      {&kCopy, prepare_copy, {Any}, {Any}},
-      {&kSumSquares, prepare_sum_squares, {Compact}},
+      {&kCopy, prepare_copy, {Any}, {Strided}},
+      {&kSumSquares, prepare_sum_squares, {Compact}, {RowMajor}, true},
       {&kCheckNan, prepare_check_nan, {Compact}},
       {&kAutoflex, prepare_autoflex},
   };

@@ -8,50 +8,89 @@
 namespace hetu::gpu_kernels {
 namespace {
 
-constexpr std::string_view kOperands = R"cuda(
-typedef int64_t Index;
+using Access = FusedForm::Access;
 
+constexpr std::string_view kOperands = R"cuda(
 struct Item {
-  void* addresses[kInputs + kOutputs];
-  Index count;
-  Index packed;
-  Index extents[kRank];
-  Index strides[kStrided * kRank + 1];
+  void* addresses[kOperands];
+  int64_t count;
+  int64_t packed;  // how many of the elements may be moved kLanes at a time
 };
 
+struct alignas(8) Constant {
+  T value;
+};
+
+// Each array that might be empty has one spare element.
 struct Parameters {
-  Constant constants[kConstants + 1];
   uint64_t* fault;
-  uint64_t step;
+  int64_t step;
+  const double* random_step;
+  Constant constants[kConstants + 1];
+  uint64_t sequences[kDrawn + 1];
+  int64_t extents[kRank];
+  Divider dividers[kRank];
+  int64_t strides[kStrided + 1][kRank];
   Item items[kItems];
 };
 static_assert(sizeof(Parameters) == 8 * kWords, "the host packs the parameters otherwise");
 
-template <class E, int W>
-__device__ Pack<E, W>& pack_at(void* first, Index index) {
-  return *reinterpret_cast<Pack<E, W>*>(static_cast<E*>(first) + index);
+// The coordinates of a pack's first element, which serve all strided operands. A pack never spans two rows.
+struct Place {
+  __device__ Place(const Parameters& parameters, Index index) {
+#pragma unroll
+    for (int axis = kRank - 1; axis > 0; --axis) {
+      const auto extent = static_cast<Index>(parameters.extents[axis]);
+      const Index outer = sizeof(Index) == 8 ? index / extent : parameters.dividers[axis].quotient(index);
+      coordinates[axis] = index - outer * extent;
+      index = outer;
+    }
+    coordinates[0] = index;
+  }
+
+  __device__ Index offset(const int64_t* strides) const {
+    Index sum = 0;
+#pragma unroll
+    for (int axis = 0; axis < kRank; ++axis) sum += coordinates[axis] * static_cast<Index>(strides[axis]);
+    return sum;
+  }
+
+  Index coordinates[kRank];
+};
+
+template <int W, class E>
+__device__ bool is_pack(const E* first, Index distance) {
+  return distance == 1 && reinterpret_cast<uint64_t>(first) % alignof(Pack<E, W>) == 0;
 }
 
-// A pack never spans two rows.
-template <class E, int W>
-__device__ Pack<E, W> read_strided(void* first, const Index* extents, const Index* strides, Index index) {
-  E* from = static_cast<E*>(first);
-  for (int axis = kRank - 1; axis > 0; --axis) {
-    const Index outer = index / extents[axis];
-    from += (index - outer * extents[axis]) * strides[axis];
-    index = outer;
-  }
-  from += index * strides[0];
-  const Index step = strides[kRank - 1];
-  if (step == 1 && reinterpret_cast<uint64_t>(from) % sizeof(Pack<E, W>) == 0) return pack_at<E, W>(from, 0);
-  Pack<E, W> pack;
-  for (int lane = 0; lane < W; ++lane) pack.lanes[lane] = from[lane * step];
+template <int W, class E>
+__device__ Pack<T, W> load_strided(const E* from, const Place& place, const int64_t* strides) {
+  from += place.offset(strides);
+  const auto distance = static_cast<Index>(strides[kRank - 1]);
+  if (W == 1 || is_pack<W>(from, distance)) return load_as<T, W>(from);
+  Pack<T, W> pack;
+  pack.lanes[0] = converted<T>(*from);
+#pragma unroll
+  for (int lane = 1; lane < W; ++lane)
+    pack.lanes[lane] = distance == 0 ? pack.lanes[0] : converted<T>(from[lane * distance]);
   return pack;
 }
 
-inline __device__ void record_fault_in(const Parameters& parameters, uint64_t detail) {
-  if (atomicCAS(parameters.fault, ~uint64_t{0}, parameters.step) == ~uint64_t{0}) parameters.fault[1] = detail;
+template <int W, class E>
+__device__ void store_strided(E* to, const Place& place, const int64_t* strides, const Pack<T, W>& pack) {
+  to += place.offset(strides);
+  const auto distance = static_cast<Index>(strides[kRank - 1]);
+  if (W == 1 || is_pack<W>(to, distance)) return store_as(to, pack);
+#pragma unroll
+  for (int lane = 0; lane < W; ++lane) to[lane * distance] = converted<E>(pack.lanes[lane]);
 }
+
+template <int W>
+__device__ void compute(const Parameters& parameters, const Item& item, Index index) {
+  [[maybe_unused]] const Place place(parameters, index);
+  [[maybe_unused]] const auto record_fault = [&](uint64_t detail) {
+    if (atomicCAS(parameters.fault, ~uint64_t{0}, parameters.step) == ~uint64_t{0}) parameters.fault[1] = detail;
+  };
 )cuda";
 
 constexpr std::string_view kKernel = R"cuda(}
@@ -59,100 +98,108 @@ constexpr std::string_view kKernel = R"cuda(}
 
 extern "C" __global__ void fused(const __grid_constant__ generated::Parameters parameters) {
   using namespace generated;
-  if (parameters.step == kGatedStep && *parameters.fault != ~uint64_t{0}) return;
+  if (parameters.step == kGatedStep && *parameters.fault != ~0ULL) return;
   const Item& item = parameters.items[kItems > 1 ? blockIdx.y : 0];
   const Index thread = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
   const Index threads = static_cast<Index>(gridDim.x) * blockDim.x;
-  for (Index i = thread * kLanes; i < item.packed; i += threads * kLanes) compute<kLanes>(parameters, item, i);
-  for (Index i = item.packed + thread; i < item.count; i += threads) compute<1>(parameters, item, i);
+  const auto count = static_cast<Index>(item.count);
+  const auto packed = static_cast<Index>(item.packed);
+#pragma unroll 1
+  for (Index i = thread * kLanes; i < packed; i += threads * kLanes) compute<kLanes>(parameters, item, i);
+#pragma unroll 1
+  for (Index i = packed + thread; i < count; i += threads) compute<1>(parameters, item, i);
 }
 )cuda";
 
 size_t strided_count(const FusedForm& form) {
-  return static_cast<size_t>(std::ranges::count(form.readings, Reading::Strided));
+  return static_cast<size_t>(std::ranges::count_if(form.operands, &FusedForm::Operand::has_strides));
+}
+
+size_t drawn_count(const FusedForm& form) {
+  return static_cast<size_t>(std::ranges::count(form.operands, Access::Drawn, &FusedForm::Operand::access));
 }
 
 std::string declarations(const Program& program, const FusedForm& form) {
-  std::string text = message("typedef {} Constant;\n", is_floating(program.dtype) ? "double" : "int64_t");
-  text += message("constexpr uint64_t kGatedStep = static_cast<uint64_t>({});\n", kGatedStep);
-  text += message("constexpr int kInputs = {}, kOutputs = {}, kConstants = {}, kStrided = {};\n", program.inputs,
-                  program.outputs.size(), program.constants.size(), strided_count(form));
-  text += message("constexpr int kRank = {}, kItems = {}, kWords = {}, kLanes = {};\n", form.rank, form.items,
-                  form.words(program), form.lanes());
-  for (size_t i = 0; i < form.dtypes.size(); ++i) text += message("typedef {} E{};\n", element_of(form.dtypes[i]), i);
-  return text;
+  return message("typedef {} Index;\nconstexpr int64_t kGatedStep = {};\n", form.long_indices ? "int64_t" : "int32_t",
+                 kGatedStep) +
+         message("constexpr int kOperands = {}, kConstants = {}, kStrided = {}, kDrawn = {};\n", form.operands.size(),
+                 program.constants.size(), strided_count(form), drawn_count(form)) +
+         message("constexpr int kRank = {}, kItems = {}, kWords = {}, kLanes = {};\n", form.rank, form.items,
+                 form.words(program), form.lanes());
 }
 
-/// A variable for each operand, with the inputs' elements.
-std::string operands(const FusedForm& form) {
-  std::string text;
+/// The statements before and after the arithmetic. Operand `i` is the pack `x<i>`.
+struct Moves {
+  std::string loads;
+  std::string stores;
+};
+
+Moves moves_of(const Program& program, const FusedForm& form) {
+  Moves moves;
   int strided = 0;
-  for (size_t i = 0; i < form.dtypes.size(); ++i) {
-    const std::string address = message("item.addresses[{}]", i);
-    if (i >= form.readings.size()) {
-      text += message("  Pack<E{}, W> x{};\n", i, i);
-    } else if (form.readings[i] == Reading::Strided) {
-      text += message("  const auto x{} = read_strided<E{}, W>({}, item.extents, item.strides + {} * kRank, index);\n",
-                      i, i, address, strided++);
-    } else {
-      const bool uniform = form.readings[i] == Reading::Uniform;
-      text += message("  const auto x{} = pack_at<E{}, {}>({}, {});\n", i, i, uniform ? "1" : "W", address,
-                      uniform ? "0" : "index");
+  int drawn = 0;
+  for (size_t i = 0; i < form.operands.size(); ++i) {
+    const auto [dtype, access] = form.operands[i];
+    const std::string address = message("static_cast<{}*>(item.addresses[{}])", element_of(dtype), i);
+    const std::string strides = form.operands[i].has_strides() ? message("parameters.strides[{}]", strided++) : "";
+    if (i >= static_cast<size_t>(program.inputs)) {
+      moves.loads += message("  Pack<T, W> x{};\n", i);
+      moves.stores += access == Access::Strided ? message("  store_strided({}, place, {}, x{});\n", address, strides, i)
+                                                : message("  store_as({} + index, x{});\n", address, i);
+      continue;
+    }
+    moves.loads += message("  const auto x{} = ", i);
+    switch (access) {
+      case Access::Uniform: moves.loads += message("load_as<T, 1>({});\n", address); break;
+      case Access::Contiguous: moves.loads += message("load_as<T, W>({} + index);\n", address); break;
+      case Access::Strided: moves.loads += message("load_strided<W>({}, place, {});\n", address, strides); break;
+      case Access::Drawn:
+        moves.loads += message(
+            "draw_pack<W>(*{}, *parameters.random_step, parameters.sequences[{}], place.offset({}), {}[kRank - 1]);\n",
+            address, drawn++, strides, strides);
     }
   }
-  return text;
+  return moves;
 }
 
 std::string one_lane(const Program& program, const FusedForm& form) {
   std::string text;
-  size_t value = 0;
-  for (const Reading reading : form.readings) {
-    text += message("    const T v{} = convert<T>(x{}.lanes[{}]);\n", value, value,
-                    reading == Reading::Uniform ? "0" : "lane");
-    ++value;
-  }
+  const auto inputs = static_cast<size_t>(program.inputs);
+  for (size_t i = 0; i < inputs; ++i)
+    text +=
+        message("    const T v{} = x{}.lanes[{}];\n", i, i, form.operands[i].access == Access::Uniform ? "0" : "lane");
   for (size_t i = 0; i < program.constants.size(); ++i)
-    text += message("    const T v{} = static_cast<T>(parameters.constants[{}]);\n", value++, i);
+    text += message("    const T v{} = parameters.constants[{}].value;\n", inputs + i, i);
   text += operations_source(program);
-  size_t operand = form.readings.size();
-  for (const int output : program.outputs) {
-    text += message("    x{}.lanes[lane] = convert<E{}>(v{});\n", operand, operand, output);
-    ++operand;
-  }
+  for (size_t i = 0; i < program.outputs.size(); ++i)
+    text += message("    x{}.lanes[lane] = v{};\n", inputs + i, program.outputs[i]);
   return text;
 }
 
 }  // namespace
 
 int64_t FusedForm::lanes() const {
+  size_t narrowest = 8;
   size_t widest = 2;
-  for (size_t i = 0; i < dtypes.size(); ++i) {
-    if (i >= readings.size() || readings[i] != Reading::Uniform) widest = std::max(widest, size_of(dtypes[i]));
+  for (const auto [dtype, access] : operands) {
+    if (access != Access::Contiguous && access != Access::Strided) continue;
+    narrowest = std::min(narrowest, std::max<size_t>(size_of(dtype), 2));
+    widest = std::max(widest, size_of(dtype));
   }
-  return static_cast<int64_t>(16 / widest);
+  return static_cast<int64_t>(std::min(16 / narrowest, 32 / widest));
 }
 
-size_t FusedForm::item_words() const {
-  return dtypes.size() + 2 + static_cast<size_t>(rank) * (1 + strided_count(*this)) + 1;
-}
-
-size_t FusedForm::words(const Program& program) const {
-  return program.constants.size() + 3 + static_cast<size_t>(items) * item_words();
+size_t FusedForm::common_words(const Program& program) const {
+  return 3 + (program.constants.size() + 1) + (drawn_count(*this) + 1) +
+         static_cast<size_t>(rank) * (2 + strided_count(*this) + 1);
 }
 
 // All inputs are read before any output is written, so an output may coincide with an input.
 std::string fused_source(const Program& program, const FusedForm& form) {
-  std::string source = prelude_source(program.dtype);
-  source.append(declarations(program, form)).append(kOperands);
-  source +=
-      "template <int W>\n__device__ void compute(const Parameters& parameters, const Item& item, Index index) {\n"
-      "  [[maybe_unused]] const auto record_fault = [&](uint64_t detail) { record_fault_in(parameters, detail); };\n";
-  source +=
-      operands(form) + "#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n" + one_lane(program, form) + "  }\n";
-  for (size_t i = form.readings.size(); i < form.dtypes.size(); ++i) {
-    source += message("  pack_at<E{}, W>(item.addresses[{}], index) = x{};\n", i, i, i);
-  }
-  return source.append(kKernel);
+  const Moves moves = moves_of(program, form);
+  std::string source = prelude_source(program.dtype) + declarations(program, form);
+  source.append(kOperands).append(moves.loads).append("#pragma unroll\n  for (int lane = 0; lane < W; ++lane) {\n");
+  return source.append(one_lane(program, form)).append("  }\n").append(moves.stores).append(kKernel);
 }
 
 }  // namespace hetu::gpu_kernels

@@ -4,26 +4,40 @@
 #include <string>
 
 #include "backend/program.h"
-#include "backend/view.h"
 
 namespace hetu::gpu_kernels {
 
 /// What a generated kernel is specific to.
 ///
-/// Its parameter is 8-byte words: the program's constants and one spare, the address of the fault word and the step's
-/// number, then `items` items, of which `blockIdx.y` picks one. An item is the addresses of the inputs and the outputs;
-/// the count of elements; how many of those may be moved `lanes` at a time; `rank` extents; and `rank` strides for each
-/// strided input, and one spare.
+/// Its parameter is 8-byte words, which `Parameters` in the source names. Operands are numbered inputs first.
 struct FusedForm {
-  std::vector<DType> dtypes;  ///< Of the inputs, then of the outputs.
-  std::vector<Reading> readings;
-  int rank = 1;
-  int items = 1;
+  enum class Access : uint8_t {
+    Uniform,
+    Contiguous,
+    Strided,
+    Drawn,  ///< Random numbers. Its address is the seed's, and its strides lead to places in the sequence.
+  };
 
-  /// As many as make 16 bytes of the widest operand.
+  struct Operand {
+    DType dtype;
+    Access access = Access::Contiguous;
+
+    bool has_strides() const { return access == Access::Strided || access == Access::Drawn; }
+  };
+
+  std::vector<Operand> operands;
+  int rank = 1;
+  int items = 1;              ///< Sets of tensors in one launch. Only a lone one has strides.
+  bool long_indices = false;  ///< Whether 32 bits are too few for its counts and offsets.
+
+  /// The elements that a thread takes at once: 16 bytes of the narrowest operand, but at most 32 of the widest.
   int64_t lanes() const;
-  size_t item_words() const;
-  size_t words(const Program& program) const;
+
+  size_t common_words(const Program& program) const;
+  size_t item_words() const { return operands.size() + 2; }
+  size_t words(const Program& program) const {
+    return common_words(program) + static_cast<size_t>(items) * item_words();
+  }
 };
 
 std::string fused_source(const Program& program, const FusedForm& form);

@@ -1,6 +1,7 @@
 // Kernels that move elements of any dtype.
 #include "core/convert.h"
 #include "core/elements.h"
+#include "kernels/floats.cuh"
 #include "kernels/gate.cuh"
 #include "kernels/launch.cuh"
 
@@ -53,6 +54,17 @@ void convert_elements(Stream& stream, int64_t count, const Indexer<2>& indexer, 
   });
 }
 
+/// Between float32 and half precision. The indexer counts packs.
+template <int W>
+void convert_floats(Stream& stream, int64_t count, const Indexer<2>& indexer, DType to_dtype, void* to,
+                    DType from_dtype, const void* from, Gate gate) {
+  for_each(stream, count, [=] __device__(int64_t i) {
+    if (gate.closed()) return;
+    const auto offsets = indexer(i);
+    store_floats(to_dtype, to, offsets.of[0] * W, load_floats<W>(from_dtype, from, offsets.of[1] * W));
+  });
+}
+
 template <class Word>
 void fill_words(Stream& stream, int64_t count, void* to, uint64_t bits) {
   for_each(stream, count, [=] __device__(int64_t i) { static_cast<Word*>(to)[i] = static_cast<Word>(bits); });
@@ -73,11 +85,35 @@ MergedAxes axes_of_copy(const View& to, const View& from) {
   return {to.shape(), memory_order(to), {to.strides, from.strides}};
 }
 
-void copy_elements(Stream& stream, const MergedAxes& axes, DType to_dtype, void* to, DType from_dtype, const void* from,
+/// Lets `axes` count packs of `lanes` elements, if those are whole and lie a multiple of their size apart.
+bool count_packs(MergedAxes& axes, int64_t lanes) {
+  const int last = axes.extents.rank() - 1;
+  const auto holds_packs = [&](const Shape& strides) {
+    return strides[last] == 1 &&
+           std::ranges::all_of(strides.slice(0, last), [&](int64_t stride) { return stride % lanes == 0; });
+  };
+  if (axes.extents[last] % lanes != 0 || !std::ranges::all_of(axes.strides, holds_packs)) return false;
+  axes.extents[last] /= lanes;
+  for (Shape& strides : axes.strides) {
+    for (int axis = 0; axis < last; ++axis) strides[axis] /= lanes;
+  }
+  return true;
+}
+
+void copy_elements(Stream& stream, MergedAxes axes, DType to_dtype, void* to, DType from_dtype, const void* from,
                    Gate gate) {
+  const auto is_float = [](DType dtype) { return dtype == DType::Float32 || is_half(dtype); };
+  const bool converts = to_dtype != from_dtype;
+  const bool floats = is_float(to_dtype) && is_float(from_dtype);
+  const bool packs = (floats || !converts) && starts_pack(to) && starts_pack(from) &&
+                     count_packs(axes, converts ? kFloatLanes : static_cast<int64_t>(16 / size_of(to_dtype)));
   const int64_t count = axes.extents.elements();
   const Indexer<2> indexer(axes);
-  if (to_dtype != from_dtype) return convert_elements(stream, count, indexer, to_dtype, to, from_dtype, from, gate);
+  if (converts) {
+    const auto convert = packs ? convert_floats<kFloatLanes> : convert_floats<1>;
+    return (floats ? convert : convert_elements)(stream, count, indexer, to_dtype, to, from_dtype, from, gate);
+  }
+  if (packs) return move_words<Pack<uint32_t, 4>>(stream, count, indexer, to, from, gate);
   with_word(to_dtype, [&]<class Word>(Word) { move_words<Word>(stream, count, indexer, to, from, gate); });
 }
 

@@ -34,6 +34,103 @@ struct array {
 #include "embedded_headers.inc"
     "using namespace hetu;\nusing namespace integer_math;\nusing namespace gpu_kernels;\n";
 
+constexpr std::string_view kDraws = R"cuda(
+template <int W>
+__device__ Pack<float, W> draw_pack(uint64_t seed, double step, uint64_t number, uint64_t index, uint64_t distance) {
+  const RandomSequence sequence(seed, RandomUse::Node, number, static_cast<uint64_t>(step));
+  Pack<float, W> pack;
+  if (W >= 4 && distance == 1 && index % 4 == 0) {
+#pragma unroll
+    for (int lane = 0; lane < W / 4 * 4; lane += 4) {
+      const PhiloxWords words = sequence.block((index + lane) / 4);
+      for (int i = 0; i < 4; ++i) pack.lanes[lane + i] = unit_interval(words[i]);
+    }
+    return pack;
+  }
+#pragma unroll
+  for (int lane = 0; lane < W; ++lane, index += distance) {
+    const PhiloxWords words = sequence.block(index / 4);
+    const bool odd = index % 2 != 0;
+    pack.lanes[lane] = unit_interval(index % 4 < 2 ? (odd ? words[1] : words[0]) : (odd ? words[3] : words[2]));
+  }
+  return pack;
+}
+)cuda";
+
+constexpr std::string_view kFloatMath = R"cuda(
+inline __device__ T constant(double number) { return static_cast<T>(number); }
+inline __device__ T choose(bool condition, T a, T b) { return condition ? a : b; }
+inline __device__ T abs(T x) { return MATH(fabs)(x); }
+inline __device__ T sqrt(T x) { return MATH(sqrt)(x); }
+inline __device__ T exp(T x) { return MATH(exp)(x); }
+inline __device__ T sin(T x) { return MATH(sin)(x); }
+inline __device__ T cos(T x) { return MATH(cos)(x); }
+inline __device__ T erf(T x) { return MATH(erf)(x); }
+inline __device__ T floor(T x) { return MATH(floor)(x); }
+inline __device__ T rint(T x) { return MATH(rint)(x); }
+inline __device__ T fmod(T a, T b) { return MATH(fmod)(a, b); }
+inline __device__ T log(T x) { return MATH(log)(x); }
+inline __device__ T log1p(T x) { return MATH(log1p)(x); }
+inline __device__ T tanh(T x) { return MATH(tanh)(x); }
+inline __device__ T pow(T a, T b) { return MATH(pow)(a, b); }
+inline __device__ T binade(T x) { return MATH(ldexp)(constant(1), MATH(ilogb)(x)); }
+inline __device__ T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+)cuda";
+
+/// By its bits, which also serves infinities and NaN.
+std::string literal(const Scalar& constant, DType dtype) {
+  if (!is_floating(dtype)) return message("static_cast<T>({}ULL)", static_cast<uint64_t>(constant.integer.value_or(0)));
+  return message("static_cast<T>(__builtin_bit_cast(double, {}ULL))", std::bit_cast<uint64_t>(constant.number));
+}
+
+}  // namespace
+
+const char* element_of(DType dtype) { return kElements[static_cast<size_t>(dtype)]; }
+
+// The source includes nothing, so NVRTC needs no headers.
+constexpr std::string_view kTypes =
+    R"cuda(namespace generated {
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+namespace std {
+template <class E, int N>
+struct array {
+  E items[N];
+  constexpr const E& operator[](int i) const { return items[i]; }
+};
+}
+)cuda"
+#include "embedded_headers.inc"
+    "using namespace hetu;\nusing namespace integer_math;\nusing namespace gpu_kernels;\n";
+
+constexpr std::string_view kDraws = R"cuda(
+template <int W>
+__device__ Pack<float, W> draw_pack(uint64_t seed, double step, uint64_t number, uint64_t index, uint64_t distance) {
+  const RandomSequence sequence(seed, RandomUse::Node, number, static_cast<uint64_t>(step));
+  Pack<float, W> pack;
+  if (W >= 4 && distance == 1 && index % 4 == 0) {
+#pragma unroll
+    for (int lane = 0; lane < W / 4 * 4; lane += 4) {
+      const PhiloxWords words = sequence.block((index + lane) / 4);
+      for (int i = 0; i < 4; ++i) pack.lanes[lane + i] = unit_interval(words[i]);
+    }
+    return pack;
+  }
+#pragma unroll
+  for (int lane = 0; lane < W; ++lane, index += distance) {
+    const PhiloxWords words = sequence.block(index / 4);
+    const bool odd = index % 2 != 0;
+    pack.lanes[lane] = unit_interval(index % 4 < 2 ? (odd ? words[1] : words[0]) : (odd ? words[3] : words[2]));
+  }
+  return pack;
+}
+)cuda";
+
 constexpr std::string_view kFloatMath = R"cuda(
 inline __device__ T constant(double number) { return static_cast<T>(number); }
 inline __device__ T choose(bool condition, T a, T b) { return condition ? a : b; }
@@ -79,7 +176,7 @@ std::string prelude_source(DType dtype) {
   std::string source(kTypes);
   source +=
       message("typedef {} T;\n#define MATH(name) ::name{}\n", element_of(dtype), dtype == DType::Float32 ? "##f" : "");
-  return source.append(is_floating(dtype) ? kFloatMath : "");
+  return source.append(kDraws).append(is_floating(dtype) ? kFloatMath : "");
 }
 
 std::string operations_source(const Program& program) {

@@ -15,7 +15,9 @@ const char* formula_of(Elementwise function, DType dtype);
 
 /// The start of a source that computes in `dtype`. It opens the namespace `generated`, which the caller closes before
 /// the kernel `fused`. It has the fixed-width integers; all of element_types.h, integer_math.h, philox.h, packs.cuh and
-/// divider.h; `T`, the type of `dtype`; and the functions of `T` that formulas call.
+/// divider.h; `T`, the type of `dtype`; and the functions of `T` that formulas call. Its
+/// `draw_pack<W>(seed, step, number, index, distance)` gives the elements `index + lane * distance` of a
+/// `kRandomUniform`.
 std::string prelude_source(DType dtype);
 
 /// Statements that define `v<i>` for each operation, from the `const T v<i>` of the inputs and constants. A checked

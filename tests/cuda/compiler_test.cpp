@@ -26,11 +26,13 @@ std::string source_with_everything(DType dtype) {
     program.operations.push_back({function, {last, last % 3, 2}, is_floating(dtype) ? nullptr : &checked.data()});
     ++last;
   }
-  gpu_kernels::FusedForm form{
-      {dtype, DType::Bool, DType::Float16}, {Reading::Contiguous, Reading::Uniform, Reading::Strided}, 3};
+  using enum gpu_kernels::FusedForm::Access;
+  gpu_kernels::FusedForm form{.operands = {{dtype}, {DType::Bool, Uniform}, {DType::Float16, Strided}},
+                              .rank = 3,
+                              .long_indices = dtype == DType::Float64};
   for (const DTypeInfo& output : kDTypes) {
     program.outputs.push_back(last);
-    form.dtypes.push_back(output.dtype);
+    form.operands.push_back({output.dtype, is_half(output.dtype) ? Strided : Contiguous});
   }
   return gpu_kernels::fused_source(program, form);
 }

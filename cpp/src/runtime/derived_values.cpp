@@ -43,7 +43,7 @@ void DerivedValues::make_stale(const IsWritten& is_written) {
   visit_dependents(is_written, [&](Entry& entry) {
     for (Output& output : entry.outputs) {
       // What is made again between every two writes keeps its memory, so that such runs allocate nothing.
-      if (output.current.exchange(false) || !output.tensor.defined()) continue;
+      if (output.current.exchange(false) || output.renewed || !output.tensor.defined()) continue;
       output.tensor = {};
       --tensor_count_;
     }
@@ -135,8 +135,11 @@ void Prologue::add_step(const Plan& plan, Derivation derivation) {
   }
   Entry& entry = *entries_.emplace_back(&values_.acquire(std::move(derivation), std::move(parents)));
   for (size_t output = 0; output < entry.outputs.size(); ++output) {
-    if (const std::optional<size_t> region = kept_region(step, output))
-      kept_.push_back({*region, step, &entry.outputs[output], plan.regions[*region].type, plan.regions[*region].node});
+    const std::optional<size_t> index = kept_region(step, output);
+    if (!index) continue;
+    const Region& region = plan.regions[*index];
+    kept_.push_back({*index, step, &entry.outputs[output], region.type, region.node, region.in_commit});
+    entry.outputs[output].renewed |= region.in_commit;
   }
 }
 
@@ -182,6 +185,14 @@ bool Prologue::prepare(std::span<char*> bases, Scratch& scratch) const {
 
 void Prologue::publish() const {
   for (const Kept& kept : kept_) kept.output->current = !entries_[kept.step]->exposed;
+}
+
+void Prologue::renew() const {
+  if (std::ranges::none_of(kept_, &Kept::in_commit)) return;
+  const std::scoped_lock lock(values_.mutex_);
+  for (const Kept& kept : kept_) {
+    if (kept.in_commit) kept.output->current = !entries_[kept.step]->exposed;
+  }
 }
 
 size_t Prologue::own_bytes() const {

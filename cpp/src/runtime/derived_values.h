@@ -30,6 +30,7 @@ class DerivedValues {
   struct Output {
     Tensor tensor;  // only if some plan keeps it, and then while it is in use
     std::atomic<bool> current = false;
+    bool renewed = false;  // whether some plan's commit writes it, and so needs its memory even while it is stale
   };
 
   /// A step. Its derivation has the `number`s of other entries in the place of steps.
@@ -85,6 +86,9 @@ class Prologue {
     if (shares) publish();
   }
 
+  /// Call it once the plan's commit has written the state, and with it the derived regions that are `in_commit`.
+  void renew() const;
+
   /// Of the results that no other plan shares.
   size_t own_bytes() const;
 
@@ -98,6 +102,7 @@ class Prologue {
     DerivedValues::Output* output;
     TensorType type;
     const NodeData* node;
+    bool in_commit;
   };
 
   /// That `step` reads what `writer` leaves in the arena.

@@ -69,6 +69,7 @@ std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
   // Nothing may fail once state is written, so the list is made first.
   std::vector<Result> results = collect_results(cached.forms, results_);
   run_steps(cached.plan);
+  if (cached.plan.prologue) cached.plan.prologue->renew();
   results_.clear();
   feed_copies_.clear();
   if (cached.servers) cached.servers->push(results);

@@ -43,12 +43,12 @@ class StepLowering {
   }
 
   void emit_step() {
-    if (op_.context.precision.scales_loss()) applies_ = emit(kGradientsFit, {gradients_.checksum()}, {});
+    const double limit = op_.number("clip_norm");
+    const Value norm = std::isfinite(limit) ? gradients_.norm() : Value{};
+    if (op_.context.precision.scales_loss()) applies_ = emit(kGradientsFit, {gradients_.checksum(norm)}, {});
     if (runs_ > 1) applies_ = gradients_.accumulate(runs_, applies_);
     if (const Value any = gradients_.has_weight()) applies_ = applies_ ? applies_ * any : any;
-    if (const double limit = op_.number("clip_norm"); std::isfinite(limit)) {
-      factor_ = fill_like(rate_, limit) / maximum(gradients_.norm(), fill_like(rate_, limit));
-    }
+    if (norm) factor_ = fill_like(rate_, limit) / maximum(norm, fill_like(rate_, limit));
     const Value steps = op_.state(op_.node, 0, {DType::Float64, {}});
     count_ = steps + 1;
     assign(steps, chosen(applies_, count_, steps));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/ordering.h"
 #include "primitives/along_axis.h"
 #include "primitives/distributed/replicas.h"
 #include "primitives/precision/precision.h"
@@ -189,13 +190,13 @@ Value StepGradients::has_weight() const {
   return total_weight_ ? less(fill_like(total_weight_, 0), total_weight_) : Value{};
 }
 
-/// The terms of per-rank variables are summed over the replicas too, so that all get the same.
+/// The terms of per-rank variables are summed over the replicas too, so that all get the same. A term may be none.
 Value StepGradients::sum_over(const Values& values, const std::function<Value(Value)>& term) const {
   Value common;
   Value own;
   for (size_t i = 0; i < values.size(); ++i) {
     Value& sum = per_rank_[i] ? own : common;
-    sum = sum ? sum + term(values[i]) : term(values[i]);
+    if (const Value next = term(values[i])) sum = sum ? sum + next : next;
   }
   if (!own) return common;
   return common ? common + replica_sum(own) : replica_sum(own);
@@ -224,7 +225,18 @@ void StepGradients::combine(const Lowering& op, size_t index, const NodeData* va
 Value StepGradients::norm() const {
   Values parts;
   std::ranges::transform(means_, std::back_inserter(parts), elements_of);
-  if (std::ranges::count(parts, DType::Float64, &Value::dtype) == 0) return sqrt(sum_over(parts, sum_of_squares));
+  if (std::ranges::count(parts, DType::Float64, &Value::dtype) == 0) {
+    // The loss scale is taken out of the sum, so that no unscaled gradient has to be stored for it.
+    const auto is_scaled = [](Value x) { return before_unscaling(x) != x; };
+    const Value plain = sum_over(parts, [&](Value x) { return is_scaled(x) ? Value{} : sum_of_squares(x); });
+    const auto scaled = std::ranges::find_if(parts, is_scaled);
+    if (scaled == parts.end()) return sqrt(plain);
+    const Value scale = cast(reshape(under_views(scaled->operand(1)), {}), DType::Float64);
+    const Value rest = sum_over(parts, [&](Value x) {
+      return is_scaled(x) ? sum_of_squares(before_unscaling(x)) : Value{};
+    }) / (scale * scale);
+    return sqrt(plain ? plain + rest : rest);
+  }
   // No wider type holds the squares of float64, so they are measured in a unit near the norm.
   const Value size = sum_over(parts, [](Value x) { return total(abs(cast(x, DType::Float64))); });
   const Value unit =
@@ -232,7 +244,8 @@ Value StepGradients::norm() const {
   return sqrt(sum_over(parts, [&](Value x) { return sum_of_squares(cast(x, DType::Float64) / unit); })) * unit;
 }
 
-Value StepGradients::checksum() const {
+Value StepGradients::checksum(Value norm) const {
+  if (norm && means_ == gradients_) return norm;
   return sum_over(gradients_, [](Value gradient) {
     return total(for_arithmetic(before_unscaling(gradient.made_by(kScatterRows) ? gradient.operand(1) : gradient)));
   });

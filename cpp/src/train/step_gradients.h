@@ -42,8 +42,9 @@ class StepGradients {
   /// The f64 root of the sum of the squares of all means.
   Value norm() const;
 
-  /// An f64 scalar that is finite only if this run's gradients are.
-  Value checksum() const;
+  /// An f64 scalar that is finite only if this run's gradients are. The `norm` may be none; where it can serve, no
+  /// gradient is read again.
+  Value checksum(Value norm) const;
 
   /// Adds this run to the sums unless `counts` is 0, or clears them if it is the last of `runs`. Returns whether
   /// that is so. Both are f64 scalars; `counts` may be none.

@@ -40,6 +40,20 @@ void narrow_masks(Graph& graph) {
   }
 }
 
+/// Lets the program that makes `made` store it once more, as `dtype`.
+Value also_stored(Value made, DType dtype) {
+  Instruction& fused = *made.producer;
+  auto program = std::make_shared<Program>(*fused.program);
+  program->outputs.push_back(fused.program->outputs[static_cast<size_t>(made.output)]);
+  fused.program = std::move(program);
+  fused.types.push_back({dtype, made.shape()});
+  return fused.output(static_cast<int>(fused.types.size() - 1));
+}
+
+bool is_widened_half(Value value) {
+  return is_cast(*value.producer) && is_half(value.operand(0).dtype()) && value.dtype() == DType::Float32;
+}
+
 void fold_copies(Graph& graph) {
   if (std::ranges::none_of(graph.order, [](const Instruction* instruction) { return is_cast(*instruction); })) return;
   std::vector<std::vector<int>> readers(graph.capacity());  // by instruction and output
@@ -51,10 +65,24 @@ void fold_copies(Graph& graph) {
     for (const Value input : instruction->inputs) ++readers_of(input);
   }
   rewrite(graph, [&](Instruction& instruction) -> Value {
+    // The CPU would mostly find the wider value in its cache.
+    const bool is_uncached = !instruction.origin.device.is_cpu();
+    if (instruction.is(kCopy) && is_uncached && is_widened_half(instruction.inputs[0])) {
+      --readers_of(instruction.inputs[0]);
+      ++readers_of(instruction.inputs[0] = instruction.inputs[0].operand(0));
+    }
     if (is_cast(instruction)) {
-      const Value made = instruction.inputs[0];
-      if (!is_unconverted(made, *made.producer) || readers_of(made) > 1 || !made.producer->targets.empty()) return {};
-      made.producer->types[static_cast<size_t>(made.output)].dtype = instruction.types[0].dtype;
+      Value made = instruction.inputs[0];
+      const DType dtype = instruction.types[0].dtype;
+      if (!is_unconverted(made, *made.producer) || !made.producer->targets.empty()) return {};
+      if (readers_of(made) == 1) {
+        made.producer->types[static_cast<size_t>(made.output)].dtype = dtype;
+      } else if (is_uncached && size_of(dtype) < size_of(made.dtype())) {
+        --readers_of(made);
+        made = also_stored(made, dtype);
+      } else {
+        return {};
+      }
       readers_of(made) = readers_of(instruction.output());
       return made;
     }

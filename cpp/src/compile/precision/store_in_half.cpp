@@ -1,6 +1,7 @@
 // Mixed precision. Products, convolutions and attention are the white list: their operands and results are rounded to
 // half precision. The black list gives float32. All else follows its inputs, but is narrowed only if it has to outlast
-// a product, as what the backward pass reads does. All readers of a value see the same numbers.
+// a product, as what the backward pass reads does. On a GPU, where no cache holds a large value until the next kernel,
+// it is also narrowed if its readers take it so. All readers of a value see the same numbers.
 #include <algorithm>
 #include <deque>
 #include <set>
@@ -18,6 +19,9 @@ namespace {
 
 // A product with so few rows or columns takes as long as reading its other factor does.
 constexpr int64_t kMostThinSide = 32;
+
+// Narrowing a smaller value early would lose bits and save no time.
+constexpr int64_t kLeastUncached = 1 << 14;
 
 enum class Width : uint8_t {
   Full,
@@ -47,6 +51,12 @@ std::span<const Value> factors_of(const Instruction& product) {
 
 bool takes_half(const Instruction& instruction) {
   return instruction.is(kFused) || mixes_precisions(instruction.origin.device, *instruction.primitive);
+}
+
+/// Whether it only moves elements, and so works in half precision if all its operands are.
+bool moves_any_dtype(const Instruction& instruction) {
+  return (instruction.is(kConcat) || instruction.is(kEmbed)) && !instruction.origin.device.is_cpu() &&
+         is_float32(instruction.types[0]) && instruction.targets.empty();
 }
 
 /// The instruction that packs the second factor of a matmul, if there is one.
@@ -111,7 +121,7 @@ class HalfStorage {
       graph_.origin = instruction->origin;
       if (is_view(*instruction)) add_view(*instruction);
       else if (white_[instruction->index]) add_product(*instruction);
-      else add_other(*instruction);
+      else if (!moves_any_dtype(*instruction) || !add_narrow_move(*instruction)) add_other(*instruction);
     }
   }
 
@@ -121,6 +131,8 @@ class HalfStorage {
     int last_read = 0;          // times count the products so far
     int products = 0;           // that multiply it or its views
     bool read_in_half = false;  // whether any reader would take it so
+    bool read_wide = false;     // whether any would need a float32 copy of it
+    bool followed = false;      // whether any would take it in half precision, and is not on the black list
     bool only_factor = true;    // whether all its readers round it
     Value narrow;               // its copy in half precision
     bool only_narrow = false;
@@ -154,9 +166,15 @@ class HalfStorage {
     const bool passes_on = is_view(reader) && !reader.is(kBroadcast) && !reader.is(kFullPrecision);
     const bool white = white_[reader.index];
     const bool in_half = passes_on ? entry(reader.output()).read_in_half : white || takes_half(reader);
+    const bool moves = is_view(reader) || moves_any_dtype(reader);
+    const bool wide = moves ? entry(reader.output()).read_wide : !in_half;
+    const bool follows =
+        moves ? entry(reader.output()).followed && !reader.is(kFullPrecision) : in_half && !is_black(reader);
     for (size_t i = 0; i < reader.inputs.size(); ++i) {
       Entry& input = entry(reader.inputs[i]);
       input.read_in_half |= in_half;
+      input.read_wide |= wide;
+      input.followed |= follows;
       input.only_factor &= passes_on ? entry(reader.output()).only_factor : white && i < factors_of(reader).size();
     }
   }
@@ -207,12 +225,43 @@ class HalfStorage {
 
   Value as_stored(Value value) { return entry(value).only_narrow ? entry(value).narrow : value; }
 
+  bool is_only_multiplied(Value value) { return entry(value).only_factor && entry(value).products > 0; }
+
+  /// For a value that may be stored in half precision. `is_free` if its kernel can round it on the way.
+  bool is_worth_narrowing(Value value, bool is_free) {
+    const Entry& stored = entry(value);
+    return stored.last_read > time_ || (is_free && !value.producer->origin.device.is_cpu() && stored.followed &&
+                                        !stored.read_wide && value.shape().elements() >= kLeastUncached);
+  }
+
+  /// Rounds the pieces in the place of the whole, if that is to be rounded or they already are.
+  bool add_narrow_move(Instruction& move) {
+    const auto is_narrow = [&](Value input) { return entry(input).only_narrow; };
+    const auto follows = [&](Value input) { return entry(input).width == Width::Half; };
+    const Value whole = move.output();
+    const bool is_half_width = std::ranges::any_of(move.inputs, follows);
+    // Not every number that pads is one of half precision.
+    const bool is_exact =
+        std::ranges::all_of(move.inputs, is_narrow) && (move.is(kConcat) || move.attributes.number("fill") == 0);
+    if (!is_exact && !is_only_multiplied(whole) && !(is_half_width && is_worth_narrowing(whole, true))) return false;
+    for (Value& input : move.inputs) {
+      const std::optional<Scalar> constant = constant_of(input);
+      input = constant ? fill(graph_, {half_, input.shape()}, *constant) : narrowed(input);
+    }
+    graph_.order.push_back(&move);
+    move.types[0].dtype = half_;
+    entry(whole).width = is_half_width ? Width::Half : Width::Full;
+    store_narrow(whole);
+    return true;
+  }
+
   void add_view(Instruction& view) {
     const Entry& input = entry(view.inputs[0]);
     Entry& output = entry(view.output());
     output.width = view.is(kFullPrecision) ? Width::Full : input.width;
     // Widening a broadcast would write every repeat.
-    if (input.only_narrow && !view.is(kBroadcast)) {
+    const bool widens_first = view.is(kBroadcast) && (output.read_wide || view.origin.device.is_cpu());
+    if (input.only_narrow && !widens_first) {
       view.inputs[0] = input.narrow;
       view.types[0].dtype = half_;
       store_narrow(view.output());
@@ -259,7 +308,7 @@ class HalfStorage {
       result.width = Width::Half;
       return;
     }
-    const size_t results = product.is(kAttentionGradient) ? product.types.size() : 1;
+    const size_t results = product.is(kAttentionGradient) || (product.is(kMatmul) && !mixes) ? product.types.size() : 1;
     for (size_t i = 0; i < results; ++i) {
       product.types[i].dtype = half_;
       entry(product.output(static_cast<int>(i))).width = Width::Half;
@@ -294,13 +343,13 @@ class HalfStorage {
       const Value output = instruction.output(static_cast<int>(i));
       if (!is_float32(output.type()) || widths[i] == Width::Full || widths[i] == Width::Large) continue;
       entry(output).width = widths[i];
-      if (entry(output).last_read <= time_) continue;
+      if (!is_worth_narrowing(output, mixes)) continue;
       if (mixes) instruction.types[i].dtype = half_;
       store_narrow(output);
     }
     // What only products read may as well be rounded by the kernel that makes it. `fold_casts` sees to programs.
     if (mixes && !instruction.is(kFused) && instruction.targets.empty() && is_float32(instruction.types[0]) &&
-        entry(instruction.output()).only_factor && entry(instruction.output()).products > 0) {
+        is_only_multiplied(instruction.output())) {
       instruction.types[0].dtype = half_;
       store_narrow(instruction.output());
     }

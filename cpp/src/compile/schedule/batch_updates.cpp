@@ -6,12 +6,12 @@
 namespace hetu {
 namespace {
 
-/// Whether the task only rewrites state, from inputs that need no strides. Such tasks may run in any order.
+/// Whether the task only rewrites state and its copies, and needs no strides. Such tasks may run in any order.
 bool is_plain_update(const Schedule& schedule, const Task& task) {
-  const auto is_state = [&](const View& output) { return schedule.region_of(output).storage == Storage::State; };
-  const auto is_strided = [&](const View& input) { return reading_of(input, task.outputs[0]) == Reading::Strided; };
+  const auto is_state = [&](const View& output) { return schedule.region_of(output).in_commit; };
+  const auto is_strided = [&](const View& view) { return reading_of(view, task.outputs[0]) == Reading::Strided; };
   return task.primitive == &kFused && std::ranges::all_of(task.outputs, is_state) &&
-         std::ranges::none_of(task.inputs, is_strided);
+         std::ranges::none_of(task.inputs, is_strided) && std::ranges::none_of(task.outputs, is_strided);
 }
 
 bool can_join(const Task& batch, const Task& task) {
@@ -23,7 +23,8 @@ bool can_join(const Task& batch, const Task& task) {
     if (theirs.dtype() != own.dtype() || reading_of(theirs, batch.outputs[0]) != reading_of(own, task.outputs[0]))
       return false;
   }
-  return true;
+  return std::ranges::equal(std::span(batch.outputs).first(task.outputs.size()), task.outputs, {}, &View::dtype,
+                            &View::dtype);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "compile/passes.h"
+#include "compile/schedule/renew_copies.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
@@ -31,7 +33,8 @@ void hoist_invariants(Schedule& schedule) {
 
   const auto is_invariant = [&](const Task& task) {
     const Primitive& primitive = *task.primitive;
-    if (primitive.kind != PrimitiveKind::Kernel || primitive.effect || primitive.flops != nullptr ||
+    const bool pads = &primitive == &kEmbed && !task.lane.device.is_cpu();
+    if ((primitive.kind != PrimitiveKind::Kernel && !pads) || primitive.effect || primitive.flops != nullptr ||
         primitive.explain_fault != nullptr || task.guard != Guards::kNone) {
       return false;
     }
@@ -60,6 +63,7 @@ void hoist_invariants(Schedule& schedule) {
   schedule.first_step = hoisted.size();
   std::ranges::move(rest, std::back_inserter(hoisted));
   schedule.tasks = std::move(hoisted);
+  renew_copies(schedule, kMaxGrowth);
 }
 
 }  // namespace hetu
