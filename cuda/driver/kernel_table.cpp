@@ -11,6 +11,9 @@
 #include "primitives/ordering.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
+#include "primitives/reduction.h"
+#include "reductions/reduction.h"
+#include "rewrite/images.h"
 
 namespace hetu::cuda {
 namespace {
@@ -51,8 +54,10 @@ KernelList kernel_table() {
       {&kCheckedFused, prepare_fused, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
-      {&kSum, prepare_sum, {Compact}},
-      {&kMax, prepare_max, {Compact}},
+      {&kSum, prepare_reduction, {Any}, {Any}, true},
+      {&kMax, prepare_reduction, {Any}, {Any}, true},
+      {&kMoments, prepare_reduction, {Any}, {Any}, true},
+      {&kFusedReduction, prepare_reduction, {Any}, {Any}, true},
       {&kSoftmaxTerms, prepare_softmax_terms},
       {&kLayerNorm, prepare_layer_norm},
       {&kLayerNormGradient, prepare_layer_norm_gradient},
@@ -77,12 +82,11 @@ KernelList kernel_table() {
       {&kConvDataGradient, convolution, images, images},
       {&kConvFilterGradient, convolution, images, images},
       // cuDNN does not say which of equal maxima gets the gradient, and would need the input kept for it.
-      {&kMaxPool, prepare_pool, images, images},
-      {&kAvgPool, either(cudnn_average_pool, prepare_pool), images, images},
-      {&kMaxPoolGradient, prepare_pool_gradient, images, images},
-      {&kAvgPoolGradient, prepare_pool_gradient, images, images},
-      {&kBatchNorm, either(cudnn_batch_norm, prepare_batch_norm), images, images},
-      {&kBatchNormGradient, either(cudnn_batch_norm, prepare_batch_norm_gradient), images, images},
+      {&kMaxPool, prepare_pool, images, images, true},
+      {&kAvgPool, prepare_pool, images, images, true},
+      {&kMaxPoolGradient, prepare_pool_gradient, images, images, true},
+      {&kAvgPoolGradient, prepare_pool_gradient, images, images, true},
+      {&kPadChannels, prepare_pad_channels, {Any}, images},
       {&kAttention, attention, {Any}, {Any, RowMajor}},
       {&kAttentionGradient, attention, {Any}, {Any}},
       {&kAttentionMaskGradient, prepare_attention, {Any}},

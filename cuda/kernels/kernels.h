@@ -9,8 +9,6 @@ Prepared prepare_fused(const KernelSpec& spec);
 Prepared prepare_copy(const KernelSpec& spec);
 Prepared prepare_embed(const KernelSpec& spec);
 Prepared prepare_concat(const KernelSpec& spec);
-Prepared prepare_sum(const KernelSpec& spec);
-Prepared prepare_max(const KernelSpec& spec);
 Prepared prepare_argsort(const KernelSpec& spec);
 Prepared prepare_cumsum(const KernelSpec& spec);
 Prepared prepare_iota(const KernelSpec& spec);
@@ -24,10 +22,9 @@ Prepared prepare_merge_rows(const KernelSpec& spec);
 Prepared prepare_assign_rows(const KernelSpec& spec);
 Prepared prepare_one_hot(const KernelSpec& spec);
 Prepared prepare_direct_convolution(const KernelSpec& spec);
+Prepared prepare_pad_channels(const KernelSpec& spec);
 Prepared prepare_pool(const KernelSpec& spec);
 Prepared prepare_pool_gradient(const KernelSpec& spec);
-Prepared prepare_batch_norm(const KernelSpec& spec);
-Prepared prepare_batch_norm_gradient(const KernelSpec& spec);
 Prepared prepare_layer_norm(const KernelSpec& spec);
 Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
 Prepared prepare_random_uniform(const KernelSpec& spec);
@@ -57,9 +54,5 @@ class StridedCopy {
 };
 
 void rectify(Stream& stream, DType dtype, void* data, int64_t count);
-void scale(Stream& stream, float* data, int64_t count, double factor);
-
-/// out = 1 / sqrt(variance + eps)
-void inverse_deviations(Stream& stream, float* out, const float* variance, int64_t count, double eps);
 
 }  // namespace hetu::gpu_kernels

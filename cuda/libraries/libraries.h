@@ -12,10 +12,6 @@ using Offer = std::variant<Prepared, std::string>;
 
 Offer cublas_matmul(const KernelSpec& spec);
 Offer cudnn_convolution(const KernelSpec& spec);
-Offer cudnn_average_pool(const KernelSpec& spec);
-
-/// Forward or backward.
-Offer cudnn_batch_norm(const KernelSpec& spec);
 Offer cudnn_attention(const KernelSpec& spec);
 
 Prepared prepare_csr_matmul(const KernelSpec& spec);

@@ -9,7 +9,6 @@
 #include "cpu/rewrite/fused_norms.h"
 #include "cpu/rewrite/fused_rows.h"
 #include "cpu/rewrite/packed_matrix.h"
-#include "primitives/reduction.h"
 
 namespace hetu {
 namespace {
@@ -24,7 +23,7 @@ TEST_P(KernelTest, EveryPrimitiveHasOne) {
   const std::array cpu_only{
       &kPackFilter,  &kTiledConv,   &kTiledFilterGradient, &kNormaliseGradient, &kAddedNormGradient, &kNormalise,
       &kRenormalise, &kPackMatrix,  &kCsrMatmulRelu,       &kUpdateRows,        &kDotRows,           &kBagStarts,
-      &kSumBags,     &kGatherAlong, &kScatterAlong,        &kFusedReduction,    &kAssemble};
+      &kSumBags,     &kGatherAlong, &kScatterAlong,        &kAssemble};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };
     if (entry.primitive->decompose != nullptr) continue;

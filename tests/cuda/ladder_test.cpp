@@ -49,7 +49,7 @@ TEST_F(Ladder, Convolution) {
 }
 
 TEST_F(Ladder, BatchNorm) {
-  climb(batch_normalization_op(random({4, 8, 6, 6}, 3), random({8}), random({8})), "batch_norm", "cuDNN");
+  climb(batch_normalization_op(random({4, 8, 6, 6}, 3), random({8}), random({8})), "moments", "a generated kernel");
 }
 
 TEST_F(Ladder, Attention) {

@@ -71,8 +71,6 @@ TEST_F(LibraryTest, AttentionThatCudnnDoesNotGetSaysWhy) {
 }
 
 TEST_F(LibraryTest, ImagesThatCudnnDoesNotGetSayWhy) {
-  expect_fallback(batch_normalization_op(random({5, 3}), random({3}), random({3})), "batch_norm", "images only");
-  expect_fallback(avg_pool2d_op(random({65536, 1, 1, 2}), {.kernel = {1, 2}}), "avg_pool", "65,535");
   expect_fallback(conv2d_op(random({2, 0, 5, 5}), random({4, 0, 3, 3})), "conv", "elements");
   dtype_ = DType::Float64;
   expect_fallback(conv2d_op(random({2, 3, 5, 5}), random({4, 3, 3, 3})), "conv", "not for f64");

@@ -1,5 +1,6 @@
 #include "primitives/normalization.h"
 
+#include "primitives/channel_norms.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -32,11 +33,6 @@ Values decomposed_gradient(const Values& inputs, const Shape& statistics, const 
   return {dx, per_parameter(g * unit), per_parameter(g)};
 }
 
-Values decomposed_batch_norm_gradient(const Values& inputs, const Attributes& attributes) {
-  const Shape channels = along_channels(inputs[2], inputs[1]).shape();
-  return decomposed_gradient(inputs, channels, channels, attributes.number("eps"));
-}
-
 Values decomposed_layer_norm_gradient(const Values& inputs, const Attributes& attributes) {
   return decomposed_gradient(inputs, collapsed(inputs[1], 1), collapsed(inputs[1], 0), attributes.number("eps"));
 }
@@ -51,25 +47,10 @@ Value standardised_groups(Value x, int64_t groups, double eps) {
                    {{"eps", eps}});
 }
 
-Values decomposed_group_norm(const Values& inputs, const Attributes& attributes) {
-  const Value x = inputs[0];
-  const Shape statistics{x.shape()[0], attributes.integer("groups")};
-  const Value rows = standardised_groups(x, statistics[1], attributes.number("eps"));
-  const Value scaled = reshape(rows, x.shape()) * along_channels(inputs[1], x);
-  const std::optional<Scalar> bias = constant_of(inputs[2]);
-  return {bias && bias->number == 0 ? scaled : scaled + along_channels(inputs[2], x),
-          reshape(rows.sibling(1), statistics), reshape(rows.sibling(2), statistics)};
-}
-
-Values decomposed_group_norm_gradient(const Values& inputs, const Attributes& attributes) {
-  const Value g = inputs[0];
-  const Value scale = along_channels(inputs[2], g);
-  const Value rows = standardised_groups(inputs[1], attributes.integer("groups"), attributes.number("eps"));
-  const Instruction& norm = *rows.producer;
-  const Value dx =
-      norm_gradient(kLayerNormGradient, {norm.inputs, norm.attributes, rows, reshape(g * scale, rows.shape()), {}})[0];
-  const auto per_channel = [&](Value terms) { return reshape(sum_to(terms, scale.shape()), inputs[2].shape()); };
-  return {reshape(dx, g.shape()), per_channel(g * reshape(rows, g.shape())), per_channel(g)};
+Value group_norm_by_rows(Value x, Value scale, Value bias, int64_t groups, double eps) {
+  const Value scaled = reshape(standardised_groups(x, groups, eps), x.shape()) * along_channels(scale, x);
+  const std::optional<Scalar> offset = constant_of(bias);
+  return offset && offset->number == 0 ? scaled : scaled + along_channels(bias, x);
 }
 
 Value mean_square(Value x) { return mean_to(x * x, collapsed(x, -1)); }
@@ -129,30 +110,33 @@ Values gradient_of_rms_norm(const Backward& op) {
   return {dx, dx.sibling(1)};
 }
 
-Values gradient_of_group_norm(const Backward& op) { return norm_gradient(kGroupNormGradient, op); }
-
-Values gradient_of_batch_norm(const Backward& op) { return norm_gradient(kBatchNormGradient, op); }
+Values gradient_of_channel_norm(const Backward& op) {
+  Values gradients = norm_gradient(op.output.made_by(kBatchNorm) ? kBatchNormGradient : kGroupNormGradient, op);
+  gradients[0] = add_gradients_of_statistics(gradients[0], op);
+  return gradients;
+}
 
 Values gradient_of_layer_norm(const Backward& op) { return norm_gradient(kLayerNormGradient, op); }
 
 }  // namespace
 
-const Primitive kBatchNorm{"batch_norm", PrimitiveKind::Kernel,   gradient_of_batch_norm, labels_of_batch_norm,
-                           kMemoryBound, PrecisionClass::Follows, is_first_on_cpu};
+const Primitive kBatchNorm{
+    "batch_norm", PrimitiveKind::Kernel,   gradient_of_channel_norm, labels_of_batch_norm,
+    kMemoryBound, PrecisionClass::Follows, is_first_on_cpu,          {.decompose = spell_out_channel_norm}};
 const Primitive kLayerNorm{"layer_norm", PrimitiveKind::Kernel, gradient_of_layer_norm, labels_of_layer_norm,
                            kMemoryBound, PrecisionClass::Full,  is_first_on_cpu};
 const Primitive kBatchNormGradient{
     "batch_norm_gradient", PrimitiveKind::Kernel,   kNoGradientRule, labels_of_batch_norm,
-    kMemoryBound,          PrecisionClass::Follows, is_first_on_cpu, {.decompose = decomposed_batch_norm_gradient}};
+    kMemoryBound,          PrecisionClass::Follows, is_first_on_cpu, {.decompose = spell_out_channel_norm_gradient}};
 const Primitive kLayerNormGradient{
     "layer_norm_gradient", PrimitiveKind::Kernel, kNoGradientRule, labels_of_layer_norm,
     kMemoryBound,          PrecisionClass::Full,  is_first_on_cpu, {.decompose = decomposed_layer_norm_gradient}};
 const Primitive kGroupNorm{
-    "group_norm", PrimitiveKind::Kernel,   gradient_of_group_norm, labels_of_group_norm,
-    kMemoryBound, PrecisionClass::Follows, is_first_on_cpu,        {.decompose = decomposed_group_norm}};
+    "group_norm", PrimitiveKind::Kernel,   gradient_of_channel_norm, labels_of_group_norm,
+    kMemoryBound, PrecisionClass::Follows, is_first_on_cpu,          {.decompose = spell_out_channel_norm}};
 const Primitive kGroupNormGradient{
     "group_norm_gradient", PrimitiveKind::Kernel,   kNoGradientRule, labels_of_group_norm,
-    kMemoryBound,          PrecisionClass::Follows, is_first_on_cpu, {.decompose = decomposed_group_norm_gradient}};
+    kMemoryBound,          PrecisionClass::Follows, is_first_on_cpu, {.decompose = spell_out_channel_norm_gradient}};
 const Primitive kRmsNorm{
     "rms_norm",   PrimitiveKind::Kernel,   gradient_of_rms_norm, labels_of_rms_norm,
     kMemoryBound, PrecisionClass::Follows, is_first_on_cpu,      {.decompose = decomposed_rms_norm}};
@@ -175,7 +159,7 @@ Value group_norm(Value x, Value scale, Value bias, int64_t groups, double eps) {
   constexpr int64_t kFewestPixels = 8;
   const Attributes attributes{{"groups", groups}, {"eps", eps}};
   if (!x.shape().is_known() || x.shape().elements() == 0 || x.shape().slice(2).elements() < kFewestPixels)
-    return decomposed_group_norm({x, scale, bias}, attributes).front();
+    return group_norm_by_rows(x, scale, bias, groups, eps);
   return emit_norm(kGroupNorm, {x, scale, bias}, {x.shape()[0], groups}, attributes);
 }
 

@@ -42,10 +42,20 @@ Value norm_by_powers(Value x, const Shape& shape, double p) {
   return scale * select(total, p == 2 ? sqrt(safe) : pow(safe, fill_like(safe, 1 / p)), fill_like(total, 0));
 }
 
-Values spell_out_length(const Values& inputs, const Attributes& attributes) {
-  Shape shape = inputs[0].shape();
+Shape without_axes(Value x, const Attributes& attributes) {
+  Shape shape = x.shape();
   for (const int64_t axis : attributes.list("axes")) shape[axis] = 1;
-  return {norm_by_powers(inputs[0], shape, 2)};
+  return shape;
+}
+
+Values spell_out_length(const Values& inputs, const Attributes& attributes) {
+  return {norm_by_powers(inputs[0], without_axes(inputs[0], attributes), 2)};
+}
+
+Values spell_out_moments(const Values& inputs, const Attributes& attributes) {
+  const Value mean = mean_to(inputs[0], without_axes(inputs[0], attributes));
+  const Value centred = inputs[0] - mean;
+  return {mean, mean_to(centred * centred, mean.shape())};
 }
 
 // Where the length is zero, so are all its derivatives.
@@ -67,6 +77,9 @@ Shape reduced_axes(Value x, const Shape& shape) {
 
 const Primitive kLength{"length",     PrimitiveKind::Kernel, gradient_of_length, untouched_axes,
                         kMemoryBound, PrecisionClass::Full,  kOutOfPlace,        {.decompose = spell_out_length}};
+
+const Primitive kMoments{"moments",    PrimitiveKind::Kernel, kNoGradientRule, untouched_axes,
+                         kMemoryBound, PrecisionClass::Full,  kOutOfPlace,     {.decompose = spell_out_moments}};
 
 const Primitive kFusedReduction{"elementwise_reduction",
                                 PrimitiveKind::Kernel,
@@ -110,6 +123,11 @@ Value mean_to(Value x, const Shape& shape) {
   for (int axis = 0; axis < x.rank(); ++axis) reduced.push_back(shape[axis] == 1 ? x.shape()[axis] : 1);
   const Value sum = sum_to(x, shape);
   return sum / (reduced.is_known() ? fill_like(sum, reduced.elements()) : stand_in(x.graph(), sum.type()));
+}
+
+Value moments(Value x, const Shape& shape) {
+  const TensorType type{x.dtype(), shape};
+  return x.graph().emit(kMoments, {x}, {type, type}, {{"axes", reduced_axes(x, shape)}});
 }
 
 Value norm_to(Value x, const Shape& shape, double p) {
