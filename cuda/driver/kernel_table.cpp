@@ -7,10 +7,10 @@
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
 #include "primitives/embedding.h"
-#include "primitives/loss.h"
 #include "primitives/ordering.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
+#include "rows/row_kernel.h"
 
 namespace hetu::cuda {
 namespace {
@@ -45,7 +45,7 @@ KernelList kernel_table() {
   const auto convolution = either_in_any_precision(cudnn_convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
   const auto attention = either(cudnn_attention, prepare_attention);
-  return {
+  KernelList table{
       {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
       {&kFused, prepare_fused, {Any}, {Any}},
       {&kCheckedFused, prepare_fused, {Any}, {Any}},
@@ -53,9 +53,6 @@ KernelList kernel_table() {
       {&kConcat, prepare_concat, {Any}, {Any}},
       {&kSum, prepare_sum, {Compact}},
       {&kMax, prepare_max, {Compact}},
-      {&kSoftmaxTerms, prepare_softmax_terms},
-      {&kLayerNorm, prepare_layer_norm},
-      {&kLayerNormGradient, prepare_layer_norm_gradient},
       {&kRandomUniform, prepare_random_uniform},
       {&kCsrMatmul, prepare_csr_matmul},
       {&kCheckIds, prepare_check_ids},
@@ -86,15 +83,13 @@ KernelList kernel_table() {
       {&kAttention, attention, {Any}, {Any, RowMajor}},
       {&kAttentionGradient, attention, {Any}, {Any}},
       {&kAttentionMaskGradient, prepare_attention, {Any}},
-      {&kSoftmax, prepare_softmax},
-      {&kSoftmaxGradient, prepare_softmax_gradient},
-      {&kCrossEntropy, prepare_cross_entropy},
-      {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
       {&kCopy, prepare_copy, {Any}, {Any}},
       {&kSumSquares, prepare_sum_squares, {Compact}},
       {&kCheckNan, prepare_check_nan, {Compact}},
       {&kAutoflex, prepare_autoflex},
   };
+  std::ranges::copy(row_kernels(), std::back_inserter(table));
+  return table;
 }
 
 }  // namespace hetu::cuda

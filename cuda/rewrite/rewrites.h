@@ -5,6 +5,9 @@
 
 namespace hetu::cuda {
 
+/// Joins norms, softmax and other reductions along rows with each other and with the programs around them.
+void fuse_row_programs(Graph& graph);
+
 /// All of them. Those of one stage run in this order.
 std::span<const Rewrite> rewrites();
 

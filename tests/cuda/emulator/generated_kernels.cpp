@@ -104,7 +104,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
 cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
   const Call call;
   const std::string& source = Libraries::get(library);
-  if (source.find(message("extern \"C\" __global__ void {}(", name)) == std::string::npos)
+  if (source.find(message(" {}(", name), source.find("extern \"C\" __global__ void ")) == std::string::npos)
     return report(cudaErrorSymbolNotFound);
   *kernel = Kernels::create({source, name});
   return cudaSuccess;
