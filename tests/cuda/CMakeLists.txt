@@ -2,6 +2,7 @@ add_compile_options(-O0)
 
 # These run on whatever plugin Hetu loads: a GPU's, or the emulated one.
 add_executable(hetu_cuda_tests compiler_test.cpp comparison.cpp driver_test.cpp kernel_test.cpp ladder_test.cpp library_test.cpp
+  row_test.cpp
   "${PROJECT_SOURCE_DIR}/cuda/driver/compiler.cpp" "${PROJECT_SOURCE_DIR}/cuda/kernels/fused_source.cpp"
   "${PROJECT_SOURCE_DIR}/cuda/kernels/program_source.cpp")
 hetu_enable_warnings(hetu_cuda_tests)
