@@ -191,9 +191,11 @@ std::optional<RowRoles> roles_in(const RowSpace& space, const Instruction& instr
   if (instruction.inputs.size() != 1 || instruction.types.size() != 1) return std::nullopt;
   const Value x = instruction.inputs[0];
   const std::optional<RowRole> role = role_of(space, x.shape());
-  if (!role || x.type().csr || !fits(space, x.dtype())) return std::nullopt;
-  if (instruction.is(kCopy) && instruction.types[0].dtype != x.dtype()) return RowRoles{{*role}, {*role}};
-  if (role != Full) return std::nullopt;
+  const DType dtype = instruction.types[0].dtype;
+  if (!role || x.type().csr) return std::nullopt;
+  if (instruction.is(kCopy) && dtype != x.dtype() && (dtype == space.dtype || fits(space, x.dtype())))
+    return RowRoles{{*role}, {*role}};
+  if (role != Full || !fits(space, x.dtype())) return std::nullopt;
   if (instruction.is(kEmbed) && changes_padding(instruction) &&
       std::bit_cast<uint64_t>(instruction.attributes.number("fill")) == 0) {
     return RowRoles{{Full}, {Full}};

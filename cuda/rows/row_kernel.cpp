@@ -4,7 +4,7 @@
 
 #include "backend/traffic.h"
 #include "kernels/platform.h"
-#include "kernels/totals.h"
+#include "reductions/totals.h"
 #include "rows/row_rules.h"
 #include "rows/row_source.h"
 
@@ -73,6 +73,11 @@ class RowKernel final : public Kernel {
   }
 
   void launch(const Launch& launch) const override {
+    if (space_.rows == 0) {
+      for (const ColumnSum& sum : column_sums_)
+        clear(*launch.stream, launch.arguments[sum.argument], static_cast<size_t>(space_.width) * size_of(sum.dtype));
+      return;
+    }
     std::array<int64_t, kMostWords> words;
     std::array<Partials, kMostColumnSums> lists;
     const auto word_of = [](void* address) { return reinterpret_cast<int64_t>(address); };
@@ -85,7 +90,7 @@ class RowKernel final : public Kernel {
     *next++ = word_of(pieces_.in(launch));
     int64_t& pass = *next++;
     std::ranges::copy(fixed_words_, next);
-    for (pass = 0; pass < launches_ && space_.rows > 0; ++pass) generated_(*launch.stream, grid_, block_, words.data());
+    for (pass = 0; pass < launches_; ++pass) generated_(*launch.stream, grid_, block_, words.data());
     if (column_sums_.empty() || space_.width == 0) return;
     join_partials(*launch.stream, {.dtype = space_.dtype, .chunks = grid_.x, .count = space_.width},
                   std::span(lists).first(column_sums_.size()));

@@ -59,13 +59,14 @@ TEST_F(RowTest, ResidualsAndLayerNormsOfEveryWidth) {
 }
 
 TEST_F(RowTest, CrossEntropyOfEveryWidth) {
-  for (const Shape& shape : kShapes) expect_fused(loss_and_gradients(random(shape)), 1);
+  // The second program takes the mean of the losses.
+  for (const Shape& shape : kShapes) expect_fused(loss_and_gradients(random(shape)), 2);
 }
 
 TEST_F(RowTest, InFloat64) {
   dtype_ = DType::Float64;
   expect_fused(with_gradients(rms_normalization_op(random({9, 70}) + random({9, 70}), random({70}))), 1);
-  expect_fused(loss_and_gradients(random({2, 40001})), 1);
+  expect_fused(loss_and_gradients(random({2, 40001})), 2);
 }
 
 TEST_F(RowTest, LogitsAreReadOnceIfTheyFitABlockAndOtherwiseTwice) {
@@ -88,7 +89,8 @@ TEST_F(RowTest, ABlockInHalfPrecision) {
 }
 
 TEST_F(RowTest, SoftmaxWithScaleAndMask) {
-  const Node scores = random({2, 3, 5, 36}) * 0.3 + stop_gradient_op(random({2, 1, 1, 36})) * 0.5;
+  const Node mask = variable("mask", test::random_tensor({2, 1, 1, 36}, 1), false);
+  const Node scores = random({2, 3, 5, 36}) * 0.3 + mask;
   expect_fused(with_gradients(softmax_op(scores)), 1);
   expect_fused(with_gradients(log_softmax_op(random({5, 37}) * 3)), 1);
 }
@@ -128,9 +130,16 @@ TEST_F(RowTest, EmptyOperands) {
 }
 
 TEST_F(RowTest, ALargeMeanLeavesTheVarianceAlone) {
-  std::vector<float> values(2 * 300, 12345678.0F);
-  for (size_t i = 0; i < 300; ++i) values[i] = 1e6F + static_cast<float>(i % 3) - 1;
-  compare({layer_norm(variable("x", Tensor::from(values, {2, 300})))});
+  constexpr int kWidth = 300;
+  std::vector<float> values(size_t{2} * kWidth, 12345678);
+  std::vector<float> expected(values.size());
+  for (size_t i = 0; i < kWidth; ++i) {
+    values[i] = 1e6F + static_cast<float>(i % 3);
+    expected[i] = static_cast<float>((static_cast<double>(i % 3) - 1) / std::sqrt(2.0 / 3 + 1e-5));
+  }
+  const auto filled = [](float value) { return variable("w", Tensor::from(std::vector(kWidth, value), {kWidth})); };
+  const Node y = layer_normalization_op(variable("x", Tensor::from(values, {2, kWidth})), filled(1), filled(0), 1e-5);
+  expect_close(Executor({y}, {.device = gpu(0)}).run()[0].tensor, Tensor::from(expected, {2, kWidth}));
 }
 
 TEST_F(RowTest, RowsThatAreNotFinite) {
