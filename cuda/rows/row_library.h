@@ -131,7 +131,7 @@ inline __device__ T with_exponentials(T total, T old_maximum, const Lanes& x) {
 
 // Combines the values of a row's threads in a fixed order, and gives each of them the results.
 template <class Rule, class... Totals>
-__device__ void across_row(Totals&... totals) {
+static __device__ void across_row(Totals&... totals) {
   constexpr int kCount = sizeof...(Totals);
   constexpr int kWarps = (kThreads + 31) / 32;
   T values[kCount] = {totals...};
@@ -185,7 +185,7 @@ inline __device__ void store_partial(T* partial, Place place, Lanes sums, bool a
 
 // Adds up the sums of columns that a block's threads hold for its several rows.
 template <int kCount>
-__device__ void store_column_sums(T* partial, Index width, Lanes (&sums)[kCount]) {
+static __device__ void store_column_sums(T* partial, Index width, Lanes (&sums)[kCount]) {
 #pragma unroll
   for (int k = 0; k < kCount; ++k) {
     if constexpr (kRows > 1) {
