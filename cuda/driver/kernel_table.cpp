@@ -8,10 +8,10 @@
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
 #include "primitives/embedding.h"
-#include "primitives/loss.h"
 #include "primitives/ordering.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
+<<<<<<< HEAD
 <<<<<<< HEAD
 #include "primitives/rotary.h"
 #include "rewrite/fold_draws.h"
@@ -20,6 +20,9 @@
 #include "reductions/reduction.h"
 #include "rewrite/images.h"
 >>>>>>> wip-images
+=======
+#include "rows/row_kernel.h"
+>>>>>>> wip-rows
 
 namespace hetu::cuda {
 namespace {
@@ -54,7 +57,7 @@ KernelList kernel_table() {
   const auto convolution = either_in_any_precision(cudnn_convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
   const auto attention = either(cudnn_attention, prepare_attention);
-  return {
+  KernelList table{
       {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
       {&kFused, prepare_fused, {Any}, {Strided}},
       {&kCheckedFused, prepare_fused, {Any}, {Strided}},
@@ -62,6 +65,7 @@ KernelList kernel_table() {
       {&kRotate, prepare_rotation, {Any, RowMajor}, {Strided}, true},
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
+<<<<<<< HEAD
       {&kSum, prepare_reduction, {Any}, {Any}, true},
       {&kMax, prepare_reduction, {Any}, {Any}, true},
       {&kMoments, prepare_reduction, {Any}, {Any}, true},
@@ -69,6 +73,10 @@ KernelList kernel_table() {
       {&kSoftmaxTerms, prepare_softmax_terms},
       {&kLayerNorm, prepare_layer_norm},
       {&kLayerNormGradient, prepare_layer_norm_gradient},
+=======
+      {&kSum, prepare_sum, {Compact}},
+      {&kMax, prepare_max, {Compact}},
+>>>>>>> wip-rows
       {&kRandomUniform, prepare_random_uniform},
       {&kCsrMatmul, prepare_csr_matmul},
       {&kCheckIds, prepare_check_ids},
@@ -98,15 +106,22 @@ KernelList kernel_table() {
       {&kAttention, attention, {Any}, {Any, RowMajor}},
       {&kAttentionGradient, attention, {Any}, {Any}},
       {&kAttentionMaskGradient, prepare_attention, {Any}},
+<<<<<<< HEAD
       {&kSoftmax, prepare_softmax},
       {&kSoftmaxGradient, prepare_softmax_gradient},
       {&kCrossEntropy, prepare_cross_entropy},
       {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
       {&kCopy, prepare_copy, {Any}, {Strided}},
       {&kSumSquares, prepare_sum_squares, {Compact}, {RowMajor}, true},
+=======
+      {&kCopy, prepare_copy, {Any}, {Any}},
+      {&kSumSquares, prepare_sum_squares, {Compact}},
+>>>>>>> wip-rows
       {&kCheckNan, prepare_check_nan, {Compact}},
       {&kAutoflex, prepare_autoflex},
   };
+  std::ranges::copy(row_kernels(), std::back_inserter(table));
+  return table;
 }
 
 }  // namespace hetu::cuda

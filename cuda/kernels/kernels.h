@@ -25,14 +25,14 @@ Prepared prepare_direct_convolution(const KernelSpec& spec);
 Prepared prepare_pad_channels(const KernelSpec& spec);
 Prepared prepare_pool(const KernelSpec& spec);
 Prepared prepare_pool_gradient(const KernelSpec& spec);
+<<<<<<< HEAD
 Prepared prepare_layer_norm(const KernelSpec& spec);
 Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
+=======
+Prepared prepare_batch_norm(const KernelSpec& spec);
+Prepared prepare_batch_norm_gradient(const KernelSpec& spec);
+>>>>>>> wip-rows
 Prepared prepare_random_uniform(const KernelSpec& spec);
-Prepared prepare_softmax(const KernelSpec& spec);
-Prepared prepare_softmax_gradient(const KernelSpec& spec);
-Prepared prepare_softmax_terms(const KernelSpec& spec);
-Prepared prepare_cross_entropy(const KernelSpec& spec);
-Prepared prepare_cross_entropy_gradient(const KernelSpec& spec);
 Prepared prepare_sum_squares(const KernelSpec& spec);
 Prepared prepare_check_nan(const KernelSpec& spec);
 Prepared prepare_autoflex(const KernelSpec& spec);

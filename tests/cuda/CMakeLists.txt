@@ -6,8 +6,12 @@ add_executable(hetu_cuda_tests machine_code_test.cpp program_test.cpp
   compiler_test.cpp comparison.cpp driver_test.cpp kernel_test.cpp ladder_test.cpp library_test.cpp
 =======
 add_executable(hetu_cuda_tests compiler_test.cpp comparison.cpp driver_test.cpp kernel_test.cpp ladder_test.cpp library_test.cpp
+<<<<<<< HEAD
   reduction_test.cpp
 >>>>>>> wip-images
+=======
+  row_test.cpp
+>>>>>>> wip-rows
   "${PROJECT_SOURCE_DIR}/cuda/driver/compiler.cpp" "${PROJECT_SOURCE_DIR}/cuda/kernels/fused_source.cpp"
   "${PROJECT_SOURCE_DIR}/cuda/kernels/program_source.cpp")
 hetu_enable_warnings(hetu_cuda_tests)
