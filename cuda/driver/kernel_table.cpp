@@ -1,6 +1,6 @@
 #include "driver/kernel_table.h"
 
-#include "kernels/attention.h"
+#include "attention/attention.h"
 #include "kernels/half_precision.h"
 #include "kernels/kernels.h"
 #include "libraries/libraries.h"
@@ -45,8 +45,11 @@ KernelList kernel_table() {
   const auto convolution = either_in_any_precision(cudnn_convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
   const auto attention = either(cudnn_attention, prepare_attention);
+  const auto attention_or_decoding = [=](const KernelSpec& spec) {
+    return is_decoding(spec) ? prepare_decoding(spec) : attention(spec);
+  };
   return {
-      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
+      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}, {EvenMatrices}},
       {&kFused, prepare_fused, {Any}, {Any}},
       {&kCheckedFused, prepare_fused, {Any}, {Any}},
       {&kEmbed, prepare_embed, {Any}, {Any}},
@@ -83,8 +86,8 @@ KernelList kernel_table() {
       {&kAvgPoolGradient, prepare_pool_gradient, images, images},
       {&kBatchNorm, either(cudnn_batch_norm, prepare_batch_norm), images, images},
       {&kBatchNormGradient, either(cudnn_batch_norm, prepare_batch_norm_gradient), images, images},
-      {&kAttention, attention, {Any}, {Any, RowMajor}},
-      {&kAttentionGradient, attention, {Any}, {Any}},
+      {&kAttention, attention_or_decoding, {Strided}, {Strided, RowMajor}},
+      {&kAttentionGradient, attention, {Strided}, {Strided}},
       {&kAttentionMaskGradient, prepare_attention, {Any}},
       {&kSoftmax, prepare_softmax},
       {&kSoftmaxGradient, prepare_softmax_gradient},

@@ -48,6 +48,10 @@ class CudaBackend final : public TableBackend {
     return std::make_unique<DeviceKernel>(device_, TableBackend::prepare(spec));
   }
 
+  MatmulForms matmul_forms(DType dtype) const override {
+    return {.column_sums = is_half(dtype) , .across_reshapes = true, .gelu = is_half(dtype)};
+  }
+
   std::span<const Rewrite> rewrites() const override { return cuda::rewrites(); }
 
   std::vector<std::pair<std::string, std::string>> describe() const override {

@@ -1,5 +1,4 @@
 // Kernels that move elements of any dtype.
-#include "core/convert.h"
 #include "core/elements.h"
 #include "kernels/gate.cuh"
 #include "kernels/launch.cuh"
@@ -53,11 +52,6 @@ void convert_elements(Stream& stream, int64_t count, const Indexer<2>& indexer, 
   });
 }
 
-template <class Word>
-void fill_words(Stream& stream, int64_t count, void* to, uint64_t bits) {
-  for_each(stream, count, [=] __device__(int64_t i) { static_cast<Word*>(to)[i] = static_cast<Word>(bits); });
-}
-
 /// Calls `body` with an unsigned integer as wide as an element of `dtype`.
 template <class Body>
 void with_word(DType dtype, const Body& body) {
@@ -81,27 +75,6 @@ void copy_elements(Stream& stream, const MergedAxes& axes, DType to_dtype, void*
   with_word(to_dtype, [&]<class Word>(Word) { move_words<Word>(stream, count, indexer, to, from, gate); });
 }
 
-/// Copies each input into its box of the output.
-class Pieces {
- public:
-  explicit Pieces(const KernelSpec& spec) {
-    for (const View& box : boxes_of_inputs(spec)) {
-      copies_.emplace_back(box, spec.inputs[copies_.size()]);
-      offsets_.push_back(box.offset * static_cast<int64_t>(size_of(box.dtype())));
-    }
-  }
-
-  void operator()(const Launch& launch) const {
-    for (size_t i = 0; i < copies_.size(); ++i) {
-      copies_[i].run(*launch.stream, launch.get<char>(copies_.size()) + offsets_[i], launch.arguments[i]);
-    }
-  }
-
- private:
-  std::vector<StridedCopy> copies_;
-  std::vector<int64_t> offsets_;
-};
-
 }  // namespace
 
 StridedCopy::StridedCopy(const View& to, const View& from)
@@ -118,18 +91,5 @@ Prepared prepare_copy(const KernelSpec& spec) {
     copy_elements(*launch.stream, axes, to, launch.arguments[1], from, launch.arguments[0], Gate(launch));
   });
 }
-
-Prepared prepare_embed(const KernelSpec& spec) {
-  const DType dtype = spec.outputs[0].dtype();
-  const int64_t count = spec.outputs[0].elements();
-  uint64_t bits = 0;
-  store_scalar(&bits, dtype, spec.attributes.scalar("fill"));
-  return make_kernel([=, pieces = Pieces(spec)](const Launch& launch) {
-    with_word(dtype, [&]<class Word>(Word) { fill_words<Word>(*launch.stream, count, launch.arguments[1], bits); });
-    pieces(launch);
-  });
-}
-
-Prepared prepare_concat(const KernelSpec& spec) { return make_kernel(Pieces(spec)); }
 
 }  // namespace hetu::gpu_kernels

@@ -49,27 +49,6 @@ TEST_F(LibraryTest, CausalAttentionOverALongerPastWithSharedHeads) {
   expect_cudnn(attention(24, 40, 64, true, 2));
 }
 
-TEST_F(LibraryTest, AttentionOnSlicesOfOneProjection) {
-  amp_ = DType::BFloat16;
-  const Node qkv = array_reshape_op(matmul_op(random({40, 8}), random({8, 96}) * 0.3), {2, 20, 3, 2, 16});
-  const auto part = [&](int64_t number) {
-    return transpose_op(array_reshape_op(slice_op(qkv, {0, 0, number, 0, 0}, {-1, -1, 1, -1, -1}), {2, 20, 2, 16}),
-                        {0, 2, 1, 3});
-  };
-  expect_cudnn(attention_op(part(0), part(1), part(2), {}, true));
-}
-
-TEST_F(LibraryTest, AttentionThatCudnnDoesNotGetSaysWhy) {
-  expect_fallback(attention(5, 7, 8, false), "attention", "only f16 and bf16");
-  amp_ = DType::BFloat16;
-  const auto x = [&] { return random({1, 2, 5, 8}); };
-  expect_fallback(attention_op(x(), x(), x(), random({5, 5})), "attention", "masked");
-  expect_fallback(attention_op(x(), x(), x(), {}, false, {}, 0.9), "attention", "dropout");
-  expect_fallback(attention(7, 5, 8, true), "attention", "sees no key");
-  expect_fallback(attention(5, 7, 9, false), "attention", "multiples of 8");
-  expect_fallback(attention(5, 64, 16, false), "attention_gradient", "can be NaN");
-}
-
 TEST_F(LibraryTest, ImagesThatCudnnDoesNotGetSayWhy) {
   expect_fallback(batch_normalization_op(random({5, 3}), random({3}), random({3})), "batch_norm", "images only");
   expect_fallback(avg_pool2d_op(random({65536, 1, 1, 2}), {.kernel = {1, 2}}), "avg_pool", "65,535");

@@ -32,6 +32,17 @@ TEST_F(RefusalTest, WithoutEpiloguesABiasAndAReluAreLaunchesOfTheirOwn) {
   }
 }
 
+TEST_F(RefusalTest, WithoutEpiloguesAGeluAndABiasGradientAreLaunchesOfTheirOwn) {
+  amp_ = DType::BFloat16;
+  const ScopedEnvironment quirks("HETU_EMULATOR_QUIRKS", "no-epilogues");
+  const Node hidden = gelu_op(matmul_op(random({5, 8}), random({8, 16})) + random({16}), true);
+  const std::vector<Node> nodes = with_gradients(matmul_op(hidden, transpose_op(random({6, 16}), {1, 0})) + random({6}));
+  const std::string plan = explain(nodes).str();
+  for (const char* text : {"addend) (then a GELU)", "cuBLASLt (then a GELU)", "(then a product for the sums)"})
+    EXPECT_NE(plan.find(text), std::string::npos) << plan;
+  compare(nodes);
+}
+
 TEST_F(RefusalTest, AReluEpilogueThatDropsNanIsNotUsed) {
   expect_step("relu-drops-nan", relu_op(dense()), "matmul", "cuBLASLt (then a ReLU)");
   expect_step("", relu_op(dense()), "matmul", "cuBLASLt,");
@@ -52,6 +63,8 @@ TEST_F(RefusalTest, AMatmulWithNoKernelIsAnError) {
 TEST_F(RefusalTest, AttentionWithNoEngineFallsBack) {
   amp_ = DType::Float16;
   expect_step("no-engines", attention(random({1, 3, 9, 8})), "attention", "cuDNN has no engine for it");
+  const Node x = random({1, 3, 10, 8});
+  expect_step("no-engines", attention_op(x, x, x, {}, false, {}, 0.8), "attention", "cuDNN has no engine for it");
 }
 
 TEST_F(RefusalTest, LayersExecutorsAndBudgetsShareTheirAttentionPlans) {

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "compile/communication_passes.h"
+#include "compile/graph/fold_products.h"
 #include "compile/precision/precision.h"
 #include "compile/verify.h"
 #include "core/environment.h"
@@ -73,7 +74,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
     {"recognise_attention", Optional, on_graph<recognise_attention>},
     {.rewrites = Rewrite::Stage::BeforeMatmulFusion},
     {"merge_products", Optional, on_graph<merge_products>},
-    {"fold_products", Optional, on_graph<fold_products>},
+    {"fold_products", Optional, [](const Compilation& c) { fold_products(*c.graph, c.options.amp); }},
     {.rewrites = Rewrite::Stage::AfterMatmulFusion},
     {"join_pieces", Optional, on_graph<join_pieces>},
     {"remake_cheap_values", Optional, on_graph<remake_cheap_values>},

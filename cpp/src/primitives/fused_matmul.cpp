@@ -5,7 +5,7 @@
 namespace hetu {
 
 bool is_plain_matmul(const Instruction& instruction) {
-  return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu");
+  return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu") && !instruction.attributes.has("gelu");
 }
 
 void set_rounding(Instruction& instruction, DType half) { instruction.attributes.add({"rounding", half}); }
@@ -22,7 +22,10 @@ FusedMatmul::FusedMatmul(const Instruction& instruction)
       addends(instruction.inputs.begin() + 2, instruction.inputs.end()),
       relu(instruction.attributes.flag("relu")),
       packed(instruction.attributes.flag("packed")),
-      sums_b(instruction.types.size() == 2) {
+      sums_a(instruction.attributes.has("sums_a")),
+      gelu(instruction.attributes.has("gelu")),
+      keeps_argument(gelu && instruction.types.size() == 2) {
+  sums_b = instruction.types.size() == 2 && !sums_a && !gelu;
   if (!instruction.attributes.flag("gated")) return;
   gate = addends.back();
   addends.pop_back();
@@ -41,7 +44,11 @@ void FusedMatmul::overwrite(Instruction& instruction) const {
   if (gate) instruction.inputs.push_back(gate);
   instruction.types = {type};
   if (sums_b) instruction.types.push_back({type.dtype, {1, type.shape.back()}});
+  if (sums_a) instruction.types.push_back({type.dtype, {1, type.shape[0]}});
+  if (keeps_argument) instruction.types.push_back(type);
   instruction.attributes = {{"relu", relu}, {"gated", static_cast<bool>(gate)}, {"packed", packed}};
+  if (sums_a) instruction.attributes.add({"sums_a", true});
+  if (gelu) instruction.attributes.add({"gelu", true});
 }
 
 }  // namespace hetu

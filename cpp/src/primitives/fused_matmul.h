@@ -18,6 +18,10 @@ DType rounding_of(const Attributes& attributes);
 /// The parts of a `kMatmul`: (a, b, then addends, then if "gated" a gate). It adds, applies a "relu", and is then zero
 /// unless the gate is positive. If "packed", b is in the back end's own order. A second output is the row of b's column
 /// sums. A back end's `MatmulForms` say which of these its kernels take.
+///
+/// With the attribute "gelu" it applies the tanh form of that, and a second output is its argument; or if it is gated,
+/// it multiplies by the slope at the gate. With "sums_a", the second output is the row of a's row sums: a back end
+/// that has column sums in half precision has those too.
 struct FusedMatmul {
   explicit FusedMatmul(const Instruction& instruction);
 
@@ -35,6 +39,9 @@ struct FusedMatmul {
   Value gate;
   bool packed = false;
   bool sums_b = false;
+  bool sums_a = false;
+  bool gelu = false;
+  bool keeps_argument = false;
 };
 
 }  // namespace hetu

@@ -14,6 +14,8 @@ Values matmul_gradient(const Backward& op) {
 }
 
 bool is_addend(const Instruction& product, size_t input) {
+  // A GELU's argument, which may be an output too, must have memory of its own.
+  if (product.attributes.has("gelu")) return false;
   return input >= 2 && input < product.inputs.size() - (product.attributes.flag("gated") ? 1 : 0);
 }
 

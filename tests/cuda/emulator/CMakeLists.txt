@@ -8,7 +8,7 @@ hetu_enable_warnings(hetu_libcuda)
 set_target_properties(hetu_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 file(GLOB kernels CONFIGURE_DEPENDS "${cuda_dir}/kernels/*.cu" "${cuda_dir}/kernels/*.cpp"
-  "${cuda_dir}/rewrite/*.cpp" "${cuda_dir}/rows/*.cpp" "${cuda_dir}/rows/*.cu")
+  "${cuda_dir}/attention/*.cu" "${cuda_dir}/rewrite/*.cpp" "${cuda_dir}/rows/*.cpp" "${cuda_dir}/rows/*.cu")
 file(GLOB measured CONFIGURE_DEPENDS "${cuda_dir}/driver/*.cpp" "${cuda_dir}/libraries/*.cpp" "${cuda_dir}/libraries/*.cu")
 file(GLOB stand_ins CONFIGURE_DEPENDS *.cpp)
 list(FILTER stand_ins EXCLUDE REGEX "/libcuda\\.cpp$")

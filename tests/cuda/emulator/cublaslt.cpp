@@ -17,6 +17,22 @@ namespace {
 constexpr uint64_t kWantedWorkspace = 1024;
 constexpr uint32_t kWorkspaceAlignment = 256;
 
+constexpr auto kEpilogues = std::to_array<uint32_t>(
+    {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS,
+     CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS, CUBLASLT_EPILOGUE_GELU_AUX, CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
+     CUBLASLT_EPILOGUE_DGELU, CUBLASLT_EPILOGUE_BGRADA, CUBLASLT_EPILOGUE_BGRADB});
+
+// The formula of NVIDIA's manual. Its tanh may be the GPU's approximate one, which is good to about 11 bits.
+constexpr double kGeluFactor = 0.7978845608028654;
+constexpr double kGeluCubic = 0.044715;
+
+double gelu_tanh(double x) { return std::round(std::tanh(kGeluFactor * (x + kGeluCubic * x * x * x)) * 0x1p13) * 0x1p-13; }
+
+double gelu_slope(double x) {
+  const double t = gelu_tanh(x);
+  return (1 + t + x * (1 - t * t) * kGeluFactor * (1 + 3 * kGeluCubic * x * x)) / 2;
+}
+
 template <class T, class Getter, class Descriptor, class Attribute>
 T get(Getter getter, Descriptor descriptor, Attribute attribute) {
   T value{};
@@ -55,18 +71,33 @@ struct Matmul {
     bias = {d.dtype, {d.extents[1]}, {1}, field(static_cast<const void*>(nullptr), CUBLASLT_MATMUL_DESC_BIAS_POINTER)};
     expect(field(int32_t{}, CUBLASLT_MATMUL_DESC_POINTER_MODE) == CUBLASLT_POINTER_MODE_HOST,
            "only host scalars are emulated");
-    expect(epilogue == CUBLASLT_EPILOGUE_DEFAULT || (epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS) == 0,
-           "this epilogue is not emulated");
+    auxiliary = {d.dtype, d.extents, {0, 1, field(int64_t{}, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD)},
+                 field(static_cast<const void*>(nullptr), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER)};
+    if (epilogue == CUBLASLT_EPILOGUE_BGRADB) bias.extents = {d.extents[2]};
+    expect(std::ranges::count(kEpilogues, epilogue) > 0, "this epilogue is not emulated");
+    expect(d.extents[0] == 1 || !(has_auxiliary() || has_sums()), "this epilogue is not emulated for a batch");
   }
 
   bool has_bias() const { return (epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
   bool has_relu() const { return (epilogue & CUBLASLT_EPILOGUE_RELU) != 0; }
+  bool has_gelu() const { return (epilogue & CUBLASLT_EPILOGUE_GELU) != 0; }
+  bool has_gelu_gradient() const { return epilogue == CUBLASLT_EPILOGUE_DGELU; }
+  bool has_sums() const { return epilogue == CUBLASLT_EPILOGUE_BGRADA || epilogue == CUBLASLT_EPILOGUE_BGRADB; }
+  bool has_auxiliary() const {
+    return has_gelu_gradient() || (epilogue & CUBLASLT_EPILOGUE_GELU_AUX) == CUBLASLT_EPILOGUE_GELU_AUX;
+  }
 
   cublasStatus_t validate() const {
     const Extents product{a.extents[0], a.extents[1], b.extents[2]};
     if (!spaced || a.extents[0] != b.extents[0] || a.extents[2] != b.extents[1] || c.extents != product ||
-        d.extents != product || (has_bias() && bias.data == nullptr))
+        d.extents != product || ((has_bias() || has_sums()) && bias.data == nullptr))
       return CUBLAS_STATUS_INVALID_VALUE;
+    const int64_t leading = auxiliary.strides[2];
+    if (has_auxiliary() && (auxiliary.data == nullptr || leading % 8 != 0 || leading < d.extents[1]))
+      return CUBLAS_STATUS_INVALID_VALUE;
+    // There are kernels only for sums that run across the stored columns.
+    if (has_sums() && (epilogue == CUBLASLT_EPILOGUE_BGRADA ? a.strides[1] : b.strides[2]) != 1)
+      return CUBLAS_STATUS_NOT_SUPPORTED;
     const bool same_types = a.dtype == b.dtype && c.dtype == d.dtype &&
                             (a.dtype == d.dtype || (is_half(a.dtype) && d.dtype == DType::Float32));
     const bool right_arithmetic =
@@ -96,19 +127,31 @@ struct Matmul {
     }
     const Values addend = beta != 0 ? c.load() : Values();
     const Values biases = has_bias() ? bias.load() : Values();
+    Values arguments = has_gelu_gradient() ? auxiliary.load() : Values();
     for (size_t i = 0; i < result.size(); ++i) {
       double& value = result[i];
       value = alpha * value + (beta != 0 ? beta * addend[i] : 0) + (has_bias() ? biases[i / columns % rows] : 0);
       if (has_relu() && (value < 0 || (relu_drops_nan && std::isnan(value)))) value = 0;
+      if (has_gelu()) arguments.push_back(value);
+      if (has_gelu()) value *= (1 + gelu_tanh(value)) / 2;
+      if (has_gelu_gradient()) value *= gelu_slope(arguments[i]);
     }
     d.store(result);
+    if (has_gelu() && has_auxiliary()) auxiliary.store(arguments);
+    if (!has_sums()) return;
+    const bool of_a = epilogue == CUBLASLT_EPILOGUE_BGRADA;
+    const Values& factor = of_a ? left : right;
+    Values sums(static_cast<size_t>(bias.extents[0]));
+    for (size_t i = 0; i < factor.size(); ++i) sums[of_a ? i / inner : i % columns] += factor[i];
+    bias.store(sums);
   }
 
   Array a;
   Array b;
   Array c;
   Array d;
-  Array bias;
+  Array bias;  // or the sums
+  Array auxiliary;
   cublasComputeType_t compute;
   DType scale;
   uint32_t epilogue;
@@ -119,6 +162,7 @@ struct Matmul {
 struct Algorithm {
   std::array<uint32_t, 4> alignments;
   uint32_t bias_alignment;
+  uint32_t auxiliary_alignment;
   uint64_t workspace_bytes;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
@@ -150,10 +194,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   };
   const auto allowed =
       get<uint64_t>(cublasLtMatmulPreferenceGetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+  const auto alignment_of = [](const Array& array) {
+    return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(array.data) | kWorkspaceAlignment);
+  };
   const Algorithm algorithm{
       {promised(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES), promised(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
        promised(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES), promised(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)},
-      1U << std::countr_zero(reinterpret_cast<uintptr_t>(matmul.bias.data) | kWorkspaceAlignment),
+      alignment_of(matmul.bias),
+      alignment_of(matmul.auxiliary),
       std::min(allowed, kWantedWorkspace)};
   results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
   std::memcpy(&results[0].algo, &algorithm, sizeof algorithm);
@@ -187,6 +235,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   std::vector accesses{m.a.read("A", algorithm.alignments[0]), m.b.read("B", algorithm.alignments[1]),
                        m.d.written("D", algorithm.alignments[3]), scratch};
   if (m.has_bias()) accesses.push_back(m.bias.read("the bias", algorithm.bias_alignment));
+  if (m.has_sums()) accesses.push_back(m.bias.written("the bias's gradient", algorithm.bias_alignment));
+  if (m.has_auxiliary()) {
+    accesses.push_back(m.auxiliary.read("the auxiliary matrix", algorithm.auxiliary_alignment));
+    accesses.back().writes = m.has_gelu();
+  }
   if (c == d) expect(m.c.strides == m.d.strides, "C and D are the same memory, but lie differently");
   else if (beta != 0) accesses.push_back(m.c.read("C", algorithm.alignments[2]));
   expect_apart(accesses);

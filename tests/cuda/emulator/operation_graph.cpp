@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/philox.h"
+
 // NOLINTBEGIN(misc-no-recursion): as deep as the graph
 namespace emulator {
 namespace {
@@ -14,7 +16,7 @@ constexpr std::array kOutputs{CUDNN_ATTR_OPERATION_POINTWISE_YDESC,          CUD
                               CUDNN_ATTR_OPERATION_REDUCTION_YDESC,          CUDNN_ATTR_OPERATION_RESHAPE_YDESC,
                               CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC, CUDNN_ATTR_OPERATION_SOFTMAX_YDESC,
                               CUDNN_ATTR_OPERATION_SOFTMAX_STATS_DESC,       CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
-                              CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC};
+                              CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC, CUDNN_ATTR_OPERATION_RNG_YDESC};
 
 /// Dense, and of rank 4.
 struct Tensor {
@@ -61,8 +63,22 @@ double apply(cudnnPointwiseMode_t mode, double x, double b, double t) {
     case CUDNN_POINTWISE_LOG: return std::log(x);
     case CUDNN_POINTWISE_CMP_GE: return x >= b ? 1 : 0;
     case CUDNN_POINTWISE_CMP_GT: return x > b ? 1 : 0;
+    case CUDNN_POINTWISE_CMP_LT: return x < b ? 1 : 0;
+    case CUDNN_POINTWISE_LOGICAL_AND: return x != 0 && b != 0 ? 1 : 0;
     case CUDNN_POINTWISE_BINARY_SELECT: return t != 0 ? x : b;
     default: violation(hetu::message("the pointwise mode {} is not emulated", static_cast<int>(mode)));
+  }
+}
+
+/// Sets all to `value` that lies, along `axis`, past its sample's length.
+void fill_past(Tensor& tensor, size_t axis, const Values& lengths, double value) {
+  const Extents strides = row_major(tensor.extents);
+  expect(std::ssize(lengths) == tensor.extents[0], "each sample needs a length");
+  for (const double length : lengths)
+    expect(length >= 0 && length <= static_cast<double>(tensor.extents[axis]), "a length is out of range");
+  for (int64_t i = 0; i < std::ssize(tensor.values); ++i) {
+    const int64_t index = i / strides[axis] % tensor.extents[axis];
+    if (static_cast<double>(index) >= lengths[i / strides[0]]) tensor.values[i] = value;
   }
 }
 
@@ -96,6 +112,15 @@ Values softmax(Tensor& scores) {
     for (double& score : row) score = std::exp(score - log_sums.back());
   }
   return log_sums;
+}
+
+/// Marks the first byte of each element, none of which may be marked already.
+void mark_elements(const Array& array, int64_t first, std::vector<bool>& bytes) {
+  const auto size = static_cast<int64_t>(size_of(array.dtype));
+  walk(array.extents, [&](size_t axis, int64_t i) { return i * array.strides[axis] * size; }, [&](size_t, int64_t offset) {
+    expect(!bytes[first + offset], "an output overlaps another operand");
+    bytes[first + offset] = true;
+  });
 }
 
 /// An attribute that changes the result must never be overlooked.
@@ -139,6 +164,7 @@ class GraphRun::Interpreter {
       case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR: return reshape(operation);
       case CUDNN_BACKEND_OPERATION_DIAGONAL_BAND_MASK_DESCRIPTOR: return band_mask(operation);
       case CUDNN_BACKEND_OPERATION_SOFTMAX_DESCRIPTOR: return normalise(operation);
+      case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR: return draw(operation);
       case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR: return attention(operation);
       default: violation(hetu::message("the operation {} is not emulated", static_cast<int>(operation.type)));
     }
@@ -166,13 +192,43 @@ class GraphRun::Interpreter {
     define(y, result);
   }
 
+  void fill_past(Tensor& tensor, size_t axis, const Descriptor& operation, Name lengths, double value) {
+    if (operation.child(lengths) != nullptr) emulator::fill_past(tensor, axis, input(operation, lengths).values, value);
+  }
+
+  // Nothing is promised of the results past a length.
   void product(const Descriptor& operation) {
-    expect_only(operation, {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC,
-                            CUDNN_ATTR_OPERATION_MATMUL_CDESC, CUDNN_ATTR_OPERATION_MATMUL_DESC});
-    define(
-        operation.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC),
-        matmul(input(operation, CUDNN_ATTR_OPERATION_MATMUL_ADESC), input(operation, CUDNN_ATTR_OPERATION_MATMUL_BDESC))
-            .values);
+    expect_only(operation,
+                {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+                 CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
+                 CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC});
+    Tensor a = input(operation, CUDNN_ATTR_OPERATION_MATMUL_ADESC);
+    Tensor b = input(operation, CUDNN_ATTR_OPERATION_MATMUL_BDESC);
+    fill_past(a, 3, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, 0);
+    fill_past(b, 2, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, 0);
+    Tensor c = matmul(a, b);
+    fill_past(c, 2, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, NAN);
+    fill_past(c, 3, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, NAN);
+    define(operation.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC), c.values);
+  }
+
+  // cuDNN promises only that the seed and the offset decide the draws.
+  void draw(const Descriptor& operation) {
+    const Descriptor& generator = *operation.child(CUDNN_ATTR_OPERATION_RNG_DESC);
+    expect(generator.get<cudnnRngDistribution_t>(CUDNN_ATTR_RNG_DISTRIBUTION) == CUDNN_RNG_DISTRIBUTION_BERNOULLI,
+           "only Bernoulli's distribution is emulated");
+    const auto word = [&](Name name) {
+      const Array& array = run_.in_memory_.at(id_of(*operation.child(name)));
+      expect(array.dtype == DType::Int64, "a seed and its offset must be int64");
+      return *static_cast<const uint64_t*>(array.data);
+    };
+    const hetu::RandomSequence sequence(word(CUDNN_ATTR_OPERATION_RNG_SEED), hetu::RandomUse::Shuffle, 0,
+                                        word(CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC));
+    const auto probability = generator.get<double>(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY);
+    const Descriptor* y = operation.child(CUDNN_ATTR_OPERATION_RNG_YDESC);
+    Values draws(static_cast<size_t>(count_of(layout_of(*y).extents)));
+    for (size_t i = 0; i < draws.size(); ++i) draws[i] = hetu::unit_interval(sequence.block(i)[0]) < probability ? 1 : 0;
+    define(y, draws);
   }
 
   void reduction(const Descriptor& operation) {
@@ -239,7 +295,7 @@ class GraphRun::Interpreter {
     expect_only(operation, {CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC,
                             CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
                             CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC,
-                            CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH, CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC});
+                            CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH, CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC});
     Tensor scores = matmul(input(operation, CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC),
                            input(operation, CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC), true);
     if (const Descriptor* scale = operation.child(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC)) {
@@ -252,6 +308,8 @@ class GraphRun::Interpreter {
       perform(*run_.producers_.at(modified));
       scores = known_.at(modified);
     }
+    fill_past(scores, 3, operation, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC, -HUGE_VAL);
+    fill_past(scores, 2, operation, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC, NAN);
     const Descriptor* normalisation = operation.child(CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC);
     define(normalisation != nullptr ? normalisation->child(CUDNN_ATTR_OPERATION_SOFTMAX_STATS_DESC)
                                     : operation.child(CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC),
@@ -272,10 +330,25 @@ GraphRun::GraphRun(Descriptor::Shared graph, const Descriptor& variant_pack) : g
   for (size_t i = 0; i < ids.size(); ++i) pointers_[ids[i]] = data.at(i);
   for (const Descriptor::Shared& operation : graph_->children.at(CUDNN_ATTR_OPERATIONGRAPH_OPS))
     visit(*operation, *operation);
+  std::vector<std::pair<Access, const Array*>> outputs;
   for (const auto& [id, array] : in_memory_) {
-    const Descriptor& tensor = *tensors_.at(id);
-    accesses_.push_back(operand(hetu::message("the tensor {}", id), array.data, array.bytes(),
-                                tensor.get<size_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT), producers_.contains(id)));
+    const Access access = operand(hetu::message("the tensor {}", id), array.data, array.bytes(),
+                                  tensors_.at(id)->get<size_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT), producers_.contains(id));
+    if (access.writes) outputs.emplace_back(access, &array);
+    else accesses_.push_back(access);
+  }
+  // Outputs may be interleaved, as the gradients of one projection are. They then count as one.
+  std::ranges::sort(outputs, {}, [](const auto& output) { return output.first.begin(); });
+  std::vector<bool> written;  // from the start of the last access on
+  for (const auto& [access, array] : outputs) {
+    if (written.empty() || !accesses_.back().overlaps(access)) {
+      accesses_.push_back(access);
+      written.clear();
+    }
+    Access& joined = accesses_.back();
+    joined.bytes = std::max(joined.bytes, static_cast<size_t>(access.end() - joined.begin()));
+    written.resize(joined.bytes);
+    mark_elements(*array, access.begin() - joined.begin(), written);
   }
 }
 

@@ -1,3 +1,5 @@
+#include "compile/graph/fold_products.h"
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -12,6 +14,13 @@ namespace {
 
 MatmulForms forms_of(const FusedMatmul& product) {
   return backend_for(product.origin.device).matmul_forms(product.type.dtype);
+}
+
+/// Such a broadcast has to be written out before its rows can share one axis.
+bool repeats_some_rows(Value value) {
+  if (!value.made_by(kBroadcast)) return false;
+  const auto rows = [](Value x) { return x.shape().slice(0, x.rank() - 1).elements(); };
+  return rows(value.operand(0)) != 1 && rows(value.operand(0)) != rows(value);
 }
 
 class Folding {
@@ -52,6 +61,7 @@ class Folding {
     for (const size_t side : {1U, 0U}) {
       std::optional<FusedMatmul> product = open_product(addition.inputs[side]);
       if (!product || product->addends.size() == forms_of(*product).addends) continue;
+      if (addition.types[0].shape != product->type.shape && repeats_some_rows(addition.inputs[1 - side])) continue;
       product->addends.push_back(reshape(addition.inputs[1 - side], product->type.shape));
       return product;
     }
@@ -87,48 +97,63 @@ bool is_sum_of_rows(const Instruction& sum) {
          shape.back() == sum.inputs[0].shape().back();
 }
 
+/// A product that can sum the rows of a matrix: of its b, or of what its a is the transpose of.
+struct SummingProduct {
+  Instruction* instruction = nullptr;
+  bool sums_a = false;
+};
+
 // The gradient of a bias sums the rows that the product for the weight's gradient packs.
-void fold_sums(Graph& graph) {
+void fold_sums(Graph& graph, std::optional<DType> amp) {
   const std::vector<size_t> places = places_of(graph);
-  std::map<std::tuple<size_t, int, int64_t>, Instruction*> products;
+  std::map<std::tuple<size_t, int, int64_t>, SummingProduct> products;
   for (Instruction* instruction : graph.order) {
     if (!instruction->is(kMatmul)) continue;
     const FusedMatmul product(*instruction);
     const Shape& shape = product.type.shape;
     // A product with one row or column packs nothing.
-    if (forms_of(product).column_sums && shape.rank() == 2 && shape[0] > 1 && shape[1] > 1) {
-      products.try_emplace(rows_of(product.b), instruction);
-    }
+    if (shape.rank() != 2 || shape[0] <= 1 || shape[1] <= 1 || product.gelu) continue;
+    // There the sums are rounded, which only gradients are known to bear.
+    const bool in_half = amp && product.type.dtype == DType::Float32 && is_swap(product.a) && !is_swap(product.b) &&
+                         backend_for(product.origin.device).matmul_forms(*amp).column_sums;
+    if (in_half || forms_of(product).column_sums) products.try_emplace(rows_of(product.b), SummingProduct{instruction});
+    if (in_half) products.try_emplace(rows_of(product.a.operand(0)), SummingProduct{instruction, true});
   }
-  std::vector<Instruction*> partners(graph.capacity());
+  std::vector<SummingProduct> partners(graph.capacity());
+  std::vector<const SummingProduct*> duties(graph.capacity());  // by product: it has one second output
   for (const Instruction* sum : graph.order) {
     const auto found =
         !sum->types.empty() && is_sum_of_rows(*sum) ? products.find(rows_of(sum->inputs[0])) : products.end();
     if (found == products.end()) continue;
-    Instruction& partner = *found->second;
+    const Instruction& partner = *found->second.instruction;
+    const SummingProduct*& duty = duties[partner.index];
     // Otherwise the product might depend on the sum.
     const auto is_ready = [&](Value input) { return places[under_views(input).producer->index] < places[sum->index]; };
-    if (std::ranges::all_of(partner.inputs, is_ready)) partners[sum->index] = &partner;
+    if (!std::ranges::all_of(partner.inputs, is_ready) || (duty != nullptr && duty != &found->second)) continue;
+    duty = &found->second;
+    partners[sum->index] = found->second;
   }
-  for (Instruction* partner : partners) {
-    if (partner == nullptr) continue;
-    FusedMatmul product(*partner);
-    product.sums_b = true;
-    product.overwrite(*partner);
+  for (const SummingProduct* duty : duties) {
+    if (duty == nullptr) continue;
+    FusedMatmul product(*duty->instruction);
+    (duty->sums_a ? product.sums_a : product.sums_b) = true;
+    product.overwrite(*duty->instruction);
   }
   rewrite(graph, [&](Instruction& sum) {
-    return partners[sum.index] != nullptr ? reshape(partners[sum.index]->output(1), sum.types[0].shape) : Value{};
+    Instruction* partner = partners[sum.index].instruction;
+    return partner != nullptr ? reshape(partner->output(1), sum.types[0].shape) : Value{};
   });
   restore_order(graph);
 }
 
 }  // namespace
 
-void fold_products(Graph& graph) {
+void fold_products(Graph& graph, std::optional<DType> amp) {
   Folding folding(graph);
   rewrite(graph, [&](Instruction& instruction) { return folding.fold(instruction); });
   remove_dead(graph);
-  fold_sums(graph);
+  if (amp) fold_gelus(graph, *amp);
+  fold_sums(graph, amp);
 }
 
 }  // namespace hetu

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compile/passes.h"
+#include "compile/precision/attention_draws.h"
 #include "primitives/attention.h"
 #include "primitives/primitives.h"
 
@@ -330,6 +331,8 @@ void recognise_attention(Graph& graph) {
     Match* match = replaced_by[instruction.index];
     return match != nullptr ? replace(instruction, *match) : Value{};
   });
+  // These are in float32, so only `amp` can hand them to a library.
+  if (!matches.empty()) mark_exact_draws(graph, true);
 }
 
 }  // namespace hetu

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compile/passes.h"
+#include "compile/precision/attention_draws.h"
 #include "graph/ordering.h"
 
 namespace hetu {
@@ -61,6 +62,8 @@ void apply_precision(const LoweringContext& context, bool in_phases) {
   if (precision.numerics == Numerics::Flex16) simulate_flexpoint(context);
   if (precision.check_nan) check_for_nan(context.graph);
   if (precision.scales_loss()) settle_loss_scale(context, in_phases);
+  // A pipeline's phases no longer see each other.
+  mark_exact_draws(context.graph, precision.amp.has_value());
 }
 
 }  // namespace hetu

@@ -1,48 +1,12 @@
 // Attention in tiles of 64 queries by 64 keys. Each number of a result is summed by one thread, so results repeat.
-#include "backend/attention_problem.h"
-#include "core/philox.h"
-#include "kernels/attention.h"
-#include "kernels/tile.cuh"
+#include "attention/attention.h"
+#include "attention/operands.cuh"
 
 namespace hetu::gpu_kernels {
 namespace {
 
-using Operand = AttentionProblem::Operand;
-
 // A block holds this many tiles across the width of a result. For wider heads, further blocks repeat the scores.
 constexpr int kSlabs = 2;
-constexpr int kMostArguments = 12;
-
-/// The memory of one launch. Heads count through the batch.
-template <class Stored>
-struct Operands {
-  using T = typename Bounded<Stored>::T;
-
-  template <class Element = Stored>
-  __device__ Bounded<Element> matrix(Operand x, int64_t head, int64_t heads, int64_t rows, int64_t columns) const {
-    Element* data = static_cast<Element*>(arguments[x.argument]) + head / heads * x.batch + head % heads * x.head;
-    return {data, x.row, x.column, rows, columns};
-  }
-
-  template <class Element = Stored>
-  __device__ Bounded<Element> by_query(Operand x, int64_t head, int64_t columns) const {
-    return matrix<Element>(x, head, p.heads, p.queries, columns);
-  }
-
-  __device__ Bounded<Stored> by_key(Operand x, int64_t head, int64_t columns) const {
-    return matrix(x, head / p.group, p.key_heads(), p.keys, columns);
-  }
-
-  /// The keys that some query of a tile sees.
-  __device__ int64_t keys_seen(int64_t query) const {
-    const int64_t seen = query + kTile - 1 + p.reach;
-    return seen < p.keys ? seen : p.keys;
-  }
-
-  AttentionProblem p;
-  void* arguments[kMostArguments];
-  T* means;  // for each query, the gradients of its weights averaged by those
-};
 
 /// The corner of a tile.
 struct Place {
@@ -50,6 +14,12 @@ struct Place {
   int64_t query;
   int64_t key;
 };
+
+/// The keys that some query of a tile sees.
+__device__ int64_t keys_seen(const AttentionProblem& p, int64_t query) {
+  const int64_t seen = query + kTile - 1 + p.reach;
+  return seen < p.keys ? seen : p.keys;
+}
 
 __device__ int64_t first_column(int slab) { return (int64_t{blockIdx.y} * kSlabs + slab) * kTile; }
 
@@ -83,21 +53,6 @@ struct Slabs {
   Tile<T> tiles[kSlabs];
 };
 
-template <class T>
-__device__ T greater(T a, T b) {
-  return a > b ? a : b;
-}
-
-template <class T>
-__device__ T shift_for(T maximum) {
-  return maximum == -HUGE_VALF ? 0 : maximum;
-}
-
-template <class T>
-__device__ T inverse_of(T total) {
-  return total == 0 ? 0 : 1 / total;
-}
-
 /// -inf for what is hidden, and past the ends.
 template <class Stored, class T>
 __device__ Tile<T> scores_at(const Operands<Stored>& x, Staging<T>& staging, Place place) {
@@ -122,8 +77,7 @@ __device__ Tile<T> dropout_at(const Operands<Stored>& x, Place place) {
   Tile<T> factors;
   Tile<T>::each([&](int i, int j) { factors.at[i][j] = 1; });
   if (!p.seed) return factors;
-  const RandomSequence sequence(*static_cast<const uint64_t*>(x.arguments[p.seed.argument]), RandomUse::Node, p.number,
-                                static_cast<uint64_t>(*static_cast<const double*>(x.arguments[p.step.argument])));
+  const RandomSequence sequence = draws_of(x);
 #pragma unroll
   for (int i = 0; i < kPatch; ++i) {
     const int64_t first =
@@ -148,7 +102,7 @@ __device__ void attend(const Operands<Stored>& x, Staging<T>& staging, int64_t h
   Slabs<T> sums;
   T peaks[kPatch]{-HUGE_VALF, -HUGE_VALF, -HUGE_VALF, -HUGE_VALF};
   T totals[kPatch]{};  // of this thread's keys
-  for (Place place{head, query, 0}; place.key < x.keys_seen(query); place.key += kTile) {
+  for (Place place{head, query, 0}; place.key < keys_seen(p, query); place.key += kTile) {
     Tile<T> weights = scores_at(x, staging, place);
     const Tile<T> kept = dropout_at(x, place);
 #pragma unroll
@@ -197,7 +151,7 @@ struct Slopes {
       const int64_t query = place.query + Tile<T>::row(i);
       const T shift = statistics.get(query, 0);
       const T factor = inverse_of(statistics.get(query, 1));
-      const T mean = query < p.queries ? x.means[place.head * p.queries + query] : 0;
+      const T mean = query < p.queries ? x.workspace[place.head * p.queries + query] : 0;
 #pragma unroll
       for (int j = 0; j < kPatch; ++j) {
         const T weight = std::exp(weights.at[i][j] - shift) * factor;
@@ -230,7 +184,7 @@ struct QueryGradients : Outputs {
     const int64_t tiles = ceil_div(p.queries, kTile);
     Place place{index / tiles, index % tiles * kTile, 0};
     Slabs<T> dq;
-    for (; place.key < x.keys_seen(place.query); place.key += kTile) {
+    for (; place.key < keys_seen(p, place.query); place.key += kTile) {
       const Slopes<T> slopes(x, staging, place);
       dq.accumulate(staging, slopes.of_scores.shared(staging, kTile, p.keys - place.key),
                     x.by_key(p.k, place.head, p.width).from(place.key));
@@ -252,7 +206,7 @@ struct KeyGradients {
     Slabs<T> dv;
     for (int64_t head = first_head; head < first_head + p.group; ++head) {
       for (int64_t query = 0; query < p.queries; query += kTile) {
-        if (x.keys_seen(query) <= key) continue;
+        if (keys_seen(p, query) <= key) continue;
         const Slopes<T> slopes(x, staging, {head, query, key});
         dv.accumulate(staging, slopes.weights.shared(staging, p.queries - query, kTile).swapped(),
                       x.by_query(p.gradient, head, p.value_width).from(query));
@@ -291,7 +245,7 @@ struct MaskGradients {
     for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
       for (int64_t head = heads.begin; head < heads.end; ++head) {
         for (int64_t query = tiles.begin * kTile; query < tiles.end * kTile; query += kTile) {
-          if (x.keys_seen(query) <= key) continue;
+          if (keys_seen(p, query) <= key) continue;
           const Slopes<T> slopes(x, staging, {sample * p.heads + head, query, key});
           Tile<T>::each([&](int i, int j) { sums.at[i][j] += slopes.of_scores.at[i][j]; });
         }
@@ -326,16 +280,16 @@ void launch_tiles(Stream& stream, const Operands<Stored>& x, int64_t width) {
 template <class Stored>
 void launch_attention(const Launch& launch, const AttentionProblem& p) {
   using T = typename Bounded<Stored>::T;
-  Operands<Stored> x{p, {}, static_cast<T*>(launch.workspace)};
-  std::copy_n(launch.arguments.begin(), std::min<size_t>(launch.arguments.size(), kMostArguments), x.arguments);
+  const Operands<Stored> x(launch, p);
   if (p.pass == AttentionProblem::Pass::Forward) return launch_tiles<Outputs>(*launch.stream, x, p.value_width);
+  // The workspace gets, for each query, the gradients of its weights averaged by those.
   for_each(*launch.stream, p.batch * p.heads * p.queries, [=] __device__(int64_t row) {
     const Bounded<Stored> out = x.by_query(x.p.out, row / x.p.queries, x.p.value_width).from(row % x.p.queries);
     const Bounded<Stored> gradient =
         x.by_query(x.p.gradient, row / x.p.queries, x.p.value_width).from(row % x.p.queries);
     T mean = 0;
     for (int64_t i = 0; i < out.columns; ++i) mean += out.get(0, i) * gradient.get(0, i);
-    x.means[row] = mean;
+    x.workspace[row] = mean;
   });
   if (p.pass == AttentionProblem::Pass::MaskGradient) return launch_tiles<MaskGradients>(*launch.stream, x, 1);
   launch_tiles<QueryGradients>(*launch.stream, x, p.width);
@@ -350,15 +304,6 @@ Prepared prepare_attention(const KernelSpec& spec) {
   if (is_half(p.dtype)) run = p.dtype == DType::Float16 ? launch_attention<Float16> : launch_attention<BFloat16>;
   const int64_t means = p.pass == AttentionProblem::Pass::Forward ? 0 : p.batch * p.heads * p.queries;
   return make_kernel([=](const Launch& launch) { run(launch, p); }, static_cast<size_t>(means) * sizeof(double));
-}
-
-void to_statistics(Stream& stream, float* statistics, const float* log_sums, int64_t queries) {
-  for_each(stream, 2 * queries, [=] __device__(int64_t i) { statistics[i] = i % 2 == 0 ? log_sums[i / 2] : 1; });
-}
-
-void to_log_sums(Stream& stream, float* log_sums, const float* statistics, int64_t queries) {
-  for_each(stream, queries,
-           [=] __device__(int64_t i) { log_sums[i] = statistics[2 * i] + std::log(statistics[2 * i + 1]); });
 }
 
 }  // namespace hetu::gpu_kernels
