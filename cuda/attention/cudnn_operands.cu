@@ -103,7 +103,8 @@ void translate_inputs(Stream& stream, const Translation<Stored>& t) {
     const int64_t query = i % x.p.queries;
     const Bounded<float> statistics = x.template by_query<float>(x.p.statistics, head, 2);
     const float total = statistics.get(query, 1);
-    t.log_sums[i] = total == 0 ? kBlindLogSum : statistics.get(query, 0) - t.row_of(head, query).shift + std::log(total);
+    t.log_sums[i] =
+        total == 0 ? kBlindLogSum : statistics.get(query, 0) - t.row_of(head, query).shift + std::log(total);
   });
 }
 

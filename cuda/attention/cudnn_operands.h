@@ -9,7 +9,8 @@ namespace hetu::gpu_kernels {
 /// What cuDNN takes beside the problem's own operands. All of it lies in the workspace.
 ///
 /// cuDNN promises nothing for a score of -inf, and its one log-sum-exp for each query cannot hold a huge mask. So its
-/// bias is the mask with every row raised to near zero and cut off below, and a query that sees no key is cleared later.
+/// bias is the mask with every row raised to near zero and cut off below, and a query that sees no key is cleared
+/// later.
 struct CudnnOperands {
   /// What the bias has lost of a row of the mask.
   struct Row {

@@ -80,7 +80,8 @@ struct Slice {
     }
 #pragma unroll
     for (int i = 0; i < kSliceQueries; ++i) {
-      shared.weights[i][thread()] = added[i] == -HUGE_VALF ? added[i] : products[i] * static_cast<T>(p.scale) + added[i];
+      shared.weights[i][thread()] =
+          added[i] == -HUGE_VALF ? added[i] : products[i] * static_cast<T>(p.scale) + added[i];
     }
   }
 

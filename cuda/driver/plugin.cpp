@@ -49,7 +49,7 @@ class CudaBackend final : public TableBackend {
   }
 
   MatmulForms matmul_forms(DType dtype) const override {
-    return {.column_sums = is_half(dtype) , .across_reshapes = true, .gelu = is_half(dtype)};
+    return {.column_sums = is_half(dtype), .across_reshapes = true, .gelu = is_half(dtype)};
   }
 
   std::span<const Rewrite> rewrites() const override { return cuda::rewrites(); }

@@ -32,7 +32,8 @@ void activate(Stream& stream, Activation activation, const MergedAxes& axes, voi
 ActivationLaunch::ActivationLaunch(Activation activation, const View& result, const View* auxiliary)
     : activation_(activation),
       dtype_(result.dtype()),
-      axes_(result.shape(), memory_order(result), {result.strides, (auxiliary != nullptr ? *auxiliary : result).strides}) {}
+      axes_(result.shape(), memory_order(result),
+            {result.strides, (auxiliary != nullptr ? *auxiliary : result).strides}) {}
 
 void ActivationLaunch::run(Stream& stream, void* result, void* auxiliary) const {
   auto* launch = dtype_ == DType::Float64 ? activate<double> : activate<float>;

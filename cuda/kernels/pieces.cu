@@ -61,7 +61,8 @@ class Pieces final : public Kernel {
   void launch(const Launch& launch) const override {
     char* output = static_cast<char*>(launch.arguments.back());
     for (const auto& [offset, fill] : fills_) fill.run(*launch.stream, output + offset);
-    for (const auto& [input, offset, copy] : copies_) copy.run(*launch.stream, output + offset, launch.arguments[input]);
+    for (const auto& [input, offset, copy] : copies_)
+      copy.run(*launch.stream, output + offset, launch.arguments[input]);
   }
 
  private:

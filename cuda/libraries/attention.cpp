@@ -128,7 +128,8 @@ class CudnnAttention final : public Kernel {
     extras_.before(launch, p_);
     std::array<void*, AttentionGraph::kRoles> addresses{};
     for (size_t role = Q; role <= Dv; ++role) {
-      if (const Operand operand = p_.*kMatrices[role]) addresses[role] = arguments[static_cast<size_t>(operand.argument)];
+      if (const Operand operand = p_.*kMatrices[role])
+        addresses[role] = arguments[static_cast<size_t>(operand.argument)];
     }
     addresses[LogSums] = extras_.log_sums.in(launch);
     addresses[Bias] = extras_.bias.in(launch);

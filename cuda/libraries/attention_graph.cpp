@@ -75,7 +75,8 @@ struct AttentionGraph::Plan {
 
 AttentionGraph::AttentionGraph(const Description& description, cudnnHandle_t handle)
     : description(description), plan_(std::make_unique<Plan>(this->description)) {
-  fe::error_t status = description.compiles ? plan_->graph.build(handle, {fe::HeurMode_t::A}) : plan_->check_support(handle);
+  fe::error_t status =
+      description.compiles ? plan_->graph.build(handle, {fe::HeurMode_t::A}) : plan_->check_support(handle);
   if (status.is_good() && description.compiles) status = plan_->graph.get_workspace_size(workspace_bytes);
   if (status.is_good()) return;
   const std::string reason = status.get_message();

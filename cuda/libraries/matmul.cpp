@@ -1,4 +1,5 @@
-// Matrix products through cuBLASLt. A bias, an activation and a factor's sums go into its epilogue where it has a kernel for that, and are otherwise launches of their own.
+// Matrix products through cuBLASLt. A bias, an activation and a factor's sums go into its epilogue where it has a
+// kernel for that, and are otherwise launches of their own.
 #include <cublasLt.h>
 
 #include <algorithm>
@@ -145,7 +146,8 @@ class Product {
 
   void run(std::span<void* const> arguments, void* workspace, cudaStream_t stream) const {
     Product copy = *this;
-    if (has_vector()) copy.describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue_.sums ? arguments.back() : arguments[2]);
+    if (has_vector())
+      copy.describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue_.sums ? arguments.back() : arguments[2]);
     if (has_auxiliary()) copy.describe(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, arguments[gemm_.auxiliary->argument]);
     const bool reads_c = gemm_.addend != Addend::None && !epilogue_.adds_bias;
     for (int64_t round = 0; round < gemm_.rounds; ++round) {
@@ -246,7 +248,9 @@ class MatmulKernel final : public Kernel {
     }
     WorkspaceLayout layout;
     if (gemm_.sums != Sums::None && !epilogue.sums) prepare_sums(spec, layout);
-    const auto bytes_for = [](const std::optional<Product>& product) { return product ? product->workspace_bytes() : 0; };
+    const auto bytes_for = [](const std::optional<Product>& product) {
+      return product ? product->workspace_bytes() : 0;
+    };
     scratch_ = layout.add<char>(static_cast<int64_t>(std::max(bytes_for(product_), bytes_for(summing_))));
     workspace_bytes = layout.bytes;
     if (!product_) implementation.name = "Hetu";
@@ -262,11 +266,13 @@ class MatmulKernel final : public Kernel {
     if (addend_copy_) addend_copy_->run(stream, d, launch.arguments[2]);
     if (zeros_) zeros_->run(stream, d);
     if (product_) product_->run(launch.arguments, scratch, native);
-    if (activation_) activation_->run(stream, d, gemm_.auxiliary ? launch.arguments[gemm_.auxiliary->argument] : nullptr);
+    if (activation_)
+      activation_->run(stream, d, gemm_.auxiliary ? launch.arguments[gemm_.auxiliary->argument] : nullptr);
     if (zero_sums_) zero_sums_->run(stream, launch.arguments.back());
     if (!summing_) return;
     ones_->run(stream, launch.workspace);
-    summing_->run(std::array{launch.workspace, launch.arguments[summed_input()], launch.arguments.back()}, scratch, native);
+    summing_->run(std::array{launch.workspace, launch.arguments[summed_input()], launch.arguments.back()}, scratch,
+                  native);
   }
 
  private:

@@ -10,7 +10,8 @@
 namespace hetu::cuda {
 namespace {
 
-// Multiplications, in all and for each element that may have to be copied. With fewer, padding costs more than it saves.
+// Multiplications, in all and for each element that may have to be copied. With fewer, padding costs more than it
+// saves.
 constexpr double kLeastWork = 1 << 24;
 constexpr double kLeastWorkPerCopy = 128;
 
@@ -53,8 +54,8 @@ class Padding {
     const int64_t m = is_swap(product.a) ? padded_size(rows) : rows;
     const int64_t k = !is_swap(product.a) || is_swap(product.b) ? padded_size(inner) : inner;
     const int64_t n = padded_size(columns);
-    const int64_t copied = (m != rows || k != inner ? m * k : 0) + (k != inner || n != columns ? k * n : 0) +
-                           (n != columns ? m * n : 0);
+    const int64_t copied =
+        (m != rows || k != inner ? m * k : 0) + (k != inner || n != columns ? k * n : 0) + (n != columns ? m * n : 0);
     const double work = static_cast<double>(rows * columns) * static_cast<double>(inner);
     if (copied == 0 || work < kLeastWorkPerCopy * static_cast<double>(copied) ||
         static_cast<double>(shape.elements()) * static_cast<double>(inner) < kLeastWork) {

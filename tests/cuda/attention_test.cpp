@@ -27,7 +27,8 @@ class AttentionTest : public GpuComparison {
 
   /// The samples show a middle part of their keys, all of them, and none.
   static Node padding(int64_t keys) {
-    return mask_of({3, 1, 1, keys}, [=](int64_t i) { return (i >= 3 && i < keys / 2) || i / keys == 1 ? 0 : -HUGE_VAL; });
+    return mask_of({3, 1, 1, keys},
+                   [=](int64_t i) { return (i >= 3 && i < keys / 2) || i / keys == 1 ? 0 : -HUGE_VAL; });
   }
 
   Explanation expect_cudnn(const Node& y) {
@@ -59,7 +60,9 @@ TEST_F(AttentionTest, PaddingInFloat16) {
 TEST_F(AttentionTest, CausalPaddingWithSharedHeads) { expect_cudnn(attention(20, 20, padding(20), true, 2)); }
 
 TEST_F(AttentionTest, AMaskForEachHeadAndQueryOverALongerPast) {
-  const auto added = [](int64_t i) { return i / 13 % 5 == 2 || i % 7 == 0 ? -HUGE_VAL : -0.25 * static_cast<double>(i % 9); };
+  const auto added = [](int64_t i) {
+    return i / 13 % 5 == 2 || i % 7 == 0 ? -HUGE_VAL : -0.25 * static_cast<double>(i % 9);
+  };
   expect_cudnn(attention(6, 13, mask_of({4, 6, 13}, added), true));
 }
 
@@ -145,7 +148,8 @@ TEST_F(AttentionTest, WhatCudnnDoesNotGetSaysWhy) {
 }
 
 TEST_F(AttentionTest, FewQueriesSplitTheKeysInEveryPrecision) {
-  const auto check = [&](int64_t heads, int64_t queries, int64_t keys, int64_t width, int64_t value_width, bool masked) {
+  const auto check = [&](int64_t heads, int64_t queries, int64_t keys, int64_t width, int64_t value_width,
+                         bool masked) {
     const Node y = attention_op(random({3, heads, queries, width}), random({3, 1, keys, width}),
                                 random({3, 1, keys, value_width}), masked ? padding(keys) : Node(), true);
     const Explanation plan = explain({y});

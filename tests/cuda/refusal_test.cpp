@@ -36,7 +36,8 @@ TEST_F(RefusalTest, WithoutEpiloguesAGeluAndABiasGradientAreLaunchesOfTheirOwn) 
   amp_ = DType::BFloat16;
   const ScopedEnvironment quirks("HETU_EMULATOR_QUIRKS", "no-epilogues");
   const Node hidden = gelu_op(matmul_op(random({5, 8}), random({8, 16})) + random({16}), true);
-  const std::vector<Node> nodes = with_gradients(matmul_op(hidden, transpose_op(random({6, 16}), {1, 0})) + random({6}));
+  const std::vector<Node> nodes =
+      with_gradients(matmul_op(hidden, transpose_op(random({6, 16}), {1, 0})) + random({6}));
   const std::string plan = explain(nodes).str();
   for (const char* text : {"addend) (then a GELU)", "cuBLASLt (then a GELU)", "(then a product for the sums)"})
     EXPECT_NE(plan.find(text), std::string::npos) << plan;

@@ -5,7 +5,8 @@
 namespace hetu {
 
 bool is_plain_matmul(const Instruction& instruction) {
-  return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu") && !instruction.attributes.has("gelu");
+  return instruction.is(kMatmul) && instruction.inputs.size() == 2 && !instruction.attributes.flag("relu") &&
+         !instruction.attributes.has("gelu");
 }
 
 void set_rounding(Instruction& instruction, DType half) { instruction.attributes.add({"rounding", half}); }

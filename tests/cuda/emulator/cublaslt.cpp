@@ -26,7 +26,9 @@ constexpr auto kEpilogues = std::to_array<uint32_t>(
 constexpr double kGeluFactor = 0.7978845608028654;
 constexpr double kGeluCubic = 0.044715;
 
-double gelu_tanh(double x) { return std::round(std::tanh(kGeluFactor * (x + kGeluCubic * x * x * x)) * 0x1p13) * 0x1p-13; }
+double gelu_tanh(double x) {
+  return std::round(std::tanh(kGeluFactor * (x + kGeluCubic * x * x * x)) * 0x1p13) * 0x1p-13;
+}
 
 double gelu_slope(double x) {
   const double t = gelu_tanh(x);
@@ -71,7 +73,9 @@ struct Matmul {
     bias = {d.dtype, {d.extents[1]}, {1}, field(static_cast<const void*>(nullptr), CUBLASLT_MATMUL_DESC_BIAS_POINTER)};
     expect(field(int32_t{}, CUBLASLT_MATMUL_DESC_POINTER_MODE) == CUBLASLT_POINTER_MODE_HOST,
            "only host scalars are emulated");
-    auxiliary = {d.dtype, d.extents, {0, 1, field(int64_t{}, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD)},
+    auxiliary = {d.dtype,
+                 d.extents,
+                 {0, 1, field(int64_t{}, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD)},
                  field(static_cast<const void*>(nullptr), CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER)};
     if (epilogue == CUBLASLT_EPILOGUE_BGRADB) bias.extents = {d.extents[2]};
     expect(std::ranges::count(kEpilogues, epilogue) > 0, "this epilogue is not emulated");

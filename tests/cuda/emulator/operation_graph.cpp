@@ -16,7 +16,7 @@ constexpr std::array kOutputs{CUDNN_ATTR_OPERATION_POINTWISE_YDESC,          CUD
                               CUDNN_ATTR_OPERATION_REDUCTION_YDESC,          CUDNN_ATTR_OPERATION_RESHAPE_YDESC,
                               CUDNN_ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC, CUDNN_ATTR_OPERATION_SOFTMAX_YDESC,
                               CUDNN_ATTR_OPERATION_SOFTMAX_STATS_DESC,       CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
-                              CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC, CUDNN_ATTR_OPERATION_RNG_YDESC};
+                              CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC,       CUDNN_ATTR_OPERATION_RNG_YDESC};
 
 /// Dense, and of rank 4.
 struct Tensor {
@@ -117,7 +117,8 @@ Values softmax(Tensor& scores) {
 /// Marks the first byte of each element, none of which may be marked already.
 void mark_elements(const Array& array, int64_t first, std::vector<bool>& bytes) {
   const auto size = static_cast<int64_t>(size_of(array.dtype));
-  walk(array.extents, [&](size_t axis, int64_t i) { return i * array.strides[axis] * size; }, [&](size_t, int64_t offset) {
+  walk(array.extents, [&](size_t axis, int64_t i) { return i * array.strides[axis] * size; },
+       [&](size_t, int64_t offset) {
     expect(!bytes[first + offset], "an output overlaps another operand");
     bytes[first + offset] = true;
   });
@@ -198,10 +199,11 @@ class GraphRun::Interpreter {
 
   // Nothing is promised of the results past a length.
   void product(const Descriptor& operation) {
-    expect_only(operation,
-                {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
-                 CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
-                 CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC});
+    expect_only(
+        operation,
+        {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+         CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
+         CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC});
     Tensor a = input(operation, CUDNN_ATTR_OPERATION_MATMUL_ADESC);
     Tensor b = input(operation, CUDNN_ATTR_OPERATION_MATMUL_BDESC);
     fill_past(a, 3, operation, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, 0);
@@ -227,7 +229,8 @@ class GraphRun::Interpreter {
     const auto probability = generator.get<double>(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY);
     const Descriptor* y = operation.child(CUDNN_ATTR_OPERATION_RNG_YDESC);
     Values draws(static_cast<size_t>(count_of(layout_of(*y).extents)));
-    for (size_t i = 0; i < draws.size(); ++i) draws[i] = hetu::unit_interval(sequence.block(i)[0]) < probability ? 1 : 0;
+    for (size_t i = 0; i < draws.size(); ++i)
+      draws[i] = hetu::unit_interval(sequence.block(i)[0]) < probability ? 1 : 0;
     define(y, draws);
   }
 
@@ -295,7 +298,8 @@ class GraphRun::Interpreter {
     expect_only(operation, {CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC,
                             CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
                             CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC,
-                            CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH, CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC});
+                            CUDNN_ATTR_OPERATION_SDPA_FWD_SUBGRAPH, CUDNN_ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC,
+                            CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC});
     Tensor scores = matmul(input(operation, CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC),
                            input(operation, CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC), true);
     if (const Descriptor* scale = operation.child(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC)) {
@@ -332,8 +336,9 @@ GraphRun::GraphRun(Descriptor::Shared graph, const Descriptor& variant_pack) : g
     visit(*operation, *operation);
   std::vector<std::pair<Access, const Array*>> outputs;
   for (const auto& [id, array] : in_memory_) {
-    const Access access = operand(hetu::message("the tensor {}", id), array.data, array.bytes(),
-                                  tensors_.at(id)->get<size_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT), producers_.contains(id));
+    const Access access =
+        operand(hetu::message("the tensor {}", id), array.data, array.bytes(),
+                tensors_.at(id)->get<size_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT), producers_.contains(id));
     if (access.writes) outputs.emplace_back(access, &array);
     else accesses_.push_back(access);
   }

@@ -90,7 +90,8 @@ class GeluFolding {
   GeluFolding(Graph& graph, DType amp) : graph_(graph), amp_(amp) {}
 
   void run() {
-    for (const auto& [gelu, function] : find([](const Instruction*) { return true; })) arguments_.insert(function.argument);
+    for (const auto& [gelu, function] : find([](const Instruction*) { return true; }))
+      arguments_.insert(function.argument);
     if (arguments_.empty()) return;
     found_ = find([&](const Instruction* product) { return arguments_.contains(product); });
     // A program that went on from the GELU would read as much if it applied that itself.
@@ -153,7 +154,8 @@ class GeluFolding {
     if (ends_.at(function.gradient) > 1) return {};
     FusedMatmul product(*function.gradient);
     product.gelu = true;
-    product.gate = reshape(is_activated ? activated->second.sibling(1) : function.argument->output(), product.type.shape);
+    product.gate =
+        reshape(is_activated ? activated->second.sibling(1) : function.argument->output(), product.type.shape);
     return reshape(product.emit(), shape);
   }
 

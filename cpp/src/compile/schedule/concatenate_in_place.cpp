@@ -42,7 +42,8 @@ class Relocation {
       while (before[digit] > std::abs(stride)) ++digit;
       const int64_t step = stride / before[digit];
       (step < 0 ? lowest : highest)[digit] += step * (view.shape()[axis] - 1);
-      if (stride % before[digit] != 0 || lowest[digit] < 0 || highest[digit] >= axes_.extents[digit]) return std::nullopt;
+      if (stride % before[digit] != 0 || lowest[digit] < 0 || highest[digit] >= axes_.extents[digit])
+        return std::nullopt;
       moved.strides[axis] = step * after[digit];
     }
     return moved;
@@ -51,7 +52,9 @@ class Relocation {
   /// Whether the runs of neighbouring elements stay so, and start on multiples of 16 bytes.
   bool keeps_vectors() const {
     const Shape& after = axes_.strides[1];
-    const auto is_aligned = [&](int64_t elements) { return elements * static_cast<int64_t>(size_of(box_.dtype())) % 16 == 0; };
+    const auto is_aligned = [&](int64_t elements) {
+      return elements * static_cast<int64_t>(size_of(box_.dtype())) % 16 == 0;
+    };
     return after.back() == 1 && is_aligned(box_.offset) && std::all_of(after.begin(), after.end() - 1, is_aligned);
   }
 
@@ -79,7 +82,8 @@ bool device_accepts(const BufferUse& use, const View& moved) {
   if (task.primitive == nullptr) return true;
   const Backend& backend = backend_for(task.lane.device);
   const std::vector<View>& opposite = use.is_input ? task.outputs : task.inputs;
-  if (!backend.has_kernel(*task.primitive) || std::ranges::count(opposite, moved.buffer, &View::buffer) > 0) return false;
+  if (!backend.has_kernel(*task.primitive) || std::ranges::count(opposite, moved.buffer, &View::buffer) > 0)
+    return false;
   if (moved.coincides_with({moved.type, use.view->strides, moved.buffer, moved.offset})) return true;
   const Layout layout = use.is_input ? backend.input_layout(*task.primitive, use.operand)
                                      : backend.output_layout(*task.primitive, use.operand);
@@ -135,7 +139,8 @@ class PiecePlacement {
     if (uses.empty() || !suits || !std::ranges::all_of(uses, accepts)) return false;
     for (const BufferUse& use : uses) *use.view = *relocation(*use.view);
     // Whatever has been tried stays where it is.
-    if (std::vector<BufferUse>& joined = uses_of(box); !joined.empty()) joined.insert(joined.end(), uses.begin(), uses.end());
+    if (std::vector<BufferUse>& joined = uses_of(box); !joined.empty())
+      joined.insert(joined.end(), uses.begin(), uses.end());
     return true;
   }
 
