@@ -1,6 +1,6 @@
 #include "driver/kernel_table.h"
 
-#include "kernels/attention.h"
+#include "attention/attention.h"
 #include "kernels/half_precision.h"
 #include "kernels/kernels.h"
 #include "kernels/rotary.h"
@@ -57,12 +57,22 @@ KernelList kernel_table() {
   const auto convolution = either_in_any_precision(cudnn_convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
   const auto attention = either(cudnn_attention, prepare_attention);
+<<<<<<< HEAD
   KernelList table{
       {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
       {&kFused, prepare_fused, {Any}, {Strided}},
       {&kCheckedFused, prepare_fused, {Any}, {Strided}},
       {&kDrawingFused, prepare_fused, {Any}, {Strided}},
       {&kRotate, prepare_rotation, {Any, RowMajor}, {Strided}, true},
+=======
+  const auto attention_or_decoding = [=](const KernelSpec& spec) {
+    return is_decoding(spec) ? prepare_decoding(spec) : attention(spec);
+  };
+  return {
+      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}, {EvenMatrices}},
+      {&kFused, prepare_fused, {Any}, {Any}},
+      {&kCheckedFused, prepare_fused, {Any}, {Any}},
+>>>>>>> wip-libraries
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
 <<<<<<< HEAD
@@ -98,6 +108,7 @@ KernelList kernel_table() {
       {&kConvDataGradient, convolution, images, images},
       {&kConvFilterGradient, convolution, images, images},
       // cuDNN does not say which of equal maxima gets the gradient, and would need the input kept for it.
+<<<<<<< HEAD
       {&kMaxPool, prepare_pool, images, images, true},
       {&kAvgPool, prepare_pool, images, images, true},
       {&kMaxPoolGradient, prepare_pool_gradient, images, images, true},
@@ -105,6 +116,16 @@ KernelList kernel_table() {
       {&kPadChannels, prepare_pad_channels, {Any}, images},
       {&kAttention, attention, {Any}, {Any, RowMajor}},
       {&kAttentionGradient, attention, {Any}, {Any}},
+=======
+      {&kMaxPool, prepare_pool, images, images},
+      {&kAvgPool, either(cudnn_average_pool, prepare_pool), images, images},
+      {&kMaxPoolGradient, prepare_pool_gradient, images, images},
+      {&kAvgPoolGradient, prepare_pool_gradient, images, images},
+      {&kBatchNorm, either(cudnn_batch_norm, prepare_batch_norm), images, images},
+      {&kBatchNormGradient, either(cudnn_batch_norm, prepare_batch_norm_gradient), images, images},
+      {&kAttention, attention_or_decoding, {Strided}, {Strided, RowMajor}},
+      {&kAttentionGradient, attention, {Strided}, {Strided}},
+>>>>>>> wip-libraries
       {&kAttentionMaskGradient, prepare_attention, {Any}},
 <<<<<<< HEAD
       {&kSoftmax, prepare_softmax},
