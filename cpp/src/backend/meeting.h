@@ -29,6 +29,22 @@ struct StepTerms {
 /// From now on the group's collectives end the job if another member is in a step with other terms.
 void set_step_terms(const Communicator& group, const StepTerms& terms);
 
+/// What a rank tells the others of a step whose collectives they might record. NCCL demands that all members record
+/// together, and replay only what they have recorded together. A group numbers its meetings from 1.
+struct SharedStep {
+  int64_t collectives = 0;  ///< None if it is not to be recorded.
+  int64_t last_run = 0;     ///< The meeting at which this rank last began it.
+  int64_t recorded_at = 0;
+};
+
+/// How the members of a group carry out a collective on their GPUs. All get the same answer.
+enum class Route : uint8_t {
+  ThroughHost,
+  Queue,
+  Record,  ///< All have run this very step together, and so need not meet again for its other collectives.
+  Replay,
+};
+
 struct RollCall {
   bool all_came = false;           ///< The same on all that came.
   std::vector<std::string> texts;  ///< By rank: what it brought to the last roll call that it came to.

@@ -7,6 +7,11 @@
 
 #include "hetu/core/communicator.h"
 
+namespace hetu {
+class Stream;
+struct Fault;
+}  // namespace hetu
+
 namespace hetu::comm {
 
 enum class Pattern : uint8_t { AllReduce, Reduce, ReduceScatter, Broadcast, AllGather, AllToAll };
@@ -14,7 +19,7 @@ enum class Pattern : uint8_t { AllReduce, Reduce, ReduceScatter, Broadcast, AllG
 /// One rank's part in a collective. Where `input` and `output` are of one size they may be the same, but for AllToAll.
 struct Exchange {
   Pattern pattern = Pattern::AllReduce;
-  DType dtype = DType::UInt8;  ///< To be reduced, neither in half precision nor bool.
+  DType dtype = DType::UInt8;  ///< To be reduced, not bool; on the host, no half type either.
   const void* input = nullptr;
   void* output = nullptr;
   int64_t count = 0;                   ///< The elements of the smaller of the two.
@@ -39,6 +44,19 @@ class Channel {
  public:
   virtual ~Channel() = default;
   virtual std::unique_ptr<Request> start(const Exchange& exchange) = 0;
+};
+
+/// A channel that can also work on the caller's stream.
+class DeviceChannel : public Channel {
+ public:
+  /// Once it has run, `step` is recorded in `fault` if any member's was set before, or if the channel was aborted.
+  virtual void queue(const Exchange& exchange, Stream& stream, Fault* fault, int64_t step) = 0;
+
+  /// Throws if the library has met an error in the background.
+  virtual void require_sound() = 0;
+
+  /// Makes what is queued end without the other members. Any thread may call it, and more than once.
+  virtual void abort() noexcept = 0;
 };
 
 struct Note {
@@ -88,7 +106,10 @@ class DeviceLibrary {
   virtual void make_token(void* token) = 0;
 
   /// Blocks until the others have called it too.
-  virtual std::unique_ptr<Channel> open(const void* token, int rank, int size) = 0;
+  virtual std::unique_ptr<DeviceChannel> open(const void* token, int rank, int size) = 0;
+
+  /// Queues the writing of zeros.
+  virtual void clear(Stream& stream, void* data, size_t bytes) const = 0;
 };
 
 /// Call it along with `register_gpu`.

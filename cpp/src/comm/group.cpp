@@ -5,7 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "backend/kernel_support.h"
+#include "comm/device_channels.h"
+#include "comm/device_messages.h"
 #include "core/driver.h"
 #include "core/host_stream.h"
 #include "graph/attributes.h"
@@ -107,6 +108,7 @@ size_t Group::output_bytes(const Exchange& exchange) const {
 
 std::vector<Envelope> Group::announce(const std::string& what, Envelope own, const Exchange& exchange) {
   const auto self = static_cast<size_t>(rank_);
+  if (!others_.empty()) ++meetings_;
   own.group = key_;
   own.terms = terms_;
   for (size_t place = 0; place < ranks_.size(); ++place) {
@@ -187,12 +189,11 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
     return;
   }
   const std::unique_lock turn = take_turn();
-  const DeviceLibrary* const library = device_library(device);
-  const uint64_t place = library != nullptr ? library->identity() : 0;
-  const std::vector<Envelope> members = announce(what, {.place = place}, exchange);
-  if (exchange.count == 0 && exchange.pattern != Pattern::AllToAll) return;
+  const std::vector<Envelope> members = announce(what, {.place = place_of(device)}, exchange);
+  if (moves_nothing(exchange)) return;
   try {
-    device.is_cpu() ? run_on_host(what, exchange) : run_on_device(what, exchange, device, members);
+    if (DeviceChannel* channel = channel_for(what, exchange, device, members)) run_on_device(what, exchange, *channel);
+    else device.is_cpu() ? run_on_host(what, exchange) : run_staged(what, exchange, device);
   } catch (const Error& error) {
     // The others have been told that this rank takes part.
     job_.note_failure(error.about(message("rank {} failed in {}", job_.rank(), what)));
@@ -200,28 +201,31 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
   }
 }
 
-void Group::run_on_device(const std::string& what, const Exchange& exchange, Device device,
-                          const std::vector<Envelope>& members) {
-  DeviceLibrary* const library = device_library(device);
-  std::vector<uint64_t> places(members.size());
-  std::ranges::transform(members, places.begin(), &Envelope::place);
-  const std::set<uint64_t> distinct(places.begin(), places.end());
-  std::optional<std::string> refusal = refusal_on(device, exchange);
-  if (!refusal && (distinct.size() < places.size() || distinct.contains(0)))
-    refusal = "NCCL needs a GPU of its own for each rank";
-  if (refusal) {
-    require_fallbacks_allowed(*refusal);
-    run_staged(what, exchange, device);
-    return;
-  }
+void Group::run_on_device(const std::string& what, const Exchange& exchange, DeviceChannel& channel) {
   // The library may connect as it starts, and block while it does.
   const auto request = std::make_shared<std::unique_ptr<Request>>();
-  Channel& channel = device_channel(what, places, *library);
   call_library([request, &channel, exchange] { *request = channel.start(exchange); }, what);
   job_.transfer([&] { return std::move(*request); }, 0, others_, what);
 }
 
-void Group::run_on_host(const std::string& what, const Exchange& exchange) {
+// MPI has no arithmetic in half precision, so here that saves no bytes.
+void Group::run_widened(const std::string& what, Exchange exchange) {  // NOLINT(misc-no-recursion): once
+  const auto tensor_at = [&](const void* data, size_t bytes) {
+    return Tensor::wrap(const_cast<void*>(data), {static_cast<int64_t>(bytes / size_of(exchange.dtype))}, exchange.dtype);
+  };
+  const Tensor terms = tensor_at(exchange.input, input_bytes(exchange)).to(DType::Float32);
+  const Tensor target = tensor_at(exchange.output, output_bytes(exchange));
+  const Tensor total = Tensor::empty(target.shape(), DType::Float32);
+  exchange.dtype = DType::Float32;
+  exchange.input = terms.data();
+  exchange.output = total.data();
+  run_on_host(what, exchange);
+  target.copy_from(total);
+}
+
+void Group::run_on_host(const std::string& what, const Exchange& exchange) {  // NOLINT(misc-no-recursion): likewise
+  const bool sums = exchange.pattern == Pattern::AllReduce || exchange.pattern == Pattern::ReduceScatter;
+  if (sums && is_half(exchange.dtype)) return run_widened(what, exchange);
   if (!host_channel_) call_library([this] { host_channel_ = job_.transport().open(ranks_, key_); }, what);
   job_.transfer([&] { return host_channel_->start(exchange); }, input_bytes(exchange) + output_bytes(exchange), others_,
                 what);
@@ -241,20 +245,10 @@ void Group::run_staged(const std::string& what, Exchange exchange, Device device
   if (exchange.pattern != Pattern::Reduce || !off_root) copy_bytes(device, target, output.data(), output.bytes());
 }
 
-Channel& Group::device_channel(const std::string& what, const std::vector<uint64_t>& places, DeviceLibrary& library) {
-  std::unique_ptr<Channel>& channel = device_channels_[places];
-  if (channel) return *channel;
-  const Tensor token = host_bytes(library.token_bytes());
-  if (rank_ == 0) library.make_token(token.data());
-  run_on_host(what, {Pattern::Broadcast, DType::UInt8, token.data(), token.data(), token.elements()});
-  call_library([this, &channel, &library, token] { channel = library.open(token.data(), rank_, size()); }, what);
-  // The library has just registered its own clean-up, and the channel must be closed before that runs.
-  Job::leave_at_exit();
-  return *channel;
-}
-
 // All members close the channels that they share in one order, which is that of these maps' keys.
 void Group::close_device_channels(const std::string& what) {
+  release_device_channels();
+  close_message_channels(Job::get(), what);
   const std::scoped_lock lock(registry().mutex);
   for (const auto& [ranks, id] : registry().ids) {
     Group& group = registry().groups[static_cast<size_t>(id)];
@@ -270,10 +264,13 @@ std::string Group::describe_message(std::string_view action, int peer, int64_t t
 
 void Group::send(const Tensor& tensor, int peer, int64_t tag) {
   const std::string what = describe_message(message("send of {} to", tensor.type()), peer, tag);
+  const int receiver = ranks_[static_cast<size_t>(peer)];
+  const Envelope envelope{.kind = Kind::Message, .group = key_, .tag = tag, .type = tensor.type()};
+  if (peer != rank_ && tensor.bytes() > 0 && place_of(tensor.device()) != 0)
+    return offer_message(job_, receiver, envelope, tensor, what);
   const Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype());
   copy_bytes(tensor.device(), copy.data(), tensor.data(), copy.bytes());
-  job_.send(ranks_[static_cast<size_t>(peer)], {.kind = Kind::Message, .group = key_, .tag = tag, .type = copy.type()},
-            copy, what);
+  job_.send(receiver, envelope, copy, what);
 }
 
 Notice Group::next_message(int peer, int64_t tag, const std::string& what, bool keep) {
@@ -296,6 +293,7 @@ void Group::receive(const Tensor& tensor, int peer, int64_t tag) {
     if (job_.size() == 1) throw Error(error);
     job_.end(error);
   }
+  if (notice.envelope.place != 0 && fetch_message(job_, sender, notice.envelope, tensor, what)) return;
   const Tensor& arrived = notice.tensor.defined() ? notice.tensor : on_host;
   if (!notice.tensor.defined()) {
     const auto number = static_cast<uint64_t>(notice.envelope.count);

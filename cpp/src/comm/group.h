@@ -1,6 +1,9 @@
 // The collectives and messages of some ranks, on memory of any device.
 #pragma once
 
+#include <atomic>
+
+#include "backend/collective_kernels.h"
 #include "comm/job.h"
 
 namespace hetu::comm {
@@ -8,7 +11,7 @@ namespace hetu::comm {
 /// Why an exchange of memory on this GPU goes through the host, wherever the other members are.
 std::optional<std::string> refusal_on(Device gpu, const Exchange& exchange);
 
-/// Peers and roots are ranks within it. Every call blocks, and its device's data must be ready.
+/// Peers and roots are ranks within it. Unless it says otherwise, a call blocks, and its device's data must be ready.
 class Group {
  public:
   static Group& of(const Communicator& communicator);
@@ -40,6 +43,15 @@ class Group {
   /// Reduce leaves the output alone off the root.
   void run(const std::string& what, const Exchange& exchange, Device device);
 
+  // The same in parts, for a `DeviceCollective`.
+  Route arrive(const std::string& what, const Exchange& exchange, Device device, SharedStep* step);
+
+  /// Goes the way that `arrive` has last chosen. Returns whether it has only queued the exchange.
+  bool proceed(const std::string& what, const Exchange& exchange, Device device, const Launch& launch);
+  std::unique_ptr<Recording> share(const std::string& what, std::unique_ptr<Recording> own);
+  void await(const std::string& what, Event& done, size_t bytes);
+  [[noreturn]] void blame_member(const std::string& what);
+
   void send(const Tensor& tensor, int peer, int64_t tag);
 
   /// Waits for the next message, and leaves it.
@@ -54,11 +66,17 @@ class Group {
   void require_same_terms(const StepTerms& theirs, int their_rank);
   std::unique_lock<std::mutex> take_turn();
   void call_library(std::function<void()> call, const std::string& what);
-  void run_on_device(const std::string& what, const Exchange& exchange, Device device,
-                     const std::vector<Envelope>& members);
+  static bool moves_nothing(const Exchange& exchange) {
+    return exchange.count == 0 && exchange.pattern != Pattern::AllToAll;
+  }
+
+  /// Null if the exchange must go through the host.
+  DeviceChannel* channel_for(const std::string& what, const Exchange& exchange, Device device,
+                             const std::vector<Envelope>& members);
+  void run_on_device(const std::string& what, const Exchange& exchange, DeviceChannel& channel);
+  void run_widened(const std::string& what, Exchange exchange);
   void run_on_host(const std::string& what, const Exchange& exchange);
   void run_staged(const std::string& what, Exchange exchange, Device device);
-  Channel& device_channel(const std::string& what, const std::vector<uint64_t>& places, DeviceLibrary& library);
   size_t input_bytes(const Exchange& exchange) const;
   size_t output_bytes(const Exchange& exchange) const;
   Notice next_message(int peer, int64_t tag, const std::string& what, bool keep);
@@ -73,9 +91,12 @@ class Group {
 
   std::mutex mutex_;  // held through a collective
   StepTerms terms_;
+  int64_t meetings_ = 0;
+  bool queues_ = false;
+  std::atomic<DeviceChannel*> queued_on_ = nullptr;  // the thread that awaits it reads this too
   std::unique_ptr<Stream> library_thread_;
   std::unique_ptr<Channel> host_channel_;
-  std::map<std::vector<uint64_t>, std::unique_ptr<Channel>> device_channels_;  // by the members' devices
+  std::map<std::vector<uint64_t>, std::unique_ptr<DeviceChannel>> device_channels_;  // by the members' devices
 };
 
 }  // namespace hetu::comm

@@ -84,10 +84,10 @@ void Job::post_locked(int peer, const Envelope& envelope, std::string_view text)
   notes_.push_back(transport_->post(std::move(bytes), peer));
 }
 
-void Job::post(int peer, const Envelope& envelope, std::string_view text) {
+void Job::post(int peer, const Envelope& envelope, std::string_view text, std::string_view what) {
   require_rank();
   const std::scoped_lock lock(mutex_);
-  require_running(text);
+  require_running(what.empty() ? text : what);
   post_locked(peer, envelope, text);
 }
 
@@ -116,6 +116,12 @@ void Job::file(int sender, Notice notice) {
       if (!leaving_) post_locked(sender, {Kind::Pong}, "");
       break;
     case Kind::Pong: break;
+    case Kind::Wanted:
+      for (PendingSend& pending : send_queue_) {
+        if (pending.number == envelope.count && pending.handover) pending.request = pending.handover(notice);
+      }
+      last_moved_ = from.heard;
+      break;
     case Kind::Leaving: from.left = true; break;
     case Kind::Present:
       from.present = envelope.count;
@@ -137,8 +143,7 @@ void Job::file(int sender, Notice notice) {
 
 void Job::drop_delivered() {
   send_queue_.remove_if([&](const PendingSend& pending) {
-    const bool delivered = pending.request->done();
-    if (!delivered) return false;
+    if (!pending.delivered()) return false;
     queued_bytes_ -= pending.tensor.bytes();
     last_moved_ = Clock::now();
     return true;
@@ -172,7 +177,7 @@ std::vector<Notice> Job::read(std::span<const int> peers, const Inbox& inbox, st
   return notices;
 }
 
-void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what) {
+void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what, Handover handover) {
   require_rank();
   std::unique_lock lock(mutex_);
   require_running(what);
@@ -180,7 +185,7 @@ void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what
     file(peer, {envelope, "", std::move(tensor)});
     return;
   }
-  while (!send_queue_.empty() && send_queue_.front().request->done()) {
+  while (!send_queue_.empty() && send_queue_.front().delivered()) {
     queued_bytes_ -= send_queue_.front().tensor.bytes();
     send_queue_.pop_front();
   }
@@ -193,10 +198,11 @@ void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what
   }
   // The note comes last, so that nobody waits for a message that the transport has refused.
   envelope.count = messages_sent_++;
-  auto request = transport_->send(tensor.data(), tensor.bytes(), peer, static_cast<uint64_t>(envelope.count));
+  std::unique_ptr<Request> request;
+  if (!handover) request = transport_->send(tensor.data(), tensor.bytes(), peer, static_cast<uint64_t>(envelope.count));
   queued_bytes_ += tensor.bytes();
   if (send_queue_.empty()) changed_.notify_all();
-  send_queue_.push_back({std::move(request), std::move(tensor), peer, std::string(what)});
+  send_queue_.push_back({std::move(request), std::move(tensor), peer, std::string(what), envelope.count, std::move(handover)});
   last_moved_ = Clock::now();
   post_locked(peer, envelope, what);
 }

@@ -24,7 +24,8 @@ struct Envelope {
   enum class Kind : uint8_t {
     Greeting,    ///< The text is the sender's host, and `count` its process.
     Collective,  ///< The sender has come to the one that the text describes.
-    Message,     ///< A tensor follows.
+    Message,     ///< A tensor follows; from a `place`, only once it is wanted.
+    Wanted,      ///< The message that `count` numbers, at `place`. The text may be a library's token.
     Waiting,     ///< The sender has long been waiting, as the text says.
     Ping,
     Pong,
@@ -43,7 +44,8 @@ struct Envelope {
   int64_t count = 0;   ///< Of an all-to-all, the elements for the reader. Of a message, its number.
   uint64_t place = 0;  ///< The identity of the sender's device; in a greeting, that of its table of processes.
   TensorType type;
-  StepTerms terms;  ///< Of a collective.
+  StepTerms terms;  ///< Of a collective, as is the next.
+  SharedStep step;
 };
 
 struct Notice {
@@ -69,13 +71,18 @@ class Job {
   const std::string& host(int rank) const { return peers_[static_cast<size_t>(rank)].host; }
   Transport& transport() const { return *transport_; }
 
-  void post(int peer, const Envelope& envelope, std::string_view text);
+  /// `what` is for errors, where the text will not do.
+  void post(int peer, const Envelope& envelope, std::string_view text, std::string_view what = {});
 
   /// Waits for the next notice in `inbox` from each of `peers`. `what` is for errors.
   std::vector<Notice> read(std::span<const int> peers, const Inbox& inbox, std::string_view what, bool keep = false);
 
-  /// Announces `tensor`, which is on the host and nobody else's, and keeps it until it is received.
-  void send(int peer, Envelope envelope, Tensor tensor, std::string_view what);
+  /// Starts to move a message that is wanted. It is called with the lock held, so it must not block.
+  using Handover = std::function<std::unique_ptr<Request>(const Notice& wanted)>;
+
+  /// Announces `tensor`, which is nobody else's, and keeps it until it is received. Without a handover, it is on the
+  /// host and leaves at once.
+  void send(int peer, Envelope envelope, Tensor tensor, std::string_view what, Handover handover = {});
 
   /// Starts what `peers` have agreed to, and waits for it.
   void transfer(const std::function<std::unique_ptr<Request>()>& start, size_t bytes, std::span<const int> peers,
@@ -118,10 +125,14 @@ class Job {
   };
 
   struct PendingSend {
+    bool delivered() const { return request && request->done(); }
+
     std::unique_ptr<Request> request;
     Tensor tensor;
     int peer = 0;
     std::string what;
+    int64_t number = 0;
+    Handover handover;
   };
 
   struct Wait {

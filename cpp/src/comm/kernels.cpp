@@ -3,6 +3,7 @@
 
 #include "backend/collective_kernels.h"
 #include "backend/kernel_support.h"
+#include "comm/device_channels.h"
 #include "comm/group.h"
 #include "graph/control_primitives.h"
 #include "primitives/distributed/communication.h"
@@ -73,23 +74,48 @@ void clear(const Tensor& tensor) {
   else if (tensor.bytes() > 0) std::memset(tensor.data(), 0, tensor.bytes());
 }
 
-using Body = std::function<void(const Launch&)>;
+/// On the CPU it is only ever launched.
+class CollectiveKernel final : public DeviceCollective {
+ public:
+  CollectiveKernel(const KernelSpec& spec, const Instruction& source, Group& group)
+      : group_(group), type_(spec.outputs[0].type), device_(source.origin.device) {
+    std::tie(planned_, what_) = exchange_for(spec, source);
+    what_ += group.suffix();
+    gets_nothing_ = planned_.pattern == Pattern::AllToAll
+                        ? std::ranges::max(planned_.received) == 0
+                        : planned_.pattern == Pattern::Reduce && planned_.root != group.rank();
+  }
 
-Body collective_body(const KernelSpec& spec, const Instruction& source, Group& group) {
-  const auto described = exchange_for(spec, source);
-  const Exchange& planned = described.first;
-  const bool gets_nothing = planned.pattern == Pattern::AllToAll
-                                ? std::ranges::max(planned.received) == 0
-                                : planned.pattern == Pattern::Reduce && planned.root != group.rank();
-  return [&group, planned, what = described.second + group.suffix(), gets_nothing, type = spec.outputs[0].type,
-          device = source.origin.device](const Launch& launch) {
-    Exchange exchange = planned;
+  void launch(const Launch& launch) const override {
+    Exchange exchange = planned_;
     exchange.input = launch.arguments[0];
     exchange.output = launch.arguments[1];
-    group.run(what, exchange, device);
-    if (gets_nothing) clear(Tensor::wrap(exchange.output, type.shape, type.dtype, device));
-  };
-}
+    bool is_queued = false;
+    if (launch.stream == nullptr) group_.run(what_, exchange, device_);
+    else is_queued = group_.proceed(what_, exchange, device_, launch);
+    if (!gets_nothing_ || type_.bytes() == 0) return;
+    if (is_queued) comm::device_library(device_)->clear(*launch.stream, exchange.output, type_.bytes());
+    else clear(Tensor::wrap(exchange.output, type_.shape, type_.dtype, device_));
+  }
+
+  Route meet(SharedStep* step) const override { return group_.arrive(what_, planned_, device_, step); }
+  std::unique_ptr<Recording> share(std::unique_ptr<Recording> own) const override {
+    return group_.share(what_, std::move(own));
+  }
+  void await(Event& done, size_t bytes) const override { group_.await(what_, done, bytes); }
+  void give_up() const override { comm::abort_device_channels(); }
+  void blame_member() const override { group_.blame_member(what_); }
+
+ private:
+  Group& group_;
+  TensorType type_;
+  Device device_;
+  Exchange planned_;
+  std::string what_;
+  bool gets_nothing_ = false;
+};
+
+using Body = std::function<void(const Launch&)>;
 
 Body message_body(const KernelSpec& spec, const Instruction& source, Group& group) {
   const bool sends = source.is(kSend);
@@ -133,8 +159,12 @@ Prepared prepare_communication(const KernelSpec& spec, const Instruction& source
   Group& group = Group::of(Communicator::from_id(spec.attributes.integer("group")));
   if (source.is(kExpectMessage) || source.is(kExpectLengths))
     return named("MPI", make_kernel(expectation_body(source, group)));
-  if (source.is(kSend) || source.is(kReceive)) return named("MPI", make_kernel(message_body(spec, source, group)));
-  Prepared kernel = named("MPI", make_kernel(collective_body(spec, source, group)));
+  if (source.is(kSend) || source.is(kReceive)) {
+    const bool has_library = comm::device_library(source.origin.device) != nullptr;
+    return named(has_library ? "NCCL (or MPI, if the peer has no GPU of its own)" : "MPI",
+                 make_kernel(message_body(spec, source, group)));
+  }
+  Prepared kernel = named("MPI", std::make_unique<CollectiveKernel>(spec, source, group));
   if (source.origin.device.is_cpu()) return kernel;
   if (const auto refusal = comm::refusal_on(source.origin.device, exchange_for(spec, source).first))
     return as_fallback(*refusal, std::move(kernel));

@@ -10,7 +10,7 @@ namespace hetu {
 /// are.
 void fuse_collectives(Graph& graph);
 
-/// The lane of all that communicates, whichever device its data is on: one thread of the host keeps them in order.
+/// The lane of all that communicates, but for the collectives of a GPU: one thread of the host keeps them in order.
 inline constexpr Lane kCommunicationLane{cpu(), LaneRole::Communication};
 
 /// Optional. Lets the members of a bucket be computed in their places, which saves their copies.

@@ -6,6 +6,7 @@
 
 #include "compile/communication_passes.h"
 #include "compile/precision/precision.h"
+#include "compile/run_order.h"
 #include "compile/verify.h"
 #include "core/environment.h"
 #include "graph/print.h"
@@ -99,6 +100,7 @@ constexpr auto kSchedulePasses = std::to_array<Pass>({
     {"hoist_invariants", Optional, on_schedule<hoist_invariants>},
     {"batch_updates", Optional, on_schedule<batch_updates>},
     {"concatenate_in_place", Optional, fill_in_place},
+    {"choose_lanes", Required, on_schedule<choose_lanes>},
     {"reuse_inputs", Optional, on_schedule<reuse_inputs>},
     {"prepare_steps", Required, [](const Compilation& c) { prepare_steps(*c.schedule, *c.plan, c.options); }},
     {"assign_streams", Required, [](const Compilation& c) { assign_streams(*c.schedule, *c.plan); }},

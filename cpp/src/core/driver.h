@@ -46,6 +46,9 @@ class Driver {
   virtual std::unique_ptr<Stopwatch> start_stopwatch() { return nullptr; }
 
   virtual void await_other_libraries() {}
+
+  /// Holds the stream's later work back instead of the host.
+  virtual void follow_other_libraries(Stream& /*stream*/) { await_other_libraries(); }
 };
 
 /// The driver of a device that `resolve_device` returned.

@@ -127,9 +127,10 @@ Held Redistributor::reduce(const Held& from, bool buckets) {
   Held sum = from;
   for (Shard& shard : sum.sharding.shards) shard.term = 0;
   for (const Shards& group : summing_groups(from.sharding)) {
-    if (includes(group, rank()))
-      sum.local =
-          all_reduce(from.local, group_of(group), ReduceOp::Sum, {buckets ? Merging::Gradients : Merging::Never});
+    if (!includes(group, rank())) continue;
+    const Merging merging{buckets ? Merging::Gradients : Merging::Never};
+    sum.local = from.summed_in ? sum_in_half(kAllReduce, from.local, group_of(group), *from.summed_in, merging)
+                               : all_reduce(from.local, group_of(group), ReduceOp::Sum, merging);
   }
   return sum;
 }
@@ -146,7 +147,9 @@ std::optional<Held> Redistributor::reduce_scatter(const Held& from, const Shardi
   }
   if (!own) return Held{to};
   const auto& [group, axis] = *own;
-  const Value piece = hetu::reduce_scatter(swap_with_first(from.local, axis), group_of(group));
+  const Value terms = swap_with_first(from.local, axis);
+  const Value piece = from.summed_in ? sum_in_half(kReduceScatter, terms, group_of(group), *from.summed_in)
+                                     : hetu::reduce_scatter(terms, group_of(group));
   return Held{to, swap_with_first(piece, axis)};
 }
 

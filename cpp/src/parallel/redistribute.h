@@ -11,6 +11,7 @@ namespace hetu {
 struct Held {
   Sharding sharding;
   Value local;  ///< None if this worker holds no shard.
+  std::optional<DType> summed_in;  ///< A half type, if its terms are to travel in that.
 };
 
 class Redistributor {

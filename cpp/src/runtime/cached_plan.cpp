@@ -73,6 +73,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
                     .average = distribution.grad_reduce == GradReduce::Mean,
                     .sync_batch_norm = distribution.sync_batch_norm,
                     .average_micro_batches = options.in_phases && distribution.pipeline == Pipeline::OneFOneB,
+                    .grad_dtype = distribution.grad_dtype,
                     .batch_share = options.batch_share,
                     .per_rank = [&](const NodeData& variable) { return topology->is_per_rank(variable); },
                     .keeps_equal = keeps_equal,

@@ -188,7 +188,7 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
     const StepAgreement::Scope agreement = list.agree_on_step(context.feeds.rates);
     std::vector<Result> results;
     try {
-      results = context.replay(plan, engine_->store.derived, options.poll, options.destinations);
+      results = context.replay(plan, engine_->store.derived, options.poll, options.destinations, &list.loaders());
     } catch (const Error& error) {
       if (!list.has_loaders()) throw;
       throw list.loaders().blame(error);

@@ -223,6 +223,27 @@ Error LoaderFeeds::with_remedy(const Error& error) const {
                                 error.what(), follows_short ? "follows" : "is", cursor_->group)};
 }
 
+void LoaderFeeds::upload_next_batch(const NodeData& node, Device device, Stream& stream) {
+  Source& source = *std::ranges::find(sources_, &node, &Source::node);
+  auto& [latest, spare] = source.uploads;
+  // Of several GPUs that read one loader, the first gets its batches ahead.
+  if (latest.buffer.defined() && latest.buffer.device() != device) return;
+  const EpochPoint next = point_of(node, 1);
+  const Tensor batch = source.batches->peek(next, store_.seed());
+  latest.holds.reset();
+  if (!spare.buffer.defined() || spare.buffer.bytes() < batch.bytes())
+    spare.buffer = Tensor::empty(batch.shape(), batch.dtype(), device);
+  stream.copy(spare.buffer.data(), batch.data(), batch.bytes());
+  spare.holds = {next, store_.seed()};
+  std::swap(latest, spare);
+}
+
+const void* LoaderFeeds::uploaded_batch(const NodeData& node, Device device) const {
+  const Uploaded& latest = std::ranges::find(sources_, &node, &Source::node)->uploads[0];
+  const bool is_current = latest.holds == std::pair(point_of(node, 0), store_.seed());
+  return is_current && latest.buffer.device() == device ? latest.buffer.data() : nullptr;
+}
+
 void LoaderFeeds::consume() {
   if (empty()) return;
   for (const Source& source : sources_) source.batches->note_consumed(point());

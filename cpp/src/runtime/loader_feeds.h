@@ -42,6 +42,12 @@ class LoaderFeeds {
   /// `error`, and how to avoid a short last batch if that can have caused it.
   Error with_remedy(const Error& error) const;
 
+  /// Queues the upload of the batch that a loader node yields in the run after this one. The run must wait for `stream`.
+  void upload_next_batch(const NodeData& node, Device device, Stream& stream);
+
+  /// Where on the device this run's batch is, if the last run has uploaded it. Otherwise null.
+  const void* uploaded_batch(const NodeData& node, Device device) const;
+
   void consume();
 
   /// The rows of the next batch, of the loader that has the fewest.
@@ -51,10 +57,17 @@ class LoaderFeeds {
   Error blame(const Error& error) const;
 
  private:
+  /// A batch on a GPU.
+  struct Uploaded {
+    Tensor buffer;
+    std::optional<std::pair<EpochPoint, uint64_t>> holds;  // with the seed that shuffled it
+  };
+
   struct Source {
     const NodeData* node;
     Dataloader loader;
     std::unique_ptr<BatchSource> batches;
+    std::array<Uploaded, 2> uploads;  // the latest first
   };
 
   /// Where runs have read to that leave the cursor alone. It holds until that moves.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/gate.h"
 #include "compile/communication_passes.h"
 #include "core/first_touch.h"
 #include "core/memory_pool.h"
@@ -19,8 +20,6 @@ constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
 constexpr size_t kLargeArena = size_t{4} << 20;
 
-Tensor fault_tensor(Fault& fault) { return Tensor::wrap(&fault, {2}, DType::Int64); }
-
 Tensor allocate(const Region& region, bool resident = false) {
   try {
     if (resident) return resident_tensor(region.type, region.device);
@@ -33,7 +32,8 @@ Tensor allocate(const Region& region, bool resident = false) {
 }  // namespace
 
 std::vector<Result> RunContext::replay(const CachedPlan& cached, DerivedValues& derived, void (*poll)(),
-                                       std::span<const Tensor> destinations) {
+                                       std::span<const Tensor> destinations, LoaderFeeds* loaders) {
+  loaders_ = loaders != nullptr && !loaders->empty() ? loaders : nullptr;
   if (!suit_results(destinations, cached, feeds)) destinations = {};
   // An interruption would leave them half written.
   Run run{derived, destinations.empty() ? poll : nullptr, destinations, Clock::now() + kPollInterval,
@@ -77,7 +77,7 @@ std::vector<Result> RunContext::attempt(const CachedPlan& cached, Run& run) {
 
 void RunContext::abandon() {
   if (loop_context_) loop_context_->abandon();
-  communication_thread_.abandon();
+  stop_communication();
   synchronize();
   Fault none;
   for (DeviceState& state : devices_) {
@@ -97,6 +97,7 @@ RunContext::DeviceState& RunContext::state_of(Device device) {
 void RunContext::bind(const Plan& plan, Run& run) {
   run_ = &run;
   plan_ = &plan;
+  is_gated_ = false;
   open_guards_.assign(static_cast<size_t>(plan.guard_count), false);
   intervals_.assign(run.recorder ? plan.steps.size() : 0, {});
   bind_regions(plan);
@@ -107,7 +108,7 @@ void RunContext::bind(const Plan& plan, Run& run) {
 }
 
 void RunContext::grow_arena(const Plan& plan, const Region& region) {
-  for (Kept& kept : kept_by_plan_.items) kept.recordings.clear();
+  for (Kept& kept : kept_by_plan_.items) kept.drop_recordings();
   Tensor& arena = state_of(region.device).arena;
   const bool was_large = arena.defined() && arena.bytes() >= kLargeArena;
   arena = {};
@@ -148,20 +149,28 @@ void RunContext::bind_lanes(const Plan& plan) {
   faults_.clear();
   events_.clear();
   communication_lane_ = kNoLane;
+  if (const auto found = std::ranges::find(plan.lanes, kCommunicationLane); found != plan.lanes.end()) {
+    communication_lane_ = static_cast<size_t>(found - plan.lanes.begin());
+    run_->communicates = true;
+    tickets_.resize(plan.event_lanes.size());
+    communication_arguments_.resize(plan.max_arguments);
+  }
+  for (DeviceState& state : devices_) {
+    for (DeviceStream& each : state.streams) each.in_use = false;
+  }
   for (const Lane& lane : plan.lanes) {
-    if (lane == kCommunicationLane) {
-      communication_lane_ = streams_.size();
-      run_->communicates = true;
-      tickets_.resize(plan.event_lanes.size());
-      communication_arguments_.resize(plan.max_arguments);
-    }
     DeviceState& state = state_of(lane.device);
-    std::unique_ptr<Stream>& stream = state.streams[static_cast<size_t>(lane.role)];
-    if (!stream && !lane.device.is_cpu()) stream = create_stream(lane.device);
-    // They may share a feed or a variable through DLPack, and still be writing it.
-    if (lane.role == LaneRole::Compute) driver_for(lane.device).await_other_libraries();
-    if (stream && run_->recorder && !state.stopwatch) state.stopwatch = driver_for(lane.device).start_stopwatch();
-    streams_.push_back(stream.get());
+    Stream* stream = nullptr;
+    if (!lane.device.is_cpu()) {
+      Driver& driver = driver_for(lane.device);
+      const bool is_first = std::ranges::none_of(state.streams, &DeviceStream::in_use);
+      stream = &stream_of(state, lane.role);
+      // They may share a feed or a variable through DLPack, and still be writing it. The host's lane may read one too.
+      if (communication_lane_ == kNoLane) driver.follow_other_libraries(*stream);
+      else if (is_first) driver.await_other_libraries();
+      if (run_->recorder && !state.stopwatch) state.stopwatch = driver.start_stopwatch();
+    }
+    streams_.push_back(stream);
     faults_.push_back(static_cast<Fault*>(state.fault.data()));
     state.events_in_use = 0;
   }
@@ -203,33 +212,32 @@ void RunContext::derive(const Plan& plan) {
   });
 }
 
-void RunContext::bind_recordings(const Plan& plan) {
-  kept_ = nullptr;
-  if (plan.segments.empty()) return;
-  kept_ = &kept_by_plan_.find_or_add([&](const Kept& kept) { return kept.plan_serial == plan.serial; },
-                                     [&] { return Kept{plan.serial}; });
-  kept_->derived.resize(plan.regions.size());
-  for (size_t i = 0; i < plan.regions.size(); ++i) {
-    if (plan.regions[i].storage == Storage::Derived && std::exchange(kept_->derived[i], bases_[i]) != bases_[i])
-      kept_->recordings.clear();
-  }
-}
-
 void RunContext::run_steps(const Plan& plan) {
+  const bool waits = kept_ == nullptr || kept_->order.waits_before_commit;
+  const size_t point_of_no_return = kept_ != nullptr ? kept_->order.point_of_no_return : plan.first_commit;
+  if (kept_ != nullptr && kept_->order.collectives > 0) run_->communicates = true;
+  is_gated_ = !waits && !plan.faulting_devices.empty();
   next_segment_ = 0;
+  met_.reset();
+  uploaded_batches_.clear();
   size_t position = plan.first_step;
-  while (position < plan.first_commit) {
+  while (position < point_of_no_return) {
     position = advance(plan, position);
-    if (faults_.front()->step != Fault::kNone) check_fault(plan, cpu());
+    if (faults_.front()->step != Fault::kNone) check_fault(plan, *faults_.front());
     poll_if_due();
   }
-  await_communication();
-  await_faults(plan);
+  if (waits) {
+    await_communication();
+    await_faults(plan);
+  }
   if (!plan.written.empty()) run_->derived.note_writes(plan.written);
   while (position < plan.steps.size()) position = advance(plan, position);
-  await_communication();
-  synchronize();
-  if (kept_ != nullptr) kept_->warm = true;
+  upload_next_batches();
+  try {
+    await_devices(plan);
+  } catch (const Error&) {
+    if (!outlasts_failure(plan)) throw;
+  }
   if (run_->recorder) report_times(plan);
 }
 
@@ -241,30 +249,27 @@ void RunContext::poll_if_due() {
 
 /// Queues one step, or the whole segment that starts with it, and returns the position after that.
 size_t RunContext::advance(const Plan& plan, size_t position) {
-  Segment steps{position, position + 1};
-  const Recording* recording = nullptr;
-  const auto launch_all = [&] {
-    for (size_t i = steps.begin; i < steps.end; ++i) {
-      if (!is_skipped(plan.steps[i])) launch(plan, i, arguments_);
-    }
-  };
-  const size_t lane = plan.steps[position].lane;
-  if (lane == communication_lane_) return communicate(plan, position);
-  if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position && kept_->warm &&
-      !run_->recorder) {
-    steps = plan.segments[next_segment_];
-    if (kept_->recordings.size() == next_segment_) {
-      kept_->recordings.push_back(driver_for(plan.lanes[lane].device).record(*streams_[lane], launch_all));
-    }
-    recording = kept_->recordings[next_segment_++].get();
+  const Step& step = plan.steps[position];
+  if (step.lane == communication_lane_) return communicate(plan, position);
+  if (kept_ != nullptr) {
+    const std::optional<Segment>& whole = kept_->order.with_collectives;
+    if (whole && whole->begin == position && replay_with_collectives(plan)) return whole->end;
+    if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position) return run_segment(plan);
   }
-  for (size_t i = steps.begin; i < steps.end; ++i) await_inputs(plan, plan.steps[i]);
-  recording != nullptr ? recording->replay(*streams_[lane]) : launch_all();
-  for (size_t i = steps.begin; i < steps.end; ++i) {
-    const int event = plan.steps[i].signal;
-    if (event != Step::kNoEvent) streams_[lane]->record(*events_[static_cast<size_t>(event)]);
+  await_inputs(plan, step);
+  if (!is_skipped(step)) {
+    if (kept_ != nullptr && is_device_collective(plan, step)) {
+      queue_collective(plan, position);
+      return position + 1;
+    }
+    launch(plan, position, arguments_);
   }
-  return steps.end;
+  if (step.signal != Step::kNoEvent) signal(step, *streams_[step.lane]);
+  return position + 1;
+}
+
+void RunContext::signal(const Step& step, Stream& stream) {
+  if (step.signal != Step::kNoEvent) stream.record(*events_[static_cast<size_t>(step.signal)]);
 }
 
 void RunContext::await_inputs(const Plan& plan, const Step& step) {
@@ -277,44 +282,9 @@ void RunContext::await_inputs(const Plan& plan, const Step& step) {
     // An event means nothing to the streams of another device, so there the host waits.
     const bool same_device =
         plan.lanes[plan.event_lanes[static_cast<size_t>(wait)]].device == plan.lanes[step.lane].device;
+    if (!same_device && in_flight_ != nullptr) await_communication();  // which can be interrupted
     same_device ? streams_[step.lane]->wait(event) : event.synchronize();
   }
-}
-
-/// Starts the consecutive steps that talk to other processes, and returns the position after them. Those that the next
-/// step would only wait for run on this thread, which saves waking two.
-size_t RunContext::communicate(const Plan& plan, size_t first) {
-  const size_t limit = first < plan.first_commit ? plan.first_commit : plan.steps.size();
-  size_t end = first;
-  while (end < limit && plan.steps[end].lane == communication_lane_) ++end;
-  size_t needed = end;
-  while (end < limit && needed > first &&
-         std::ranges::count(plan.steps[end].waits, plan.steps[needed - 1].signal) == 0) {
-    --needed;
-  }
-  if (needed > first) await_communication();
-  for (size_t position = first; position < end; ++position) {
-    const Step& step = plan.steps[position];
-    if (is_skipped(step)) await_inputs(plan, step);
-    else if (position < needed) run_communication(position);
-    else communication_thread_.post(position);
-    if (step.signal != Step::kNoEvent) tickets_[static_cast<size_t>(step.signal)] = communication_thread_.posted();
-  }
-  return end;
-}
-
-void RunContext::run_communication(size_t position) {
-  const Step& step = plan_->steps[position];
-  for (const int wait : step.waits) events_[static_cast<size_t>(wait)]->synchronize();
-  try {
-    launch(*plan_, position, communication_arguments_);
-  } catch (const Error& error) {
-    throw error.about(step.node->str());
-  }
-}
-
-void RunContext::await_communication() {
-  if (communication_lane_ != kNoLane) communication_thread_.await(communication_thread_.posted());
 }
 
 bool RunContext::is_skipped(const Step& step) const {
@@ -345,11 +315,15 @@ void RunContext::act(const Plan& plan, size_t position, std::span<void* const> a
   const bool timed = run_->recorder && step.action != Step::Action::Loop;
   if (timed) note_time(step.lane, intervals_[position].begin);
   switch (step.action) {
-    case Step::Action::Launch:
+    case Step::Action::Launch: {
+      const bool is_gated = is_gated_ && position >= plan.first_commit && obeys_gate(*step.primitive);
       step.kernel->launch({arguments, bases_[step.workspace.region] + step.workspace.offset, faults_[step.lane],
-                           static_cast<int64_t>(position), stream});
+                           is_gated ? kGatedStep : static_cast<int64_t>(position), stream});
       break;
-    case Step::Action::Transfer: stream->copy(arguments[1], arguments[0], step.bytes); break;
+    }
+    case Step::Action::Transfer:
+      stream->copy(arguments[1], source_of_transfer(plan, step, arguments[0]), step.output.bytes());
+      break;
     case Step::Action::Decide:
       // A device that met a bad id has computed on, so the decision may be nonsense, and a loop endless.
       await_faults(plan);
@@ -378,29 +352,19 @@ void RunContext::report_times(const Plan& plan) {
 }
 
 void RunContext::await_faults(const Plan& plan) {
-  if (!plan.faulting_devices.empty()) synchronize();
-  for (const Device device : plan.faulting_devices) check_fault(plan, device);
+  if (!plan.faulting_devices.empty()) await_devices(plan);
 }
 
-void RunContext::check_fault(const Plan& plan, Device device) {
-  Fault fault;
-  fault_tensor(fault).copy_from(state_of(device).fault);
+void RunContext::check_fault(const Plan& plan, const Fault& fault) {
   if (fault.step == Fault::kNone) return;
   const Step& step = plan.steps[static_cast<size_t>(fault.step)];
+  if (step.primitive->communicates) blame_member(step);
   const NodeData* node = step.node;
   if (step.program)
     node = step.program->operations.at(static_cast<size_t>(fault.id / integer_math::kFaultCodes)).checked_for;
   const Error error = step.primitive->explain_fault(step.attributes, fault.id).about(node->str());
   if (error.kind() == ErrorKind::Index) throw BadIdError(error, *node, fault.id);
   throw Error(error);
-}
-
-void RunContext::synchronize() {
-  for (const DeviceState& state : devices_) {
-    for (const std::unique_ptr<Stream>& stream : state.streams) {
-      if (stream) stream->synchronize();
-    }
-  }
 }
 
 std::vector<Result> collect_results(const std::vector<FetchForm>& forms, std::span<const Tensor> slots) {

@@ -14,12 +14,6 @@
 namespace hetu {
 namespace {
 
-/// Whether all members of a group take part in it, and it moves data.
-bool is_among_all(const Primitive& primitive) {
-  return keeps_type(primitive) || &primitive == &kAllGather || &primitive == &kReduceScatter ||
-         &primitive == &kAllToAll;
-}
-
 Merging::Mode mode_of(const Instruction& instruction) {
   if (!is_among_all(*instruction.primitive)) return Merging::Never;
   return static_cast<Merging::Mode>(instruction.attributes.integer("merging"));

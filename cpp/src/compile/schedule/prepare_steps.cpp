@@ -71,7 +71,7 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
             .output = task.outputs[0].type,
             .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0,
             .bytes = traffic_of(task, schedule)};
-  if (primitive.explain_fault != nullptr) step.attributes = task.source->attributes;
+  if (primitive.explain_fault != nullptr || primitive.communicates) step.attributes = task.source->attributes;
   if (&primitive == &kCheckedFused) step.program = task.source->program;
   if (&primitive == &kTransfer) {
     step.action = Step::Action::Transfer;
@@ -119,7 +119,8 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
       const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};
       task.workspace = schedule.allocate({DType::UInt8, bytes}, {1}, device, step.node).buffer;
     }
-    const bool faults = step.primitive->explain_fault != nullptr && !device.is_cpu();
+    // A collective brings the faults of other ranks.
+    const bool faults = (step.primitive->explain_fault != nullptr || step.primitive->communicates) && !device.is_cpu();
     if (faults && std::ranges::count(plan.faulting_devices, device) == 0) plan.faulting_devices.push_back(device);
     plan.flops += step.flops;
     plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());

@@ -138,6 +138,11 @@ const Primitive kExpectLengths = collective("expect_lengths", no_gradient);
 
 bool keeps_type(const Primitive& primitive) { return primitive.communicates && primitive.may_overwrite != nullptr; }
 
+bool is_among_all(const Primitive& primitive) {
+  return keeps_type(primitive) || &primitive == &kAllGather || &primitive == &kReduceScatter ||
+         &primitive == &kAllToAll;
+}
+
 bool is_collective(const Primitive& primitive) {
   const std::array others{&kAllGather, &kReduceScatter, &kAllToAll,     &kSend,
                           &kReceive,   &kExpectMessage, &kExpectLengths};
@@ -173,6 +178,17 @@ Value reduce_to_root(Value x, const Communicator& group, int root, ReduceOp redu
 
 Value reduce_scatter(Value x, const Communicator& group, ReduceOp reduction, Merging merging) {
   return reduced(kReduceScatter, x, with_rows(x.shape(), rows_of_block(x, group)), group, reduction, 0, merging);
+}
+
+Value sum_in_half(const Primitive& primitive, Value x, const Communicator& group, DType dtype, Merging merging) {
+  const Attributes attributes = attributes_for(group, merging);
+  if (group.size() == 1) return x;
+  const Shape shape = &primitive == &kAllReduce ? x.shape() : with_rows(x.shape(), rows_of_block(x, group));
+  // In fp16 the mean travels, which overflows only if a term does.
+  const bool divides = dtype == DType::Float16;
+  const Value terms = cast(divides ? x / group.size() : x, dtype);
+  const Value total = cast(emit(primitive, {terms}, shape, attributes), x.dtype());
+  return divides ? total * group.size() : total;
 }
 
 Value broadcast_from(Value x, const Communicator& group, int root, Merging merging) {

@@ -41,6 +41,9 @@ Value broadcast_from(Value x, const Communicator& group, int root, Merging mergi
 Value all_gather(Value x, const Communicator& group, Merging merging = {});
 Value reduce_scatter(Value x, const Communicator& group, ReduceOp reduction = ReduceOp::Sum, Merging merging = {});
 
+/// The sum by a kAllReduce or a kReduceScatter, which travels and is added in the half type `dtype`.
+Value sum_in_half(const Primitive& primitive, Value x, const Communicator& group, DType dtype, Merging merging = {});
+
 /// Block i of axis 0 goes to rank i.
 Value all_to_all(Value x, const Communicator& group, Merging merging = {});
 
@@ -96,6 +99,9 @@ constexpr DType reduced_dtype(DType dtype) {
 
 /// Whether it is one of the primitives above.
 bool is_collective(const Primitive& primitive);
+
+/// Whether all members of a group take part in it, and it moves data.
+bool is_among_all(const Primitive& primitive);
 
 /// Whether it is one of the first three, which work in place.
 bool keeps_type(const Primitive& primitive);

@@ -62,7 +62,9 @@ Value combine_gradients(Replicas& replicas, Value gradient, Value variable) {
   if (gradient.made_by(kScatterRows)) return replicas.count > 1 ? gather_rows_of(replicas, gradient) : gradient;
   Values inputs{for_arithmetic(gradient)};
   if (variable) inputs.push_back(variable);
-  return averaged(replicas, emit(kReplicaSum, std::move(inputs), gradient.shape()));
+  const Attributes attributes{{"in_half", replicas.grad_dtype.has_value()},
+                              {"dtype", static_cast<int>(replicas.grad_dtype.value_or(DType::Float32))}};
+  return averaged(replicas, emit(kReplicaSum, std::move(inputs), gradient.shape(), attributes));
 }
 
 }  // namespace hetu

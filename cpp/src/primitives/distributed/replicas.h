@@ -15,6 +15,7 @@ struct Replicas {
   bool average = false;  ///< Whether gradients are averaged over the replicas, and not summed.
   bool sync_batch_norm = false;
   bool average_micro_batches = false;
+  std::optional<DType> grad_dtype;
 
   /// Set on all replicas if their batches differ in size: this one's, as a multiple of their mean.
   std::optional<double> batch_share;
@@ -36,7 +37,8 @@ struct Replicas {
   std::map<std::tuple<size_t, int, const NodeData*>, Value> weighted;  ///< A step and its norm share these.
 };
 
-/// The sum over the replicas. A second input is the state of the variable whose gradient it is.
+/// The sum over the replicas. A second input is the state of the variable whose gradient it is. With the attribute
+/// "in_half", it travels in that "dtype".
 extern const Primitive kReplicaSum;
 extern const Primitive kReplicaGather;  ///< Joins the replicas' values along axis 0.
 extern const Primitive kMicroBatchMean;
