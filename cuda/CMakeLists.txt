@@ -1,5 +1,5 @@
-# The plugin: kernels/ are our own, libraries/ call NVIDIA's, and driver/ has
-# memory, streams, graphs and run-time compilation.
+# The plugin. driver/ has memory, streams, graphs and run-time compilation, rewrite/ the GPU's passes, and libraries/ the
+# calls of NVIDIA's. The other folders have our own kernels.
 
 # Generated kernels contain the text of some headers, without their includes.
 foreach(header cpp/src/core/element_types.h cpp/src/core/philox.h cpp/src/primitives/integer_math.h

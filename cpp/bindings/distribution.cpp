@@ -47,7 +47,7 @@ void bind_distribution(nb::module_& module) {
       .def_rw("timeout", &Distribution::timeout, nb::arg().none())
       .def_rw("pipeline", &Distribution::pipeline, nb::arg().none())
       .def_rw("shard_optimizer", &Distribution::shard_optimizer)
-      .def_rw("grad_dtype", &Distribution::grad_dtype)
+      .def_rw("grad_dtype", &Distribution::grad_dtype, nb::arg().none())
       .def_rw("sync_batch_norm", &Distribution::sync_batch_norm)
       .def_rw("servers", &Distribution::servers);
   nb::class_<WorkerRole>(module, "WorkerRole")

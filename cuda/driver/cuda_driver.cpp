@@ -100,4 +100,6 @@ void CudaDriver::await_other_libraries() {
   check(cudaStreamSynchronize(cudaStreamLegacy), "finish the default stream's work");
 }
 
+void CudaDriver::follow_other_libraries(Stream& stream) { CudaStream::of(stream).follow_default_stream(); }
+
 }  // namespace hetu::cuda

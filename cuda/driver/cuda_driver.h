@@ -15,6 +15,7 @@ class CudaDriver final : public Driver {
   std::unique_ptr<Recording> record(Stream& stream, const std::function<void()>& enqueue) override;
   std::unique_ptr<Stopwatch> start_stopwatch() override;
   void await_other_libraries() override;
+  void follow_other_libraries(Stream& stream) override;
 
  private:
   int device_;

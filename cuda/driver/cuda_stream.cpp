@@ -13,7 +13,7 @@ namespace {
 // A long copy goes in pieces, so that one crosses the bus while the next is staged.
 constexpr size_t kPiece = size_t{2} << 20;
 constexpr size_t kLeastStaging = size_t{64} << 10;
-constexpr size_t kMostStaging = size_t{64} << 20;
+constexpr size_t kMostStaging = size_t{256} << 20;
 
 bool is_pageable(const void* address) {
   cudaPointerAttributes attributes{};
@@ -65,7 +65,7 @@ struct CudaStream::HostCopy {
   }
 };
 
-CudaStream::CudaStream(int device) : device_(device) {
+CudaStream::CudaStream(int device) : device_(device), default_stream_end_(device) {
   const OnDevice on(device);
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
 }
@@ -121,6 +121,7 @@ void CudaStream::copy(void* to, const void* from, size_t bytes) {
 // The buffer is reused only once the stream is idle. It grows until a step's copies fit without waiting.
 CudaStream::HostCopy& CudaStream::stage(size_t bytes) {
   const size_t needed = kDeviceAlignment + aligned(bytes, kDeviceAlignment);
+  if (staging_used_ + needed > staging_size_ && is_idle()) staging_used_ = 0;
   if (staging_used_ + needed > staging_size_) {
     const size_t size = std::clamp(std::bit_ceil(staging_used_ + needed), kLeastStaging, kMostStaging);
     drain();
@@ -144,6 +145,19 @@ void CudaStream::wait(Event& event) {
   const OnDevice on(device_);
   check(cudaStreamWaitEvent(stream_, native_event(event), cudaEventWaitDefault), "queue a wait");
   host_may_be_stale_ = true;
+}
+
+void CudaStream::follow_default_stream() {
+  const OnDevice on(device_);
+  check(cudaEventRecord(default_stream_end_.native(), cudaStreamLegacy), "record an event");
+  check(cudaStreamWaitEvent(stream_, default_stream_end_.native(), cudaEventWaitDefault), "queue a wait");
+}
+
+bool CudaStream::is_idle() {
+  const cudaError_t status = cudaStreamQuery(stream_);
+  if (status == cudaErrorNotReady) ignore(status);
+  else check(status, "query a stream");
+  return status == cudaSuccess;
 }
 
 void CudaStream::synchronize() {

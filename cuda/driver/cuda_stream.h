@@ -45,6 +45,12 @@ class CudaStream final : public Stream {
 
   cudaStream_t native() const { return stream_; }
 
+  /// Holds later work back until the default stream has done what it has now.
+  void follow_default_stream();
+
+  /// Call it with the device current.
+  bool is_idle();
+
   /// This stream's own `Companion`, such as a library's handle, made from the stream when it is first asked for.
   template <class Companion>
   Companion& companion() {
@@ -62,6 +68,7 @@ class CudaStream final : public Stream {
 
   int device_;
   cudaStream_t stream_ = nullptr;
+  CudaEvent default_stream_end_;
   std::map<std::type_index, std::shared_ptr<void>> companions_;
 
   std::mutex mutex_;  // for the rest

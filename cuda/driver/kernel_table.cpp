@@ -3,7 +3,6 @@
 #include "attention/attention.h"
 #include "kernels/half_precision.h"
 #include "kernels/kernels.h"
-#include "kernels/rotary.h"
 #include "libraries/libraries.h"
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
@@ -11,18 +10,12 @@
 #include "primitives/ordering.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
-<<<<<<< HEAD
-<<<<<<< HEAD
-#include "primitives/rotary.h"
-#include "rewrite/fold_draws.h"
-=======
 #include "primitives/reduction.h"
+#include "primitives/rotary.h"
 #include "reductions/reduction.h"
+#include "rewrite/fold_draws.h"
 #include "rewrite/images.h"
->>>>>>> wip-images
-=======
 #include "rows/row_kernel.h"
->>>>>>> wip-rows
 
 namespace hetu::cuda {
 namespace {
@@ -57,36 +50,21 @@ KernelList kernel_table() {
   const auto convolution = either_in_any_precision(cudnn_convolution, prepare_direct_convolution);
   const std::vector<Layout> images{ChannelsLast};
   const auto attention = either(cudnn_attention, prepare_attention);
-<<<<<<< HEAD
+  const auto attention_or_decoding = [=](const KernelSpec& spec) {
+    return is_decoding(spec) ? prepare_decoding(spec) : attention(spec);
+  };
   KernelList table{
-      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}},
+      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}, {EvenMatrices}},
       {&kFused, prepare_fused, {Any}, {Strided}},
       {&kCheckedFused, prepare_fused, {Any}, {Strided}},
       {&kDrawingFused, prepare_fused, {Any}, {Strided}},
       {&kRotate, prepare_rotation, {Any, RowMajor}, {Strided}, true},
-=======
-  const auto attention_or_decoding = [=](const KernelSpec& spec) {
-    return is_decoding(spec) ? prepare_decoding(spec) : attention(spec);
-  };
-  return {
-      {&kMatmul, either_in_any_precision(cublas_matmul, no_matmul), {EvenMatrices, EvenMatrices, Any}, {EvenMatrices}},
-      {&kFused, prepare_fused, {Any}, {Any}},
-      {&kCheckedFused, prepare_fused, {Any}, {Any}},
->>>>>>> wip-libraries
       {&kEmbed, prepare_embed, {Any}, {Any}},
       {&kConcat, prepare_concat, {Any}, {Any}},
-<<<<<<< HEAD
       {&kSum, prepare_reduction, {Any}, {Any}, true},
       {&kMax, prepare_reduction, {Any}, {Any}, true},
       {&kMoments, prepare_reduction, {Any}, {Any}, true},
       {&kFusedReduction, prepare_reduction, {Any}, {Any}, true},
-      {&kSoftmaxTerms, prepare_softmax_terms},
-      {&kLayerNorm, prepare_layer_norm},
-      {&kLayerNormGradient, prepare_layer_norm_gradient},
-=======
-      {&kSum, prepare_sum, {Compact}},
-      {&kMax, prepare_max, {Compact}},
->>>>>>> wip-rows
       {&kRandomUniform, prepare_random_uniform},
       {&kCsrMatmul, prepare_csr_matmul},
       {&kCheckIds, prepare_check_ids},
@@ -108,36 +86,16 @@ KernelList kernel_table() {
       {&kConvDataGradient, convolution, images, images},
       {&kConvFilterGradient, convolution, images, images},
       // cuDNN does not say which of equal maxima gets the gradient, and would need the input kept for it.
-<<<<<<< HEAD
       {&kMaxPool, prepare_pool, images, images, true},
       {&kAvgPool, prepare_pool, images, images, true},
       {&kMaxPoolGradient, prepare_pool_gradient, images, images, true},
       {&kAvgPoolGradient, prepare_pool_gradient, images, images, true},
       {&kPadChannels, prepare_pad_channels, {Any}, images},
-      {&kAttention, attention, {Any}, {Any, RowMajor}},
-      {&kAttentionGradient, attention, {Any}, {Any}},
-=======
-      {&kMaxPool, prepare_pool, images, images},
-      {&kAvgPool, either(cudnn_average_pool, prepare_pool), images, images},
-      {&kMaxPoolGradient, prepare_pool_gradient, images, images},
-      {&kAvgPoolGradient, prepare_pool_gradient, images, images},
-      {&kBatchNorm, either(cudnn_batch_norm, prepare_batch_norm), images, images},
-      {&kBatchNormGradient, either(cudnn_batch_norm, prepare_batch_norm_gradient), images, images},
       {&kAttention, attention_or_decoding, {Strided}, {Strided, RowMajor}},
       {&kAttentionGradient, attention, {Strided}, {Strided}},
->>>>>>> wip-libraries
       {&kAttentionMaskGradient, prepare_attention, {Any}},
-<<<<<<< HEAD
-      {&kSoftmax, prepare_softmax},
-      {&kSoftmaxGradient, prepare_softmax_gradient},
-      {&kCrossEntropy, prepare_cross_entropy},
-      {&kCrossEntropyGradient, prepare_cross_entropy_gradient},
       {&kCopy, prepare_copy, {Any}, {Strided}},
       {&kSumSquares, prepare_sum_squares, {Compact}, {RowMajor}, true},
-=======
-      {&kCopy, prepare_copy, {Any}, {Any}},
-      {&kSumSquares, prepare_sum_squares, {Compact}},
->>>>>>> wip-rows
       {&kCheckNan, prepare_check_nan, {Compact}},
       {&kAutoflex, prepare_autoflex},
   };

@@ -21,6 +21,26 @@ __device__ void store_floats(DType dtype, void* first, int64_t index, const Pack
   store_pack(static_cast<float*>(first) + index, pack);
 }
 
+/// Such floats, doubles, or small whole numbers as uint8. `T` is double exactly if they, or the floats beside them, are.
+struct AnyFloats {
+  template <class T, int W>
+  __device__ Pack<T, W> load(int64_t index) const {
+    if (dtype == DType::UInt8) return load_as<T, W>(static_cast<const uint8_t*>(data) + index);
+    if constexpr (kSameType<T, float>) return load_floats<W>(dtype, data, index);
+    else return load_pack<W>(static_cast<const T*>(data) + index);
+  }
+
+  template <class T, int W>
+  __device__ void store(int64_t index, const Pack<T, W>& pack) const {
+    if (dtype == DType::UInt8) return store_as(static_cast<uint8_t*>(data) + index, pack);
+    if constexpr (kSameType<T, float>) store_floats(dtype, data, index, pack);
+    else store_pack(static_cast<T*>(data) + index, pack);
+  }
+
+  DType dtype;
+  void* data = nullptr;
+};
+
 /// The lanes that make 16 bytes of half precision.
 inline constexpr int kFloatLanes = 8;
 

@@ -25,13 +25,7 @@ Prepared prepare_direct_convolution(const KernelSpec& spec);
 Prepared prepare_pad_channels(const KernelSpec& spec);
 Prepared prepare_pool(const KernelSpec& spec);
 Prepared prepare_pool_gradient(const KernelSpec& spec);
-<<<<<<< HEAD
-Prepared prepare_layer_norm(const KernelSpec& spec);
-Prepared prepare_layer_norm_gradient(const KernelSpec& spec);
-=======
-Prepared prepare_batch_norm(const KernelSpec& spec);
-Prepared prepare_batch_norm_gradient(const KernelSpec& spec);
->>>>>>> wip-rows
+Prepared prepare_rotation(const KernelSpec& spec);
 Prepared prepare_random_uniform(const KernelSpec& spec);
 Prepared prepare_sum_squares(const KernelSpec& spec);
 Prepared prepare_check_nan(const KernelSpec& spec);
@@ -53,6 +47,24 @@ class StridedCopy {
   MergedAxes axes_;
 };
 
-void rectify(Stream& stream, DType dtype, void* data, int64_t count);
+/// Sets every element of a view.
+class StridedFill {
+ public:
+  StridedFill(const View& to, const Scalar& value);
+
+  /// Takes the view's first element.
+  void run(Stream& stream, void* to) const;
+
+ private:
+  size_t element_bytes_;
+  uint64_t bits_ = 0;
+  MergedAxes axes_;
+};
+
+/// Sets `vote` to 1 if the fault word is set, and else to 0.
+void vote_on_fault(Stream& stream, const Fault* fault, int32_t* vote);
+
+/// Records `step` in the fault word if there are `votes`, or if the host has set `aborted`.
+void count_votes(Stream& stream, const int32_t* votes, const volatile int32_t* aborted, Fault* fault, int64_t step);
 
 }  // namespace hetu::gpu_kernels

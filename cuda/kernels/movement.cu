@@ -53,7 +53,6 @@ void convert_elements(Stream& stream, int64_t count, const Indexer<2>& indexer, 
   });
 }
 
-<<<<<<< HEAD
 /// Between float32 and half precision. The indexer counts packs.
 template <int W>
 void convert_floats(Stream& stream, int64_t count, const Indexer<2>& indexer, DType to_dtype, void* to,
@@ -65,13 +64,6 @@ void convert_floats(Stream& stream, int64_t count, const Indexer<2>& indexer, DT
   });
 }
 
-template <class Word>
-void fill_words(Stream& stream, int64_t count, void* to, uint64_t bits) {
-  for_each(stream, count, [=] __device__(int64_t i) { static_cast<Word*>(to)[i] = static_cast<Word>(bits); });
-}
-
-=======
->>>>>>> wip-libraries
 /// Calls `body` with an unsigned integer as wide as an element of `dtype`.
 template <class Body>
 void with_word(DType dtype, const Body& body) {

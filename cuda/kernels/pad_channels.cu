@@ -1,5 +1,5 @@
 // A thread takes a pixel: neighbours read each plane of a row-major image together, and each stores once.
-#include "kernels/any_float.cuh"
+#include "kernels/floats.cuh"
 #include "kernels/launch.cuh"
 
 namespace hetu::gpu_kernels {

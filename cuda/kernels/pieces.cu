@@ -2,7 +2,6 @@
 #include "backend/traffic.h"
 #include "core/convert.h"
 #include "kernels/launch.cuh"
-#include "kernels/strided_fill.h"
 
 namespace hetu::gpu_kernels {
 namespace {

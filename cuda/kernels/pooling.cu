@@ -1,12 +1,10 @@
 // A thread takes neighbouring channels of one pixel. With no places, these average.
-#include "kernels/any_float.cuh"
+#include "kernels/floats.cuh"
 #include "kernels/launch.cuh"
 #include "primitives/window.h"
 
 namespace hetu::gpu_kernels {
 namespace {
-
-constexpr int kLanes = 8;
 
 struct Span {
   int64_t begin;
@@ -136,9 +134,9 @@ void unpool(Stream& stream, const Pooling& p, const PoolOperands& o) {
 
 using Run = void (*)(Stream&, const Pooling&, const PoolOperands&);
 
-/// `runs` are for float64, and for other floats one and `kLanes` at a time.
+/// `runs` are for float64, and for other floats one and `kFloatLanes` at a time.
 Prepared pooling_kernel(const KernelSpec& spec, const Pooling& p, const std::array<Run, 3>& runs) {
-  const Run run = spec.outputs[0].dtype() == DType::Float64 ? runs[0] : runs[p.channels % kLanes == 0 ? 2 : 1];
+  const Run run = spec.outputs[0].dtype() == DType::Float64 ? runs[0] : runs[p.channels % kFloatLanes == 0 ? 2 : 1];
   const size_t inputs = spec.inputs.size();
   const bool has_places = inputs + spec.outputs.size() == 3;
   const DType of_places = (inputs == 2 ? spec.inputs.back() : spec.outputs.back()).dtype();
@@ -157,12 +155,12 @@ Prepared pooling_kernel(const KernelSpec& spec, const Pooling& p, const std::arr
 
 Prepared prepare_pool(const KernelSpec& spec) {
   return pooling_kernel(spec, {spec, spec.inputs[0].shape(), spec.outputs[0].shape()},
-                        {pool<double, 1>, pool<float, 1>, pool<float, kLanes>});
+                        {pool<double, 1>, pool<float, 1>, pool<float, kFloatLanes>});
 }
 
 Prepared prepare_pool_gradient(const KernelSpec& spec) {
   return pooling_kernel(spec, {spec, spec.outputs[0].shape(), spec.inputs[0].shape()},
-                        {unpool<double, 1>, unpool<float, 1>, unpool<float, kLanes>});
+                        {unpool<double, 1>, unpool<float, 1>, unpool<float, kFloatLanes>});
 }
 
 }  // namespace hetu::gpu_kernels

@@ -9,10 +9,6 @@ struct Add {
   __device__ double operator()(double a, double b) const { return a + b; }
 };
 
-struct Greater {
-  __device__ double operator()(double a, double b) const { return a > b ? a : b; }
-};
-
 /// Within `for_each_row`: combines one value from each of the row's threads, and gives all of them the result.
 template <class Combine>
 __device__ double across_row(double value, Combine combine) {

@@ -1,6 +1,4 @@
 // Rotary positions in one pass. A thread works out the angles of a few pairs at one position, and turns several heads.
-#include "kernels/rotary.h"
-
 #include <numbers>
 
 #include "kernels/floats.cuh"

@@ -8,6 +8,7 @@ void hetu::cuda::register_nccl(int /*device*/) {}
 
 #include <nccl.h>
 
+#include <atomic>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -16,6 +17,9 @@ void hetu::cuda::register_nccl(int /*device*/) {}
 #include "backend/transport.h"
 #include "core/dry_run.h"
 #include "driver/cuda_stream.h"
+#include "hetu/core/tensor.h"
+#include "kernels/kernels.h"
+#include "kernels/platform.h"
 
 namespace hetu::cuda {
 namespace {
@@ -68,23 +72,59 @@ void abort_within_deadline(int device, ncclComm_t comm) noexcept try {
 }
 
 /// It has a stream of its own, and lasts as long as the job.
-class NcclChannel final : public comm::Channel {
+class NcclChannel final : public comm::DeviceChannel {
  public:
-  NcclChannel(int device, const ncclUniqueId& id, int rank, int size) : device_(device), stream_(device) {
+  NcclChannel(int device, const ncclUniqueId& id, int rank, int size)
+      : device_(device), stream_(device), votes_(Tensor::empty({1}, DType::Int32, gpu(device))) {
     const OnDevice on(device);
+    void* pinned = nullptr;
+    check(cudaHostAlloc(&pinned, sizeof(int32_t), cudaHostAllocDefault), "allocate pinned memory");
+    aborted_ = new (pinned) int32_t{0};
     check_nccl(ncclCommInitRank(&comm_, size, id, rank), "connect the GPUs");
   }
   NcclChannel(const NcclChannel&) = delete;
   NcclChannel& operator=(const NcclChannel&) = delete;
 
+  // After an abort, queued work may still read the flag.
   ~NcclChannel() override {
-    if (comm_ != nullptr) release_on(device_, [&] { ncclCommDestroy(comm_); });
+    if (is_aborted()) return;
+    release_on(device_, [&] {
+      ncclCommDestroy(comm_);
+      ignore(cudaFreeHost(aborted_));
+    });
   }
 
   std::unique_ptr<comm::Request> start(const Exchange& exchange) override {
     const OnDevice on(device_);
-    check_nccl(issue(exchange), "start a collective");
+    require_open();
+    check_nccl(issue(exchange, stream_.native()), "start a collective");
     return std::make_unique<Queued>(*this);
+  }
+
+  // An aborted collective leaves anything in its output, so the votes alone would not do.
+  void queue(const Exchange& exchange, Stream& stream, Fault* fault, int64_t step) override {
+    const OnDevice on(device_);
+    require_open();
+    cudaStream_t native = CudaStream::of(stream).native();
+    auto* votes = static_cast<int32_t*>(votes_.data());
+    check_nccl(issue(exchange, native), "start a collective");
+    gpu_kernels::vote_on_fault(stream, fault, votes);
+    check_nccl(ncclAllReduce(votes, votes, 1, ncclInt32, ncclSum, comm_, native), "start a collective");
+    gpu_kernels::count_votes(stream, votes, aborted_, fault, step);
+  }
+
+  void require_sound() override {
+    const OnDevice on(device_);
+    const std::scoped_lock lock(aborting_);
+    require_open();
+    ncclResult_t trouble = ncclSuccess;
+    check_nccl(ncclCommGetAsyncError(comm_, &trouble), "tell its state");
+    check_nccl(trouble, "move data");
+  }
+
+  void abort() noexcept override {
+    const std::scoped_lock lock(aborting_);
+    if (std::atomic_ref(*aborted_).exchange(1) == 0) abort_within_deadline(device_, comm_);
   }
 
  private:
@@ -96,18 +136,13 @@ class NcclChannel final : public comm::Channel {
 
     // Its kernel would wait for the others for ever, and whatever synchronises the device with it.
     ~Queued() override {
-      if (!done_) abort_within_deadline(channel_.device_, std::exchange(channel_.comm_, nullptr));
+      if (!done_) channel_.abort();
     }
 
     bool done() override {
+      channel_.require_sound();
       const OnDevice on(channel_.device_);
-      ncclResult_t trouble = ncclSuccess;
-      check_nccl(ncclCommGetAsyncError(channel_.comm_, &trouble), "tell its state");
-      check_nccl(trouble, "move data");
-      const cudaError_t status = cudaStreamQuery(channel_.stream_.native());
-      if (status == cudaErrorNotReady) ignore(status);
-      else check(status, "finish a collective");
-      return done_ = status == cudaSuccess;
+      return done_ = channel_.stream_.is_idle();
     }
 
    private:
@@ -115,12 +150,17 @@ class NcclChannel final : public comm::Channel {
     bool done_ = false;
   };
 
-  ncclResult_t issue(const Exchange& exchange) const {
+  bool is_aborted() const { return std::atomic_ref(*aborted_).load() != 0; }
+
+  void require_open() const {
+    require(!is_aborted(), ErrorKind::Communication, "NCCL was stopped after an earlier failure");
+  }
+
+  ncclResult_t issue(const Exchange& exchange, cudaStream_t stream) const {
     const auto& [pattern, dtype, input, output, elements, reduction, root, sent, received] = exchange;
     const auto count = static_cast<size_t>(elements);
     const ncclDataType_t type = type_of(dtype);
     const ncclRedOp_t op = op_of(reduction);
-    cudaStream_t stream = stream_.native();
     switch (pattern) {
       case Pattern::AllReduce: return ncclAllReduce(input, output, count, type, op, comm_, stream);
       case Pattern::Reduce: return ncclReduce(input, output, count, type, op, root, comm_, stream);
@@ -148,6 +188,9 @@ class NcclChannel final : public comm::Channel {
 
   int device_;
   CudaStream stream_;
+  Tensor votes_;
+  int32_t* aborted_ = nullptr;  // pinned, so that kernels can read it
+  std::mutex aborting_;
   ncclComm_t comm_ = nullptr;
 };
 
@@ -183,10 +226,15 @@ class Nccl final : public comm::DeviceLibrary {
     std::memcpy(token, &id, sizeof id);
   }
 
-  std::unique_ptr<comm::Channel> open(const void* token, int rank, int size) override {
+  std::unique_ptr<comm::DeviceChannel> open(const void* token, int rank, int size) override {
     ncclUniqueId id{};
     std::memcpy(&id, token, sizeof id);
     return std::make_unique<NcclChannel>(device_, id, rank, size);
+  }
+
+  void clear(Stream& stream, void* data, size_t bytes) const override {
+    const OnDevice on(device_);
+    gpu_kernels::clear(stream, data, bytes);
   }
 
  private:

@@ -11,7 +11,6 @@
 #include "hetu/core/tensor.h"
 #include "kernels/gemm_arguments.h"
 #include "kernels/kernels.h"
-#include "kernels/strided_fill.h"
 #include "libraries/libraries.h"
 
 namespace hetu::cuda {

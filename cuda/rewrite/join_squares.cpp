@@ -1,10 +1,9 @@
-#include "rewrite/join_squares.h"
-
 #include <utility>
 
 #include "graph/rewrite.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
+#include "rewrite/rewrites.h"
 
 namespace hetu::cuda {
 

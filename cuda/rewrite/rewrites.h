@@ -5,6 +5,9 @@
 
 namespace hetu::cuda {
 
+/// Makes a sum of `kSumSquares`, as in the norm of all gradients, one that has all their inputs.
+void join_squares(Graph& graph);
+
 /// Joins norms, softmax and other reductions along rows with each other and with the programs around them.
 void fuse_row_programs(Graph& graph);
 

@@ -34,6 +34,10 @@ class MixedPrecision:
     custom_black_list: Sequence[str] = ()
 
 
+def half_type(name: object, what: str) -> _core.DType:
+    return _HALF_TYPES[choice(name, what, _HALF_TYPES)]
+
+
 def _loss_scaling(amp: MixedPrecision) -> _core.LossScaling:
     decided = _HALF_TYPES[amp.dtype.lower()] == _core.DType.float16 or amp.use_dynamic_loss_scaling is not None
     for name in ("incr_every_n_steps", "decr_every_n_nan_or_inf", "incr_ratio", "decr_ratio"):
@@ -58,7 +62,7 @@ def precision_of(amp: object, numerics: object, check_nan: object) -> _core.Prec
         choice(numerics, "numerics", ["flex16"])
         precision.numerics = _core.Numerics.FLEX16
     if amp is not None:
-        precision.amp = _HALF_TYPES[choice(amp.dtype if isinstance(amp, MixedPrecision) else amp, "amp", _HALF_TYPES)]
+        precision.amp = half_type(amp.dtype if isinstance(amp, MixedPrecision) else amp, "amp")
     if isinstance(amp, MixedPrecision):
         precision.loss_scaling = _loss_scaling(amp)
         precision.black_list = [text(name, "a name") for name in listed(amp.custom_black_list, "custom_black_list")]

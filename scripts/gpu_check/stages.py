@@ -32,6 +32,10 @@ SELECTED_OPERATOR_TESTS = ["test_value_with_shapes_known_at_construction", "test
 HALF_PRECISION_TESTS = "test_half_precision_pytorch.py"
 SEVERAL_GPUS_TEST = "test_collectives.py::test_collectives_with_a_gpu_for_each_rank"
 
+# For benchmarks/bf16_training.py. Hetu and PyTorch are on the GPU at once, which bounds some batches.
+FIRST_MODELS = ["gpt2", "resnet50"]
+FURTHER_MODELS = ["gpt2-dropout", "gpt2-50257", "llama --batch=2", "vit --batch=128", "bert", "dlrm"]
+
 # These fill an H100.
 LARGE_WORKLOADS = [
     "mlp:batch=8192,inputs=4096,hidden=4096",
@@ -101,18 +105,22 @@ class Checks:
             Stage("ladder", 60, self.ladder),
             Stage("training", 50, self.training),
             Stage("tests", 150, self.tests),
-            Stage("models", 160, self.models),
+            Stage("models", 160, lambda: self.models(FIRST_MODELS)),
             Stage("sanitizer", 70, self.sanitizer),
         )
 
     def further_stages(self) -> list[Stage]:
         return self.paced(
             Stage("suite", 520, self.suite),
-            Stage("compiled", 520, self.compiled),
+            Stage("more-models", 520, lambda: self.models(FURTHER_MODELS)),
+            Stage("compiled", 520, lambda: self.models(FIRST_MODELS, "--compile")),
+            Stage("compiled-text", 520, lambda: self.models(FURTHER_MODELS[:3], "--compile")),
+            Stage("compiled-rest", 520, lambda: self.models(FURTHER_MODELS[3:], "--compile")),
             Stage("races", 520, self.races),
             Stage("collectives", 300, self.collectives),
             Stage("benchmark", 520, lambda: self.workloads([])),
             Stage("large", 520, lambda: self.workloads(LARGE_WORKLOADS)),
+            Stage("compiled-large", 520, lambda: self.workloads(LARGE_WORKLOADS, "torch,torch-compile")),
         )
 
     def paced(self, *stages: Stage) -> list[Stage]:
@@ -168,16 +176,11 @@ class Checks:
         half = python_tests("half precision", [HALF_PRECISION_TESTS], *options, processes=2, **NO_FALLBACKS)
         return [[*(replace(each, figures=r"^\[  PASSED") for each in native), python, half]]
 
-    def models(self, *options: str) -> Waves:
+    def models(self, models: Sequence[str], *options: str) -> Waves:
         options += ("--tiny",) if self.rehearsal else ()
-        figures = "^(GPT-2|ResNet|Fallbacks|- |Hetu|PyTorch|Eager|Compiled|The losses)"
-        return [
-            [Command(model, benchmark("bf16_training.py", model, *options), "^The losses agree", figures=figures)]
-            for model in ("gpt2", "resnet50")
-        ]
-
-    def compiled(self) -> Waves:
-        return self.models("--compile")
+        figures = "^(Model|Fallbacks|- |Hetu|PyTorch|Eager|Compiled|The losses)"
+        scripts = {model: benchmark("bf16_training.py", *model.split(), *options) for model in models}
+        return [[Command(model, script, "^The losses agree", figures=figures)] for model, script in scripts.items()]
 
     def sanitized(self, commands: Sequence[Command], tool: str, *options: str) -> list[Command]:
         if self.rehearsal:
@@ -220,10 +223,10 @@ class Checks:
             [Command("replicas", job, "Geometric mean", figures="times as fast")],
         ]
 
-    def workloads(self, specifications: Sequence[str]) -> Waves:
+    def workloads(self, specifications: Sequence[str], peers: str = "") -> Waves:
         if self.rehearsal:
             specifications = ["--rounds=1", *([re.sub(r"=\d+", "=8", each) for each in specifications] or ["mlp"])]
-        peers = "torch,jax" if importlib.util.find_spec("jax") else "torch"
+        peers = peers or ("torch,jax" if importlib.util.find_spec("jax") else "torch")
         arguments = benchmark("run.py", f"--device={self.device}", f"--peers={peers}", *specifications)
         # The mean is 0 if Hetu has failed in any workload, or disagrees with its peer.
         return [[Command("float32", arguments, r"geometric mean (?!0\.00)", figures="ms/step|agrees|DIFFERS|mean")]]

@@ -1,20 +1,10 @@
 add_compile_options(-O0)
 
 # These run on whatever plugin Hetu loads: a GPU's, or the emulated one.
-<<<<<<< HEAD
-add_executable(hetu_cuda_tests machine_code_test.cpp program_test.cpp
-  compiler_test.cpp comparison.cpp driver_test.cpp kernel_test.cpp ladder_test.cpp library_test.cpp
-=======
-add_executable(hetu_cuda_tests compiler_test.cpp comparison.cpp driver_test.cpp kernel_test.cpp ladder_test.cpp library_test.cpp
-<<<<<<< HEAD
-  reduction_test.cpp
->>>>>>> wip-images
-=======
-  row_test.cpp
->>>>>>> wip-rows
+add_executable(hetu_cuda_tests machine_code_test.cpp attention_test.cpp compiler_test.cpp comparison.cpp driver_test.cpp
+  kernel_test.cpp ladder_test.cpp library_test.cpp matmul_test.cpp program_test.cpp reduction_test.cpp row_test.cpp
   "${PROJECT_SOURCE_DIR}/cuda/driver/compiler.cpp" "${PROJECT_SOURCE_DIR}/cuda/kernels/fused_source.cpp"
   "${PROJECT_SOURCE_DIR}/cuda/kernels/program_source.cpp")
-target_sources(hetu_cuda_tests PRIVATE attention_test.cpp matmul_test.cpp)
 hetu_enable_warnings(hetu_cuda_tests)
 target_include_directories(hetu_cuda_tests PRIVATE ../cpp "${PROJECT_SOURCE_DIR}/cuda")
 target_link_libraries(hetu_cuda_tests PRIVATE hetu_test_support hetu_embedded_headers hetu_nvrtc)

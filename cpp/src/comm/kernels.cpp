@@ -2,12 +2,8 @@
 #include <cstring>
 
 #include "backend/collective_kernels.h"
-<<<<<<< HEAD
 #include "backend/traffic.h"
-=======
-#include "backend/kernel_support.h"
 #include "comm/device_channels.h"
->>>>>>> wip-replay
 #include "comm/group.h"
 #include "graph/control_primitives.h"
 #include "primitives/distributed/communication.h"
@@ -160,28 +156,18 @@ Body expectation_body(const Instruction& source, Group& group) {
 }  // namespace
 
 Prepared prepare_communication(const KernelSpec& spec, const Instruction& source) {
-<<<<<<< HEAD
   const bool expects = source.is(kExpectMessage) || source.is(kExpectLengths);
   const bool is_message = source.is(kSend) || source.is(kReceive);
-  const auto body = [&] {
+  const auto prepare = [&]() -> Prepared {
     Group& group = Group::of(Communicator::from_id(spec.attributes.integer("group")));
-    if (expects) return expectation_body(source, group);
-    return is_message ? message_body(spec, source, group) : collective_body(spec, source, group);
+    if (expects) return make_kernel(expectation_body(source, group));
+    if (is_message) return make_kernel(message_body(spec, source, group));
+    return std::make_unique<CollectiveKernel>(spec, source, group);
   };
-  Prepared kernel = named("MPI", is_dry_run() ? planned_kernel() : make_kernel(body()));
+  Prepared kernel = named("MPI", is_dry_run() ? planned_kernel() : prepare());
+  if (is_message && comm::device_library(source.origin.device) != nullptr)
+    return named("NCCL (or MPI, if the peer has no GPU of its own)", std::move(kernel));
   if (expects || is_message || source.origin.device.is_cpu()) return kernel;
-=======
-  Group& group = Group::of(Communicator::from_id(spec.attributes.integer("group")));
-  if (source.is(kExpectMessage) || source.is(kExpectLengths))
-    return named("MPI", make_kernel(expectation_body(source, group)));
-  if (source.is(kSend) || source.is(kReceive)) {
-    const bool has_library = comm::device_library(source.origin.device) != nullptr;
-    return named(has_library ? "NCCL (or MPI, if the peer has no GPU of its own)" : "MPI",
-                 make_kernel(message_body(spec, source, group)));
-  }
-  Prepared kernel = named("MPI", std::make_unique<CollectiveKernel>(spec, source, group));
-  if (source.origin.device.is_cpu()) return kernel;
->>>>>>> wip-replay
   if (const auto refusal = comm::refusal_on(source.origin.device, exchange_for(spec, source).first))
     return as_fallback(*refusal, std::move(kernel));
   return named("NCCL (or MPI, if ranks share a GPU)", std::move(kernel));

@@ -6,7 +6,7 @@ from .. import _core
 from .._arguments import byte_count, listed, seed_bits, text, whole
 from .._attributes import Guarded
 from .._device import to_context, to_device
-from .._precision import MixedPrecision, precision_of
+from .._precision import MixedPrecision, half_type, precision_of
 from ..arrays._array import NDArray
 from ..distributed._servers import get_worker_communicate
 from ..graph._node import Ctx, Op, find_topo_sort, handles_of, nodes_of
@@ -40,6 +40,7 @@ class HetuConfig(Guarded):
     In a job, `comm_mode` ('AllReduce', 'PS' or 'Hybrid') makes each worker a replica; without it `ht.context` decides.
     `grad_reduce` is the 'mean' or the 'sum' of the replicas' gradients, in any mode. `timeout` bounds each wait for
     another process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
+    `grad_dtype`, 'bf16' or 'fp16', is the type in which dense gradients are all-reduced.
     `shard_optimizer` divides the optimizer's state among the replicas, and `sync_batch_norm` pools their statistics.
     `per_rank` lists the variables of which each replica has its own; by default, the experts between two alltoalls.
     `bsp`, `staleness`, `use_sparse_pull`, `prefetch`, `cstable_policy` and `cache_bound` concern parameter servers.
@@ -69,6 +70,7 @@ class HetuConfig(Guarded):
         check_nan: bool = False,
         disabled_passes: Sequence[str] = (),
         grad_reduce: str | None = "mean",
+        grad_dtype: str | None = None,
         timeout: float | None = None,
         pipeline: str | None = None,
         shard_optimizer: bool = False,
@@ -100,6 +102,7 @@ class HetuConfig(Guarded):
             shard_optimizer,
             sync_batch_norm,
         )
+        options.grad_dtype = None if grad_dtype is None else half_type(grad_dtype, "grad_dtype")
         options.per_rank = None if per_rank is None else handles_of(nodes_of(per_rank, "per_rank"))
         options.servers = server_options(bsp, staleness, use_sparse_pull, prefetch, cstable_policy, self.cache_bound)
         self.pipeline = None if pipeline is None else pipeline.lower()

@@ -7,14 +7,9 @@ add_library(hetu_libcuda SHARED libcuda.cpp)
 hetu_enable_warnings(hetu_libcuda)
 set_target_properties(hetu_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
-file(GLOB kernels CONFIGURE_DEPENDS "${cuda_dir}/kernels/*.cu" "${cuda_dir}/kernels/*.cpp"
-<<<<<<< HEAD
-  "${cuda_dir}/reductions/*.cpp" "${cuda_dir}/reductions/*.cu"
-  "${cuda_dir}/rewrite/*.cpp" "${cuda_dir}/rows/*.cpp" "${cuda_dir}/rows/*.cu")
-=======
-  "${cuda_dir}/attention/*.cu" "${cuda_dir}/rewrite/*.cpp" "${cuda_dir}/rows/*.cpp" "${cuda_dir}/rows/*.cu")
->>>>>>> wip-libraries
+file(GLOB kernels CONFIGURE_DEPENDS "${cuda_dir}/*/*.cu" "${cuda_dir}/*/*.cpp")
 file(GLOB measured CONFIGURE_DEPENDS "${cuda_dir}/driver/*.cpp" "${cuda_dir}/libraries/*.cpp" "${cuda_dir}/libraries/*.cu")
+list(REMOVE_ITEM kernels ${measured})
 file(GLOB stand_ins CONFIGURE_DEPENDS *.cpp)
 list(FILTER stand_ins EXCLUDE REGEX "/libcuda\\.cpp$")
 

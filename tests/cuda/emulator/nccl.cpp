@@ -46,27 +46,15 @@ class Exchange {
 
   explicit Exchange(std::shared_ptr<Communicator> communicator) : communicator_(std::move(communicator)) {}
 
-  void send(int peer, std::string label, const Access& data) {
-    sends_.push_back(
-        {communicator_->message_file(communicator_->rank, peer, communicator_->sent[peer]++), std::move(label), data});
-  }
+  void send(int peer, std::string label, const Access& data) { sends_.push_back({peer, std::move(label), data}); }
 
   /// Messages are used in the order of these calls, once all have come.
-  void receive(int peer, std::string label, Use use) {
-    receives_.push_back({communicator_->message_file(peer, communicator_->rank, communicator_->received[peer]++),
-                         std::move(label),
-                         {},
-                         std::move(use)});
-  }
+  void receive(int peer, std::string label, Use use) { receives_.push_back({peer, std::move(label), {}, std::move(use)}); }
 
+  /// Messages get their numbers as it starts, since a graph may run it many times.
   bool attempt() {
     if (communicator_->aborted) return true;
-    for (const Message& outgoing : std::exchange(sends_, {})) {
-      const fs::path partial = fs::path(outgoing.file).concat(".partial");
-      std::ofstream(partial) << outgoing.label << '\n' << std::string_view(outgoing.data.begin(), outgoing.data.bytes);
-      std::error_code peer_has_aborted;
-      fs::rename(partial, outgoing.file, peer_has_aborted);
-    }
+    if (!std::exchange(started_, true)) start();
     if (!std::ranges::all_of(receives_, [](const Message& incoming) { return fs::exists(incoming.file); }))
       return false;
     for (const Message& incoming : receives_) {
@@ -77,6 +65,7 @@ class Exchange {
       incoming.use({std::istreambuf_iterator<char>(file), {}});
       fs::remove(incoming.file);
     }
+    started_ = false;
     return true;
   }
 
@@ -87,12 +76,27 @@ class Exchange {
 
  private:
   struct Message {
-    fs::path file;
+    int peer;
     std::string label;
     Access data;
     Use use;
+    fs::path file;
   };
 
+  void start() {
+    Communicator& own = *communicator_;
+    for (Message& incoming : receives_)
+      incoming.file = own.message_file(incoming.peer, own.rank, own.received[incoming.peer]++);
+    for (const Message& outgoing : sends_) {
+      const fs::path file = own.message_file(own.rank, outgoing.peer, own.sent[outgoing.peer]++);
+      const fs::path partial = fs::path(file).concat(".partial");
+      std::ofstream(partial) << outgoing.label << '\n' << std::string_view(outgoing.data.begin(), outgoing.data.bytes);
+      std::error_code peer_has_aborted;
+      fs::rename(partial, file, peer_has_aborted);
+    }
+  }
+
+  bool started_ = false;
   std::shared_ptr<Communicator> communicator_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
@@ -147,9 +151,7 @@ std::shared_ptr<Exchange> begin_exchange(ncclComm_t comm, cudaStream_t stream) {
 }
 
 ncclResult_t queue(const std::shared_ptr<Exchange>& exchange) {
-  Stream& stream = Stream::of(exchange->stream);
-  expect(!stream.capture, "captured collectives are not emulated");
-  stream.enqueue({exchange->accesses, [exchange] { return exchange->attempt(); }});
+  Stream::of(exchange->stream).enqueue({exchange->accesses, [exchange] { return exchange->attempt(); }});
   return ncclSuccess;
 }
 

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "backend/gate.h"
 #include "core/driver.h"
+#include "core/dry_run.h"
 #include "fences.h"
 #include "kernels/platform.h"
 #include "streams.h"
@@ -35,7 +37,7 @@ class FencedKernel final : public hetu::Kernel {
     std::vector<Access> operands{unset[0], {launch.fault, sizeof(hetu::Fault), true}};
     for (const hetu::test::Reach& reach : reaches_) {
       operands.push_back({reach.first_byte(launch), reach.bytes(), reach.is_written});
-      if (!reach.is_read) unset.push_back(operands.back());
+      if (!reach.is_read && launch.step != hetu::kGatedStep) unset.push_back(operands.back());
     }
     {
       const Call call("the fill of a kernel's outputs with NaN");
@@ -60,6 +62,7 @@ class FencedKernel final : public hetu::Kernel {
 const char* hetu_plugin_start(const char* build) {
   if (const char* refusal = start_real_plugin(build)) return refusal;
   const auto fence = [](hetu::Prepared kernel, const hetu::KernelSpec& spec) -> hetu::Prepared {
+    if (hetu::is_dry_run()) return kernel;
     return std::make_unique<emulator::FencedKernel>(std::move(kernel), spec);
   };
   for (int index = 0; index < emulator::device_count(); ++index) {

@@ -16,6 +16,7 @@ struct Event {
   Point point;
   Ancestry ancestry;
   std::shared_ptr<std::optional<Clock::time_point>> reached_at;
+  std::shared_ptr<Capture> capture;  // in which it was last recorded, and to which its ancestry then refers
 };
 
 struct Graph {
@@ -101,8 +102,13 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
   const Call call;
   Event& event = Events::get(event_handle);
   Stream& stream = Stream::of(stream_handle);
-  expect(!stream.capture, "events within a capture are not emulated");
   if (event.device != stream.device) return report(cudaErrorInvalidResourceHandle);
+  event.capture = stream.capture;
+  if (event.capture) {
+    event.point = stream.end();
+    event.ancestry = event.capture->members[&stream];
+    return cudaSuccess;
+  }
   event.reached_at = std::make_shared<std::optional<Clock::time_point>>();
   stream.enqueue({{}, [time = event.reached_at] { return (*time = Clock::now()).has_value(); }});
   event.point = stream.end();
@@ -114,9 +120,14 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   const Call call;
   Stream& stream = Stream::of(handle);
   const Event& awaited = recorded(event);
-  if (stream.capture) {
+  if (stream.capture && stream.capture != awaited.capture) {
     stream.capture->invalidated = true;
     return report(cudaErrorStreamCaptureIsolation);
+  }
+  if (awaited.capture) {
+    expect(awaited.point.stream->capture == awaited.capture, "the event was last recorded in a capture that has ended");
+    stream.join_capture(awaited.capture, awaited.ancestry);
+    return cudaSuccess;
   }
   if (!has_quirk("planted-missing-wait")) stream.wait_for(awaited.point, awaited.ancestry);
   return cudaSuccess;
@@ -125,12 +136,14 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Call call;
   if (const cudaError_t status = unsafe_during_capture()) return status;
+  if (Events::get(event).capture) return report(cudaErrorCapturedEvent);
   return Stream::query(Events::get(event).point) ? cudaSuccess : report(cudaErrorNotReady);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   Call call;
   if (const cudaError_t status = unsafe_during_capture()) return status;
+  if (Events::get(event).capture) return report(cudaErrorCapturedEvent);
   Stream::finish(Events::get(event).point, call);
   return cudaSuccess;
 }
@@ -161,9 +174,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   if (!stream.capture) return report(cudaErrorIllegalState);
   if (stream.capture->mode != cudaStreamCaptureModeRelaxed && stream.capture->thread != &this_thread())
     return report(cudaErrorStreamCaptureWrongThread);
-  Capture capture = stream.end_capture();
-  if (capture.invalidated) return report(cudaErrorStreamCaptureInvalidated);
-  *graph = Graphs::create({std::move(capture.nodes), stream.device});
+  if (stream.capture->origin != &stream) return report(cudaErrorStreamCaptureUnmatched);
+  const std::shared_ptr<Capture> capture = stream.end_capture();
+  if (capture->invalidated) return report(cudaErrorStreamCaptureInvalidated);
+  for (size_t i = 0; i < capture->nodes.size(); ++i) {
+    if (!capture->precedes(i, &stream)) return report(cudaErrorStreamCaptureUnjoined);
+  }
+  *graph = Graphs::create({std::move(capture->nodes), stream.device});
   return cudaSuccess;
 }
 

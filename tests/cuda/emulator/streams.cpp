@@ -36,7 +36,19 @@ void expect_declared(const Access& access) {
          access.writes ? "writes" : "reads", access.bytes);
 }
 
+void expect_no_conflict(const Work& theirs, const Work& own) {
+  for (const Access& a : theirs.accesses) {
+    for (const Access& b : own.accesses) {
+      expect(!(a.writes || b.writes) || !a.overlaps(b),
+             "a race: it {} what {} on another stream {}, and no event orders the two", b.writes ? "writes" : "reads",
+             theirs.call, a.writes ? "writes" : "reads");
+    }
+  }
+}
+
 }  // namespace
+
+bool Capture::precedes(size_t position, const Stream* stream) { return position < members[stream][owners[position]]; }
 
 Stream& Stream::of(cudaStream_t handle) {
   if (handle == nullptr || handle == cudaStreamLegacy || handle == cudaStreamPerThread)
@@ -63,7 +75,12 @@ cudaError_t Stream::enqueue(Work work) {
     expect_declared(access);
   }
   if (capture) {
+    for (size_t i = 0; i < capture->nodes.size(); ++i) {
+      if (!capture->precedes(i, this)) expect_no_conflict(capture->nodes[i], work);
+    }
     capture->nodes.push_back(std::move(work));
+    capture->owners.push_back(this);
+    capture->members[this][this] = capture->nodes.size();
     return report(capture->invalidated ? cudaErrorStreamCaptureInvalidated : cudaSuccess);
   }
   expect_no_race(work);
@@ -86,16 +103,7 @@ void Stream::expect_no_race(const Work& work) const {
   for (const Stream* other : active()) {
     const auto known = ancestry_.find(other);
     const uint64_t before = std::max(known != ancestry_.end() ? known->second : 0, other->done_);
-    for (size_t i = before - other->done_; i < other->queue_.size(); ++i) {
-      const Work& theirs = other->queue_[i].work;
-      for (const Access& a : theirs.accesses) {
-        for (const Access& b : work.accesses) {
-          expect(!(a.writes || b.writes) || !a.overlaps(b),
-                 "a race: it {} what {} on another stream {}, and no event orders the two",
-                 b.writes ? "writes" : "reads", theirs.call, a.writes ? "writes" : "reads");
-        }
-      }
-    }
+    for (size_t i = before - other->done_; i < other->queue_.size(); ++i) expect_no_conflict(other->queue_[i].work, work);
   }
 }
 
@@ -134,11 +142,23 @@ const char* Stream::user_of(const Access& access) const {
 }
 
 void Stream::begin_capture(cudaStreamCaptureMode mode) {
-  capture = Capture{.mode = mode};
+  join_capture(std::make_shared<Capture>(Capture{.origin = this, .mode = mode}), {});
+}
+
+void Stream::join_capture(std::shared_ptr<Capture> joined, const Ancestry& ancestry) {
+  capture = std::move(joined);
+  Ancestry& own = capture->members[this];
+  for (const auto& [stream, count] : ancestry) own[stream] = std::max(own[stream], count);
   streams().active.insert(this);
 }
 
-Capture Stream::end_capture() { return *std::exchange(capture, std::nullopt); }
+std::shared_ptr<Capture> Stream::end_capture() {
+  std::shared_ptr<Capture> ended = capture;
+  for (Stream* stream : active()) {
+    if (stream->capture == ended) stream->capture.reset();
+  }
+  return ended;
+}
 
 cudaError_t unsafe_during_capture() {
   cudaError_t status = cudaSuccess;

@@ -30,8 +30,15 @@ struct Point {
 /// For each stream, how much of its work comes before.
 using Ancestry = std::map<const Stream*, uint64_t>;
 
+/// A stream joins one by waiting for an event of it. Its nodes are in the order of their calls, which is how they replay.
 struct Capture {
+  /// Whether the node at `position` comes before the later work of `stream`.
+  bool precedes(size_t position, const Stream* stream);
+
   std::vector<Work> nodes;
+  std::vector<const Stream*> owners;          ///< Of the nodes.
+  std::map<const Stream*, Ancestry> members;  ///< Their counts are positions among all nodes.
+  const Stream* origin = nullptr;
   const HostThread* thread = &this_thread();
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   bool invalidated = false;
@@ -63,11 +70,12 @@ class Stream {
   const char* user_of(const Access& access) const;
 
   void begin_capture(cudaStreamCaptureMode mode);
-  Capture end_capture();
+  void join_capture(std::shared_ptr<Capture> joined, const Ancestry& ancestry);
+  std::shared_ptr<Capture> end_capture();
 
   const int device = this_thread().device;
   bool destroyed = false;
-  std::optional<Capture> capture;
+  std::shared_ptr<Capture> capture;
 
  private:
   struct Item {

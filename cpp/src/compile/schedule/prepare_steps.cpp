@@ -52,14 +52,8 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
             .primitive = &primitive,
             .node = task.source->origin.node,
             .output = task.outputs[0].type,
-<<<<<<< HEAD
             .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0};
-  if (primitive.explain_fault != nullptr) step.attributes = task.source->attributes;
-=======
-            .flops = primitive.flops != nullptr ? primitive.flops(*task.source) : 0,
-            .bytes = traffic_of(task, schedule)};
   if (primitive.explain_fault != nullptr || primitive.communicates) step.attributes = task.source->attributes;
->>>>>>> wip-replay
   if (&primitive == &kCheckedFused) step.program = task.source->program;
   if (&primitive == &kTransfer) {
     step.action = Step::Action::Transfer;

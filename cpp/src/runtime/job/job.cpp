@@ -132,6 +132,7 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
     require(is_variable(node.data()) && !is_constant(node.data()), ErrorKind::Value,
             "per_rank lists {}, which is no variable with a value or an initializer", node.data());
   }
+  require(!options.grad_dtype || is_half(*options.grad_dtype), ErrorKind::Value, "grad_dtype must be bf16 or fp16");
   if (options.timeout && !is_dry_run()) set_job_timeout(*options.timeout);
   if (std::optional<Workers> workers = find_workers(order, executor, servers_only ? meet_at_servers : join_world)) {
     topology = std::make_unique<Topology>(
@@ -140,6 +141,8 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
     topology->add(order);
     role = role_in(*topology, order, options.comm_mode);
     servers = servers_for(*topology, role ? role->comm_mode : std::nullopt, options);
+    require(!options.grad_dtype || !role || role->comm_mode != CommMode::Servers, ErrorKind::Value,
+            "grad_dtype concerns gradients that are all-reduced, but here the servers get them all");
     if (divided() && !is_dry_run()) Communicator::world().broadcast(Tensor::wrap(&seed, {}, DType::Int64));
     else if (servers) seed = servers->shared_seed(seed);
   }
