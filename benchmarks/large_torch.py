@@ -132,7 +132,7 @@ def twin_of(training: Training) -> Twin:
 
 def optimizer_of(training: Training, module: nn.Module) -> torch.optim.Optimizer:
     if training.optimizer == "AdamW":
-        return torch.optim.AdamW(module.parameters(), training.rate, weight_decay=0, fused=True)
+        return torch.optim.AdamW(module.parameters(), training.rate, fused=True)
     if training.optimizer == "SGD":  # The fused one takes no sparse gradients.
         return torch.optim.SGD(module.parameters(), training.rate)
     return torch.optim.SGD(module.parameters(), training.rate, 0.9, fused=True)

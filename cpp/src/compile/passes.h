@@ -28,9 +28,6 @@ void recognise_attention(Graph& graph);
 /// Optional. Joins the terms of a sum of matrix products, or adds each as soon as its operands exist.
 void merge_products(Graph& graph);
 
-/// Optional. Lets a matrix product accumulate onto what is added to it, and apply a ReLU that follows.
-void fold_products(Graph& graph);
-
 /// Optional. Makes one step of nested concatenations, paddings and their sums, where the device has a kernel for that.
 void join_pieces(Graph& graph);
 
@@ -105,7 +102,7 @@ void hoist_invariants(Schedule& schedule);
 /// Optional. Joins updates that run one program into one task.
 void batch_updates(Schedule& schedule);
 
-/// Optional. Lets the CPU's elementwise programs write straight into a concatenation.
+/// Optional. Lets kernels write straight into a concatenation, or on a GPU into a padded tensor.
 void concatenate_in_place(Schedule& schedule);
 
 /// Optional. Lets a task write over an input that it is the last to read.

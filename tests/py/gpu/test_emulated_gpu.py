@@ -12,7 +12,7 @@ import pytest
 
 import hetu as ht
 from collective_checks import check_everything
-from helpers import assert_close, in_new_process, run
+from helpers import assert_close, assert_same_state, in_new_process, refused, run
 from jobs import DEADLINE_SECONDS, FAILURE, rank, run_job
 from test_gpu import why_there_is_no_gpu
 
@@ -152,6 +152,116 @@ def test_a_failed_collective_raises_even_if_the_abort_hangs(quirks, tmp_path):
     assert any(line.startswith("hetu.") and "NCCL could not move data" in line for line in outcome.lines(0)), (
         outcome.output
     )
+
+
+def classifier(ctx, **options):
+    """Its table is dense, so that replicas all-reduce every gradient."""
+    ids, labels = ht.Variable("ids", dtype=np.int64), ht.Variable("labels", dtype=np.int64)
+    table = ht.init.random_normal((10, 16), name="table")
+    hidden = ht.tanh_op(ht.embedding_lookup_op(table * 1.5, ids) @ ht.init.xavier_normal((16, 16), name="first"))
+    logits = hidden @ ht.init.xavier_normal((16, 8), name="second")
+    loss = ht.reduce_mean_op(ht.softmaxcrossentropy_sparse_op(logits, labels), 0)
+    executor = ht.Executor([loss, ht.optim.AdamOptimizer(0.05).minimize(loss)], ctx=ctx, seed=2, **options)
+
+    def step(seed, first_id=0):
+        drawn = np.random.default_rng(seed).integers(8, size=24)
+        return float(run(executor, {ids: np.append(first_id, drawn[1:]), labels: drawn})[0])
+
+    return executor, step
+
+
+def calls_during(action):
+    names = "cudaGraphLaunch", "cudaStreamSynchronize", "cudaEventSynchronize", "cudaLaunchKernel", "ncclAllReduce"
+    before = {name: calls(name) for name in names}
+    action()
+    return {name: calls(name) - before[name] for name in names if calls(name) > before[name]}
+
+
+ONE_GRAPH_AND_ONE_WAIT = {"cudaGraphLaunch": 1, "cudaStreamSynchronize": 1}
+
+
+@pytest.mark.parametrize("amp", [None, "bf16", "fp16"])
+def test_a_step_is_one_graph_and_bad_data_in_it_changes_nothing(amp):
+    (executor, step), (untroubled, same_step) = (classifier(ht.gpu(0), amp=amp) for _ in range(2))
+    assert [step(seed) for seed in range(3)] == [same_step(seed) for seed in range(3)]
+    with refused(IndexError, 10, or_at="test_emulated_gpu.py"):
+        step(3, first_id=10)
+    assert_same_state(executor.state_dict(), untroubled.state_dict())
+    assert [step(seed) for seed in range(3)] == [same_step(seed) for seed in range(3)]
+    assert calls_during(lambda: step(4)) == ONE_GRAPH_AND_ONE_WAIT
+
+
+def test_weights_that_are_loaded_reach_their_copies_in_half_precision():
+    executor, step = classifier(ht.gpu(0), amp="bf16")
+    start = executor.state_dict()
+    losses = [step(seed) for seed in range(4)]
+    executor.load_state_dict(start)
+    assert [step(seed) for seed in range(4)] == losses
+
+
+def test_batches_that_are_uploaded_ahead_follow_the_loader(tmp_path):
+    def batches(ctx):
+        x = ht.dataloader_op([ht.Dataloader(np.arange(11.0), 3, "default", shuffle=True)])
+        executor = ht.Executor([ht.exp_op(x * 0.1) + ht.reduce_sum_op(x, 0)], ctx=ctx, seed=1)
+        seen = [run(executor)[0] for _ in range(2)]
+        executor.save(tmp_path / "position")
+        seen += [run(executor)[0] for _ in range(7)]
+        executor.load(tmp_path / "position")
+        return np.concatenate(seen + [run(executor)[0] for _ in range(3)])
+
+    assert_close(batches(ht.gpu(0)), batches(ht.cpu(0)))
+
+
+def train_replicas(device, options):
+    _, step = classifier(getattr(ht, device)(rank()), comm_mode="AllReduce", **options)
+    return [step(10 * seed + rank()) for seed in range(6)], calls_during(lambda: step(rank()))
+
+
+@pytest.mark.parametrize("options", [{}, {"grad_dtype": "bf16"}, {"shard_optimizer": True}])
+def test_replicas_replay_their_collectives_within_one_graph(options, tmp_path):
+    environment = STRICT | {"HETU_EMULATED_GPUS": 2, "TMPDIR": tmp_path}
+    on_gpus = run_job(train_replicas, "gpu", options, environment=environment).values
+    for (losses, counts), (expected, _) in zip(on_gpus, run_job(train_replicas, "cpu", options).values, strict=True):
+        assert_close(losses, expected, 5e-3 if "grad_dtype" in options else 1e-5)
+        assert counts == ONE_GRAPH_AND_ONE_WAIT
+    assert not communicators_in(tmp_path)
+
+
+def meet_bad_data_in_one_replica(steps):
+    executor, step = classifier(ht.gpu(rank()), comm_mode="AllReduce")
+    for seed in range(steps):
+        step(seed)
+    before = executor.state_dict()
+    try:
+        step(0, first_id=10 * rank())
+    finally:
+        after = executor.state_dict()
+        print("unchanged" if all(np.array_equal(after[name], before[name]) for name in before) else "changed", flush=True)
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+def test_one_replicas_bad_data_reaches_no_weights(steps, tmp_path):
+    environment = {"HETU_EMULATED_GPUS": 2, "TMPDIR": tmp_path}
+    outcome = run_job(meet_bad_data_in_one_replica, steps, environment=environment, status=FAILURE)
+    assert "unchanged" in outcome.lines(1), outcome.output
+    assert "changed" not in outcome.lines(0), outcome.output
+    assert "embedding_lookup" in outcome.output
+
+
+def trade_tensors(gpus):
+    own, peer = ht.gpu(rank() % gpus), 1 - rank()
+    sent = ht.pipeline_send_op(ht.Variable("x", value=np.arange(6.0) + rank()) * 2, peer)
+    executor = ht.Executor([sent, ht.pipeline_receive_op(peer) + 1], ctx=own)
+    for _ in range(3):
+        assert_close(run(executor)[1], 2 * (np.arange(6) + peer) + 1)
+    return calls("ncclRecv")
+
+
+@pytest.mark.parametrize(("gpus", "receives"), [(2, 3), (1, 0)])
+def test_messages_use_nccl_between_gpus(gpus, receives, tmp_path):
+    environment = {"HETU_EMULATED_GPUS": gpus, "TMPDIR": tmp_path}
+    assert run_job(trade_tensors, gpus, environment=environment).values == [receives] * 2
+    assert not communicators_in(tmp_path)
 
 
 def test_ranks_that_share_a_gpu_are_a_fallback():
