@@ -16,6 +16,7 @@
 #include "rewrite/fold_draws.h"
 #include "rewrite/images.h"
 #include "rows/row_kernel.h"
+#include "tables/tables.h"
 
 namespace hetu::cuda {
 namespace {
@@ -72,6 +73,8 @@ KernelList kernel_table() {
       {&kScatterRows, prepare_scatter_rows},
       {&kMergeRows, prepare_merge_rows},
       {&kAssignRows, prepare_assign_rows},
+      {&kSumOfBags, prepare_sum_of_bags, {Any}, {Strided}, true},
+      {&kUpdateRows, prepare_update_rows, {Any}, {RowMajor}, true},
       {&kOneHot, prepare_one_hot},
       {&kCheckIndices, prepare_check_ids},
       {&kElementIds, prepare_element_ids},

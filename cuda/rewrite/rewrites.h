@@ -8,6 +8,12 @@ namespace hetu::cuda {
 /// Makes a sum of `kSumSquares`, as in the norm of all gradients, one that has all their inputs.
 void join_squares(Graph& graph);
 
+/// Sums a bag's rows as it reads them.
+void fuse_bags(Graph& graph);
+
+/// Makes one step of the lookups of many tables, and one of their row-sparse updates.
+void join_tables(Graph& graph);
+
 /// Joins norms, softmax and other reductions along rows with each other and with the programs around them.
 void fuse_row_programs(Graph& graph);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/rewrite/fused_rows.h"
+#include "primitives/embedding.h"
 #include "primitives/primitives.h"
 
 namespace hetu::test {

@@ -3,7 +3,7 @@ add_compile_options(-O0)
 # These run on whatever plugin Hetu loads: a GPU's, or the emulated one.
 add_executable(hetu_cuda_tests machine_code_test.cpp attention_test.cpp compiler_test.cpp comparison.cpp driver_test.cpp
   kernel_test.cpp ladder_test.cpp library_test.cpp matmul_test.cpp program_test.cpp reduction_test.cpp row_test.cpp
-  "${PROJECT_SOURCE_DIR}/cuda/driver/compiler.cpp" "${PROJECT_SOURCE_DIR}/cuda/kernels/fused_source.cpp"
+  table_test.cpp  "${PROJECT_SOURCE_DIR}/cuda/driver/compiler.cpp" "${PROJECT_SOURCE_DIR}/cuda/kernels/fused_source.cpp"
   "${PROJECT_SOURCE_DIR}/cuda/kernels/program_source.cpp")
 hetu_enable_warnings(hetu_cuda_tests)
 target_include_directories(hetu_cuda_tests PRIVATE ../cpp "${PROJECT_SOURCE_DIR}/cuda")

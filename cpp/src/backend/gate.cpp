@@ -2,12 +2,13 @@
 
 #include "backend/program.h"
 #include "graph/basic_primitives.h"
+#include "primitives/embedding.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
 
 bool obeys_gate(const Primitive& primitive) {
-  return &primitive == &kFused || &primitive == &kCopy || &primitive == &kAssignRows;
+  return &primitive == &kFused || &primitive == &kCopy || &primitive == &kAssignRows || &primitive == &kUpdateRows;
 }
 
 }  // namespace hetu

@@ -73,6 +73,7 @@ constexpr auto kGraphPasses = std::to_array<Pass>({
     {"separate_effects", Required, on_graph<separate_effects>},
     {"insert_transfers", Required, on_graph<insert_transfers>},
     {"recognise_attention", Optional, on_graph<recognise_attention>},
+    {"fuse_row_updates", Optional, on_graph<fuse_row_updates>},
     {.rewrites = Rewrite::Stage::BeforeMatmulFusion},
     {"merge_products", Optional, on_graph<merge_products>},
     {"fold_products", Optional, [](const Compilation& c) { fold_products(*c.graph, c.options.amp); }},

@@ -25,6 +25,9 @@ void insert_transfers(Graph& graph);
 /// Optional. Replaces attention that was written out of batch products and softmax.
 void recognise_attention(Graph& graph);
 
+/// Optional. Makes one step of each row-sparse update.
+void fuse_row_updates(Graph& graph);
+
 /// Optional. Joins the terms of a sum of matrix products, or adds each as soon as its operands exist.
 void merge_products(Graph& graph);
 

@@ -51,6 +51,8 @@ const Primitive kOneHot{"one_hot",    PrimitiveKind::Kernel,   no_gradient, unsh
                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 const Primitive kMergeRows{"merge_rows", PrimitiveKind::Kernel, kNoGradientRule, labels_of_merge,
                            kMemoryBound, PrecisionClass::Full,  kOutOfPlace};
+const Primitive kUpdateRows{"update_rows", PrimitiveKind::Kernel,   kNoGradientRule, unsharded,
+                            kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
 const Primitive kAssignRows{"assign_rows", PrimitiveKind::Kernel,   kNoGradientRule, labels_of_rows,
                             kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
 

@@ -1,4 +1,4 @@
-// The primitives of bags and hashing.
+// The primitives of bags, hashing and row-sparse updates.
 #pragma once
 
 #include "graph/typed_graph.h"
@@ -8,6 +8,13 @@ namespace hetu {
 /// (ids, offsets, count of padding at the end of the ids) to (ids, the bag of each, each bag's count of rows), all
 /// int64. Padding becomes no row, and no row is in no bag. Records as a fault the first offset that is not in order.
 extern const Primitive kAssignBags;
+
+/// (ids, rows as [outer, inner, width], numbers) into states. For each distinct id it runs its instruction's program,
+/// whose inputs are the sum of that id's rows, its row of each state, and the numbers. The outputs replace those rows.
+///
+/// This, `kScatterRows` and `kMergeRows` may have two more inputs, whose places the attributes "sources" and "weights"
+/// give. The term for an id is then the row that its source names, times its weight.
+extern const Primitive kUpdateRows;
 
 /// Each int64 id to `hash_id` of it, with "seed" and "buckets".
 extern const Primitive kHashIds;

@@ -249,9 +249,9 @@ def test_one_replicas_bad_data_reaches_no_weights(steps, tmp_path):
 
 
 def trade_tensors(gpus):
-    own, peer = ht.gpu(rank() % gpus), 1 - rank()
-    sent = ht.pipeline_send_op(ht.Variable("x", value=np.arange(6.0) + rank()) * 2, peer)
-    executor = ht.Executor([sent, ht.pipeline_receive_op(peer) + 1], ctx=own)
+    comm, own, peer = ht.wrapped_mpi_nccl_init(), ht.gpu(rank() % gpus), 1 - rank()
+    sent = ht.pipeline_send_op(ht.Variable("x", value=np.arange(6.0) + rank()) * 2, peer, comm)
+    executor = ht.Executor([sent, ht.pipeline_receive_op(peer, comm) + 1], ctx=own)
     for _ in range(3):
         assert_close(run(executor)[1], 2 * (np.arange(6) + peer) + 1)
     return calls("ncclRecv")

@@ -18,7 +18,6 @@ constexpr Primitive row_kernel(std::string_view name, PrecisionClass precision, 
 }  // namespace
 
 const Primitive kCsrMatmulRelu = row_kernel("csr_matmul_relu", PrecisionClass::Follows);
-const Primitive kUpdateRows = row_kernel("update_rows", PrecisionClass::Follows);
 const Primitive kDotRows = row_kernel("dot_rows", PrecisionClass::Full);
 const Primitive kBagStarts =
     row_kernel("bag_starts", PrecisionClass::Follows, {.explain_fault = explain_as<kAssignBags>});

@@ -8,13 +8,6 @@ namespace hetu {
 /// A `kCsrMatmul`, then a ReLU.
 extern const Primitive kCsrMatmulRelu;
 
-/// (ids, rows as [outer, inner, width], numbers) into states. For each distinct id it runs its instruction's program,
-/// whose inputs are the sum of that id's rows, its row of each state, and the numbers. The outputs replace those rows.
-///
-/// This, `kScatterRows` and `kMergeRows` may have two more inputs, whose places the attributes "sources" and "weights"
-/// give. The term for an id is then the row that its source names, times its weight.
-extern const Primitive kUpdateRows;
-
 /// (matrix, ids, matrix, ids) to the dot product of each two rows that those pick, or 0 where one is no row.
 extern const Primitive kDotRows;
 

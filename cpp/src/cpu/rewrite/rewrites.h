@@ -11,7 +11,7 @@ void fuse_images(Graph& graph);
 /// Joins norms with the residuals and activations around them.
 void fuse_norms(Graph& graph);
 
-/// Joins the steps of lookups and of row-sparse updates.
+/// Joins the steps of lookups, of sorts and of sparse matmuls.
 void fuse_rows(Graph& graph);
 
 /// Multiplies the pieces of a concatenation, or makes the slices of a product, one by one.

@@ -1,16 +1,11 @@
-// Kernels that pick rows by id.
+// Kernels that check ids, and make others of them.
 #include "core/elements.h"
 #include "kernels/fault.cuh"
-#include "kernels/gate.cuh"
 #include "kernels/launch.cuh"
 #include "primitives/embedding.h"
 
 namespace hetu::gpu_kernels {
 namespace {
-
-struct alignas(16) Quad {
-  uint32_t words[4];
-};
 
 struct ReadId {
   template <class From>
@@ -30,43 +25,6 @@ struct IdRange {
   bool ignores;
   int64_t ignored;
 };
-
-/// Copies between rows of a table and consecutive rows. An id of -1 reads zeros, and writes nothing.
-struct RowCopy {
-  void* table;
-  void* rows;
-  const int64_t* ids;
-  int64_t count;
-  int64_t row_bytes;
-  bool into_table;
-  Gate gate;
-};
-
-template <class Word>
-void copy_words(Stream& stream, RowCopy copy) {
-  const int64_t width = copy.row_bytes / int64_t{sizeof(Word)};
-  for_each(stream, copy.count * width, [=] __device__(int64_t i) {
-    if (copy.gate.closed()) return;
-    const int64_t id = copy.ids[i / width];
-    Word* table = static_cast<Word*>(copy.table);
-    Word* rows = static_cast<Word*>(copy.rows);
-    if (!copy.into_table) rows[i] = id < 0 ? Word{} : table[id * width + i % width];
-    else if (id >= 0) table[id * width + i % width] = rows[i];
-  });
-}
-
-// In the widest words that the addresses allow.
-void copy_rows(Stream& stream, const RowCopy& copy) {
-  const uintptr_t bits = reinterpret_cast<uintptr_t>(copy.table) | reinterpret_cast<uintptr_t>(copy.rows) |
-                         static_cast<uintptr_t>(copy.row_bytes);
-  if (bits % sizeof(Quad) == 0) copy_words<Quad>(stream, copy);
-  else if (bits % sizeof(uint32_t) == 0) copy_words<uint32_t>(stream, copy);
-  else copy_words<uint8_t>(stream, copy);
-}
-
-int64_t row_bytes(const View& table) {
-  return static_cast<int64_t>(TensorType{table.dtype(), table.shape().slice(1)}.bytes());
-}
 
 }  // namespace
 
@@ -162,19 +120,6 @@ Prepared prepare_hash_ids(const KernelSpec& spec) {
     const auto* ids = launch.get<int64_t>(0);
     auto* out = launch.get<int64_t>(1);
     for_each(*launch.stream, count, [=] __device__(int64_t i) { out[i] = hash_id(ids[i], seed, buckets); });
-  });
-}
-
-Prepared prepare_gather_rows(const KernelSpec& spec) {
-  return make_kernel([count = spec.inputs[1].elements(), bytes = row_bytes(spec.inputs[0])](const Launch& launch) {
-    copy_rows(*launch.stream, {launch.arguments[0], launch.arguments[2], launch.get<int64_t>(1), count, bytes, false});
-  });
-}
-
-Prepared prepare_assign_rows(const KernelSpec& spec) {
-  return make_kernel([count = spec.inputs[0].elements(), bytes = row_bytes(spec.outputs[0])](const Launch& launch) {
-    copy_rows(*launch.stream,
-              {launch.arguments[2], launch.arguments[1], launch.get<int64_t>(0), count, bytes, true, Gate(launch)});
   });
 }
 
