@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "backend/backend.h"
+#include "backend/gate.h"
 #include "core/driver.h"
 #include "core/host_stream.h"
 #include "core/memory_pool.h"
@@ -196,7 +197,7 @@ class LaggingKernel final : public Kernel {
     launch.fault = static_cast<Fault*>(content(launch.fault, extent_of(sizeof(Fault))));
     launch.stream = nullptr;
     ASSERT_TRUE(all_on_device) << name_ << " got memory that is not its device's";
-    kernel_->launch(launch);
+    if (launch.step != kGatedStep || launch.fault->step == Fault::kNone) kernel_->launch(launch);
   }
 
   DeviceState& device_;
