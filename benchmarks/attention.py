@@ -1,5 +1,7 @@
 """Times attention, forward and backward, beside PyTorch's scaled_dot_product_attention, and shows its memory.
 
+    python benchmarks/harness.py python benchmarks/attention.py
+
 The two take turns, and each figure is the median of the rounds.
 """
 

@@ -1,9 +1,14 @@
-"""Each framework in a process of its own, at its best, and timed in turns so that a noisy machine slows all alike."""
+"""Each framework in a process of its own, at its best, and timed in turns so that a noisy machine slows all alike.
 
+`python benchmarks/harness.py COMMAND...` runs a command in the environment that is best for PyTorch.
+"""
+
+import importlib
 import multiprocessing
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import traceback
@@ -30,6 +35,15 @@ def fair_pytorch() -> Iterator[dict[str, str]]:
         source, library = "int mkl_serv_intel_cpu_true(void) { return 1; }", f"{folder}/intel.so"
         subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
         yield {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "LD_PRELOAD": library}
+
+
+def load_libraries(framework: str) -> None:
+    """Imports it, with what it would load on first use, so that no code counts as a model's memory or time."""
+    module = importlib.import_module(framework)
+    if framework == "torch":
+        importlib.import_module("torch._dynamo")  # for its optimizers
+    if framework == "hetu":
+        module.cuda_available()  # NVIDIA's libraries, in a build with CUDA
 
 
 def memory_mb(key: str) -> float:
@@ -110,3 +124,8 @@ def time_in_turns(
             time.sleep(PAUSE)
             results.append(process.ask("time", seconds, summary))
     return times
+
+
+if __name__ == "__main__":
+    with fair_pytorch() as fair:
+        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | fair))

@@ -1,6 +1,6 @@
 """Time a data-parallel step beside PyTorch's DistributedDataParallel, over Gloo on CPUs and NCCL on GPUs.
 
-    OMP_NUM_THREADS=1 heturun -n 2 python benchmarks/replicas.py [WORKLOAD ...] [--device gpu] [--trace FILE]
+    OMP_NUM_THREADS=1 python benchmarks/harness.py heturun -n 2 python benchmarks/replicas.py [WORKLOAD ...]
 
 Each rank has a whole batch of its own. Both frameworks run in the same processes, and take turns in short rounds.
 """

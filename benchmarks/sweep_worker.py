@@ -1,13 +1,12 @@
 """Builds a row of the sweep in one framework."""
 
-import importlib
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from harness import Worker
+from harness import Worker, load_libraries
 from sweep_models import HetuNet, Net, TorchNet, dlrm, torch_weight
 from sweep_rows import ROWS, Function, Input, Row, Size, Tensor, ht, normal, torch
 
@@ -139,9 +138,7 @@ def prepare_torch_model(row: Row, forward: Function) -> Prepared:
 class RowWorker(Worker):
     def __init__(self, framework: str) -> None:
         self.build = prepare_hetu if framework == "hetu" else prepare_torch
-        # PyTorch's optimizers import the second on first use, which must not count as their memory.
-        for module in ["hetu"] if framework == "hetu" else ["torch", "torch._dynamo"]:
-            importlib.import_module(module)
+        load_libraries(framework)
 
     def prepare(self, name: str, size: Size, mode: str) -> list[np.ndarray]:
         """Returns a sample of the values to compare."""
