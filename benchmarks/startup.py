@@ -23,7 +23,8 @@ PREPARATIONS: dict[str, Callable[[], None]] = {"used": use_pages, "idle": partia
 
 def seconds_to_start(spec: str, framework: str, pages: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
-        return measure(spec, [framework], "cpu", 0, cache, PREPARATIONS[pages])[framework].first_step_s
+        # In the fair environment PyTorch would keep the pages that `use_pages` has touched, and start on those.
+        return measure(spec, [framework], "cpu", 0, cache, PREPARATIONS[pages], stock=True)[framework].first_step_s
 
 
 def main() -> None:
