@@ -21,7 +21,8 @@ __device__ void store_floats(DType dtype, void* first, int64_t index, const Pack
   store_pack(static_cast<float*>(first) + index, pack);
 }
 
-/// Such floats, doubles, or small whole numbers as uint8. `T` is double exactly if they, or the floats beside them, are.
+/// Such floats, doubles, or small whole numbers as uint8. `T` is double exactly if they, or the floats beside them,
+/// are.
 struct AnyFloats {
   template <class T, int W>
   __device__ Pack<T, W> load(int64_t index) const {

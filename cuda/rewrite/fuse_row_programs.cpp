@@ -1,4 +1,5 @@
-// Grows a group around each instruction that reduces along rows, by taking in the neighbours that work on the same rows.
+// Grows a group around each instruction that reduces along rows, by taking in the neighbours that work on the same
+// rows.
 #include <algorithm>
 #include <map>
 #include <queue>
@@ -83,9 +84,9 @@ class RowFusion {
     RowGroup& guest = group(other);
     if (has_space(guest) ? guest.space != host.space : !roles_in(host.space, other)) return false;
     RowGroup joined{host.space};
-    std::ranges::merge(host.members, guest.members, std::back_inserter(joined.members), {},
-                       [&](const Instruction* i) { return places_[i->index]; },
-                       [&](const Instruction* i) { return places_[i->index]; });
+    std::ranges::merge(host.members, guest.members, std::back_inserter(joined.members), {}, [&](const Instruction* i) {
+      return places_[i->index];
+    }, [&](const Instruction* i) { return places_[i->index]; });
     size_t nodes = 0;
     for (const Instruction* each : joined.members) nodes += nodes_of(*each);
     // Whatever a late reader makes would otherwise take memory from now until then, but a sum takes next to none.

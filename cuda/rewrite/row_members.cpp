@@ -207,7 +207,8 @@ std::optional<RowRoles> roles_in(const RowSpace& space, const Instruction& instr
 }
 
 size_t nodes_of(const Instruction& member) {
-  if (member.is(kFused)) return static_cast<size_t>(member.program->first_operation()) + member.program->operations.size();
+  if (member.is(kFused))
+    return static_cast<size_t>(member.program->first_operation()) + member.program->operations.size();
   return row_rule_for(*member.primitive) != nullptr ? kNodesOfRule : 2;
 }
 
@@ -239,8 +240,8 @@ bool gains_from_fusion(const RowGroup& group, const Values& wanted) {
 }
 
 Values emit_row_program(const RowGroup& group, const Values& wanted) {
-  const Instruction& seed =
-      **std::ranges::find_if(group.members, [](const Instruction* member) { return space_of_seed(*member).has_value(); });
+  const Instruction& seed = **std::ranges::find_if(
+      group.members, [](const Instruction* member) { return space_of_seed(*member).has_value(); });
   seed.graph->origin = seed.origin;
   seed.graph->phase = seed.phase;
   return Assembly(group).emit(*seed.graph, wanted);

@@ -39,7 +39,8 @@ bool can_share_launches(const Instruction& a, const Instruction& b) {
   if (a.primitive != b.primitive || a.origin.device != b.origin.device || a.phase != b.phase ||
       a.inputs.size() != b.inputs.size())
     return false;
-  if (!a.is(kUpdateRows)) return a.is(kGatherRows) || arithmetic_dtype(a.types[0].dtype) == arithmetic_dtype(b.types[0].dtype);
+  if (!a.is(kUpdateRows))
+    return a.is(kGatherRows) || arithmetic_dtype(a.types[0].dtype) == arithmetic_dtype(b.types[0].dtype);
   return *a.program == *b.program && a.attributes == b.attributes && a.inputs[1].shape()[2] == b.inputs[1].shape()[2] &&
          std::ranges::equal(a.inputs, b.inputs, {}, &Value::dtype, &Value::dtype);
 }
@@ -85,7 +86,8 @@ void fuse_bags(Graph& graph) {
     return instruction->is(kScatterRows) && !instruction->origin.device.is_cpu() && has_no_empty_operand(*instruction);
   };
   if (std::ranges::none_of(graph.order, is_scatter)) return;
-  rewrite(graph, [&](Instruction& instruction) { return is_scatter(&instruction) ? sum_of_bags(instruction) : Value{}; });
+  rewrite(graph,
+          [&](Instruction& instruction) { return is_scatter(&instruction) ? sum_of_bags(instruction) : Value{}; });
   remove_dead(graph);
 }
 
@@ -102,7 +104,8 @@ void join_tables(Graph& graph) {
       joined.targets.insert(joined.targets.end(), member->targets.begin(), member->targets.end());
     }
   }
-  std::erase_if(graph.order, [&](const Instruction* instruction) { return replacements[instruction->index].producer != nullptr; });
+  std::erase_if(graph.order,
+                [&](const Instruction* instruction) { return replacements[instruction->index].producer != nullptr; });
   for (Instruction* reader : graph.order) {
     for (Value& input : reader->inputs) {
       if (const Value replacement = replacements[input.producer->index]) input = replacement;

@@ -126,7 +126,8 @@ void RowForm::choose_threads(const RowProgram& program) {
   if (tight) {
     const int64_t to_fill = rows > kResidentBlocks / 8 ? 1 : kResidentBlocks / std::max<int64_t>(rows, 1);
     const int64_t to_fit = width >= 4 * kShortestPiece ? width / kShortestPiece : 1;
-    pieces = std::clamp(std::min(to_fill, to_fit), std::min(ceil_div(width, kLongestPiece), kMostThreads), kMostThreads);
+    pieces =
+        std::clamp(std::min(to_fill, to_fit), std::min(ceil_div(width, kLongestPiece), kMostThreads), kMostThreads);
     // A register holds no less than a pack.
     const int64_t registers = share * std::max<int64_t>(lanes * load.stored_bytes, load.converted_bytes) / 4;
     tight = pieces == 1 && share <= kMostPacks && registers <= kMostRegisters;

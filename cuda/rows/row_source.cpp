@@ -199,7 +199,8 @@ class Writer {
       if (program_[i].reduces() && form_.levels[at(i)] == pass + 1) reductions.push_back(i);
     }
     const auto totals_of = [&](int i) {
-      const auto slot = std::count_if(program_.nodes.begin(), program_.nodes.begin() + i, std::mem_fn(&RowNode::reduces));
+      const auto slot =
+          std::count_if(program_.nodes.begin(), program_.nodes.begin() + i, std::mem_fn(&RowNode::reduces));
       return message("(pieces + (int64_t({}) * rows + row) * gridDim.y)", slot);
     };
     const bool splits = form_.pieces > 1;

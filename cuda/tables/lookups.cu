@@ -114,7 +114,8 @@ Prepared prepare_gather_rows(const KernelSpec& spec) {
     const View& table = spec.inputs[2 * k];
     const View& ids = spec.inputs[2 * k + 1];
     blank.of[k] = {.count = ids.elements(), .width = row_bytes(table)};
-    bytes += ids.type.bytes() + spec.outputs[k].type.bytes() + std::min(table.type.bytes(), spec.outputs[k].type.bytes());
+    bytes +=
+        ids.type.bytes() + spec.outputs[k].type.bytes() + std::min(table.type.bytes(), spec.outputs[k].type.bytes());
   }
   return moving(bytes, make_kernel([=](const Launch& launch) {
     Items<RowCopy> copies = blank;
@@ -142,9 +143,11 @@ Prepared prepare_sum_of_bags(const KernelSpec& spec) {
   for (size_t k = 0; k < count; ++k) {
     const std::span<const View> own = spec.inputs.subspan(k * inputs, inputs);
     const View& sums = spec.outputs[k];
-    blank.of[k] = {Matrix(own[0]),  Matrix(sums),    StridedVector(own[1]), StridedVector(own[2]), StridedVector(own.back()),
-                   sums.shape()[0], sums.shape()[1], own[2].elements(),     own[1].elements()};
-    bytes += sums.type.bytes() + std::min(own[0].type.bytes(), static_cast<size_t>(own[1].elements() * row_bytes(own[0])));
+    blank.of[k] = {
+        Matrix(own[0]),  Matrix(sums),    StridedVector(own[1]), StridedVector(own[2]), StridedVector(own.back()),
+        sums.shape()[0], sums.shape()[1], own[2].elements(),     own[1].elements()};
+    bytes +=
+        sums.type.bytes() + std::min(own[0].type.bytes(), static_cast<size_t>(own[1].elements() * row_bytes(own[0])));
     for (const View& vector : own.subspan(1)) bytes += distinct_bytes(vector);
   }
   const bool is_double = spec.outputs[0].dtype() == DType::Float64;

@@ -11,7 +11,8 @@ namespace hetu::gpu_kernels {
 struct StridedVector {
   StridedVector() = default;
   explicit StridedVector(const View& view)
-      : floats{view.dtype()}, stride(view.shape().empty() || has_layout(view, Layout::RowMajor) ? 1 : view.strides[0]) {}
+      : floats{view.dtype()},
+        stride(view.shape().empty() || has_layout(view, Layout::RowMajor) ? 1 : view.strides[0]) {}
 
   __device__ explicit operator bool() const { return floats.data != nullptr; }
   __device__ int64_t integer(int64_t i) const { return static_cast<const int64_t*>(floats.data)[i * stride]; }

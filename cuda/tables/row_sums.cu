@@ -168,7 +168,8 @@ void RowSums::run(const Launch& launch) const {
 size_t RowSums::bytes_moved() const {
   // The sort reads and writes both lists for each 8 bits.
   const int64_t words = sort_.count * (4 + 4 * ceil_div(sort_.bits, 8));
-  size_t bytes = static_cast<size_t>(words) * sizeof(int64_t) + static_cast<size_t>(sort_.count * width_) * size_of(dtype_);
+  size_t bytes =
+      static_cast<size_t>(words) * sizeof(int64_t) + static_cast<size_t>(sort_.count * width_) * size_of(dtype_);
   for (const List& list : lists_) {
     for (const std::optional<size_t> input : {{list.ids}, {list.rows}, list.sources, list.weights})
       bytes += input ? distinct_bytes(inputs_[*input]) : 0;
@@ -178,7 +179,8 @@ size_t RowSums::bytes_moved() const {
 
 Prepared prepare_scatter_rows(const KernelSpec& spec) {
   const View& table = spec.outputs[0];
-  return summing_kernel(spec, table.shape()[0], true, table.dtype() == DType::Float64 ? scatter<double> : scatter<float>);
+  return summing_kernel(spec, table.shape()[0], true,
+                        table.dtype() == DType::Float64 ? scatter<double> : scatter<float>);
 }
 
 Prepared prepare_merge_rows(const KernelSpec& spec) {

@@ -1,5 +1,5 @@
-// The kernels that read and update tables by ids. Each also takes the operands of several tables, one set after another,
-// and then serves them all in its launches.
+// The kernels that read and update tables by ids. Each also takes the operands of several tables, one set after
+// another, and then serves them all in its launches.
 #pragma once
 
 #include "backend/kernel_support.h"

@@ -87,7 +87,8 @@ class UpdateKernel final : public Kernel {
             "an update has too many operands");
     int64_t longest = 0;
     for (const RowSums::List& list : sums_.lists()) longest = std::max(longest, spec.inputs[list.ids].elements());
-    const int64_t blocks = std::min(ceil_div(longest * width_, kUpdateBlock), kMostUpdateBlocks / std::ssize(sums_.lists()));
+    const int64_t blocks =
+        std::min(ceil_div(longest * width_, kUpdateBlock), kMostUpdateBlocks / std::ssize(sums_.lists()));
     grid_ = {static_cast<unsigned>(blocks), static_cast<unsigned>(tables)};
     workspace_bytes = sums_.workspace_bytes();
     const size_t rows = static_cast<size_t>(sums_.count() * width_) * size_of(spec.program->dtype);

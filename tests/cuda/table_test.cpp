@@ -54,7 +54,8 @@ TEST_F(TableTest, MoreTablesThanOneLaunchHolds) {
 
 TEST_F(TableTest, ALookupThatFollowsAnotherHasItsOwnStep) {
   const Node mapped = embedding_lookup_op(ids(9, 5), ids(12, 9));
-  const std::vector<Node> nodes{embedding_lookup_op(random({5, 4}), mapped) + embedding_lookup_op(random({7, 4}), ids(12, 7))};
+  const std::vector<Node> nodes{embedding_lookup_op(random({5, 4}), mapped) +
+                                embedding_lookup_op(random({7, 4}), ids(12, 7))};
   EXPECT_EQ(count_steps(explain(nodes), "gather_rows"), 2);
   compare(nodes);
 }

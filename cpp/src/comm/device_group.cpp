@@ -82,7 +82,8 @@ bool Group::proceed(const std::string& what, const Exchange& exchange, Device de
   }
   // The library may connect as it queues, and block while it does.
   call_library([channel = queued_on_.load(), exchange, stream = launch.stream, fault = launch.fault,
-                step = launch.step] { channel->queue(exchange, *stream, fault, step); }, what);
+                step = launch.step] { channel->queue(exchange, *stream, fault, step); },
+               what);
   return true;
 }
 

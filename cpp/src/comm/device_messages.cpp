@@ -75,7 +75,8 @@ std::unique_ptr<Request> send_through_host(Link& link, Job& job, const Tensor& t
   return std::make_unique<Deferred>(link, Deferred::Task([&job, tensor, staged, receiver, number] {
     staged.copy_from(tensor);
     return job.transport().send(staged.data(), staged.bytes(), receiver, number);
-  }), staged);
+  }),
+                                    staged);
 }
 
 }  // namespace

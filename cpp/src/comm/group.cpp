@@ -213,7 +213,8 @@ void Group::run_on_device(const std::string& what, const Exchange& exchange, Dev
 // MPI has no arithmetic in half precision, so here that saves no bytes.
 void Group::run_widened(const std::string& what, Exchange exchange) {  // NOLINT(misc-no-recursion): once
   const auto tensor_at = [&](const void* data, size_t bytes) {
-    return Tensor::wrap(const_cast<void*>(data), {static_cast<int64_t>(bytes / size_of(exchange.dtype))}, exchange.dtype);
+    return Tensor::wrap(const_cast<void*>(data), {static_cast<int64_t>(bytes / size_of(exchange.dtype))},
+                        exchange.dtype);
   };
   const Tensor terms = tensor_at(exchange.input, input_bytes(exchange)).to(DType::Float32);
   const Tensor target = tensor_at(exchange.output, output_bytes(exchange));

@@ -202,7 +202,8 @@ void Job::send(int peer, Envelope envelope, Tensor tensor, std::string_view what
   if (!handover) request = transport_->send(tensor.data(), tensor.bytes(), peer, static_cast<uint64_t>(envelope.count));
   queued_bytes_ += tensor.bytes();
   if (send_queue_.empty()) changed_.notify_all();
-  send_queue_.push_back({std::move(request), std::move(tensor), peer, std::string(what), envelope.count, std::move(handover)});
+  send_queue_.push_back(
+      {std::move(request), std::move(tensor), peer, std::string(what), envelope.count, std::move(handover)});
   last_moved_ = Clock::now();
   post_locked(peer, envelope, what);
 }

@@ -10,7 +10,7 @@ namespace hetu {
 /// A tensor of the whole graph, as one worker has it.
 struct Held {
   Sharding sharding;
-  Value local;  ///< None if this worker holds no shard.
+  Value local;                     ///< None if this worker holds no shard.
   std::optional<DType> summed_in;  ///< A half type, if its terms are to travel in that.
 };
 

@@ -42,7 +42,8 @@ class LoaderFeeds {
   /// `error`, and how to avoid a short last batch if that can have caused it.
   Error with_remedy(const Error& error) const;
 
-  /// Queues the upload of the batch that a loader node yields in the run after this one. The run must wait for `stream`.
+  /// Queues the upload of the batch that a loader node yields in the run after this one. The run must wait for
+  /// `stream`.
   void upload_next_batch(const NodeData& node, Device device, Stream& stream);
 
   /// Where on the device this run's batch is, if the last run has uploaded it. Otherwise null.

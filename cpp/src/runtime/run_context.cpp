@@ -255,7 +255,8 @@ size_t RunContext::advance(const Plan& plan, size_t position) {
   if (kept_ != nullptr) {
     const std::optional<Segment>& whole = kept_->order.with_collectives;
     if (whole && whole->begin == position && replay_with_collectives(plan)) return whole->end;
-    if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position) return run_segment(plan);
+    if (next_segment_ < plan.segments.size() && plan.segments[next_segment_].begin == position)
+      return run_segment(plan);
   }
   await_inputs(plan, step);
   if (!is_skipped(step)) {

@@ -35,7 +35,7 @@ class RunContext {
     Device device;
     Tensor arena;
     Tensor fault;
-    Fault reported;  // its copy on the host
+    Fault reported;                       // its copy on the host
     std::array<DeviceStream, 4> streams;  // by role
     std::vector<std::unique_ptr<Event>> events;
     size_t events_in_use = 0;
@@ -149,7 +149,7 @@ class RunContext {
   std::vector<size_t> tickets_;  // for each event of that lane, the count of its steps to await
   std::vector<void*> communication_arguments_;
   const DeviceCollective* in_flight_ = nullptr;  // one of those that are queued, and not known to have ended
-  std::optional<Route> met_;  // for the next collective, if its members have met already
+  std::optional<Route> met_;                     // for the next collective, if its members have met already
   CommunicationThread communication_thread_{[this](size_t position) { run_communication(position); },
                                             [this] { poll_if_due(); }};
 };

@@ -27,7 +27,8 @@ void RunContext::bind_recordings(const Plan& plan) {
                                      [&] { return Kept(plan); });
   bool has_moved = false;
   for (size_t i = 0; i < plan.regions.size(); ++i) {
-    if (plan.regions[i].storage == Storage::Derived) has_moved |= std::exchange(kept_->derived[i], bases_[i]) != bases_[i];
+    if (plan.regions[i].storage == Storage::Derived)
+      has_moved |= std::exchange(kept_->derived[i], bases_[i]) != bases_[i];
   }
   if (has_moved) kept_->drop_recordings();
 }
@@ -43,7 +44,8 @@ size_t RunContext::run_segment(const Plan& plan) {
   for (size_t i = steps.begin; i < steps.end; ++i) await_inputs(plan, plan.steps[i]);
   if (!is_skipped(first)) {
     const bool replays = kept.warm && !run_->recorder;
-    if (replays && !kept.recording) kept.recording = driver_for(plan.lanes[first.lane].device).record(stream, launch_all);
+    if (replays && !kept.recording)
+      kept.recording = driver_for(plan.lanes[first.lane].device).record(stream, launch_all);
     replays && *kept.recording ? (*kept.recording)->replay(stream) : launch_all();
     kept.warm = true;
   }
@@ -68,7 +70,8 @@ void RunContext::upload_next_batches() {
   try {
     for (const auto& [loader, device] : uploaded_batches_)
       loaders_->upload_next_batch(*loader, device, stream_of(state_of(device), LaneRole::Upload));
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the commit is queued. The next run uploads by itself
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): the commit is queued. The next run uploads by itself
   }
 }
 

@@ -49,7 +49,9 @@ class Exchange {
   void send(int peer, std::string label, const Access& data) { sends_.push_back({peer, std::move(label), data}); }
 
   /// Messages are used in the order of these calls, once all have come.
-  void receive(int peer, std::string label, Use use) { receives_.push_back({peer, std::move(label), {}, std::move(use)}); }
+  void receive(int peer, std::string label, Use use) {
+    receives_.push_back({peer, std::move(label), {}, std::move(use)});
+  }
 
   /// Messages get their numbers as it starts, since a graph may run it many times.
   bool attempt() {

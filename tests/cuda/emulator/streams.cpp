@@ -103,7 +103,8 @@ void Stream::expect_no_race(const Work& work) const {
   for (const Stream* other : active()) {
     const auto known = ancestry_.find(other);
     const uint64_t before = std::max(known != ancestry_.end() ? known->second : 0, other->done_);
-    for (size_t i = before - other->done_; i < other->queue_.size(); ++i) expect_no_conflict(other->queue_[i].work, work);
+    for (size_t i = before - other->done_; i < other->queue_.size(); ++i)
+      expect_no_conflict(other->queue_[i].work, work);
   }
 }
 

@@ -30,7 +30,8 @@ struct Point {
 /// For each stream, how much of its work comes before.
 using Ancestry = std::map<const Stream*, uint64_t>;
 
-/// A stream joins one by waiting for an event of it. Its nodes are in the order of their calls, which is how they replay.
+/// A stream joins one by waiting for an event of it. Its nodes are in the order of their calls, which is how they
+/// replay.
 struct Capture {
   /// Whether the node at `position` comes before the later work of `stream`.
   bool precedes(size_t position, const Stream* stream);

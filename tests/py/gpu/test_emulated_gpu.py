@@ -236,7 +236,9 @@ def meet_bad_data_in_one_replica(steps):
         step(0, first_id=10 * rank())
     finally:
         after = executor.state_dict()
-        print("unchanged" if all(np.array_equal(after[name], before[name]) for name in before) else "changed", flush=True)
+        print(
+            "unchanged" if all(np.array_equal(after[name], before[name]) for name in before) else "changed", flush=True
+        )
 
 
 @pytest.mark.parametrize("steps", [0, 3])

@@ -18,7 +18,8 @@ RowTerms picks_behind(Value x, int64_t count) {
     const Value numbers = reshape(iota(x.graph(), x.shape()[1]), {1, x.shape()[1]});
     return {reshape(x.operand(0), x.shape().slice(1)), broadcast(numbers, x.shape().slice(0, 2)), {}};
   }
-  if (!x.made_by(kGatherRows) || x.operand(1).shape().elements() != count || !has_no_empty_operand(*x.producer)) return {};
+  if (!x.made_by(kGatherRows) || x.operand(1).shape().elements() != count || !has_no_empty_operand(*x.producer))
+    return {};
   Value matrix = reshape(x.operand(0), {x.operand(0).shape()[0], width_of_rows(x.operand(0))});
   if (is_half(x.dtype()) && casts == std::vector{DType::Float32}) casts.clear();
   if (!casts.empty() && matrix.shape()[0] > count) return {};
