@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import hetu as ht
-from rounds import median_ratio, take_turns
+from rounds import take_turns, time_ratio
 
 Step = Callable[[], list[np.ndarray]]
 
@@ -84,7 +84,7 @@ def main() -> None:
         hetu_times, torch_times = take_turns(steps, rounds)
         flags = " | ".join("yes" if flag else "no" for flag in (sizes.causal, sizes.backward))
         times = " | ".join(f"{statistics.median(each) * 1e3:.3g}" for each in (hetu_times, torch_times))
-        print(f"| {', '.join(map(str, sizes[:5]))} | {flags} | {times} | {median_ratio(torch_times, hetu_times):.2f} |")
+        print(f"| {', '.join(map(str, sizes[:5]))} | {flags} | {times} | {time_ratio(torch_times, hetu_times):.2f} |")
 
     print("\n| Length (8 heads of width 64) | Arena, MiB | The scores alone would take, MiB |\n|---|---|---|")
     for length in (1024, 2048, 4096, 8192):

@@ -22,7 +22,7 @@ import torch
 
 import hetu as ht
 from hetu import nn
-from rounds import median_ratio, take_turns
+from rounds import take_turns, time_ratio
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from gpt import GPT, Size
@@ -199,7 +199,7 @@ def main() -> None:
     our_times, their_times = take_turns([ours, theirs], *((1, 0) if args.tiny else (7, 0.4)))
     for name, times in ("Hetu", our_times), (f"{'Compiled' if args.compile else 'Eager'} PyTorch", their_times):
         print(f"{name}: {1e3 * statistics.median(times):.1f} ms ({1e3 * min(times):.1f} to {1e3 * max(times):.1f})")
-    print(f"Hetu is {median_ratio(their_times, our_times):.2f} times as fast")
+    print(f"Hetu is {time_ratio(their_times, our_times):.2f} times as fast")
 
     difference = np.abs(our_losses - their_losses).max() / their_losses[0]
     agree = difference <= LOSS_TOLERANCE

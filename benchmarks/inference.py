@@ -17,7 +17,7 @@ import torch
 import hetu as ht
 import with_hetu
 import with_torch
-from rounds import median_ratio, take_turns
+from rounds import take_turns, time_ratio
 from run import make
 from workloads import Workload
 
@@ -67,7 +67,7 @@ def main() -> None:
         np.testing.assert_allclose(models[0](), expected, atol=1e-4 * np.abs(expected).max())
         ours, theirs = take_turns(models)
         times = f"{1e6 * statistics.median(ours):10.1f}{1e6 * statistics.median(theirs):17.1f}"
-        print(f"{name:14}{times}{median_ratio(theirs, ours):8.2f}", flush=True)
+        print(f"{name:14}{times}{time_ratio(theirs, ours):8.2f}", flush=True)
 
 
 if __name__ == "__main__":

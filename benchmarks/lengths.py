@@ -16,7 +16,7 @@ import numpy as np
 import onnxruntime
 
 import hetu as ht
-from rounds import median_ratio
+from rounds import time_ratio
 
 SHORTEST = 4
 PASSES = "first pass", "known lengths"
@@ -79,7 +79,7 @@ def main() -> None:
     print(f"{'ms a text':14}{'Hetu':>10}{'ONNX Runtime':>14}{'speed':>8}")
     for name, own, other in zip(PASSES, zip(*ours, strict=True), zip(*theirs, strict=True), strict=True):
         times = f"{1e3 * statistics.median(own):10.2f}{1e3 * statistics.median(other):14.2f}"
-        print(f"{name:14}{times}{median_ratio(other, own):8.2f}")
+        print(f"{name:14}{times}{time_ratio(other, own):8.2f}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ python benchmarks/memory_limit.py [WORKLOAD[:size=value,...] [PERCENT ...]]
 import sys
 from collections.abc import Callable
 
-from rounds import median_ratio, take_turns
+from rounds import take_turns, time_ratio
 from run import make
 from with_hetu import build_executor
 
@@ -26,7 +26,7 @@ def main() -> None:
     for percent in map(int, sys.argv[2:] or ["70", "40"]):
         lean, arena = trainer(usual_arena * percent // 100)
         same = [lean() for _ in losses] == losses
-        ratio = median_ratio(*take_turns([lean, usual]))
+        ratio = time_ratio(*take_turns([lean, usual]))
         print(
             f"{percent}%: {arena / 2**20:.1f} MiB, {ratio:.2f} times the time, {'the same' if same else 'OTHER'} losses"
         )

@@ -80,8 +80,8 @@ def main() -> None:
         times = np.array([[seconds_a_step(each, batches[0], steps) for each in (ours, theirs)] for _ in range(ROUNDS)])
         with tempfile.TemporaryDirectory() as folder:
             early = overlap(ours, batches[0], options.trace if options.trace and rank == 0 else Path(folder, "trace"))
-        ratios.append(np.median(times[:, 1] / times[:, 0]))
         hetu_ms, torch_ms = 1e3 * np.median(times, axis=0)
+        ratios.append(torch_ms / hetu_ms)
         if rank == 0:
             print(
                 f"{name:12} Hetu {hetu_ms:7.2f} ms, PyTorch {torch_ms:7.2f} ms: {ratios[-1]:.2f} times as fast", end=""

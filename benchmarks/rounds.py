@@ -28,5 +28,5 @@ def take_turns(contenders: Sequence[Callable[[], object]], rounds: int = 7, seco
     return medians
 
 
-def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
-    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
+def time_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    return statistics.median(numerators) / statistics.median(denominators)
