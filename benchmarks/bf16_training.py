@@ -21,7 +21,7 @@ import torch
 import hetu as ht
 from large_steps import STEPS, Training
 from large_torch import Twin, optimizer_of, twin_of
-from rounds import median_ratio, take_turns
+from rounds import time_ratio, take_turns
 
 Step = Callable[[], float]
 
@@ -95,7 +95,7 @@ def main() -> None:
     our_times, their_times = take_turns([ours, theirs], *((1, 0) if args.tiny else (7, 0.4)))
     for name, times in ("Hetu", our_times), (f"{'Compiled' if args.compile else 'Eager'} PyTorch", their_times):
         print(f"{name}: {1e3 * statistics.median(times):.1f} ms ({1e3 * min(times):.1f} to {1e3 * max(times):.1f})")
-    print(f"Hetu is {median_ratio(their_times, our_times):.2f} times as fast")
+    print(f"Hetu is {time_ratio(their_times, our_times):.2f} times as fast")
     seconds = statistics.median(our_times)
     print(f"Hetu reaches {plan.flops / seconds / 1e12:.0f} TFLOP/s and {plan.bytes_moved / seconds / 1e9:.0f} GB/s")
 
