@@ -4,7 +4,7 @@
 
 PyTorch runs the models of transformers and timm under autocast, with fused optimizers and channels last. Both start
 from the same float32 weights, keep one batch on the GPU, and read the loss back at each step. They take turns in short
-rounds, so both must fit the GPU at once. If their first losses differ, the times are not valid and the exit status is 1.
+rounds, so both must fit the GPU at once. If their first losses differ, no time is valid and the exit status is 1.
 """
 
 import argparse

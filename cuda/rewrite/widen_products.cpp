@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "backend/program.h"
 #include "graph/rewrite.h"
 #include "primitives/fused_matmul.h"
 #include "primitives/primitives.h"

@@ -1,5 +1,6 @@
 // Kernels that pick rows by id. An id of -1 reads zeros, and writes nothing.
 #include "backend/traffic.h"
+#include "graph/axis_labels.h"
 #include "kernels/gate.cuh"
 #include "tables/operands.cuh"
 

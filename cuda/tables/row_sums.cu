@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include <utility>
 #include "backend/traffic.h"
 #include "tables/operands.cuh"
 

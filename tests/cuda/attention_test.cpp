@@ -1,6 +1,7 @@
 // Which attention cuDNN gets, and the kernel for decoding.
 #include <cmath>
 
+#include <algorithm>
 #include "comparison.h"
 
 namespace hetu {

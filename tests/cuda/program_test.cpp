@@ -1,4 +1,5 @@
 // Elementwise programs and their neighbours in half precision, against the CPU.
+#include <algorithm>
 #include "comparison.h"
 #include "kernels/divider.h"
 
@@ -57,7 +58,7 @@ TEST_P(ProgramTest, RotaryPositionsAreOneStep) {
   for (const bool interleaved : {false, true}) {
     for (const int64_t width : {32, 6}) {
       const Node heads = transpose_op(random({2, 3, 5, width}), {0, 2, 1, 3});
-      const Node far = constant(Tensor::from(std::vector<int64_t>{0, 1, 2, 7, 4000, 300000}, {2, 3}));
+      const Node far = constant_op(Tensor::from(std::vector<int64_t>{0, 1, 2, 7, 4000, 300000}, {2, 3}));
       amp_.reset();
       compare_with_gradients(rotary_op(heads, far, 0, 10000, interleaved));
       compare({rotary_op(transpose_op(random({width, 3})), {}, 2, 10000, interleaved)});

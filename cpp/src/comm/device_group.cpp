@@ -4,6 +4,7 @@
 
 #include "backend/kernel_support.h"
 #include "comm/device_channels.h"
+#include "comm/device_messages.h"
 #include "comm/group.h"
 
 namespace hetu::comm {
