@@ -99,32 +99,38 @@ struct Max {
   T words[1] = {__builtin_bit_cast(float, 0xff800000U)};
 };
 
-// A thread sums distances from its first term, so a large mean costs no accuracy. The join is that of Chan et al.
+// A thread sums distances from its first term, and the mean stays such a distance, so a large one costs no accuracy.
+// The join is that of Chan et al.
 struct Moments {
-  static constexpr int kSize = 3;
+  static constexpr int kSize = 4;
+  enum { kOrigin, kSquares, kCount, kShift };
   __device__ void add(T term, bool first) {
-    if (first) words[0] = term;
-    const T distance = term - words[0];
-    words[1] += distance * distance;
-    words[2] += distance;
+    if (first) words[kOrigin] = term;
+    const T distance = term - words[kOrigin];
+    words[kSquares] += distance * distance;
+    words[kShift] += distance;
   }
   __device__ void settle(T count) {
-    const T shift = count > 0 ? words[2] / count : 0;
-    const T squares = words[1] - words[2] * shift;
-    words[0] += shift;
-    words[1] = squares < 0 ? 0 : squares;
-    words[2] = count;
+    const T shift = count > 0 ? words[kShift] / count : 0;
+    const T squares = words[kSquares] - words[kShift] * shift;
+    words[kSquares] = squares < 0 ? 0 : squares;
+    words[kCount] = count;
+    // The origin moves to the rounded mean, lest an outlier stay in it.
+    const T mean = words[kOrigin] + shift;
+    words[kShift] = shift - (mean - words[kOrigin]);
+    words[kOrigin] = mean;
   }
   __device__ void join(const Moments& other) {
-    if (other.words[2] == 0) return;
-    const T count = words[2] + other.words[2];
-    const T distance = other.words[0] - words[0];
-    const T shift = distance * (other.words[2] / count);
-    words[0] += shift;
-    words[1] += other.words[1] + shift * (distance * words[2]);
-    words[2] = count;
+    if (other.words[kCount] == 0) return;
+    if (words[kCount] == 0) words[kOrigin] = other.words[kOrigin];
+    const T count = words[kCount] + other.words[kCount];
+    const T distance = (other.words[kOrigin] - words[kOrigin]) + (other.words[kShift] - words[kShift]);
+    const T shift = distance * (other.words[kCount] / count);
+    words[kShift] += shift;
+    words[kSquares] += other.words[kSquares] + shift * (distance * words[kCount]);
+    words[kCount] = count;
   }
-  T words[3] = {0, 0, 0};
+  T words[4] = {0, 0, 0, 0};
 };
 )cuda";
 
@@ -142,9 +148,13 @@ __device__ void hand_over(const Parameters& p, Index kept, int lane, const Rule&
     }
     return;
   }
-  static_cast<E*>(operand.address)[offset] = converted<E>(total.words[0]);
-  if constexpr (Rule::kSize == 3)
-    static_cast<E*>(p.totals[Total].variances)[offset] = converted<E>(total.words[1] / total.words[2]);
+  T value = total.words[0];
+  if constexpr (Rule::kSize == Moments::kSize) {
+    value += total.words[Moments::kShift];
+    const T variance = total.words[Moments::kSquares] / total.words[Moments::kCount];
+    static_cast<E*>(p.totals[Total].variances)[offset] = converted<E>(variance);
+  }
+  static_cast<E*>(operand.address)[offset] = converted<E>(value);
 }
 
 constexpr int kSharedLanes = kAlongRows ? 1 : kLanes;

@@ -18,7 +18,7 @@ struct Lists {
   Partials of[kListsInLaunch];
 };
 
-/// For moments, the sums of counts, of distances from the first chunk's mean, and of their squares.
+/// For moments, the sums of counts, of distances from the first chunk's origin, and of their squares.
 struct Joined {
   __device__ void add(Rule rule, const Joined& other) {
     if (rule != Rule::Max) value += other.value;
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kBlock)
 #pragma unroll 4
     for (int64_t chunk = threadIdx.y; chunk < chunks; chunk += blockDim.y) {
       const T* own = partials + chunk * count;
-      const double distance = own[0] - origin;
+      const double distance = own[0] - origin + own[3 * word];
       const double terms = own[2 * word];
       joined.add(Rule::Moments, {terms * distance, own[word] + terms * distance * distance, terms});
     }

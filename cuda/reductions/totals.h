@@ -11,10 +11,10 @@ namespace hetu::gpu_kernels {
 enum class Rule : uint8_t {
   Sum,
   Max,      ///< NaN wins.
-  Moments,  ///< A partial result is three words: a mean, the sum of squared distances from it, and a count of terms.
+  Moments,  ///< A partial result is four words: an origin, the squares about the mean, a count, and mean less origin.
 };
 
-constexpr int words_of(Rule rule) { return rule == Rule::Moments ? 3 : 1; }
+constexpr int words_of(Rule rule) { return rule == Rule::Moments ? 4 : 1; }
 
 struct PartialsLayout {
   DType dtype;  ///< float32 or float64.

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "graph/basic_primitives.h"
 #include "graph/ordering.h"
 #include "rewrite/rewrites.h"
 #include "rewrite/row_members.h"
@@ -89,8 +90,11 @@ class RowFusion {
     }, [&](const Instruction* i) { return places_[i->index]; });
     size_t nodes = 0;
     for (const Instruction* each : joined.members) nodes += nodes_of(*each);
-    // Whatever a late reader makes would otherwise take memory from now until then, but a sum takes next to none.
-    const bool may_pass_matmuls = !has_space(guest) && roles_in(host.space, other)->outputs[0] == RowRole::Column;
+    // Whatever a late reader makes would otherwise take memory from now until then, but a sum takes next to none, and
+    // a copy in half precision less than its source.
+    const bool narrows = other.is(kCopy) && is_half(other.types[0].dtype);
+    const bool may_pass_matmuls =
+        !has_space(guest) && (narrows || roles_in(host.space, other)->outputs[0] == RowRole::Column);
     if (other.origin.device != member.origin.device || nodes > kMostNodes || !can_be_one_step(joined, may_pass_matmuls))
       return false;
     for (const Instruction* each : guest.members) group_of_[each->index] = group_of_[member.index];

@@ -9,17 +9,18 @@ namespace hetu::cuda {
 
 void join_squares(Graph& graph) {
   std::vector<int> uses = count_uses(graph);
-  const auto squares_in = [&](Value term) -> Instruction* {
-    if (term.made_by(kReshape) && uses[term.producer->index] == 1) term = term.operand(0);
-    return term.made_by(kSumSquares) && uses[term.producer->index] == 1 ? term.producer : nullptr;
+  const auto squares_in = [](Value term) -> Instruction* {
+    if (term.made_by(kReshape)) term = term.operand(0);
+    return term.made_by(kSumSquares) ? term.producer : nullptr;
   };
   rewrite(graph, [&](Instruction& sum) -> Value {
     if (!sum.is(primitive_of(Elementwise::Add)) || sum.origin.device.is_cpu()) return {};
     Instruction* first = squares_in(sum.inputs[0]);
     const Instruction* second = squares_in(sum.inputs[1]);
     if (first == nullptr || second == nullptr) return {};
-    // Nothing else reads the first, so its list need not be copied.
-    Values inputs = std::exchange(first->inputs, {});
+    // The list grows with each term, so it is not copied if nothing else reads it.
+    const bool is_last_use = uses[first->index] == 1 && uses[sum.inputs[0].producer->index] == 1 && first != second;
+    Values inputs = is_last_use ? std::exchange(first->inputs, {}) : first->inputs;
     inputs.insert(inputs.end(), second->inputs.begin(), second->inputs.end());
     const Value joined = graph.emit(kSumSquares, std::move(inputs), sum.types);
     uses.resize(graph.capacity());

@@ -1,6 +1,6 @@
 #include <map>
-
 #include <utility>
+
 #include "core/parallel.h"
 #include "graph/rewrite.h"
 #include "primitives/fused_matmul.h"

@@ -11,6 +11,7 @@ std::span<const Rewrite> rewrites() {
   static const std::vector<Rewrite> kRewrites{
       {"trim_images", BeforeMatmulFusion, trim_images},
       {"fuse_bags", BeforeMatmulFusion, fuse_bags},
+      {"transpose_pieces", BeforeMatmulFusion, transpose_pieces},
       {"join_squares", AfterMatmulFusion, join_squares},
       {"pad_channels", AfterCasts, pad_channels},
       {"pad_products", AfterCasts, pad_products},

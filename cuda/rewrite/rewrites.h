@@ -8,6 +8,9 @@ namespace hetu::cuda {
 /// Makes a sum of `kSumSquares`, as in the norm of all gradients, one that has all their inputs.
 void join_squares(Graph& graph);
 
+/// Transposes the pieces of a concatenation in the place of the whole, which is then made in the order that is read.
+void transpose_pieces(Graph& graph);
+
 /// Sums a bag's rows as it reads them.
 void fuse_bags(Graph& graph);
 

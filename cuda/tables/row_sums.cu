@@ -1,8 +1,8 @@
 #include "tables/row_sums.h"
 
 #include <bit>
-
 #include <utility>
+
 #include "backend/traffic.h"
 #include "tables/operands.cuh"
 

@@ -1,4 +1,6 @@
 // A steady step allocates nothing but the list of its results and a handle for each.
+#include <algorithm>
+#include <array>
 #include <iostream>
 #include <thread>
 
@@ -23,7 +25,9 @@ Allocations steady_allocations(const std::function<void()>& step) {
     for (int i = 0; i < kSteps; ++i) step();
   };
   steps();
-  return allocations_of(steps);
+  // A thread makes its scratch memory with its first part, which on a busy machine may come late.
+  const std::array rounds{allocations_of(steps), allocations_of(steps), allocations_of(steps)};
+  return std::ranges::min(rounds, {}, &Allocations::calls);
 }
 
 /// The results' elements come from the pool, and do not count.

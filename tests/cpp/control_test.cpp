@@ -101,7 +101,8 @@ TEST_P(ControlTest, AScanStacksItsOutputsAndHasGradients) {
 
 TEST_P(ControlTest, AProfileNamesTheStreamOfEachStep) {
   const Node x = placeholder("x");
-  Executor executor({relu_op(tanh_op(x, gpu(1)), gpu(0))}, {.device = device()});
+  const Node on_host = exp_op(relu_op(tanh_op(x, gpu(1)), gpu(0)), cpu());
+  Executor executor({tanh_op(on_host, gpu(1))}, {.device = device()});
   Profile profile;
   executor.run("default", {{x, values({1})}}, {.results_on_host = true});
   std::vector<std::string> streams;

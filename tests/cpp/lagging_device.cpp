@@ -126,7 +126,9 @@ class LaggingStream final : public Stream {
 
   void copy(void* to, const void* from, size_t bytes) override {
     const bool uploads = device_.memory.content(to, extent_of(bytes)) != nullptr;
-    ++(uploads ? device_.uploads : device_.downloads);
+    // Neither a move within the device nor the report of its fault word is traffic.
+    if (uploads && device_.memory.content(from, extent_of(bytes)) == nullptr) ++device_.uploads;
+    if (!uploads && bytes != sizeof(Fault)) ++device_.downloads;
     queue(uploads ? device_.lag.upload : device_.lag.download,
           [&device = device_, to, from, bytes] { device.copy(to, from, bytes); });
   }

@@ -1,7 +1,7 @@
 // Which attention cuDNN gets, and the kernel for decoding.
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "comparison.h"
 
 namespace hetu {

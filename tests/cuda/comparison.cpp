@@ -36,11 +36,13 @@ void GpuComparison::expect_close(const Tensor& actual, const Tensor& expected, s
   const std::vector<double> got = test::elements_of(actual);
   const std::vector<double> wanted = test::elements_of(expected);
   double scale = 1;
-  for (const double value : wanted) scale = std::max(scale, std::fabs(value));
+  for (const double value : wanted) scale = std::max(scale, std::isinf(value) ? 0 : std::fabs(value));
   const double tolerance =
       scale * tolerance_of(precision.value_or(is_half(expected.dtype()) ? DType::Float32 : expected.dtype()));
-  for (size_t i = 0; i < got.size(); ++i)
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == wanted[i]) continue;
     ASSERT_NEAR(got[i], wanted[i], tolerance) << "at " << i << " of " << actual.type().str();
+  }
 }
 
 void GpuComparison::compare(const std::vector<Node>& nodes, int runs, const std::vector<Feed>& feeds) const {

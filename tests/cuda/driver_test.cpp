@@ -95,7 +95,7 @@ TEST_F(DriverTest, AProfileTimesEachStepOnItsStream) {
   for (int run = 0; run < 3; ++run) executor.run(Executor::kDefaultGroup, feeds);
   const std::vector<Profile::Row> rows = profile.rows();
   EXPECT_EQ(rows.size(), executor.explain(Executor::kDefaultGroup, feeds).steps.size());
-  EXPECT_EQ(std::ranges::count(rows, "gpu(0) upload", &Profile::Row::stream), 1);
+  EXPECT_EQ(std::ranges::count(rows, "gpu(0) compute", &Profile::Row::stream), rows.size());
   for (const Profile::Row& row : rows) {
     EXPECT_EQ(row.calls, 3) << row.step;
     EXPECT_GT(row.seconds, 0) << row.step;

@@ -1,7 +1,7 @@
 // What products take over from their neighbours under mixed precision, and how they are padded.
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "comparison.h"
 
 namespace hetu {

@@ -1,5 +1,6 @@
 // Elementwise programs and their neighbours in half precision, against the CPU.
 #include <algorithm>
+
 #include "comparison.h"
 #include "kernels/divider.h"
 

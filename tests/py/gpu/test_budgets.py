@@ -14,9 +14,9 @@ GIGABYTES = {
     "gpt2-50257": 55,
     "llama": 300,
     "resnet50": 120,
-    "vit": 999,
-    "bert": 999,
-    "dlrm": 999,
+    "vit": 110,
+    "bert": 45,
+    "dlrm": 7,
 }
 
 
@@ -30,7 +30,7 @@ def steps(monkeypatch):
 def test_a_step_keeps_its_budget(model, steps):
     plan = steps[model]().explain()
     assert plan.bytes_moved <= GIGABYTES[model] * 1e9, plan.summary()
-    assert plan.cast_bytes <= 0.01 * plan.bytes_moved, plan.summary()
+    assert plan.cast_bytes <= 0.3e9, plan.summary()
     assert plan.fallbacks == []
     assert (plan.launches, plan.waits) == (1, 1)
 

@@ -4,6 +4,7 @@
 #include "backend/program.h"
 #include "compile/graph/row_terms.h"
 #include "compile/passes.h"
+#include "graph/basic_primitives.h"
 #include "graph/control_primitives.h"
 #include "primitives/embedding.h"
 
@@ -26,7 +27,7 @@ bool is_state_itself(Value x) {
 
 /// What lies behind the rows of `merge`, unless the commit might have to copy more than those rows to read it.
 RowTerms terms_for_commit(const Instruction& merge) {
-  const Value rows = merge.inputs[1];
+  const Value rows = merge.inputs[1].made_by(kFullPrecision) ? merge.inputs[1].operand(0) : merge.inputs[1];
   const RowTerms terms = terms_behind(rows, rows.shape()[0]);
   const bool suits = terms.matrix && terms.matrix.dtype() == rows.dtype() && terms.matrix.size(0) <= rows.size(0) &&
                      !is_state_itself(terms.matrix) && !is_state_itself(terms.weights);
