@@ -1,8 +1,8 @@
 // What stands in for an epilogue of cuBLASLt.
+#include "backend/tanh_gelu.h"
 #include "core/elements.h"
 #include "kernels/gemm_arguments.h"
 #include "kernels/launch.cuh"
-#include "primitives/tanh_gelu.h"
 
 namespace hetu::gpu_kernels {
 namespace {

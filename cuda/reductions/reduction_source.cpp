@@ -85,7 +85,7 @@ __device__ void write(E* to, Index step, const Lanes& pack) {
 constexpr std::string_view kRules = R"cuda(
 struct Sum {
   static constexpr int kSize = 1;
-  __device__ void add(T term, bool) { words[0] += term; }
+  __device__ void add(T term, int) { words[0] += term; }
   __device__ void settle(T) {}
   __device__ void join(const Sum& other) { words[0] += other.words[0]; }
   T words[1] = {0};
@@ -93,32 +93,30 @@ struct Sum {
 
 struct Max {
   static constexpr int kSize = 1;
-  __device__ void add(T term, bool) { words[0] = words[0] < term || term != term ? term : words[0]; }
+  __device__ void add(T term, int) { words[0] = words[0] < term || term != term ? term : words[0]; }
   __device__ void settle(T) {}
-  __device__ void join(const Max& other) { add(other.words[0], false); }
+  __device__ void join(const Max& other) { add(other.words[0], 0); }
   T words[1] = {__builtin_bit_cast(float, 0xff800000U)};
 };
 
-// A thread sums distances from its first term, and the mean stays such a distance, so a large one costs no accuracy.
-// The join is that of Chan et al.
+// Welford's method on the distances from a thread's first term, so a large mean costs no accuracy. The join is that of
+// Chan et al.
 struct Moments {
   static constexpr int kSize = 4;
   enum { kOrigin, kSquares, kCount, kShift };
-  __device__ void add(T term, bool first) {
-    if (first) words[kOrigin] = term;
-    const T distance = term - words[kOrigin];
-    words[kSquares] += distance * distance;
-    words[kShift] += distance;
+  __device__ void add(T term, int earlier) {
+    if (earlier == 0) words[kOrigin] = term;
+    const T offset = term - words[kOrigin];
+    const T distance = offset - words[kShift];
+    words[kShift] += distance * (T(1) / static_cast<T>(earlier + 1));
+    words[kSquares] += distance * (offset - words[kShift]);
   }
+  // The origin moves to the rounded mean, lest an outlier stay in it.
   __device__ void settle(T count) {
-    const T shift = count > 0 ? words[kShift] / count : 0;
-    const T squares = words[kSquares] - words[kShift] * shift;
-    words[kSquares] = squares < 0 ? 0 : squares;
-    words[kCount] = count;
-    // The origin moves to the rounded mean, lest an outlier stay in it.
-    const T mean = words[kOrigin] + shift;
-    words[kShift] = shift - (mean - words[kOrigin]);
+    const T mean = words[kOrigin] + words[kShift];
+    words[kShift] -= mean - words[kOrigin];
     words[kOrigin] = mean;
+    words[kCount] = count;
   }
   __device__ void join(const Moments& other) {
     if (other.words[kCount] == 0) return;
@@ -299,7 +297,7 @@ std::string loop(const Program& program, const ReductionForm& form) {
   for (size_t i = 0; i < form.stored.size(); ++i)
     text += message("    y{}.lanes[lane] = out[{}];\n", i, form.stored[i].output);
   for (size_t i = 0; i < form.totals.size(); ++i) {
-    text += message("    total{}[lane].add(converted<T>(converted<{}>(out[{}])), term == 0);\n", i,
+    text += message("    total{}[lane].add(converted<T>(converted<{}>(out[{}])), term);\n", i,
                     element_of(form.totals[i].terms), form.totals[i].output);
   }
   text += "  }\n";

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/program.h"
-#include "compile/graph/row_terms.h"
+#include "backend/row_terms.h"
 #include "graph/control_primitives.h"
 #include "graph/ordering.h"
 #include "graph/rewrite.h"

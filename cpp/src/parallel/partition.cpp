@@ -296,7 +296,7 @@ class Partitioner {
               local ? redistributor_.gather_replicas(local) : local};
     }
     Held terms{topology_.in_all_replicas(own), local};
-    if (instruction.attributes.flag("in_half"))
+    if (instruction.attributes.has("dtype"))
       terms.summed_in = static_cast<DType>(instruction.attributes.integer("dtype"));
     for (Shard& shard : terms.sharding.shards) shard.term = topology_.workers.replica_of(shard.rank);
     const Sharding wanted = updates ? topology_.update_sharding(*instruction.inputs[1].producer->origin.node) : own;

@@ -5,6 +5,7 @@
 
 #include "compile/plan.h"
 #include "core/dry_run.h"
+#include "primitives/loops/loop_form.h"
 #include "runtime/launch_counts.h"
 #include "runtime/recorder.h"
 
@@ -14,18 +15,20 @@ namespace {
 
 using Cost = Explanation::Cost;
 
-void add_cost(Cost& sum, const Cost& cost) {
-  sum.bytes += cost.bytes;
-  sum.cast_bytes += cost.cast_bytes;
-  sum.flops += cost.flops;
+void add_cost(Cost& sum, const Cost& cost, size_t times = 1) {
+  sum.bytes += times * cost.bytes;
+  sum.cast_bytes += times * cost.cast_bytes;
+  sum.flops += static_cast<double>(times) * cost.flops;
 }
+
+size_t passes_of(const Step& loop) { return static_cast<size_t>(LoopForm::of(loop.attributes).length.value_or(1)); }
 
 std::span<const Step> steady_steps(const Plan& plan) { return std::span(plan.steps).subspan(plan.first_step); }
 
 Cost cost_of(const Step& step) {
   Cost cost{.primitive = std::string(step.primitive->name)};
   if (step.body) {
-    for (const Step& inner : steady_steps(*step.body)) add_cost(cost, cost_of(inner));
+    for (const Step& inner : steady_steps(*step.body)) add_cost(cost, cost_of(inner), passes_of(step));
     return cost;
   }
   cost.bytes = step.bytes;
@@ -39,7 +42,7 @@ Cost cost_of(const Step& step) {
 size_t bytes_sent_in(const Plan& plan) {
   size_t bytes = 0;
   for (const Step& step : steady_steps(plan)) {
-    if (step.body) bytes += bytes_sent_in(*step.body);
+    if (step.body) bytes += passes_of(step) * bytes_sent_in(*step.body);
     if (step.kernel) bytes += step.kernel->implementation.traffic.sent;
   }
   return bytes;

@@ -7,7 +7,7 @@
 namespace hetu {
 
 /// What a run would do. The counts are those of a steady run: they leave out the steps that run only after weights
-/// have changed, and take in every branch, and one pass of each loop.
+/// have changed, and take in every branch, and one pass of each `while_loop`.
 struct Explanation {
   /// Of one step, or of all that have the same primitive and kernel.
   struct Cost {

@@ -7,12 +7,12 @@
 #include <unordered_set>
 
 #include "backend/backend.h"
+#include "backend/tanh_gelu.h"
 #include "compile/graph/fold_products.h"
 #include "graph/ordering.h"
 #include "graph/rewrite.h"
 #include "primitives/fused_matmul.h"
 #include "primitives/primitives.h"
-#include "primitives/tanh_gelu.h"
 
 namespace hetu {
 namespace {

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "backend/program.h"
-#include "compile/graph/row_terms.h"
+#include "backend/row_terms.h"
 #include "compile/passes.h"
 #include "graph/basic_primitives.h"
 #include "graph/control_primitives.h"

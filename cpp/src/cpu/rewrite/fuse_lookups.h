@@ -1,7 +1,7 @@
 // The parts of `fuse_rows` that replace lookups, their adjoints and sorts.
 #pragma once
 
-#include "compile/graph/row_terms.h"
+#include "backend/row_terms.h"
 #include "graph/rewrite.h"
 
 namespace hetu {

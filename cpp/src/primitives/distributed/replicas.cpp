@@ -62,8 +62,8 @@ Value combine_gradients(Replicas& replicas, Value gradient, Value variable) {
   if (gradient.made_by(kScatterRows)) return replicas.count > 1 ? gather_rows_of(replicas, gradient) : gradient;
   Values inputs{for_arithmetic(gradient)};
   if (variable) inputs.push_back(variable);
-  const Attributes attributes{{"in_half", replicas.grad_dtype.has_value()},
-                              {"dtype", static_cast<int>(replicas.grad_dtype.value_or(DType::Float32))}};
+  Attributes attributes;
+  if (replicas.grad_dtype) attributes.add({"dtype", static_cast<int>(*replicas.grad_dtype)});
   return averaged(replicas, emit(kReplicaSum, std::move(inputs), gradient.shape(), attributes));
 }
 

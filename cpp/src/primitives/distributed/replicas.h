@@ -38,7 +38,7 @@ struct Replicas {
 };
 
 /// The sum over the replicas. A second input is the state of the variable whose gradient it is. With the attribute
-/// "in_half", it travels in that "dtype".
+/// "dtype", it travels in that half type.
 extern const Primitive kReplicaSum;
 extern const Primitive kReplicaGather;  ///< Joins the replicas' values along axis 0.
 extern const Primitive kMicroBatchMean;

@@ -1,4 +1,4 @@
-#include "compile/graph/row_terms.h"
+#include "backend/row_terms.h"
 
 #include <algorithm>
 
