@@ -21,7 +21,7 @@ import torch
 import hetu as ht
 from large_steps import STEPS, Training
 from large_torch import Twin, optimizer_of, twin_of
-from rounds import time_ratio, take_turns
+from rounds import take_turns, time_ratio
 
 Step = Callable[[], float]
 

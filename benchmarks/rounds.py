@@ -12,7 +12,7 @@ def time_calls(call: Callable[[], object], seconds: float, summary: Summary = st
     call()
     times: list[float] = []
     end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end:
+    while (start := time.perf_counter()) < end or not times:
         call()
         times.append(time.perf_counter() - start)
     return summary(times)

@@ -115,7 +115,6 @@ struct Plan {
   size_t result_count = 0;
   int guard_count = 0;
   size_t max_arguments = 0;
-  double flops = 0;  ///< Of the dense products and convolutions.
 
   /// The memory of its intermediate values, on all devices.
   size_t arena_bytes() const;

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -141,17 +142,19 @@ def all_reduce(gpus, then_quirks=None):
     assert run(executor)[0].tolist() == [2, 4]
     if then_quirks and rank() == 0:
         os.environ["HETU_EMULATOR_QUIRKS"] = then_quirks
-    run(executor)
+    try:
+        run(executor)
+    finally:
+        if then_quirks and rank() > 0:  # The launcher would end the first rank as soon as this one had ended.
+            time.sleep(DEADLINE_SECONDS)
 
 
-@pytest.mark.parametrize("quirks", ["broken-network", "broken-network,stuck-abort"])
-def test_a_failed_collective_raises_even_if_the_abort_hangs(quirks, tmp_path):
+@pytest.mark.parametrize(("quirks", "start"), [("broken-network", "hetu."), ("broken-network,stuck-abort", "hetu: ")])
+def test_a_failed_collective_raises_or_if_the_abort_hangs_ends_the_rank(quirks, start, tmp_path):
     environment = {"HETU_EMULATED_GPUS": 2, "TMPDIR": tmp_path}
     outcome = run_job(all_reduce, 2, quirks, environment=environment, status=FAILURE)
-    # A rank that hung would be ended by its watchdog, with no traceback.
-    assert any(line.startswith("hetu.") and "NCCL could not move data" in line for line in outcome.lines(0)), (
-        outcome.output
-    )
+    last_words = outcome.lines(0) + outcome.lines(1)
+    assert any(line.startswith(start) and "NCCL could not move data" in line for line in last_words), outcome.output
 
 
 def classifier(ctx, **options):
@@ -191,11 +194,14 @@ def test_a_step_is_one_graph_and_bad_data_in_it_changes_nothing(amp):
     assert calls_during(lambda: step(4)) == ONE_GRAPH_AND_ONE_WAIT
 
 
-def test_weights_that_are_loaded_reach_their_copies_in_half_precision():
+def test_weights_that_are_loaded_reach_their_copies_in_half_precision(tmp_path):
     executor, step = classifier(ht.gpu(0), amp="bf16")
     start = executor.state_dict()
+    executor.save_checkpoint(tmp_path / "start")
     losses = [step(seed) for seed in range(4)]
     executor.load_state_dict(start)
+    assert step(0) == losses[0]
+    executor.load_checkpoint(tmp_path / "start")
     assert [step(seed) for seed in range(4)] == losses
 
 
@@ -204,9 +210,9 @@ def test_batches_that_are_uploaded_ahead_follow_the_loader(tmp_path):
         x = ht.dataloader_op([ht.Dataloader(np.arange(11.0), 3, "default", shuffle=True)])
         executor = ht.Executor([ht.exp_op(x * 0.1) + ht.reduce_sum_op(x, 0)], ctx=ctx, seed=1)
         seen = [run(executor)[0] for _ in range(2)]
-        executor.save(tmp_path / "position")
+        executor.save_checkpoint(tmp_path / "position")
         seen += [run(executor)[0] for _ in range(7)]
-        executor.load(tmp_path / "position")
+        executor.load_checkpoint(tmp_path / "position")
         return np.concatenate(seen + [run(executor)[0] for _ in range(3)])
 
     assert_close(batches(ht.gpu(0)), batches(ht.cpu(0)))

@@ -179,7 +179,7 @@ def check_buckets(comm, ctx, trace):
     assert "matmul" in " ".join(steps[steps.index("allreduce") :]), "the first bucket leaves during the backward pass"
     profile.save(trace)
     events = json.loads(trace.read_text())["traceEvents"]
-    (lane,) = [event["tid"] for event in events if event["args"].get("name") == "cpu(0) communication"]
+    (lane,) = [event["tid"] for event in events if event["args"].get("name", "").endswith(" communication")]
     assert [event["name"].split()[0] for event in events if event["tid"] == lane and event["ph"] == "X"] == [
         "allreduce"
     ] * 2

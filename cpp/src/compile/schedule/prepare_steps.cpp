@@ -5,7 +5,6 @@
 #include "compile/passes.h"
 #include "compile/schedule/task_traffic.h"
 #include "primitives/distributed/communication.h"
-#include "primitives/loops/loop_form.h"
 
 namespace hetu {
 namespace {
@@ -64,7 +63,6 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
   } else if (&primitive == &kLoop) {
     step.action = Step::Action::Loop;
     step.body = task.body;
-    step.flops = task.body->flops * static_cast<double>(LoopForm::of(task.source->attributes).length.value_or(1));
     step.attributes = task.source->attributes;
   } else {
     step.kernel = prepare_kernel(task, options);
@@ -106,7 +104,6 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
     // A collective brings the faults of other ranks.
     const bool faults = (step.primitive->explain_fault != nullptr || step.primitive->communicates) && !device.is_cpu();
     if (faults && std::ranges::count(plan.faulting_devices, device) == 0) plan.faulting_devices.push_back(device);
-    plan.flops += step.flops;
     plan.max_arguments = std::max(plan.max_arguments, task.inputs.size() + task.outputs.size());
   }
   mark_journaled(schedule, plan);
