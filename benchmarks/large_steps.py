@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import hetu as ht
-from hetu import nn
 from large_models import DLRM, GPT2, Bert, BottleneckResNet, Llama, LlamaSize, Size, ViT
 
 
@@ -39,7 +38,7 @@ class Training:
 
     title: str
     size: tuple[Any, ...]  # what another framework needs to make the same model
-    model: nn.Module
+    model: Any  # an nn.Module
     inputs: list[Input]
     optimizer: str
     rate: float
@@ -47,7 +46,7 @@ class Training:
 
     def nodes(self) -> tuple[list[ht.Op], list[ht.Op]]:
         """The loss and the update, and a placeholder for each input."""
-        fed = [ht.Variable(f"input{number}", dtype=each.dtype) for number, each in enumerate(self.inputs)]
+        fed: list[ht.Op] = [ht.Variable(f"input{n}", dtype=each.dtype) for n, each in enumerate(self.inputs)]
         logits = ht.flatten_op(self.model(*fed[:-1]), 0, -2)
         loss = ht.reduce_mean_op(ht.softmaxcrossentropy_sparse_op(logits, fed[-1]), 0)
         optimizer = {

@@ -35,7 +35,7 @@ def in_hetu(model: ht.onnx.ImportedModel) -> Encoder:
 
     def encode(text: Text) -> np.ndarray:
         feeds = {model.inputs[name]: array for name, array in text.items()}
-        return executor.run(feed_dict=feeds, convert_to_numpy_ret_vals=True)[0]
+        return np.asarray(executor.run(feed_dict=feeds, convert_to_numpy_ret_vals=True)[0])
 
     return encode
 

@@ -61,7 +61,7 @@ def in_torch(options: argparse.Namespace) -> Step:
         loss = torch.nn.functional.cross_entropy(head(layer(torch.from_numpy(data))[0][-1]), torch.from_numpy(classes))
         torch.autograd.backward(loss)
         optimizer.step()
-        return loss.item()
+        return float(loss.item())
 
     return step
 

@@ -1,5 +1,7 @@
 #include "libraries/attention_graph.h"
 
+#include "libraries/libraries.h"
+
 #ifdef HETU_HAS_CUDNN_FRONTEND
 
 #define CUDNN_FRONTEND_SKIP_JSON_LIB

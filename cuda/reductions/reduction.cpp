@@ -41,8 +41,8 @@ struct Axes {
   static Axes of(const std::vector<View>& views, size_t totals) {
     const std::span<const View> terms = std::span(views).first(views.size() - totals);
     const Shape& shape = views[0].shape();
-    std::vector<Shape> strides;
-    for (const View& view : views) strides.push_back(view.strides);
+    std::vector<Shape> strides(views.size());
+    std::ranges::transform(views, strides.begin(), &View::strides);
     Shape kept;
     Shape reduced;
     bool along_rows = false;

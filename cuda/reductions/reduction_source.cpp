@@ -282,8 +282,8 @@ std::string before_loop(const ReductionForm& form) {
 // A pack's inputs are read before its outputs are written, so an output may coincide with an input.
 std::string loop(const Program& program, const ReductionForm& form) {
   // Unrolling puts more loads in flight, but none may pass a store.
-  const auto streams = std::ranges::count(form.inputs, false, &ReductionForm::Input::steady);
-  const int unrolled = form.stored.empty() && program.operations.size() <= 16 ? 4 / std::clamp<int>(streams, 1, 4) : 1;
+  const auto streams = static_cast<int>(std::ranges::count(form.inputs, false, &ReductionForm::Input::steady));
+  const int unrolled = form.stored.empty() && program.operations.size() <= 16 ? 4 / std::clamp(streams, 1, 4) : 1;
   std::string text = message("#pragma unroll {}\n  for (int term = 0; term < terms; ++term) {\n", unrolled);
   text += "  const Place<kReducedRank> place(first + term * step, p.reduced_extents);\n";
   std::string lanes;

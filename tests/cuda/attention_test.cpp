@@ -70,7 +70,10 @@ TEST_F(AttentionTest, AMaskForEachHeadAndQueryOverALongerPast) {
 TEST_F(AttentionTest, EarlyQueriesThatSeeNoKey) { expect_cudnn(attention(12, 5, {}, true)); }
 
 TEST_F(AttentionTest, ARowFarBelowZeroKeepsItsWeights) {
-  const auto added = [](int64_t i) { return i < 11 ? -2048.0 : i % 11 > 6 ? -3e38 : 0; };
+  const auto added = [](int64_t i) {
+    if (i < 11) return -2048.0;
+    return i % 11 > 6 ? -3e38 : 0;
+  };
   expect_cudnn(attention(9, 11, mask_of({3, 1, 1, 11}, added), false));
 }
 

@@ -17,6 +17,7 @@ class RowTest : public GpuComparison {
   /// The second row is ignored, and the others name columns from the last one down.
   static Node classes(int64_t rows, int64_t width) {
     std::vector<int64_t> values;
+    values.reserve(static_cast<size_t>(rows));
     for (int64_t row = 0; row < rows; ++row) values.push_back(row == 1 ? -1 : width - 1 - row * 7 % width);
     return variable("classes", Tensor::from(values, {rows}), false);
   }

@@ -45,8 +45,8 @@ class TileProgram<T>::Translation {
  public:
   Translation(TileProgram& target, const Program& program, std::span<const DType> dtypes)
       : target_(target), inputs_(program.inputs), first_(program.first_operation()), dtypes_(dtypes) {
-    std::vector<bool> narrow;
-    for (int32_t input = 0; input < inputs_; ++input) narrow.push_back(is_narrow(input));
+    std::vector<bool> narrow(static_cast<size_t>(inputs_));
+    for (int32_t input = 0; input < inputs_; ++input) narrow[static_cast<size_t>(input)] = is_narrow(input);
     ProgramChains chains = chains_of(program, target.routines_, narrow);
     links_ = std::move(chains.links);
     outputs_ = std::move(chains.outputs);

@@ -18,7 +18,8 @@ class ChannelGroups {
     groups_ = {channels_[0], groups, 1};
     members_ = {channels_[0], groups, by_sample ? channels_[1] / groups : 1};
     // With unknown sizes only types are wanted.
-    if (x.shape().is_known()) count_ = static_cast<double>(x.shape().elements() / groups_.elements());
+    if (x.shape().is_known() && groups_.elements() > 0)
+      count_ = static_cast<double>(x.shape().elements()) / static_cast<double>(groups_.elements());
   }
 
   /// The shape of the sums, which broadcasts over x.

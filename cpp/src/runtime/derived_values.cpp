@@ -1,6 +1,7 @@
 #include "runtime/derived_values.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "compile/plan.h"
@@ -156,8 +157,8 @@ bool Prologue::prepare(std::span<char*> bases, Scratch& scratch) const {
   std::vector<bool>& needed = scratch.needed;
   needed.assign(entries_.size(), false);
   for (const Kept& kept : kept_) needed[kept.step] = needed[kept.step] || !kept.output->current;
-  for (auto read = reads_.rbegin(); read != reads_.rend(); ++read) {
-    if (needed[read->step]) needed[read->writer] = true;
+  for (const auto& read : std::views::reverse(reads_)) {
+    if (needed[read.step]) needed[read.writer] = true;
   }
   bool shares = false;
   size_t taken = 0;

@@ -77,6 +77,7 @@ class Prologue {
   /// Sets the `bases` of the derived regions. If some are stale, `run` must then carry out the steps that are
   /// `scratch.needed`, and wait for them. Other threads wait for it meanwhile.
   template <class Run>
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as loops nest
   void provide(std::span<char*> bases, Scratch& scratch, const Run& run) const {
     if (bind_if_current(bases)) return;
     std::unique_lock lock(values_.mutex_);

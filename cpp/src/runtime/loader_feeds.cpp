@@ -47,6 +47,7 @@ LoaderFeeds::LoaderFeeds(const std::string& group, const std::vector<Node>& orde
         std::ranges::find(loaders->list, group, [](const Dataloader& item) { return item.options().name; });
     require(named != loaders->list.end(), ErrorKind::Value,
             "{}: it has no loader named \"{}\", like the group that uses it", node.data(), group);
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): a Device has its own default
     sources_.push_back({&node.data(), *named});
   }
   const auto moves_with_parent = [&](const Source& source) {

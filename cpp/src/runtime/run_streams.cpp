@@ -70,8 +70,8 @@ void RunContext::upload_next_batches() {
   try {
     for (const auto& [loader, device] : uploaded_batches_)
       loaders_->upload_next_batch(*loader, device, stream_of(state_of(device), LaneRole::Upload));
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the commit is queued. The next run uploads by itself
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The commit is queued, so this run must not fail. The next one uploads by itself.
   }
 }
 

@@ -153,6 +153,7 @@ void Stream::join_capture(std::shared_ptr<Capture> joined, const Ancestry& ances
   streams().active.insert(this);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it is among the active streams
 std::shared_ptr<Capture> Stream::end_capture() {
   std::shared_ptr<Capture> ended = capture;
   for (Stream* stream : active()) {

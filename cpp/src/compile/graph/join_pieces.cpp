@@ -57,7 +57,8 @@ class PieceJoining {
       const Instruction& reader = *graph.order[place];
       Entry& own = entries_[reader.index];
       // A slice that stays is a view, and needs its input whole.
-      const Instruction* root = own.is_absorbed() ? own.root : own.pieces > 0 && !reader.is(kSlice) ? &reader : nullptr;
+      const Instruction* root = own.pieces > 0 && !reader.is(kSlice) ? &reader : nullptr;
+      if (own.is_absorbed()) root = own.root;
       for (const Value input : reader.inputs) {
         Entry& entry = entries_[input.producer->index];
         entry.is_shared = entry.is_shared || root == nullptr || (entry.root != nullptr && entry.root != root);

@@ -32,7 +32,8 @@ size_t operand_traffic(const Task& task, const Schedule& schedule) {
       }
     }
   }
-  for (const size_t table : tables) bytes += std::min(table, gathered ? task.outputs[0].type.bytes() : largest);
+  for (const size_t table : tables)
+    bytes += std::min(table, gathered != nullptr ? task.outputs[0].type.bytes() : largest);
   return bytes;
 }
 

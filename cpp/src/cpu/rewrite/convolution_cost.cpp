@@ -30,7 +30,7 @@ std::vector<int64_t> winograd_tiles(const TiledConvolution& p) {
   }
   const int64_t kernel = std::max(window.kernel[0], window.kernel[1]);
   const bool is_line = window.kernel.elements() == kernel;
-  if (window.stride != ones || !(is_line || window.kernel[0] == window.kernel[1])) return {};
+  if (window.stride != ones || (!is_line && window.kernel[0] != window.kernel[1])) return {};
   if (kernel == 5) return {2};
   if (kernel != 3) return {};
   return is_line ? std::vector<int64_t>{4} : std::vector<int64_t>{2, 4};

@@ -8,7 +8,7 @@ namespace {
 
 template <const Primitive& Replaced>
 Error explain_as(const Attributes& attributes, int64_t detail) {
-  return Replaced.explain_fault(attributes, detail);
+  return Replaced.explain_fault(attributes, detail);  // NOLINT(readability-redundant-parentheses): there are none
 }
 
 constexpr Primitive row_kernel(std::string_view name, PrecisionClass precision, const PrimitiveOptions& options = {}) {

@@ -70,7 +70,8 @@ struct Apply {
       const T* b = block_of<T>(operands[code.others[0]], i);
       const Operand& last = operands[code.others[kTwoOthers ? 1 : 0]];
       const auto apply = [&](V& v, int64_t at, V c) {
-        const V other = kProduct ? rounded_product(load(b + at), c) : kTwoOthers ? load(b + at) : c;
+        V other = kProduct || kTwoOthers ? load(b + at) : c;
+        if constexpr (kProduct) other = rounded_product(other, c);
         v = Formula::template apply<T>(kSecond ? other : v, kSecond ? v : other, c);
       };
       if (Cheap && last.uniform) each([&, c = load(block_of<T>(last, 0))](V& v, int64_t at) { apply(v, at, c); });
@@ -169,7 +170,7 @@ Code::Handler handler_of() {
   return reinterpret_cast<Code::Handler>(Handler<T>{execute<T, Action>});
 }
 
-constexpr bool is_cheap(Elementwise function) {
+[[maybe_unused]] constexpr bool is_cheap(Elementwise function) {
   using enum Elementwise;
   return function != Pow && function != Fmod && function != Bce && function != BceLogit;
 }

@@ -81,7 +81,7 @@ void of_rows(double* totals, const T* x, int64_t row_stride, Rows rows) {
 template <class Rule, class T>
 [[gnu::always_inline]] inline void merge(double* totals, Vector<T> vector, int64_t count) {
   using Half [[gnu::vector_size(sizeof(T) * kLanes<double>)]] = T;
-  Half halves[sizeof(double) / sizeof(T)];
+  Half halves[kLanes<T> / kLanes<double>];
   __builtin_memcpy(halves, &vector, sizeof vector);
 #pragma GCC unroll 2
   for (const Half& half : halves) {

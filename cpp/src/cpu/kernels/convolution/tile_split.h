@@ -34,7 +34,7 @@ class Split {
       for (int down = 1; down <= std::min<int64_t>(parts / across, tiles); ++down) {
         const int64_t rows = ceil_div(tiles, down);
         const int64_t cost = cost_of(rows, columns);
-        if (cost >= least || (down * across > 2 && down * across * cost > most_work)) continue;
+        if (cost >= least || (down * across > 2 && cost * down * across > most_work)) continue;
         least = cost;
         tile_parts = down;
         output_parts = across;

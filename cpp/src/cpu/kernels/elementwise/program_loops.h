@@ -96,9 +96,10 @@ class ProgramLoops {
 
  private:
   std::vector<Member> members_of(const KernelSpec& spec) const {
+    const size_t count = spec.outputs.size() / spec.program->outputs.size();
     std::vector<Member> members;
-    for (size_t number = 0; number < spec.outputs.size() / spec.program->outputs.size(); ++number)
-      members.push_back(member_of(spec, number));
+    members.reserve(count);
+    for (size_t number = 0; number < count; ++number) members.push_back(member_of(spec, number));
     return members;
   }
 

@@ -78,7 +78,7 @@ class BagKernel final : public Kernel {
     return !bad;
   }
 
-  typename simd::RowRoutines<T>::SumLists sum_;
+  simd::RowRoutines<T>::SumLists sum_;
   IdCheck check_;
   int64_t bags_;
   int64_t width_;

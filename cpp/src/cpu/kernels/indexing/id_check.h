@@ -22,7 +22,7 @@ struct IdCheck {
     uint64_t signs = 0;
 #pragma omp simd reduction(| : signs)
     for (int64_t i = 0; i < count; ++i) signs |= static_cast<uint64_t>(ids[i]) | (last - static_cast<uint64_t>(ids[i]));
-    return signs >> 63 == 0 && !(ignores && std::find(ids, ids + count, ignored) != ids + count);
+    return signs >> 63 == 0 && (!ignores || std::find(ids, ids + count, ignored) == ids + count);
   }
 
   /// One thread looks for the first bad id after all have finished, so that every run names the same.

@@ -45,7 +45,7 @@ RowGroups<T>::RowGroups(const KernelSpec& spec, const View& rows, int64_t table_
 }
 
 template <class T>
-typename RowGroups<T>::Sorted RowGroups<T>::sort(const Launch& launch) const {
+RowGroups<T>::Sorted RowGroups<T>::sort(const Launch& launch) const {
   const auto* ids = launch.get<int64_t>(0);
   const int64_t* sources = sources_ == 0 ? nullptr : launch.get<int64_t>(sources_);
   const bool is_wide = table_rows_ > UINT32_MAX;
@@ -66,7 +66,7 @@ int64_t RowGroups<T>::first_row_of(const Sorted& sorted, int64_t item) const {
 }
 
 template <class T>
-typename RowGroups<T>::Groups RowGroups<T>::groups_of(const Launch& launch, const Sorted& all, int64_t item) const {
+RowGroups<T>::Groups RowGroups<T>::groups_of(const Launch& launch, const Sorted& all, int64_t item) const {
   const Sorted sorted = all;
   const Range table_rows{first_row_of(sorted, item), first_row_of(sorted, item + 1)};
   const auto entries_below = [&](int64_t row) {

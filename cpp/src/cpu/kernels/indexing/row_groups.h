@@ -49,7 +49,7 @@ class RowGroups {
 
   Sorted sort(const Launch& launch) const;
   int64_t first_row_of(const Sorted& sorted, int64_t item) const;
-  Groups groups_of(const Launch& launch, const Sorted& sorted, int64_t item) const;
+  Groups groups_of(const Launch& launch, const Sorted& all, int64_t item) const;
 
   const simd::RowRoutines<T>& routines_;
   int64_t count_;

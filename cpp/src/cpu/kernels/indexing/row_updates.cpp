@@ -29,7 +29,7 @@ class UpdateKernel final : public Kernel {
   }
 
  private:
-  using Groups = typename RowGroups<T>::Groups;
+  using Groups = RowGroups<T>::Groups;
 
   static constexpr int64_t kTile = 1024;  // elements of each operand, which stay in the first-level cache
 

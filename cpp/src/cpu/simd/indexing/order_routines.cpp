@@ -83,7 +83,8 @@ void rank(int64_t* order, int64_t wanted, const int64_t* keys, Rows size) {
       for (int64_t i = 0; i < first; ++i) before = keys[i] <= own ? before + 1 : before;
       for (int64_t i = first; i < end; ++i) {
         const Longs tied = i - first < lanes ? before + 1 : before;
-        before = keys[i] < own ? before + 1 : (keys[i] == own ? tied : before);
+        const Longs unless_less = keys[i] == own ? tied : before;
+        before = keys[i] < own ? before + 1 : unless_less;
       }
       for (int64_t i = end; i < size.width; ++i) before = keys[i] < own ? before + 1 : before;
       __builtin_memcpy(ranks + first, &before, sizeof before);

@@ -74,7 +74,7 @@ struct Strip {
   [[gnu::always_inline]] Sums in_order(int64_t begin, int64_t end) const {
     constexpr int64_t kElementBytes = sizeof(*entries.row(0));
     constexpr int64_t kBytes = Vectors * kLanes<T> * kElementBytes;
-    using Fetch = typename Entries::Fetch;
+    using Fetch = Entries::Fetch;
     Sums sums{};
     for (int64_t entry = begin; entry < end; ++entry) {
       const auto* next = reinterpret_cast<const char*>(entries.row(smaller(entry + Fetch::kAhead, known - 1)) + first);
