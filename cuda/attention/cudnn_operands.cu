@@ -7,7 +7,8 @@ namespace {
 
 using MaskRow = CudnnOperands::Row;
 
-constexpr float kHiddenBias = -60000;  // which float16 holds
+constexpr float kLowestBias = -60000;  // of a key that a query may have to attend to, if it sees no better one
+constexpr float kHiddenBias = 2 * kLowestBias;
 constexpr float kDeepestPeak = -1024;  // of a row that is left as it is
 constexpr float kBlindLogSum = 1e30F;  // It leaves no weight, and so no gradient.
 
@@ -16,7 +17,7 @@ struct Translation {
   Translation(const Launch& launch, const AttentionProblem& p, const CudnnOperands& operands)
       : x(launch, p),
         form(operands),
-        bias(reinterpret_cast<Stored*>(form.bias.in(launch))),
+        bias(form.bias.in(launch)),
         rows(form.rows.in(launch)),
         log_sums(form.log_sums.in(launch)),
         lengths{form.lengths.in(launch), form.lengths.in(launch, 1)},
@@ -30,7 +31,7 @@ struct Translation {
 
   Operands<Stored> x;
   CudnnOperands form;
-  Stored* bias;
+  float* bias;
   MaskRow* rows;
   float* log_sums;
   int32_t* lengths[2];
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(kBlock) bias_kernel(const __grid_constant__ Tr
     const int64_t query = row % form.bias_queries;
     const int64_t matrix = row / form.bias_queries;
     const int64_t head = matrix / form.bias_heads * p.heads + matrix % form.bias_heads;
-    const Bounded<Stored> mask = p.mask ? t.x.by_query(p.mask, head, p.keys) : Bounded<Stored>{};
+    const Bounded<float> mask = t.x.mask_of(head);
     const int64_t reach = form.bias_queries > 1 ? query + p.reach : p.keys;
     const auto added = [&](int32_t key) { return key < reach ? mask.get(query, key) : -HUGE_VALF; };
     float peak = -HUGE_VALF;
@@ -65,9 +66,10 @@ __global__ void __launch_bounds__(kBlock) bias_kernel(const __grid_constant__ Tr
     int32_t end = 1;
     for (int32_t key = lane; key < form.bias_stride; key += kWarp) {
       const float value = key < keys ? added(key) - shift : -HUGE_VALF;
-      const bool hidden = value < kHiddenBias;
-      if (!hidden) end = key + 1;
-      t.bias[row * form.bias_stride + key] = converted<Stored>(hidden ? (first < keys ? kHiddenBias : 0.0F) : value);
+      const bool is_cut = value < kLowestBias;
+      const float floor = value == -HUGE_VALF ? kHiddenBias : kLowestBias;
+      if (!is_cut) end = key + 1;
+      t.bias[row * form.bias_stride + key] = is_cut ? (first < keys ? floor : 0.0F) : value;
     }
     end = across_warp(end, [](int32_t a, int32_t b) { return greater(a, b); });
     if (lane == 0) t.rows[row] = {shift, first, end};
@@ -159,7 +161,7 @@ CudnnOperands::CudnnOperands(const AttentionProblem& problem, WorkspaceLayout& l
   // Without lengths, the gradient on Hopper is then NaN where all of a query's scores are below about -89. Both passes
   // of a dropout get the same options, so that they draw alike.
   has_lengths = skips_padding || (p.keys % 128 == 64 && (p.pass != AttentionProblem::Pass::Forward || p.seed));
-  bias = layout.add<uint16_t>(bias_rows() * bias_stride);
+  bias = layout.add<float>(bias_rows() * bias_stride);
   rows = layout.add<Row>(bias_rows());
   log_sums = layout.add<float>(p.batch * p.heads * p.queries);
   lengths = layout.add<int32_t>(p.batch, 2);

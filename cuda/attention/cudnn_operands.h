@@ -36,7 +36,7 @@ struct CudnnOperands {
   bool has_lengths = false;
   bool skips_padding = false;  ///< Whether a sample's length ends at the last key that its mask shows.
 
-  WorkspaceLayout::Array<uint16_t> bias;
+  WorkspaceLayout::Array<float> bias;
   WorkspaceLayout::Array<Row> rows;
   WorkspaceLayout::Array<float> log_sums;
   WorkspaceLayout::Array<int32_t> lengths;  ///< Of each sample's queries, and in a second copy of its keys.

@@ -63,7 +63,7 @@ struct Slice {
     }
     __syncthreads();
     const int64_t key = slice * kSliceKeys + thread();
-    const Bounded<Stored> mask = p.mask ? all.x.by_query(p.mask, head, p.keys) : Bounded<Stored>{};
+    const auto mask = all.x.mask_of(head);
     T added[kSliceQueries];
     T products[kSliceQueries]{};
     bool seen = false;

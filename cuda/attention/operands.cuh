@@ -31,6 +31,11 @@ struct Operands {
     return matrix<Element>(x, head, p.heads, p.queries, columns);
   }
 
+  /// It is never in half precision, where large positions' biases would lose the digits that tell them apart.
+  __device__ Bounded<T> mask_of(int64_t head) const {
+    return p.mask ? by_query<T>(p.mask, head, p.keys) : Bounded<T>{};
+  }
+
   __device__ Bounded<Stored> by_key(Operand x, int64_t head, int64_t columns) const {
     return matrix(x, head / p.group, p.key_heads(), p.keys, columns);
   }

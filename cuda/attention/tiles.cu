@@ -60,7 +60,7 @@ __device__ Tile<T> scores_at(const Operands<Stored>& x, Staging<T>& staging, Pla
   Tile<T> scores;
   scores.accumulate(staging, x.by_query(p.q, place.head, p.width).from(place.query),
                     x.by_key(p.k, place.head, p.width).from(place.key));
-  const Bounded<Stored> mask = p.mask ? x.by_query(p.mask, place.head, p.keys) : Bounded<Stored>{};
+  const auto mask = x.mask_of(place.head);
   Tile<T>::each([&](int i, int j) {
     const int64_t query = place.query + Tile<T>::row(i);
     const int64_t key = place.key + Tile<T>::column(j);

@@ -56,6 +56,8 @@ std::optional<std::string> refusal_of(const KernelSpec& spec, const AttentionPro
     return "cuDNN cannot follow our forward pass for a few masked queries";
   if (cudnnGetVersion() <= kLastUnrecordable) return "attention needs a cuDNN newer than 9.15.0";
   if (p.width % 8 != 0 || p.value_width % 8 != 0) return "cuDNN needs head sizes that are multiples of 8";
+  if (std::max(p.width, p.value_width) > 256 && (p.seed || !is_forward(p)))
+    return "cuDNN's gradient takes head sizes of up to 256";
   int64_t largest = extras.bias_rows() * extras.bias_stride;
   for (const size_t role : {Q, K, V, Out}) largest = std::max(largest, shape_of(p, role).elements());
   if (largest >= INT32_MAX) return "cuDNN takes tensors of up to 2^31 - 2 elements";
@@ -108,7 +110,7 @@ class CudnnAttention final : public Kernel {
       require(refusal.empty() || !p_.seed, ErrorKind::Device, "{}, though it had one for the other pass", refusal);
       scratch_bytes = graph_->workspace_bytes;
     }
-    const int64_t bias_bytes = 2 * extras_.bias_rows() * extras_.bias_stride;
+    const int64_t bias_bytes = 4 * extras_.bias_rows() * extras_.bias_stride;
     const int64_t log_sum_bytes = 4 * p_.batch * p_.heads * p_.queries;
     implementation.traffic.extra += static_cast<size_t>(2 * (bytes_of_sums() + bias_bytes + log_sum_bytes));
     implementation.name = copies_.empty() ? "cuDNN" : "cuDNN (with aligned copies)";

@@ -57,7 +57,7 @@ struct AttentionGraph::Plan {
   Described describe(Described tensor, Role role) const {
     const auto& [extents, strides] = d.tensors[role];
     tensor->set_uid(role + 1).set_dim({extents.begin(), extents.end()}).set_stride({strides.begin(), strides.end()});
-    if (role == LogSums) tensor->set_data_type(fe::DataType_t::FLOAT);
+    if (role == LogSums || role == Bias) tensor->set_data_type(fe::DataType_t::FLOAT);
     if (role == QueryLengths || role == KeyLengths) tensor->set_data_type(fe::DataType_t::INT32);
     if (role == Seed || role == Offset) tensor->set_data_type(fe::DataType_t::INT64);
     return tensor;

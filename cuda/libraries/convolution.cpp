@@ -163,7 +163,11 @@ std::optional<Algorithm> algorithm_for(const CudnnConvolution& kernel, const Con
 Offer cudnn_convolution(const KernelSpec& spec) {
   const DType dtype = is_half(spec.outputs[0].dtype()) ? spec.outputs[0].dtype() : DType::Float32;
   if (const auto refusal = unsuitable_operands(spec, dtype)) return *refusal;
-  if (is_dry_run()) return named("cuDNN", planned_kernel(kMostWorkspace));
+  if (is_dry_run()) {
+    // Only the library knows its workspace. This leaves room for a copy of both inputs.
+    const size_t workspace = spec.inputs[0].type.bytes() + spec.inputs[1].type.bytes();
+    return named("cuDNN", planned_kernel(std::min(workspace, kMostWorkspace)));
+  }
   const Convolution problem(spec);
   auto kernel = std::make_unique<CudnnConvolution>(problem, dtype, spec.tf32);
   const std::optional<Algorithm> algorithm = algorithm_for(*kernel, problem, dtype, spec.tf32);

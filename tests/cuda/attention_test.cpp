@@ -77,6 +77,18 @@ TEST_F(AttentionTest, ARowFarBelowZeroKeepsItsWeights) {
   expect_cudnn(attention(9, 11, mask_of({3, 1, 1, 11}, added), false));
 }
 
+TEST_F(AttentionTest, ABiasThatGrowsWithThePositionKeepsItsDigits) {
+  const auto added = [](int64_t i) { return 700 + 0.35 * static_cast<double>(i); };
+  expect_cudnn(attention(24, 24, mask_of({1, 1, 1, 24}, added), true));
+}
+
+TEST_F(AttentionTest, AHiddenKeyHasNoWeightBesideOnesThatAreFarBelowZero) {
+  const std::vector added{-HUGE_VAL, -HUGE_VAL, -1e9, 0.0, 0.0, 0.0};
+  const Node y = attention(6, 6, mask_of({1, 1, 1, 6}, [&](int64_t i) { return added[static_cast<size_t>(i)]; }), true);
+  EXPECT_TRUE(says(explain({y}), "attention", " by cuDNN"));
+  compare({y});
+}
+
 TEST_F(AttentionTest, HalfATileOfKeys) { expect_cudnn(attention(8, 64, {}, false)); }
 
 TEST_F(AttentionTest, OperandsThatAreNotInVectorsAreCopied) {

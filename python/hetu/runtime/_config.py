@@ -40,7 +40,7 @@ class HetuConfig(Guarded):
     In a job, `comm_mode` ('AllReduce', 'PS' or 'Hybrid') makes each worker a replica; without it `ht.context` decides.
     `grad_reduce` is the 'mean' or the 'sum' of the replicas' gradients, in any mode. `timeout` bounds each wait for
     another process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
-    `grad_dtype`, 'bf16' or 'fp16', is the type in which dense gradients are all-reduced.
+    With `grad_dtype='bf16'`, dense gradients are all-reduced in that type.
     `shard_optimizer` divides the optimizer's state among the replicas, and `sync_batch_norm` pools their statistics.
     `per_rank` lists the variables of which each replica has its own; by default, the experts between two alltoalls.
     `bsp`, `staleness`, `use_sparse_pull`, `prefetch`, `cstable_policy` and `cache_bound` concern parameter servers.

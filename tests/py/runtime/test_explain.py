@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hetu as ht
-from helpers import in_new_process, refused
+from helpers import in_new_process
 
 
 def regression(width):
@@ -72,5 +72,6 @@ def test_bad_input_is_refused():
         ht.explain({"train": nodes, "validate": nodes[:1]})
     with pytest.raises(ht.HetuError, match="cannot multiply"):
         ht.explain(nodes, {x: ht.TensorSpec((2, 9))})
-    with refused(ValueError, "grad_dtype"):
-        ht.explain(nodes, {x: ht.TensorSpec((2, 8))}, grad_dtype="int8")
+    for dtype in ("int8", "fp16"):
+        with pytest.raises(ValueError, match="grad_dtype"):
+            ht.explain(nodes, {x: ht.TensorSpec((2, 8))}, grad_dtype=dtype)

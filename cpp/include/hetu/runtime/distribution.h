@@ -48,7 +48,7 @@ struct Distribution {
   std::optional<Pipeline> pipeline;
   bool shard_optimizer = false;     ///< Each replica keeps a part of the optimizer's state, and updates that part.
   bool sync_batch_norm = false;     ///< Batch norms take their statistics over all replicas.
-  std::optional<DType> grad_dtype;  ///< A half type, in which the replicas' dense gradients travel and are summed.
+  std::optional<DType> grad_dtype;  ///< BFloat16, in which the replicas' dense gradients travel and are summed.
   ServerOptions servers;
 };
 

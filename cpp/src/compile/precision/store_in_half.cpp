@@ -284,13 +284,17 @@ class HalfStorage {
     return entry(base).products <= 2 && !(is_thin && is_frozen);
   }
 
-  /// A kernel that does not mix precisions wants one dtype throughout, but for attention's statistics.
+  /// A kernel that does not mix precisions wants one dtype throughout, but for attention's mask and statistics.
   void add_product(Instruction& product) {
     const bool mixes = takes_half(product);
     const bool rounds_itself = mixes && (product.is(kMatmul) || packs_matrix_[product.index]);
     const size_t rounded = mixes ? factors_of(product).size() : product.inputs.size();
     for (size_t i = 0; i < product.inputs.size(); ++i) {
       Value& input = product.inputs[i];
+      if (!mixes && i == 3 && product.attributes.has("masked") && product.attributes.flag("masked")) {
+        input = widened(input);
+        continue;
+      }
       const bool statistics = input.output > 0 && input.made_by(kAttention);
       const bool rounds = i < rounded && !statistics && !packs(*input.producer) &&
                           (is_float32(input.type()) ? !(rounds_itself && rounds_on_the_way(product, i))

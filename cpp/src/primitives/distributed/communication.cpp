@@ -184,11 +184,7 @@ Value sum_in_half(const Primitive& primitive, Value x, const Communicator& group
   const Attributes attributes = attributes_for(group, merging);
   if (group.size() == 1) return x;
   const Shape shape = &primitive == &kAllReduce ? x.shape() : with_rows(x.shape(), rows_of_block(x, group));
-  // In fp16 the mean travels, which overflows only if a term does.
-  const bool divides = dtype == DType::Float16;
-  const Value terms = cast(divides ? x / group.size() : x, dtype);
-  const Value total = cast(emit(primitive, {terms}, shape, attributes), x.dtype());
-  return divides ? total * group.size() : total;
+  return cast(emit(primitive, {cast(x, dtype)}, shape, attributes), x.dtype());
 }
 
 Value broadcast_from(Value x, const Communicator& group, int root, Merging merging) {

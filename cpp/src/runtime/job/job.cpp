@@ -132,7 +132,8 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
     require(is_variable(node.data()) && !is_constant(node.data()), ErrorKind::Value,
             "per_rank lists {}, which is no variable with a value or an initializer", node.data());
   }
-  require(!options.grad_dtype || is_half(*options.grad_dtype), ErrorKind::Value, "grad_dtype must be bf16 or fp16");
+  require(!options.grad_dtype || options.grad_dtype == DType::BFloat16, ErrorKind::Value,
+          "grad_dtype must be bf16: fp16 lacks the range of gradients");
   if (options.timeout && !is_dry_run()) set_job_timeout(*options.timeout);
   if (std::optional<Workers> workers = find_workers(order, executor, servers_only ? meet_at_servers : join_world)) {
     topology = std::make_unique<Topology>(
