@@ -35,6 +35,7 @@ TITLES = {
     "indexing": "Indexing",
     "embedding": "Embeddings",
     "image": "Images",
+    "windows": "Signals and volumes",
     "jpeg": "JPEG",
     "normalization": "Normalisation",
     "dropout": "Dropout",

@@ -34,8 +34,10 @@ _LAZY = {
     "data": "data",
     "draw": "drawing",
     "drawing": "drawing",
+    "from_torch": "pytorch",
     "metrics": "metrics",
     "onnx": "onnx",
+    "pytorch": "pytorch",
     "static": "static",
     "tokenizers": "tokenizers",
 }
@@ -44,9 +46,11 @@ if _typing.TYPE_CHECKING:
     from . import data as data
     from . import metrics as metrics
     from . import onnx as onnx
+    from . import pytorch as pytorch
     from . import static as static
     from . import tokenizers as tokenizers
     from .drawing import draw as draw
+    from .pytorch import from_torch as from_torch
     from .tokenizers import BertTokenizer as BertTokenizer
 else:
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "graph/control_primitives.h"
+#include "graph/modes.h"
 #include "graph/scope.h"
 
 namespace hetu {
@@ -23,13 +24,14 @@ class Specialiser {
   Specialiser(LoweringContext& context, const Scope* loop, LoweredNodes& lowered)
       : context_(context), loop_(loop), lowered_(lowered) {}
 
-  void run(const std::vector<Node>& order) {
+  void run(const std::vector<Node>& order, const std::vector<bool>& left_out = {}) {
     std::unordered_set<const NodeData*> targets;
     for (const Node& node : order) {
       for (const Node& target : targets_of(node.data())) targets.insert(&target.data());
     }
-    for (const Node& node : order) {
-      const NodeData& data = node.data();
+    for (size_t place = 0; place < order.size(); ++place) {
+      if (!left_out.empty() && left_out[place]) continue;
+      const NodeData& data = order[place].data();
       const bool given = loop_ != nullptr && lowered_.contains(&data);
       if (!given && innermost_loop(data) != loop_) continue;
       Values& outputs = given ? lowered_[&data] : lowered_.emplace(&data, lower(data)).first->second;
@@ -54,7 +56,8 @@ class Specialiser {
     for (const Node& input : node.inputs) {
       const auto found = lowered_.find(&input.data());
       if (found == lowered_.end()) {
-        inputs_.push_back(&entered_.emplace_back(Values{fill(context_.graph, {}, 0)}));  // a node of its own body
+        // A node of its own body, or of the other mode.
+        inputs_.push_back(&entered_.emplace_back(Values{fill(context_.graph, {}, 0)}));
       } else if (inputs_.size() < entering && encloses(input.data().scope.get(), scope)) {
         inputs_.push_back(&entered_.emplace_back(found->second));
         for (Value& value : entered_.back()) value = enter(value, scope);
@@ -111,7 +114,7 @@ std::vector<FetchForm> specialise(LoweringContext& context, const std::vector<No
                                   const std::vector<Node>& fetches) {
   for (const Node& node : fetches) require_visible(node.data(), nullptr);
   LoweredNodes lowered(order.size());
-  Specialiser(context, nullptr, lowered).run(order);
+  Specialiser(context, nullptr, lowered).run(order, of_the_other_mode(order, fetches, context.training));
 
   std::vector<FetchForm> forms;
   forms.reserve(fetches.size());

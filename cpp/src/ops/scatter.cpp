@@ -49,19 +49,42 @@ Value shared_among_ties(Value best, Value x, Value updates, Value places) {
   return with_gradient_of(best, total / maximum(count, fill_like(count, 1)));
 }
 
-Value lower_put(Lowering& op) {
-  require_shape(may_match(op[1].shape(), op[2].shape()), "got the updates {} for places of shape {}", op[1],
-                op[2].shape());
-  if (!op[0].count().known() || !op[1].count().known() || !op[2].count().known())
-    return stand_in(op.graph, op[0].type());
-  if (op[1].count() == 0) return op[0];
-  const Value places = checked_indices(flattened(op[2]), op[0].count());
+/// `places`, which are checked, count the elements of the input in row-major order.
+Value put_into_input(const Lowering& op, Value values, Value places) {
   const Fold fold = op.choice<Fold>("fold");
   const Value x = flattened(op[0]);
-  const Value updates = flattened(op[1]);
+  const Value updates = flattened(values);
   const Value y = put(fold, x, updates, places);
   return reshape(has_ties(fold, x) ? shared_among_ties(y, x, updates, places) : y, op[0].shape());
 }
+
+bool has_known_sizes(const Lowering& op) {
+  return std::ranges::all_of(op.inputs(), [](Value input) { return input.count().known(); });
+}
+
+Value lower_put(Lowering& op) {
+  require_shape(may_match(op[1].shape(), op[2].shape()), "got the updates {} for places of shape {}", op[1],
+                op[2].shape());
+  if (!has_known_sizes(op)) return stand_in(op.graph, op[0].type());
+  return op[1].count() == 0 ? op[0] : put_into_input(op, op[1], checked_indices(flattened(op[2]), op[0].count()));
+}
+
+Value lower_scatter_along(Lowering& op) {
+  const int axis = axis_of(op[0], op.integer("axis"));
+  const Shape& used = op[1].shape();
+  require_shape(std::ranges::equal(used, op[2].shape(), may_fit),
+                "the values {} must have an element for each of the indices {}", op[2], op[1]);
+  const Value all_places = op[0].count().known() ? reshape(iota(op.graph, op[0].count()), op[0].shape())
+                                                 : stand_in(op.graph, {DType::Int64, op[0].shape()});
+  const Value places = gather_along(all_places, axis, checked_indices(op[1], op[0].shape()[axis]));
+  if (!has_known_sizes(op)) return stand_in(op.graph, op[0].type());
+  return op[1].count() == 0 ? op[0] : put_into_input(op, slice(op[2], Section(used)), flattened(places));
+}
+
+const Operator kScatterAlongOp{
+    "scatter(x, indices, values; axis: int, fold: sum|product|maximum|minimum|replace = replace, wraps: bool = 0)",
+    {.exact = only(1), .no_gradient = only(1), .integers = true},
+    lower_scatter_along};
 
 const Operator kScatterAddOp{"scatter_add(x, indices, values; axis: int)",
                              {.exact = only(1), .no_gradient = only(1), .integers = true},

@@ -83,6 +83,20 @@ const Operator kExpandOp{"expand(x; shape: sizes)", kExact, [](Lowering& op) {
 const Operator kEnsureShapeOp{"ensure_shape(x; shape: ints >= -1)", kExact,
                               [](Lowering& op) { return with_declared_shape(op[0], op.list("shape")); }};
 
+// The input of a traced module. Its sizes are fixed where "shape" is not -1, and its code has assumed what "holds".
+const Operator kTracedSizesOp{"traced_sizes(x; shape: ints >= -1, holds: size = 1)", kExact, [](Lowering& op) {
+  constexpr std::string_view kRemedy = "Import it again, with an example of these sizes";
+  Shape shape = op.list("shape");
+  std::ranges::replace(shape, -1, kUnknownSize);
+  require_shape(may_match(op[0].shape(), shape),
+                "got {}, but the export of the PyTorch module had to fix the sizes {}. {}", op[0], shape, kRemedy);
+  require_shape(op.integer("holds") != 0,
+                "got {}, but the export of the PyTorch module had to fix a choice that its code makes by sizes, and "
+                "these sizes choose otherwise than the example's. {}",
+                op[0], kRemedy);
+  return with_declared_shape(op[0], op.list("shape"));
+}};
+
 // The two may differ in type, and the other is never computed.
 const Operator kChooseOp{"choose(a, b; first: bool)", kExact,
                          [](Lowering& op) { return op[op.flag("first") ? 0 : 1]; }};

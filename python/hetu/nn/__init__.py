@@ -6,3 +6,4 @@ from .module import *
 from .norms import *
 from .parameter import *
 from .recurrent import *
+from .windows import *

@@ -12,6 +12,39 @@ from .module import Layer
 __all__ = ["GRU", "LSTM", "RNN"]
 
 
+def recurrent_layers(
+    x: Op,
+    initial: Sequence[Op],
+    weights: Sequence[Sequence[Sequence[Op]]],
+    cell: str,
+    dropout: float,
+    batch_first: bool,
+) -> list[Op]:
+    """The last layer's outputs, and then each kind of final state.
+
+    Each direction of each layer has its weights for the input and for the state, and perhaps their biases.
+    """
+    x = ops.transpose_op(x, (1, 0, 2)) if batch_first else x
+    # Refuses states that were made for another count of layers.
+    initial = [ops.unflatten_op(state, 0, [sum(map(len, weights))]) for state in initial]
+    finals: list[list[Op]] = []
+    for layer, directions in enumerate(weights):
+        x = ops.dropout_op(x, 1 - dropout) if layer and dropout else x
+        outputs = []
+        for reverse, (of_input, of_state, *biases) in enumerate(directions):
+            into, across = biases or (None, None)
+            # Only a GRU tells the two biases apart.
+            if biases and cell != "gru":
+                into, across = biases[0] + biases[1], None
+            gates, states = linear(x, of_input, into), [state[len(finals)] for state in initial]
+            output, *final = ops.recurrence_op(gates, of_state, cell, states, bool(reverse), bias=across)
+            outputs.append(output)
+            finals.append(final)
+        x = ops.concatenate_op(outputs, -1)
+    stacked = [ops.concatenate_op([state[None] for state in kind]) for kind in zip(*finals, strict=True)]
+    return [ops.transpose_op(x, (1, 0, 2)) if batch_first else x, *stacked]
+
+
 class _Recurrent(Layer):
     _cell = "lstm"
     _settings = MappingProxyType({"dropout": drop_rate, "batch_first": flag})
@@ -40,30 +73,12 @@ class _Recurrent(Layer):
                     setattr(self, f"{name}_l{layer}{direction}", uniform(shape, hidden_size))
 
     def _layers(self, x: Op, initial: Sequence[Op]) -> list[Op]:
-        """The last layer's outputs, and then each kind of final state."""
-        x = ops.transpose_op(x, (1, 0, 2)) if self.batch_first else x
-        count = self.num_layers * len(self._directions)
-        # Refuses states that were made for another count of layers.
-        initial = [ops.unflatten_op(state, 0, [count]) for state in initial]
-        finals: list[list[Op]] = []
-        for layer in range(self.num_layers):
-            x = ops.dropout_op(x, 1 - self.dropout) if layer and self.dropout else x
-            outputs = []
-            for direction in self._directions:
-                own, suffix = vars(self), f"_l{layer}{direction}"
-                into, across = (own[f"bias_{kind}{suffix}"] if self.bias else None for kind in ("ih", "hh"))
-                # Only a GRU tells the two biases apart.
-                if into is not None and self._cell != "gru":
-                    into, across = into + across, None
-                gates, states = linear(x, own[f"weight_ih{suffix}"], into), [state[len(finals)] for state in initial]
-                output, *final = ops.recurrence_op(
-                    gates, own[f"weight_hh{suffix}"], self._cell, states, direction != "", bias=across
-                )
-                outputs.append(output)
-                finals.append(final)
-            x = ops.concatenate_op(outputs, -1)
-        stacked = [ops.concatenate_op([state[None] for state in kind]) for kind in zip(*finals, strict=True)]
-        return [ops.transpose_op(x, (1, 0, 2)) if self.batch_first else x, *stacked]
+        names = ["weight_ih", "weight_hh", *(["bias_ih", "bias_hh"] if self.bias else [])]
+        weights = [
+            [[vars(self)[f"{name}_l{layer}{direction}"] for name in names] for direction in self._directions]
+            for layer in range(self.num_layers)
+        ]
+        return recurrent_layers(x, initial, weights, self._cell, self.dropout, self.batch_first)
 
 
 class LSTM(_Recurrent):

@@ -1,7 +1,7 @@
 """Models to and from ONNX, through the `onnx` package."""
 
 from .._extras import needing
-from ._errors import UnsupportedError
+from .._frontend.errors import UnsupportedError
 
 with needing("onnx", "onnx"):
     from . import backend, hetu2onnx, onnx2hetu

@@ -25,3 +25,4 @@ from .server_nodes import *
 from .shape import *
 from .slicing import *
 from .transfer import *
+from .windows import *

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._arguments import Integers, Number, integer, integers, scalar
+from .._arguments import Integers, Number, choice, integer, integers, scalar
 from ..arrays._tensors import to_dtype
 from ..graph._node import (
     Ctx,
@@ -21,6 +21,7 @@ __all__ = [
     "reshape_to_op",
     "roll_op",
     "scatter_add_op",
+    "scatter_op",
     "tile_op",
     "tril_lookup_op",
     "tril_op",
@@ -37,6 +38,15 @@ def gather_op(node: Op, dim: int, index: Op, ctx: Ctx = None) -> Op:
 def scatter_add_op(node: Op, dim: int, index: Op, src: Op, ctx: Ctx = None) -> Op:
     """`node`, plus each element of `src` at the place that `gather_op` would read it from. Sums keep one order."""
     return apply("scatter_add", ctx, [node, index, src], axis=integer(dim, "dim"))
+
+
+def scatter_op(node: Op, dim: int, index: Op, src: Op, reduce: str = "replace", ctx: Ctx = None) -> Op:
+    """`node`, with each element of `src` at the place that `gather_op` would read it from. The last for a place wins.
+
+    With `reduce`, a place gets the "sum", "product", "maximum" or "minimum" of its own element and all that arrive.
+    """
+    fold = choice(reduce, "reduce", ("replace", "sum", "product", "maximum", "minimum"))
+    return apply("scatter", ctx, [node, index, src], axis=integer(dim, "dim"), fold=fold)
 
 
 def masked_fill_op(input: Op, mask: Op, val: Number, ctx: Ctx = None) -> Op:

@@ -4,8 +4,8 @@ import functools
 import string
 from collections.abc import Callable
 
-from .._dtypes import BOOL, INT64
-from .._errors import Refusal
+from ..._frontend.dtypes import BOOL, INT64
+from ..._frontend.errors import Refusal
 from .builder import Tensor
 from .rules import Node, arithmetic_dtype, rule
 

@@ -7,8 +7,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ... import _core
+from ..._frontend.dtypes import BOOL, FLOAT64, INT64, is_floating
 from ...arrays._tensors import Array
-from .._dtypes import BOOL, FLOAT64, INT64, is_floating
 from .._files import FROZEN, element_type
 
 Operand: TypeAlias = "Tensor | float"

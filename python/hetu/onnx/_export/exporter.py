@@ -8,9 +8,9 @@ import onnx
 from onnx import helper
 
 from ... import _core
+from ..._frontend.errors import Refusal, UnsupportedError
 from ...arrays._tensors import Array
 from ...errors import HetuValueError
-from .._errors import Refusal, UnsupportedError
 from .._files import element_type
 from .builder import Builder, Tensor, numpy_dtype
 from .formulas import spelled_out

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _core
-from .._dtypes import BOOL
-from .._errors import Refusal
+from ..._frontend.dtypes import BOOL
+from ..._frontend.errors import Refusal
 from .builder import Tensor, numpy_dtype, where
 
 _NAMESAKES = (

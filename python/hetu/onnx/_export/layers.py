@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import FARTHEST, FLOAT64, INT64
+from ..._frontend.dtypes import FARTHEST, FLOAT64, INT64
 from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from onnx import NodeProto, helper, numpy_helper
 
-from .._dtypes import BOOL, INT64
+from ..._frontend.dtypes import BOOL, INT64
 from .builder import Tensor, where
 from .formulas import primitive
 from .rules import Node, arithmetic_dtype, rule

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._dtypes import FLOAT32, FLOAT64, INT64, is_floating
+from ..._frontend.dtypes import FLOAT32, FLOAT64, INT64, is_floating
 from .builder import Builder, Tensor
 
 

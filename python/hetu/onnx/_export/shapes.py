@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
-from .._errors import Refusal
+from ..._frontend.dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
+from ..._frontend.errors import Refusal
 from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 

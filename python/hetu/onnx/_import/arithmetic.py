@@ -5,13 +5,14 @@ import math
 import operator
 from collections.abc import Callable
 
-import numpy as np
-
 from ... import ops
+from ..._frontend.dtypes import FARTHEST, FLOAT32, FLOAT64, INT64
+from ..._frontend.errors import require
+from ..._frontend.functions import FUNCTIONS, expm1, first_extreme, log1p
+from ..._frontend.values import Sizes, Value, apply, arange, constant, where
 from ...graph._node import Op
-from .._dtypes import FARTHEST, FLOAT32, FLOAT64, INT64
-from .rules import Node, Rule, require, rule
-from .values import Sizes, Value, apply, arange, constant, dtype_for, where
+from .rules import Node, Rule, rule
+from .types import dtype_for
 
 _REDUCTIONS = {"ReduceSum": "sum", "ReduceProd": "mul", "ReduceMax": "max", "ReduceMin": "min", "ReduceMean": "mean"}
 
@@ -41,47 +42,10 @@ def _chained(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     return lambda *inputs: functools.reduce(function, inputs)
 
 
-def _in_double(formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    return lambda x: formula(x.cast(FLOAT64)).cast(x.dtype)
-
-
 def _exp(x: Value) -> Value:
     y = x.exp()
     y.exponent = x
     return y
-
-
-def _log1p(x: Value) -> Value:
-    # The second term gives back what rounding the sum has lost.
-    total = x + 1
-    return where(abs(x) < 0.5, total.log() + (x - (total - 1)) / total, total.log())
-
-
-def _expm1(x: Value) -> Value:
-    half = (x.minimum(1) / 2).map(ops.tanh_op)
-    return where(x < 0.5, half * 2 / (1 - half), x.exp() - 1)
-
-
-def _atan(x: Value) -> Value:
-    """Newton's method for sin(y) = t cos(y), which converges cubically for t, the tangent of half the angle."""
-    x = x.maximum(-1e150).minimum(1e150)
-    angle = tangent = x / (1 + (1 + x * x).sqrt())
-    for _ in range(4):
-        sine, cosine = angle.map(ops.sin_op), angle.map(ops.cos_op)
-        angle = angle - (sine - tangent * cosine) / (cosine + tangent * sine)
-    return angle * 2
-
-
-def _asinh(x: Value) -> Value:
-    sign = where(x < 0, x.like(-1), 1)
-    size = x * sign
-    small = size.minimum(1e150)
-    near = _log1p(small + small * small / (1 + (1 + small * small).sqrt()))
-    return where(size < 1e9, near, size.maximum(1).log() + math.log(2)) * sign
-
-
-def _softplus(x: Value) -> Value:
-    return where(x > 40, x, _log1p(x.minimum(50).exp()))
 
 
 _SIMPLE: dict[str, Callable[..., Value]] = {
@@ -119,18 +83,7 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
     "IsNaN": lambda x: ~x.equal(x),
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
     "Softsign": lambda x: x / (abs(x) + 1),
-    "Log1p": _in_double(_log1p),
-    "Expm1": _in_double(_expm1),
-    "Softplus": _in_double(_softplus),
-    "Tan": _in_double(lambda x: x.map(ops.sin_op) / x.map(ops.cos_op)),
-    "Atan": _in_double(_atan),
-    "Asin": _in_double(lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt())),
-    "Acos": _in_double(lambda x: _atan(((1 - x) / (1 + x)).sqrt()) * 2),
-    "Sinh": _in_double(lambda x: (_expm1(x) - _expm1(-x)) / 2),
-    "Cosh": _in_double(lambda x: (x.exp() + (-x).exp()) / 2),
-    "Asinh": _in_double(_asinh),
-    "Acosh": _in_double(lambda x: _asinh((x - 1).sqrt() * (x + 1).sqrt())),
-    "Atanh": _in_double(lambda x: (_log1p(x) - _log1p(-x)) / 2),
+    **{name.capitalize(): function for name, function in FUNCTIONS.items()},
 }
 for _operator, _function in _SIMPLE.items():
     _formula(_operator)(_plain(_function))
@@ -188,7 +141,7 @@ def _leaky_relu(node: Node, x: Value) -> Value:
 @_formula("Elu", "Selu", "Celu")
 def _elu(node: Node, x: Value) -> Value:
     alpha, negative = node["alpha"], x.map(ops.clamp_op, max=0)
-    y = where(x > 0, x, _expm1(negative / alpha if node.operator == "Celu" else negative) * alpha)
+    y = where(x > 0, x, expm1(negative / alpha if node.operator == "Celu" else negative) * alpha)
     return y * node.number("gamma", 1)
 
 
@@ -202,16 +155,11 @@ def _gelu(node: Node, x: Value) -> Value:
     return x.map(ops.gelu_op, approximate=node.choice("approximate", ["none", "tanh"]) == "tanh")
 
 
-def _first_extreme(x: Value, axis: int, largest: bool) -> Value:
-    """Its place along `axis`, which stays."""
-    return apply("argmax" if largest else "argmin", np.dtype("int32"), x, axes=[axis], keepdims=True).cast(INT64)
-
-
 @_formula("ArgMax", "ArgMin")
 def _arg_extreme(node: Node, x: Value) -> Value:
     axis, last = node["axis"], node["select_last_index"]
     searched = x.slice([-1], [-FARTHEST], [axis], [-1]) if last else x
-    places = _first_extreme(searched, axis, node.operator == "ArgMax")
+    places = first_extreme(searched, axis, node.operator == "ArgMax")
     places = x.dim(axis) - 1 - places if last else places
     return places if node["keepdims"] else places.squeeze([axis])
 
@@ -234,7 +182,7 @@ def _log_sum_exp(x: Value, axes: Sizes, noop: int = 0) -> tuple[Value, Value]:
     # The largest term, which is 1, stays out of the sum.
     ones = x.equal(shift).cast(x.dtype)
     others = ((x - shift).exp() - ones).reduce("sum", axes, 1, noop)
-    return shift, _log1p(others + (ones.reduce("sum", axes, 1, noop) - 1))
+    return shift, log1p(others + (ones.reduce("sum", axes, 1, noop) - 1))
 
 
 def _log_softmax(rows: Value) -> Value:
@@ -250,7 +198,7 @@ def _softmax(node: Node, x: Value) -> Value:
     def along_rows(rows: Value) -> Value:
         if node.operator != "Hardmax":
             return rows.map(ops.softmax_op) if node.operator == "Softmax" else _log_softmax(rows)
-        return _first_extreme(rows, -1, True).equal(arange(0, rows.dim(-1))).cast(x.dtype)
+        return first_extreme(rows, -1, True).equal(arange(0, rows.dim(-1))).cast(x.dtype)
 
     axis = -1 if x.sizes is not None and node["axis"] == x.rank - 1 else node["axis"]
     if node.version < 13 and axis != -1:

@@ -11,18 +11,19 @@ import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
 from ... import _core, ops
+from ..._frontend.dtypes import FLOAT32, INT64, is_floating
+from ..._frontend.errors import Refusal, UnsupportedError
+from ..._frontend.formulas import ROW_MEAN, recognise
+from ..._frontend.values import Value, apply, arange, choose, constant, holder
 from ...arrays._tensors import Array
 from ...errors import HetuError, HetuValueError, ShapeError
 from ...graph._node import Op, find_topo_sort
 from ...graph._variable import PlaceholderOp, Variable
-from .._dtypes import FLOAT32, INT64, is_floating
-from .._errors import Refusal, UnsupportedError
 from .._files import element_type, header_fault, read_tensor
 from .buffers import Buffers
-from .formulas import recognise
 from .rules import RULES, Node
 from .structure import DEEPEST, all_nodes, body_for, definition_of, domain_of, functions_of, in_order, key_of
-from .values import Value, apply, arange, choose, constant, dtype_for, holder
+from .types import dtype_for, sizes_in
 
 OLDEST_OPSET, NEWEST_OPSET = 7, min(29, defs.onnx_opset_version())
 _MOST_CONSTANT_ELEMENTS = 4096
@@ -111,7 +112,7 @@ class _Pass:
         self.data[node] = info.name
         if shape is not None:
             value = value if given is None else apply("ensure_shape", dtype, value, shape=shape)
-            value.type = helper.make_tensor_type_proto(declared.elem_type, [n if n >= 0 else None for n in sizes])
+            value.declared = [n if n >= 0 else None for n in sizes]
         return node, value
 
     def sources(self, nodes: Iterable[Op]) -> set[str]:
@@ -238,8 +239,8 @@ class _Scope:
                 raise kind(f"the ONNX node {node.name or node.output[:1]!r} ({node.op_type}): {text}") from error
         else:
             for name, value in zip(node.output, outputs, strict=False):
-                if value.type is None and name in inferred and inferred[name].tensor_type.HasField("shape"):
-                    value.type = inferred[name]
+                if value.declared is None and name in inferred:
+                    value.declared = sizes_in(inferred[name])
             return outputs
         for attribute in node.attribute:
             for inner in all_nodes(attribute.g.node):
@@ -259,7 +260,7 @@ class _Scope:
             value = _stand_in(dtype_for(inferred.tensor_type.elem_type))
         except Refusal:
             value = _stand_in()
-        value.type = inferred if inferred.tensor_type.HasField("shape") else None
+        value.declared = sizes_in(inferred)
         return value
 
     def schema(self, node: NodeProto) -> defs.OpSchema:
@@ -308,7 +309,7 @@ class _Scope:
             self.refuse(proto, node.refused)
         self.refuse(proto, node.ignored())
         outputs = [outputs] if isinstance(outputs, Value) else outputs
-        recognise(outputs[0], node, inputs)
+        recognise(outputs[0], ROW_MEAN if _is_row_mean(node, inputs) else node.operator, inputs)
         return outputs
 
     def call(self, function: FunctionProto, node: NodeProto, inputs: list[Value | None], defining: str) -> list[Value]:
@@ -412,3 +413,11 @@ def import_graph(
         if run.needed <= fixed:
             return imported
         fixed |= run.needed
+
+
+def _is_row_mean(node: Node, operands: Sequence[Value | None]) -> bool:
+    if node.operator != "ReduceMean" or not node["keepdims"]:
+        return False
+    x, given = [*operands, None][:2]
+    axes = node.get("axes") if given is None else None if given.array is None else given.array.tolist()
+    return axes == [-1] or (x is not None and x.sizes is not None and axes == [x.rank - 1])

@@ -1,10 +1,12 @@
 """Norms, dropout and recurrent layers."""
 
 from ... import ops
+from ..._frontend.dtypes import BOOL, INT64
+from ..._frontend.errors import require
+from ..._frontend.values import Value, apply, arange, concat, constant, where
 from ...graph._node import results_of
-from .._dtypes import BOOL, INT64
-from .rules import Node, require, rule
-from .values import Value, apply, arange, concat, constant, dtype_for, where
+from .rules import Node, rule
+from .types import dtype_for
 
 # Where ONNX keeps each of the gates, which the runtime numbers as PyTorch does.
 _GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ... import ops
-from .._dtypes import FLOAT32, FLOAT64
+from ..._frontend.dtypes import FLOAT32, FLOAT64
+from ..._frontend.values import Value, arange
 from .rules import Node, rule
-from .values import Value, arange, dtype_for
+from .types import dtype_for
 from .windows import conv
 
 _INT32 = np.dtype("int32")
@@ -18,7 +19,7 @@ def _rounded(steps: Value, zero: Value | None, dtype: np.dtype) -> Value:
 
 def _centred(x: Value, zero: Value | None) -> Value:
     y = x.cast(FLOAT64) - (zero.cast(FLOAT64) if zero else 0)
-    y.type = x.type
+    y.declared = x.declared
     return y
 
 

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Callable
 
 from ... import ops
-from .._dtypes import FLOAT32, FLOAT64, INT64
-from .rules import Node, require, rule
-from .values import Value, arange, choose, constant, vector, where
+from ..._frontend.dtypes import FLOAT32, FLOAT64, INT64
+from ..._frontend.errors import require
+from ..._frontend.values import Value, arange, choose, constant, vector, where
+from .rules import Node, rule
 
 _TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 _CROP = "tf_crop_and_resize"

@@ -5,9 +5,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, defs, helper
 
+from ..._frontend.values import Sizes, Value
 from ...arrays._tensors import Array
-from .._errors import Refusal
-from .values import Sizes, Value
 
 # It takes the node, then its inputs, with None for one that is left out.
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -98,8 +97,3 @@ class Node:
         """The attributes that its rule did not read."""
         names = [name for name in self._given.keys() - self._read if self._given[name] != self._defaults.get(name)]
         return [f"the attribute {name}" for name in names]
-
-
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Refusal(otherwise)

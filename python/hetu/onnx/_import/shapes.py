@@ -1,13 +1,14 @@
 """Constants, shapes, and operators that only move elements."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from ... import _core
-from .._dtypes import FARTHEST, INT64
-from .._files import element_type
-from .rules import Node, require, rule
-from .values import Value, apply, arange, concat, constant, dtype_for, vector, where
+from ..._frontend.dtypes import FARTHEST, INT64
+from ..._frontend.errors import require
+from ..._frontend.values import Value, apply, arange, concat, constant, vector, where
+from .rules import Node, rule
+from .types import dtype_for
 
 _FOLDS = {"none": "replace", "add": "sum", "mul": "product", "max": "maximum", "min": "minimum", "mean": "mean"}
 
@@ -53,7 +54,7 @@ def _reshape(node: Node, x: Value, sizes: Value) -> Value:
     y = x.reshape(sizes, node.get("allowzero", 0))
     if sizes.array is None and sizes.sizes and sizes.sizes[0] in range(_core.MAX_RANK + 1):
         # ONNX infers this rank only from opset 14 on.
-        y.type = helper.make_tensor_type_proto(element_type(y.dtype), [None] * (sizes.sizes[0] or 0))
+        y.declared = [None] * (sizes.sizes[0] or 0)
     return y
 
 

@@ -1,51 +1,26 @@
-"""Tensors with ONNX's semantics, over Hetu's nodes. The rules are written in these terms."""
+"""Tensors that keep their dtype, as in ONNX and PyTorch, over Hetu's nodes. The importers' rules are in these terms."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Union
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper
 
-from ... import _core, ops
-from ..._arguments import integers
-from ...arrays._tensors import Array, to_dtype
-from ...graph import _node
-from ...graph._node import Op
-from .._dtypes import BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
-from .._errors import Refusal
+from .. import _core, ops
+from .._arguments import integers
+from ..arrays._tensors import Array, to_dtype
+from ..graph import _node
+from ..graph._node import Op
+from .dtypes import BFLOAT16, BOOL, FARTHEST, FLOAT32, FLOAT64, INT64, is_floating
+from .errors import Refusal
 
-Operand: TypeAlias = "Value | int | float"
-Size: TypeAlias = "Value | int"
+Operand: TypeAlias = Union["Value", int, float]
+Size: TypeAlias = Union["Value", int]
 Sizes: TypeAlias = "Value | Sequence[Size]"
-
-
-_TYPES = [
-    "FLOAT",
-    "DOUBLE",
-    "FLOAT16",
-    "BFLOAT16",
-    "INT8",
-    "INT16",
-    "INT32",
-    "INT64",
-    "UINT8",
-    "UINT16",
-    "UINT32",
-    "BOOL",
-]
-_DTYPES = {code: np.dtype(helper.tensor_dtype_to_np_dtype(code)) for code in map(TensorProto.DataType.Value, _TYPES)}
-
-
-def dtype_for(element_type: int) -> np.dtype:
-    if element_type not in _DTYPES:
-        known = element_type in TensorProto.DataType.values()
-        raise Refusal(f"the type {TensorProto.DataType.Name(element_type).lower() if known else element_type}")
-    return _DTYPES[element_type]
 
 
 def holder(dtype: np.dtype) -> _core.DType:
     """The runtime's dtype that holds it, which for some integers is wider."""
-    return to_dtype(dtype.name)
+    return to_dtype("bfloat16" if dtype.kind == "V" else dtype.name)
 
 
 def apply(name: str, dtype: np.dtype, /, *inputs: "Value", **attributes: Any) -> "Value":
@@ -65,6 +40,8 @@ def _attribute(given: Any) -> Any:
 
 def constant(data: Any, dtype: np.dtype = INT64) -> "Value":
     """A tensor whose elements are part of the graph, so that shapes can be worked out from them."""
+    if dtype == BFLOAT16:
+        return constant(data, FLOAT32).cast(dtype)
     with np.errstate(all="ignore"):
         array = np.asarray(data).astype(dtype)
         bits = array.astype(FLOAT64).view(INT64) if is_floating(dtype) else array.astype(INT64)
@@ -113,7 +90,7 @@ def choose(condition: "Value", a: "Value", b: "Value") -> "Value":
 
 
 class Value:
-    """A node, its ONNX dtype, and what is known of it at import. Integers wrap, and `/` truncates them."""
+    """A node, its dtype in the source, and what is known of it at import. Integers wrap, and `/` truncates them."""
 
     def __init__(self, op: Op, dtype: np.dtype) -> None:
         self.op = op
@@ -124,8 +101,8 @@ class Value:
         self.exponent: Value | None = None  # of an exponential
         self.logarithm: Callable[[], Value] | None = None  # where there is a stabler way to it than `log`
         self.made_by = ""  # see `formulas`, also for the next
-        self.operands: Sequence[Value | None] = ()
-        self.type: TypeProto | None = None  # as ONNX infers it, if that includes the rank
+        self.operands: Sequence[Operand | None] = ()
+        self.declared: list[int | None] | None = None  # the shape that the source gives it
 
     @property
     def floating(self) -> bool:
@@ -134,9 +111,9 @@ class Value:
     @property
     def sizes(self) -> list[int | None] | None:
         """Its shape, as far as that is known at import."""
-        if self.type is None:
+        if self.declared is None:
             return None if self.op.shape is None else list(self.op.shape)
-        return [dim.dim_value if dim.HasField("dim_value") else None for dim in self.type.tensor_type.shape.dim]
+        return self.declared
 
     @property
     def rank(self) -> int:
@@ -157,7 +134,7 @@ class Value:
             return self
         x = self
         if dtype.kind in "iu" and dtype != INT64 and not np.can_cast(self.dtype, dtype):
-            # ONNX drops the high bits, where the runtime would saturate.
+            # The sources drop the high bits, where the runtime would saturate.
             limits = np.iinfo(dtype)
             x = ((self.cast(INT64) - limits.min) & (limits.max - limits.min)) + limits.min
         return Value(ops.cast_op(x.op, holder(dtype).name), dtype)
@@ -167,7 +144,7 @@ class Value:
         if not self.floating or self.dtype.itemsize >= 4:
             return self
         wide = self.unrounded or (self.cast(FLOAT32) if self.array is None else constant(self.array, FLOAT32))
-        wide.type = self.type  # of which only the shape is read
+        wide.declared = self.declared
         return wide
 
     def narrowed(self, dtype: np.dtype) -> "Value":

@@ -1,4 +1,4 @@
-"""How import and export refuse."""
+"""How the front ends refuse."""
 
 from collections.abc import Iterable
 
@@ -15,3 +15,8 @@ class UnsupportedError(HetuValueError, NotImplementedError):
 
 class Refusal(Exception):
     """What a rule raises for a node that it cannot convert. The walk goes on, to list them all."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Refusal(otherwise)

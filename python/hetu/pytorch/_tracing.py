@@ -1,0 +1,199 @@
+"""Exports a module, once for each of its modes, with all the sizes free that its code allows."""
+
+import contextlib
+import inspect
+import logging
+import random
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.fx import Graph
+from torch.fx.experimental import _config as shape_config
+from torch.utils import _pytree
+
+from .._frontend.errors import UnsupportedError
+from ..errors import HetuTypeError
+from . import _decompositions
+from ._convert import LIBRARIES
+from ._whole import KeepWhole
+
+_PLAIN = (type(None), bool, int, float, str)
+
+
+def flat_arguments(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a call passes, by names such as "inputs[0]", which are the same however it was written."""
+    try:
+        arguments = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise HetuTypeError(f"the arguments do not fit the PyTorch module's forward: {error}") from None
+    for name, parameter in signature.parameters.items():
+        if parameter.kind == parameter.VAR_KEYWORD:
+            arguments |= arguments.pop(name, {})
+    return {
+        name + _pytree.keystr(path): leaf
+        for name, argument in arguments.items()
+        for path, leaf in _pytree.tree_flatten_with_path(argument)[0]
+    }
+
+
+@dataclass
+class Guard:
+    """What the code has assumed of the sizes, and where."""
+
+    condition: Any
+    line: tuple[str, int] | None
+
+
+@dataclass
+class Trace:
+    """A module's graph in one mode. It holds no weights."""
+
+    graph: Graph
+    inputs: list[tuple[str, Any]]  # for each placeholder: "state" and a path, "constant" and a tensor, or "argument"
+    writes: list[str | None]  # for the first outputs, the paths of the buffers that they replace
+    results: list[Any]  # the leaves of what the module returns, with `torch.Tensor` for each further output
+    structure: Any
+    guards: list[Guard]
+
+    def __deepcopy__(self, memo: Any) -> "Trace":
+        return self
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """A module as a function from tensors to tensors."""
+
+    def __init__(self, module: Any, call: Callable[[], Any], note: Callable[..., None]) -> None:
+        """These are functions since the exporter looks into all other attributes, and undoes changes to them."""
+        super().__init__()
+        self.module, self.call, self.note = module, call, note
+
+    def forward(self, *tensors: Any) -> Any:
+        remaining = iter(tensors)
+        args, kwargs = _pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), self.call())
+        with KeepWhole(), _noting_reads_of_training(self.note):
+            leaves, structure = _pytree.tree_flatten(self.module(*args, **kwargs))
+        # Other objects, such as transformers' cache of keys and values, cannot hold nodes.
+        kinds = [
+            torch.Tensor if torch.is_tensor(leaf) else leaf if isinstance(leaf, _PLAIN) else None for leaf in leaves
+        ]
+        self.note(results=kinds, structure=structure)
+        return tuple(filter(torch.is_tensor, leaves))
+
+
+@contextlib.contextmanager
+def _noting_reads_of_training(note: Any) -> Iterator[None]:
+    def read(module: Any) -> Any:
+        note(reads_mode=True)
+        return vars(module)["training"]
+
+    flag = property(read, lambda module, mode: vars(module).update(training=mode))
+    with mock.patch.object(torch.nn.Module, "training", flag, create=True):
+        yield
+
+
+@contextlib.contextmanager
+def _in_mode(module: Any, training: bool) -> Iterator[None]:
+    """Parts that were put in inference mode while the whole trains stay so."""
+    before = {part: part.training for part in module.modules()}
+    if module.training != training or not training:
+        module.train(training)
+    try:
+        yield
+    finally:
+        for part, mode in before.items():
+            part.training = mode
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter reports on its own workings, and prints the graph so far when it fails."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(None):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _generators() -> Any:
+    legacy: Any = np.random.get_state()
+    return random.getstate(), legacy[1].tobytes(), legacy[2]
+
+
+def _guards_of(graph: Graph) -> list[Guard]:
+    fakes = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
+    sizes = (size for fake in fakes if torch.is_tensor(fake) for size in fake.shape if isinstance(size, torch.SymInt))
+    symbolic = next(sizes, None)
+    if symbolic is None:
+        return []
+    environment, guards = symbolic.node.shape_env, {}
+    assumed = [(guard.expr, guard.sloc.framework_loc) for guard in environment.guards]
+    assumed += [(each.expr, None) for group in environment.deferred_runtime_asserts.values() for each in group]
+    for expression, frame in assumed:
+        condition = environment.replace(expression)
+        is_users = hasattr(frame, "lineno") and not frame.filename.startswith(LIBRARIES)
+        if condition.free_symbols:
+            guards.setdefault(condition, (frame.filename, frame.lineno) if is_users else None)
+    return [Guard(*each) for each in guards.items()]
+
+
+def _export(flat: _Flat, tensors: Sequence[Any], free: bool) -> Any:
+    sizes = tuple(dict.fromkeys(range(tensor.ndim), torch.export.Dim.AUTO) for tensor in tensors)
+    # Otherwise a size of 1 would be fixed, and a branch that is only for that size would be passed over in silence.
+    with shape_config.patch(backed_size_oblivious=True), torch.enable_grad():
+        program = torch.export.export(flat, tuple(tensors), dynamic_shapes=(sizes,) if free and tensors else None)
+        return program.run_decompositions(dict(_decompositions.for_export()))
+
+
+def trace(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> tuple[Trace, bool]:
+    """Also says whether the code has asked for the mode."""
+    notes: dict[str, Any] = {}
+    flat = _Flat(module, lambda: (tuple(args), dict(kwargs)), lambda **facts: notes.update(facts))
+    # Each gets memory of its own, or the exporter would take a tensor that is passed twice for one input.
+    tensors = [leaf.detach().clone() for leaf in _pytree.tree_leaves(flat.call()) if torch.is_tensor(leaf)]
+    generators = _generators()
+    with _in_mode(module, training), _quietly():
+        try:
+            program = _export(flat, tensors, free=True)
+        except Exception:  # Not all of PyTorch's operators can work with symbols.
+            try:
+                program = _export(flat, tensors, free=False)
+            except Exception as error:
+                raise UnsupportedError(f"torch.export cannot trace the module: {_summary(error)}") from error
+    if _generators() != generators:
+        raise UnsupportedError("the module draws random numbers outside PyTorch, which would be the same in every run")
+    return _unpacked(program, notes), notes.get("reads_mode", False)
+
+
+def _summary(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return " ".join([lines[0], *(line for line in lines[1:] if line.startswith("Caused by"))])
+
+
+def _unpacked(program: Any, notes: Mapping[str, Any]) -> Trace:
+    inputs: list[tuple[str, Any]] = []
+    for spec in program.graph_signature.input_specs:
+        if spec.kind.name in ("PARAMETER", "BUFFER"):
+            inputs.append(("state", spec.target.removeprefix("module.")))
+        elif spec.kind.name == "CONSTANT_TENSOR":
+            inputs.append(("constant", program.constants[spec.target].detach()))
+        elif spec.kind.name == "USER_INPUT":
+            inputs.append(("argument", None))
+        else:
+            raise UnsupportedError(f"the module has effects or objects that a graph cannot hold ({spec.kind.name})")
+    # Feeds are never written, so what the module does to its inputs is lost.
+    writes = [
+        None if spec.kind.name == "USER_INPUT_MUTATION" else spec.target.removeprefix("module.")
+        for spec in program.graph_signature.output_specs
+        if spec.kind.name != "USER_OUTPUT"
+    ]
+    graph = Graph()
+    graph.output(graph.graph_copy(program.graph, {}))
+    return Trace(graph, inputs, writes, notes["results"], notes["structure"], _guards_of(graph))
