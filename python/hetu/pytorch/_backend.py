@@ -47,9 +47,8 @@ def _is_view(node: Node) -> bool:
 class CompiledGraph:
     """Feeds and results are shared with PyTorch, and have the order of axes in memory that it has traced."""
 
-    _boxed_call = True
-
     def __init__(self, module: GraphModule, example: Sequence[Any]) -> None:
+        self._boxed_call = True  # PyTorch then passes one list, which it lets us empty.
         graph = module.graph
         self._placeholders = graph.find_nodes(op="placeholder")
         self._outputs = list(graph.output_node().args[0])

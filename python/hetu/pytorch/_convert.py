@@ -93,6 +93,8 @@ class Converter:
         if node.target is operator.getitem:
             results = self.values[node.args[0]]
             return results if results is _REFUSED else results[node.args[1]]
+        if str(node.target).startswith(("aten._assert", "aten.sym_constrain_range")):
+            return None  # What tracing has assumed is checked on the inputs.
         rule = rule_for(node.target) if is_operator else None
         if rule is None:
             raise Refusal()

@@ -9,15 +9,9 @@ from ._rules import rule_for
 
 # These are in Core ATen, or have no decomposition there, but PyTorch has one elsewhere.
 _FURTHER = """
-    _adaptive_avg_pool2d_backward _euclidean_dist _fused_rms_norm _softmax_backward_data _log_softmax_backward_data
-    _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d addbmm addcdiv addcmul addmv addr angle bernoulli col2im diag_embed dist frexp gcd
-    grid_sampler_2d histc index_add index_copy index_fill index_reduce lcm linalg_cross log_sigmoid_forward logaddexp
-    logaddexp2 logcumsumexp max_unpool2d max_unpool3d multi_margin_loss multilabel_margin_loss_forward
-    native_dropout_backward nll_loss_backward nll_loss_forward nll_loss2d_backward nll_loss2d_forward normal pdist put
-    renorm resize_as select_backward slice_backward std std_mean take trace tril_indices triu_indices
-    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-    upsample_trilinear3d vdot xlogy
+    _euclidean_dist _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d addmv dist grid_sampler_2d narrow_copy normal pdist std std_mean tril_indices triu_indices
+    upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 """.split()
 
 

@@ -26,7 +26,7 @@ from ..runtime._executor import Executor
 from ._convert import Converter
 from ._rules.table import dtype_for, size_of
 from ._sizes import Symbols, expression_of, fixed_sizes
-from ._tracing import Guard, Trace, flat_arguments, trace
+from ._tracing import Guard, Trace, Tracer, flat_arguments
 
 
 class Submodule(Module):
@@ -117,6 +117,19 @@ def _require_convertible(traced: Trace, in_training: bool) -> None:
     _build(traced, state, arguments, in_training)
 
 
+def _traced_for_training(tracer: Tracer, name: str) -> Trace | None:
+    try:
+        traced = tracer.trace(training=True)
+        _require_convertible(traced, in_training=True)
+    except UnsupportedError as error:
+        remedy = "It can run in inference. To train it as it computes there, call eval() on the imported module"
+        warnings.warn_explicit(
+            f"{name} cannot be imported in training mode: {error}\n{remedy}", UserWarning, *user_line()
+        )
+        return None
+    return traced
+
+
 class ImportedModule(Module):
     """What `from_torch` makes. Call it as the PyTorch module was called, with nodes in the place of tensors."""
 
@@ -125,22 +138,12 @@ class ImportedModule(Module):
         example = flat_arguments(self._signature, args, kwargs)
         self._settings = {name: value for name, value in example.items() if not torch.is_tensor(value)}
         self._tensors = _names_in_order(self._signature, args, kwargs)
-        self._in_inference, has_modes = trace(module, args, kwargs, training=False)
+        tracer = Tracer(module, args, kwargs)
+        self._in_inference = tracer.trace(training=False)
         _require_convertible(self._in_inference, in_training=False)
-        self._in_training = self._traced_for_training(module, args, kwargs) if has_modes else self._in_inference
+        self._in_training = _traced_for_training(tracer, type(module).__name__)
         self._constants: dict[str, Any] = {}
         self._adopt(module)
-
-    def _traced_for_training(self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace | None:
-        try:
-            traced = trace(module, args, kwargs, training=True)[0]
-            _require_convertible(traced, in_training=True)
-        except UnsupportedError as error:
-            remedy = "It can run in inference. To train it as it computes there, call eval() on the imported module"
-            notice = f"{type(module).__name__} cannot be imported in training mode: {error}\n{remedy}"
-            warnings.warn_explicit(notice, UserWarning, *user_line())
-            return None
-        return traced
 
     def _adopt(self, module: Any) -> None:
         written = {path for traced in (self._in_inference, self._in_training) if traced for path in traced.writes}

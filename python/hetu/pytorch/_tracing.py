@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import io
 import logging
+import os
 import random
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import sympy
 import torch
 from torch.fx import Graph
 from torch.fx.experimental import _config as shape_config
@@ -23,6 +26,7 @@ from ._convert import LIBRARIES
 from ._whole import KeepWhole
 
 _PLAIN = (type(None), bool, int, float, str)
+_ASKS_FOR_A_SHORTCUT = os.path.join("transformers", "integrations", "sdpa_attention.py")  # that for a single query
 
 
 def flat_arguments(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,7 +119,7 @@ def _quietly() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(None):
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -125,6 +129,14 @@ def _quietly() -> Iterator[None]:
 def _generators() -> Any:
     legacy: Any = np.random.get_state()
     return random.getstate(), legacy[1].tobytes(), legacy[2]
+
+
+def _relaxed(condition: Any) -> Any:
+    """PyTorch's own code asks about a bound only for a shortcut, or for strides. Its general way holds there too."""
+    general = {sympy.Ne: lambda a, b: sympy.true, sympy.Lt: sympy.Le, sympy.Gt: sympy.Ge}
+    if type(condition) in general:
+        return general[type(condition)](*condition.args)
+    return type(condition)(*map(_relaxed, condition.args)) if isinstance(condition, sympy.And | sympy.Or) else condition
 
 
 def _guards_of(graph: Graph) -> list[Guard]:
@@ -137,39 +149,77 @@ def _guards_of(graph: Graph) -> list[Guard]:
     assumed = [(guard.expr, guard.sloc.framework_loc) for guard in environment.guards]
     assumed += [(each.expr, None) for group in environment.deferred_runtime_asserts.values() for each in group]
     for expression, frame in assumed:
-        condition = environment.replace(expression)
-        is_users = hasattr(frame, "lineno") and not frame.filename.startswith(LIBRARIES)
-        if condition.free_symbols:
-            guards.setdefault(condition, (frame.filename, frame.lineno) if is_users else None)
+        file = getattr(frame, "filename", "<")
+        is_users = not file.startswith(LIBRARIES) and not file.endswith(_ASKS_FOR_A_SHORTCUT)
+        condition = environment.replace(expression if is_users else _relaxed(expression))
+        if condition.free_symbols and (is_users or condition not in guards):
+            guards[condition] = (file, frame.lineno) if is_users else None
     return [Guard(*each) for each in guards.items()]
 
 
-def _export(flat: _Flat, tensors: Sequence[Any], free: bool) -> Any:
-    sizes = tuple(dict.fromkeys(range(tensor.ndim), torch.export.Dim.AUTO) for tensor in tensors)
-    # Otherwise a size of 1 would be fixed, and a branch that is only for that size would be passed over in silence.
-    with shape_config.patch(backed_size_oblivious=True), torch.enable_grad():
-        program = torch.export.export(flat, tuple(tensors), dynamic_shapes=(sizes,) if free and tensors else None)
-        return program.run_decompositions(dict(_decompositions.for_export()))
+def _squeezes_a_free_one(graph: Graph) -> bool:
+    """The exporter keeps such an axis, where the example has lost it."""
+    for node in graph.nodes:
+        if str(node.target).startswith("aten.squeeze") and (shape := node.args[0].meta["val"].shape):
+            axes = np.atleast_1d(node.args[1]) if node.args[1:] else range(len(shape))
+            if any(isinstance(shape[axis], torch.SymInt) and shape[axis].node.hint == 1 for axis in axes):
+                return True
+    return False
 
 
-def trace(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], training: bool) -> tuple[Trace, bool]:
-    """Also says whether the code has asked for the mode."""
-    notes: dict[str, Any] = {}
-    flat = _Flat(module, lambda: (tuple(args), dict(kwargs)), lambda **facts: notes.update(facts))
-    # Each gets memory of its own, or the exporter would take a tensor that is passed twice for one input.
-    tensors = [leaf.detach().clone() for leaf in _pytree.tree_leaves(flat.call()) if torch.is_tensor(leaf)]
-    generators = _generators()
-    with _in_mode(module, training), _quietly():
+def _fingerprint(program: Any) -> Any:
+    code = [part.code for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
+    constants = [tensor.tolist() for tensor in program.constants.values() if torch.is_tensor(tensor)]
+    return hash(repr([code, constants, [guard.condition for guard in _guards_of(program.graph)]]))
+
+
+class Tracer:
+    """Traces one call of a module. Modes that run the same code get the same `Trace`."""
+
+    def __init__(self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._notes: dict[str, Any] = {}
+        self._flat = _Flat(module, lambda: (tuple(args), dict(kwargs)), lambda **facts: self._notes.update(facts))
+        self._example = list(filter(torch.is_tensor, _pytree.tree_leaves(self._flat.call())))
+        self._traces: dict[Any, Trace] = {}
+
+    def trace(self, training: bool) -> Trace:
+        if self._traces and not self._notes.get("reads_mode"):
+            return next(iter(self._traces.values()))
+        generators = _generators()
+        with _in_mode(self._flat.module, training), _quietly():
+            traced = self._export_freely()
+        if _generators() != generators:
+            raise UnsupportedError("the module draws random numbers outside PyTorch, which would never change again")
+        return traced
+
+    def _export_freely(self) -> Trace:
+        """A size of 1 is there to broadcast, unless it is a batch. And not all operators can work with symbols."""
+        longer = [[axis for axis, size in enumerate(x.shape) if size > 1] for x in self._example]
+        batches = [[0, *axes] if x.shape[:1] == (1,) else axes for x, axes in zip(self._example, longer, strict=True)]
+        for free in [batches, longer][batches == longer :] if any(batches) else ():
+            with contextlib.suppress(Exception):
+                return self._export(free)
         try:
-            program = _export(flat, tensors, free=True)
-        except Exception:  # Not all of PyTorch's operators can work with symbols.
-            try:
-                program = _export(flat, tensors, free=False)
-            except Exception as error:
-                raise UnsupportedError(f"torch.export cannot trace the module: {_summary(error)}") from error
-    if _generators() != generators:
-        raise UnsupportedError("the module draws random numbers outside PyTorch, which would be the same in every run")
-    return _unpacked(program, notes), notes.get("reads_mode", False)
+            return self._export([])
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            raise UnsupportedError(f"torch.export cannot trace the module: {_summary(error)}") from error
+
+    def _export(self, free: Sequence[Sequence[int]]) -> Trace:
+        # Each gets memory of its own, or the exporter would take a tensor that is passed twice for one input.
+        tensors = tuple(tensor.detach().clone() for tensor in self._example)
+        sizes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free)
+        # Otherwise a size of 1 would be fixed, and a branch that is only for that size would be passed over in silence.
+        with shape_config.patch(backed_size_oblivious=True), torch.enable_grad():
+            program = torch.export.export(self._flat, tensors, dynamic_shapes=(sizes,) if any(sizes) else None)
+            if _squeezes_a_free_one(program.graph):
+                raise ValueError("a size of 1 cannot be free")
+            key = _fingerprint(program), repr(self._notes["results"]), repr(self._notes["structure"])
+            if key not in self._traces:
+                decomposed = program.run_decompositions(dict(_decompositions.for_export()))
+                self._traces[key] = _unpacked(decomposed, self._notes)
+        return self._traces[key]
 
 
 def _summary(error: Exception) -> str:

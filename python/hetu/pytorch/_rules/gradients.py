@@ -124,6 +124,13 @@ def _embedding(call: Call, gradient: Value, ids: Value, rows: Size, padding: int
     return _pull(counted, table.gather(ids), [table])[0]
 
 
+@rule("_weight_norm_interface_backward")
+def _weight_norm(call: Call, gradient: Value, direction: Value, length: Value, norm: Value, axis: int) -> Any:
+    others = [each for each in range(direction.rank) if each != axis % direction.rank]
+    along = (gradient * direction).reduce("sum", others, keepdims=1, noop=1) / norm
+    return [(gradient - direction * (along / norm)) * (length / norm), along]
+
+
 rule("gelu_backward")(
     lambda call, gradient, x, approximate: x.map(ops.gelu_gradient_op, gradient, approximate=approximate == "tanh")
 )

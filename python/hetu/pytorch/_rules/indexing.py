@@ -1,5 +1,6 @@
 """Operators that pick elements by indices, or put them there."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..._frontend.values import Operand, Size, Value, apply, arange, concat, whe
 from ...graph._gradients import gradients
 from .._sizes import fixed_sizes
 from .shapes import diagonal, full, sliced, strided_places
-from .table import Call, along_axis, as_value, as_vector, rule, size_of
+from .table import Call, along_axis, as_value, as_vector, densely, rule, size_of
 
 _FOLDS = {"add": "sum", "sum": "sum", "mean": "sum", "multiply": "product", "prod": "product"}
 _FOLDS |= {"amax": "maximum", "amin": "minimum"}
@@ -19,23 +20,33 @@ _FOLDS |= {"amax": "maximum", "amin": "minimum"}
 @rule("embedding")
 def _embedding(call: Call, table: Value, ids: Value, padding: int, scales: bool, sparse: bool) -> Value:
     require(not scales, "scale_grad_by_freq")
-    rows = table.map(ops.embedding_lookup_op, ids) if sparse else table.gather(ids)
+    rows = table.map(ops.embedding_lookup_op, ids) if sparse else densely(table).gather(ids)
     if padding < 0:
         return rows
     return where(ids.equal(padding).unsqueeze([-1]), rows.map(ops.stop_gradient_op), rows)
 
 
+@rule("_embedding_bag", "_embedding_bag_forward_only")
+def _bags(call: Call, table: Value, ids: Value, offsets: Value, scales: bool, mode: int, *options: Any) -> Any:
+    sparse, weights, has_last_offset, padding = options
+    require(not scales and mode < 2, "scale_grad_by_freq, or the mode max")
+    require(not any(map(call.readers_of, (1, 2, 3))), "the results for its backward pass")
+    dense = table if sparse else densely(table)
+    settings = ("sum", "mean")[mode], weights, None if padding < 0 else padding, has_last_offset
+    return [dense.map(ops.embedding_bag_op, ids, offsets, *settings)]
+
+
 @rule("index_select")
 @along_axis
 def _index_select(call: Call, x: Value, axis: int, ids: Value) -> Value:
-    return x.gather(as_vector(ids), axis)
+    return densely(x).gather(as_vector(ids), axis)
 
 
 @rule("gather")
 def _gather(call: Call, x: Value, axis: int, ids: Value, *_: Any) -> Value:
     if 0 in (ids.sizes or []):
         return full(call.shape, 0, x.dtype)
-    picked = as_vector(x).map(ops.gather_op, axis, as_vector(ids))
+    picked = as_vector(densely(x)).map(ops.gather_op, axis, as_vector(ids))
     return picked if ids.rank else picked.reshape([])
 
 
@@ -70,7 +81,12 @@ def _index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Va
         target = x.map(ops.stop_gradient_op)
         rows = target.gather(last)
         return x + Value(gradients(rows.op, [target.op], values.expand(rows.shape()).op)[0], x.dtype)
-    return _put(x, values, _picked(_places(call, x), indices), "sum" if accumulate else "replace")
+    places = _picked(_places(call, x), indices)
+    if accumulate or not x.floating:
+        return _put(x, values, places, "sum" if accumulate else "replace")
+    # In PyTorch a value gets its place's gradient even if a later one overwrites it.
+    fixed = values.map(ops.stop_gradient_op)
+    return _put(_put(x, fixed, places), where(abs(fixed) < math.inf, values - fixed, 0), places, "sum")
 
 
 @rule("masked_scatter")
@@ -150,4 +166,6 @@ def _diagonal_scatter(call: Call, x: Value, part: Value, offset: int, first: int
 
 @rule("as_strided_scatter")
 def _strided_scatter(call: Call, x: Value, part: Value, *view: Any) -> Value:
+    # That is how backward passes use it. PyTorch's gradient for any other first input is not that of its values.
+    require(str(call.sources[0].target) == "aten.full.default", "a first input that is no constant")
     return _put(x, part, strided_places(call, *view))

@@ -6,10 +6,11 @@ from typing import Any
 
 from ... import ops
 from ..._frontend.dtypes import BOOL, FLOAT64, INT64
+from ..._frontend.errors import require
 from ..._frontend.formulas import ROW_MEAN, recognise
 from ..._frontend.functions import first_extreme
 from ..._frontend.values import Operand, Size, Value, apply, arange, where
-from .table import Call, along_axis, arithmetic_dtype, as_value, rule
+from .table import Call, along_axis, arithmetic_dtype, as_value, densely, rule
 
 Axes = Sequence[int] | int | None
 
@@ -90,7 +91,7 @@ def _find_extreme(call: Call, x: Value, axis: int | None, keepdim: bool) -> Valu
 @along_axis
 def _extreme(call: Call, x: Value, axis: int, keepdim: bool) -> list[Value]:
     places = first_extreme(x, axis, call.name == "max")
-    return [result.reshape(call.shape) for result in (x.gather_elements(places, axis), places)]
+    return [result.reshape(call.shape) for result in (densely(x).gather_elements(places, axis), places)]
 
 
 def _order(x: Value, axis: int, descending: bool) -> Value:
@@ -101,7 +102,7 @@ def _order(x: Value, axis: int, descending: bool) -> Value:
 @along_axis
 def _sort(call: Call, x: Value, axis: int, descending: bool) -> list[Value]:
     order = _order(x, axis, descending)
-    return [x.gather_elements(order, axis), order]
+    return [densely(x).gather_elements(order, axis), order]
 
 
 rule("sort.stable")(lambda call, x, stable, axis, descending: _sort(call, x, axis, descending))
@@ -114,14 +115,14 @@ def _top(call: Call, x: Value, count: Size, axis: int, largest: bool, *_: Any) -
         order = apply("topk_idx", INT64, x.swap(axis, -1), k=count).swap(axis, -1)
     else:
         order = _order(x, axis, False).slice([0], [count], [axis])
-    return [x.gather_elements(order, axis), order]
+    return [densely(x).gather_elements(order, axis), order]
 
 
 @rule("kthvalue.default")
 @along_axis
 def _kth(call: Call, x: Value, k: Size, axis: int, keepdim: bool) -> list[Value]:
     places = _order(x, axis, False).slice([k - 1], [k], [axis])
-    return [result.reshape(call.shape) for result in (x.gather_elements(places, axis), places)]
+    return [result.reshape(call.shape) for result in (densely(x).gather_elements(places, axis), places)]
 
 
 @rule("median.dim", "nanmedian.dim")
@@ -132,7 +133,19 @@ def _median(call: Call, x: Value, axis: int, keepdim: bool) -> list[Value]:
     if call.name == "median":
         rank = where(numbers < x.dim(axis), numbers, rank)  # NaN is the largest, and wins
     places = _order(x, axis, False).gather_elements(rank, axis)
-    return [result.reshape(call.shape) for result in (x.gather_elements(places, axis), places)]
+    return [result.reshape(call.shape) for result in (densely(x).gather_elements(places, axis), places)]
+
+
+@rule("median.default", "nanmedian.default")
+def _median_of_all(call: Call, x: Value) -> Value:
+    require(0 not in (x.sizes or []), "an empty input")
+    line = x.reshape([-1])
+    line.declared = [None]
+    middle = _median(call, line, 0, False)[0].map(ops.stop_gradient_op)
+    # Equal elements share the gradient.
+    is_median = line.equal(middle) | (~line.equal(line) & ~middle.equal(middle))
+    count = is_median.cast(INT64).reduce("sum", [])
+    return where(is_median, line, 0).reduce("sum", []) / count.cast(x.dtype) if x.floating else middle
 
 
 @rule("cumsum", "cumprod")
@@ -150,7 +163,7 @@ def _running_extreme(call: Call, x: Value, axis: int) -> list[Value]:
     best = apply("cumulate", numbers.dtype, numbers, axis=axis, fold=fold)
     own = where(numbers.equal(best) | ~numbers.equal(numbers), arange(0, x.dim(axis)).along(axis % x.rank, x), 0)
     places = apply("cumulate", INT64, own, axis=axis, fold="maximum")
-    return [x.gather_elements(places, axis), places]
+    return [densely(x).gather_elements(places, axis), places]
 
 
 @rule("_softmax", "_safe_softmax", "_log_softmax")

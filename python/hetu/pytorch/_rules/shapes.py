@@ -8,24 +8,23 @@ from ..._frontend.dtypes import FARTHEST, FLOAT32, FLOAT64, INT64
 from ..._frontend.errors import require
 from ..._frontend.values import Operand, Size, Sizes, Value, apply, arange, concat, holder
 from .._sizes import fixed_sizes
-from .table import Call, along_axis, as_value, rule, size_of
+from .table import Call, along_axis, as_value, densely, rule, size_of
 
 _PAD_MODES = {"reflection": "reflect", "replication": "edge"}
 
 rule("alias", "clone", "lift_fresh_copy", "contiguous", "_conj", "resolve_conj", "resolve_neg")(lambda call, x, *_: x)
 rule("detach")(lambda call, x: x.map(ops.stop_gradient_op))
-rule("permute")(lambda call, x, order: x.transpose([axis % x.rank for axis in order]))
+rule("permute", "permute_copy")(lambda call, x, order: x.transpose([axis % x.rank for axis in order]))
 rule("expand")(lambda call, x, *_: x if call.shape_of(0) == call.shape else x.expand(call.shape))
 rule("copy.default")(lambda call, x, source, *_: source.expand(call.shape))
 rule("repeat")(lambda call, x, counts: apply("tile", x.dtype, x, counts=counts) if counts else x)
 rule("tril", "triu")(lambda call, x, k: apply("triangle", x.dtype, x, diagonal=k, upper=call.name == "triu"))
 
-# Checks of what tracing has assumed are made on the inputs. Sizes are read from their symbols.
-rule("_assert_tensor_metadata", "_assert_scalar", "_assert_async", "sym_constrain_range_for_size")(lambda *_: None)
+# Sizes are read from their symbols.
 rule("sym_size", "sym_numel", "sym_stride", "sym_storage_offset")(lambda call, *_: call.node.meta["val"])
 
 
-@rule("view.default", "_unsafe_view", "squeeze")
+@rule("view.default", "view_copy.default", "_unsafe_view", "squeeze")
 def reshaped(call: Call, x: Value, *_: Any) -> Value:
     sizes = fixed_sizes(call.result.shape)
     if sizes.count(None) == 1 and 0 not in sizes:  # which is planned sooner
@@ -46,7 +45,7 @@ def sliced(call: Call, x: Value, axis: int, start: Size | None, end: Size | None
 @rule("select.int")
 def _select(call: Call, x: Value, axis: int, index: Size) -> Value:
     if isinstance(index, Value):
-        return x.gather(index, axis)
+        return densely(x).gather(index, axis)
     return Value(x.op[(*[slice(None)] * (axis % x.rank), index)], x.dtype)
 
 
@@ -164,7 +163,7 @@ def _diagonal(call: Call, x: Value, offset: int, first: int, second: int) -> Val
 def _unfold(call: Call, x: Value, axis: int, size: int, step: int) -> Value:
     axis %= x.rank
     starts = arange(0, size_of(x, axis) - (size - 1), step)
-    windows = x.gather(starts.unsqueeze([1]) + arange(0, size), axis)
+    windows = densely(x).gather(starts.unsqueeze([1]) + arange(0, size), axis)
     return windows.transpose([*(each for each in range(x.rank + 1) if each != axis + 1), axis + 1])
 
 
@@ -178,6 +177,4 @@ def strided_places(call: Call, sizes: Sequence[Size], strides: Sequence[Size], o
     return places
 
 
-@rule("as_strided")
-def _as_strided(call: Call, x: Value, sizes: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
-    return x.reshape([-1]).gather(strided_places(call, sizes, strides, offset))
+rule("as_strided", "as_strided_copy")(lambda call, x, *view: x.reshape([-1]).gather(strided_places(call, *view)))

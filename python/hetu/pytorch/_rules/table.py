@@ -12,6 +12,7 @@ from torch.fx import Node
 from ..._frontend.dtypes import BFLOAT16, FLOAT32, is_floating
 from ..._frontend.errors import require
 from ..._frontend.values import Operand, Size, Sizes, Value, constant
+from ...graph._variable import PlaceholderOp
 from .._sizes import Symbols
 
 # It takes the call, and then the arguments in the order of the operator's schema. Its results are cast to their dtypes.
@@ -72,6 +73,15 @@ def along_axis(function: _R) -> _R:
         return [result.reshape(call.shape) for result in results]
 
     return lifting  # type: ignore[return-value]
+
+
+def densely(table: Value) -> Value:
+    """For an operator that picks rows. A variable would get a row-sparse gradient, and Adam would skip its other rows."""
+    if not (isinstance(table.op, PlaceholderOp) and table.floating):
+        return table
+    same = table * 1
+    same.declared = table.sizes
+    return same
 
 
 def as_vector(x: Value) -> Value:
