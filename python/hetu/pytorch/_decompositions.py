@@ -7,12 +7,31 @@ import torch
 
 from ._rules import rule_for
 
-# These are in Core ATen, or have no decomposition there, but PyTorch has one elsewhere.
-_FURTHER = """
-    _euclidean_dist _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d addmv dist grid_sampler_2d narrow_copy normal pdist std std_mean tril_indices triu_indices
-    upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
-""".split()
+# PyTorch has decompositions of these too, outside its tables for Core ATen.
+_FURTHER = [
+    "_euclidean_dist",
+    "_upsample_bicubic2d_aa",
+    "_upsample_bilinear2d_aa",
+    "_upsample_nearest_exact1d",
+    "_upsample_nearest_exact2d",
+    "_upsample_nearest_exact3d",
+    "addmv",
+    "dist",
+    "grid_sampler_2d",
+    "narrow_copy",
+    "normal",
+    "pdist",
+    "std",
+    "std_mean",
+    "tril_indices",
+    "triu_indices",
+    "upsample_bicubic2d",
+    "upsample_bilinear2d",
+    "upsample_nearest1d",
+    "upsample_nearest2d",
+    "upsample_nearest3d",
+    "upsample_trilinear3d",
+]
 
 
 def _without_a_rule(table: Any) -> dict[Any, Any]:

@@ -62,7 +62,8 @@ def _checked(node: Op, fake: Any, symbols: Symbols, guards: list[Guard]) -> Valu
     x = apply("traced_sizes", dtype, _shaped(ops.cast_op(node, holder(dtype).name), fake), shape=shape)
     x.declared = sizes
     free = [(expression_of(fake.shape[axis]), axis) for axis, size in enumerate(sizes) if size is None]
-    learned, conditions = [], []
+    learned = []
+    conditions: list[tuple[Value, tuple[str, int] | None]] = []
     for expression, axis in free:
         own: Any = size_of(x, axis)
         learned += (new := symbols.bind(expression, own))
@@ -117,9 +118,11 @@ def _require_convertible(traced: Trace, in_training: bool) -> None:
     _build(traced, state, arguments, in_training)
 
 
-def _traced_for_training(tracer: Tracer, name: str) -> Trace | None:
+def _traced_for_training(tracer: Tracer, in_inference: Trace, name: str) -> Trace | None:
     try:
         traced = tracer.trace(training=True)
+        if (traced.results, traced.structure) != (in_inference.results, in_inference.structure):
+            raise UnsupportedError("it returns other things than in inference. Wrap it in a module that picks the same")
         _require_convertible(traced, in_training=True)
     except UnsupportedError as error:
         remedy = "It can run in inference. To train it as it computes there, call eval() on the imported module"
@@ -141,7 +144,7 @@ class ImportedModule(Module):
         tracer = Tracer(module, args, kwargs)
         self._in_inference = tracer.trace(training=False)
         _require_convertible(self._in_inference, in_training=False)
-        self._in_training = _traced_for_training(tracer, type(module).__name__)
+        self._in_training = _traced_for_training(tracer, self._in_inference, type(module).__name__)
         self._constants: dict[str, Any] = {}
         self._adopt(module)
 
@@ -174,13 +177,13 @@ class ImportedModule(Module):
         for name, node in zip(self._tensors, nodes, strict=True):
             if not isinstance(node, Op):
                 refuse(node, f"{name}, which was a tensor in the example,", "a node (for data, use ht.Variable)")
-        for name, value in given.items():
+        for name in {**self._settings, **given}:
             default = self._signature.parameters[name].default if name in self._signature.parameters else None
+            value = given.get(name, default)
             if isinstance(value, Op) or value != self._settings.get(name, default):
-                raise HetuValueError(
-                    f"{name} is {value!r}, but the module was imported with {self._settings.get(name, 'no such argument')}"
-                )
-        return nodes  # type: ignore[return-value]
+                example = repr(self._settings[name]) if name in self._settings else "no such argument"
+                raise HetuValueError(f"{name} is {value!r}, but the module was imported with {example}")
+        return nodes
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         arguments = self._nodes_among(args, kwargs)
@@ -193,8 +196,6 @@ class ImportedModule(Module):
         if training is None:
             return _filled(inference, [_node.apply("by_mode", None, [result]) for result in results])
         trained = _build(training, state, arguments, in_training=True)
-        if (training.results, training.structure) != (inference.results, inference.structure):
-            return _filled(training, trained)
         return _filled(inference, [_node.apply("by_mode", None, pair) for pair in zip(results, trained, strict=True)])
 
     def copy_to(self, module: Any, executor: Executor) -> None:

@@ -43,7 +43,8 @@ _OF_INTEGERS: dict[str, Callable[..., Value]] = {
     "GreaterThan": operator.ge,
 }
 _OF_FLOATS: dict[str, Callable[..., Value]] = {
-    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], operator.truediv),
+    "IntTrueDiv": operator.truediv,
+    "FloatTrueDiv": operator.truediv,
     **dict.fromkeys(["FloorToInt", "floor"], lambda x: x.floor().cast(INT64)),
     **dict.fromkeys(["CeilToInt", "ceiling"], lambda x: x.ceil().cast(INT64)),
     "ToFloat": lambda x: x,

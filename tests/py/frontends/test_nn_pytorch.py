@@ -44,6 +44,24 @@ LAYERS = {
     "conv": (lambda nn: nn.Conv2d(4, 6, (3, 2), 2, (1, 2), (1, 2), 2), plain, [IMAGES]),
     "convnet": (convnet, plain, [(8, 4, 7, 6)]),
     "pools": (lambda nn: nn.Sequential(nn.AvgPool2d(3, 1, 1), nn.MaxPool2d((3, 2), 2, 1)), plain, [IMAGES]),
+    "signals": (
+        lambda nn: nn.Sequential(
+            nn.Conv1d(3, 4, 2, padding=2),
+            nn.MaxPool1d(2, 1),
+            nn.AvgPool1d(3, 2, ceil_mode=True),
+            nn.AdaptiveAvgPool1d(2),
+        ),
+        plain,
+        [SEQUENCE],
+    ),
+    "volumes": (
+        lambda nn: nn.Sequential(
+            nn.Conv3d(2, 4, (2, 3, 1), groups=2), nn.MaxPool3d(2, 1, 1), nn.AvgPool3d(2, 1), nn.AdaptiveAvgPool3d(2)
+        ),
+        plain,
+        [(2, 2, 4, 5, 3)],
+    ),
+    "adaptive pool": (lambda nn: nn.AdaptiveAvgPool2d((3, 4)), plain, [IMAGES]),
     "activations": (
         lambda nn: nn.Sequential(nn.GELU(), nn.SiLU(), nn.Tanh(), nn.GELU("tanh"), nn.Sigmoid()),
         plain,

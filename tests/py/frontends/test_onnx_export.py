@@ -22,7 +22,7 @@ WORKLOADS = {
 }
 
 # These have a rule, which refuses some of their uses.
-PARTLY_REFUSED = {"cumulate", "index"}
+PARTLY_REFUSED = {"adaptive_pool", "cumulate", "index", "pool"}
 ROWS = [case for case in CASES if not case.training and case not in collectives.CASES]
 NOT_IMPORTED = {"RandomUniform", "RandomNormal", "Compress"}
 

@@ -296,3 +296,30 @@ def test_the_cut_graph_learns_on_a_grid_of_workers(graph_folder):
     assert score(run_job(command("gcn_15d.py", "--data", graph_folder, "--replication", 2), workers=4).output) >= 90
     saved = load_file("runs/gcn_15d/final.safetensors")
     assert {name for name in saved if "/" not in name} == {"first", "second"}, "a worker's own data must not be saved"
+
+
+@pytest.fixture
+def tiny_language_model(tmp_path):
+    pytest.importorskip("torch")
+    transformers = pytest.importorskip("transformers")
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    from torch_models import make
+
+    words = Tokenizer(models.WordLevel({word: n for n, word in enumerate(["?", *sorted(set(VERSE.split()))])}, "?"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "tiny")
+    make("gpt2", n_layer=1)[0].save_pretrained(tmp_path / "tiny")
+    (tmp_path / "verse.txt").write_text(VERSE * 40, encoding="utf-8")
+    return "--model", tmp_path / "tiny", "--data", tmp_path / "verse.txt", "--context", 8
+
+
+def test_a_model_of_transformers_is_fine_tuned_and_saved_both_ways(tiny_language_model, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    output = output_of("finetune_lm.py", *tiny_language_model, "--steps", 200, "--output", tmp_path / "out")
+    assert score(output, "Held-out loss") < 4.2  # It starts at log(100).
+    ids = np.arange(10).reshape(2, 5)
+    expected = AutoModelForCausalLM.from_pretrained(tmp_path / "out" / "model")(torch.from_numpy(ids)).logits
+    assert_close(ht.load_model(tmp_path / "out" / "model.hetu")(ids), expected.detach(), 1e-4)

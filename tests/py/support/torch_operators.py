@@ -35,7 +35,7 @@ def tensors_in(tree):
 def assert_agrees(ours, theirs, what):
     wanted = theirs.detach().to_dense()
     wanted = (wanted.float() if wanted.dtype == torch.bfloat16 else wanted).numpy(force=True)
-    assert ours.shape == wanted.shape or (ours.shape, wanted.shape) == ((1,), ()) and what != "a value", what
+    assert ours.shape == wanted.shape or ((ours.shape, wanted.shape) == ((1,), ()) and what != "a value"), what
     finite = np.abs(wanted[np.isfinite(wanted)].astype(np.float64))
     np.testing.assert_allclose(ours, wanted, rtol=2e-4, atol=2e-5 * max(finite.max(initial=0), 1), err_msg=what)
 

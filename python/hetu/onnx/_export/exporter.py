@@ -29,12 +29,17 @@ def _described(node: _core.Node) -> str:
     return f'{node.operator_name} "{node.name}" ({node.site})'
 
 
+def _sources(node: _core.Node) -> Sequence[_core.Node]:
+    """An exported model has only inference."""
+    return node.inputs[:1] if node.operator_name == "by_mode" else node.inputs
+
+
 def _needed(order: Sequence[_core.Node], inputs: Sequence[Port], outputs: Sequence[Port]) -> list[_core.Node]:
     """The nodes between the inputs and the outputs."""
     given, wanted = {node.id for _, node in inputs}, {node.id for _, node in outputs}
     for node in reversed(order):
         if node.id in wanted and node.id not in given:
-            wanted.update(source.id for source in node.inputs)
+            wanted.update(source.id for source in _sources(node))
     return [node for node in order if node.id in wanted and node.id not in given]
 
 
@@ -94,7 +99,7 @@ class Exporter:
         self.tensors[node.id][0].example_shape = shape
 
     def _convert(self, node: _core.Node) -> None:
-        sources, names = node.inputs, _core.computed_arguments(node)
+        sources, names = _sources(node), _core.computed_arguments(node)
         inputs = [self.tensors[source.id][0] for source in sources]
         operands = inputs[: len(inputs) - len(names)]
         dtype, shape, _ = self.types[node.id]

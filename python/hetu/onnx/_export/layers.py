@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._frontend.dtypes import FARTHEST, FLOAT64, INT64
+from ..._frontend.errors import require
 from .builder import Tensor, concat, where
 from .rules import Node, arithmetic_dtype, rule
 
 _TRANSFORMS = "", "half_pixel", "align_corners"
+_POOLINGS = "max", "mean", "mean_without_padding", "sum"
 _CELLS = "Tanh", "Relu", "LSTM", "GRU", "GRU"
 # The runtime's gates, which are numbered as PyTorch's, in ONNX's order.
 _GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
@@ -39,6 +41,40 @@ def _max_pool(node: Node, x: Tensor) -> Tensor:
 @rule("avg_pool2d")
 def _average_pool(node: Node, x: Tensor) -> Tensor:
     return x.op("AveragePool", kernel_shape=node["kernel"], count_include_pad=1, **_window(node))
+
+
+def _slides(node: Node, x: Tensor, **more: str) -> dict[str, Any]:
+    names = {"strides": "stride", "dilations": "dilation", "pads": "padding", **more}
+    lists = {key: np.broadcast_to(node[name], x.rank - 2).tolist() for key, name in names.items()}
+    return lists | {"pads": lists["pads"] + list(node.arguments.get("end_padding", lists["pads"]))}
+
+
+@rule("conv")
+def _convolve(node: Node, x: Tensor, filters: Tensor, *bias: Tensor) -> Tensor:
+    return x.op("Conv", filters, *map(_flat, bias), group=node["groups"], **_slides(node, x))
+
+
+@rule("conv_transpose")
+def _convolve_back(node: Node, x: Tensor, filters: Tensor, *bias: Tensor) -> Tensor:
+    slides = _slides(node, x, output_padding="output_padding")
+    return x.op("ConvTranspose", filters, *map(_flat, bias), group=node["groups"], **slides)
+
+
+@rule("pool")
+def _pool(node: Node, x: Tensor) -> Tensor:
+    fold, slides = _POOLINGS[node["fold"]], _slides(node, x, kernel_shape="kernel")
+    slides["ceil_mode"] = int(node["ceil"])
+    if fold == "max":
+        return x.op("MaxPool", **slides)
+    require(fold == "mean_without_padding" or not node["ceil"], "ceil_mode with the padding counted")
+    mean = x.op("AveragePool", count_include_pad=int(fold != "mean_without_padding"), **slides)
+    return mean * math.prod(slides["kernel_shape"]) if fold == "sum" else mean
+
+
+@rule("adaptive_pool")
+def _adaptive_pool(node: Node, x: Tensor) -> Tensor:
+    require(set(node["size"]) == {1}, "a size other than 1")
+    return x.op("GlobalMaxPool" if node["max"] else "GlobalAveragePool")
 
 
 def _new_sides(node: Node, x: Tensor) -> Tensor:

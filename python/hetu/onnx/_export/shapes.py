@@ -21,6 +21,12 @@ def _unchanged(node: Node, x: Tensor) -> Tensor:
     return x if node.rank == x.rank else x.reshape([1] * node.rank)
 
 
+@rule("by_mode", "traced_sizes", exact=True)
+def _unchecked(node: Node, x: Tensor) -> Tensor:
+    node.computed.pop("holds", None)
+    return x
+
+
 @rule("cast", "cast_like", exact=True)
 def _cast(node: Node, x: Tensor, *_like: Tensor) -> Tensor:
     return x.saturated(node.dtype)
@@ -285,10 +291,11 @@ def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return x.op("GatherElements", indices.cast(INT64), axis=node.arguments.get("axis", -1))
 
 
-@rule("scatter_add", exact=[1])
+@rule("scatter_add", "scatter", exact=[1])
 def _scatter_add(node: Node, x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    reduction = _SCATTER_REDUCTIONS[node.arguments.get("fold", 0)]
     used = values.slice([0] * x.rank, indices.shape(), range(x.rank))
-    return x.op("ScatterElements", indices.cast(INT64), used, axis=node["axis"], reduction="add")
+    return x.op("ScatterElements", indices.cast(INT64), used, axis=node["axis"], reduction=reduction)
 
 
 @rule("one_hot", exact=True)

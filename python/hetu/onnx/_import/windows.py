@@ -42,8 +42,11 @@ class _Window:
     def fit(self, x: Value) -> None:
         """Works out what auto_pad stands for."""
         for i, stride in enumerate(self.strides if self.mode.startswith("SAME") else []):
-            spare = self.reach(i) - 1
-            self.share(i, spare if stride == 1 else (spare - (x.dim(2 + i) - 1) % stride).maximum(0))
+            spare, size = self.reach(i) - 1, 1 if stride == 1 else x.sizes[2 + i] if x.sizes else None
+            if size is not None:
+                self.share(i, max(spare - (size - 1) % stride, 0))
+            else:
+                self.share(i, (spare - (x.dim(2 + i) - 1) % stride).maximum(0))
 
     @property
     def even(self) -> bool:

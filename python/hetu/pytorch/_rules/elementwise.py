@@ -98,6 +98,10 @@ def _angle(y: Value, x: Value) -> Value:
     return where(steep, turn / 2 - atan(ratio), atan(ratio) + where(_has_sign_bit(x), turn, 0))
 
 
+def _shift(side: str) -> Formula:
+    return lambda a, b: a.combine(f"shift_{side}", b)
+
+
 def _elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
     return where(x > 0, x, expm1(x.map(ops.clamp_op, max=0) * input_scale) * alpha) * scale
 
@@ -150,8 +154,10 @@ _BINARY: dict[str, Formula] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
-    **dict.fromkeys(["bitwise_left_shift", "__lshift__"], lambda a, b: a.combine("shift_left", b)),
-    **dict.fromkeys(["bitwise_right_shift", "__rshift__"], lambda a, b: a.combine("shift_right", b)),
+    "bitwise_left_shift": _shift("left"),
+    "__lshift__": _shift("left"),
+    "bitwise_right_shift": _shift("right"),
+    "__rshift__": _shift("right"),
 }
 for _count, _formulas in enumerate([_UNARY, _BINARY, {"clamp": _clamp}], 1):
     for _name, _formula in _formulas.items():

@@ -50,7 +50,7 @@ def _mean_and_inverse_deviation(x: Value, axes: Sequence[int], eps: float, keepd
 def _as_rows(x: Value, shape: Sequence[Size]) -> tuple[Value, Size]:
     if len(shape) == 1:
         return x, shape[0]
-    return x.map(ops.flatten_op, -len(shape)), math.prod(shape[1:], start=shape[0])  # type: ignore[call-overload]
+    return x.map(ops.flatten_op, -len(shape)), math.prod(shape[1:], start=shape[0])
 
 
 def layer_norm(x: Value, shape: Sequence[Size], scale: Value | None, bias: Value | None, eps: float) -> Value:
@@ -63,7 +63,7 @@ def layer_norm(x: Value, shape: Sequence[Size], scale: Value | None, bias: Value
 def _layer_norm(call: Call, x: Value, shape: Sequence[Size], scale: Any, bias: Any, eps: float) -> list[Value]:
     wanted = call.readers_of(1) or call.readers_of(2)
     statistics = _mean_and_inverse_deviation(_wide(x), range(-len(shape), 0), eps) if wanted else [None, None]
-    return [layer_norm(x, shape, scale, bias, eps), *statistics]  # type: ignore[list-item]
+    return [layer_norm(x, shape, scale, bias, eps), *statistics]
 
 
 @rule("rms_norm")
@@ -86,7 +86,8 @@ def _group_norm(call: Call, x: Value, scale: Any, bias: Any, batch: Size, *more:
     return [group_norm(x, scale, bias, groups, eps), *statistics]
 
 
-def _by_statistics(x: Value, scale: Value, bias: Value, mean: Value, variance: Value, eps: float) -> Value:
+def _by_statistics(x: Value, factors: Sequence[Value], statistics: Sequence[Value], eps: float) -> Value:
+    (scale, bias), (mean, variance) = factors, statistics
     slope = (variance.cast(x.dtype) + eps).map(ops.rsqrt_op) * scale
     return (x - mean.cast(x.dtype).along(1, x)) * slope.along(1, x) + bias.along(1, x)
 
@@ -100,7 +101,7 @@ def by_batch(call: Call, x: Value, scale: Value | None, bias: Value | None, eps:
     factors = _affine(wide, size_of(x, 1), scale, bias)
     if call.in_training:
         return wide.map(ops.batch_normalization_op, *factors, 0.0, eps)
-    return _by_statistics(wide, *factors, *_moments(wide, _beside_channels(x), False), eps)  # type: ignore[call-arg]
+    return _by_statistics(wide, factors, _moments(wide, _beside_channels(x), False), eps)
 
 
 def _can_hold_statistics(x: Value, *running: Value) -> bool:
@@ -114,7 +115,7 @@ def by_running(x: Value, scale: Value | None, bias: Value | None, mean: Value, v
     wide = _wide(x)
     factors = _affine(wide, size_of(x, 1), scale, bias)
     if not _can_hold_statistics(wide, mean, variance):
-        return _by_statistics(wide, *factors, mean, variance, eps)  # type: ignore[call-arg]
+        return _by_statistics(wide, factors, [mean, variance], eps)
     with eval_mode():
         return wide.map(ops.batch_normalization_op, *factors, 0.0, eps, running_mean=mean.op, running_var=variance.op)
 

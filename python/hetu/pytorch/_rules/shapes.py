@@ -1,5 +1,6 @@
 """Operators that make tensors, or rearrange their elements."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,7 +55,7 @@ def _split(call: Call, x: Value, sizes: Sequence[Size], axis: int) -> list[Value
     bounds: list[Size] = [0]
     for size in sizes:
         bounds.append(bounds[-1] + size)
-    return [x.slice([start], [end], [axis]) for start, end in zip(bounds, bounds[1:], strict=False)]
+    return [x.slice([start], [end], [axis]) for start, end in itertools.pairwise(bounds)]
 
 
 @rule("cat")
@@ -100,7 +101,7 @@ def _pad_by_edges(call: Call, x: Value, pads: Sequence[Size]) -> Value:
 
 
 def full(shape: Sizes, value: Operand, dtype: Any) -> Value:
-    if isinstance(value, Value) or shape == [] or dtype.kind in "iu" and dtype != INT64:
+    if isinstance(value, Value) or shape == [] or (dtype.kind in "iu" and dtype != INT64):
         return as_value(value, dtype).expand(shape)
     return apply(
         "full", dtype, shape=shape, value=value if dtype.kind != "b" else int(bool(value)), dtype=holder(dtype)
@@ -127,12 +128,8 @@ def uniform(shape: Sizes) -> Value:
     return apply("uniform_sample", FLOAT32, shape=shape)
 
 
-def _draw_uniform(call: Call, low: Operand = 0, high: Operand = 1) -> Value:
-    return uniform(call.shape) * (high - low) + low  # type: ignore[operator]
-
-
 rule("rand", "rand_like")(lambda call, *_: uniform(call.shape))
-rule("uniform")(lambda call, x, low, high, generator: _draw_uniform(call, low, high))
+rule("uniform")(lambda call, x, low, high, generator: uniform(call.shape) * (high - low) + low)
 rule("randn", "randn_like")(lambda call, *_: apply("normal_sample", FLOAT32, shape=call.shape))
 rule("bernoulli.p")(lambda call, x, p, generator: uniform(call.shape) < p)
 rule("bernoulli.default")(lambda call, p, generator: uniform(call.shape) < p)

@@ -76,7 +76,7 @@ def along_axis(function: _R) -> _R:
 
 
 def densely(table: Value) -> Value:
-    """For an operator that picks rows. A variable would get a row-sparse gradient, and Adam would skip its other rows."""
+    """For picking rows. A variable would get a row-sparse gradient, and Adam would skip its other rows."""
     if not (isinstance(table.op, PlaceholderOp) and table.floating):
         return table
     same = table * 1

@@ -20,6 +20,7 @@ from . import (
     reductions,
     resizing,
     shapes,
+    volumes,
 )
 
 FAMILIES = [
@@ -32,6 +33,7 @@ FAMILIES = [
     indexing,
     convolution,
     pooling,
+    volumes,
     resizing,
     normalization,
     losses,

@@ -53,6 +53,13 @@ CASES = [
         [Call(normal(2, 3), shape=(-1, 4)), Call(normal(2, 3), shape=(-1,))],
     ),
     row(
+        "traced_sizes",
+        lambda x, shape, holds=1: x,
+        [Call(normal(2, 3), shape=(-1, 3))],
+        [Call(normal(2, 3), shape=(-1, 4)), Call(normal(2, 3), shape=(-1, 3), holds=0)],
+    ),
+    row("by_mode", lambda x: 2 * x, [Call(normal(2, 3))], build=lambda x: apply("by_mode", None, [2 * x, x * x])),
+    row(
         "choose",
         lambda x: x.T if len(x) == 2 else x,
         [Call(normal(2, 3)), Call(normal(3, 4))],

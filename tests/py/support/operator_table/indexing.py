@@ -23,6 +23,16 @@ def scatter_add(node, dim, index, src):
     return result
 
 
+def scatter(node, dim, index, src, reduce="replace"):
+    result = node.copy()
+    fold = {"sum": np.add, "product": np.multiply, "maximum": max, "minimum": min}.get(reduce, lambda old, new: new)
+    for source in np.ndindex(index.shape):
+        place = list(source)
+        place[dim] = int(index[source])
+        result[tuple(place)] = fold(result[tuple(place)], src[source])
+    return result
+
+
 def tril_lookup(array, offset=0):
     return array[(..., *np.tril_indices(array.shape[-2], offset, array.shape[-1]))]
 
@@ -102,6 +112,24 @@ CASES = [
         ],
         error=(IndexError, ValueError),
         torch=lambda torch, node, dim, index: node.gather(dim, index.long()),
+    ),
+    Case(
+        "scatter_op(node, dim, index, src, reduce)",
+        scatter,
+        [
+            Call(normal(3, 4), 1, ids(0, 4, 3, 6), normal(3, 6)),
+            Call(normal(3, 4), 0, ids(0, 3, 0, 4), normal(0, 4)),
+            *(
+                Call(normal(3, 4, 2), -2, ids(0, 4, 2, 5, 2), normal(3, 5, 2), reduce)
+                for reduce in ("sum", "product", "maximum", "minimum")
+            ),
+        ],
+        rejects=[
+            Call(normal(3, 4), 1, ids(4, 5, 3, 2), normal(3, 2)),
+            Call(normal(3, 4), 1, ids(0, 4, 3, 2), normal(3, 1)),
+            Call(normal(3, 4), 1, ids(0, 4, 4, 2), normal(4, 2)),
+        ],
+        error=(ValueError, IndexError),
     ),
     Case(
         "scatter_add_op(node, dim, index, src)",
