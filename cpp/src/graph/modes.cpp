@@ -1,9 +1,8 @@
-#include "graph/modes.h"
-
+// Parts of a graph that exist only in training, or only in inference.
 #include <algorithm>
 #include <unordered_set>
 
-#include "graph/lowering.h"
+#include "graph/specialise.h"
 
 namespace hetu {
 namespace {

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "graph/control_primitives.h"
-#include "graph/modes.h"
 #include "graph/scope.h"
 
 namespace hetu {

@@ -25,4 +25,7 @@ using LoweredNodes = std::unordered_map<const NodeData*, Values>;
 void specialise_body(LoweringContext& context, const Scope& loop, const std::vector<Node>& order,
                      LoweredNodes& lowered);
 
+/// The nodes of `order` that a run in this mode leaves out, since only the other input of a `by_mode` reads them.
+std::vector<bool> of_the_other_mode(const std::vector<Node>& order, const std::vector<Node>& fetches, bool training);
+
 }  // namespace hetu

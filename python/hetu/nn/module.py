@@ -268,6 +268,7 @@ class Module(Holder, Guarded):
         for name, value in instance(state, Mapping, "the state dict").items():  # type: ignore[type-abstract]
             if (variable := variables.get(text(name, "a name in the state dict"))) is not None:
                 array = tensor_of(value, repr(name)).numpy()
+                array = array.reshape(1) if (array.shape, variable.shape) == ((), (1,)) else array
                 if array.shape != variable.shape:
                     raise ShapeError(f'"{name}" has the shape {array.shape}, but the model needs {variable.shape}')
                 if variable in values and not np.array_equal(values[variable], array, equal_nan=True):

@@ -96,7 +96,7 @@ def test_code_statistics_and_buffers_follow_the_run_s_mode(ctx, tmp_path):
     torch.testing.assert_close(fresh.state_dict(), module.state_dict())
     model.load_state_dict(executor, module.state_dict())
     executor.export(tmp_path / "model.hetu", [x], [y])
-    assert_close(ht.load_model(tmp_path / "model.hetu")(batch.numpy()[:2]), module(batch[:2]).detach(), 1e-4)
+    assert_close(ht.load_model(tmp_path / "model.hetu")(batch.numpy()[:2])[0], module(batch[:2]).detach(), 1e-4)
     ht.onnx.export(executor, [x], [y], tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx").stat().st_size > 0
 
@@ -163,7 +163,7 @@ def test_recurrent_layers_take_any_length(kind, ctx):
 def test_layers_that_are_written_out_arrive_whole(cpu):
     def forward(self, x):
         x = self.weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
-        return (x @ x.transpose(-1, -2) * 0.3).masked_fill(torch.ones(20, 20).tril() == 0, -1e9).softmax(-1) @ x
+        return (x @ x.transpose(-1, -2) * 0.3).masked_fill(torch.ones(20, 20).tril() == 0, -np.inf).softmax(-1) @ x
 
     module, batch = Function(forward, weight=torch.nn.Parameter(torch.rand(8))), torch.randn(2, 2, 20, 8)
     _, x, y = imported(module, batch)

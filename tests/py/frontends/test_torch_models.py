@@ -17,7 +17,7 @@ SOME_OPERATORS = [
     "atan2",
     "cumprod",
     "diagonal_scatter",
-    "index_put",
+    "index_add",
     "kthvalue",
     "masked_scatter",
     "nn.functional.adaptive_max_pool2d",

@@ -322,4 +322,4 @@ def test_a_model_of_transformers_is_fine_tuned_and_saved_both_ways(tiny_language
     assert score(output, "Held-out loss") < 4.2  # It starts at log(100).
     ids = np.arange(10).reshape(2, 5)
     expected = AutoModelForCausalLM.from_pretrained(tmp_path / "out" / "model")(torch.from_numpy(ids)).logits
-    assert_close(ht.load_model(tmp_path / "out" / "model.hetu")(ids), expected.detach(), 1e-4)
+    assert_close(ht.load_model(tmp_path / "out" / "model.hetu")(ids)[0], expected.detach(), 1e-4)

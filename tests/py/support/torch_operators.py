@@ -9,10 +9,13 @@ import warnings
 
 import numpy as np
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree
 
 import hetu as ht
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # about packages that only PyTorch's own tests need
+    from torch.testing._internal.common_methods_invocations import op_db
 
 OPERATORS = {op.full_name: op for op in op_db if torch.float32 in op.supported_dtypes("cpu")}
 OPERATORS = {name: op for name, op in OPERATORS.items() if not name.startswith("jiterator")}  # These need a GPU.

@@ -38,7 +38,7 @@ def _of_floats(function: Callable[[Op], Op]) -> Formula:
     return lambda x: x.map(function) if x.floating else x
 
 
-def _scaled(x: Operand, factor: Operand) -> Operand:
+def _scaled(x: Operand, factor: Operand = 1) -> Operand:
     if isinstance(factor, Value):
         return factor.cast(x.dtype) * x if isinstance(x, Value) else factor * x
     return x if factor == 1 else x * factor
@@ -137,8 +137,8 @@ _UNARY: dict[str, Formula] = {
     "softplus": _softplus,
 }
 _BINARY: dict[str, Formula] = {
-    "add": lambda a, b, alpha=1: a + _scaled(b, alpha),
-    "sub": lambda a, b, alpha=1: a - _scaled(b, alpha),
+    "add": lambda a, *term: a + _scaled(*term),
+    "sub": lambda a, *term: a - _scaled(*term),
     "mul": operator.mul,
     "div": _divide,
     "pow": _power,
@@ -199,6 +199,10 @@ def _where(call: Call, condition: Value, a: Value, b: Value) -> Value:
 
 @rule("masked_fill")
 def _masked_fill(call: Call, x: Value, mask: Value, value: Operand) -> Value:
+    if x.floating and value == -math.inf and all("softmax" in str(reader.target) for reader in call.node.users):
+        return x + where(mask, x.like(value), 0)  # the form in which attention is recognised
+    if x.floating and not isinstance(value, Value):
+        return x.map(ops.masked_fill_op, mask, value)
     return where(mask, as_value(value, x.dtype), x)
 
 

@@ -139,7 +139,7 @@ rule("bernoulli.default")(lambda call, p, generator: uniform(call.shape) < p)
 def _draw_integers(call: Call, *arguments: Any) -> Value:
     low, high = arguments[:2] if call.node.target._overloadname == "low" else (0, arguments[0])
     digits = uniform(call.shape).cast(FLOAT64) + uniform(call.shape).cast(FLOAT64) * 2.0**-24
-    return (digits * as_value(high - low, FLOAT64)).cast(INT64) + low
+    return (digits * as_value(high - low, FLOAT64)).cast(INT64) + as_value(low, INT64)
 
 
 def diagonal(x: Value, offset: int, first: int, second: int, length: Size) -> Value:
