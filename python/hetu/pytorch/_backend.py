@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 
 from .. import _core
@@ -60,7 +61,8 @@ class CompiledGraph:
         converter = Converter(symbols, in_training=True)
         for node in graph.find_nodes(op="get_attr"):
             if torch.is_tensor(tensor := getattr(module, node.target)):
-                converter.values[node] = Value(constant_node(tensor), dtype_for(tensor.dtype)).reshape(tensor.shape)
+                with unset_fake_temporarily():
+                    converter.values[node] = Value(constant_node(tensor), dtype_for(tensor.dtype)).reshape(tensor.shape)
         converter.run(graph, inputs)
         bases = (self._base_of(output) for output in self._outputs if isinstance(output, Node))
         self._computed = list(dict.fromkeys(base for base in bases if base.op != "placeholder"))

@@ -19,10 +19,14 @@ from torch.fx import Graph
 from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree
 
+from .._caller import user_line
 from .._frontend.errors import UnsupportedError
 from ..errors import HetuTypeError
+from ..nn._parts import joined
 from . import _decompositions
+from ._autograd import explicit_gradients
 from ._convert import LIBRARIES
+from ._sizes import fixed_sizes
 from ._whole import KeepWhole
 
 _PLAIN = (type(None), bool, int, float, str)
@@ -79,7 +83,12 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
     def forward(self, *tensors: Any) -> Any:
         remaining = iter(tensors)
         args, kwargs = _pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), self.call())
-        with KeepWhole(), _noting_reads_of_training(self.note):
+        with (
+            _keeping_changes(self.module, self.note),
+            KeepWhole(),
+            explicit_gradients(self.module),
+            _noting_reads_of_training(self.note),
+        ):
             leaves, structure = _pytree.tree_flatten(self.module(*args, **kwargs))
         # Other objects, such as transformers' cache of keys and values, cannot hold nodes.
         kinds = [
@@ -87,6 +96,26 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         ]
         self.note(results=kinds, structure=structure)
         return tuple(filter(torch.is_tensor, leaves))
+
+
+@contextlib.contextmanager
+def _keeping_changes(module: Any, note: Any) -> Iterator[None]:
+    """Makes an assignment to a buffer a write into it, which the exporter sees. Numbers that change are noted."""
+    parts = [(path, part, dict(part._buffers), dict(vars(part))) for path, part in module.named_modules()]
+    yield
+    for path, part, buffers, attributes in parts:
+        for name, old in buffers.items():
+            new = part._buffers.get(name)
+            if old is None or new is old:
+                continue
+            part._buffers[name] = old
+            if new is not None and fixed_sizes(new.shape) == list(old.shape):
+                old.copy_(new.detach())
+            elif name not in part._non_persistent_buffers_set:
+                raise UnsupportedError(f'the module gives its buffer "{joined(path, name)}" another shape')
+        for name, old in attributes.items():
+            if type(old) is type(new := vars(part).get(name)) in (bool, int, float) and repr(new) != repr(old):
+                note(changes=joined(path, name))
 
 
 @contextlib.contextmanager
@@ -190,6 +219,11 @@ class Tracer:
             traced = self._export_freely()
         if _generators() != generators:
             raise UnsupportedError("the module draws random numbers outside PyTorch, which would never change again")
+        if name := self._notes.pop("changes", None):
+            notice = (
+                f'forward changes "{name}", a Python number, which the imported module never will. Make it a buffer'
+            )
+            warnings.warn_explicit(notice, UserWarning, *user_line())
         return traced
 
     def _export_freely(self) -> Trace:

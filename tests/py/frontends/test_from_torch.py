@@ -101,6 +101,61 @@ def test_code_statistics_and_buffers_follow_the_run_s_mode(ctx, tmp_path):
     assert (tmp_path / "model.onnx").stat().st_size > 0
 
 
+def teacher_and_student(self, x):
+    with torch.no_grad():
+        target = self.teacher(x)
+        self.mean = 0.5 * self.mean + target.mean(0)
+    return self.student(x) - target + self.mean + self.student.bias.data
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda nn: Function(
+            teacher_and_student, teacher=nn.Linear(3, 3), student=nn.Linear(3, 3), mean=nn.Buffer(torch.ones(3))
+        ),
+        lambda nn: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)),
+        lambda nn: Function(
+            lambda self, x: torch.utils.checkpoint.checkpoint(self.part, x + self.part.bias, use_reentrant=True),
+            part=nn.Linear(3, 3),
+        ),
+    ],
+)
+def test_gradients_stop_where_the_module_stops_them(make, ctx):
+    torch.manual_seed(0)
+    module = make(torch.nn)
+    model, x, y = imported(module, torch.ones(2, 3))
+    executor = ht.Executor([ht.optim.SGDOptimizer(0.1).minimize((y * y).mean())], ctx=ctx)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    for batch in torch.randn(3, 4, 3):
+        run(executor, {x: batch})
+        optimizer.zero_grad()
+        module(batch).square().mean().backward()
+        optimizer.step()
+    for name, value in model.state_dict(executor).items():
+        assert_close(value, module.state_dict()[name], 1e-5)
+
+
+def test_a_backward_pass_of_the_module_s_own_is_refused():
+    class Reversal(torch.autograd.Function):
+        forward, backward = staticmethod(lambda _, x: x.clone()), staticmethod(lambda _, gradient: -gradient)
+
+    reverse, hooked = Reversal.apply, torch.nn.Linear(3, 3)
+    hooked.register_full_backward_hook(lambda *_: None)
+    for module in Function(lambda self, x: reverse(x)), hooked, Function(lambda self, x: x.register_hook(print)):
+        with pytest.raises(ht.pytorch.UnsupportedError, match="changes the backward pass"):
+            ht.from_torch(module, torch.ones(3))
+
+
+def test_a_counter_in_python_is_pointed_out():
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+    with pytest.warns(UserWarning, match='changes "calls"'):
+        ht.from_torch(Function(forward, calls=0), torch.ones(3))
+
+
 def test_dropout_follows_the_mode_unless_the_module_says_otherwise(ctx):
     def zeros(module, training, imported_in_eval=False):
         model, x = ht.from_torch(module, torch.ones(2, 50)), ht.Variable("x")

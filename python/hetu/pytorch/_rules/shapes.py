@@ -167,7 +167,9 @@ def _unfold(call: Call, x: Value, axis: int, size: int, step: int) -> Value:
 def strided_places(call: Call, sizes: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Value:
     """Strides speak of memory, which is known only for a tensor that fills it in order."""
     fake, is_input = call.fake(0), call.sources[0].op == "placeholder"
-    require(fake.is_contiguous() and fake.storage_offset() == 0 and not (is_input and offset), "a view as its input")
+    require(
+        fake.is_contiguous() and fake.storage_offset() == 0 and (offset is None or not is_input), "a view as its input"
+    )
     places = as_value(offset or 0, INT64)
     for size, stride in zip(sizes, strides, strict=True):
         places = places.unsqueeze([-1]) + arange(0, size) * stride
