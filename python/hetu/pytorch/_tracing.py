@@ -24,7 +24,7 @@ from .._frontend.errors import UnsupportedError
 from ..errors import HetuTypeError
 from ..nn._parts import joined
 from . import _decompositions
-from ._autograd import explicit_gradients
+from ._autograd import explicit_gradients, require_usual_gradients
 from ._convert import LIBRARIES
 from ._sizes import fixed_sizes
 from ._whole import KeepWhole
@@ -82,11 +82,12 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> Any:
         remaining = iter(tensors)
+        functions: dict[Any, Sequence[Any]] = {}
         args, kwargs = _pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), self.call())
         with (
             _keeping_changes(self.module, self.note),
             KeepWhole(),
-            explicit_gradients(self.module),
+            explicit_gradients(self.module, functions),
             _noting_reads_of_training(self.note),
         ):
             leaves, structure = _pytree.tree_flatten(self.module(*args, **kwargs))
@@ -94,7 +95,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         kinds = [
             torch.Tensor if torch.is_tensor(leaf) else leaf if isinstance(leaf, _PLAIN) else None for leaf in leaves
         ]
-        self.note(results=kinds, structure=structure)
+        self.note(results=kinds, structure=structure, functions=functions)
         return tuple(filter(torch.is_tensor, leaves))
 
 
@@ -217,6 +218,7 @@ class Tracer:
         generators = _generators()
         with _in_mode(self._flat.module, training), _quietly():
             traced = self._export_freely()
+            require_usual_gradients(self._notes.pop("functions"))
         if _generators() != generators:
             raise UnsupportedError("the module draws random numbers outside PyTorch, which would never change again")
         if name := self._notes.pop("changes", None):

@@ -101,6 +101,17 @@ def test_code_statistics_and_buffers_follow_the_run_s_mode(ctx, tmp_path):
     assert (tmp_path / "model.onnx").stat().st_size > 0
 
 
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * 3 * context.saved_tensors[0] ** 2
+
+
 def teacher_and_student(self, x):
     with torch.no_grad():
         target = self.teacher(x)
@@ -114,6 +125,7 @@ def teacher_and_student(self, x):
         lambda nn: Function(
             teacher_and_student, teacher=nn.Linear(3, 3), student=nn.Linear(3, 3), mean=nn.Buffer(torch.ones(3))
         ),
+        lambda nn: Function(lambda self, x: Cube.apply(self.part(x) / 2), part=nn.Linear(3, 3)),
         lambda nn: nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)),
         lambda nn: Function(
             lambda self, x: torch.utils.checkpoint.checkpoint(self.part, x + self.part.bias, use_reentrant=True),
@@ -136,7 +148,7 @@ def test_gradients_stop_where_the_module_stops_them(make, ctx):
         assert_close(value, module.state_dict()[name], 1e-5)
 
 
-def test_a_backward_pass_of_the_module_s_own_is_refused():
+def test_a_backward_pass_that_differs_from_the_usual_one_is_refused():
     class Reversal(torch.autograd.Function):
         forward, backward = staticmethod(lambda _, x: x.clone()), staticmethod(lambda _, gradient: -gradient)
 

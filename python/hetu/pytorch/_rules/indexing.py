@@ -89,6 +89,14 @@ def _index_put(call: Call, x: Value, indices: Sequence[Value | None], values: Va
     return _put(_put(x, fixed, places), where(abs(fixed) < math.inf, values - fixed, 0), places, "sum")
 
 
+@rule("index_fill")
+@along_axis
+def _index_fill(call: Call, x: Value, axis: int, ids: Value, value: Operand) -> Value:
+    size = size_of(x, axis)
+    named = _put(full([size], 0, INT64), as_value(1, INT64), arange(0, size).gather(as_vector(ids)))
+    return where(named.along(axis % x.rank, x).cast(BOOL), as_value(value, x.dtype), x)
+
+
 @rule("masked_scatter")
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     mask = mask.expand(call.shape)
