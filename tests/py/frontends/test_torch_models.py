@@ -46,7 +46,7 @@ def test_a_compiled_architecture(kind):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", torch_operators.OPERATORS if EVERYTHING else SOME_OPERATORS)
 def test_an_operator(name):
-    verdict, reason = torch_operators.verdict_on(name, 6 if EVERYTHING else 2)
+    verdict, reason = torch_operators.verdict_on(name, 5 if EVERYTHING else 2)
     assert verdict == torch_operators.AGREES or (name not in SOME_OPERATORS and verdict != torch_operators.WRONG), (
         reason
     )

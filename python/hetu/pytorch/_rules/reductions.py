@@ -166,10 +166,24 @@ def _running_extreme(call: Call, x: Value, axis: int) -> list[Value]:
     return [densely(x).gather_elements(places, axis), places]
 
 
+def _weighs_values(node: Any) -> bool:
+    """Whether a product reads it, perhaps by way of casts, views and dropout."""
+    readers = list(node.users)
+    for _ in range(5):
+        if any(str(reader.target) in ("aten.matmul.default", "aten.bmm.default") for reader in readers):
+            return True
+        readers = [later for reader in readers for later in reader.users]
+    return False
+
+
 @rule("_softmax", "_safe_softmax", "_log_softmax")
 @along_axis
 def _softmax(call: Call, x: Value, axis: int, *_: Any) -> Value:
-    return _wide(call, x).map(ops.log_softmax_op if call.name == "_log_softmax" else ops.softmax_op, axis=axis)
+    y = _wide(call, x).map(ops.log_softmax_op if call.name == "_log_softmax" else ops.softmax_op, axis=axis)
+    if call.name == "_safe_softmax" or str(call.sources[0].target) != "aten.where.self" or _weighs_values(call.node):
+        return y
+    # A mask may hide a whole row. The runtime then gives zeros, which only attention keeps.
+    return where(x.reduce("max", [axis], 1).equal(-math.inf), y.like(math.nan), y)
 
 
 @rule("mm.default", "bmm.default", "matmul")
