@@ -180,7 +180,10 @@ def _weighs_values(node: Any) -> bool:
 @along_axis
 def _softmax(call: Call, x: Value, axis: int, *_: Any) -> Value:
     y = _wide(call, x).map(ops.log_softmax_op if call.name == "_log_softmax" else ops.softmax_op, axis=axis)
-    if call.name == "_safe_softmax" or str(call.sources[0].target) != "aten.where.self" or _weighs_values(call.node):
+    is_masked = any(
+        str(node.target) == "aten.where.self" for node in [call.sources[0], *call.sources[0].all_input_nodes]
+    )
+    if call.name == "_safe_softmax" or not is_masked or _weighs_values(call.node):
         return y
     # A mask may hide a whole row. The runtime then gives zeros, which only attention keeps.
     return where(x.reduce("max", [axis], 1).equal(-math.inf), y.like(math.nan), y)
