@@ -68,8 +68,8 @@ class CompiledGraph:
         self._computed = list(dict.fromkeys(base for base in bases if base.op != "placeholder"))
         fetches = [self._fetch(node, converter.value_of(node)) for node in self._computed]
         fakes = [node.meta.get("val") for node in graph.nodes]
-        self._devices = [fake.device for fake in fakes if torch.is_tensor(fake) and fake.device.type == "cuda"]
-        context = gpu(self._devices[0].index or 0) if self._devices else cpu(0)
+        gpus = [fake.device for fake in fakes if torch.is_tensor(fake) and fake.device.type == "cuda"]
+        context = gpu(gpus[0].index or 0) if gpus else cpu(0)
         self._executor = Executor(fetches, ctx=context, seed=0, amp=_precision_of(graph)) if fetches else None
         self._draws = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
