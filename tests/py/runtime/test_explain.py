@@ -1,6 +1,6 @@
 """Plans that are made with no device, job or weights, and their counts."""
 
-import resource
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,7 +47,8 @@ def test_a_lookup_counts_the_rows_that_it_reads():
 def plan_for_a_terabyte():
     nodes, x = regression(300_000)
     plan = ht.explain(nodes, {x: ht.TensorSpec((4096, 300_000))}, ctx=ht.cpu(0))
-    return plan.peak_bytes, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # Unlike getrusage's peak, this one does not start at the parent process's.
+    return plan.peak_bytes, int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
 def test_no_weight_is_made():
