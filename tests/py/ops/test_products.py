@@ -194,3 +194,10 @@ def repeats_exactly(threads):
 @pytest.mark.parametrize("threads", [2, 5])
 def test_results_do_not_depend_on_which_thread_helps(threads, cpu):
     assert in_new_process(repeats_exactly, threads, environment={"OMP_WAIT_POLICY": None})
+
+
+@pytest.mark.parametrize(("rows", "packs"), [(16, 2), (256, 0)])
+def test_a_frozen_weight_is_kept_packed_in_training_only_for_few_rows(rows, packs, cpu):
+    x, frozen = ht.init.random_normal((rows, 96)), ht.init.random_normal((96, 96), trainable=False)
+    train = ht.optim.SGDOptimizer().minimize(ht.tanh_op(x @ frozen).sum())
+    assert sum(step.startswith("pack_matrix") for step in ht.Executor([train], ctx=cpu).explain().steps) == packs

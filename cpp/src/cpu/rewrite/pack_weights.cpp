@@ -15,6 +15,9 @@ namespace {
 // With more rows, packing is too small a part of a product to be worth the memory.
 constexpr int64_t kMostRows = 512;
 
+// A backward pass needs a frozen weight's transpose packed too, and both copies would stay beside the weight.
+constexpr int64_t kMostRowsInTraining = 128;
+
 // So small a matrix stays in the first-level cache however it lies.
 constexpr int64_t kSmallSize = 4096;
 
@@ -78,6 +81,7 @@ void pack_weights(Graph& graph) {
     return operands[{product.inputs[1].producer->index, product.inputs[1].output}];
   };
   std::set<StateKey> written;
+  const bool trains = std::ranges::count(graph.order, Phase::Backward, &Instruction::phase) > 0;
   for (const Instruction* instruction : graph.order) {
     if (gains_from_packing(*instruction)) ++operand_of(*instruction).readers;
     for (const Value target : instruction->targets) {
@@ -91,7 +95,8 @@ void pack_weights(Graph& graph) {
     const Value weight = under_views(product.b);
     // `hoist_invariants` then packs it once for many runs.
     const bool is_invariant = weight.made_by(kState) && !written.contains(key_of(*weight.producer));
-    if (!is_invariant && operand.readers < kFewestReaders) return Value{};
+    const bool is_kept = is_invariant && (!trains || product.type.shape[0] <= kMostRowsInTraining);
+    if (!is_kept && operand.readers < kFewestReaders) return Value{};
     if (!operand.packed) operand.packed = pack_matrix(product.b);
     product.b = operand.packed;
     product.packed = true;
