@@ -1,15 +1,14 @@
 """Products, lookups, and the layers that have no parameters."""
 
-import math
-
 from .. import ops
 from .._arguments import Integers, Number, choice, integer, pair, size
 from ..errors import HetuValueError
 from ..graph._node import Op
 from ..initializers import random_normal
-from ._common import drop_rate, equal_share, linear, uniform
+from ._common import drop_rate, linear, uniform
 from .module import Layer
 from .parameter import Parameter
+from .windows import _Conv
 
 __all__ = [
     "GELU",
@@ -40,30 +39,13 @@ class Linear(Layer):
         return linear(x, self.weight, self.bias)
 
 
-class Conv2d(Layer):
+class Conv2d(_Conv):
     """Convolves (batch, channels, height, width). The window's sizes are each a number or a pair."""
 
     _settings = dict.fromkeys(["stride", "padding", "dilation"], pair)
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Integers,
-        stride: Integers = 1,
-        padding: Integers = 0,
-        dilation: Integers = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = tuple(size(side, "kernel_size") for side in pair(kernel_size, "kernel_size"))
-        self.stride, self.padding = pair(stride, "stride"), pair(padding, "padding")
-        self.dilation = pair(dilation, "dilation")
-        equal_share(out_channels, "out_channels", groups, "groups")
-        window = equal_share(in_channels, "in_channels", groups, "groups"), *self.kernel_size
-        self.weight = uniform((out_channels, *window), math.prod(window))
-        self.bias = uniform((out_channels,), math.prod(window)) if bias else None
+    def _sizes(self, value: Integers, name: str) -> tuple[int, ...]:
+        return pair(value, name)
 
     def forward(self, x: Op) -> Op:
         if self.bias is None:
