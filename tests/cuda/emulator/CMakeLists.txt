@@ -27,7 +27,7 @@ target_link_libraries(hetu_emulator
 set_source_files_properties(${kernels} ${measured} PROPERTIES LANGUAGE CXX)
 set_source_files_properties(${kernels} PROPERTIES OBJECT_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/grid.h"
   COMPILE_OPTIONS "-O1;-include;${CMAKE_CURRENT_SOURCE_DIR}/grid.h;-Wno-unknown-pragmas")
-set_source_files_properties(${measured} PROPERTIES COMPILE_OPTIONS --coverage)
+set_source_files_properties(${measured} PROPERTIES COMPILE_OPTIONS "--coverage;-fprofile-update=atomic")
 set_source_files_properties("${cuda_dir}/driver/plugin.cpp" PROPERTIES
   COMPILE_DEFINITIONS "HETU_BUILD_ID=\"${HETU_BUILD_ID}\";hetu_plugin_start=start_real_plugin")
 # The stand-ins' arithmetic stays within ranges that they have checked, and takes most of an emulated step.
