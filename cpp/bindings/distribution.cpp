@@ -1,5 +1,6 @@
 #include "hetu/runtime/distribution.h"
 
+#include <nanobind/operators.h>
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
@@ -7,6 +8,44 @@
 #include "hetu/ops/dispatch.h"
 
 namespace hetu::python {
+namespace {
+
+void bind_strategies(nb::module_& module) {
+  using nb::arg;
+  const Parallel plain;
+  nb::class_<Parallel>(module, "Parallel",
+                       "How a job's workers share the program of one process. Workers that the degrees leave over join "
+                       "`data`, if that is 1. `zero` is the ZeRO stage, from 0 to 3.")
+      .def(nb::init<int, int, int, int, int, int, int>(), arg("data") = plain.data, arg("tensor") = plain.tensor,
+           arg("pipeline") = plain.pipeline, arg("context") = plain.context, arg("expert") = plain.expert,
+           arg("zero") = plain.zero, arg("micro_batches") = plain.micro_batches)
+      .def_ro("data", &Parallel::data)
+      .def_ro("tensor", &Parallel::tensor)
+      .def_ro("pipeline", &Parallel::pipeline)
+      .def_ro("context", &Parallel::context)
+      .def_ro("expert", &Parallel::expert)
+      .def_ro("zero", &Parallel::zero)
+      .def_ro("micro_batches", &Parallel::micro_batches)
+      .def(nb::self == nb::self,
+           nb::sig("def __eq__(self, other: object, /) -> bool"))  // NOLINT(misc-redundant-expression)
+      .def("__hash__", [](const Parallel& self) { return nb::hash(nb::str(self.str().c_str())); })
+      .def("__reduce__", [](const Parallel& p) {
+    return nb::make_tuple(nb::type<Parallel>(),
+                          nb::make_tuple(p.data, p.tensor, p.pipeline, p.context, p.expert, p.zero, p.micro_batches));
+  }).def("__repr__", &Parallel::str);
+  module.def("automatic_parallel", &Parallel::automatic);
+  const Cluster usual;
+  nb::class_<Cluster>(module, "Cluster",
+                      "The rates of one worker, in FLOPs or bytes a second, and the bytes of its memory. The defaults "
+                      "stand for H100s in bf16, eight to a host.")
+      .def(nb::init<double, double, double, double, double, size_t, int, bool>(), nb::kw_only(),
+           arg("flops") = usual.flops, arg("memory_bandwidth") = usual.memory_bandwidth,
+           arg("link_bandwidth") = usual.link_bandwidth, arg("network_bandwidth") = usual.network_bandwidth,
+           arg("latency") = usual.latency, arg("memory") = usual.memory,
+           arg("workers_per_host") = usual.workers_per_host, arg("overlaps") = usual.overlaps);
+}
+
+}  // namespace
 
 void bind_distribution(nb::module_& module) {
   using Members = std::vector<std::vector<std::pair<Device, std::string>>>;
@@ -38,6 +77,7 @@ void bind_distribution(nb::module_& module) {
   nb::class_<ServerOptions>(module, "ServerOptions")
       .def(nb::init<std::optional<int64_t>, bool, bool, std::optional<CachePolicy>, int64_t>(), nb::arg().none(),
            nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  bind_strategies(module);
   nb::class_<Distribution>(module, "Distribution")
       .def(nb::init<>())
       .def_rw("comm_mode", &Distribution::comm_mode, nb::arg().none())
@@ -49,7 +89,9 @@ void bind_distribution(nb::module_& module) {
       .def_rw("shard_optimizer", &Distribution::shard_optimizer)
       .def_rw("grad_dtype", &Distribution::grad_dtype, nb::arg().none())
       .def_rw("sync_batch_norm", &Distribution::sync_batch_norm)
-      .def_rw("servers", &Distribution::servers);
+      .def_rw("servers", &Distribution::servers)
+      .def_rw("parallel", &Distribution::parallel, nb::arg().none())
+      .def_rw("cluster", &Distribution::cluster, nb::arg().none());
   nb::class_<WorkerRole>(module, "WorkerRole")
       .def_ro("rank", &WorkerRole::rank)
       .def_ro("local_rank", &WorkerRole::local_rank)

@@ -58,7 +58,7 @@ std::vector<std::vector<Fetched>> run_pipeline(Executor& executor, std::string_v
 
 using PlannedFeeds = std::vector<std::pair<Node, std::variant<Tensor, CsrMatrix, std::pair<DType, Shape>>>>;
 
-Explanation explain_nodes(const std::vector<Node>& nodes, const PlannedFeeds& pairs, int ranks,
+Explanation explain_nodes(const std::vector<Node>& nodes, const PlannedFeeds& pairs, int ranks, int rank,
                           const std::string& group, std::optional<Device> device, const Distribution& distribution,
                           bool optimize, bool tf32, const Precision& precision,
                           const std::vector<std::string>& disabled_passes, std::optional<size_t> memory_limit) {
@@ -76,7 +76,7 @@ Explanation explain_nodes(const std::vector<Node>& nodes, const PlannedFeeds& pa
                   .disabled_passes = disabled_passes,
                   .memory_limit = memory_limit,
                   .distribution = distribution},
-                 {ranks, group});
+                 {ranks, group, rank});
 }
 
 void bind_explanation(nb::module_& module) {
@@ -102,14 +102,16 @@ void bind_explanation(nb::module_& module) {
       .def_ro("flops", &Explanation::flops, "Of the dense matrix products and convolutions.")
       .def_ro("launches", &Explanation::launches, "Of CUDA graphs, and of the GPU's steps outside them.")
       .def_ro("waits", &Explanation::waits, "Of the host for a GPU.")
+      .def_ro("parallel", &Explanation::parallel, "The strategy in use, or None.")
+      .def_ro("seconds", &Explanation::seconds, "Under `parallel`, an estimate of the step's time.")
       .def_ro("assumptions", &Explanation::assumptions, "What had to be assumed of a device that was not asked.")
       .def_ro("edges", &Explanation::edges,
               "Pairs of steps, of which the second reads or adds to what the first wrote.")
       .def("summary", &Explanation::summary, "The counts, and a table of the totals.")
       .def("__repr__", &Explanation::str);
-  module.def("explain", explain_nodes, arg("nodes"), arg("feeds"), arg("ranks"), arg("group"), arg("device").none(),
-             arg("distribution"), arg("optimize"), arg("tf32"), arg("precision"), arg("disabled_passes"),
-             arg("memory_limit").none(), WithoutGil());
+  module.def("explain", explain_nodes, arg("nodes"), arg("feeds"), arg("ranks"), arg("rank"), arg("group"),
+             arg("device").none(), arg("distribution"), arg("optimize"), arg("tf32"), arg("precision"),
+             arg("disabled_passes"), arg("memory_limit").none(), WithoutGil());
 }
 
 }  // namespace
@@ -142,6 +144,7 @@ void bind_executor(nb::module_& module) {
   },
            arg("nodes"), arg("device") = nb::none(), arg("seed") = nb::none(), arg("distribution") = Distribution{})
       .def("role", &State::role)
+      .def("parallel", &State::parallel)
       .def("holds", &State::holds)
       .def_prop_ro("device", &State::device, nb::rv_policy::copy)
       .def("seed", &State::seed, WithoutGil())

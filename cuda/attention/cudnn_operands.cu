@@ -92,7 +92,7 @@ void translate_inputs(Stream& stream, const Translation<Stored>& t) {
   for_each(stream, forward ? p.batch : p.batch * p.heads * p.queries, [=] __device__(int64_t i) {
     const Operands<Stored>& x = t.x;
     if (i == 0 && x.p.seed) {
-      const PhiloxWords words = draws_of(x).block(0);
+      const PhiloxWords words = draws_of(x).block(static_cast<uint64_t>(x.p.draws.first));
       *t.seed[0] = uint64_t{words[1]} << 32 | words[0];
       *t.seed[1] = 0;
     }

@@ -78,10 +78,10 @@ __device__ Tile<T> dropout_at(const Operands<Stored>& x, Place place) {
   Tile<T>::each([&](int i, int j) { factors.at[i][j] = 1; });
   if (!p.seed) return factors;
   const RandomSequence sequence = draws_of(x);
+  const int64_t head = p.draws.place_of(place.head * p.queries * p.keys);
 #pragma unroll
   for (int i = 0; i < kPatch; ++i) {
-    const int64_t first =
-        (place.head * p.queries + place.query + Tile<T>::row(i)) * p.keys + place.key + Tile<T>::column(0);
+    const int64_t first = head + (place.query + Tile<T>::row(i)) * p.keys + place.key + Tile<T>::column(0);
     PhiloxWords words{};
 #pragma unroll
     for (int j = 0; j < kPatch; ++j) {

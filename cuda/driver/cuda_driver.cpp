@@ -55,6 +55,12 @@ bool graph_setting_is(std::string_view value) {
 
 CudaDriver::CudaDriver(int device) : device_(device), pool_(device_memory(device), kCacheLimit) {}
 
+size_t CudaDriver::capacity() const {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device_), "describe the device");
+  return properties.totalGlobalMem;
+}
+
 std::unique_ptr<Stream> CudaDriver::create_stream() { return std::make_unique<CudaStream>(device_); }
 std::unique_ptr<Event> CudaDriver::create_event() { return std::make_unique<CudaEvent>(device_); }
 std::unique_ptr<Stopwatch> CudaDriver::start_stopwatch() { return cuda::start_stopwatch(device_); }

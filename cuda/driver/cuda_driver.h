@@ -9,6 +9,7 @@ class CudaDriver final : public Driver {
   explicit CudaDriver(int device);
 
   MemoryPool& memory() override { return pool_; }
+  size_t capacity() const override;
   std::unique_ptr<Stream> create_stream() override;
   std::unique_ptr<Event> create_event() override;
   void copy(void* to, const void* from, size_t bytes) override;

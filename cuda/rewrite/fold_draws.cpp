@@ -26,6 +26,7 @@ void fold_draws(Graph& graph) {
       Value draws = fused->inputs[i];
       while (draws.made_by(kReshape)) draws = draws.operand(0);
       if (!draws.made_by(kRandomUniform) || (step && step != draws.operand(1))) continue;
+      if (draws_in(draws.producer->attributes) != Runs{}) continue;
       fused->inputs[i] = draws.operand(0);
       fused->attributes.add({"drawn", i});
       fused->attributes.add({"sequence", draws.producer->attributes.integer("number")});

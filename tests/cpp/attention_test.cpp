@@ -33,7 +33,7 @@ TEST(AttentionTest, EveryLevelDrawsWhatTheSequenceDoes) {
   for (const char* name : {"baseline", "avx2", "avx512"}) {
     const ScopedEnvironment level("HETU_SIMD", name);
     std::vector<float> draws(expected.size(), -1);
-    simd::random_routines().uniform(draws.data(), sequence.key(), sequence.step(), {kBegin, kEnd});
+    simd::random_routines().uniform(draws.data() + kBegin, sequence.key(), sequence.step(), {kBegin, kEnd});
     EXPECT_EQ(draws, expected) << name;
   }
 }

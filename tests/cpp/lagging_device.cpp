@@ -228,6 +228,7 @@ class LaggingDevice final : public Driver, public Backend {
               0) {}
 
   MemoryPool& memory() override { return pool_; }
+  size_t capacity() const override { return driver_for(cpu()).capacity(); }
   std::unique_ptr<Stream> create_stream() override { return std::make_unique<LaggingStream>(state_); }
   std::unique_ptr<Event> create_event() override { return create_host_event(); }
   std::unique_ptr<Stopwatch> start_stopwatch() override { return std::make_unique<LaggingStopwatch>(); }

@@ -46,6 +46,7 @@
 #include "hetu/ops/slicing.h"
 #include "hetu/ops/transfer.h"
 #include "hetu/ops/variable.h"
+#include "hetu/parallel/parallel.h"
 #include "hetu/ps/cache_table.h"
 #include "hetu/ps/roles.h"
 #include "hetu/ps/worker_communicator.h"

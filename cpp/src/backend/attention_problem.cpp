@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "primitives/attention.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 
@@ -19,7 +20,8 @@ AttentionProblem::AttentionProblem(const KernelSpec& spec)
       reach(spec.attributes.flag("causal") ? keys - queries + 1 : keys),
       scale(spec.attributes.number("scale")),
       keep_prob(spec.attributes.number("keep_prob")),
-      number(static_cast<uint64_t>(spec.attributes.integer("number"))) {
+      number(static_cast<uint64_t>(spec.attributes.integer("number"))),
+      draws(draws_in(spec.attributes)) {
   if (&spec.primitive == &kAttentionMaskGradient) pass = Pass::MaskGradient;
   size_t next = 0;
   const auto take = [&](std::initializer_list<Operand*> operands) {

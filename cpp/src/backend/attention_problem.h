@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "core/runs.h"
 
 namespace hetu {
 
@@ -38,6 +39,7 @@ struct AttentionProblem {
   double scale;
   double keep_prob;
   uint64_t number;
+  Runs draws;  ///< No head's have a gap within them.
   Operand q, k, v, mask, seed, step, out, statistics, gradient, dq, dk, dv, dmask;
 };
 

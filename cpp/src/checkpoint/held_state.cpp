@@ -6,6 +6,7 @@
 #include "checkpoint/per_rank_names.h"
 #include "hetu/core/timeout.h"
 #include "io/checksum.h"
+#include "runtime/job/resharding.h"
 #include "runtime/job/served_variables.h"
 
 namespace hetu {
@@ -14,21 +15,19 @@ namespace {
 using Record = VariableStore::Record;
 
 bool is_divided(const VariableStore& store, const Record& record) {
-  const std::vector<Shard>& shards = record.sharding.shards;
   const auto communicator = store.communicator();
-  if (record.remote || shards.empty() || !communicator) return false;
-  return std::ssize(shards) < communicator->size() ||
-         !std::ranges::all_of(shards, [&](const Shard& shard) { return shard.same_box(shards.front()); });
+  if (record.remote || record.sharding.everywhere() || !communicator) return false;
+  return record.sharding.mesh.size() < communicator->size() || !record.sharding.splits.empty();
 }
 
-const Shard* own_shard(const VariableStore& store, const Record& record) {
-  return record.sharding.everywhere() ? nullptr : record.sharding.of(store.job.topology->workers.rank());
+int own_place(const VariableStore& store, const Record& record) {
+  return record.sharding.mesh.place_of(store.job.topology->workers.rank());
 }
 
 }  // namespace
 
 bool is_elsewhere(const VariableStore& store, const Record& record) {
-  return !record.remote && !record.sharding.everywhere() && own_shard(store, record) == nullptr;
+  return !record.remote && !record.sharding.everywhere() && own_place(store, record) < 0;
 }
 
 std::optional<Holding> holding_of(const VariableStore& store, const Record& record, const Peers& peers) {
@@ -37,11 +36,28 @@ std::optional<Holding> holding_of(const VariableStore& store, const Record& reco
     return Holding{type, Box::whole(type.shape).share(peers.rank(), peers.size()), {}, record.remote};
   }
   if (!record.tensor.defined() || is_elsewhere(store, record)) return std::nullopt;
-  const Shard* shard = own_shard(store, record);
-  if (shard != nullptr && record.whole && record.whole->shape != record.tensor.shape()) {
-    return Holding{*record.whole, {shard->begin, shard->size}, record.tensor};
-  }
-  return Holding{record.tensor.type(), Box::whole(record.tensor.shape()), record.tensor};
+  if (record.sharding.splits.empty() || !record.whole)
+    return Holding{record.tensor.type(), Box::whole(record.tensor.shape()), record.tensor};
+  const Sharding boxes = record.sharding.enclosing_boxes();
+  return Holding{*record.whole, boxes.box_at(own_place(store, record), record.whole->shape),
+                 boxes == record.sharding ? record.tensor : Tensor()};
+}
+
+std::optional<Holding> holding_to_save(const VariableStore& store, const Record& record, const Peers& peers) {
+  std::optional<Holding> holding = holding_of(store, record, peers);
+  if (!holding || holding->remote || holding->tensor.defined()) return holding;
+  const Sharding boxes = record.sharding.in_boxes(holding->whole.shape);
+  const Node owner = store.owner(record.key);
+  holding->box = boxes.box_at(own_place(store, record), holding->whole.shape);
+  holding->tensor = reshard(record.tensor, holding->whole, record.sharding, boxes, store.job.topology->workers,
+                            {&owner.data(), record.tensor.device()});
+  return holding;
+}
+
+Tensor own_part(const VariableStore& store, const Record& record, const Tensor& box) {
+  Sharding within = record.sharding;
+  for (const Split& split : record.sharding.enclosing_boxes().splits) within = within.without(split);
+  return within.splits.empty() ? box : shard_of(box, within, own_place(store, record));
 }
 
 bool any_divided(const VariableStore& store, const NamedRecords& records) {
@@ -82,7 +98,7 @@ void visit_whole(const VariableStore& store, const NamedRecords& records, const 
                  const std::function<void(const std::string&, const Holding&)>& visit) {
   Holdings divided;
   for (const auto& [name, record] : records) {
-    const std::optional<Holding> holding = holding_of(store, record, Peers());
+    const std::optional<Holding> holding = holding_to_save(store, record, Peers());
     if (!holding) continue;
     if (is_divided(store, record)) divided[name] = *holding;
     else visit(name, *holding);

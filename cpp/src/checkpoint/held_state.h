@@ -15,8 +15,15 @@ using NamedRecords = std::map<std::string, VariableStore::Record>;
 bool is_elsewhere(const VariableStore& store, const VariableStore::Record& record);
 
 /// None if it is elsewhere, or its type is still unknown. Of what the servers hold, each peer answers for a share of
-/// the rows.
+/// the rows. A shard that is no box, as of a packed projection, has the box around it and no tensor.
 std::optional<Holding> holding_of(const VariableStore& store, const VariableStore::Record& record, const Peers& peers);
+
+/// Likewise, but all that hold such shards trade them for boxes.
+std::optional<Holding> holding_to_save(const VariableStore& store, const VariableStore::Record& record,
+                                       const Peers& peers);
+
+/// This worker's shard, from the values of the box that `holding_of` gives.
+Tensor own_part(const VariableStore& store, const VariableStore::Record& record, const Tensor& box);
 
 /// Whether some worker lacks some of these, so that all must take part in reading them. All workers get one answer.
 bool any_divided(const VariableStore& store, const NamedRecords& records);

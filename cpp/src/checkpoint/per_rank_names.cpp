@@ -24,7 +24,9 @@ NamedRecords for_every_replica(const VariableStore& store, const NamedRecords& r
     const Workers& workers = store.job.topology->workers;
     for (int replica = 0; replica < workers.replica_count(); ++replica) {
       VariableStore::Record& own = all[name_on_replica(workers, name, replica)] = record;
-      std::erase_if(own.sharding.shards, [&](const Shard& shard) { return workers.replica_of(shard.rank) != replica; });
+      ProcessGroup ranks = own.sharding.mesh.ranks();
+      std::erase_if(ranks, [&](int rank) { return workers.replica_of(rank) != replica; });
+      own.sharding.mesh = Mesh(ranks);
     }
   }
   return all;

@@ -80,7 +80,7 @@ Metadata read_header(const SafetensorsReader& reader, const InputFile& file) {
 Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
   Holdings holdings;
   for (const Record& record : store.records()) {
-    if (const std::optional<Holding> holding = holding_of(store, record, peers))
+    if (const std::optional<Holding> holding = holding_to_save(store, record, peers))
       holdings[own_name(store, record, record.name)] = *holding;
   }
   const auto add = [&](const std::string& name, const Tensor& tensor) {

@@ -30,7 +30,7 @@ void Restoration::add(const Record& record, StoredTensor value) {
     value.verify(holding.box);
     served_.emplace_back(holding, std::move(value));
   } else {
-    const Tensor own = value.read(holding.box).to(holding.whole.dtype);
+    const Tensor own = own_part(store_, record, value.read(holding.box)).to(holding.whole.dtype);
     require_possible(record, own, source_);
     store_.own(record.key);
     // It may be a view of a variable that is written before it.

@@ -75,7 +75,7 @@ Communicator Communicator::from_id(int64_t id) {
 
 int Communicator::rank() const {
   if (!is_pretended(id_)) return Group::of(*this).rank();
-  const auto place = static_cast<int>(std::ranges::find(world_ranks(), 0) - world_ranks().begin());
+  const auto place = static_cast<int>(std::ranges::find(world_ranks(), dry_run_rank()) - world_ranks().begin());
   return place < size() ? place : -1;
 }
 

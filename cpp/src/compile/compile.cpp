@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <map>
 
 #include "compile/pass_table.h"
 #include "primitives/loops/loop.h"
@@ -26,20 +27,45 @@ void compile_loops(Schedule& schedule, CompileOptions options) {  // NOLINT(misc
 using Finish = std::function<Plan(Schedule ordered, bool hoists)>;
 
 /// The budgets that are tried do not depend on the limit, so the limit that the error names is sure to do.
-Plan fit_in_memory(Plan plan, size_t limit, const Schedule& schedule, bool recomputes, const Finish& finish) {
-  const size_t usual = plan.arena_bytes();
+Plan fit_in_memory(Plan plan, const CompileOptions& options, const Schedule& schedule, const Finish& finish) {
+  const size_t limit = options.memory_limit.value_or(0);
+  const auto bytes_of = options.limits_peak ? &Plan::peak_bytes : &Plan::arena_bytes;
+  const size_t usual = (plan.*bytes_of)();
+  if (usual <= limit) return plan;
+  const size_t arena = plan.arena_bytes();
+  std::vector<size_t> budgets;
+  for (size_t budget = arena; budget > arena / kLeastBudgetShare; budget -= budget / kBudgetSteps + 1)
+    budgets.push_back(budget);
+  if (!options.wants("recompute") || !options.wants("share_memory")) budgets.clear();
+  // Those far above the room that the arena has come last.
+  const size_t room = limit - std::min(limit, usual - arena);
+  std::ranges::stable_partition(budgets, [&](size_t budget) { return budget / 2 <= room; });
   size_t least = usual;
-  for (size_t budget = usual; least > limit; budget -= budget / kBudgetSteps + 1) {
-    const bool tries = recomputes && budget > usual / kLeastBudgetShare;
-    std::optional<Schedule> leaner = tries ? recompute(schedule, budget) : std::nullopt;
-    require(
-        leaner.has_value(), ErrorKind::Memory,
-        "the run does not fit in a memory_limit of {} bytes. The smallest that would do is {}; without one it takes {}",
-        limit, least, usual);
+  size_t too_small = 0;
+  for (const size_t budget : budgets) {
+    std::optional<Schedule> leaner = budget > too_small ? recompute(schedule, budget) : std::nullopt;
+    if (!leaner) {
+      too_small = std::max(too_small, budget);
+      continue;
+    }
     plan = finish(std::move(*leaner), false);
-    least = std::min(least, plan.arena_bytes());
+    least = std::min(least, (plan.*bytes_of)());
+    if (least <= limit) return plan;
   }
-  return plan;
+  throw MemoryLimitError(message("the run does not fit in a memory_limit of {} bytes. The smallest that would do is "
+                                 "{}; without one it takes {}",
+                                 limit, least, usual),
+                         least);
+}
+
+void find_states(const Plan& plan,
+                 std::map<StateKey, size_t>& sizes) {  // NOLINT(misc-no-recursion): as deep as loops nest
+  for (const Region& region : plan.regions) {
+    if (region.storage == Storage::State) sizes[region.key] = region.type.bytes();
+  }
+  for (const Step& step : plan.steps) {
+    if (step.body) find_states(*step.body, sizes);
+  }
 }
 
 }  // namespace
@@ -50,6 +76,18 @@ size_t Plan::arena_bytes() const {  // NOLINT(misc-no-recursion): as deep as loo
     if (region.storage == Storage::Arena || region.storage == Storage::Derived) bytes += region.type.bytes();
   }
   for (const Step& step : steps) bytes += step.body ? step.body->arena_bytes() : 0;
+  return bytes;
+}
+
+size_t Plan::peak_bytes() const {
+  size_t bytes = arena_bytes();
+  for (const Region& region : regions) {
+    if ((region.storage == Storage::Feed && !region.type.csr) || region.storage == Storage::Result)
+      bytes += region.type.bytes();
+  }
+  std::map<StateKey, size_t> states;
+  find_states(*this, states);
+  for (const auto& [key, size] : states) bytes += size;
   return bytes;
 }
 
@@ -75,8 +113,7 @@ Plan compile(Graph& graph, const CompileOptions& options) {  // NOLINT(misc-no-r
     return plan;
   };
   if (!options.memory_limit) return finish(std::move(schedule), true);
-  return fit_in_memory(finish(schedule, true), *options.memory_limit, schedule,
-                       options.wants("recompute") && options.wants("share_memory"), finish);
+  return fit_in_memory(finish(schedule, true), options, schedule, finish);
 }
 
 }  // namespace hetu

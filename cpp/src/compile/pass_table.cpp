@@ -132,6 +132,7 @@ std::vector<std::string_view> pass_names(bool only_optional) {
       else if (pass.need != Required || !only_optional) names.push_back(pass.name);
     }
   };
+  if (only_optional) names.emplace_back("narrow_slices");
   add(kGraphPasses);
   add(kOrderingPasses);
   if (only_optional) names.emplace_back("recompute");

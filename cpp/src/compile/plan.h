@@ -118,6 +118,15 @@ struct Plan {
 
   /// The memory of its intermediate values, on all devices.
   size_t arena_bytes() const;
+
+  /// With the state, feeds and results that it uses.
+  size_t peak_bytes() const;
+};
+
+struct MemoryLimitError : Error {
+  MemoryLimitError(const std::string& message, size_t least) : Error(ErrorKind::Memory, message), least(least) {}
+
+  size_t least;  ///< The smallest limit that would do.
 };
 
 /// The names of some optional passes, or null. Each run copies it, which must not allocate.
@@ -134,6 +143,7 @@ struct CompileOptions {
   bool tf32 = false;
   std::optional<size_t> memory_limit;
   std::optional<DType> amp;
+  bool limits_peak = false;  ///< Whether the limit is on the peak, and not on the arena alone.
 
   bool operator==(const CompileOptions&) const = default;
 };

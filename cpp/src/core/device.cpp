@@ -1,10 +1,13 @@
 #include "hetu/core/device.h"
 
+#include <unistd.h>
 #include <atomic>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+
 #include <cstring>
+#include <fstream>
 #include <map>
 
 #include "core/driver.h"
@@ -18,6 +21,14 @@ namespace {
 class HostDriver final : public Driver {
  public:
   MemoryPool& memory() override { return host_memory(); }
+
+  size_t capacity() const override {
+    const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    size_t allowed = 0;  // in a container; "max" leaves it so
+    std::ifstream("/sys/fs/cgroup/memory.max") >> allowed;
+    return allowed > 0 ? std::min(installed, allowed) : installed;
+  }
+
   std::unique_ptr<Stream> create_stream() override { return create_host_stream(); }
   std::unique_ptr<Event> create_event() override { return create_host_event(); }
   void copy(void* to, const void* from, size_t bytes) override { std::memmove(to, from, bytes); }

@@ -31,6 +31,10 @@ class Driver {
  public:
   virtual ~Driver() = default;
   virtual MemoryPool& memory() = 0;
+
+  /// The bytes of memory that it has in all.
+  virtual size_t capacity() const = 0;
+
   virtual std::unique_ptr<Stream> create_stream() = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
 

@@ -4,16 +4,18 @@
 namespace hetu {
 
 /// While one lasts, its thread makes plans that will never run. Every GPU can be named, states have types but no
-/// values, kernels acquire nothing of their device, and the process is the first of `ranks` that it never talks to.
+/// values, kernels acquire nothing of their device, and the process is `rank` of `ranks` that it never talks to.
+/// One of no ranks suspends another.
 class DryRun {
  public:
-  explicit DryRun(int ranks);
+  explicit DryRun(int ranks, int rank = 0);
   DryRun(const DryRun&) = delete;
   DryRun& operator=(const DryRun&) = delete;
   ~DryRun();
 
  private:
   int outer_ranks_;
+  int outer_rank_;
 };
 
 /// The index under which a plugin registers what plans, in a dry run, for any GPU that is not there.
@@ -23,5 +25,6 @@ bool is_dry_run();
 
 /// Zero outside a dry run.
 int dry_run_ranks();
+int dry_run_rank();
 
 }  // namespace hetu

@@ -22,6 +22,12 @@ const T& value_of(const Attributes::Entry& entry, std::string_view kind) {
 
 }  // namespace
 
+void Attributes::set(const Entry& entry) {
+  const auto found = std::ranges::find(entries_, entry.name, &Entry::name);
+  if (found == entries_.end()) add(entry);
+  else *found = entry;
+}
+
 Attributes Attributes::with(const Entry& entry) const {
   Attributes result = *this;
   result.entries_.push_back(entry);

@@ -37,6 +37,9 @@ class Attributes {
   void add(const Entry& entry) { entries_.push_back(entry); }
   Attributes with(const Entry& entry) const;
 
+  /// Replaces the entry of that name, or adds one.
+  void set(const Entry& entry);
+
   bool has(std::string_view name) const;
   int64_t integer(std::string_view name) const;
   bool flag(std::string_view name) const { return integer(name) != 0; }

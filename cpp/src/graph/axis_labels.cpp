@@ -24,6 +24,7 @@ bool keeps_axis(const Instruction& instruction, int axis) {
 }
 
 AxisLabels unsharded(const Instruction& instruction) { return leading_axes(instruction, 0); }
+AxisLabels first_axis(const Instruction& instruction) { return leading_axes(instruction, 1); }
 AxisLabels pointwise(const Instruction& instruction) { return leading_axes(instruction, kMaxRank); }
 
 AxisLabels linear_pointwise(const Instruction& instruction) {

@@ -3,9 +3,17 @@
 
 #include <functional>
 
+#include "core/runs.h"
 #include "graph/typed_graph.h"
 
 namespace hetu {
+
+/// One worker's share of an instruction.
+struct Part {
+  const Values& inputs;
+  const std::vector<TensorType>& types;
+  Runs runs;  ///< Of its first output.
+};
 
 /// A label for each axis of each input and output, as in an einsum. Cutting all axes of one label in the same
 /// proportions gives a smaller instance of the same primitive.
@@ -24,6 +32,18 @@ struct AxisLabels {
   /// The input, if any, whose elements are positions along the axes of `row_label`.
   int ids = -1;
   int64_t row_label = kWhole;
+
+  bool maximum = false;  ///< With `sums`: it is a maximum over those labels instead.
+  int linear_in = -1;    ///< An input whose terms it may be applied to apart, while the others are whole.
+
+  /// The one label stands for all axes of each operand together, in row-major order.
+  bool flattens = false;
+
+  /// By label, unless empty: the axes are made of blocks of this length, and it is each block that is cut.
+  Shape blocks;
+
+  /// Set if its attributes depend on where a part lies.
+  Attributes (*attributes_of)(const Instruction& whole, const Part& part) = nullptr;
 };
 
 /// Axis i of every input and output has the label i if `shared(i)`.
@@ -38,6 +58,7 @@ AxisLabels unsharded(const Instruction& instruction);
 AxisLabels pointwise(const Instruction& instruction);
 AxisLabels linear_pointwise(const Instruction& instruction);
 AxisLabels untouched_axes(const Instruction& instruction);
+AxisLabels first_axis(const Instruction& instruction);
 
 /// Whether each output element comes from the inputs' elements at the same place.
 bool is_pointwise(const Instruction& instruction);

@@ -37,6 +37,9 @@ struct LoweringContext {
   std::span<const Numbers* const> known_feeds;     ///< While it infers types: see `known_value`.
   std::function<void(const Attributes&)> observe;  ///< Sees those of each node, with the computed ones.
 
+  /// Is given the outputs of each node outside loops, and may replace them by equal values.
+  std::function<void(const NodeData&, Values&)> revise;
+
   size_t feeds_taken = 0;
   Value random_step;  ///< Set by the first random node.
 

@@ -1,5 +1,6 @@
 #include "graph/rewrite.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace hetu {
@@ -35,6 +36,27 @@ void rewrite(Graph& graph, const std::function<Value(Instruction&)>& visit) {
     graph.origin = instruction->origin;
     replacements[instruction->index] = visit(*instruction);
     if (!replacements[instruction->index]) graph.order.push_back(instruction);
+  }
+}
+
+void spell_out(Graph& graph, const std::function<bool(const Instruction*)>& chosen) {
+  while (std::ranges::any_of(graph.order, chosen)) {
+    std::vector<Values> replacements(graph.capacity());
+    for (Instruction* instruction : std::exchange(graph.order, {})) {
+      for (Value& input : instruction->inputs) {
+        const Values& outputs = replacements[input.producer->index];
+        if (!outputs.empty()) input = outputs[static_cast<size_t>(input.output)];
+      }
+      if (!chosen(instruction)) {
+        graph.order.push_back(instruction);
+        continue;
+      }
+      const Attributes& attributes = instruction->attributes;
+      graph.origin = instruction->origin;
+      graph.phase = instruction->phase;
+      graph.checks_integers = attributes.has("checked");
+      replacements[instruction->index] = instruction->primitive->decompose(instruction->inputs, attributes);
+    }
   }
 }
 

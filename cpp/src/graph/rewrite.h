@@ -11,6 +11,9 @@ namespace hetu {
 /// stands for the first output from now on, its siblings for the others; or none, to keep the instruction.
 void rewrite(Graph& graph, const std::function<Value(Instruction&)>& visit);
 
+/// Replaces each instruction that is `chosen` by its primitive's decomposition, until none is left.
+void spell_out(Graph& graph, const std::function<bool(const Instruction*)>& chosen);
+
 /// How many inputs read each instruction, by its index.
 std::vector<int> count_uses(const Graph& graph);
 

@@ -34,6 +34,7 @@ class Specialiser {
       const bool given = loop_ != nullptr && lowered_.contains(&data);
       if (!given && innermost_loop(data) != loop_) continue;
       Values& outputs = given ? lowered_[&data] : lowered_.emplace(&data, lower(data)).first->second;
+      if (context_.revise && loop_ == nullptr) context_.revise(data, outputs);
       if (targets.contains(&data) && !outputs.empty()) outputs.front() = distinct_float(outputs.front());
     }
   }

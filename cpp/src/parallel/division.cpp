@@ -1,114 +1,145 @@
 #include "parallel/division.h"
 
 #include <algorithm>
-#include <numeric>
-#include <set>
+#include <utility>
+
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
 
-/// Where `position` of `of` falls in `extent`; -1 if within an element.
-int64_t scaled(int64_t position, int64_t of, int64_t extent) {
-  const int64_t common = std::gcd(of, extent);
-  return position % (of / common) == 0 ? position / (of / common) * (extent / common) : -1;
+/// Ids as positions among `count` rows from `begin` on; the others become no row.
+Value ids_within(Value ids, int64_t begin, int64_t count) {
+  const Value place = cast(ids, DType::Float64) - static_cast<double>(begin);
+  const Value none = fill_like(place, -1);
+  const Value inside = less(none, place) * less(place, fill_like(place, static_cast<double>(count)));
+  return cast(select(inside, place, none), DType::Int64);
 }
 
 }  // namespace
 
-Division::Division(const Instruction& instruction, ProcessGroup team)
-    : instruction_(instruction), team_(std::move(team)), labels_(instruction.primitive->sharding(instruction)) {}
+Division::Division(const Instruction& instruction)
+    : instruction_(&instruction), labels_(instruction.primitive->sharding(instruction)) {}
 
-void Division::follow_input(size_t input, const Sharding& sharding) {
-  follow(labels_.inputs[input], instruction_.inputs[input].shape(), sharding);
+const Shape& Division::shape_of(size_t operand) const {
+  const size_t inputs = instruction_->inputs.size();
+  return operand < inputs ? instruction_->inputs[operand].shape() : instruction_->types[operand - inputs].shape;
 }
 
-void Division::follow_output(size_t output, const Sharding& sharding) {
-  follow(labels_.outputs[output], instruction_.types[output].shape, sharding);
+const Shape& Division::labels_of(size_t operand) const {
+  const size_t inputs = labels_.inputs.size();
+  return operand < inputs ? labels_.inputs[operand] : labels_.outputs[operand - inputs];
 }
 
-void Division::follow(const Shape& labels, const Shape& shape, const Sharding& sharding) {
-  Cuts cuts = cuts_;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (labels[axis] == AxisLabels::kWhole || cuts.contains(labels[axis])) continue;
-    std::vector<Cut> along;
-    for (const int rank : team_) {
-      const Shard* shard = sharding.of(rank);
-      if (shard == nullptr) return;
-      along.push_back({shard->begin[axis], shard->begin[axis] + shard->size[axis], shape[axis]});
-    }
-    if (along.front().end - along.front().begin < shape[axis]) cuts[labels[axis]] = std::move(along);
+std::optional<Split> Division::place_cut(size_t operand, const Cut& cut) const {
+  const Shape& shape = shape_of(operand);
+  const Shape& labels = labels_of(operand);
+  int64_t before = 1;
+  for (int axis = 0; axis < shape.rank() && before > 0; before *= shape[axis++]) {
+    if (labels[axis] != cut.axis || shape[axis] == 0) continue;
+    Split split{axis, cut.outer, cut.units, cut.over};
+    if (labels_.flattens && cut.outer % before != 0) continue;
+    if (labels_.flattens) split.outer /= before;
+    if (!labels_.blocks.empty()) split.outer *= shape[axis] / labels_.blocks[cut.axis];
+    if (shape[axis] % (split.outer * split.units) == 0) return split;
   }
-  if (cuts.size() > cuts_.size() && cuts_between_elements(cuts) && covers_evenly(cuts)) cuts_ = std::move(cuts);
+  return std::nullopt;
 }
 
-bool Division::cuts_between_elements(const Cuts& cuts) const {
-  const auto fits = [&](const Shape& labels, const Shape& shape) {
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      const auto along = cuts.find(labels[axis]);
-      const auto inside = [&](const Cut& cut) { return scaled(cut.begin, cut.of, shape[axis]) < 0; };
-      if (along != cuts.end() && std::ranges::any_of(along->second, inside)) return false;
-    }
-    return true;
-  };
+bool Division::cuts_rows_in_one_piece(const Cut& cut) const {
+  return !cut.over.is_time() && cuts_.with(cut).enclosing_boxes().has(cut);
+}
+
+bool Division::cut(size_t operand, const Split& split) {
+  const int64_t label = split.is_partial() ? AxisLabels::kWhole : labels_of(operand)[split.axis];
+  const Shape& shape = shape_of(operand);
+  if (label == AxisLabels::kWhole || shape.elements() == 0) return false;
+  Cut cut{static_cast<int>(label), split.outer, split.units, split.over};
+  if (labels_.flattens) cut.outer *= shape.slice(0, split.axis).elements();
+  if (!labels_.blocks.empty()) {
+    const int64_t blocks = shape[split.axis] / labels_.blocks[label];
+    if (cut.outer % blocks != 0) return false;
+    cut.outer /= blocks;
+  }
+  if (cuts_.has(cut)) return true;
+  if (!cuts_.admits(cut) || (label == labels_.row_label && !cuts_rows_in_one_piece(cut))) return false;
+  for (size_t other = 0; other < operand_count(); ++other) {
+    if (std::ranges::count(labels_of(other), label) > 0 && !place_cut(other, cut)) return false;
+  }
+  cuts_ = cuts_.with(cut);
+  return true;
+}
+
+bool Division::follow(size_t operand, const Sharding& sharding) {
   bool all = true;
-  for (size_t i = 0; i < labels_.inputs.size(); ++i) all &= fits(labels_.inputs[i], instruction_.inputs[i].shape());
-  for (size_t i = 0; i < labels_.outputs.size(); ++i) all &= fits(labels_.outputs[i], instruction_.types[i].shape);
+  for (const Split& split : sharding.splits) all &= cut(operand, split);
   return all;
 }
 
-// Each combination of cuts needs a worker, and all equally many, so that the copies of a sum can be paired.
-bool Division::covers_evenly(const Cuts& cuts) const {
-  size_t combinations = 1;
-  std::vector<std::vector<Cut>> cells(team_.size());
-  for (const auto& [label, along] : cuts) {
-    const std::set<Cut> distinct(along.begin(), along.end());
-    int64_t covered = 0;
-    for (const Cut& cut : distinct) covered = cut.begin == covered ? cut.end : -1;
-    if (covered != along.front().of) return false;
-    combinations *= distinct.size();
-    for (size_t place = 0; place < cells.size(); ++place) cells[place].push_back(along[place]);
-  }
-  std::map<std::vector<Cut>, size_t> workers;
-  for (const std::vector<Cut>& cell : cells) ++workers[cell];
-  return std::ranges::all_of(workers, [&](const auto& item) { return item.second * combinations == team_.size(); });
+void Division::pass_terms(MeshAxis over) {
+  std::erase_if(cuts_.splits, [&](const Cut& cut) { return !cut.over.is_apart_from(over); });
+  cuts_ = cuts_.with(Split::terms(over));
 }
 
-Sharding Division::sharding_of(const Shape& labels, const Shape& shape) const {
-  Sharding sharding = Sharding::copies(team_, shape);
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    const auto along = cuts_.find(labels[axis]);
-    for (size_t place = 0; along != cuts_.end() && place < team_.size(); ++place) {
-      const Cut& cut = along->second[place];
-      Shard& shard = sharding.shards[place];
-      shard.begin[axis] = scaled(cut.begin, cut.of, shape[axis]);
-      shard.size[axis] = scaled(cut.end, cut.of, shape[axis]) - shard.begin[axis];
-    }
+void Division::uncut(MeshAxis over) {
+  std::erase_if(cuts_.splits, [&](const Cut& cut) { return cut.over == over; });
+}
+
+bool Division::is_cut(MeshAxis over) const { return cuts_.along(over) != nullptr; }
+bool Division::is_cut_in_time() const { return cuts_.in_time() != nullptr; }
+
+std::optional<Split> Division::split_of(size_t operand, MeshAxis over) const {
+  const Cut* cut = cuts_.along(over);
+  if (cut == nullptr) return std::nullopt;
+  const bool is_output = operand >= labels_.inputs.size();
+  if (cut->is_partial()) {
+    const bool has_terms = is_output || labels_.linear || std::cmp_equal(operand, labels_.linear_in);
+    return has_terms ? std::optional(*cut) : std::nullopt;
   }
+  const std::optional<Split> split = place_cut(operand, *cut);
+  if (split || !is_output || !labels_.sums) return split;
+  return Split::terms(over, labels_.maximum ? Split::kMaximum : Split::kSum);
+}
+
+Sharding Division::sharding_of(size_t operand, const Mesh& mesh) const {
+  Sharding sharding{mesh};
+  for (const Cut& cut : cuts_.splits) {
+    if (const std::optional<Split> split = split_of(operand, cut.over)) sharding.splits.push_back(*split);
+  }
+  std::ranges::sort(sharding.splits);
   return sharding;
 }
 
-Sharding Division::input(size_t input) const {
-  return sharding_of(labels_.inputs[input], instruction_.inputs[input].shape());
-}
-
-Sharding Division::output(size_t output) const {
-  const Shape& labels = labels_.outputs[output];
-  Sharding sharding = sharding_of(labels, instruction_.types[output].shape);
-  std::map<std::vector<Cut>, int> terms;
-  for (size_t place = 0; labels_.sums && place < team_.size(); ++place) {
-    std::vector<Cut> summed;
-    for (const auto& [label, along] : cuts_) {
-      if (std::ranges::count(labels, label) == 0) summed.push_back(along[place]);
+Value Division::emit_part(Graph& graph, int place, Values inputs) const {
+  const Instruction& whole = *instruction_;
+  std::vector<TensorType> types = whole.types;
+  Attributes attributes = whole.attributes;
+  if (!cuts_.splits.empty()) {
+    for (int i = 0; i < std::ssize(types); ++i) {
+      Shape& shape = types[static_cast<size_t>(i)].shape;
+      shape = sharding_of(output_number(i), {}).shape_at(place, shape);
     }
-    sharding.shards[place].term = terms.try_emplace(summed, static_cast<int>(terms.size())).first->second;
   }
-  return sharding;
-}
-
-Division::Cut Division::cut(int rank, int64_t label) const {
-  const auto along = cuts_.find(label);
-  return along == cuts_.end() ? Cut{}
-                              : along->second[static_cast<size_t>(std::ranges::find(team_, rank) - team_.begin())];
+  if (labels_.attributes_of != nullptr && !cuts_.splits.empty()) {
+    const Sharding output = sharding_of(output_number(0), {});
+    const auto of_micro_batch = [&](int number) {
+      return labels_.attributes_of(whole, {inputs, types, output.runs_at(place, whole.types[0].shape, number)});
+    };
+    attributes = of_micro_batch(0);
+    const int64_t step = draws_in(of_micro_batch(1)).first - draws_in(attributes).first;
+    if (step != 0) attributes.add({"draws_apart", step});
+  }
+  if (labels_.ids >= 0 && std::ranges::count(cuts_.splits, labels_.row_label, &Cut::axis) > 0) {
+    const size_t table = labels_.ids == 0 ? output_number(0) : 0;
+    Sharding rows = sharding_of(table, {});
+    std::erase_if(rows.splits, [](const Split& split) { return split.axis != 0; });
+    const Box box = rows.box_at(place, shape_of(table));
+    Value& ids = inputs[static_cast<size_t>(labels_.ids)];
+    ids = ids_within(ids, box.begin[0], box.size[0]);
+  }
+  const Value value = graph.emit(*whole.primitive, std::move(inputs), std::move(types), std::move(attributes));
+  value.producer->body = whole.body;
+  return value;
 }
 
 }  // namespace hetu

@@ -1,51 +1,53 @@
-// How the work of one instruction is divided among a team.
+// How the work of one instruction is divided among the workers of a mesh.
 #pragma once
-
-#include <map>
 
 #include "graph/axis_labels.h"
 #include "parallel/sharding.h"
 
 namespace hetu {
 
-/// It starts with every worker doing all of the work.
+/// It starts with every worker doing all of the work. Operands are numbered inputs first, and then outputs.
 class Division {
  public:
-  Division(const Instruction& instruction, ProcessGroup team);
+  explicit Division(const Instruction& instruction);
 
   const AxisLabels& labels() const { return labels_; }
+  size_t output_number(int output) const { return instruction_->inputs.size() + static_cast<size_t>(output); }
 
-  /// Cuts the labels that are still whole as `sharding` cuts that input or output, unless the workers would then no
-  /// longer cover the work evenly.
-  void follow_input(size_t input, const Sharding& sharding);
-  void follow_output(size_t output, const Sharding& sharding);
+  /// Cuts the label that `split` of an operand stands for. False if the primitive cannot be cut so, or not beside the
+  /// cuts that it has.
+  bool cut(size_t operand, const Split& split);
 
-  Sharding input(size_t input) const;
-  Sharding output(size_t output) const;
+  /// Cuts as many of the splits as it can, and returns whether that was all.
+  bool follow(size_t operand, const Sharding& sharding);
 
-  /// What a worker does of a label: from `begin` to `end`, in parts of which there are `of`.
-  struct Cut {
-    int64_t begin = 0;
-    int64_t end = 1;
-    int64_t of = 1;
+  /// Leaves an axis of the mesh to the terms of a sum, which pass through.
+  void pass_terms(MeshAxis over);
 
-    auto operator<=>(const Cut&) const = default;
-  };
+  void uncut(MeshAxis over);
+  bool is_cut(MeshAxis over) const;
+  bool is_cut_in_time() const;
 
-  Cut cut(int rank, int64_t label) const;
+  /// What an operand has along that axis of the mesh.
+  std::optional<Split> split_of(size_t operand, MeshAxis over) const;
+  Sharding sharding_of(size_t operand, const Mesh& mesh) const;
+
+  /// Emits the work of the worker at `place`, given its shards of the inputs.
+  Value emit_part(Graph& graph, int place, Values inputs) const;
 
  private:
-  using Cuts = std::map<int64_t, std::vector<Cut>>;  // by label, then by place in the team
+  /// A split whose axis is a label.
+  using Cut = Split;
 
-  void follow(const Shape& labels, const Shape& shape, const Sharding& sharding);
-  bool cuts_between_elements(const Cuts& cuts) const;
-  bool covers_evenly(const Cuts& cuts) const;
-  Sharding sharding_of(const Shape& labels, const Shape& shape) const;
+  const Shape& shape_of(size_t operand) const;
+  const Shape& labels_of(size_t operand) const;
+  size_t operand_count() const { return labels_.inputs.size() + labels_.outputs.size(); }
+  std::optional<Split> place_cut(size_t operand, const Cut& cut) const;
+  bool cuts_rows_in_one_piece(const Cut& cut) const;
 
-  const Instruction& instruction_;
-  ProcessGroup team_;
+  const Instruction* instruction_;
   AxisLabels labels_;
-  Cuts cuts_;
+  Sharding cuts_;
 };
 
 }  // namespace hetu

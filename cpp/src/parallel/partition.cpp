@@ -4,84 +4,58 @@
 #include <numeric>
 #include <ranges>
 
-#include "graph/control_primitives.h"
-#include "graph/rewrite.h"
-#include "parallel/division.h"
-#include "parallel/redistribute.h"
+#include "parallel/phases.h"
+#include "parallel/stages.h"
+#include "parallel/versions.h"
 #include "primitives/distributed/replicas.h"
-#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
 
-/// Ids as positions among the rows from `begin` to `end`; the others become no row.
-Value ids_within(Value ids, int64_t begin, int64_t end) {
-  const Value place = cast(ids, DType::Float64) - static_cast<double>(begin);
-  const Value none = fill_like(place, -1);
-  const Value inside = less(none, place) * less(place, fill_like(place, static_cast<double>(end - begin)));
-  return cast(select(inside, place, none), DType::Int64);
-}
+using ValueKey = std::pair<size_t, int>;
 
-/// Workers that send in a circle are one stage.
-int depth_of(int rank, const std::set<std::pair<int, int>>& edges) {
-  std::map<int, std::set<int>> reached{{rank, {rank}}};
-  for (const auto& [from, to] : edges) reached[from].insert({from, to});
-  for (const auto& [from, to] : edges) reached[to].insert(to);
-  for (const auto& [via, beyond] : reached) {
-    for (auto& [from, set] : reached) {
-      if (from != via && set.contains(via)) set.insert(beyond.begin(), beyond.end());
-    }
-  }
-  std::multimap<size_t, int> last_stages_first;
-  for (const auto& [from, set] : reached) last_stages_first.emplace(set.size(), from);
-  std::map<int, int> depths;
-  for (const auto& [count, from] : last_stages_first) {
-    int& depth = depths[from] = 1;
-    for (const int later : reached[from]) {
-      if (reached[later].size() < count) depth = std::max(depth, depths[later] + 1);
-    }
-  }
-  return depths[rank];
-}
+ValueKey value_key(Value value) { return {value.producer->index, value.output}; }
 
 class Partitioner {
  public:
-  Partitioner(const Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved)
+  Partitioner(const Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved,
+              Annotation* annotation)
       : whole_(whole),
         local_(local),
         topology_(topology),
         involved_(involved),
-        redistributor_(local, topology),
-        versions_(whole.capacity()),
-        hints_(whole.capacity()) {}
+        annotation_(annotation),
+        versions_(whole, local, topology, annotation != nullptr && annotation->strategy.degrees.zero == 3),
+        hints_(whole.capacity()),
+        uses_(whole.capacity()) {}
 
   void run() {
-    for (const Instruction* instruction : std::views::reverse(whole_.order)) pass_hint_back(*instruction);
+    for (const Instruction* instruction : std::views::reverse(whole_.order)) {
+      uses_[instruction->index].resize(instruction->types.size());
+      for (const Value input : instruction->inputs) {
+        uses_[input.producer->index].resize(input.producer->types.size());
+        ++uses_[input.producer->index][static_cast<size_t>(input.output)];
+      }
+      pass_hint_back(*instruction);
+    }
     for (Instruction* instruction : whole_.order) {
-      guards_.add(*instruction);
-      local_.origin = instruction->origin;
-      local_.phase = instruction->phase;
-      versions_[instruction->index].resize(instruction->types.size());
+      versions_.begin(*instruction);
       visit(*instruction);
     }
   }
 
-  int depth() const { return depth_of(rank(), redistributor_.forward_edges); }
+  int depth() const {
+    if (annotation_ == nullptr) return depth_of(rank(), versions_.redistributor.forward_edges);
+    if (has_barrier_ || versions_.redistributor.has_counterflow) return annotation_->micro_batches;
+    const std::vector<Mesh>& stages = annotation_->strategy.stages;
+    return static_cast<int>(stages.size()) - rank() / stages.front().size();
+  }
 
   std::vector<bool> delivered;  ///< For each result of the whole graph, whether this worker has it.
 
  private:
-  /// One of the shardings that a value has been given so far.
-  struct Version : Held {
-    Phase phase;
-  };
-
   int rank() const { return topology_.workers.rank(); }
-  std::vector<Version>& versions(Value value) {
-    return versions_[value.producer->index][static_cast<size_t>(value.output)];
-  }
-  Sharding sharding(Value value) { return versions(value).front().sharding; }
-  void note(Value value, Held held) { versions(value).push_back({std::move(held), local_.phase}); }
+  const Sharding& sharding(Value value) const { return versions_.first(value).sharding; }
 
   Sharding state_sharding(const Instruction& state) const {
     const StateKey key = key_of(state);
@@ -89,22 +63,31 @@ class Partitioner {
     return topology_.state_sharding(*state.origin.node, static_cast<size_t>(key.slot), state.types[0].shape);
   }
 
-  // A weight's gradient is best computed in the weight's own shards, even from operands that are whole.
+  // A weight's gradient and its next value are best computed in the shards that want them, even from whole operands.
   void pass_hint_back(const Instruction& instruction) {
-    Sharding hint = hints_[instruction.index];
     if (instruction.is(kReplicaSum) && instruction.inputs.size() > 1) {
-      hints_[instruction.inputs[0].producer->index] = state_sharding(*instruction.inputs[1].producer);
-    } else if (!hint.everywhere() && (is_pointwise(instruction) || instruction.is(kTranspose))) {
-      for (size_t i = 0; instruction.is(kTranspose) && i < hint.shards.size(); ++i) {
-        const Shard before = hint.shards[i];
-        for (int axis = 0; axis < before.size.rank(); ++axis) {
-          hint.shards[i].begin[instruction.attributes.list("permutation")[axis]] = before.begin[axis];
-          hint.shards[i].size[instruction.attributes.list("permutation")[axis]] = before.size[axis];
-        }
-      }
-      for (const Value input : instruction.inputs) {
-        if (input.producer->types.size() == 1) hints_[input.producer->index] = hint;
-      }
+      const Instruction& state = *instruction.inputs[1].producer;
+      // Replicas add up their gradients only after each has its own.
+      const Sharding wanted =
+          annotation_ != nullptr ? topology_.update_sharding(*state.origin.node) : state_sharding(state);
+      hints_[instruction.inputs[0].producer->index] = updated_[value_key(instruction.inputs[0])] = wanted;
+      return;
+    }
+    if (!instruction.is(kCopy) || instruction.targets.empty())
+      return pass_through(instruction, hints_[instruction.index]);
+    const NodeData& owner = *instruction.targets[0].producer->origin.node;
+    if (instruction.origin.node->op.traits.optimizes && is_weight(owner))
+      pass_through(instruction, topology_.update_sharding(owner));
+  }
+
+  void pass_through(const Instruction& instruction, const Sharding& hint) {
+    if (hint.everywhere() || (!is_pointwise(instruction) && !instruction.is(kTranspose))) return;
+    Division division(instruction);
+    division.follow(division.output_number(0), hint);
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const Instruction& producer = *instruction.inputs[i].producer;
+      if (producer.types.size() == 1 && producer.phase != Phase::Forward)
+        hints_[producer.index] = division.sharding_of(i, hint.mesh);
     }
   }
 
@@ -112,215 +95,226 @@ class Partitioner {
     if (instruction.is(kResult)) deliver(instruction);
     else if (instruction.is(kState)) emit_source(instruction, state_sharding(instruction));
     else if (instruction.is(kFill)) emit_source(instruction, {});
-    else if (instruction.is(kFeed)) emit_source(instruction, copies(team_of(instruction), instruction.output()));
+    else if (instruction.is(kFeed)) emit_source(instruction, {mesh_of(instruction)});
     else if (instruction.is(kReplicaSum) || instruction.is(kReplicaGather)) join_replicas(instruction);
     else if (is_dispatch(instruction)) dispatch(instruction);
     else compute(instruction);
   }
 
-  static Sharding copies(const ProcessGroup& team, Value value) { return Sharding::copies(team, value.shape()); }
-
-  static bool is_dispatch(const Instruction& instruction) {
-    return instruction.origin.node->op.traits.dispatches && instruction.is(kIdentity) &&
+  bool is_dispatch(const Instruction& instruction) const {
+    return annotation_ == nullptr && instruction.origin.node->op.traits.dispatches && instruction.is(kIdentity) &&
            instruction.phase == Phase::Forward;
   }
 
   void dispatch(Instruction& instruction) {
     const Value input = instruction.inputs[0];
     const Sharding wanted = topology_.dispatched(*instruction.origin.node, input.shape());
-    const Value local = bring(input, wanted);
-    note(instruction.output(), {wanted, local});
+    versions_.note(instruction.output(), {wanted, versions_.bring(input, wanted).local});
   }
 
   void emit_source(Instruction& source, const Sharding& sharding) {
-    const Shard* shard = sharding.of(rank());
+    const int place = sharding.mesh.place_of(rank());
     Value value;
-    if (shard != nullptr || sharding.everywhere()) {
+    if (place >= 0 || sharding.everywhere()) {
       TensorType type = source.types[0];
-      if (shard != nullptr) type.shape = shard->size;
+      type.shape = sharding.shape_at(place, type.shape);
       value = local_.emit(*source.primitive, {}, {type}, source.attributes);
     }
-    note(source.output(), {sharding, value});
+    versions_.note(source.output(), {sharding, value});
   }
 
   void deliver(const Instruction& result_of) {
-    const Value value = result_of.inputs[0];
-    const ProcessGroup team = topology_.team_of(*result_of.origin.node);
-    const Value local = bring(value, copies(team.empty() ? involved_ : team, value));
+    const Mesh mesh = topology_.mesh_of(*result_of.origin.node);
+    const Value local = versions_.bring(result_of.inputs[0], {mesh.empty() ? involved_ : mesh}).local;
     if (local) result(local, std::ranges::count(delivered, true));
     delivered.push_back(static_cast<bool>(local));
   }
 
-  bool crosses_replicas(const Sharding& sharding) const {
-    return std::ranges::any_of(sharding.shards, [&](const Shard& shard) {
-      return topology_.workers.replica_of(shard.rank) != topology_.workers.replica();
-    });
-  }
-
   /// The order in which inputs have their say: what is costly to move comes first. A broadcast is made where it is
   /// read.
-  std::vector<size_t> by_weight(const Instruction& instruction) {
+  std::vector<size_t> by_weight(const Instruction& instruction) const {
     std::vector<size_t> inputs(instruction.inputs.size());
     std::iota(inputs.begin(), inputs.end(), 0);
     std::ranges::stable_sort(inputs, std::greater{}, [&](size_t i) {
       const Value input = instruction.inputs[i];
-      const Sharding& held = versions(input).front().sharding;
-      return std::tuple(!held.everywhere(), !input.made_by(kBroadcast), crosses_replicas(held),
+      const Sharding& held = sharding(input);
+      const bool is_placed = !held.everywhere() && (annotation_ == nullptr || held.mesh != involved_);
+      return std::tuple(is_placed, !input.made_by(kBroadcast), versions_.crosses_replicas(held),
                         input.shape().elements());
     });
     return inputs;
   }
 
-  ProcessGroup team_of(const Instruction& instruction) {
+  Mesh mesh_of(const Instruction& instruction) const {
     const bool located = std::ranges::any_of(instruction.inputs, [&](Value x) { return !sharding(x).everywhere(); });
     if (!instruction.targets.empty()) {
-      const Sharding state = sharding(instruction.targets[0]);
-      return state.everywhere() && located ? involved_ : state.team();
+      const Sharding& state = sharding(instruction.targets[0]);
+      return state.everywhere() && located ? involved_ : state.mesh;
     }
-    ProcessGroup team = topology_.team_of(*instruction.origin.node);
+    if (instruction.phase == Phase::Update && !hints_[instruction.index].everywhere())
+      return hints_[instruction.index].mesh;
+    if (annotation_ != nullptr) return stage_of(instruction);
+    const Mesh mesh = topology_.mesh_of(*instruction.origin.node);
     // What advances a counter that every worker has is every worker's.
     const bool counts = !located && !instruction.inputs.empty() && instruction.types[0].shape.empty() &&
                         !instruction.primitive->effect && instruction.primitive->kind != PrimitiveKind::Control;
-    if (!team.empty() && !counts) return team;
-    return located ? sharding(instruction.inputs[by_weight(instruction).front()]).team() : ProcessGroup{};
+    if (!mesh.empty() && !counts) return mesh;
+    return located ? sharding(instruction.inputs[by_weight(instruction).front()]).mesh : Mesh();
+  }
+
+  Mesh stage_of(const Instruction& instruction) const {
+    if (annotation_->stages.empty() || instruction.inputs.empty()) return involved_;
+    const int stage = annotation_->stages[instruction.index];
+    const bool adds = instruction.primitive->sharding == linear_pointwise;
+    // The terms of a weight's gradient meet where the weight is.
+    if (const Sharding& hint = hints_[instruction.index];
+        !hint.everywhere() && is_pointwise(instruction) && (adds || stage == kNoStage))
+      return hint.mesh;
+    if (stage != kNoStage) return annotation_->strategy.stages[static_cast<size_t>(stage)];
+    // The squares of the gradients are added up from stage to stage, and all stages need what that comes to.
+    const bool is_of_norm =
+        instruction.phase == Phase::Update && std::ranges::all_of(instruction.inputs, &Shape::empty, &Value::shape);
+    const bool is_common = is_of_norm && !adds;
+    const Mesh& mesh =
+        sharding(is_of_norm ? instruction.inputs.back() : instruction.inputs[by_weight(instruction).front()]).mesh;
+    return is_common || mesh.empty() ? involved_ : mesh;
   }
 
   void compute(Instruction& instruction) {
-    const ProcessGroup team = team_of(instruction);
-    Division division(instruction, team);
-    if (team.size() > 1) divide(instruction, division);
-    // The terms of a sum pass through, to be added up once and as late as can be.
-    const Sharding first = instruction.inputs.empty() ? Sharding{} : sharding(instruction.inputs[0]);
-    const bool passes_terms = division.labels().linear && first.partial() && first.team() == team &&
-                              std::ranges::all_of(instruction.inputs, [&](Value x) { return sharding(x) == first; }) &&
-                              std::ranges::equal(division.input(0).shards, first.shards, &Shard::same_box) &&
-                              !division.output(0).partial();
+    const Mesh mesh = mesh_of(instruction);
+    Division division = annotation_ != nullptr ? annotation_->cuts.division(instruction) : Division(instruction);
+    if (mesh.size() > 1 || annotation_ != nullptr) divide(instruction, mesh, division);
     Values inputs;
+    int level = 0;
     if (instruction.is(kMicroBatchMean)) local_.phase = Phase::Backward;
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       const Value input = instruction.inputs[i];
-      inputs.push_back(passes_terms || team.empty() ? versions(input).front().local : bring(input, division.input(i)));
+      const Held held = mesh.empty() ? versions_.first(input)
+                                     : versions_.bring(input, division.sharding_of(i, mesh),
+                                                       travel_to(instruction, input), division.is_cut_in_time());
+      inputs.push_back(held.local);
+      level = std::max(level, held.level);
     }
+    has_barrier_ |= level > 0 && division.is_cut_in_time();
     local_.phase = instruction.phase;
     Value value;
-    if (team.empty() || std::ranges::count(team, rank()) > 0)
-      value = emit_part(instruction, division, std::move(inputs));
-    for (size_t i = 0; i < instruction.types.size(); ++i) {
-      Sharding made = division.output(i);
-      for (size_t place = 0; passes_terms && place < team.size(); ++place)
-        made.shards[place].term = first.shards[place].term;
-      note(instruction.output(static_cast<int>(i)), {made, value ? value.sibling(static_cast<int>(i)) : Value{}});
+    if (const int place = mesh.place_of(rank()); place >= 0 || mesh.empty()) {
+      value = division.emit_part(local_, place, std::move(inputs));
+      for (const Value target : instruction.targets) value.producer->targets.push_back(versions_.first(target).local);
+    }
+    for (int i = 0; i < std::ssize(instruction.types); ++i) {
+      versions_.note(instruction.output(i), {division.sharding_of(division.output_number(i), mesh),
+                                             value ? value.sibling(i) : Value{}, level});
     }
   }
 
-  void divide(const Instruction& instruction, Division& division) {
-    if (!instruction.targets.empty()) {
-      division.follow_output(0, sharding(instruction.targets[0]));
-      return;
+  Travel travel_to(const Instruction& reader, Value input) {
+    if (reader.is(kCopy) && !reader.targets.empty() && sharding(input) != sharding(reader.targets[0]) &&
+        reader.origin.node->op.traits.optimizes) {
+      return {update_buckets_.next(input.type().bytes())};
     }
-    for (const size_t input : by_weight(instruction)) division.follow_input(input, sharding(instruction.inputs[input]));
-    if (instruction.types.size() == 1) division.follow_output(0, hints_[instruction.index]);
-    const ProcessGroup team = topology_.team_of(*instruction.origin.node);
-    for (size_t i = 0; instruction.phase == Phase::Forward && i < team.size(); ++i) {
-      redistributor_.forward_edges.emplace(team[i], team[(i + 1) % team.size()]);
+    const bool is_gradient = annotation_ != nullptr && !hints_[reader.index].everywhere() && is_pointwise(reader);
+    return is_gradient && sharding(input).is_partial() ? travel_of_gradient(input) : Travel{};
+  }
+
+  Travel travel_of_gradient(Value gradient) {
+    return {.merging = gradient_buckets_.next(gradient.type().bytes()),
+            .scatters_first = annotation_->strategy.degrees.zero > 1};
+  }
+
+  static void follow(Division& division, size_t operand, const Sharding& sharding, const Mesh& mesh) {
+    if (sharding.mesh.size() != mesh.size() && !sharding.mesh.has_block(mesh)) return;
+    for (const Split& split : sharding.splits) {
+      if (split.over.is_time() || mesh.size() % (split.over.stride * split.over.size) == 0)
+        division.cut(operand, split);
     }
   }
 
-  Value emit_part(const Instruction& instruction, const Division& division, Values inputs) {
-    std::vector<TensorType> types = instruction.types;
-    for (size_t i = 0; i < types.size(); ++i) {
-      const Sharding made = division.output(i);
-      if (!made.everywhere()) types[i].shape = made.of(rank())->size;
-    }
+  void divide(const Instruction& instruction, const Mesh& mesh, Division& division) {
+    const size_t output = division.output_number(0);
+    if (!instruction.targets.empty()) return follow(division, output, sharding(instruction.targets[0]), mesh);
+    pass_terms(instruction, mesh, division);
+    for (const size_t input : by_weight(instruction))
+      follow(division, input, sharding(instruction.inputs[input]), mesh);
+    if (instruction.types.size() == 1) follow(division, output, hints_[instruction.index], mesh);
+    if (annotation_ != nullptr || instruction.phase != Phase::Forward) return;
+    const Mesh own = topology_.mesh_of(*instruction.origin.node);
+    for (int i = 0; i < own.size(); ++i)
+      versions_.redistributor.forward_edges.emplace(own.rank_at(i), own.rank_at((i + 1) % own.size()));
+  }
+
+  /// The terms of a sum pass through, to be added up once and as late as can be.
+  void pass_terms(const Instruction& instruction, const Mesh& mesh, Division& division) const {
     const AxisLabels& labels = division.labels();
-    if (const Division::Cut rows = division.cut(rank(), labels.row_label); rows.end - rows.begin < rows.of) {
-      Value& ids = inputs[static_cast<size_t>(labels.ids)];
-      ids = ids_within(ids, rows.begin, rows.end);
+    std::span<const Value> inputs = instruction.inputs;
+    if (labels.linear_in >= 0) inputs = inputs.subspan(static_cast<size_t>(labels.linear_in), 1);
+    const int64_t elements = instruction.types[0].shape.elements();
+    if ((!labels.linear && labels.linear_in < 0) || elements > inputs[0].shape().elements()) return;
+    for (const Value input : inputs) {
+      for (const Split& split : sharding(input).splits) {
+        const auto has_terms = [&](Value x) {
+          return sharding(x).mesh == mesh && sharding(x).has(split) &&
+                 uses_[x.producer->index][static_cast<size_t>(x.output)] == 1;
+        };
+        // A whole number counts as the first worker's term, which saves a collective for each of many.
+        const bool joins = elements == 1 && !split.over.is_time() && has_terms(input);
+        if (split.axis == Split::kSum && (joins || std::ranges::all_of(inputs, has_terms)))
+          division.pass_terms(split.over);
+      }
     }
-    const Value value =
-        local_.emit(*instruction.primitive, std::move(inputs), std::move(types), instruction.attributes);
-    for (const Value target : instruction.targets) value.producer->targets.push_back(versions(target).front().local);
-    value.producer->body = instruction.body;
-    return value;
-  }
-
-  /// This worker's shard of `value` in the sharding `wanted`; none if it has none there.
-  Value bring(Value value, const Sharding& wanted) {  // NOLINT(misc-no-recursion): through a broadcast, to its operand
-    const Shard* own = wanted.of(rank());
-    if (value.made_by(kFill)) {
-      return own != nullptr ? fill(local_, {value.dtype(), own->size}, value.producer->attributes.scalar("value"))
-                            : Value{};
-    }
-    for (const Version& version : versions(value)) {
-      if (version.phase > local_.phase || !Redistributor::suffices(version.sharding, wanted)) continue;
-      return redistributor_.convert(version, wanted, value.dtype()).local;
-    }
-    if (value.made_by(kBroadcast)) {
-      const Value operand = bring(value.operand(0), wanted.collapsed_to(value.operand(0).shape()));
-      return operand ? broadcast(operand, own->size) : Value{};
-    }
-    require_movable(value);
-    Held held = versions(value).front();
-    const bool all_replicas = crosses_replicas(held.sharding) || crosses_replicas(wanted);
-    if (all_replicas) held.sharding = topology_.in_all_replicas(held.sharding);
-    note(value, redistributor_.convert(held, all_replicas ? topology_.in_all_replicas(wanted) : wanted, value.dtype()));
-    return versions(value).back().local;
-  }
-
-  void require_movable(Value value) const {
-    const NodeData& reader = *local_.origin.node;
-    require(!value.type().csr, ErrorKind::Device, "{}: its sparse input cannot be sent. Place the two on one worker",
-            reader);
-    require(!value.made_by(kDecide) && guards_.of(value) == Guards::kNone, ErrorKind::Device,
-            "{}: a value of a branch cannot be sent. Place the whole branch on the workers of its condition, undivided",
-            reader);
   }
 
   void join_replicas(Instruction& instruction) {
-    const Value input = instruction.inputs[0];
     // The optimizer and the gradients' norm ask for the same sums.
-    Held& joined = joined_[{input.producer->index, input.output}];
+    Held& joined = joined_[value_key(instruction.inputs[0])];
     if (joined.sharding.everywhere()) joined = joined_anew(instruction);
-    note(instruction.output(), joined);
+    versions_.note(instruction.output(), joined);
   }
 
   Held joined_anew(const Instruction& instruction) {
     const Value input = instruction.inputs[0];
-    const bool updates = instruction.inputs.size() > 1;
-    const ProcessGroup team = team_of(instruction);
-    const Sharding own = updates ? sharding(instruction.inputs[1]) : copies(team.empty() ? involved_ : team, input);
-    const Value local = bring(input, own);
-    if (topology_.workers.replica_count() == 1) return {own, local};
-    if (instruction.is(kReplicaGather)) {
-      return {Sharding::copies(own.team(), instruction.types[0].shape),
-              local ? redistributor_.gather_replicas(local) : local};
-    }
-    Held terms{topology_.in_all_replicas(own), local};
+    const auto updated = updated_.find(value_key(input));
+    const Mesh mesh = mesh_of(instruction);
+    const Sharding own = updated != updated_.end() ? updated->second : Sharding{mesh.empty() ? involved_ : mesh};
+    Travel travel = annotation_ != nullptr ? travel_of_gradient(input) : Travel{};
     if (instruction.attributes.has("dtype"))
-      terms.summed_in = static_cast<DType>(instruction.attributes.integer("dtype"));
-    for (Shard& shard : terms.sharding.shards) shard.term = topology_.workers.replica_of(shard.rank);
-    const Sharding wanted = updates ? topology_.update_sharding(*instruction.inputs[1].producer->origin.node) : own;
-    if (wanted != own) return redistributor_.convert(terms, wanted, input.dtype());
-    return {own, redistributor_.reduce(terms, instruction.origin.node->op.traits.follows_data).local};
+      travel.summed_in = static_cast<DType>(instruction.attributes.integer("dtype"));
+    const Workers& workers = topology_.workers;
+    if (annotation_ != nullptr) return versions_.bring(input, own, travel);
+    const Value local = versions_.bring(input, own).local;
+    if (workers.replica_count() == 1) return {own, local};
+    if (instruction.is(kReplicaGather))
+      return {own, local ? all_gather(local, Communicator::group(workers.peers(rank()))) : local};
+
+    const Sharding in_all = topology_.in_all_replicas(own);
+    const Held terms{in_all.with(Split::terms({own.mesh.size(), workers.replica_count()})), local};
+    const Sharding wanted =
+        instruction.inputs.size() > 1 ? topology_.update_sharding(*instruction.inputs[1].producer->origin.node) : own;
+    if (instruction.origin.node->op.traits.follows_data) travel.merging = {Merging::Gradients};
+    return {wanted,
+            versions_.redistributor.convert(terms, wanted != own ? wanted : in_all, input.type(), travel).local};
   }
 
   const Graph& whole_;
   Graph& local_;
   const Topology& topology_;
-  const ProcessGroup& involved_;
-  Redistributor redistributor_;
-  Guards guards_;
-  std::vector<std::vector<std::vector<Version>>> versions_;  // by instruction and output; the first is as it was made
-  std::vector<Sharding> hints_;                              // by instruction
-  std::map<std::pair<size_t, int>, Held> joined_;
+  Mesh involved_;
+  Annotation* annotation_;
+  Versions versions_;
+  std::vector<Sharding> hints_;           // by instruction
+  std::vector<std::vector<int>> uses_;    // by instruction and output
+  std::map<ValueKey, Sharding> updated_;  // how each gradient is wanted
+  std::map<ValueKey, Held> joined_;
+  Buckets gradient_buckets_{2};
+  Buckets update_buckets_{3};
+  bool has_barrier_ = false;  // some micro-batch's work waits for all the others'
 };
 
 }  // namespace
 
-int partition(Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved,
-              std::vector<FetchForm>& forms) {
-  remove_dead(whole);
-  Partitioner partitioner(whole, local, topology, involved);
+int partition(const Graph& whole, Graph& local, const Topology& topology, const ProcessGroup& involved,
+              Annotation* annotation, std::vector<FetchForm>& forms) {
+  Partitioner partitioner(whole, local, topology, involved, annotation);
   partitioner.run();
   auto delivered = partitioner.delivered.begin();
   for (FetchForm& form : forms) {

@@ -115,6 +115,27 @@ class Splitter {
 
 }  // namespace
 
+int depth_of(int rank, const std::set<std::pair<int, int>>& edges) {
+  std::map<int, std::set<int>> reached{{rank, {rank}}};
+  for (const auto& [from, to] : edges) reached[from].insert({from, to});
+  for (const auto& [from, to] : edges) reached[to].insert(to);
+  for (const auto& [via, beyond] : reached) {
+    for (auto& [from, set] : reached) {
+      if (from != via && set.contains(via)) set.insert(beyond.begin(), beyond.end());
+    }
+  }
+  std::multimap<size_t, int> last_stages_first;
+  for (const auto& [from, set] : reached) last_stages_first.emplace(set.size(), from);
+  std::map<int, int> depths;
+  for (const auto& [count, from] : last_stages_first) {
+    int& depth = depths[from] = 1;
+    for (const int later : reached[from]) {
+      if (reached[later].size() < count) depth = std::max(depth, depths[later] + 1);
+    }
+  }
+  return depths[rank];
+}
+
 void settle_phases(Graph& graph) {
   for (Instruction* instruction : graph.order) {
     if (instruction->primitive->kind == PrimitiveKind::Source) instruction->phase = Phase::Forward;

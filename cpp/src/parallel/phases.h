@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 
 #include "graph/specialise.h"
 
@@ -9,6 +10,10 @@ namespace hetu {
 
 /// Moves each instruction to the latest phase of its inputs, and reads of state and constants to the first.
 void settle_phases(Graph& graph);
+
+/// The length of the longest chain of stages that starts with a worker's, given who sends to whom in the forward phase.
+/// Workers that send in a circle are one stage.
+int depth_of(int rank, const std::set<std::pair<int, int>>& edges);
 
 /// A step as one graph for each phase. What one hands to a later one is among its results, and the other's feeds.
 struct PhaseGraphs {

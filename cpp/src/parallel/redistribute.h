@@ -1,47 +1,54 @@
-// Converts a tensor from one sharding to another. Every worker works out the whole conversion, and emits its own part.
+// Converts a tensor from one sharding to another. Every worker works out the conversion, and emits its own part.
 #pragma once
 
 #include <set>
 
-#include "parallel/topology.h"
+#include "parallel/sharding.h"
+#include "parallel/workers.h"
+#include "primitives/distributed/communication.h"
 
 namespace hetu {
 
 /// A tensor of the whole graph, as one worker has it.
 struct Held {
   Sharding sharding;
-  Value local;                     ///< None if this worker holds no shard.
-  std::optional<DType> summed_in;  ///< A half type, if its terms are to travel in that.
+  Value local;    ///< None if this worker holds no shard.
+  int level = 0;  ///< See `note_turn`.
+};
+
+/// How the collectives of one conversion travel.
+struct Travel {
+  Merging merging;
+  std::optional<DType> summed_in;  ///< A half type, if terms are to travel in that.
+
+  /// Whether each micro-batch's terms are reduced among the workers, so that only shards of their sum are kept.
+  bool scatters_first = false;
 };
 
 class Redistributor {
  public:
-  Redistributor(Graph& graph, const Topology& topology) : graph_(graph), topology_(topology) {}
+  Redistributor(Graph& graph, const Workers& workers) : graph_(graph), workers_(workers) {}
 
-  /// `to` has one term.
-  Held convert(Held from, const Sharding& to, DType dtype);
-
-  /// Sums the terms, each among those that hold its box. With `buckets`, the sum may wait to travel with others.
-  Held reduce(const Held& from, bool buckets);
-
-  /// The values of all replicas, joined along axis 0.
-  Value gather_replicas(Value local);
+  Held convert(Held from, const Sharding& to, const TensorType& type, const Travel& travel = {});
 
   /// Whether each worker of `to` already holds what it needs.
   static bool suffices(const Sharding& from, const Sharding& to);
 
-  /// Who sends to whom in the forward phase.
+  /// Who sends to whom in the forward phase, if the workers are placed.
   std::set<std::pair<int, int>> forward_edges;
 
+  /// Whether some micro-batch's value has gone against its pass: to an earlier stage going forward, or the reverse.
+  bool has_counterflow = false;
+
  private:
-  int rank() const { return topology_.workers.rank(); }
-  std::optional<Held> reduce_scatter(const Held& from, const Sharding& to);
-  std::optional<Held> all_gather(const Held& from, const Sharding& to);
-  Held exchange(const Held& from, const Sharding& to, DType dtype);
-  Shard holder_for(const Sharding& from, const Shard& box, int reader) const;
+  Held move(Held from, const Sharding& to, const TensorType& type, const Travel& travel);
+  Held exchange(const Held& from, const Sharding& to, const TensorType& type);
+  int holder_for(const ProcessGroup& holders, int reader) const;
+  void send_to(int rank, Value local, const Held& whole);
+  Value receive_from(int rank, const TensorType& type, const Held& whole);
 
   Graph& graph_;
-  const Topology& topology_;
+  const Workers& workers_;
 };
 
 }  // namespace hetu

@@ -1,55 +1,90 @@
-// How one tensor lies over the workers of a job.
+// How one tensor lies over the workers of a job. Its size does not depend on how many they are.
 #pragma once
 
-#include <functional>
-#include <vector>
+#include <optional>
 
-#include "hetu/core/shape.h"
+#include "core/runs.h"
+#include "io/box.h"
+#include "parallel/mesh.h"
 
 namespace hetu {
 
-/// World ranks. None stands for whoever needs the value, each having all of it.
-using ProcessGroup = std::vector<int>;
+/// What differs along one axis of a mesh: a piece of one of the tensor's axes, or a term of the whole.
+///
+/// That axis is seen as `outer` blocks of `units` equal units. Each worker has a run of units in every block, and the
+/// last worker takes the remainder. Where there is none, there are as many units as workers.
+struct Split {
+  static constexpr int kSum = -1;
+  static constexpr int kMaximum = -2;
 
-/// What one worker holds.
-struct Shard {
-  int rank = 0;
-  Shape begin;
-  Shape size;
-  int term = 0;
+  /// For an axis with `units` in each of `outer` blocks.
+  static Split of(MeshAxis over, int axis, int64_t outer, int64_t units) {
+    return {axis, outer, units % over.size == 0 ? over.size : units, over};
+  }
 
-  bool same_box(const Shard& other) const { return begin == other.begin && size == other.size; }
-  bool operator==(const Shard&) const = default;
+  static Split terms(MeshAxis over, int reduction = kSum) { return {reduction, 1, 1, over}; }
+
+  bool is_partial() const { return axis < 0; }
+  bool is_even() const { return units == over.size; }
+  int64_t first_unit(int index) const { return index * (units / over.size); }
+  int64_t unit_count(int index) const { return index + 1 == over.size ? units - first_unit(index) : units / over.size; }
+
+  /// Whether they cut different axes, or one cuts only within the units of the other.
+  bool cuts_other_units(const Split& other) const;
+
+  /// Whether a tensor can have both.
+  bool is_apart_from(const Split& other) const { return over.is_apart_from(other.over) && cuts_other_units(other); }
+
+  auto operator<=>(const Split&) const = default;
+
+  int axis = 0;
+  int64_t outer = 1;
+  int64_t units = 1;
+  MeshAxis over;
 };
 
-/// Calls `visit(place in the whole, place in the shard, count)` for each run of elements that lie together in both.
-void for_each_run(const Shard& shard, const Shape& whole, const std::function<void(int64_t, int64_t, int64_t)>& visit);
-
-/// The tensor is the sum of its terms, and the boxes of each term tile it. Shards of one term and box are copies.
-/// With no shards, every worker has all of it.
+/// Workers that differ only along other axes than those of the splits have copies. With an empty mesh, every worker has
+/// all of the tensor.
 struct Sharding {
-  /// All of it on each of `team`.
-  static Sharding copies(const ProcessGroup& team, const Shape& shape);
+  /// Axis i is cut into `parts[i]` pieces. The mesh is ordered by copy, then row-major by piece.
+  static Sharding pieces(const Mesh& mesh, const Shape& shape, const Shape& parts);
 
-  /// Axis i is cut into `parts[i]` pieces, the last of which takes the remainder. The team is ordered by copy, then
-  /// row-major by piece.
-  static Sharding pieces(const ProcessGroup& team, const Shape& shape, const Shape& parts);
+  bool everywhere() const { return mesh.empty(); }
+  bool is_partial() const { return !splits.empty() && splits.front().is_partial(); }
+  bool has(const Split& split) const;
+  bool admits(const Split& split) const;
 
-  /// Null if that worker holds nothing.
-  const Shard* of(int rank) const;
+  /// Null if that axis of the mesh has copies.
+  const Split* along(MeshAxis over) const;
+  const Split* in_time() const;
 
-  /// How many shards before `shard` are copies of it.
-  int copy_number(const Shard& shard) const;
+  Sharding with(const Split& split) const;
+  Sharding without(const Split& split) const;
+
+  /// Splits `axis` evenly within the blocks that it has so far, if they allow it.
+  std::optional<Sharding> nested(MeshAxis over, int axis, const Shape& whole) const;
 
   /// For a tensor that broadcasts to this one: nothing is cut along its axes of extent 1.
   Sharding collapsed_to(const Shape& shape) const;
 
-  ProcessGroup team() const;
-  bool everywhere() const { return shards.empty(); }
-  bool partial() const;
+  /// Without the splits of each axis on which a shard is not in one piece.
+  Sharding enclosing_boxes() const;
+
+  /// As many shards, or fewer where a split is uneven, each of which is a box.
+  Sharding in_boxes(const Shape& whole) const;
+
+  // Of the shard at a place in the mesh.
+  Shape shape_at(int place, const Shape& whole) const;
+  Box box_at(int place, const Shape& whole) const;  ///< Only if it is a box.
+  Runs runs_at(int place, const Shape& whole, int micro_batch = 0) const;
+
+  /// The ranks that have the same shard as the one at `place`.
+  ProcessGroup copies_of(int place) const;
+
   bool operator==(const Sharding&) const = default;
 
-  std::vector<Shard> shards;
+  Mesh mesh;
+  std::vector<Split> splits;  ///< In ascending order, so terms come first.
 };
 
 }  // namespace hetu

@@ -34,9 +34,8 @@ void include(ProcessGroup& team, const ProcessGroup& more) {
   }
 }
 
-Sharding cut_into(const Shape& parts, const ProcessGroup& team, const Shape& shape) {
-  return team.size() == 1 || parts.elements() == 1 ? Sharding::copies(team, shape)
-                                                   : Sharding::pieces(team, shape, parts);
+Sharding cut_into(const Shape& parts, const Mesh& mesh, const Shape& shape) {
+  return mesh.size() == 1 ? Sharding{mesh} : Sharding::pieces(mesh, shape, parts);
 }
 
 }  // namespace
@@ -72,6 +71,7 @@ class Topology::Placer {
   void run() {
     try {
       for (const NodeData* node : fresh_) entries_[node->id] = named(*node);
+      if (topology_.arrangement_) return;
       for (const NodeData* node : fresh_) place_dispatch(*node);
       for (const NodeData* node : fresh_) follow_inputs(*node);
       for (const NodeData* node : std::views::reverse(fresh_)) follow_readers(*node);
@@ -113,13 +113,15 @@ class Topology::Placer {
     const Options& options = topology_.options_;
     const std::optional<Placement> own = placement_of(node);
     require(node.site.placement == nullptr || workers().placed(), ErrorKind::Device,
-            "{} is placed on {}, so the Executor can have no device or comm_mode of its own", node,
-            own.value_or(Placement{}));
+            "{} is placed on {}, so the Executor can have no {} of its own", node, own.value_or(Placement{}),
+            topology_.arrangement_ ? "parallel" : "device or comm_mode");
     Entry entry;
-    if (own && !node.op.traits.follows_data) entry.team = workers().team(*own);
-    entry.table = std::ranges::any_of(readers_[node.id], [&](const NodeData* reader) {
+    if (own && !node.op.traits.follows_data && !topology_.arrangement_) entry.team = workers().team(*own);
+    const auto looks_up = [&](const NodeData* reader) {
       return reader->op.traits.looks_up && reader->inputs[0].id() == node.id;
-    });
+    };
+    entry.table = std::ranges::any_of(readers_[node.id], looks_up);
+    entry.only_table = entry.table && std::ranges::all_of(readers_[node.id], looks_up);
     const std::optional<Placement>& home = own ? own : options.fallback;
     const bool placed_on_servers = servers_named_ && home && workers().names_server(*home);
     entry.per_rank = per_rank_.contains(node.id);
@@ -202,56 +204,75 @@ Topology::Entry Topology::entry(const NodeData& node) const {
   return found == entries_.end() ? Entry{} : found->second;
 }
 
-ProcessGroup Topology::team_of(const NodeData& node) const { return entry(node).team; }
+std::shared_ptr<const Arrangement> Topology::arrangement() const {
+  const std::scoped_lock lock(mutex_);
+  return arrangement_;
+}
+
+void Topology::rearrange(Arrangement arrangement) {
+  const std::scoped_lock lock(mutex_);
+  arrangement_ = std::make_shared<const Arrangement>(std::move(arrangement));
+}
+
+Mesh Topology::mesh_of(const NodeData& node) const {
+  const auto arranged = arrangement();
+  return arranged ? arranged->strategy.all : Mesh(entry(node).team);
+}
+
 bool Topology::on_servers(const NodeData& variable) const { return entry(variable).served; }
 bool Topology::is_per_rank(const NodeData& variable) const { return entry(variable).per_rank; }
 bool Topology::is_table(const NodeData& variable) const { return entry(variable).table; }
 
 ProcessGroup Topology::involved_in(const std::vector<Node>& order) const {
+  if (arrangement()) return workers.own_replica();
   ProcessGroup ranks;
   for (const Node& node : order) {
     // Every worker counts these steps.
     if (node.data().op.traits.optimizes || node.data().op.traits.random) return workers.own_replica();
-    include(ranks, team_of(node.data()));
+    include(ranks, entry(node.data()).team);
   }
   std::ranges::sort(ranks);
   return ranks;
 }
 
 Sharding Topology::dispatched(const NodeData& dispatch, const Shape& shape) const {
-  return cut_into(dispatch.attributes.list("parts"), team_of(dispatch), shape);
+  return cut_into(dispatch.attributes.list("parts"), mesh_of(dispatch), shape);
+}
+
+Sharding Topology::arranged(const Arrangement& arrangement, const NodeData& variable, int least_zero) const {
+  const Strategy& strategy = arrangement.strategy;
+  const auto found = arrangement.weights.find(variable.id);
+  Sharding sharding = found != arrangement.weights.end() ? found->second : Sharding{strategy.all};
+  if (!is_weight(variable) || strategy.degrees.zero < least_zero) return sharding;
+  // A row-sparse update finds all its rows in a shard of columns.
+  return strategy.without_copies(sharding, variable.types.front().shape, entry(variable).only_table);
 }
 
 Sharding Topology::variable_sharding(const NodeData& variable) const {
+  if (const auto known = arrangement()) return arranged(*known, variable, 3);
   const Entry known = entry(variable);
-  return cut_into(known.parts, known.team, variable.types.front().shape);
+  return cut_into(known.parts, Mesh(known.team), variable.types.front().shape);
 }
 
 Sharding Topology::in_all_replicas(const Sharding& sharding) const {
-  Sharding all;
+  const auto is_own = [&](int rank) { return workers.replica_of(rank) == workers.replica(); };
+  if (workers.replica_count() == 1 || !std::ranges::all_of(sharding.mesh.ranks(), is_own)) return sharding;
+  ProcessGroup ranks;
   for (size_t replica = 0; replica < static_cast<size_t>(workers.replica_count()); ++replica) {
-    for (const Shard& shard : sharding.shards) {
-      if (workers.replica_of(shard.rank) != workers.replica()) return sharding;
-      all.shards.emplace_back(shard).rank = workers.peers(shard.rank)[replica];
-    }
+    for (const int rank : sharding.mesh.ranks()) ranks.push_back(workers.peers(rank)[replica]);
   }
-  return all;
+  return {Mesh(ranks), sharding.splits};
 }
 
 Sharding Topology::update_sharding(const NodeData& variable) const {
+  if (const auto known = arrangement()) return arranged(*known, variable, 1);
   Sharding sharding = variable_sharding(variable);
-  const int count = workers.replica_count();
+  const MeshAxis replicas{sharding.mesh.size(), workers.replica_count()};
   // A step touches few rows of a table, and gathering it would move them all.
-  if (!options_.shard_optimizer || count == 1 || is_table(variable) || is_per_rank(variable)) return sharding;
-  for (int axis = 0; axis < variable.types.front().shape.rank(); ++axis) {
-    const auto divides = [&](const Shard& shard) { return shard.size[axis] > 0 && shard.size[axis] % count == 0; };
-    if (!std::ranges::all_of(sharding.shards, divides)) continue;
-    sharding = in_all_replicas(sharding);
-    for (Shard& shard : sharding.shards) {
-      shard.size[axis] /= count;
-      shard.begin[axis] += workers.replica_of(shard.rank) * shard.size[axis];
-    }
-    break;
+  if (!options_.shard_optimizer || replicas.size == 1 || is_table(variable) || is_per_rank(variable)) return sharding;
+  const Shape& shape = variable.types.front().shape;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (std::optional<Sharding> shared = in_all_replicas(sharding).nested(replicas, axis, shape)) return *shared;
   }
   return sharding;
 }
@@ -259,7 +280,7 @@ Sharding Topology::update_sharding(const NodeData& variable) const {
 Sharding Topology::state_sharding(const NodeData& owner, size_t slot, const Shape& shape) const {
   if (is_leaf_state(owner)) return variable_sharding(owner);
   const NodeData* variable = owner.states[slot].variable;
-  if (!owner.op.traits.follows_data || variable == nullptr) return Sharding::copies(team_of(owner), shape);
+  if (!owner.op.traits.follows_data || variable == nullptr) return {mesh_of(owner)};
   // A slot may have one element for each row.
   return update_sharding(*variable).collapsed_to(shape);
 }

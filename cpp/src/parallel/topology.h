@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "graph/operator.h"
+#include "parallel/strategy.h"
 #include "parallel/workers.h"
 
 namespace hetu {
@@ -13,7 +14,7 @@ namespace hetu {
 /// The distinct placements of `order`, and `fallback`.
 std::vector<Placement> placements_of(const std::vector<Node>& order, const std::optional<Placement>& fallback);
 
-/// It is safe on any thread. What it has said of a node never changes.
+/// It is safe on any thread. What it has said of a node changes only by `rearrange`.
 class Topology {
  public:
   /// Which trainable variables the parameter servers hold.
@@ -28,11 +29,18 @@ class Topology {
 
   Topology(Workers workers, Options options) : workers(std::move(workers)), options_(std::move(options)) {}
 
+  /// Null unless a strategy places everything, in which case nodes name no workers.
+  std::shared_ptr<const Arrangement> arrangement() const;
+  void rearrange(Arrangement arrangement);
+
+  /// Whether placements or a strategy, and not an explicit mode, give the workers their parts and devices.
+  bool places_workers() const { return workers.placed() || arrangement() != nullptr; }
+
   /// Places those of `order`, a topological order, that are new to it.
   void add(const std::vector<Node>& order);
 
   /// Those of this replica that compute the node, or are fed it. None for a node that follows its data.
-  ProcessGroup team_of(const NodeData& node) const;
+  Mesh mesh_of(const NodeData& node) const;
 
   /// The workers of this replica that a run of `order` needs.
   ProcessGroup involved_in(const std::vector<Node>& order) const;
@@ -64,6 +72,7 @@ class Topology {
     ProcessGroup team;
     Shape parts;  // of a variable that is dispatched
     bool table = false;
+    bool only_table = false;
     bool served = false;
     bool per_rank = false;
   };
@@ -72,8 +81,10 @@ class Topology {
 
   Entry entry(const NodeData& node) const;
   Sharding variable_sharding(const NodeData& variable) const;
+  Sharding arranged(const Arrangement& arrangement, const NodeData& variable, int least_zero) const;
 
   Options options_;
+  std::shared_ptr<const Arrangement> arrangement_;
   mutable std::mutex mutex_;
   std::unordered_map<int64_t, Entry> entries_;
 };

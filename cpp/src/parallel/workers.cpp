@@ -39,6 +39,17 @@ Workers::Workers(Membership membership)
   parts_ = {replicas_};
 }
 
+Workers Workers::as_one(Membership membership) {
+  Workers workers(std::move(membership));
+  workers.parts_.clear();
+  for (int rank = 0; rank < workers.size(); ++rank) {
+    workers.replicas_[static_cast<size_t>(rank)] = 0;
+    workers.part_of_[static_cast<size_t>(rank)] = workers.parts_.size();
+    workers.parts_.push_back({rank});
+  }
+  return workers;
+}
+
 Workers::Workers(Membership membership, const std::vector<Placement>& placements)
     : membership_(std::move(membership)), replicas_(membership_.hosts.size(), kNoReplica), part_of_(replicas_.size()) {
   assign_devices(named_workers(placements));

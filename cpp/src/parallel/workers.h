@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "hetu/graph/placement.h"
-#include "parallel/sharding.h"
+#include "parallel/mesh.h"
 
 namespace hetu {
 
@@ -23,6 +23,9 @@ class Workers {
  public:
   /// Each worker is a replica.
   explicit Workers(Membership membership);
+
+  /// All workers are one replica, and run one program together.
+  static Workers as_one(Membership membership);
 
   /// On each host, local rank k takes the k-th smallest of the devices that are named there.
   Workers(Membership membership, const std::vector<Placement>& placements);

@@ -50,20 +50,30 @@ Value element_ids(Value indices, int axis, int64_t extent) {
   return emit(kElementIds, {reshape(indices, lines_along(shape, axis))}, {shape.count()}, {{"extent", extent}});
 }
 
+/// If the checked `indices` only repeat after `axis`, as they do to pick whole rows: those before they were repeated.
+Value row_indices(Value indices, int axis) {
+  if (!indices.made_by(kCheckIndices) || !indices.operand(0).made_by(kBroadcast) || !indices.shape().is_known())
+    return {};
+  const Value given = indices.operand(0).operand(0);
+  if (given.shape() != indices.shape().slice(0, axis + 1).followed_by(Shape::filled(given.rank() - axis - 1, 1)))
+    return {};
+  return given.graph().emit(kCheckIndices, {given}, {{DType::Int64, given.shape()}}, indices.producer->attributes);
+}
+
 /// One element to a row. It is never `shape` itself, so the reshape keeps the gradient from counting as row-sparse.
 Shape as_table(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : Shape{shape.count()}; }
 
 }  // namespace
 
-const Primitive kCheckIds{"check_ids",  PrimitiveKind::Kernel,   no_gradient, unsharded,
+const Primitive kCheckIds{"check_ids",  PrimitiveKind::Kernel,   no_gradient, pointwise,
                           kMemoryBound, PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_bad_id}};
 const Primitive kCheckIndices{
     "check_indices", PrimitiveKind::Kernel,
-    no_gradient,     unsharded,
+    no_gradient,     pointwise,
     kMemoryBound,    PrecisionClass::Follows,
     kOutOfPlace,     {.explain_fault = explain_bad_index, .evaluate = evaluate_check_indices}};
 const Primitive kCheckNaturals{
-    "check_naturals", PrimitiveKind::Kernel,   no_gradient, unsharded,
+    "check_naturals", PrimitiveKind::Kernel,   no_gradient, pointwise,
     kMemoryBound,     PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_unnatural}};
 const Primitive kElementIds{"element_ids", PrimitiveKind::Kernel,   no_gradient, unsharded,
                             kMemoryBound,  PrecisionClass::Follows, kOutOfPlace};
@@ -97,6 +107,12 @@ Shape lines_along(const Shape& shape, int axis) {
 
 Value gather_along(Value x, int axis, Value indices) {
   const Value part = slice(x, reach_of(x.shape(), axis, indices));
+  if (const Value rows = part.shape().is_known() ? row_indices(indices, axis) : Value{}) {
+    // By way of three axes, so that the gradient never counts as row-sparse.
+    const Shape lines = lines_along(part.shape(), axis);
+    const Value table = reshape(reshape(part, lines), {lines[0] * lines[1], lines[2]});
+    return reshape(gather_rows(table, element_ids(rows, axis, lines[1])), indices.shape());
+  }
   const Value picked = gather_rows(reshape(part, as_table(part.shape())), element_ids(indices, axis, x.shape()[axis]));
   return reshape(picked, indices.shape());
 }

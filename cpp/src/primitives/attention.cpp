@@ -24,8 +24,9 @@ Value hide_future(Value scores) {
 }
 
 Value drop_weights(Value weights, const Values& random_inputs, const Attributes& attributes) {
-  const Value draws = weights.graph().emit(kRandomUniform, random_inputs, {{DType::Float32, weights.shape()}},
-                                           {{"number", attributes.integer("number")}});
+  const Value draws =
+      weights.graph().emit(kRandomUniform, random_inputs, {{DType::Float32, weights.shape()}},
+                           with_draws({{"number", attributes.integer("number")}}, draws_in(attributes)));
   const double keep_prob = attributes.number("keep_prob");
   return masked(weights, less(draws, fill_like(draws, keep_prob)), keep_prob);
 }
@@ -88,9 +89,19 @@ double attention_flops(const Instruction& instruction) {
   return 2 * scores * static_cast<double>(q[0] * q[1]) * static_cast<double>(OfKeys * q[3] + OfValues * v[3]);
 }
 
-// Dropout's draws are numbered through the whole tensor.
+// Dropout has a draw for each key where the first output has one for each element of its width.
+Attributes attributes_of_heads(const Instruction& whole, const Part& part) {
+  if (whole.attributes.number("keep_prob") == 1) return whole.attributes;
+  const auto scaled = [&](int64_t count) { return count / whole.types[0].shape[3] * whole.inputs[1].shape()[2]; };
+  Runs draws = part.runs;
+  draws.first = scaled(draws.first);
+  for (Runs::Gap& gap : std::span(draws.gaps).first(draws.count)) gap = {scaled(gap.period), scaled(gap.length)};
+  return with_draws(whole.attributes, draws);
+}
+
 AxisLabels labels_of_attention(const Instruction& instruction) {
-  AxisLabels labels = leading_axes(instruction, instruction.attributes.number("keep_prob") < 1 ? 0 : 2);
+  AxisLabels labels = leading_axes(instruction, 2);
+  labels.attributes_of = attributes_of_heads;
   for (int axis = 0; instruction.attributes.flag("masked") && axis < 2; ++axis) {
     if (instruction.inputs[3].shape()[axis] == 1) labels.inputs[3][axis] = AxisLabels::kWhole;
   }
@@ -123,11 +134,12 @@ Value attention(Value q, Value k, Value v, const AttentionOptions& options) {
   const bool empty =
       std::ranges::any_of(inputs, [](Value input) { return input.count() == 0; }) && !q.graph().infers_types;
   if (draws) inputs.insert(inputs.end(), draws.producer->inputs.begin(), draws.producer->inputs.end());
-  const Attributes attributes{{"masked", static_cast<bool>(mask)},
-                              {"scale", scale},
-                              {"causal", causal},
-                              {"keep_prob", keep_prob},
-                              {"number", draws ? draws.producer->attributes.integer("number") : 0}};
+  Attributes attributes{{"masked", static_cast<bool>(mask)},
+                        {"scale", scale},
+                        {"causal", causal},
+                        {"keep_prob", keep_prob},
+                        {"number", draws ? draws.producer->attributes.integer("number") : 0}};
+  if (draws) attributes = with_draws(attributes, draws_in(draws.producer->attributes));
   if (empty) return written_out(inputs, attributes);
   const TensorType statistics{arithmetic_dtype(q.dtype()), q.shape().slice(0, 3).followed_by({2})};
   return q.graph().emit(kAttention, std::move(inputs), {{q.dtype(), output_shape(q, v)}, statistics}, attributes);

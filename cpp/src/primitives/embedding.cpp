@@ -30,7 +30,11 @@ AxisLabels labels_of_rows(const Instruction& instruction) {
   }
   const Shape rows = places.followed_by(table.slice(1));
   if (gathers) return {{table, places}, {rows}, true, false, ids, 0};
-  return {{places, rows}, {table}, true, false, ids, 0};
+  return {{places, rows}, {table}, true, false, ids, 0, false, instruction.is(kScatterRows) ? 1 : -1};
+}
+
+AxisLabels labels_of_one_hot(const Instruction& instruction) {
+  return leading_axes(instruction, instruction.inputs[0].rank());
 }
 
 AxisLabels labels_of_merge(const Instruction& instruction) {
@@ -45,9 +49,9 @@ Values gradient_of_scatter_rows(const Backward& op) { return Values{{}, gather_r
 
 const Primitive kAssignBags{"assign_bags", PrimitiveKind::Kernel,   no_gradient, unsharded,
                             kMemoryBound,  PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_bad_offset}};
-const Primitive kHashIds{"hash_ids",   PrimitiveKind::Kernel,   no_gradient, unsharded,
+const Primitive kHashIds{"hash_ids",   PrimitiveKind::Kernel,   no_gradient, pointwise,
                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
-const Primitive kOneHot{"one_hot",    PrimitiveKind::Kernel,   no_gradient, unsharded,
+const Primitive kOneHot{"one_hot",    PrimitiveKind::Kernel,   no_gradient, labels_of_one_hot,
                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 const Primitive kMergeRows{"merge_rows", PrimitiveKind::Kernel, kNoGradientRule, labels_of_merge,
                            kMemoryBound, PrecisionClass::Full,  kOutOfPlace};

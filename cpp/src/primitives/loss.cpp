@@ -66,6 +66,22 @@ Value unless_masked(Value log_total, Value x, double otherwise) {
   return select(equal(log_total, fill_like(log_total, -HUGE_VAL)), fill_like(x, otherwise), x);
 }
 
+Value is_class(Value x, Value classes) {
+  const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
+  return cast(equal(iota(x.graph(), x.shape().back(), exact), cast(classes, exact)), x.dtype());
+}
+
+// Sums and a maximum, which workers that each have some of the classes can share.
+Values decomposed_softmax_terms(const Values& inputs, const Attributes& /*attributes*/) {
+  const Value x = inputs[0];
+  const Value largest = max_to(x, collapsed(x, -1));
+  const Value shift = unless_masked(largest, largest, 0);
+  Values terms{log(sum_of_rows(exp(x - shift))), shift};
+  if (inputs.size() == 1) return terms;
+  terms.push_back(sum_of_rows(select(is_class(x, inputs[1]), x - shift, fill_like(x, 0))));
+  return terms;
+}
+
 Values softmax_terms_gradient(const Backward& op) {
   Values inputs{op[0], op.output, stop_gradient(op.output.sibling(1)), op.gradient};
   if (op.inputs.size() == 2 && op.gradients[2]) inputs.insert(inputs.end(), {op[1], op.gradients[2]});
@@ -78,10 +94,8 @@ Values decomposed_softmax_terms_gradient(const Values& inputs, const Attributes&
   const Value dx = exp(x - inputs[2] - unless_masked(inputs[1], inputs[1], 0)) * inputs[3];
   if (inputs.size() == 4) return {dx};
   const Value classes = inputs[4];
-  const DType exact = x.shape().back() > 1 << 24 ? DType::Float64 : x.dtype();
-  const Value is_class = equal(iota(x.graph(), x.shape().back(), exact), cast(classes, exact));
   // An ignored row may hold anything, and zero times its NaN is no zero.
-  return {unless_ignored(classes, dx + cast(is_class, x.dtype()) * inputs[5], 0)};
+  return {unless_ignored(classes, dx + is_class(x, classes) * inputs[5], 0)};
 }
 
 Values log_softmax_from_terms(Value x, double of_masked_rows) {
@@ -133,9 +147,14 @@ const Primitive kCrossEntropyGradient{"cross_entropy_gradient",
                                       PrecisionClass::Full,
                                       kOutOfPlace,
                                       {.decompose = decomposed_cross_entropy_gradient}};
-const Primitive kSoftmaxTerms{"softmax_terms",   PrimitiveKind::Kernel, softmax_terms_gradient,
-                              labels_of_softmax, kMemoryBound,          PrecisionClass::Full,
-                              kOutOfPlace};
+const Primitive kSoftmaxTerms{"softmax_terms",
+                              PrimitiveKind::Kernel,
+                              softmax_terms_gradient,
+                              labels_of_softmax,
+                              kMemoryBound,
+                              PrecisionClass::Full,
+                              kOutOfPlace,
+                              {.decompose = decomposed_softmax_terms}};
 const Primitive kSoftmaxTermsGradient{"softmax_terms_gradient",
                                       PrimitiveKind::Kernel,
                                       kNoGradientRule,

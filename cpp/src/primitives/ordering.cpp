@@ -11,13 +11,17 @@ Value cumsum(Value lines, bool reverse) {
 
 namespace {
 
+AxisLabels labels_of_cumsum(const Instruction& instruction) {
+  return by_position(instruction, [](int axis) { return axis != 1; });
+}
+
 Values gradient_of_cumsum(const Backward& op) { return Values{cumsum(op.gradient, !op.attributes.flag("reverse"))}; }
 
 }  // namespace
 
-const Primitive kArgsort{"argsort",    PrimitiveKind::Kernel,   no_gradient, unsharded,
+const Primitive kArgsort{"argsort",    PrimitiveKind::Kernel,   no_gradient, first_axis,
                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
-const Primitive kCumsum{"cumsum",     PrimitiveKind::Kernel, gradient_of_cumsum, unsharded,
+const Primitive kCumsum{"cumsum",     PrimitiveKind::Kernel, gradient_of_cumsum, labels_of_cumsum,
                         kMemoryBound, PrecisionClass::Full,  kOutOfPlace};
 
 }  // namespace hetu

@@ -163,6 +163,10 @@ extern const Primitive kLayerNormGradient;
 // random.cpp
 extern const Primitive kRandomUniform;  ///< (i64 seed, f64 step) to f32 in [0, 1); "number" keys the sequence.
 
+/// Which draws of its sequence an instruction takes. A shard takes those that it would have within the whole.
+Runs draws_in(const Attributes& attributes);
+Attributes with_draws(Attributes attributes, const Runs& draws);
+
 /// The float64 count of the earlier runs that drew random numbers. A run that asks for it advances it, once.
 Value random_step(const Lowering& op);
 

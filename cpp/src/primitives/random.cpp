@@ -2,7 +2,41 @@
 
 namespace hetu {
 
-const Primitive kRandomUniform{"random_uniform", PrimitiveKind::Kernel,   no_gradient, unsharded,
+Runs draws_in(const Attributes& attributes) {
+  if (!attributes.has("first_draw")) return {};
+  Runs draws{attributes.integer("first_draw")};
+  const Shape& periods = attributes.list("periods");
+  for (int i = 0; i < periods.rank(); ++i) draws.gaps[draws.count++] = {periods[i], attributes.list("gaps")[i]};
+  return draws;
+}
+
+Attributes with_draws(Attributes attributes, const Runs& draws) {
+  if (draws == Runs{}) return attributes;
+  Shape periods;
+  Shape gaps;
+  for (const Runs::Gap& gap : std::span(draws.gaps).first(draws.count)) {
+    periods.push_back(gap.period);
+    gaps.push_back(gap.length);
+  }
+  attributes.set({"first_draw", draws.first});
+  attributes.set({"periods", periods});
+  attributes.set({"gaps", gaps});
+  return attributes;
+}
+
+namespace {
+
+AxisLabels labels_of_draws(const Instruction& instruction) {
+  AxisLabels labels = pointwise(instruction);
+  labels.attributes_of = [](const Instruction& whole, const Part& part) {
+    return with_draws(whole.attributes, part.runs);
+  };
+  return labels;
+}
+
+}  // namespace
+
+const Primitive kRandomUniform{"random_uniform", PrimitiveKind::Kernel,   no_gradient, labels_of_draws,
                                kMemoryBound,     PrecisionClass::Follows, kOutOfPlace};
 
 Value masked(Value x, Value mask, double keep_prob) {

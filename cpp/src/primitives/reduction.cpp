@@ -14,6 +14,13 @@ AxisLabels labels_of_sum(const Instruction& instruction) {
   return {{axes_in_order(instruction.inputs[0].rank())}, untouched_axes(instruction).outputs, true, true};
 }
 
+AxisLabels labels_of_max(const Instruction& instruction) {
+  AxisLabels labels = labels_of_sum(instruction);
+  labels.linear = false;
+  labels.maximum = true;
+  return labels;
+}
+
 Values gradient_of_sum(const Backward& op) { return Values{broadcast(op.gradient, op[0].shape())}; }
 
 Values gradient_of_max(const Backward& op) {
@@ -92,7 +99,7 @@ const Primitive kFusedReduction{"elementwise_reduction",
 const Primitive kSum{"sum",        PrimitiveKind::Kernel, gradient_of_sum, labels_of_sum,
                      kMemoryBound, PrecisionClass::Full,  kOutOfPlace,     {.evaluate = evaluate_sum}};
 
-const Primitive kMax{"max",        PrimitiveKind::Kernel,   gradient_of_max, untouched_axes,
+const Primitive kMax{"max",        PrimitiveKind::Kernel,   gradient_of_max, labels_of_max,
                      kMemoryBound, PrecisionClass::Follows, kOutOfPlace,     {.evaluate = evaluate_max}};
 
 namespace {

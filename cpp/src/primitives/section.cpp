@@ -1,6 +1,7 @@
 #include "primitives/section.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "primitives/evaluation.h"
@@ -17,10 +18,39 @@ Section box_of(const Attributes& attributes, Value smaller) {
 
 Section box_of(Value embedded) { return box_of(embedded.producer->attributes, embedded.operand(0)); }
 
+Attributes attributes_of_section(const Instruction& whole, const Part& part) {
+  Shape begin = whole.attributes.list("begin");
+  for (int axis = 0; axis < begin.rank(); ++axis) {
+    const int64_t extent = whole.types[0].shape[axis];
+    if (extent > 0) begin[axis] = begin[axis] * part.types[0].shape[axis] / extent;
+  }
+  Attributes attributes = whole.attributes;
+  attributes.set({"begin", begin});
+  return attributes;
+}
+
+// So the thirds of a packed projection can each be cut by heads.
+AxisLabels labels_in_blocks(const Instruction& instruction, const Shape& begin) {
+  AxisLabels labels = pointwise(instruction);
+  labels.blocks = instruction.types[0].shape;
+  for (int axis = 0; axis < begin.rank(); ++axis) {
+    int64_t& block = labels.blocks[axis] = std::gcd(labels.blocks[axis], begin[axis]);
+    for (const Value input : instruction.inputs) block = std::gcd(block, input.shape()[axis]);
+  }
+  return labels;
+}
+
 AxisLabels labels_of_section(const Instruction& instruction) {
-  return by_position(instruction, [&](int axis) {
-    return keeps_axis(instruction, axis) && instruction.attributes.list("step")[axis] == 1;
-  });
+  AxisLabels labels = labels_in_blocks(instruction, instruction.attributes.list("begin"));
+  for (int axis = 0; axis < labels.blocks.rank(); ++axis) {
+    if (instruction.attributes.list("step")[axis] != 1) labels.blocks[axis] = 1;
+  }
+  labels.attributes_of = attributes_of_section;
+  return labels;
+}
+
+AxisLabels labels_of_concat(const Instruction& instruction) {
+  return labels_in_blocks(instruction, Shape::filled(instruction.types[0].shape.rank(), 0));
 }
 
 Values gradient_of_slice(const Backward& op) {
@@ -48,7 +78,7 @@ const Primitive kSlice{"slice",      PrimitiveKind::View,     gradient_of_slice,
 const Primitive kEmbed{"embed",      PrimitiveKind::Partial,  gradient_of_embed, labels_of_section,
                        kMemoryBound, PrecisionClass::Follows, kOutOfPlace,       {.evaluate = evaluate_embed}};
 
-const Primitive kConcat{"concat",     PrimitiveKind::Kernel,   gradient_of_concat, untouched_axes,
+const Primitive kConcat{"concat",     PrimitiveKind::Kernel,   gradient_of_concat, labels_of_concat,
                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace,        {.evaluate = evaluate_concat}};
 
 void Section::narrow(int axis, int64_t start, int64_t stop, int64_t stride) {

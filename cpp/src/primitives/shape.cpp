@@ -6,20 +6,15 @@
 namespace hetu {
 namespace {
 
-/// Two axes match if equally many elements come before each: both then start a run of the same memory.
 AxisLabels labels_of_reshape(const Instruction& instruction) {
-  const Shape& from = instruction.inputs[0].shape();
-  const Shape& to = instruction.types[0].shape;
-  AxisLabels labels = leading_axes(instruction, 0);
-  for (int a = 0; a < from.rank(); ++a) {
-    for (int b = 0; b < to.rank(); ++b) {
-      if (from[a] > 1 && to[b] > 1 && from.slice(0, a).elements() == to.slice(0, b).elements()) {
-        labels.inputs[0][a] = labels.outputs[0][b] = a;
-      }
-    }
-  }
-  labels.linear = true;
-  return labels;
+  return {.inputs = {Shape::filled(instruction.inputs[0].rank(), 0)},
+          .outputs = {Shape::filled(instruction.types[0].shape.rank(), 0)},
+          .linear = true,
+          .flattens = true};
+}
+
+AxisLabels labels_of_broadcast(const Instruction& instruction) {
+  return {untouched_axes(instruction).inputs, pointwise(instruction).outputs};
 }
 
 AxisLabels labels_of_transpose(const Instruction& instruction) {
@@ -47,7 +42,7 @@ const Primitive kTranspose{
     kMemoryBound, PrecisionClass::Follows, kOutOfPlace,           {.evaluate = evaluate_transpose}};
 
 const Primitive kBroadcast{
-    "broadcast",  PrimitiveKind::View,     gradient_of_broadcast, untouched_axes,
+    "broadcast",  PrimitiveKind::View,     gradient_of_broadcast, labels_of_broadcast,
     kMemoryBound, PrecisionClass::Follows, kOutOfPlace,           {.evaluate = evaluate_broadcast}};
 
 namespace {

@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "compile/graph/narrow_slices.h"
 #include "compile/precision/precision.h"
 #include "core/dry_run.h"
+#include "graph/rewrite.h"
+#include "parallel/overlap.h"
 #include "parallel/partition.h"
+#include "parallel/shardable_forms.h"
 #include "primitives/distributed/communication.h"
 #include "primitives/distributed/replicas.h"
+#include "runtime/job/cluster.h"
 #include "runtime/job/server_steps.h"
+#include "runtime/job/strategy_search.h"
 #include "train/batch_weight.h"
 
 namespace hetu {
@@ -57,6 +63,45 @@ std::unique_ptr<PipelinePlan> plan_phases(const Graph& step, int depth, const Ca
   return pipeline;
 }
 
+Arrangement wanted_arrangement(const PlanSource& source, const CachedPlan& cached, const Job& job) {
+  const Parallel wanted = job.options.parallel.value_or(Parallel{});
+  const int workers = job.topology->workers.size();
+  if (!wanted.is_automatic) return {{wanted, workers}, true};
+  const Cluster cluster = cluster_of(job, source.precision.amp);
+  const size_t memory = cached.options.compile.memory_limit.value_or(cluster.memory);
+  const Parallel chosen = choose_strategy(source, cached.feed_types, cached.options, job, cluster, memory);
+  return {.strategy = {chosen, workers}, .is_settled = true, .memory_limit = memory};
+}
+
+/// Where weights lie follows from the typed graph, and so from feeds. The first run that trains decides it, or the
+/// first of all if none can.
+void plan_by_strategy(Graph& graph, const PlanSource& source, bool trains,
+                      CachedPlan& cached,  // NOLINT(misc-no-recursion)
+                      VariableStore& store) {
+  const Topology& topology = *store.job.topology;
+  const bool settles = !store.job.is_settled() && (trains || store.scheduled_nodes().empty());
+  Arrangement arrangement = settles ? wanted_arrangement(source, cached, store.job) : *topology.arrangement();
+  use_shardable_forms(graph, arrangement.strategy);
+  reduce_gradients_early(graph);
+  Annotation annotation(graph, arrangement, settles);
+  Parallel& used = cached.parallel.emplace(arrangement.strategy.degrees);
+  const int count = annotation.micro_batches;
+  used.micro_batches = count > 1 || used.pipeline > 1 ? count : 0;
+  if (settles) store.rearrange(arrangement);
+  cached.is_provisional = !arrangement.is_settled;
+
+  Graph first;
+  const int depth = std::min(partition(graph, first, topology, source.involved, &annotation, cached.forms), count);
+  cached.micro_batches = {count, depth, cached.options.estimates ? std::min(depth + 1, count) : count};
+  Graph step;
+  unroll_micro_batches(first, step, cached.micro_batches);
+  prefetch_weights(step);
+  CompileOptions options = cached.options.compile;
+  options.limits_peak = true;
+  if (!options.memory_limit) options.memory_limit = arrangement.memory_limit;
+  cached.plan = bound_plan(step, options, store);
+}
+
 }  // namespace
 
 std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vector<FeedType>& feed_types,
@@ -90,9 +135,16 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .feeds = feed_types,
       .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
       .precision = precision,
-      .gpus_name_workers = topology != nullptr && topology->workers.placed(),
+      .gpus_name_workers = topology != nullptr && topology->places_workers(),
       .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
       .remote = store.servers()};
+  // What checks or rounds each node's value needs all of it, and placed nodes have their own layouts.
+  std::optional<SliceNarrowing> narrowing;
+  if (options.compile.wants("narrow_slices") && !precision.check_nan && precision.numerics == Numerics::Float &&
+      (topology == nullptr || !topology->workers.placed())) {
+    narrowing.emplace(graph, source.order, source.fetches);
+    context.revise = std::bind_front(&SliceNarrowing::revise, &*narrowing);
+  }
   auto cached = std::make_shared<CachedPlan>(CachedPlan{feed_types, options});
   try {
     cached->forms = specialise(context, source.order, source.fetches);
@@ -112,10 +164,15 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
 
   require(source.precision.numerics == Numerics::Float || topology->workers.own_replica().size() == 1, ErrorKind::Value,
           "flex16 cannot be simulated on a model that is divided among workers");
+  if (distribution.parallel) {
+    plan_by_strategy(graph, source, trains, *cached, store);
+    return cached;
+  }
   cached->row_counts = replicas.row_counts;
   settle_phases(graph);
+  remove_dead(graph);
   Graph local;
-  const int depth = partition(graph, local, *topology, source.involved, cached->forms);
+  const int depth = partition(graph, local, *topology, source.involved, nullptr, cached->forms);
   if (options.in_phases) cached->pipeline = plan_phases(local, depth, *cached, store);
   else cached->plan = bound_plan(local, options.compile, store);
   return cached;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/plan.h"
+#include "parallel/micro_batches.h"
 #include "parallel/phases.h"
 #include "runtime/variable_store.h"
 
@@ -18,6 +19,7 @@ struct PlanOptions {
   std::vector<int64_t> row_capacities;  ///< See `Replicas`, also for the next.
   std::optional<double> batch_share;
   std::vector<int64_t> stand_ins;  ///< The ids of the placeholders whose stream has run out on this replica.
+  bool estimates = false;          ///< It will never run, and may leave out most of its micro-batches.
 
   bool operator==(const PlanOptions&) const = default;
 };
@@ -35,6 +37,11 @@ struct CachedPlan {
   std::vector<int64_t> row_counts;
   std::shared_ptr<const ServerSteps> servers;  ///< Null in a job without them.
   std::unique_ptr<PipelinePlan> pipeline;      ///< In place of `plan`, if it was made in phases.
+
+  // Under a strategy.
+  std::optional<Parallel> parallel;
+  MicroBatchOrder micro_batches;
+  bool is_provisional = false;  ///< It serves only until the weights have found their places.
 
   /// The plan for a run that this one has stopped.
   std::function<std::shared_ptr<const CachedPlan>(const LearnedType&)> replan;

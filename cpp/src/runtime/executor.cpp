@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "hetu/core/settings.h"
+#include "runtime/job/cluster.h"
 #include "runtime/job/pipeline.h"
 #include "runtime/job/streams.h"
 #include "runtime/plan_explanation.h"
@@ -73,6 +74,7 @@ class Executor::Engine {
     wanted.compile.threads = num_threads();
     const StateLock::Hold hold(
         store.lock, wanted.training || list->writes_state() || options.consumes_batch ? Access::Write : Access::Read);
+    if (is_provisional_ && store.job.is_settled()) drop_provisional_plans();
     const Lease lease(*this);
     return use(*list, lease.context.front(), wanted);
   }
@@ -140,6 +142,13 @@ class Executor::Engine {
     mutable std::list<RunContext> context;
   };
 
+  void drop_provisional_plans() {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, list] : groups_) list->drop_provisional_plans();
+    for (const auto& list : one_offs_.items) list->drop_provisional_plans();
+    is_provisional_ = false;
+  }
+
   std::shared_ptr<FetchList> one_off(std::string_view name, const std::vector<Node>& fetches) {
     const std::string& known_name = group(name)->group();
     const StateLock::Hold hold(store.lock, Access::Read);
@@ -166,6 +175,7 @@ class Executor::Engine {
 
   CompileOptions compile_options_;
   Precision precision_;
+  std::atomic<bool> is_provisional_ = !store.job.is_settled();
   std::map<std::string, std::shared_ptr<FetchList>, std::less<>> groups_;
   std::mutex mutex_;
   RecentlyUsed<std::shared_ptr<FetchList>> one_offs_{kMaxOneOffLists};
@@ -240,8 +250,12 @@ std::vector<std::vector<Result>> Executor::run_pipeline(std::string_view group,
 }
 
 Explanation Executor::explain(std::string_view group, const std::vector<Feed>& feeds, const RunOptions& options) {
-  return engine_->with_plan(group, feeds, options, [](FetchList&, RunContext&, const CachedPlan& cached) {
-    return explanation_of(cached.plan);
+  return engine_->with_plan(group, feeds, options, [&](FetchList&, RunContext&, const CachedPlan& cached) {
+    Explanation explanation = explanation_of(cached.plan);
+    explanation.parallel = cached.parallel;
+    if (cached.parallel)
+      explanation.seconds = estimate_seconds(cached, cluster_of(store().job, cached.options.compile.amp));
+    return explanation;
   });
 }
 

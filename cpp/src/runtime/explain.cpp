@@ -44,14 +44,17 @@ Explanation explain(const std::vector<Node>& nodes, const std::vector<PlannedFee
                     const ExplainOptions& options) {
   require(options.ranks >= 1 && options.ranks <= kMostRanks, ErrorKind::Value, "ranks is {}, but must be from 1 to {}",
           options.ranks, kMostRanks);
+  require(options.rank >= 0 && options.rank < options.ranks, ErrorKind::Value, "rank is {}, but must be from 0 to {}",
+          options.rank, options.ranks - 1);
   require(executor.share_state_with == nullptr, ErrorKind::Value,
           "a plan without weights cannot share an executor's state. Call that executor's explain");
   std::optional<CommMode>& mode = executor.distribution.comm_mode;
-  if (options.ranks > 1 && !mode && !places_workers(nodes, executor)) mode = CommMode::AllReduce;
+  if (options.ranks > 1 && !mode && !executor.distribution.parallel && !places_workers(nodes, executor))
+    mode = CommMode::AllReduce;
   if (!executor.notify) executor.notify = [](const std::string&) {};
   std::vector<Feed> values;
   std::ranges::transform(feeds, std::back_inserter(values), feed_for);
-  const DryRun dry_run(options.ranks);
+  const DryRun dry_run(options.ranks, options.rank);
   return Executor(Executor::Groups{{options.group, nodes}}, executor).explain(options.group, values);
 }
 

@@ -44,7 +44,7 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     assigns_ |= data.op.traits.assigns;
     if (!data.op.traits.fed) continue;
     slot_of_[&data] = slots_.size();
-    const ProcessGroup owners = topology != nullptr ? topology->team_of(data) : ProcessGroup{};
+    const ProcessGroup owners = topology != nullptr ? topology->mesh_of(data).ranks() : ProcessGroup{};
     // In a dry run no other worker tells the types of its feeds.
     const bool foreign = !is_dry_run() && !owners.empty() && std::ranges::count(owners, topology->workers.rank()) == 0;
     slots_.push_back({&data, loaders_.source_of(data), foreign});
@@ -210,6 +210,7 @@ std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, c
     return planned == fed || fed.type == kNotLearned;
   };
   const auto fits = [&](const std::shared_ptr<const CachedPlan>& cached) {
+    if (cached->is_provisional && store_.job.is_settled()) return false;
     return cached->options == options && std::ranges::equal(cached->feed_types, bound.types, serves);
   };
   return plans_.find_or_add(fits, [&] {
@@ -221,6 +222,11 @@ std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, c
     cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };
     return cached;
   });
+}
+
+void FetchList::drop_provisional_plans() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(plans_.items, [](const std::shared_ptr<const CachedPlan>& cached) { return cached->is_provisional; });
 }
 
 void FetchList::drop_plans_over_budget() {

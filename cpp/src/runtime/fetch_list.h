@@ -60,6 +60,9 @@ class FetchList {
     return agreement_.begin(rates, loaders_.cursor());
   }
 
+  /// They hold on to the weights as those lay before.
+  void drop_provisional_plans();
+
   /// What the most recently used plan takes for a fed node.
   std::optional<TensorType> fed_type(const NodeData& node);
 

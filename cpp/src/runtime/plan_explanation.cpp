@@ -1,11 +1,14 @@
 #include "runtime/plan_explanation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 #include "compile/plan.h"
 #include "core/dry_run.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/loops/loop_form.h"
+#include "runtime/cached_plan.h"
 #include "runtime/launch_counts.h"
 #include "runtime/recorder.h"
 
@@ -48,25 +51,18 @@ size_t bytes_sent_in(const Plan& plan) {
   return bytes;
 }
 
-void find_states(const Plan& plan, std::map<StateKey, size_t>& sizes) {
-  for (const Region& region : plan.regions) {
-    if (region.storage == Storage::State) sizes[region.key] = region.type.bytes();
-  }
-  for (const Step& step : plan.steps) {
-    if (step.body) find_states(*step.body, sizes);
-  }
-}
-
-size_t peak_bytes_of(const Plan& plan) {
-  size_t bytes = plan.arena_bytes();
-  for (const Region& region : plan.regions) {
-    if ((region.storage == Storage::Feed && !region.type.csr) || region.storage == Storage::Result)
-      bytes += region.type.bytes();
-  }
-  std::map<StateKey, size_t> states;
-  find_states(plan, states);
-  for (const auto& [key, size] : states) bytes += size;
-  return bytes;
+/// By the links between the members of its group, or to its peer.
+double seconds_of_transfer(const Step& step, const Cluster& cluster) {
+  if (step.primitive == &kReceive) return 0;
+  const Communicator group = Communicator::from_id(step.attributes.integer("group"));
+  const std::vector<int>& ranks = group.world_ranks();
+  const auto [first, last] = step.primitive == &kSend
+                                 ? std::pair(ranks[static_cast<size_t>(group.rank())],
+                                             ranks[static_cast<size_t>(step.attributes.integer("peer"))])
+                                 : std::pair(std::ranges::min(ranks), std::ranges::max(ranks));
+  const bool is_local = first / cluster.workers_per_host == last / cluster.workers_per_host;
+  const auto bytes = static_cast<double>(step.kernel->implementation.traffic.sent);
+  return cluster.latency + bytes / (is_local ? cluster.link_bandwidth : cluster.network_bandwidth);
 }
 
 std::vector<Cost> totals_of(std::span<const Cost> costs) {
@@ -86,6 +82,7 @@ std::string headline_of(const Explanation& plan) {
   std::string text = message("{} steps, {} bytes of arena, {} FLOPs, {} bytes moved, {} at the peak", plan.steps.size(),
                              plan.arena_bytes, plan.flops, plan.bytes_moved, plan.peak_bytes);
   if (plan.bytes_sent > 0) text += message(", {} sent", plan.bytes_sent);
+  if (plan.parallel) text += message(", about {} ms with {}", std::round(plan.seconds * 1e4) / 10, *plan.parallel);
   if (plan.launches > 0) text += message(", {} launch(es) and {} wait(s)", plan.launches, plan.waits);
   return plan.assumptions.empty() ? text : message("{}. It assumes {}", text, plan.assumptions);
 }
@@ -96,7 +93,7 @@ Explanation explanation_of(const Plan& plan) {
   const LaunchCounts counts = count_launches(plan);
   Explanation explanation{.fallbacks = describe_fallbacks(plan),
                           .arena_bytes = plan.arena_bytes(),
-                          .peak_bytes = peak_bytes_of(plan),
+                          .peak_bytes = plan.peak_bytes(),
                           .bytes_sent = bytes_sent_in(plan),
                           .launches = counts.launches,
                           .waits = counts.waits,
@@ -114,6 +111,34 @@ Explanation explanation_of(const Plan& plan) {
   if (is_dry_run() && std::ranges::any_of(plan.lanes, [](const Lane& lane) { return !lane.device.is_cpu(); }))
     explanation.assumptions = "an H100, whose libraries take each problem that Hetu offers them";
   return explanation;
+}
+
+double estimate_seconds(const CachedPlan& cached, const Cluster& cluster) {
+  constexpr double kStepSeconds = 2e-6;
+  const Plan& plan = cached.plan;
+  const double count = cached.micro_batches.count;
+  const double repeats = count / cached.micro_batches.unrolled;
+  double passes = 0;  // through the micro-batches
+  double rest = 0;
+  double hidden = 0;  // transfers that nothing waits for at once
+  for (size_t position = plan.first_step; position < plan.steps.size(); ++position) {
+    const Step& step = plan.steps[position];
+    const bool commits = position >= plan.first_commit;
+    if (!is_collective(*step.primitive)) {
+      const Cost cost = cost_of(step);
+      const double seconds = kStepSeconds + std::max(cost.flops / cluster.flops,
+                                                     static_cast<double>(cost.bytes) / cluster.memory_bandwidth);
+      (commits ? rest : passes) += commits ? seconds : seconds * repeats;
+      continue;
+    }
+    const bool is_repeated = step.attributes.has("per_micro_batch");
+    const double seconds = seconds_of_transfer(step, cluster) * (is_repeated ? repeats : 1);
+    const bool overlaps = cluster.overlaps && !commits && (is_repeated || count == 1) &&
+                          (!is_among_all(*step.primitive) || step.attributes.integer("merging") != Merging::Never);
+    (overlaps ? hidden : (is_repeated || count == 1 ? passes : rest)) += seconds;
+  }
+  const int stages = cached.parallel ? cached.parallel->pipeline : 1;
+  return std::max(passes, hidden) * (count + stages - 1) / count + rest;
 }
 
 std::string Explanation::str() const {

@@ -19,6 +19,15 @@ State::State(const std::vector<Node>& nodes, const ExecutorOptions& options) {
 }
 
 std::optional<WorkerRole> State::role() const { return store_->job.role; }
+
+std::optional<Parallel> State::parallel() const {
+  const Job& job = store_->job;
+  if (!job.options.parallel) return std::nullopt;
+  if (job.is_settled()) return job.topology->arrangement()->strategy.degrees;
+  if (job.options.parallel->is_automatic) return std::nullopt;
+  return Strategy(*job.options.parallel, job.topology->workers.size()).degrees;
+}
+
 bool State::holds(const Node& variable) const { return store_->find({variable.id(), 0}).defined(); }
 Device State::device() const { return store_->default_device(); }
 
@@ -35,6 +44,9 @@ double State::loss_scale() const {
 Tensor State::live_value(const Node& variable) const {
   Tensor tensor = is_variable(variable.data()) ? store_->find({variable.id(), 0}) : Tensor();
   require(tensor.defined(), ErrorKind::Value, "{} is no variable that this executor holds", variable.data());
+  require(store_->job.is_settled(), ErrorKind::Value,
+          "{} has no place for good before the first run that trains. Use state_dict or load_state_dict",
+          variable.data());
   store_->expose({variable.id(), 0});
   store_->replicas.before_write({variable.id(), 0}, ReplicaCheck::Watch::Trainable);
   return tensor;

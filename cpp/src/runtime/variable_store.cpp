@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <utility>
 
 #include "core/convert.h"
+#include "core/driver.h"
 #include "core/dry_run.h"
 #include "core/first_touch.h"
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
 #include "primitives/precision/precision.h"
+#include "runtime/job/resharding.h"
 #include "runtime/job/served_variables.h"
 #include "runtime/namesakes.h"
 
@@ -176,48 +179,66 @@ VariableStore::Entry VariableStore::new_entry(const Node& node, int64_t slot, ui
   Record record{.key = {owner.id, slot}, .role = spec.role, .whole = spec.type};
   if (job.servers) record.remote = job.servers->tensor(record.key);
   if (record.remote) return {record, node};
-  const Shard* shard = nullptr;
-  if (job.divided()) {
-    const Shape shape = spec.type.value_or(TensorType{}).shape;
-    record.sharding =
-        job.topology->in_all_replicas(job.topology->state_sharding(owner, static_cast<size_t>(slot), shape));
-    shard = record.sharding.of(job.topology->workers.rank());
-  }
+  record.sharding = sharding_of(owner, slot);
   if (job.topology && job.topology->is_per_rank(owner))
     number += static_cast<uint64_t>(job.topology->workers.replica()) << kPerRankShift;
-  if (is_dry_run() || !spec.type || (shard == nullptr && !record.sharding.everywhere())) return {record, node};
-  const bool whole = shard == nullptr || shard->size == spec.type->shape;
+  const bool is_elsewhere = !record.sharding.everywhere() && !record.sharding.mesh.has(job.topology->workers.rank());
+  if (is_dry_run() || !spec.type || is_elsewhere) return {record, node};
+  const bool whole = record.sharding.splits.empty();
   const auto loan = whole && !spec.borrowed && job.place(spec.device).is_cpu() ? spec.value.lend(*spec.type) : nullptr;
-  record.tensor = loan ? loan->tensor : initial_value(spec, *spec.type, shard, number);
+  record.tensor = loan ? loan->tensor : initial_value(spec, *spec.type, record.sharding, number);
   // In a job, other workers' values may arrive in it.
   if (loan && job.topology) loan->keep();
   return {record, node, loan};
 }
 
-Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, const Shard* shard,
+Sharding VariableStore::sharding_of(const NodeData& owner, int64_t slot) const {
+  if (!job.divided()) return {};
+  const Shape shape = owner.states[static_cast<size_t>(slot)].type.value_or(TensorType{}).shape;
+  return job.topology->in_all_replicas(job.topology->state_sharding(owner, static_cast<size_t>(slot), shape));
+}
+
+Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& type, const Sharding& sharding,
                                     uint64_t number) const {
   const Device device = job.place(spec.device);
-  const Shard box = shard != nullptr ? *shard : Sharding::copies({0}, type.shape).shards.front();
+  const int place = sharding.everywhere() ? 0 : sharding.mesh.place_of(job.topology->workers.rank());
+  const Shape shape = sharding.shape_at(place, type.shape);
   if (spec.borrowed) return spec.value.tensor().to(device);
-  if (spec.value.defined() && box.size == type.shape) {
-    const Tensor copy = resident_tensor(type, device);
-    spec.value.read([&](const Tensor& value) { copy.copy_from(value); });
+  if (spec.value.defined()) {
+    const Tensor copy = resident_tensor({type.dtype, shape}, device);
+    spec.value.read([&](const Tensor& value) {
+      copy.copy_from(shape == type.shape ? value : shard_of(value.reshaped(type.shape), sharding, place));
+    });
+    // Or every worker would go on holding all of it.
+    if (const auto whole = shape != type.shape ? spec.value.lend(type) : nullptr) whole->keep();
     return copy;
   }
-  if (!spec.value.defined() && !spec.sampler) {
-    const Tensor filled = resident_tensor({type.dtype, box.size});
+  if (!spec.sampler) {
+    const Tensor filled = resident_tensor({type.dtype, shape});
     converter(type.dtype, DType::Float64)(filled.data(), 1, &spec.fill, 0, filled.elements());
     return filled.to(device);
   }
-
-  const Tensor whole = spec.value.tensor();
-  const Tensor part = Tensor::empty({box.size.elements()}, spec.sampler ? DType::Float32 : whole.dtype());
-  for_each_run(box, type.shape, [&](int64_t source, int64_t target, int64_t count) {
-    const Tensor run = part.rows(target, count);
-    if (spec.sampler) spec.sampler->draw(run.values<float>(), seed(), number, source);
-    else run.copy_from(whole.reshaped({whole.elements()}).rows(source, count));
+  const Tensor drawn = Tensor::empty({shape.elements()}, DType::Float32);
+  sharding.runs_at(place, type.shape).for_each(0, drawn.elements(), [&](int64_t source, int64_t target, int64_t count) {
+    spec.sampler->draw(drawn.rows(target, count).values<float>(), seed(), number, source);
   });
-  return part.reshaped(box.size).to(type.dtype).to(device);
+  return drawn.reshaped(shape).to(type.dtype).to(device);
+}
+
+void VariableStore::rearrange(const Arrangement& arrangement) {
+  const std::scoped_lock guard(mutex_);
+  job.topology->rearrange(arrangement);
+  for (auto& [key, entry] : entries_) {
+    Record& record = entry.record;
+    if (!entry.owner.defined() || !record.whole) continue;
+    const Sharding from = std::exchange(record.sharding, sharding_of(entry.owner.data(), key.slot));
+    if (from == record.sharding || is_dry_run()) continue;
+    const Origin origin{&entry.owner.data(), job.place(spec_of(entry.owner, key).device)};
+    record.tensor = reshard(record.tensor, *record.whole, from, record.sharding, job.topology->workers, origin);
+    entry.loan.reset();
+    derived.note_writes({&key, 1});
+    driver_for(origin.device).memory().release_cache();
+  }
 }
 
 std::optional<Communicator> VariableStore::communicator() const {
@@ -274,7 +295,7 @@ Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
   }
   Entry& entry = entries_.at(key);
   Tensor& tensor = entry.record.tensor;
-  if (!tensor.defined()) tensor = initial_value(spec_of(entry.owner, key), type, nullptr, 0);
+  if (!tensor.defined()) tensor = initial_value(spec_of(entry.owner, key), type, {}, 0);
   if (tensor.type() != type) {
     fail(ErrorKind::Shape, "{}: it keeps \"{}\" as {}, but this run needs {}", entry.owner.data(), entry.record.name,
          tensor.type(), type);

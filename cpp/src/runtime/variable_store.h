@@ -17,7 +17,7 @@ namespace hetu {
 
 struct RemoteTensor;
 
-/// The tensors that outlive a run, and the loaders' positions. A tensor never moves once it exists.
+/// The tensors that outlive a run, and the loaders' positions. A tensor moves only by `rearrange`.
 ///
 /// The methods are safe on any thread. The values need `lock` to be held. They may be changed only by `write`, by
 /// a plan, or after `expose`.
@@ -31,7 +31,7 @@ class VariableStore {
     Tensor tensor;                         ///< Undefined while its type is unknown, or if this process has none of it.
     std::optional<double> fallback;        ///< What it starts from if a checkpoint lacks it.
     std::shared_ptr<RemoteTensor> remote;  ///< Set if servers hold it.
-    Sharding sharding;                     ///< Over all workers. While the type is unknown, its boxes have no axes.
+    Sharding sharding;                     ///< Over all workers.
     std::optional<TensorType> whole;
   };
 
@@ -51,6 +51,9 @@ class VariableStore {
   /// Notes how the graph of `outputs` uses the namesakes among the kept variables, if none has yet.
   void note_uses(const std::vector<Node>& outputs);
   Metadata uses() const;
+
+  /// Moves all state to where `arrangement` wants it. All workers call it.
+  void rearrange(const Arrangement& arrangement);
 
   /// Whether it keeps the state of a training node.
   bool keeps(const Node& node) const;
@@ -124,7 +127,8 @@ class VariableStore {
   };
 
   Entry new_entry(const Node& node, int64_t slot, uint64_t number) const;
-  Tensor initial_value(const StateSpec& spec, const TensorType& type, const Shard* shard, uint64_t number) const;
+  Tensor initial_value(const StateSpec& spec, const TensorType& type, const Sharding& sharding, uint64_t number) const;
+  Sharding sharding_of(const NodeData& owner, int64_t slot) const;
   void add_scalar(StateKey key, std::string_view name, const Tensor& tensor, std::optional<double> fallback = {});
   void keep_precision_state(const std::vector<Node>& nodes, const Precision& precision);
   void name_entries(const std::vector<Entry*>& entries);

@@ -1,5 +1,6 @@
 """Running graphs: the Executor and its options, checkpoints, model files and the settings of the process."""
 
+from .._core import Cluster, Parallel
 from .._precision import MixedPrecision
 from ._checkpoints import Checkpoints, checkpoint_metadata, wait_for_checkpoint
 from ._config import HetuConfig
@@ -13,10 +14,12 @@ from ._settings import DEFAULT_GRAPH_SEED, cuda_available, get_num_threads, get_
 __all__ = [
     "DEFAULT_GRAPH_SEED",
     "Checkpoints",
+    "Cluster",
     "Executor",
     "HetuConfig",
     "MixedPrecision",
     "Model",
+    "Parallel",
     "TensorSpec",
     "checkpoint_metadata",
     "cuda_available",

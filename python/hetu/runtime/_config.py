@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from .. import _core
-from .._arguments import byte_count, listed, seed_bits, text, whole
+from .._arguments import byte_count, instance, listed, seed_bits, text, whole
 from .._attributes import Guarded
 from .._device import to_context, to_device
 from .._precision import MixedPrecision, half_type, precision_of
@@ -13,7 +13,7 @@ from ..graph._node import Ctx, Op, find_topo_sort, handles_of, nodes_of
 from ..graph._placement import group_for
 from ..graph._variable import PlaceholderOp
 from ..optimizer import OptimizerOp
-from ._distribution import distribution_of, server_options
+from ._distribution import distribution_of, parallel_of, server_options
 
 
 def reachable(nodes: Sequence[Op]) -> list[Op]:
@@ -37,7 +37,10 @@ class HetuConfig(Guarded):
     `disabled_passes` names single optional passes to skip. `memory_limit` bounds the bytes of a run's intermediate
     values, which are computed again where that is needed to fit.
 
-    In a job, `comm_mode` ('AllReduce', 'PS' or 'Hybrid') makes each worker a replica; without it `ht.context` decides.
+    With `parallel`, a `Parallel` or 'auto', all workers of a job run the program of one process together, and
+    `memory_limit` bounds all of a worker's memory. `cluster` stands in for the measurements that 'auto' goes by.
+
+    Otherwise, `comm_mode` ('AllReduce', 'PS' or 'Hybrid') makes each worker a replica; without it `ht.context` decides.
     `grad_reduce` is the 'mean' or the 'sum' of the replicas' gradients, in any mode. `timeout` bounds each wait for
     another process, in seconds (else HETU_TIMEOUT, else 300). `pipeline` is 'gpipe', 'pipedream', 'hetpipe' or '1f1b'.
     With `grad_dtype='bf16'`, dense gradients are all-reduced in that type.
@@ -77,6 +80,8 @@ class HetuConfig(Guarded):
         sync_batch_norm: bool = False,
         staleness: int | None = None,
         per_rank: Sequence[Op] | None = None,
+        parallel: _core.Parallel | str | None = None,
+        cluster: _core.Cluster | None = None,
     ) -> None:
         self.eval_node_list = nodes_of(eval_node_list, "eval_node_list")
         self.train_name, self.val_name = train_name, val_name
@@ -104,6 +109,8 @@ class HetuConfig(Guarded):
         )
         options.grad_dtype = None if grad_dtype is None else half_type(grad_dtype, "grad_dtype")
         options.per_rank = None if per_rank is None else handles_of(nodes_of(per_rank, "per_rank"))
+        options.parallel = parallel_of(parallel)
+        options.cluster = None if cluster is None else instance(cluster, _core.Cluster, "cluster")
         options.servers = server_options(bsp, staleness, use_sparse_pull, prefetch, cstable_policy, self.cache_bound)
         self.pipeline = None if pipeline is None else pipeline.lower()
         self._start(None if device is None else to_device(device), None if seed is None else seed_bits(seed), options)

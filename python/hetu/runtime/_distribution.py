@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from .. import _core
-from .._arguments import Number, number, text, whole
+from .._arguments import Number, instance, number, text, whole
 from ..errors import HetuValueError
 from ..graph._placement import DeviceGroup
 
@@ -25,6 +25,12 @@ def _chosen(value: str | None, choices: Mapping[str, _Choice], name: str) -> _Ch
         if key.lower() == text(value, name).lower():
             return choice
     raise HetuValueError(f"{name} is {value!r}, but must be None or one of {', '.join(map(repr, choices))}")
+
+
+def parallel_of(parallel: _core.Parallel | str | None) -> _core.Parallel | None:
+    if parallel is None or isinstance(parallel, str):
+        return _chosen(parallel, {"auto": _core.automatic_parallel()}, "parallel")
+    return instance(parallel, _core.Parallel, "parallel")
 
 
 def server_options(

@@ -215,6 +215,11 @@ class Executor(Guarded):
             raise HetuValueError(f"there are {len(self.eval_node_dict)} groups: use get_batch_num(name)")
         return self.get_batch_num(*self.eval_node_dict)
 
+    @property
+    def parallel(self) -> _core.Parallel | None:
+        """The strategy in use. None without the option, and until the first training run has chosen for "auto"."""
+        return self.config._state.parallel()
+
     def __repr__(self) -> str:
         groups = ", ".join(map(repr, self.eval_node_dict))
         size = sum(math.prod(variable.shape or ()) for variable in self.param_nodes)

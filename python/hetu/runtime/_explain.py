@@ -34,14 +34,16 @@ def explain(
     nodes: Sequence[Op] | Mapping[str, Sequence[Op]],
     feed_dict: Mapping[Any, Any] | None = None,
     ranks: int = 1,
+    rank: int = 0,
     **options: Any,
 ) -> _core.Explanation:
     """The plan of `Executor(nodes, **options)` for these feeds, made with no device, job or weights.
 
     A feed may be a `TensorSpec`. A build with CUDA plans for `ctx=gpu(0)` even where there is no GPU. With `ranks`, the
-    plan is that of the first of so many workers, which are replicas unless the graph places them.
+    plan is that of worker `rank` of so many, which are replicas unless the graph places them or `parallel` is given.
     The result has `steps`, `costs`, `flops`, `bytes_moved`, `cast_bytes`, `bytes_sent`, `arena_bytes`, `peak_bytes`,
-    `launches`, `waits` and `fallbacks`. Print it for the steps, or its `summary()` for totals by kernel.
+    `launches`, `waits` and `fallbacks`, and under `parallel` the strategy as `parallel`, and the estimated `seconds`.
+    Print it for the steps, or its `summary()` for totals by kernel.
     """
     groups = nodes if isinstance(nodes, Mapping) else {"default": nodes}
     if len(groups) != 1:
@@ -60,6 +62,7 @@ def explain(
         handles_of(config.eval_node_list),
         [*feeds_of(values, loaders), *specs],
         integer(ranks, "ranks"),
+        integer(rank, "rank"),
         text(name, "a group's name"),
         config.device,
         config.distribution,

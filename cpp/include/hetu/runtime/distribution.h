@@ -6,6 +6,7 @@
 
 #include "hetu/graph/node.h"
 #include "hetu/graph/placement.h"
+#include "hetu/parallel/parallel.h"
 
 namespace hetu {
 
@@ -50,6 +51,12 @@ struct Distribution {
   bool sync_batch_norm = false;     ///< Batch norms take their statistics over all replicas.
   std::optional<DType> grad_dtype;  ///< BFloat16, in which the replicas' dense gradients travel and are summed.
   ServerOptions servers;
+
+  /// Has all workers run the program of one process together. It excludes the modes above, and placements.
+  std::optional<Parallel> parallel;
+
+  /// For `Parallel::automatic` and the estimates of `explain`. By default the job's own, which is measured.
+  std::optional<Cluster> cluster;
 };
 
 /// An executor's place in its job.

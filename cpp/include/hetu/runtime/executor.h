@@ -34,7 +34,8 @@ struct ExecutorOptions {
   /// Optional passes to skip, by the names in docs/architecture.md.
   std::vector<std::string> disabled_passes;
 
-  /// Bounds a plan's arena, in bytes. Values are computed again where that is needed to fit.
+  /// Bounds a plan's arena, in bytes; under `Distribution::parallel`, all of a worker's peak. Values are computed again
+  /// where that is needed to fit.
   std::optional<size_t> memory_limit;
 
   /// With `share_state_with`, that executor's hold instead.
@@ -146,6 +147,7 @@ class Executor {
 
   // As its `State` has them.
   std::optional<WorkerRole> role() const { return state().role(); }
+  std::optional<Parallel> parallel() const { return state().parallel(); }
   bool holds(const Node& variable) const { return state().holds(variable); }
   Device device() const { return state().device(); }
   uint64_t seed() const { return state().seed(); }

@@ -11,11 +11,13 @@ struct PlannedFeed {
 };
 
 struct ExplainOptions {
-  /// The plan is that of the first of so many workers on one host. They are replicas, unless the graph places them.
+  /// The workers, all on one host. They are replicas, unless the graph places them or the executor is `parallel`.
   int ranks = 1;
 
   /// The name by which the nodes' loaders are chosen.
   std::string group{Executor::kDefaultGroup};
+
+  int rank = 0;  ///< Of the worker whose plan it is.
 };
 
 /// What an executor of `nodes` with these options would do in a run. It makes no weights, joins no job and asks no

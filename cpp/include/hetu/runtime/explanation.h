@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "hetu/parallel/parallel.h"
 
 namespace hetu {
 
@@ -31,6 +34,10 @@ struct Explanation {
   double flops = 0;       ///< Of the dense products and convolutions.
   int64_t launches = 0;   ///< Of CUDA graphs, and of the GPU's steps outside them.
   int64_t waits = 0;      ///< Of the host for a GPU.
+
+  /// Under `Distribution::parallel`: the one in use, and an estimate of this worker's time, waits included.
+  std::optional<Parallel> parallel;
+  double seconds = 0;
 
   /// What had to be assumed of a device that was not asked; else empty.
   std::string assumptions;

@@ -18,6 +18,9 @@ class State {
   /// None for a process that works alone.
   std::optional<WorkerRole> role() const;
 
+  /// The one in use, with all its degrees. None without the option, and until an automatic one has been chosen.
+  std::optional<Parallel> parallel() const;
+
   /// Whether this process has the variable, or a shard of it.
   bool holds(const Node& variable) const;
 

@@ -41,22 +41,31 @@ BucketKey bucket_key(const Instruction& collective, int guard) {
           {of("group"), of("reduction"), of("root"), of("merging"), of("merging_id"), guard}};
 }
 
-/// How many elements of a collective's input go to each rank, or of its output come from each.
-Counts blocks_of(const Instruction& collective, bool input) {
-  if (collective.is(kAllToAll)) return counts_of(collective.attributes.integer(input ? "sent" : "received"));
-  const int64_t blocks = collective.is(kReduceScatter) == input ? group_of(collective).size() : 1;
-  return Counts(static_cast<size_t>(blocks),
-                (input ? collective.inputs[0].type() : collective.types[0]).shape.elements() / blocks);
-}
-
-/// One collective in the place of `members`, whose results it returns. For each rank it has a block of each member.
+/// One gather or reduce-scatter in the place of `members`, whose results it returns. For each rank it has a block of
+/// each member.
 Values merge_blocks(const std::vector<Instruction*>& members) {
   const Instruction& first = *members.front();
+  const int64_t ranks = group_of(first).size();
+  const int64_t blocks = first.is(kReduceScatter) ? ranks : 1;
+  Values inputs;
+  for (const Instruction* member : members)
+    inputs.push_back(reshape(member->inputs[0], {blocks, member->inputs[0].shape().elements() / blocks}));
+  const Value input = concat(inputs, 1);
+  const Value output = emit(*first.primitive, {input}, {ranks / blocks, input.shape()[1]}, first.attributes);
+  Values results;
+  int64_t offset = 0;
+  for (size_t i = 0; i < members.size(); offset += inputs[i++].shape()[1])
+    results.push_back(reshape(slice_axis(output, 1, offset, inputs[i].shape()[1]), members[i]->types[0].shape));
+  return results;
+}
+
+/// The same for alltoalls, whose blocks may differ in length.
+Values merge_uneven_blocks(const std::vector<Instruction*>& members) {
   std::vector<Counts> sent;
   std::vector<Counts> received;
   for (const Instruction* member : members) {
-    sent.push_back(blocks_of(*member, true));
-    received.push_back(blocks_of(*member, false));
+    sent.push_back(counts_of(member->attributes.integer("sent")));
+    received.push_back(counts_of(member->attributes.integer("received")));
   }
   Values pieces;
   Counts all_sent(sent[0].size());
@@ -71,10 +80,7 @@ Values merge_blocks(const std::vector<Instruction*>& members) {
   Counts all_received(received[0].size());
   for (const Counts& counts : received) std::ranges::transform(all_received, counts, all_received.begin(), std::plus());
 
-  const Value input = concat(pieces, 0);
-  Value output;
-  if (first.is(kAllToAll)) output = all_to_all(input, group_of(first), all_sent, all_received);
-  else output = emit(*first.primitive, {input}, {all_received[0] * std::ssize(all_received)}, first.attributes);
+  const Value output = all_to_all(concat(pieces, 0), group_of(*members.front()), all_sent, all_received);
 
   std::vector<Values> parts(members.size());
   int64_t offset = 0;
@@ -223,7 +229,8 @@ class CollectiveFusion {
     graph_.origin = first.origin;
     graph_.phase = first.phase;
     const bool whole = keeps_type(*first.primitive) || members.size() == 1;
-    const Values results = whole ? merge_whole(members) : merge_blocks(members);
+    const auto merge_parts = first.is(kAllToAll) ? merge_uneven_blocks : merge_blocks;
+    const Values results = whole ? merge_whole(members) : merge_parts(members);
     places_.resize(graph_.capacity(), place);
     for (size_t i = 0; i < members.size(); ++i) {
       members[i]->primitive = &kIdentity;

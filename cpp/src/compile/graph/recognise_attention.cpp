@@ -221,6 +221,10 @@ class Matcher {
     }
     const double keep_prob = scaled.operand(1).producer->attributes.number("value");
     dropout = {test.operand(0), kept, keep_prob};
+    // The kernels draw whole matrices.
+    const Runs draws = draws_in(test.operand(0).producer->attributes);
+    const int64_t matrix = scaled.shape().slice(scaled.rank() - 2).elements();
+    if (draws.count > 0 && draws.gaps[0].period % matrix != 0) return {};
     const bool drops = keep_prob > 0 && keep_prob < 1 && is_fill(test.operand(1), static_cast<float>(keep_prob));
     return drops ? next.reader->output() : Value{};
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <utility>
 
 #include "compile/passes.h"
@@ -17,6 +18,35 @@ void for_each_buffer(const Task& task, const Visit& visit) {
   if (task.workspace >= 0) visit(static_cast<size_t>(task.workspace));
 }
 
+/// When a step of another lane may run, by the places of the steps of one compute lane.
+class Overlap {
+ public:
+  Overlap(const Plan& plan, size_t home) : spans_(plan.steps.size(), {plan.first_step, plan.steps.size() - 1}) {
+    std::vector<size_t> signalling(plan.event_lanes.size());
+    std::vector<size_t> begins(plan.lanes.size(), plan.first_step);
+    std::vector<std::deque<size_t>> unfinished(plan.lanes.size());
+    for (size_t place = plan.first_step; place < plan.steps.size(); ++place) {
+      const Step& step = plan.steps[place];
+      if (step.signal != Step::kNoEvent) signalling[static_cast<size_t>(step.signal)] = place;
+      for (const int wait : step.waits) {
+        const size_t awaited = signalling[static_cast<size_t>(wait)];
+        std::deque<size_t>& earlier = unfinished[plan.steps[awaited].lane];
+        if (plan.steps[awaited].lane == home) begins[step.lane] = awaited + 1;
+        for (; step.lane == home && !earlier.empty() && earlier.front() <= awaited; earlier.pop_front())
+          spans_[earlier.front()].second = place;
+      }
+      // The calling thread's steps are over before any later one is queued.
+      spans_[place].first = home == 0 ? place : begins[step.lane];
+      unfinished[step.lane].push_back(place);
+    }
+  }
+
+  std::pair<size_t, size_t> span_of(size_t place) const { return spans_[place]; }
+
+ private:
+  std::vector<std::pair<size_t, size_t>> spans_;
+};
+
 class MemoryPlacer {
  public:
   MemoryPlacer(const Schedule& schedule, Plan& plan)
@@ -27,22 +57,21 @@ class MemoryPlacer {
     plan_.regions.reserve(2 + static_cast<size_t>(std::ranges::count_if(schedule_.buffers, [](const Buffer& buffer) {
       return buffer.region.storage != Storage::Arena;
     })));
+    std::vector<size_t> used;
     for (size_t place = 0; place < schedule_.tasks.size(); ++place) {
-      const Task& task = schedule_.tasks[place];
-      for_each_buffer(task, [&](size_t buffer) {
-        lives_[buffer].used = true;
-        lives_[buffer].last_task = place;
-        // Only one stream's order is known here, so what another stream touches keeps its memory to itself.
-        lives_[buffer].shares &= share && task.lane == Lane{schedule_.buffers[buffer].region.device};
+      for_each_buffer(schedule_.tasks[place], [&](size_t buffer) {
+        if (!std::exchange(lives_[buffer].used, true)) used.push_back(buffer);
+        extend_life(buffer, place);
       });
     }
     for (size_t buffer = 0; buffer < lives_.size(); ++buffer) {
       const Storage storage = schedule_.buffers[buffer].region.storage;
       Life& life = lives_[buffer];
-      life.shares &= storage == Storage::Arena;
+      life.shares &= share && storage == Storage::Arena;
       if (storage == Storage::Result || (life.used && !life.shares)) place(buffer, 0);
     }
-    for (size_t place = 0; place < schedule_.tasks.size(); ++place) take_and_give_back(place);
+    std::erase_if(used, [&](size_t buffer) { return !lives_[buffer].shares; });
+    take_and_give_back(std::move(used));
     for (DeviceMemory& memory : devices_) finish(memory);
     for (size_t place = 0; place < schedule_.tasks.size(); ++place) address(place);
   }
@@ -51,7 +80,7 @@ class MemoryPlacer {
   struct Life {
     bool used = false;
     bool shares = true;
-    bool placed = false;
+    size_t first_task = SIZE_MAX;
     size_t last_task = 0;
     Address address;
   };
@@ -81,7 +110,6 @@ class MemoryPlacer {
     const Buffer& buffer = schedule_.buffers[index];
     const Region& region = buffer.region;
     Life& life = lives_[index];
-    life.placed = true;
     if (region.storage == Storage::Arena) {
       DeviceMemory& memory = memory_of(region.device);
       if (region.type.bytes() >= memory.largest) {
@@ -109,17 +137,35 @@ class MemoryPlacer {
     }
   }
 
-  void take_and_give_back(size_t position) {
-    const Task& task = schedule_.tasks[position];
-    for_each_buffer(task, [&](size_t buffer) {
-      if (!lives_[buffer].placed) place(buffer, position);
-    });
-    for_each_buffer(task, [&](size_t buffer) {
-      Life& life = lives_[buffer];
-      if (life.last_task != position || !std::exchange(life.shares, false)) return;
-      const Region& region = schedule_.buffers[buffer].region;
-      memory_of(region.device).arena.give_back(static_cast<size_t>(life.address.offset), region.type.bytes());
-    });
+  // Lives are counted in the steps of the buffer's own compute lane. What a copy's stream touches shares with nothing.
+  void extend_life(size_t buffer, size_t position) {
+    const Lane& lane = schedule_.tasks[position].lane;
+    const Lane own{schedule_.buffers[buffer].region.device};
+    Life& life = lives_[buffer];
+    std::pair span{position, position};
+    if (lane != own) {
+      const auto home = static_cast<size_t>(std::ranges::find(plan_.lanes, own) - plan_.lanes.begin());
+      life.shares &= lane.role == LaneRole::Communication && position >= plan_.first_step;
+      if (life.shares) span = overlaps_.try_emplace(home, plan_, home).first->second.span_of(position);
+    }
+    life.first_task = std::min(life.first_task, span.first);
+    life.last_task = std::max(life.last_task, span.second);
+  }
+
+  void take_and_give_back(std::vector<size_t> starting) {
+    if (!overlaps_.empty())
+      std::ranges::stable_sort(starting, {}, [&](size_t buffer) { return lives_[buffer].first_task; });
+    std::vector<size_t> ending = starting;
+    std::ranges::sort(ending, {}, [&](size_t buffer) { return lives_[buffer].last_task; });
+    auto next = ending.begin();
+    for (const size_t buffer : starting) {
+      for (; lives_[*next].last_task < lives_[buffer].first_task; ++next) {
+        const Region& region = schedule_.buffers[*next].region;
+        memory_of(region.device)
+            .arena.give_back(static_cast<size_t>(lives_[*next].address.offset), region.type.bytes());
+      }
+      place(buffer, lives_[buffer].first_task);
+    }
   }
 
   void address(size_t position) {
@@ -148,6 +194,7 @@ class MemoryPlacer {
   Plan& plan_;
   std::vector<Life> lives_;
   std::deque<DeviceMemory> devices_;
+  std::map<size_t, Overlap> overlaps_;  // by compute lane
 };
 
 }  // namespace

@@ -30,8 +30,14 @@ class Recomputation {
       const Task& task = original.tasks[place];
       groups_[place].parent = place;
       for (const View& input : task.inputs) entry(input).uses.push_back(std::min(place, original.first_commit));
-      for (const View& output : task.outputs)
-        entry(output).maker = can_repeat(place) ? static_cast<int>(place) : kNoTask;
+      const auto is_gathered = [&](const View& input) { return entry(input).gathered; };
+      // Repeating what reads a gathered weight would keep that until the backward pass.
+      const bool repeats = can_repeat(place) && std::ranges::none_of(task.inputs, is_gathered);
+      for (const View& output : task.outputs) {
+        entry(output).maker = repeats ? static_cast<int>(place) : kNoTask;
+        entry(output).gathered = task.source->attributes.has("of_weights") ||
+                                 (!task.inputs.empty() && std::ranges::all_of(task.inputs, is_gathered));
+      }
     }
     for (size_t number = 0; number < buffers_.size(); ++number) {
       const Region& region = original.buffers[number].region;
@@ -67,6 +73,7 @@ class Recomputation {
     std::vector<size_t> uses;
     int current = 0;  // the buffer that holds it now
     int pins = 0;
+    bool gathered = false;  // a weight that other workers have sent, or a copy of one
     bool counted = false;
     bool forgotten = false;
   };

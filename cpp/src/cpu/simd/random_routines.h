@@ -5,7 +5,7 @@
 namespace hetu::simd {
 
 struct RandomRoutines {
-  /// Writes these elements of `out`, in [0, 1), from the `RandomSequence` of that key and step. They begin a block.
+  /// Writes to `out` these elements, in [0, 1), of the `RandomSequence` of that key and step. They begin a block.
   void (*uniform)(float* out, uint64_t key, uint64_t step, Span elements);
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/lowering.h"
-#include "parallel/sharding.h"
+#include "parallel/mesh.h"
 
 namespace hetu {
 

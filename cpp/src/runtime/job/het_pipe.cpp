@@ -21,7 +21,7 @@ HetPipe::HetPipe(std::shared_ptr<ServerClient> client, const VariableStore& stor
   std::vector<ServedTensor> tensors;
   for (const VariableStore::Record& record : store.records()) {
     if (record.role != StateSpec::Role::Trainable || store.replicas.is_per_rank(record.key)) continue;
-    require(std::ssize(record.sharding.shards) <= store.job.topology->workers.replica_count(), ErrorKind::Value,
+    require(record.sharding.mesh.size() <= store.job.topology->workers.replica_count(), ErrorKind::Value,
             "\"{}\" lies on several workers of a replica, which hetpipe does not allow. Use pipedream", record.name);
     const TensorType type{arithmetic_dtype(record.whole->dtype), record.whole->shape};
     tensors.push_back({keys_.emplace_back(client_->fresh_key()), ServedTensor::Kind::Dense, type});

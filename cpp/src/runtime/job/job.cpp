@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/own_host.h"
+#include "core/driver.h"
 #include "core/dry_run.h"
 #include "graph/lowering.h"
 #include "hetu/core/communicator.h"
@@ -46,7 +47,8 @@ bool needs_only_servers(const std::vector<Node>& order, const Distribution& want
   const auto needs_peers = [](const Node& node) {
     return is_alltoall(node.data()) || (node.data().op.traits.optimizes && weight_inputs(node.data()) > 0);
   };
-  if (wanted.sync_batch_norm || wanted.pipeline || std::ranges::any_of(order, needs_peers)) return false;
+  if (wanted.parallel || wanted.sync_batch_norm || wanted.pipeline || std::ranges::any_of(order, needs_peers))
+    return false;
   if (wanted.per_rank && !wanted.per_rank->empty()) return false;
   if (wanted.comm_mode) return wanted.comm_mode == CommMode::Servers;
   const auto stays_on_workers = [&](const Node& node) {
@@ -65,9 +67,38 @@ Topology::Served served_by(const Distribution& options) {
   return mode == CommMode::Servers ? Topology::Served::All : Topology::Served::Tables;
 }
 
+void check_strategy_options(const Distribution& options) {
+  if (const std::optional<Cluster>& cluster = options.cluster) {
+    require(options.parallel.has_value(), ErrorKind::Value,
+            "a cluster is described, but there is no parallel to plan for it");
+    const double least =
+        std::min({cluster->flops, cluster->memory_bandwidth, cluster->link_bandwidth, cluster->network_bandwidth});
+    require(least > 0 && cluster->latency >= 0 && cluster->memory > 0 && cluster->workers_per_host > 0,
+            ErrorKind::Value, "the figures of a cluster must be above 0");
+  }
+  const auto excluded = std::to_array<std::pair<bool, std::string_view>>({
+      {options.comm_mode.has_value(), "comm_mode. Its data does that"},
+      {options.pipeline.has_value(), "a pipeline schedule. Its own pipeline does that"},
+      {options.shard_optimizer, "shard_optimizer. Its zero does that"},
+      {options.sync_batch_norm, "sync_batch_norm. Statistics are those of the whole batch anyway"},
+      {options.per_rank.has_value(), "per_rank. Each variable is that of one process"},
+      {options.grad_reduce == GradReduce::Sum, "grad_reduce. Gradients are those of one process"},
+      {options.placement && !local_device(*options.placement), "a context of several devices"},
+  });
+  for (const auto& [is_given, what] : excluded)
+    require(!is_given || !options.parallel, ErrorKind::Value, "parallel cannot be given beside {}", what);
+}
+
+/// Until the graph has shown where weights belong, each worker keeps an equal share of them.
+Arrangement first_arrangement(const Parallel& wanted, int workers) {
+  const Strategy strategy(wanted, workers);
+  return {wanted.is_automatic || strategy.follows_graph() ? Strategy({.zero = 3}, workers) : strategy};
+}
+
 std::optional<Workers> find_workers(const std::vector<Node>& order, const ExecutorOptions& options,
                                     Membership (*join)()) {
   const Distribution& wanted = options.distribution;
+  if (wanted.parallel) return Workers::as_one(is_dry_run() || launched_ranks() > 1 ? join() : Membership{});
   const std::vector<Placement> placements = placements_of(order, wanted.placement);
   const auto several = std::ranges::find_if(placements, [](const Placement& item) { return !local_device(item); });
   if (several != placements.end()) {
@@ -85,6 +116,14 @@ std::optional<Workers> find_workers(const std::vector<Node>& order, const Execut
 }
 
 Device device_for(const ExecutorOptions& options, const Topology* topology) {
+  if (options.distribution.parallel) {
+    const std::optional<Placement>& placement = options.distribution.placement;
+    const Device named = options.device ? *options.device : placement ? *local_device(*placement) : default_device();
+    // The GPU of one process's program is each worker's own, unless a launcher shows each only that.
+    const std::vector<int> gpus = named.is_cpu() ? std::vector<int>{} : gpu_indices();
+    const auto local_rank = static_cast<size_t>(topology->workers.local_rank());
+    return gpus.empty() || topology->workers.size() == 1 ? named : gpu(gpus[local_rank % gpus.size()]);
+  }
   if (options.device) return *options.device;
   if (topology != nullptr && topology->workers.placed()) return *topology->workers.device();
   if (options.distribution.placement) return *local_device(*options.distribution.placement);
@@ -113,7 +152,7 @@ std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::opti
 std::optional<WorkerRole> role_in(const Topology& topology, const std::vector<Node>& order,
                                   std::optional<CommMode> mode) {
   const Workers& workers = topology.workers;
-  if (!mode && !workers.placed()) return std::nullopt;
+  if (!mode && !topology.places_workers()) return std::nullopt;
   const auto served = std::ranges::count_if(order, [&](const Node& node) { return topology.on_servers(node.data()); });
   if (!mode && served > 0)
     mode = served == std::ranges::count_if(order, &Node::trainable) ? CommMode::Servers : CommMode::Hybrid;
@@ -134,11 +173,13 @@ Job::Job(const std::vector<Node>& order, const ExecutorOptions& executor)
   }
   require(!options.grad_dtype || options.grad_dtype == DType::BFloat16, ErrorKind::Value,
           "grad_dtype must be bf16: fp16 lacks the range of gradients");
+  check_strategy_options(options);
   if (options.timeout && !is_dry_run()) set_job_timeout(*options.timeout);
   if (std::optional<Workers> workers = find_workers(order, executor, servers_only ? meet_at_servers : join_world)) {
     topology = std::make_unique<Topology>(
         std::move(*workers),
         Topology::Options{options.placement, served_by(options), options.shard_optimizer, options.per_rank});
+    if (options.parallel) topology->rearrange(first_arrangement(*options.parallel, topology->workers.size()));
     topology->add(order);
     role = role_in(*topology, order, options.comm_mode);
     servers = servers_for(*topology, role ? role->comm_mode : std::nullopt, options);
@@ -167,19 +208,16 @@ bool Job::replicas_agree(uint64_t digest) const {
 }
 
 Device Job::place(const std::optional<Device>& named) const {
-  return device_of(named, device, topology && topology->workers.placed());
+  return device_of(named, device, topology && topology->places_workers());
 }
 
 void Job::equalise(const NodeData& variable, const Sharding& sharding, const Tensor& tensor) const {
   if (!divided() || is_dry_run() || topology->is_per_rank(variable)) return;
-  const Shard* own = sharding.of(topology->workers.rank());
+  const int place = sharding.mesh.place_of(topology->workers.rank());
   // A program that divides its data by hand may keep it in variables.
-  const bool replicated = topology->workers.placed() || variable.states[0].role == StateSpec::Role::Trainable;
-  if (own == nullptr || !replicated) return;
-  ProcessGroup holders;
-  for (const Shard& shard : sharding.shards) {
-    if (shard.same_box(*own)) holders.push_back(shard.rank);
-  }
+  const bool replicated = topology->places_workers() || variable.states[0].role == StateSpec::Role::Trainable;
+  if (place < 0 || !replicated) return;
+  const ProcessGroup holders = sharding.copies_of(place);
   if (holders.size() > 1) Communicator::group(holders).broadcast(tensor);
 }
 

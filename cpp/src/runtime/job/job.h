@@ -16,6 +16,9 @@ struct Job {
   /// Whether there are several workers that talk to each other.
   bool divided() const { return topology && topology->workers.size() > 1 && !servers_only; }
 
+  /// Whether all state lies where it will stay. Under a strategy it may not, until the first run that trains.
+  bool is_settled() const { return !options.parallel || topology->arrangement()->is_settled; }
+
   /// Whether each worker has the `digest` that those of the other replicas with its part have. All workers call it.
   bool replicas_agree(uint64_t digest) const;
 

@@ -66,7 +66,7 @@ void ReplicaCheck::find_divided_data() {
   if (is_dry_run()) return;
   // Placed replicas have been made equal.
   const Job& job = store_.job;
-  if (job.divided() ? job.topology->workers.placed() : !job.servers || job.topology->workers.size() == 1) return;
+  if (job.divided() ? job.topology->places_workers() : !job.servers || job.topology->workers.size() == 1) return;
   std::vector<StateKey> keys;
   std::vector<int64_t> checksums;
   for (const VariableStore::Record& record : store_.records()) {

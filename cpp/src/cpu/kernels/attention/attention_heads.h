@@ -80,7 +80,7 @@ class AttentionKernel : public Kernel {
       const RandomSequence sequence(*launch.get<uint64_t>(static_cast<size_t>(p.seed.argument)), RandomUse::Node,
                                     p.number,
                                     static_cast<uint64_t>(*launch.get<double>(static_cast<size_t>(p.step.argument))));
-      head.dropout = {p.keep_prob, sequence.key(), sequence.step(), index * p.queries * p.keys};
+      head.dropout = {p.keep_prob, sequence.key(), sequence.step(), p.draws.place_of(index * p.queries * p.keys)};
     }
     return head;
   }

@@ -1,0 +1,21 @@
+// Finds, for the graph of one process, the splits that a strategy asks for.
+#pragma once
+
+#include "parallel/propagation.h"
+#include "parallel/strategy.h"
+
+namespace hetu {
+
+/// What the partitioner starts from. It completes each division from the shardings of the inputs.
+struct Annotation {
+  /// If the arrangement `settles` with this graph, it learns where weights and nodes lie, and a degree that the graph
+  /// cannot follow is an error. Later runs leave whole what they cannot split, such as a batch of too few rows.
+  Annotation(const Graph& graph, Arrangement& arrangement, bool settles);
+
+  const Strategy& strategy;
+  Propagation cuts;
+  std::vector<int> stages;  ///< By instruction, or empty.
+  int micro_batches = 1;
+};
+
+}  // namespace hetu
