@@ -6,6 +6,7 @@
 
 #include "parallel/stages.h"
 #include "primitives/attention.h"
+#include "primitives/embedding.h"
 #include "primitives/normalization.h"
 #include "primitives/primitives.h"
 
@@ -19,6 +20,9 @@ using Spread = Propagation::Spread;
 constexpr double kMostRepeatedShare = 0.25;
 
 constexpr int kMicroBatchesPerStage = 4;
+
+// With fewer rows a product only waits for its weight.
+constexpr double kLeastRowsOfProduct = 128;
 
 // Queries, keys and values may share a weight, and so may the gates of a cell.
 constexpr int64_t kMostPackedProjections = 4;
@@ -56,6 +60,7 @@ class Seeding {
     if (strategy_.tensor.size > 1) split_weights();
     if (strategy_.context.size > 1) split_sequences();
     if (strategy_.tensor.size > 1) split_norms();
+    split_row_updates();
     for (const MeshAxis over : {strategy_.data, strategy_.expert, time, strategy_.tensor, strategy_.context}) {
       if (over.size > 1) cuts_.release_fed_values(over);
     }
@@ -68,6 +73,8 @@ class Seeding {
     require_shared(strategy_.context, "context", "the sequence is split");
     return time.size;
   }
+
+  int64_t rows() const { return batches_.empty() ? 1 : batches_[0].feed.shape()[batches_[0].axis]; }
 
  private:
   struct Batch {
@@ -120,16 +127,35 @@ class Seeding {
     }
   }
 
+  /// How often a weight's element is multiplied, on average.
+  double rows_of_products() const {
+    double flops = 0;
+    double elements = 1;
+    for (const Instruction* product : forward()) {
+      if (const std::optional<size_t> weight = weight_input(*product)) {
+        flops += work_of(*product);
+        elements += static_cast<double>(product->inputs[*weight].shape().elements());
+      }
+    }
+    return flops / 2 / elements;
+  }
+
   int count_micro_batches() const {
     const Parallel& degrees = strategy_.degrees;
-    int64_t rows = batches_.empty() ? 1 : batches_[0].feed.shape()[batches_[0].axis];
+    int64_t rows = this->rows();
     for (size_t i = 0; !batches_.empty() && i < batches_[0].sharding.splits.size(); ++i)
       rows /= batches_[0].sharding.splits[i].units;
     require_value(!settles_ || degrees.micro_batches == 0 || rows % degrees.micro_batches == 0,
                   "micro_batches={} cannot be followed: it must divide the {} row(s) that each worker has alike",
                   degrees.micro_batches, rows);
     int count = degrees.micro_batches;
-    if (count == 0) count = degrees.pipeline > 1 ? kMicroBatchesPerStage * degrees.pipeline : 1;
+    if (count == 0 && degrees.pipeline > 1) {
+      const double worthwhile =
+          rows_of_products() / (degrees.data * degrees.expert * degrees.context) / kLeastRowsOfProduct;
+      count =
+          static_cast<int>(std::clamp<double>(worthwhile, degrees.pipeline, kMicroBatchesPerStage * degrees.pipeline));
+    }
+    count = std::max(count, 1);
     while (rows % count != 0) --count;
     return count;
   }
@@ -269,6 +295,19 @@ class Seeding {
     if (spread.gave_up) cuts_.undo(spread);
   }
 
+  /// Each worker merges all the rows of a sparse gradient, but only the columns that it updates.
+  void split_row_updates() {
+    for (const Instruction* merge : graph_.order) {
+      if (!merge->is(kMergeRows) || merge->inputs[1].rank() < 2) continue;
+      const Shape& shape = merge->inputs[1].shape();
+      Sharding columns;
+      const std::optional<Split> split = next_split({}, strategy_.tensor, shape.rank() - 1, shape.back());
+      if (split && strategy_.tensor.size > 1) columns = columns.with(*split);
+      cuts_.division(*merge).follow(
+          1, strategy_.degrees.zero > 0 ? strategy_.without_copies(columns, shape, true) : columns);
+    }
+  }
+
   void require_shared(MeshAxis over, std::string_view name, const std::string& how) {
     if (!settles_ || over.size == 1) return;
     const Instruction* largest = nullptr;
@@ -302,7 +341,10 @@ class Seeding {
 }  // namespace
 
 Annotation::Annotation(const Graph& graph, Arrangement& arrangement, bool settles)
-    : strategy(arrangement.strategy), cuts(graph), micro_batches(Seeding(graph, cuts, arrangement, settles).run()) {
+    : strategy(arrangement.strategy), cuts(graph) {
+  Seeding seeding(graph, cuts, arrangement, settles);
+  micro_batches = seeding.run();
+  rows = seeding.rows();
   if (strategy.degrees.pipeline == 1) return;
   if (settles) cut_into_stages(graph, cuts, arrangement);
   stages = stages_of(graph, cuts, arrangement);

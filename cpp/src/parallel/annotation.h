@@ -15,7 +15,10 @@ struct Annotation {
   const Strategy& strategy;
   Propagation cuts;
   std::vector<int> stages;  ///< By instruction, or empty.
+  int64_t rows = 1;         ///< Of the whole batch.
   int micro_batches = 1;
+  bool has_barrier = false;  ///< The partitioner sets it if some micro-batch's work waits for all the others'.
+  std::optional<DType> amp;  ///< What products round their factors to, and so what those can travel in.
 };
 
 }  // namespace hetu

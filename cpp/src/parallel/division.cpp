@@ -64,7 +64,10 @@ bool Division::cut(size_t operand, const Split& split) {
   if (cuts_.has(cut)) return true;
   if (!cuts_.admits(cut) || (label == labels_.row_label && !cuts_rows_in_one_piece(cut))) return false;
   for (size_t other = 0; other < operand_count(); ++other) {
-    if (std::ranges::count(labels_of(other), label) > 0 && !place_cut(other, cut)) return false;
+    const bool has_label = std::ranges::count(labels_of(other), label) > 0;
+    // Each micro-batch would make that output again.
+    const bool repeats = !has_label && split.over.is_time() && other >= labels_.inputs.size() && !labels_.sums;
+    if (repeats || (has_label && !place_cut(other, cut))) return false;
   }
   cuts_ = cuts_.with(cut);
   return true;

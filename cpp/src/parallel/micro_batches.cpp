@@ -1,7 +1,7 @@
 #include "parallel/micro_batches.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "graph/ordering.h"
 #include "primitives/distributed/communication.h"
@@ -40,10 +40,14 @@ class Unrolling {
 
   void run() {
     for (const Turn& turn : turns_) {
-      step_.origin = turn.instruction->origin;
-      step_.phase = turn.instruction->phase;
-      if (joins_micro_batches(*turn.instruction)) join(*turn.instruction, turn.micro_batch);
-      else entry(*turn.instruction).copies.push_back(copy(*turn.instruction, turn.micro_batch));
+      // A term is added one sum later than it could be, so that nothing waits for its reduction among the workers.
+      const bool joins = joins_micro_batches(*turn.instruction);
+      if (late_ != nullptr && (joins || turn.slot != late_->slot || turn.level != late_->level))
+        take(*std::exchange(late_, nullptr));
+      const bool is_late =
+          joins && turn.micro_batch != kShared && under_views(turn.instruction->inputs[0]).made_by(kReduceScatter);
+      if (is_late) late_ = &turn;
+      else take(turn);
     }
   }
 
@@ -88,6 +92,13 @@ class Unrolling {
     if (!own.repeats) turns_.push_back({own.level, kShared, kShared, &instruction});
   }
 
+  void take(const Turn& turn) {
+    step_.origin = turn.instruction->origin;
+    step_.phase = turn.instruction->phase;
+    if (joins_micro_batches(*turn.instruction)) join(*turn.instruction, turn.micro_batch);
+    else entry(*turn.instruction).copies.push_back(copy(*turn.instruction, turn.micro_batch));
+  }
+
   Value in(int micro_batch, Value value) {
     const Entry& made = entry(*value.producer);
     const Value first = made.copies[made.repeats ? static_cast<size_t>(micro_batch) : 0];
@@ -125,14 +136,16 @@ class Unrolling {
     Value term = in(micro_batch, instruction.inputs[0]);
     while (term.made_by(kIdentity)) term = term.operand(0);
     // The rows of a table's gradient take less memory than its dense terms would.
-    if (concatenates || terms.empty() || term.made_by(kScatterRows)) terms.push_back(term);
-    else terms[0] = instruction.attributes.flag("maximum") ? maximum(terms[0], term) : terms[0] + term;
+    if (concatenates || terms.empty() || term.made_by(kScatterRows)) return terms.push_back(term);
+    // The view also keeps the additions from becoming one program, which would wait for all the terms.
+    terms[0] = full_precision(instruction.attributes.flag("maximum") ? maximum(terms[0], term) : terms[0] + term);
   }
 
   Graph& step_;
   MicroBatchOrder order_;
   std::vector<Entry> entries_;
   std::vector<Turn> turns_;
+  const Turn* late_ = nullptr;
 };
 
 }  // namespace

@@ -66,7 +66,7 @@ void prefetch_weights(Graph& graph) {
     if (!gather->attributes.has("of_weights")) continue;
     // What has to be received first keeps its place among the messages.
     Value shard = gather->inputs[0];
-    while ((shard = under_views(shard)).made_by(kEmbed)) shard = shard.operand(0);
+    while ((shard = under_views(shard)).made_by(kEmbed) || shard.made_by(kCopy)) shard = shard.operand(0);
     const Instruction& source = *shard.producer;
     if (!source.is(kState) && !(source.is(kAllGather) && places[source.index] % 2 == 0)) continue;
     const size_t need = places[gather->index] - 1;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "graph/ordering.h"
 #include "parallel/phases.h"
 #include "parallel/stages.h"
 #include "parallel/versions.h"
@@ -15,6 +16,20 @@ namespace {
 using ValueKey = std::pair<size_t, int>;
 
 ValueKey value_key(Value value) { return {value.producer->index, value.output}; }
+
+bool keeps_full_precision(const Instruction& product) {
+  return std::ranges::any_of(product.inputs, [](Value input) {
+    while (input.producer->primitive->kind == PrimitiveKind::View && !input.made_by(kFullPrecision))
+      input = input.operand(0);
+    return input.made_by(kFullPrecision);
+  });
+}
+
+bool is_of_products(Value sum) {
+  while ((sum = under_views(sum)).producer->primitive->sharding == linear_pointwise) sum = sum.operand(0);
+  return sum.dtype() == DType::Float32 && sum.producer->primitive->precision == PrecisionClass::Half &&
+         !keeps_full_precision(*sum.producer);
+}
 
 class Partitioner {
  public:
@@ -46,7 +61,7 @@ class Partitioner {
 
   int depth() const {
     if (annotation_ == nullptr) return depth_of(rank(), versions_.redistributor.forward_edges);
-    if (has_barrier_ || versions_.redistributor.has_counterflow) return annotation_->micro_batches;
+    if (annotation_->has_barrier || versions_.redistributor.has_counterflow) return annotation_->micro_batches;
     const std::vector<Mesh>& stages = annotation_->strategy.stages;
     return static_cast<int>(stages.size()) - rank() / stages.front().size();
   }
@@ -190,12 +205,12 @@ class Partitioner {
     for (size_t i = 0; i < instruction.inputs.size(); ++i) {
       const Value input = instruction.inputs[i];
       const Held held = mesh.empty() ? versions_.first(input)
-                                     : versions_.bring(input, division.sharding_of(i, mesh),
-                                                       travel_to(instruction, input), division.is_cut_in_time());
+                                     : versions_.bring(input, division.sharding_of(i, mesh), travel_to(instruction, i),
+                                                       division.is_cut_in_time());
       inputs.push_back(held.local);
       level = std::max(level, held.level);
     }
-    has_barrier_ |= level > 0 && division.is_cut_in_time();
+    if (level > 0 && division.is_cut_in_time()) annotation_->has_barrier = true;
     local_.phase = instruction.phase;
     Value value;
     if (const int place = mesh.place_of(rank()); place >= 0 || mesh.empty()) {
@@ -208,13 +223,21 @@ class Partitioner {
     }
   }
 
-  Travel travel_to(const Instruction& reader, Value input) {
+  Travel travel_to(const Instruction& reader, size_t number) {
+    const Value input = reader.inputs[number];
+    if (annotation_ != nullptr && reader.primitive->precision == PrecisionClass::Half &&
+        number < reader.primitive->factors)
+      return {.rounded_to = keeps_full_precision(reader) ? std::nullopt : annotation_->amp};
     if (reader.is(kCopy) && !reader.targets.empty() && sharding(input) != sharding(reader.targets[0]) &&
         reader.origin.node->op.traits.optimizes) {
       return {update_buckets_.next(input.type().bytes())};
     }
     const bool is_gradient = annotation_ != nullptr && !hints_[reader.index].everywhere() && is_pointwise(reader);
-    return is_gradient && sharding(input).is_partial() ? travel_of_gradient(input) : Travel{};
+    if (annotation_ == nullptr || !sharding(input).is_partial()) return {};
+    if (is_gradient) return travel_of_gradient(input);
+    // A GPU's products give bf16, in which NCCL can add them. fp16 lacks the range, and MPI the arithmetic.
+    const bool is_half = annotation_->amp == DType::BFloat16 && !reader.origin.device.is_cpu() && is_of_products(input);
+    return {.summed_in = is_half ? annotation_->amp : std::nullopt};
   }
 
   Travel travel_of_gradient(Value gradient) {
@@ -307,7 +330,6 @@ class Partitioner {
   std::map<ValueKey, Held> joined_;
   Buckets gradient_buckets_{2};
   Buckets update_buckets_{3};
-  bool has_barrier_ = false;  // some micro-batch's work waits for all the others'
 };
 
 }  // namespace

@@ -21,6 +21,8 @@ struct Travel {
   Merging merging;
   std::optional<DType> summed_in;  ///< A half type, if terms are to travel in that.
 
+  std::optional<DType> rounded_to;  ///< A half type, if the reader would round the tensor to that anyway.
+
   /// Whether each micro-batch's terms are reduced among the workers, so that only shards of their sum are kept.
   bool scatters_first = false;
 };

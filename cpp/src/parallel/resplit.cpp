@@ -90,10 +90,12 @@ class Resplitting {
   void reduce() {
     if (!travel_.scatters_first) add_micro_batches();
     std::vector<MeshAxis> axes;
-    ReduceOp reduction = ReduceOp::Sum;
     for (const Split& split : std::vector(held_.sharding.splits)) {
       if (!split.is_partial() || split.over.is_time() || to_.has(split)) continue;
-      reduction = split.axis == Split::kSum ? ReduceOp::Sum : ReduceOp::Max;
+      if (split.axis == Split::kMaximum) {
+        take_maximum(split);
+        continue;
+      }
       const Split* next = to_.along(split.over);
       if (next == nullptr || !can_scatter(split, *next)) {
         axes.push_back(split.over);
@@ -101,7 +103,7 @@ class Resplitting {
       }
       become(held_.sharding.without(split).with(*next), [&](Value x) {
         const Communicator members = group({split.over});
-        if (!travel_.summed_in) return reduce_scatter(by_worker(x, *next), members, reduction, travel_.merging);
+        if (!travel_.summed_in) return reduce_scatter(by_worker(x, *next), members, ReduceOp::Sum, travel_.merging);
         return sum_in_half(kReduceScatter, by_worker(x, *next), members, *travel_.summed_in, travel_.merging);
       });
     }
@@ -110,8 +112,16 @@ class Resplitting {
     Sharding reduced = held_.sharding;
     std::erase_if(reduced.splits, [&](const Split& split) { return std::ranges::count(axes, split.over) > 0; });
     become(reduced, [&](Value x) {
-      if (!travel_.summed_in) return all_reduce(x, group(axes), reduction, travel_.merging);
+      if (!travel_.summed_in) return all_reduce(x, group(axes), ReduceOp::Sum, travel_.merging);
       return sum_in_half(kAllReduce, x, group(axes), *travel_.summed_in, travel_.merging);
+    });
+  }
+
+  // Maxima are few, and NCCL's own would drop a NaN.
+  void take_maximum(const Split& split) {
+    become(held_.sharding.without(split), [&](Value x) {
+      const Shape row{1, x.shape().elements()};
+      return max_to(all_gather(reshape(x, row), group({split.over})), row);
     });
   }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr double kFlopsPerByte = 20;
 
 // The share of a stage's cost that it is worth giving up at most, to send less.
-constexpr double kWorthOfCrossing = 0.4;
+constexpr double kWorthOfCrossing = 1;
 
 bool is_activation(const Propagation& propagation, const Instruction& instruction) {
   return propagation.follows_weights(instruction) && propagation.follows_feeds(instruction);

@@ -47,7 +47,7 @@ std::pair<Held, Sharding> Versions::on_common_replicas(Held held, const Sharding
 }
 
 Held Versions::bring(Value value, const Sharding& wanted, const Travel& travel, bool per_micro_batch) {
-  return fetch(value, wanted, {travel, 2 * static_cast<int>(local_.phase) + (per_micro_batch ? 1 : 0)});
+  return fetch(value, wanted, {travel, {local_.phase, per_micro_batch}});
 }
 
 Held Versions::fetch(Value value, const Sharding& wanted, const Request& request) {
@@ -59,7 +59,9 @@ Held Versions::fetch(Value value, const Sharding& wanted, const Request& request
   }
   const auto distance = [&](const Version& version) {
     const auto [held, to] = on_common_replicas(version, wanted);
-    const bool is_gone = version.phase > local_.phase || (version.pass != kEveryPass && version.pass != request.pass);
+    const bool is_gone = version.phase > local_.phase ||
+                         (version.pass && (version.pass != request.pass || held.sharding.mesh != to.mesh)) ||
+                         (version.rounded_to && version.rounded_to != request.travel.rounded_to);
     const auto lacks = [&to = to](const Split& split) { return !to.has(split); };
     return std::tuple(is_gone, !Redistributor::suffices(held.sharding, to), held.sharding.mesh != to.mesh,
                       held.sharding.is_partial(), std::ranges::count_if(held.sharding.splits, lacks),
@@ -74,8 +76,21 @@ Held Versions::fetch(Value value, const Sharding& wanted, const Request& request
       held.sharding.mesh.size() == to.mesh.size() && !Redistributor::suffices({to.mesh, held.sharding.splits}, to)) {
     return gather_weight(value, wanted, request);
   }
-  note(value, redistributor.convert(held, to, value.type(), request.travel));
-  return of(value).back();
+  return convert(value, held, to, request.travel);
+}
+
+/// Notes the result as a version.
+Held Versions::convert(Value value, Held held, const Sharding& to, Travel travel) {
+  // Terms are added before they are rounded, and what goes to another stage has other readers there.
+  if (value.dtype() != DType::Float32 || held.sharding.is_partial() || held.sharding.mesh != to.mesh)
+    travel.rounded_to.reset();
+  const DType dtype = travel.rounded_to.value_or(value.dtype());
+  if (held.local) held.local = cast(held.local, dtype);
+  held = redistributor.convert(std::move(held), to, {dtype, value.shape()}, travel);
+  if (held.local) held.local = cast(held.local, value.dtype());
+  note(value, held);
+  versions_[value.producer->index][static_cast<size_t>(value.output)].back().rounded_to = travel.rounded_to;
+  return held;
 }
 
 /// What a view shows is converted in its place, so that all its views share that, and a broadcast never travels.
@@ -88,8 +103,9 @@ std::optional<Held> Versions::through_view(Value view, const Sharding& wanted, c
                         first(shown).sharding.mesh == first(view).sharding.mesh;
   Division division(instruction);
   if ((!is_alike && !view.made_by(kBroadcast)) || !division.follow(1, wanted)) return std::nullopt;
-  const Held held =
-      fetch(shown, division.sharding_of(0, wanted.mesh), {request.travel, request.pass, request.depth + 1});
+  Request deeper{request.travel, request.pass, request.depth + 1};
+  if (view.made_by(kFullPrecision)) deeper.travel.rounded_to.reset();
+  const Held held = fetch(shown, division.sharding_of(0, wanted.mesh), deeper);
   const int place = wanted.mesh.place_of(topology_.workers.rank());
   return Held{wanted, place >= 0 ? division.emit_part(local_, place, {held.local}) : Value{}, held.level};
 }
@@ -97,12 +113,13 @@ std::optional<Held> Versions::through_view(Value view, const Sharding& wanted, c
 Held Versions::gather_weight(Value state, const Sharding& wanted, const Request& request) {
   // The shard of a weight that two stages share is sent once.
   Held shard = fetch(state, {wanted.mesh, first(state).sharding.splits}, request);
-  if (shard.local && request.pass % 2 == 1) shard.local = for_each_micro_batch(shard.local);
-  if (std::exchange(last_pass_, request.pass) != request.pass) weight_buckets_.close();
+  if (shard.local && request.pass.per_micro_batch) shard.local = for_each_micro_batch(shard.local);
+  if (std::exchange(last_phase_, request.pass.phase) != request.pass.phase) weight_buckets_.close();
   Sharding gathered = wanted;
   std::erase_if(gathered.splits, [](const Split& split) { return split.over.is_time(); });
   const size_t before = local_.order.size();
-  note(state, redistributor.convert(shard, gathered, state.type(), {weight_buckets_.next(state.type().bytes())}));
+  convert(state, shard, gathered,
+          {.merging = weight_buckets_.next(state.type().bytes()), .rounded_to = request.travel.rounded_to});
   mark_weight_gathers(local_, before);
   versions_[state.producer->index][0].back().pass = request.pass;
   return redistributor.convert(of(state).back(), wanted, state.type());

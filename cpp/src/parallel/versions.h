@@ -28,16 +28,23 @@ class Versions {
   Redistributor redistributor;
 
  private:
-  static constexpr int kEveryPass = -1;
+  /// Whom a gathered weight serves.
+  struct Pass {
+    Phase phase;
+    bool per_micro_batch;
+
+    bool operator==(const Pass&) const = default;
+  };
 
   struct Version : Held {
     Phase phase;
-    int pass = kEveryPass;
+    std::optional<Pass> pass;
+    std::optional<DType> rounded_to;
   };
 
   struct Request {
-    const Travel& travel;
-    int pass;
+    Travel travel;
+    Pass pass;
     int depth = 0;  // of views
   };
 
@@ -48,6 +55,7 @@ class Versions {
   std::pair<Held, Sharding> on_common_replicas(Held held, const Sharding& wanted) const;
   Held fetch(Value value, const Sharding& wanted, const Request& request);
   std::optional<Held> through_view(Value view, const Sharding& wanted, const Request& request);
+  Held convert(Value value, Held held, const Sharding& to, Travel travel);
   Held gather_weight(Value state, const Sharding& wanted, const Request& request);
   void require_movable(Value value) const;
 
@@ -56,7 +64,7 @@ class Versions {
   bool regathers_;
   Guards guards_;
   Buckets weight_buckets_{1};
-  int last_pass_ = kEveryPass;
+  Phase last_phase_ = Phase::Forward;
   std::vector<std::vector<std::vector<Version>>> versions_;  // by instruction and output
 };
 

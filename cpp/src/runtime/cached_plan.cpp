@@ -63,6 +63,22 @@ std::unique_ptr<PipelinePlan> plan_phases(const Graph& step, int depth, const Ca
   return pipeline;
 }
 
+/// If one worker's plan misses the limit, all throw, and name what would do for all.
+Plan plan_within_limit(Graph& graph, const CompileOptions& options, VariableStore& store) {
+  Plan plan;
+  int64_t least = 0;
+  try {
+    plan = bound_plan(graph, options, store);
+  } catch (const MemoryLimitError& error) {
+    least = static_cast<int64_t>(error.least);
+  }
+  Communicator::world().all_reduce(Tensor::wrap(&least, {}, DType::Int64), ReduceOp::Max);
+  require(least == 0, ErrorKind::Memory,
+          "the run does not fit in a memory_limit of {} bytes on each worker. The smallest that would do is {}",
+          options.memory_limit.value_or(0), least);
+  return plan;
+}
+
 Arrangement wanted_arrangement(const PlanSource& source, const CachedPlan& cached, const Job& job) {
   const Parallel wanted = job.options.parallel.value_or(Parallel{});
   const int workers = job.topology->workers.size();
@@ -84,22 +100,27 @@ void plan_by_strategy(Graph& graph, const PlanSource& source, bool trains,
   use_shardable_forms(graph, arrangement.strategy);
   reduce_gradients_early(graph);
   Annotation annotation(graph, arrangement, settles);
+  annotation.amp = cached.options.compile.amp;
   Parallel& used = cached.parallel.emplace(arrangement.strategy.degrees);
   const int count = annotation.micro_batches;
   used.micro_batches = count > 1 || used.pipeline > 1 ? count : 0;
   if (settles) store.rearrange(arrangement);
+  cached.rows = annotation.rows;
   cached.is_provisional = !arrangement.is_settled;
 
   Graph first;
   const int depth = std::min(partition(graph, first, topology, source.involved, &annotation, cached.forms), count);
   cached.micro_batches = {count, depth, cached.options.estimates ? std::min(depth + 1, count) : count};
+  cached.stages_overlap = !annotation.has_barrier;
   Graph step;
   unroll_micro_batches(first, step, cached.micro_batches);
   prefetch_weights(step);
   CompileOptions options = cached.options.compile;
   options.limits_peak = true;
   if (!options.memory_limit) options.memory_limit = arrangement.memory_limit;
-  cached.plan = bound_plan(step, options, store);
+  cached.plan = settles && options.memory_limit && store.job.divided() && !is_dry_run()
+                    ? plan_within_limit(step, options, store)
+                    : bound_plan(step, options, store);
 }
 
 }  // namespace

@@ -40,7 +40,9 @@ struct CachedPlan {
 
   // Under a strategy.
   std::optional<Parallel> parallel;
+  int64_t rows = 1;  ///< Of the whole batch.
   MicroBatchOrder micro_batches;
+  bool stages_overlap = true;
   bool is_provisional = false;  ///< It serves only until the weights have found their places.
 
   /// The plan for a run that this one has stopped.

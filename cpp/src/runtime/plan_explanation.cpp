@@ -138,7 +138,7 @@ double estimate_seconds(const CachedPlan& cached, const Cluster& cluster) {
     (overlaps ? hidden : (is_repeated || count == 1 ? passes : rest)) += seconds;
   }
   const int stages = cached.parallel ? cached.parallel->pipeline : 1;
-  return std::max(passes, hidden) * (count + stages - 1) / count + rest;
+  return std::max(passes, hidden) * (cached.stages_overlap ? (count + stages - 1) / count : stages) + rest;
 }
 
 std::string Explanation::str() const {

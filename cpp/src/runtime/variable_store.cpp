@@ -228,15 +228,23 @@ Tensor VariableStore::initial_value(const StateSpec& spec, const TensorType& typ
 void VariableStore::rearrange(const Arrangement& arrangement) {
   const std::scoped_lock guard(mutex_);
   job.topology->rearrange(arrangement);
+  // Stages take turns, so that none has its new shards beside all of its old ones.
+  std::multimap<size_t, Entry*> moves;
+  std::map<int, size_t> bytes_by_stage;
   for (auto& [key, entry] : entries_) {
-    Record& record = entry.record;
-    if (!entry.owner.defined() || !record.whole) continue;
-    const Sharding from = std::exchange(record.sharding, sharding_of(entry.owner.data(), key.slot));
+    if (!job.divided() || !entry.owner.defined() || !entry.record.whole) continue;
+    const int stage = sharding_of(entry.owner.data(), key.slot).mesh.rank_at(0);
+    moves.emplace(bytes_by_stage[stage] += entry.record.whole->bytes(), &entry);
+  }
+  for (const auto& [turn, entry] : moves) {
+    Record& record = entry->record;
+    const Sharding from = std::exchange(record.sharding, sharding_of(entry->owner.data(), record.key.slot));
     if (from == record.sharding || is_dry_run()) continue;
-    const Origin origin{&entry.owner.data(), job.place(spec_of(entry.owner, key).device)};
-    record.tensor = reshard(record.tensor, *record.whole, from, record.sharding, job.topology->workers, origin);
-    entry.loan.reset();
-    derived.note_writes({&key, 1});
+    const Origin origin{&entry->owner.data(), job.place(spec_of(entry->owner, record.key).device)};
+    record.tensor = reshard(record.tensor, record.whole.value_or(TensorType{}), from, record.sharding,
+                            job.topology->workers, origin);
+    entry->loan.reset();
+    derived.note_writes({&record.key, 1});
     driver_for(origin.device).memory().release_cache();
   }
 }

@@ -127,7 +127,8 @@ void emit_update(const UpdateRule& rule, Update update, const Values& states, co
   }
   rule.apply(update);
 
-  for (size_t i = 0; i < states.size(); ++i) {
+  // The variable comes last, since workers that share its update out gather it first, which ends a fused program.
+  for (size_t i = states.size(); i-- > 0;) {
     Value value = i == 0 ? update.parameter : update.slots[i - 1];
     if (size_of(states[i].dtype()) < size_of(dtype)) {
       value = (*update.rounding)(value, states[i].dtype(), update.place * std::ssize(states) + static_cast<int64_t>(i),

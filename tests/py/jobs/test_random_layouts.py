@@ -1,7 +1,8 @@
-"""Random graphs, on random stages and in random layouts, train as they do in one process."""
+"""Random graphs, on random stages and in random layouts or under random strategies, train as in one process."""
 
 import math
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -66,8 +67,8 @@ class Builder:
         )()
 
 
-def train(seed, placed):
-    builder = Builder(seed, placed)
+def build(builder):
+    placed = builder.placed
     with ht.context(cpus(*range(WORKERS)) if placed else ht.cpu()):
         x = ht.Variable("x")
         values = [(x * builder.weight(8, 6), (8, 6))]
@@ -76,7 +77,12 @@ def train(seed, placed):
             for _ in range(3):
                 values.append(builder.grow(values))
     loss = ht.sum_op([ht.reduce_mean_op(ht.square_op(value), [0, 1]) for value, _ in values[-3:]])
-    step = OPTIMIZERS[builder.choose(list(OPTIMIZERS))]().minimize(loss, clip_norm=1.0)
+    return x, OPTIMIZERS[builder.choose(list(OPTIMIZERS))]().minimize(loss, clip_norm=1.0)
+
+
+def train(seed, placed):
+    builder = Builder(seed, placed)
+    x, step = build(builder)
     pipeline = builder.choose([None, "gpipe", "1f1b"])
     executor = ht.Executor([x, step.grad_norm, step], seed=seed, pipeline=pipeline, optimize=bool(seed % 3))
     feeds = [{x: draw(batch, 8, 6)} for batch in range(3)]
@@ -103,3 +109,34 @@ def test_a_random_layout_matches_one_process(outcomes, seed):
     for own_norms, own_state in (own[seed] for own in outcomes):
         assert_same(own_norms, norms)
         assert_same_state(own_state, state)
+
+
+def train_by_strategy(seed, in_job):
+    """None if the graph cannot follow it."""
+    builder = Builder(seed, placed=False)
+    x, step = build(builder)
+    degrees = Counter(builder.choose(["data", "data", "tensor", "pipeline"]) for _ in range(2))
+    settings = {"zero": builder.choose(range(4)), "micro_batches": builder.choose([0, 1, 2])}
+    parallel = ht.Parallel(**{name: 2**count for name, count in degrees.items()}, **settings) if in_job else None
+    executor = ht.Executor([x, step.grad_norm, step], ctx=ht.cpu(0), seed=seed, parallel=parallel, optimize=bool(seed % 3))
+    try:
+        norms = [executor.run(feed_dict={x: draw(batch, 8, 6)}, convert_to_numpy_ret_vals=True)[1] for batch in range(3)]
+    except ValueError as error:
+        assert "follow" in str(error)
+        return None
+    return norms, executor.state_dict()
+
+
+def train_all_by_strategy():
+    return [train_by_strategy(seed, in_job=True) for seed in range(4 * GRAPHS)]
+
+
+def test_random_strategies_match_one_process():
+    outcomes = run_job(train_all_by_strategy, workers=WORKERS, deadline=120 + GRAPHS).values
+    followed = [seed for seed, outcome in enumerate(outcomes[0]) if outcome is not None]
+    assert len(followed) >= GRAPHS
+    for seed in followed:
+        norms, state = train_by_strategy(seed, in_job=False)
+        for own_norms, own_state in (own[seed] for own in outcomes):
+            assert_same(own_norms, norms, seed)
+            assert_same_state(own_state, state, seed)

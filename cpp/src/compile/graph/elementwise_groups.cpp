@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/ordering.h"
+#include "primitives/distributed/communication.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -31,6 +32,17 @@ std::vector<int> depths_of(const Graph& graph) {
     for (const Value input : consumer.inputs) {
       int& depth = depths[input.producer->index];
       depth = std::max(depth, depths[consumer.index] + (fuses(*input.producer, consumer) ? 0 : 1));
+    }
+  }
+  // Where workers share an update out, the gather of the variable parts it from the end, but the slots belong with it.
+  const auto is_of_optimizer = [](const Instruction* each) { return each->origin.node->op.traits.optimizes; };
+  if (std::ranges::none_of(graph.order,
+                           [&](const auto* each) { return each->is(kAllGather) && is_of_optimizer(each); }))
+    return depths;
+  for (const Instruction* write : graph.order) {
+    if (is_plain_assignment(*write) && is_of_optimizer(write) && write->types[0].shape.rank() > 0 &&
+        is_elementwise(*write->inputs[0].producer)) {
+      depths[write->index] = depths[write->inputs[0].producer->index];
     }
   }
   return depths;

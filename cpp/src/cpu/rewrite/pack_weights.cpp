@@ -73,7 +73,7 @@ const Primitive kPackMatrix{"pack_matrix", PrimitiveKind::Kernel, kNoGradientRul
 void pack_weights(Graph& graph) {
   read_half_factors(graph);
   struct Operand {
-    int readers = 0;
+    std::set<const NodeData*> readers;  // The micro-batches of one node would keep it for the whole step.
     Value packed;
   };
   std::map<std::pair<size_t, int>, Operand> operands;
@@ -83,7 +83,7 @@ void pack_weights(Graph& graph) {
   std::set<StateKey> written;
   const bool trains = std::ranges::count(graph.order, Phase::Backward, &Instruction::phase) > 0;
   for (const Instruction* instruction : graph.order) {
-    if (gains_from_packing(*instruction)) ++operand_of(*instruction).readers;
+    if (gains_from_packing(*instruction)) operand_of(*instruction).readers.insert(instruction->origin.node);
     for (const Value target : instruction->targets) {
       if (target) written.insert(key_of(*target.producer));
     }
@@ -96,7 +96,7 @@ void pack_weights(Graph& graph) {
     // `hoist_invariants` then packs it once for many runs.
     const bool is_invariant = weight.made_by(kState) && !written.contains(key_of(*weight.producer));
     const bool is_kept = is_invariant && (!trains || product.type.shape[0] <= kMostRowsInTraining);
-    if (!is_kept && operand.readers < kFewestReaders) return Value{};
+    if (!is_kept && std::ssize(operand.readers) < kFewestReaders) return Value{};
     if (!operand.packed) operand.packed = pack_matrix(product.b);
     product.b = operand.packed;
     product.packed = true;

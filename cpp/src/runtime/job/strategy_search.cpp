@@ -15,13 +15,16 @@ namespace hetu {
 namespace {
 
 // The steps of all the plans that are tried, which bounds the search by a count and not by the clock.
-constexpr size_t kMostSteps = 300'000;
+constexpr size_t kMostSteps = 500'000;
 
 // What is this much slower than the best has no neighbour that is worth a plan.
 constexpr double kHopeless = 1.3;
 
 // So many of the fastest that do not fit are tried with recomputation, and as many of the smallest.
 constexpr size_t kRecomputed = 2;
+
+// A winner that takes more of the memory than this is planned in full.
+constexpr double kSafeShare = 0.8;
 
 constexpr std::array kModelDegrees{&Parallel::tensor, &Parallel::pipeline, &Parallel::context, &Parallel::expert};
 
@@ -35,20 +38,20 @@ class Search {
         job_(job),
         cluster_(cluster),
         memory_(memory),
-        workers_(job.topology->workers.size()) {
-    options_.estimates = true;
-  }
+        workers_(job.topology->workers.size()) {}
 
   Parallel run() {
     add_starts();
     while (steps_ < kMostSteps) {
       Trial* next = best([](const Trial& trial) { return !trial.is_expanded; });
-      const Trial& leader = *best([](const Trial&) { return true; });
-      if (next == nullptr || (fits(leader) && (!fits(*next) || next->seconds > kHopeless * leader.seconds))) break;
+      if (next == nullptr || (fits(leader()) && (!fits(*next) || next->seconds > kHopeless * leader().seconds))) break;
       expand(*next);
     }
     try_recomputing();
-    const Trial& winner = *best([](const Trial&) { return true; });
+    while (!leader().is_whole && !leader().error &&
+           static_cast<double>(leader().peak) > kSafeShare * static_cast<double>(memory_))
+      leader() = judge(leader().asked, memory_, /*whole=*/true);
+    const Trial& winner = leader();
     if (winner.error) throw winner.error->about("parallel=\"auto\" finds no strategy that the graph can follow");
     require(fits(winner), ErrorKind::Memory,
             "no strategy fits {} worker(s) with {} bytes each. The smallest memory_limit that would do is {}, with {}",
@@ -66,6 +69,7 @@ class Search {
     size_t arena = 0;
     bool is_expanded = false;
     bool recomputes = false;
+    bool is_whole = false;  // whether all its stages and micro-batches were planned
   };
 
   bool fits(const Trial& trial) const { return !trial.error && trial.peak <= memory_; }
@@ -80,12 +84,20 @@ class Search {
     return filter(first) ? &first : nullptr;
   }
 
-  /// The first stage holds the most activations, and the last the loss.
-  Trial judge(const Parallel& parallel, std::optional<size_t> limit) {
-    Trial trial{parallel, parallel};
+  Trial& leader() {
+    return *best([](const Trial&) { return true; });
+  }
+
+  /// Unless `whole`, it plans a few micro-batches of two stages: the first holds the most activations, and the last the
+  /// loss.
+  Trial judge(const Parallel& parallel, std::optional<size_t> limit, bool whole = false) {
+    Trial trial{.asked = parallel, .chosen = parallel, .is_whole = whole};
+    options_.estimates = !whole;
     options_.compile.memory_limit = limit;
-    for (int end = 0; end < std::min(parallel.pipeline, 2) && !trial.error; ++end) {
-      const DryRun dry_run(workers_, end * (workers_ - 1));
+    for (int stage = 0; stage < parallel.pipeline && !trial.error; ++stage) {
+      if (!whole && stage > 0 && stage + 1 < parallel.pipeline) continue;
+      // The last worker of a stage takes the remainders.
+      const DryRun dry_run(workers_, (stage + 1) * (workers_ / parallel.pipeline) - 1);
       try {
         VariableStore store(
             Job(source_.order, {.device = job_.device, .seed = 0, .distribution = {.parallel = parallel}}));
@@ -97,6 +109,7 @@ class Search {
         trial.peak = std::max(trial.peak, cached->plan.peak_bytes());
         trial.arena = std::max(trial.arena, cached->plan.arena_bytes());
         steps_ += cached->plan.steps.size();
+        rows_ = cached->rows;
       } catch (const MemoryLimitError& error) {
         trial.peak = std::max(trial.peak, error.least);
       } catch (const Error& error) {
@@ -107,7 +120,7 @@ class Search {
   }
 
   /// Null if it is no strategy for these workers, or not a new one.
-  const Trial* add(Parallel parallel) {
+  const Trial* add_alone(Parallel parallel) {
     int product = 1;
     for (size_t i = 0; i < kModelDegrees.size(); ++i) {
       const int degree = parallel.*kModelDegrees[i];
@@ -116,12 +129,28 @@ class Search {
       product *= degree;
     }
     parallel.data = workers_ / product;
+    const int64_t row_groups = int64_t{parallel.data} * parallel.expert;
+    if (rows_ && *rows_ < row_groups) return nullptr;
+    const int64_t own_rows = rows_ && *rows_ % row_groups == 0 ? *rows_ / row_groups : 1;
+    while (parallel.micro_batches > 0 && own_rows % parallel.micro_batches != 0) --parallel.micro_batches;
     if (parallel.data * parallel.context * parallel.expert == 1) parallel.zero = 0;
     if (parallel.pipeline == 1 && parallel.micro_batches == 1) parallel.micro_batches = 0;
     if (parallel.pipeline == 1 && parallel.micro_batches == 0 && parallel.zero == 2) parallel.zero = 1;
     const auto is_same = [&](const Trial& trial) { return trial.asked == parallel || trial.chosen == parallel; };
     if (steps_ >= kMostSteps || std::ranges::any_of(trials_, is_same)) return nullptr;
     return &trials_.emplace_back(judge(parallel, std::nullopt));
+  }
+
+  /// Likewise. If its activations do not fit, it is also tried in as many micro-batches as they would need.
+  const Trial* add(const Parallel& parallel) {
+    const Trial* trial = add_alone(parallel);
+    if (trial == nullptr || trial->error || fits(*trial) || trial->peak - trial->arena >= memory_) return trial;
+    const size_t excess = trial->arena / (memory_ - (trial->peak - trial->arena)) + 1;
+    Parallel smaller = trial->chosen;
+    smaller.micro_batches =
+        std::max(smaller.micro_batches, 1) * static_cast<int>(std::bit_ceil(std::min<size_t>(excess, 64)));
+    add_alone(smaller);
+    return trial;
   }
 
   /// Beside data parallelism, what large models are usually trained with.
@@ -147,11 +176,6 @@ class Search {
       return next;
     };
     const int micro_batches = std::max(trial.chosen.micro_batches, 1);
-    if (!trial.error && !fits(trial) && trial.peak - trial.arena < memory_) {
-      const size_t excess = trial.arena / (memory_ - (trial.peak - trial.arena)) + 1;
-      add(with(&Parallel::micro_batches,
-               micro_batches * static_cast<int>(std::bit_ceil(std::min<size_t>(excess, 64)))));
-    }
     for (int zero = 0; zero <= 3 && !trial.error; ++zero) add(with(&Parallel::zero, zero));
     for (size_t i = 0; i < kModelDegrees.size(); ++i) {
       const int degree = trial.chosen.*kModelDegrees[i];
@@ -180,7 +204,7 @@ class Search {
   /// It only adds time, so it is of no use to what is slower than a strategy that fits.
   void try_recomputing() {
     for (size_t attempt = 0; attempt < 2 * kRecomputed; ++attempt) {
-      const Trial& leader = *best([](const Trial&) { return true; });
+      const Trial& leader = this->leader();
       Trial* next = nullptr;
       for (Trial& trial : trials_) {
         const bool may_win = !fits(leader) || (trial.seconds < leader.seconds && trial.peak - trial.arena < memory_);
@@ -203,6 +227,7 @@ class Search {
   int workers_;
   std::deque<Trial> trials_;
   std::array<std::vector<int>, kModelDegrees.size()> refused_;  // degrees whose multiples the model cannot follow
+  std::optional<int64_t> rows_;                                 // of the batch, once a plan has shown them
   size_t steps_ = 0;
 };
 
