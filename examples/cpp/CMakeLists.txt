@@ -8,8 +8,8 @@ project(hetu_example LANGUAGES CXX)
 
 find_package(hetu REQUIRED)
 
-add_executable(replicas replicas.cpp)
-target_link_libraries(replicas PRIVATE hetu::hetu)
+add_executable(sharded sharded.cpp)
+target_link_libraries(sharded PRIVATE hetu::hetu)
 
 find_package(Threads REQUIRED)
 add_executable(serve serve.cpp)

@@ -187,6 +187,18 @@ class CollectiveFusion {
       buckets.push_back(members);
       return;
     }
+    if (!keeps_type(*members.front()->primitive)) {
+      // These are copied into their bucket, and are there to save memory.
+      constexpr size_t kFullBucket = size_t{1} << 20;
+      size_t bytes = kFullBucket + 1;
+      for (Instruction* member : members) {
+        const size_t size = member->inputs[0].type().bytes();
+        if (bytes + size > kFullBucket) buckets.emplace_back();
+        bytes = buckets.back().empty() ? size : bytes + size;
+        buckets.back().push_back(member);
+      }
+      return;
+    }
     std::vector<size_t> sizes;
     sizes.reserve(members.size());
     for (const Instruction* member : members) sizes.push_back(member->types[0].bytes());

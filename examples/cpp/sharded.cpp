@@ -1,4 +1,4 @@
-// Data-parallel training with no Python: heturun -n 2 ./replicas
+// The program of one process, sharded over any number of them, with no Python: heturun -n 2 ./sharded
 #include <hetu/hetu.h>
 
 #include <cmath>
@@ -7,12 +7,11 @@
 namespace {
 
 constexpr int64_t kRows = 1024;
-constexpr int64_t kGlobalBatch = 64;
+constexpr int64_t kBatch = 64;
 constexpr int kEpochs = 60;
 
-/// Each of `ranks` replicas learns from its part of each batch of the points of a sine. Returns the last epoch's mean
-/// loss.
-double train(int ranks) {
+/// Learns a sine from some of its points, and returns the last epoch's mean loss.
+double train() {
   using namespace hetu;
   std::vector<float> inputs;
   std::vector<float> targets;
@@ -21,17 +20,13 @@ double train(int ranks) {
     targets.push_back(std::sin(inputs.back()));
   }
   const auto batches = [&](const std::vector<float>& values) {
-    return dataloader_op({Dataloader(Tensor::from(values, {kRows, 1}), kGlobalBatch / ranks, {.shuffle = true})});
+    return dataloader_op({Dataloader(Tensor::from(values, {kRows, 1}), kBatch, {.shuffle = true})});
   };
   const Node hidden = tanh_op(linear_op(batches(inputs), init::random_normal({1, 32}, 0, 1), init::zeros({32})));
   const Node error = matmul_op(hidden, init::xavier_normal({32, 1})) - batches(targets);
   const Node loss = reduce_mean_op(square_op(error), {0, 1});
 
-  std::vector<HostDevice> workers;
-  workers.reserve(static_cast<size_t>(ranks));
-  for (int rank = 0; rank < ranks; ++rank) workers.emplace_back(cpu(rank));
-  ExecutorOptions options{.seed = 0};
-  options.distribution.placement = Placement::replicas(workers);
+  const ExecutorOptions options{.seed = 0, .distribution = {.parallel = Parallel{.zero = 3}}};
   Executor executor({loss, AdamOptimizer(0.01).minimize(loss)}, options);
 
   const int64_t steps = executor.batch_num().value_or(0);
@@ -40,9 +35,7 @@ double train(int ranks) {
     sum = 0;
     for (int64_t step = 0; step < steps; ++step) sum += executor.run()[0].tensor.item();
   }
-  const Tensor mean = Tensor::full({1}, sum / static_cast<double>(steps));
-  Communicator::world().all_reduce(mean, ReduceOp::Mean);
-  return mean.item();
+  return sum / static_cast<double>(steps);
 }
 
 }  // namespace
@@ -50,7 +43,7 @@ double train(int ranks) {
 int main() {
   try {
     const hetu::Communicator world = hetu::Communicator::world();
-    const double loss = train(world.size());
+    const double loss = train();
     if (world.rank() == 0) std::cout << "Mean squared error on " << world.size() << " rank(s): " << loss << '\n';
     return loss < 0.01 ? 0 : 1;
   } catch (const std::exception& error) {
