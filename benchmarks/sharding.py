@@ -1,9 +1,9 @@
 """What `parallel=` costs and saves. Each command starts the jobs that it needs, with one thread for each rank.
 
-    python benchmarks/sharding.py memory    each strategy's peak and bytes sent, beside what ht.explain says
-    python benchmarks/sharding.py fsdp      zero=3 beside PyTorch's FSDP2 over Gloo
-    python benchmarks/sharding.py auto      what "auto" chooses, beside all strategies as they are timed
-    python benchmarks/sharding.py plans     Llama 3 on clusters of H100s, as a build with CUDA plans it anywhere
+python benchmarks/sharding.py memory    each strategy's peak and bytes sent, beside what ht.explain says
+python benchmarks/sharding.py fsdp      zero=3 beside PyTorch's FSDP2 over Gloo
+python benchmarks/sharding.py auto      what "auto" chooses, beside all strategies as they are timed
+python benchmarks/sharding.py plans     Llama 3 on clusters of H100s, as a build with CUDA plans it anywhere
 """
 
 import argparse
@@ -139,7 +139,9 @@ def auto(model: str) -> None:
     strategies += [Parallel(pipeline=ranks, micro_batches=count) for count in (2, 4, 8)]
 
     def peak_of(parallel: Parallel) -> int:
-        plans = (ht.explain(step.nodes, step.feeds, ranks, rank, ctx=ht.cpu(0), parallel=parallel) for rank in range(ranks))
+        plans = (
+            ht.explain(step.nodes, step.feeds, ranks, rank, ctx=ht.cpu(0), parallel=parallel) for rank in range(ranks)
+        )
         return max(plan.peak_bytes for plan in plans)
 
     for limit in (None, int(0.65 * peak_of(Parallel()))):
@@ -163,14 +165,18 @@ def plans() -> None:
     for name, size, ranks, rows, published in [
         ("8B", small, 8, 16, Parallel(zero=3)),
         ("8B", small, 128, 256, Parallel(zero=3)),
-        ("70B", large, 256, 512, Parallel(tensor=8, zero=3)),
-        ("70B", large, 1024, 1024, Parallel(tensor=8, pipeline=8, zero=1)),
+        ("70B", large, 1024, 1024, Parallel(tensor=8, pipeline=8, zero=1, micro_batches=64)),
+        ("70B", large, 256, 512, Parallel(tensor=8, zero=3, micro_batches=16)),
     ]:
         step = llama(size, rows)
         for parallel in (published, "auto"):
             start = time.perf_counter()
-            plan = ht.explain(step.nodes, step.feeds, ranks, ctx=ht.gpu(0), amp="bf16", parallel=parallel, cluster=ht.Cluster())
-            figures = f"{plan.peak_bytes / 2**30:.0f} GiB, {rows * size.context / ranks / plan.seconds:.0f} tokens/s a GPU"
+            plan = ht.explain(
+                step.nodes, step.feeds, ranks, ctx=ht.gpu(0), amp="bf16", parallel=parallel, cluster=ht.Cluster()
+            )
+            figures = (
+                f"{plan.peak_bytes / 2**30:.0f} GiB, {rows * size.context / ranks / plan.seconds:.0f} tokens/s a GPU"
+            )
             cost = f"planned in {time.perf_counter() - start:.1f} s, by now within {memory_mb('VmHWM'):.0f} MiB"
             print(f"{name} on {ranks}, {'auto: ' * (parallel == 'auto')}{plan.parallel}: {figures}; {cost}", flush=True)
 

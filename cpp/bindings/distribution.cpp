@@ -10,6 +10,20 @@
 namespace hetu::python {
 namespace {
 
+// Programs write bytes as 80e9.
+void make_cluster(Cluster* self, double flops, double memory_bandwidth, double link_bandwidth, double network_bandwidth,
+                  double latency, double memory, int workers_per_host, bool overlaps) {
+  if (!(memory >= 1 && memory < 0x1p63)) throw Error(ErrorKind::Value, "a cluster's memory must be a count of bytes");
+  new (self) Cluster{flops,
+                     memory_bandwidth,
+                     link_bandwidth,
+                     network_bandwidth,
+                     latency,
+                     static_cast<size_t>(memory),
+                     workers_per_host,
+                     overlaps};
+}
+
 void bind_strategies(nb::module_& module) {
   using nb::arg;
   const Parallel plain;
@@ -38,11 +52,11 @@ void bind_strategies(nb::module_& module) {
   nb::class_<Cluster>(module, "Cluster",
                       "The rates of one worker, in FLOPs or bytes a second, and the bytes of its memory. The defaults "
                       "stand for H100s in bf16, eight to a host.")
-      .def(nb::init<double, double, double, double, double, size_t, int, bool>(), nb::kw_only(),
-           arg("flops") = usual.flops, arg("memory_bandwidth") = usual.memory_bandwidth,
-           arg("link_bandwidth") = usual.link_bandwidth, arg("network_bandwidth") = usual.network_bandwidth,
-           arg("latency") = usual.latency, arg("memory") = usual.memory,
-           arg("workers_per_host") = usual.workers_per_host, arg("overlaps") = usual.overlaps);
+      .def("__init__", make_cluster, nb::kw_only(), arg("flops") = usual.flops,
+           arg("memory_bandwidth") = usual.memory_bandwidth, arg("link_bandwidth") = usual.link_bandwidth,
+           arg("network_bandwidth") = usual.network_bandwidth, arg("latency") = usual.latency,
+           arg("memory") = usual.memory, arg("workers_per_host") = usual.workers_per_host,
+           arg("overlaps") = usual.overlaps);
 }
 
 }  // namespace

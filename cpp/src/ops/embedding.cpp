@@ -27,6 +27,14 @@ Value checked_ids(const Lowering& op) {
   return checked_ids(op[1], op[0].shape(), op.flag("padded") ? std::optional(op.integer("padding")) : std::nullopt);
 }
 
+/// The weights of the ids, if there is such an input.
+Value bag_weights(const Lowering& op, size_t input) {
+  if (op.inputs().size() <= input) return {};
+  require_shape(may_match(op[input].shape(), op[1].shape()), "the weights {} must have the shape of the ids {}",
+                op[input], op[1]);
+  return op[input];
+}
+
 /// The rows of the bags, which are `shape`. The weights, if any, are the input `weights`.
 Value bag_rows(const Lowering& op, const Shape& shape, Value offsets, Value padding, size_t weights) {
   const TensorType list{DType::Int64, {op[1].count()}};
@@ -39,17 +47,34 @@ Value bag_rows(const Lowering& op, const Shape& shape, Value offsets, Value padd
   };
   // Only the rows that are read are widened, so that the table's gradient stays row-sparse.
   Value rows = cast(gather_rows(op[0], ids), arithmetic_dtype(op[0].dtype()));
-  if (op.inputs().size() > weights) {
-    require_shape(may_match(op[weights].shape(), op[1].shape()), "the weights {} must have the shape of the ids {}",
-                  op[weights], op[1]);
-    rows = rows * for_each_row(op[weights], rows.dtype());
-  }
+  if (const Value factors = bag_weights(op, weights)) rows = rows * for_each_row(factors, rows.dtype());
   Value sums = identity(scatter_rows(ids.sibling(1), rows, Shape{shape.count()}.followed_by(row)));
   if (op.flag("mean")) {
     const Value counts = for_each_row(ids.sibling(2), sums.dtype());
     sums = sums / maximum(counts, fill_like(counts, 1));
   }
   return cast(reshape(sums, shape.followed_by(row)), is_half(op[0].dtype()) ? op[0].dtype() : sums.dtype());
+}
+
+/// Bags of one length, as a lookup and a sum. That keeps the axes of the ids, along which workers can divide them.
+Value summed_lookups(const Lowering& op, const Shape& bags) {
+  const Value ids = checked_ids(op);
+  const Shape row = op[0].shape().slice(1);
+  const DType dtype = arithmetic_dtype(op[0].dtype());
+  const auto for_each_row = [&](Value factors) {
+    return reshape(cast(factors, dtype), ids.shape().followed_by(Shape::filled(row.rank(), 1)));
+  };
+  const auto over_bags = [&](Value x) {
+    return sum_to(x, bags.followed_by({1}).followed_by(x.shape().slice(ids.rank())));
+  };
+  const Value rows = cast(gather_rows(op[0], ids), dtype);
+  const Value weights = bag_weights(op, 2);
+  Value sums = over_bags(weights ? rows * for_each_row(weights) : rows);
+  if (op.flag("mean")) {
+    const Value counts = over_bags(for_each_row(less(fill_like(ids, -1), ids)));
+    sums = sums / maximum(counts, fill_like(counts, 1));
+  }
+  return cast(reshape(sums, bags.followed_by(row)), is_half(op[0].dtype()) ? op[0].dtype() : sums.dtype());
 }
 
 template <bool Ragged>
@@ -70,6 +95,7 @@ const Operator kBagOp{
   require_shape(op[1].rank() >= 2, "without offsets, the ids {} need a last axis for each bag's ids, and one before it",
                 op[1]);
   const Shape bags = op[1].shape().slice(0, op[1].rank() - 1);
+  if (op.context.will_be_sharded) return summed_lookups(op, bags);
   const Value offsets = iota(op.graph, bags.count(), DType::Float64) * static_cast<double>(op[1].shape().back());
   return bag_rows(op, bags, offsets, fill(op.graph, {DType::Int64, {}}, 0), 2);
 }};

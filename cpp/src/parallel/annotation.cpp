@@ -1,6 +1,7 @@
 #include "parallel/annotation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
@@ -16,10 +17,14 @@ namespace {
 using Reach = Propagation::Reach;
 using Spread = Propagation::Spread;
 
-// More of the arithmetic than this, done alike by all the workers of an axis, is an error.
+// More of the arithmetic than this, done alike by all the workers of an axis, is an error. So is what doubles their
+// work.
 constexpr double kMostRepeatedShare = 0.25;
 
 constexpr int kMicroBatchesPerStage = 4;
+
+// The instructions of all micro-batches, beyond which an odd batch is not worth its plan.
+constexpr int64_t kMostUnrolled = 250'000;
 
 // With fewer rows a product only waits for its weight.
 constexpr double kLeastRowsOfProduct = 128;
@@ -53,10 +58,13 @@ class Seeding {
   int run() {
     find_batches();
     if (strategy_.expert.size > 1) split_experts();
+    const MeshAxis time = MeshAxis::in_time(count_micro_batches());
+    // Micro-batches must be equal, so if the workers' shares are not, it is each micro-batch that is shared out.
+    const bool is_even = rows() / time.size % row_groups() == 0;
+    if (!is_even) split_batches(time);
     split_batches(strategy_.data);
     split_batches(strategy_.expert);
-    const MeshAxis time = MeshAxis::in_time(count_micro_batches());
-    split_batches(time);
+    if (is_even) split_batches(time);
     if (strategy_.tensor.size > 1) split_weights();
     if (strategy_.context.size > 1) split_sequences();
     if (strategy_.tensor.size > 1) split_norms();
@@ -65,7 +73,7 @@ class Seeding {
       if (over.size > 1) cuts_.release_fed_values(over);
     }
     const std::string rows = batches_.empty()
-                                 ? "no feed has rows"
+                                 ? "the batch is split, though no feed has several rows"
                                  : message("{} is split along axis {}", batches_[0].feed, batches_[0].axis);
     require_shared(strategy_.data, "data", rows);
     require_shared(strategy_.expert, "expert", rows);
@@ -140,24 +148,49 @@ class Seeding {
     return flops / 2 / elements;
   }
 
-  int count_micro_batches() const {
+  int64_t row_groups() const { return int64_t{strategy_.data.size} * strategy_.expert.size; }
+
+  /// The most rows that a worker has at once. Too few to share out are every worker's.
+  int64_t rows_at_once(int64_t micro_batches) const {
+    const int64_t each = rows() / micro_batches;
+    return each < row_groups() ? each : (each + row_groups() - 1) / row_groups();
+  }
+
+  int64_t wanted_micro_batches() const {
     const Parallel& degrees = strategy_.degrees;
-    int64_t rows = this->rows();
-    for (size_t i = 0; !batches_.empty() && i < batches_[0].sharding.splits.size(); ++i)
-      rows /= batches_[0].sharding.splits[i].units;
-    require_value(!settles_ || degrees.micro_batches == 0 || rows % degrees.micro_batches == 0,
-                  "micro_batches={} cannot be followed: it must divide the {} row(s) that each worker has alike",
-                  degrees.micro_batches, rows);
-    int count = degrees.micro_batches;
-    if (count == 0 && degrees.pipeline > 1) {
-      const double worthwhile =
-          rows_of_products() / (degrees.data * degrees.expert * degrees.context) / kLeastRowsOfProduct;
-      count =
-          static_cast<int>(std::clamp<double>(worthwhile, degrees.pipeline, kMicroBatchesPerStage * degrees.pipeline));
+    if (degrees.micro_batches > 0 || degrees.pipeline == 1) return std::max(degrees.micro_batches, 1);
+    const double worthwhile =
+        rows_of_products() / (degrees.data * degrees.expert * degrees.context) / kLeastRowsOfProduct;
+    return static_cast<int64_t>(
+        std::clamp<double>(worthwhile, degrees.pipeline, kMicroBatchesPerStage * degrees.pipeline));
+  }
+
+  /// A batch that the wanted count does not divide takes another, in which it needs no more memory than the first did.
+  int count_micro_batches() {
+    const Parallel& degrees = strategy_.degrees;
+    const int64_t wanted = wanted_micro_batches();
+    const auto can_follow = [&](int64_t count) {
+      return rows() % count == 0 && (count == 1 || !settles_ || rows() / count >= row_groups());
+    };
+    require_value(
+        !settles_ || degrees.micro_batches == 0 || can_follow(wanted),
+        "micro_batches={} cannot be followed: it must divide the batch of {} row(s), and leave at least {} in each",
+        wanted, rows(), row_groups());
+    const int64_t shares = row_groups() * degrees.pipeline;
+    const int64_t room = settles_ ? (rows() + shares - 1) / shares : arrangement_.rows_at_once;
+    const auto cost = [&](int64_t count) {
+      return std::tuple(std::max(rows_at_once(count), room), std::max(count, wanted),
+                        (count + degrees.pipeline - 1) * rows_at_once(count));
+    };
+    int64_t best = wanted;
+    if (wanted > 1 && (!can_follow(wanted) || rows() / wanted < row_groups())) {
+      const int64_t most = std::min(rows(), std::max(wanted, kMostUnrolled / std::ssize(graph_.order)));
+      best = 1;
+      for (int64_t count = 2; count <= most; ++count)
+        best = can_follow(count) && cost(count) < cost(best) ? count : best;
     }
-    count = std::max(count, 1);
-    while (rows % count != 0) --count;
-    return count;
+    if (settles_) arrangement_.rows_at_once = rows_at_once(best);
+    return static_cast<int>(best);
   }
 
   void keep_weights(const Spread& spread) {
@@ -312,19 +345,21 @@ class Seeding {
     if (!settles_ || over.size == 1) return;
     const Instruction* largest = nullptr;
     double repeated = 0;
+    double of_batches = 0;
     bool any_cut = false;
     for (const Instruction* instruction : graph_.order) {
       any_cut |= cuts_.division(*instruction).is_cut(over);
       if (cuts_.division(*instruction).is_cut(over) || work_of(*instruction) == 0) continue;
       repeated += work_of(*instruction);
+      if (cuts_.follows_feeds(*instruction) && cuts_.follows_weights(*instruction)) of_batches += work_of(*instruction);
       if (largest == nullptr || work_of(*instruction) > work_of(*largest)) largest = instruction;
     }
-    if (largest != nullptr && repeated > kMostRepeatedShare * flops_) {
+    if (largest != nullptr && (repeated > kMostRepeatedShare * flops_ || of_batches * (over.size - 1) > flops_)) {
       fail(ErrorKind::Value,
            "{}: it cannot follow {}={}, by which {}. Its {} gives {}, and all those workers would repeat {}% of the "
            "arithmetic",
            *largest->origin.node, name, over.size, how, largest->primitive->name, largest->types[0],
-           static_cast<int>(100 * repeated / flops_));
+           static_cast<int>(std::ceil(100 * repeated / flops_)));
     }
     require_value(any_cut, "{}={} cannot be followed: nothing in the graph can be split so", name, over.size);
   }

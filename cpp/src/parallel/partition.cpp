@@ -4,11 +4,13 @@
 #include <numeric>
 #include <ranges>
 
+#include "compile/precision/precision.h"
 #include "graph/ordering.h"
 #include "parallel/phases.h"
 #include "parallel/stages.h"
 #include "parallel/versions.h"
 #include "primitives/distributed/replicas.h"
+#include "primitives/primitives.h"
 
 namespace hetu {
 namespace {
@@ -17,18 +19,12 @@ using ValueKey = std::pair<size_t, int>;
 
 ValueKey value_key(Value value) { return {value.producer->index, value.output}; }
 
-bool keeps_full_precision(const Instruction& product) {
-  return std::ranges::any_of(product.inputs, [](Value input) {
-    while (input.producer->primitive->kind == PrimitiveKind::View && !input.made_by(kFullPrecision))
-      input = input.operand(0);
-    return input.made_by(kFullPrecision);
-  });
-}
+bool is_exact(const Instruction& product) { return std::ranges::any_of(product.inputs, keeps_full_precision); }
 
 bool is_of_products(Value sum) {
   while ((sum = under_views(sum)).producer->primitive->sharding == linear_pointwise) sum = sum.operand(0);
   return sum.dtype() == DType::Float32 && sum.producer->primitive->precision == PrecisionClass::Half &&
-         !keeps_full_precision(*sum.producer);
+         !is_exact(*sum.producer);
 }
 
 class Partitioner {
@@ -227,7 +223,7 @@ class Partitioner {
     const Value input = reader.inputs[number];
     if (annotation_ != nullptr && reader.primitive->precision == PrecisionClass::Half &&
         number < reader.primitive->factors)
-      return {.rounded_to = keeps_full_precision(reader) ? std::nullopt : annotation_->amp};
+      return {.rounded_to = is_exact(reader) ? std::nullopt : annotation_->amp};
     if (reader.is(kCopy) && !reader.targets.empty() && sharding(input) != sharding(reader.targets[0]) &&
         reader.origin.node->op.traits.optimizes) {
       return {update_buckets_.next(input.type().bytes())};
@@ -256,6 +252,8 @@ class Partitioner {
   void divide(const Instruction& instruction, const Mesh& mesh, Division& division) {
     const size_t output = division.output_number(0);
     if (!instruction.targets.empty()) return follow(division, output, sharding(instruction.targets[0]), mesh);
+    if (instruction.is(kGatherRows) && weight_under(instruction.inputs[0]) != nullptr)
+      leave_table_in_shards(instruction, division);
     pass_terms(instruction, mesh, division);
     for (const size_t input : by_weight(instruction))
       follow(division, input, sharding(instruction.inputs[input]), mesh);
@@ -264,6 +262,14 @@ class Partitioner {
     const Mesh own = topology_.mesh_of(*instruction.origin.node);
     for (int i = 0; i < own.size(); ++i)
       versions_.redistributor.forward_edges.emplace(own.rank_at(i), own.rank_at((i + 1) % own.size()));
+  }
+
+  /// If few rows are read, it is they that travel, and not the table.
+  void leave_table_in_shards(const Instruction& lookup, Division& division) const {
+    if (2 * lookup.types[0].shape.elements() > lookup.inputs[0].shape().elements()) return;
+    for (const Split& split : sharding(lookup.inputs[0]).splits) {
+      if (!split.is_partial() && !split.over.is_time()) division.uncut(split.over);
+    }
   }
 
   /// The terms of a sum pass through, to be added up once and as late as can be.

@@ -155,10 +155,12 @@ class Resplitting {
       const Value own = reshape(embed(reshape(x, lines), Section(lines), longest), Shape{1}.followed_by(longest));
       const Value all = swap_axes(all_gather(own, group({split.over}), travel_.merging), 0, 1);
       if (split.is_even()) return all;
-      const Value others = slice_axis(slice_axis(all, 1, 0, count - 1), 2, 0, split.unit_count(0));
-      return concat({reshape(others, {lines[0], split.first_unit(count - 1), lines[2]}),
-                     reshape(slice_axis(all, 1, count - 1, 1), longest)},
-                    1);
+      const auto runs = [&](int64_t first, int64_t workers, int64_t units) {
+        return reshape(slice_axis(slice_axis(all, 1, first, workers), 2, 0, units),
+                       {lines[0], workers * units, lines[2]});
+      };
+      const int64_t shorter = split.short_runs();
+      return concat({runs(0, shorter, split.unit_count(0)), runs(shorter, count - shorter, longest[1])}, 1);
     });
   }
 

@@ -2,6 +2,7 @@
 
 #include "graph/rewrite.h"
 #include "primitives/along_axis.h"
+#include "primitives/attention.h"
 #include "primitives/loss.h"
 #include "primitives/reduction.h"
 
@@ -49,6 +50,7 @@ void use_shardable_forms(Graph& graph, const Strategy& strategy) {
   const bool splits_rows = strategy.all.size() > degrees.tensor || degrees.micro_batches > 1;
   remove_dead(graph);
   spell_out(graph, [&](const Instruction* each) {
+    if (each->is(kAttentionMaskGradient)) return true;
     if (each->is(kBatchNorm) || each->is(kBatchNormGradient)) return splits_rows;
     if (each->is(kMoments)) return each->attributes.list("axes").rank() > 0 && each->attributes.list("axes")[0] == 0;
     return degrees.tensor > 1 && (each->is(kSoftmaxTerms) || each->is(kSoftmaxTermsGradient) || each->is(kLogSoftmax) ||

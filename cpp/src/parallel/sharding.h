@@ -1,6 +1,7 @@
 // How one tensor lies over the workers of a job. Its size does not depend on how many they are.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "core/runs.h"
@@ -12,7 +13,7 @@ namespace hetu {
 /// What differs along one axis of a mesh: a piece of one of the tensor's axes, or a term of the whole.
 ///
 /// That axis is seen as `outer` blocks of `units` equal units. Each worker has a run of units in every block, and the
-/// last worker takes the remainder. Where there is none, there are as many units as workers.
+/// last ones take one each of the remainder. Where there is none, there are as many units as workers.
 struct Split {
   static constexpr int kSum = -1;
   static constexpr int kMaximum = -2;
@@ -26,8 +27,11 @@ struct Split {
 
   bool is_partial() const { return axis < 0; }
   bool is_even() const { return units == over.size; }
-  int64_t first_unit(int index) const { return index * (units / over.size); }
-  int64_t unit_count(int index) const { return index + 1 == over.size ? units - first_unit(index) : units / over.size; }
+  int64_t short_runs() const { return over.size - units % over.size; }
+  int64_t first_unit(int index) const {
+    return index * (units / over.size) + std::max<int64_t>(index - short_runs(), 0);
+  }
+  int64_t unit_count(int index) const { return first_unit(index + 1) - first_unit(index); }
 
   /// Whether they cut different axes, or one cuts only within the units of the other.
   bool cuts_other_units(const Split& other) const;

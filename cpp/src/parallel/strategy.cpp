@@ -52,6 +52,14 @@ Sharding Strategy::without_copies(Sharding sharding, const Shape& shape, bool by
     for (int i = 0; i < shape.rank() && over.size > 1 && sharding.along(over) == nullptr; ++i)
       sharding = sharding.nested(over, by_columns ? shape.rank() - 1 - i : i, shape).value_or(sharding);
   }
+  // Uneven shards come last, since nothing nests within them.
+  for (const MeshAxis over : {data, expert, context}) {
+    for (int i = 0; i < shape.rank() && over.size > 1 && sharding.along(over) == nullptr; ++i) {
+      const int axis = by_columns ? shape.rank() - 1 - i : i;
+      if (shape[axis] > over.size && std::ranges::count(sharding.splits, axis, &Split::axis) == 0)
+        sharding = sharding.with(Split::of(over, axis, 1, shape[axis]));
+    }
+  }
   return sharding;
 }
 

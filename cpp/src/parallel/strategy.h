@@ -35,6 +35,7 @@ struct Arrangement {
   bool is_settled = false;
   std::unordered_map<int64_t, Sharding> weights;  ///< By variable, and before `without_copies`.
   std::unordered_map<int64_t, int> stages;        ///< By node.
+  int64_t rows_at_once = INT64_MAX;               ///< That a worker has of one micro-batch.
   std::optional<size_t> memory_limit;             ///< Under which the strategy was chosen.
 };
 

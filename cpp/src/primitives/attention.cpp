@@ -54,7 +54,9 @@ Value written_out(const Values& inputs, const Attributes& attributes) {
 /// Decomposes a gradient. The forward's outputs are computed anew, so second derivatives need not pass through them.
 template <size_t... Wanted>
 Values gradients_written_out(const Values& inputs, const Attributes& attributes) {
-  const Values forward(inputs.begin(), inputs.end() - 3);
+  Values forward(inputs.begin(), inputs.end() - 3);
+  // Backpropagation needs targets that were the last to be emitted.
+  ((forward[Wanted] = identity(forward[Wanted])), ...);
   return differentiate(written_out(forward, attributes), inputs.back(), {forward[Wanted]...});
 }
 

@@ -157,6 +157,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
       .precision = precision,
       .gpus_name_workers = topology != nullptr && topology->places_workers(),
+      .will_be_sharded = distribution.parallel.has_value(),
       .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
       .remote = store.servers()};
   // What checks or rounds each node's value needs all of it, and placed nodes have their own layouts.

@@ -155,6 +155,11 @@ void RunContext::bind_lanes(const Plan& plan) {
     run_->communicates = true;
     tickets_.resize(plan.event_lanes.size());
     communication_arguments_.resize(plan.max_arguments);
+    for (const Device device : plan.faulting_devices) {
+      Tensor& copies = state_of(device).faults_at_events;
+      if (!copies.defined() || copies.shape()[0] < std::ssize(tickets_))
+        copies = Tensor::empty({std::ssize(tickets_), 2}, DType::Int64, device);
+    }
   }
   for (DeviceState& state : devices_) {
     for (DeviceStream& each : state.streams) each.in_use = false;
@@ -271,7 +276,14 @@ size_t RunContext::advance(const Plan& plan, size_t position) {
 }
 
 void RunContext::signal(const Step& step, Stream& stream) {
-  if (step.signal != Step::kNoEvent) stream.record(*events_[static_cast<size_t>(step.signal)]);
+  if (step.signal == Step::kNoEvent) return;
+  const Lane& lane = plan_->lanes[step.lane];
+  if (communication_lane_ != kNoLane && lane.role == LaneRole::Compute &&
+      std::ranges::count(plan_->faulting_devices, lane.device) > 0) {
+    const DeviceState& state = state_of(lane.device);
+    stream.copy(state.faults_at_events.rows(step.signal, 1).data(), state.fault.data(), sizeof(Fault));
+  }
+  stream.record(*events_[static_cast<size_t>(step.signal)]);
 }
 
 void RunContext::await_inputs(const Plan& plan, const Step& step) {

@@ -35,6 +35,7 @@ class RunContext {
     Device device;
     Tensor arena;
     Tensor fault;
+    Tensor faults_at_events;              // its copies, which the host's lane can read while the device goes on
     Fault reported;                       // its copy on the host
     std::array<DeviceStream, 4> streams;  // by role
     std::vector<std::unique_ptr<Event>> events;

@@ -79,6 +79,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
     if (together && is_variable(entry.owner.data()) && !is_constant(entry.owner.data()))
       job.equalise(entry.owner.data(), entry.record.sharding, entry.record.tensor);
   }
+  if (together) replicas.compare_constants(fresh);
   variable_count_ = variable_count;
   variable_numbers_.merge(numbers);
   for (const Node& node : fresh) {

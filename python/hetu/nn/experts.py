@@ -75,7 +75,9 @@ class MixtureOfExperts(Layer):
         holders = ops.scatter_add_op(ops.full_op((batch, self.num_experts * capacity), 0), 1, slots, tokens)
         queues = _rows(ops.pad_op(x, [[1, 0], [0, 0]]), holders)
 
-        terms = _rows(self._apply_experts(queues, capacity), slots) * (gates.reshape(batch, choices) * fits).unsqueeze(-1)
+        terms = _rows(self._apply_experts(queues, capacity), slots) * (gates.reshape(batch, choices) * fits).unsqueeze(
+            -1
+        )
         # Each sequence is balanced by itself, so that no worker needs another's routes.
         balance = (chosen.mean(1) * probabilities.mean(1)).sum(-1).mean() * self.num_experts
         return terms.reshape(batch, length, self.top_k, self.embed_dim).sum(2), balance

@@ -15,6 +15,7 @@ import hetu as ht
 from collective_checks import check_everything
 from helpers import assert_close, assert_same_state, in_new_process, refused, run
 from jobs import DEADLINE_SECONDS, FAILURE, rank, run_job
+from strategy_models import Training
 from test_gpu import why_there_is_no_gpu
 
 PLUGIN = os.environ.get("HETU_CUDA_PLUGIN", "")
@@ -231,6 +232,31 @@ def test_replicas_replay_their_collectives_within_one_graph(options, tmp_path):
         assert_close(losses, expected, 5e-3 if "grad_dtype" in options else 1e-5)
         assert counts == ONE_GRAPH_AND_ONE_WAIT
     assert not communicators_in(tmp_path)
+
+
+def train_sharded(model, parallel):
+    training = Training(model)
+    executor = training.executor(parallel, "cpu" if parallel is None else "gpu")
+    return np.concatenate([training.run(executor, "train", seed, 4) for seed in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("model", "parallel"),
+    [
+        ("transformer", ht.Parallel(zero=1)),
+        ("transformer", ht.Parallel(zero=3)),
+        ("transformer", ht.Parallel(tensor=2)),
+        ("transformer", ht.Parallel(pipeline=2, micro_batches=2)),
+        ("transformer", ht.Parallel(context=2)),
+        ("experts", ht.Parallel(expert=2)),
+    ],
+    ids=str,
+)
+def test_a_strategy_on_two_gpus_equals_one_process(model, parallel, tmp_path):
+    environment = {"HETU_EMULATED_GPUS": 2, "TMPDIR": tmp_path}
+    expected = train_sharded(model, None)
+    for values in run_job(train_sharded, model, parallel, environment=environment).values:
+        assert_close(values, expected, 1e-4)
 
 
 def meet_bad_data_in_one_replica(steps):

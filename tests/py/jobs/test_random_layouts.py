@@ -118,9 +118,13 @@ def train_by_strategy(seed, in_job):
     degrees = Counter(builder.choose(["data", "data", "tensor", "pipeline"]) for _ in range(2))
     settings = {"zero": builder.choose(range(4)), "micro_batches": builder.choose([0, 1, 2])}
     parallel = ht.Parallel(**{name: 2**count for name, count in degrees.items()}, **settings) if in_job else None
-    executor = ht.Executor([x, step.grad_norm, step], ctx=ht.cpu(0), seed=seed, parallel=parallel, optimize=bool(seed % 3))
+    executor = ht.Executor(
+        [x, step.grad_norm, step], ctx=ht.cpu(0), seed=seed, parallel=parallel, optimize=bool(seed % 3)
+    )
     try:
-        norms = [executor.run(feed_dict={x: draw(batch, 8, 6)}, convert_to_numpy_ret_vals=True)[1] for batch in range(3)]
+        norms = [
+            executor.run(feed_dict={x: draw(batch, 8, 6)}, convert_to_numpy_ret_vals=True)[1] for batch in range(3)
+        ]
     except ValueError as error:
         assert "follow" in str(error)
         return None

@@ -15,6 +15,7 @@ from strategy_models import MODELS, Training
 ANY_MODEL = {
     1: [Parallel(micro_batches=4)],
     2: [Parallel(), Parallel(zero=1), Parallel(zero=3), Parallel(tensor=2), Parallel(pipeline=2), "auto"],
+    3: [Parallel(zero=3), Parallel(zero=1, micro_batches=2), Parallel(tensor=3)],
     4: [
         Parallel(zero=3),
         Parallel(tensor=4),
@@ -25,7 +26,11 @@ ANY_MODEL = {
     ],
     8: [Parallel(data=2, tensor=2, pipeline=2, zero=3)],
 }
-WITH_ATTENTION = {2: [Parallel(context=2)], 4: [Parallel(context=4, zero=1)], 8: [Parallel(tensor=2, context=2, zero=3)]}
+WITH_ATTENTION = {
+    2: [Parallel(context=2)],
+    4: [Parallel(context=4, zero=1)],
+    8: [Parallel(tensor=2, context=2, zero=3)],
+}
 WITH_EXPERTS = {
     2: [Parallel(expert=2)],
     4: [Parallel(expert=4), Parallel(expert=2, zero=3)],
@@ -189,3 +194,41 @@ def feed_unlike():
 
 def test_workers_that_are_fed_their_own_batches_are_told():
     assert all("fed different values" in error for error in run_job(feed_unlike).values)
+
+
+def peaks_of_shorter_batches():
+    x = ht.Variable("x")
+    loss = ht.nn.Sequential(ht.nn.Linear(16, 64), ht.nn.GELU(), ht.nn.Linear(64, 64), ht.nn.GELU())(x).mean()
+    nodes, peaks = [loss, ht.optim.AdamOptimizer(1e-3).minimize(loss)], []
+    for parallel in (Parallel(), Parallel(micro_batches=8), Parallel(pipeline=2, micro_batches=4)):
+        executor = ht.Executor(nodes, ctx=ht.cpu(0), parallel=parallel)
+        executor.run(feed_dict={x: np.ones((32, 128, 16))})
+        feeds = ({x: np.ones((rows, 128, 16))} for rows in range(32, 0, -1))
+        peaks.append([executor.explain(feed_dict=fed).peak_bytes for fed in feeds])
+    return peaks
+
+
+def test_a_short_batch_needs_no_more_memory_than_a_full_one():
+    # The largest of all workers' peaks, by strategy and batch.
+    for full, *shorter in np.max(run_job(peaks_of_shorter_batches, workers=4).values, 0):
+        assert max(shorter) <= 1.05 * full
+
+
+def start_unlike():
+    nodes, feeds = wide_step()
+    executor = ht.Executor(nodes, ctx=ht.cpu(0), parallel=Parallel())
+    state = executor.state_dict()
+    name = next(name for name, value in state.items() if value.ndim == 2)
+    executor.load_state_dict({name: state[name] + rank()}, strict=False)
+    loaded = error_of(lambda: executor.run(feed_dict=feeds))
+    executor.load_state_dict(state)
+    mended = error_of(lambda: executor.run(feed_dict=feeds))
+    scaled = nodes[0] * np.linspace(0, rank(), 16)
+    return loaded, mended, error_of(lambda: ht.Executor([scaled], parallel=Parallel()).run(feed_dict=feeds))
+
+
+def test_workers_that_have_other_weights_or_constants_are_told():
+    for loaded, mended, constant in run_job(start_unlike).values:
+        assert "have loaded different values" in loaded
+        assert mended == "no error"
+        assert "different values of this constant" in constant

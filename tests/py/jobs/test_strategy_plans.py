@@ -111,7 +111,9 @@ def test_a_sparse_update_is_shared_out_with_its_table():
     model = language_model(tied=False)
     rows = [step for step in plan(model, 4, Parallel(zero=3)).steps if "merge_rows" in step or "assign_rows" in step]
     assert f"assign_rows f32[{VOCABULARY},{WIDTH // 4}]" in rows[-1]
-    assert not any(f"allgather f32[4,1,1,{ACTIVATION // 16}]" in step for step in plan(model, 4, Parallel(zero=3)).steps)
+    assert not any(
+        f"allgather f32[4,1,1,{ACTIVATION // 16}]" in step for step in plan(model, 4, Parallel(zero=3)).steps
+    )
 
 
 def test_the_size_of_a_plan_does_not_depend_on_the_ranks():
@@ -153,12 +155,17 @@ def with_one_layer():
 @pytest.mark.parametrize(
     ("model", "ranks", "parallel", "cause"),
     [
-        (language_model, 16, Parallel(tensor=16), r'attention "Attention.*8 head\(s\) of keys are too few for tensor=16'),
+        (
+            language_model,
+            16,
+            Parallel(tensor=16),
+            r'attention "Attention.*8 head\(s\) of keys are too few for tensor=16',
+        ),
         (language_model, 16, Parallel(tensor=4, context=4), "too few for context=4 beside tensor"),
         (language_model, 2, Parallel(expert=2), "the model has no experts"),
         (lambda: language_model(experts=True), 8, Parallel(expert=8), "batch_matmul .* 4 experts are too few"),
         (language_model, 32, Parallel(), "cannot follow data=32"),
-        (language_model, 2, Parallel(micro_batches=3), "must divide the 8 row"),
+        (language_model, 2, Parallel(micro_batches=3), "must divide the batch of 16 row"),
         (with_loop, 2, Parallel(), r"test_strategy_plans.py:\d+.* cannot follow data=2"),
         (with_one_layer, 2, Parallel(tensor=2), "linear .* cannot follow tensor=2"),
         (with_one_layer, 2, Parallel(pipeline=2), "too few layers"),
@@ -176,7 +183,9 @@ def test_what_cannot_be_followed_is_named(model, ranks, parallel, cause):
 
 
 @pytest.mark.parametrize(
-    "option", [{"comm_mode": "AllReduce"}, {"pipeline": "1f1b"}, {"shard_optimizer": True}, {"grad_reduce": "sum"}], ids=str
+    "option",
+    [{"comm_mode": "AllReduce"}, {"pipeline": "1f1b"}, {"shard_optimizer": True}, {"grad_reduce": "sum"}],
+    ids=str,
 )
 def test_the_other_modes_are_refused_beside_it(option):
     with pytest.raises(ValueError, match="parallel cannot be given beside"):

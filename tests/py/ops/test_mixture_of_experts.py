@@ -22,7 +22,12 @@ def token_by_token(x, router, gate, up, down, top_k, capacity_factor):
             for weight, expert in zip(weights / weights.sum() if top_k > 1 else weights, experts, strict=True):
                 load[expert] += 1
                 if load[expert] <= capacity:
-                    total = total + weight * (torch.nn.functional.silu(token @ gate[expert]) * (token @ up[expert])) @ down[expert]
+                    total = (
+                        total
+                        + weight
+                        * (torch.nn.functional.silu(token @ gate[expert]) * (token @ up[expert]))
+                        @ down[expert]
+                    )
             outputs.append(total)
         balances.append(EXPERTS * (load / load.sum() * probabilities.mean(0)).sum())
     return torch.stack(outputs).reshape(x.shape), torch.stack(balances).mean()
@@ -40,11 +45,13 @@ def test_values_and_gradients(top_k, capacity_factor, ctx):
         given = [torch.tensor(value, requires_grad=True) for value in (fed, *executor.evaluate(weights))]
         expected = token_by_token(*given, top_k, capacity_factor)
         expected += torch.autograd.grad(expected[0].sin().sum() + expected[1], given)
-        for actual, wanted in zip(executor.run(feed_dict={x: fed}, convert_to_numpy_ret_vals=True), expected, strict=True):
+        for actual, wanted in zip(
+            executor.run(feed_dict={x: fed}, convert_to_numpy_ret_vals=True), expected, strict=True
+        ):
             np.testing.assert_allclose(actual, wanted.detach(), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("arguments", [(4, 4, 2, 3), (4, 4, 0), (4, 4, 2, 1, 0), (4, 4, 2, 1, math.nan)], ids=str)
 def test_bad_settings_are_refused(arguments):
-    with pytest.raises(ValueError, match="must|only"):
+    with pytest.raises(ValueError, match=r"must|only"):
         ht.nn.MixtureOfExperts(*arguments)

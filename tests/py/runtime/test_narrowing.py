@@ -40,7 +40,12 @@ def test_both_passes_leave_out_the_other_tokens(index, ctx):
 def test_what_is_needed_whole_anyway_is_not_computed_twice(other, ctx):
     x, _, y = encoder()
     first = y[:, 0].sum()
-    needs_all = {"fetched": y, "read later": y.mean(), "differentiated": ht.gradients(first, [y])[0], "sliced again": y[:, 1]}
+    needs_all = {
+        "fetched": y,
+        "read later": y.mean(),
+        "differentiated": ht.gradients(first, [y])[0],
+        "sliced again": y[:, 1],
+    }
     assert share_of_flops(x, [first, needs_all[other]], ctx) == 1
 
 

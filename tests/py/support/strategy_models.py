@@ -44,6 +44,25 @@ def transformer(experts=0, tied=True, batch_first=True):
     return loss, logits, feeds
 
 
+def ranker():
+    """Bags of ids, and attention with a learned bias."""
+    ids, weights, labels = ht.Variable("ids"), ht.Variable("weights"), ht.Variable("labels")
+    table = ht.init.random_normal((20 * VOCABULARY, WIDTH), name="table")
+    x = ht.embedding_bag_op(table, ids, mode="mean", padding_idx=0) + ht.embedding_bag_op(table, ids, weights=weights)
+    bias = ht.init.random_normal((1, 4, LENGTH, LENGTH), name="bias")
+    for _ in range(4):
+        q, k, v = (nn.Linear(WIDTH, WIDTH)(x).reshape(-1, LENGTH, 4, WIDTH // 4).swapaxes(1, 2) for _ in range(3))
+        heads = ht.attention_op(q, k, v, mask=bias, keep_prob=0.9)
+        x = x + nn.Linear(WIDTH, WIDTH)(heads.swapaxes(1, 2).reshape(-1, LENGTH, WIDTH))
+    logits = nn.Linear(WIDTH, 5)(x.mean(1))
+
+    def feeds(rng, rows):
+        shape = rows, LENGTH, 3
+        return {ids: 150 * rng.integers(0, 9, shape), weights: rng.random(shape), labels: rng.integers(0, 5, rows)}
+
+    return ht.softmaxcrossentropy_sparse_op(logits, labels).mean(), logits, feeds
+
+
 def resnet():
     images, labels = ht.Variable("images"), ht.Variable("labels")
 
@@ -85,6 +104,7 @@ MODELS = {
     "transformer": transformer,
     "untied": lambda: transformer(tied=False, batch_first=False),
     "experts": lambda: transformer(experts=4),
+    "ranker": ranker,
     "resnet": resnet,
     "llama": llama,
 }
@@ -96,8 +116,8 @@ class Training:
         self.step = ht.optim.AdamWOptimizer(0.01, epsilon=1e-3).minimize(self.loss, clip_norm=1.0)
         self.groups = {"train": [self.loss, self.step.grad_norm, self.step], "test": [self.loss, self.output]}
 
-    def executor(self, parallel, **options):
-        return ht.Executor(self.groups, ctx=ht.cpu(0), seed=3, parallel=parallel, **options)
+    def executor(self, parallel, device="cpu", **options):
+        return ht.Executor(self.groups, ctx=getattr(ht, device)(0), seed=3, parallel=parallel, **options)
 
     def run(self, executor, name, seed, rows):
         fed = self.feeds(np.random.default_rng(seed), rows)
@@ -107,6 +127,6 @@ class Training:
     def outcome(self, parallel, **options):
         """It evaluates before and after, and has batches that the workers cannot share evenly, or at all."""
         executor = self.executor(parallel, **options)
-        runs = [("test", 8), ("train", 16), ("train", 16), ("train", 7), ("test", 1), ("test", 8)]
+        runs = [("test", 8), ("train", 16), ("train", 16), ("train", 7), ("train", 10), ("test", 1), ("test", 8)]
         values = [self.run(executor, name, seed, rows) for seed, (name, rows) in enumerate(runs)]
         return np.concatenate(values), executor.state_dict()

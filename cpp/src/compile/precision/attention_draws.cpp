@@ -4,19 +4,11 @@
 #include <ranges>
 #include <set>
 
+#include "compile/precision/precision.h"
 #include "primitives/attention.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
-namespace {
-
-bool keeps_full_precision(Value value) {
-  while (value.producer->primitive->kind == PrimitiveKind::View && !value.made_by(kFullPrecision))
-    value = value.operand(0);
-  return value.made_by(kFullPrecision);
-}
-
-}  // namespace
 
 void mark_exact_draws(Graph& graph, bool amp) {
   std::vector<Instruction*> dropping;

@@ -6,6 +6,7 @@
 #include "backend/meeting.h"
 #include "core/dry_run.h"
 #include "io/checksum.h"
+#include "ops/variable.h"
 #include "runtime/job/served_variables.h"
 #include "runtime/variable_store.h"
 
@@ -84,8 +85,38 @@ void ReplicaCheck::find_divided_data() {
   }
 }
 
+void ReplicaCheck::compare_constants(const std::vector<Node>& nodes) const {
+  const Job& job = store_.job;
+  if (!job.options.parallel || !job.divided() || is_dry_run()) return;
+  std::vector<const NodeData*> constants;
+  std::vector<int64_t> own;
+  for (const Node& node : nodes) {
+    if (!is_constant(node.data())) continue;
+    constants.push_back(&node.data());
+    Checksum sum;
+    if (const auto& value = node.data().states.front().value; value.defined()) {
+      value.read([&](const Tensor& tensor) {
+        const Tensor host = tensor.to(cpu());
+        sum.add(host.data(), host.bytes());
+      });
+    }
+    own.push_back(static_cast<int64_t>(sum.value));
+  }
+  for (const std::vector<int64_t>& theirs : lists_of_all(job, own)) {
+    if (const auto place = std::ranges::mismatch(own, theirs).in1; place != own.end()) {
+      fail(ErrorKind::Value, "{}: the workers have different values of this constant. Seed whatever draws it",
+           *constants[static_cast<size_t>(place - own.begin())]);
+    }
+  }
+}
+
 void ReplicaCheck::before_write(StateKey key, Watch watch) {
   const Job& job = store_.job;
+  if (job.divided() && job.options.parallel && watch == Watch::AlsoFrozen) {
+    const std::scoped_lock lock(mutex_);
+    checksums_.try_emplace(key);
+    pending_ = true;
+  }
   // HetPipe's replicas differ between their visits to the servers.
   if (!job.divided() || job.topology->workers.replica_count() == 1 || job.options.pipeline == Pipeline::HetPipe) return;
   const std::optional<VariableStore::Record> record = store_.record(key);
@@ -103,7 +134,35 @@ void ReplicaCheck::forget() {
   pending_ = false;
 }
 
+void ReplicaCheck::compare_copies() {
+  const Job& job = store_.job;
+  const int rank = job.topology->workers.rank();
+  std::vector<std::string> names;
+  std::vector<int64_t> own;  // for each name, the first rank that has the same shard, and its checksum
+  for (const auto& [key, unused] : checksums_) {
+    const std::optional<VariableStore::Record> record = store_.record(key);
+    if (!record || (record->role == StateSpec::Role::Internal && !is_common(*record))) continue;
+    const Sharding& sharding = record->sharding;
+    const bool holds = record->tensor.defined();
+    names.push_back(record->name);
+    own.push_back(!holds ? rank : sharding.everywhere() ? 0 : sharding.copies_of(sharding.mesh.place_of(rank)).front());
+    own.push_back(holds ? static_cast<int64_t>(checksum_of(*record)) : 0);
+  }
+  const std::vector<std::vector<int64_t>> lists = lists_of_all(job, own);
+  for (size_t other = 0; other < lists.size(); ++other) {
+    const std::vector<int64_t>& theirs = lists[other];
+    require_value(theirs.size() == own.size(), "ranks {} and {} have loaded different variables", rank, other);
+    for (size_t i = 0; i < theirs.size(); i += 2) {
+      require_value(theirs[i + 1] == lists[static_cast<size_t>(theirs[i])].at(i + 1),
+                    "ranks {} and {} have loaded different values of \"{}\". Every worker must load the same",
+                    theirs[i], other, names[i / 2]);
+    }
+  }
+  forget();
+}
+
 void ReplicaCheck::compare() {
+  if (store_.job.options.parallel) return compare_copies();
   bool changed = false;
   uint64_t digest = 0;
   std::unique_lock lock(mutex_);

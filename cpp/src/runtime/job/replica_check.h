@@ -26,6 +26,9 @@ class ReplicaCheck {
   /// Whether the program or its graph has declared that variable to be each rank's own.
   bool is_per_rank(StateKey key) const;
 
+  /// Under `parallel` the constants among these must be equal on all workers, which all call it.
+  void compare_constants(const std::vector<Node>& nodes) const;
+
   enum class Watch : uint8_t { Trainable, AlsoFrozen };
 
   /// Call it before anything but a training step may write that state.
@@ -41,6 +44,7 @@ class ReplicaCheck {
 
  private:
   void compare();
+  void compare_copies();  ///< Under `parallel`, where all workers make the same calls.
 
   const VariableStore& store_;
   std::set<StateKey> divided_data_;

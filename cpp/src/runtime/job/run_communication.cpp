@@ -1,6 +1,7 @@
 // The steps of a run that talk to other processes. Those of the host take turns on one thread. A device's collectives
 // are queued on its stream, and that thread only watches them: if one fails, giving up ends whatever waits for it.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "runtime/run_context.h"
@@ -53,8 +54,15 @@ void RunContext::run_communication(size_t position) {
   for (const int wait : step.waits) events_[static_cast<size_t>(wait)]->synchronize();
   // What a device has computed from bad data must reach nobody.
   for (size_t i = 0; !step.waits.empty() && i < plan_->faulting_devices.size(); ++i) {
+    const Device device = plan_->faulting_devices[i];
+    const auto earlier = std::views::reverse(std::span(plan_->steps).first(position).subspan(plan_->first_step));
+    const auto latest = std::ranges::find_if(earlier, [&](const Step& other) {
+      return other.signal != Step::kNoEvent && plan_->lanes[other.lane] == Lane{device};
+    });
+    if (latest == earlier.end()) continue;
+    events_[static_cast<size_t>(latest->signal)]->synchronize();
     Fault fault;
-    fault_tensor(fault).copy_from(state_of(plan_->faulting_devices[i]).fault);
+    fault_tensor(fault).copy_from(state_of(device).faults_at_events.rows(latest->signal, 1).reshaped({2}));
     check_fault(*plan_, fault);
   }
   naming_node(step, [&] { launch(*plan_, position, communication_arguments_); });

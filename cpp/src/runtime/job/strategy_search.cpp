@@ -23,7 +23,7 @@ constexpr double kHopeless = 1.3;
 // So many of the fastest that do not fit are tried with recomputation, and as many of the smallest.
 constexpr size_t kRecomputed = 2;
 
-// A winner that takes more of the memory than this is planned in full.
+// A winner's stage that takes more of the memory than this is planned in full.
 constexpr double kSafeShare = 0.8;
 
 constexpr std::array kModelDegrees{&Parallel::tensor, &Parallel::pipeline, &Parallel::context, &Parallel::expert};
@@ -48,8 +48,7 @@ class Search {
       expand(*next);
     }
     try_recomputing();
-    while (!leader().is_whole && !leader().error &&
-           static_cast<double>(leader().peak) > kSafeShare * static_cast<double>(memory_))
+    while (!leader().is_whole && !leader().error && is_tight(leader().peak))
       leader() = judge(leader().asked, memory_, /*whole=*/true);
     const Trial& winner = leader();
     if (winner.error) throw winner.error->about("parallel=\"auto\" finds no strategy that the graph can follow");
@@ -69,7 +68,7 @@ class Search {
     size_t arena = 0;
     bool is_expanded = false;
     bool recomputes = false;
-    bool is_whole = false;  // whether all its stages and micro-batches were planned
+    bool is_whole = false;  // whether every stage was checked against the memory
   };
 
   bool fits(const Trial& trial) const { return !trial.error && trial.peak <= memory_; }
@@ -88,28 +87,35 @@ class Search {
     return *best([](const Trial&) { return true; });
   }
 
-  /// Unless `whole`, it plans a few micro-batches of two stages: the first holds the most activations, and the last the
-  /// loss.
+  bool is_tight(size_t peak) const { return static_cast<double>(peak) > kSafeShare * static_cast<double>(memory_); }
+
+  /// Adds a stage's plan to the trial, and gives its peak. An estimate plans only the first few micro-batches.
+  size_t plan_stage(Trial& trial, int stage, bool estimates) {
+    const Parallel& parallel = trial.asked;
+    // The last worker of a stage has the largest shards.
+    const DryRun dry_run(workers_, (stage + 1) * (workers_ / parallel.pipeline) - 1);
+    VariableStore store(Job(source_.order, {.device = job_.device, .seed = 0, .distribution = {.parallel = parallel}}));
+    store.adopt(source_.order, true);
+    store.keep(source_.order, source_.precision);
+    options_.estimates = estimates;
+    const std::shared_ptr<CachedPlan> cached = make_plan(source_, feed_types_, options_, store);
+    trial.chosen = cached->parallel.value_or(parallel);
+    trial.seconds = std::max(trial.seconds, estimate_seconds(*cached, cluster_));
+    trial.peak = std::max(trial.peak, cached->plan.peak_bytes());
+    trial.arena = std::max(trial.arena, cached->plan.arena_bytes());
+    steps_ += cached->plan.steps.size();
+    rows_ = cached->rows;
+    return cached->plan.peak_bytes();
+  }
+
+  /// Unless `whole`, it estimates two stages: the first holds the most activations, and the last the loss.
   Trial judge(const Parallel& parallel, std::optional<size_t> limit, bool whole = false) {
     Trial trial{.asked = parallel, .chosen = parallel, .is_whole = whole};
-    options_.estimates = !whole;
     options_.compile.memory_limit = limit;
     for (int stage = 0; stage < parallel.pipeline && !trial.error; ++stage) {
       if (!whole && stage > 0 && stage + 1 < parallel.pipeline) continue;
-      // The last worker of a stage takes the remainders.
-      const DryRun dry_run(workers_, (stage + 1) * (workers_ / parallel.pipeline) - 1);
       try {
-        VariableStore store(
-            Job(source_.order, {.device = job_.device, .seed = 0, .distribution = {.parallel = parallel}}));
-        store.adopt(source_.order, true);
-        store.keep(source_.order, source_.precision);
-        const std::shared_ptr<CachedPlan> cached = make_plan(source_, feed_types_, options_, store);
-        trial.chosen = cached->parallel.value_or(parallel);
-        trial.seconds = std::max(trial.seconds, estimate_seconds(*cached, cluster_));
-        trial.peak = std::max(trial.peak, cached->plan.peak_bytes());
-        trial.arena = std::max(trial.arena, cached->plan.arena_bytes());
-        steps_ += cached->plan.steps.size();
-        rows_ = cached->rows;
+        if (is_tight(plan_stage(trial, stage, true)) && whole) plan_stage(trial, stage, false);
       } catch (const MemoryLimitError& error) {
         trial.peak = std::max(trial.peak, error.least);
       } catch (const Error& error) {
