@@ -31,7 +31,6 @@ struct LoweringContext {
   std::function<int64_t(const NodeData&)> number_of;
   Precision precision;
   bool gpus_name_workers = false;           ///< Whether placements made the workers of a job, each with one GPU.
-  bool will_be_sharded = false;             ///< Whether a strategy is to divide it.
   Replicas* replicas = nullptr;             ///< Set if gradients come from several workers or micro-batches.
   const RemoteVariables* remote = nullptr;  ///< Set if servers hold some of its variables.
 

@@ -190,6 +190,7 @@ class Graph {
   Origin origin;
   Phase phase = Phase::Forward;
   bool checks_integers = false;  ///< Whether new integer arithmetic raises an error where it would otherwise wrap.
+  bool will_be_sharded = false;  ///< A strategy is to divide it, so operators take the forms that divide well.
   bool infers_types = false;     ///< It will never run, and may hold unknown sizes.
 
  private:

@@ -95,7 +95,7 @@ const Operator kBagOp{
   require_shape(op[1].rank() >= 2, "without offsets, the ids {} need a last axis for each bag's ids, and one before it",
                 op[1]);
   const Shape bags = op[1].shape().slice(0, op[1].rank() - 1);
-  if (op.context.will_be_sharded) return summed_lookups(op, bags);
+  if (op.graph.will_be_sharded) return summed_lookups(op, bags);
   const Value offsets = iota(op.graph, bags.count(), DType::Float64) * static_cast<double>(op[1].shape().back());
   return bag_rows(op, bags, offsets, fill(op.graph, {DType::Int64, {}}, 0), 2);
 }};

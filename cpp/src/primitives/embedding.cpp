@@ -87,10 +87,19 @@ void assign_rows(Value state, Value ids, Value rows) {
   write.origin.device = state.producer->origin.device;
 }
 
-Value merge_rows(Value scattered) {
+std::pair<Value, Value> merge_rows(Value scattered) {
+  Graph& graph = scattered.graph();
+  const int64_t count = scattered.shape()[0];
+  // The batch of a large job has more ids than the table has rows, so it is the table's gradient that should travel.
+  if (const Value all = scattered.operand(0); graph.will_be_sharded && all.shape().elements() > count) {
+    const Value reads = identity(scatter_rows(all, fill(graph, {DType::Float32, all.shape()}, 1), {count}));
+    const Value ids = iota(graph, count, DType::Int64);
+    return {select(cast(less(fill_like(reads, 0), reads), DType::Int64), ids, fill_like(ids, -1)), identity(scattered)};
+  }
   const Value ids = flat_ids(scattered);
   const Value rows = flat_rows(scattered);
-  return ids.graph().emit(kMergeRows, {ids, rows}, {ids.type(), rows.type()}, {{"rows", scattered.shape()[0]}});
+  const Value merged = graph.emit(kMergeRows, {ids, rows}, {ids.type(), rows.type()}, {{"rows", count}});
+  return {merged, merged.sibling(1)};
 }
 
 Value join_scatters(const Values& scatters) {

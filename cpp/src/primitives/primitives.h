@@ -134,8 +134,8 @@ extern const Primitive kOneHot;
 Value gather_rows(Value table, Value ids);
 void assign_rows(Value state, Value ids, Value rows);
 
-/// The distinct ids of a `kScatterRows` value; their summed rows are its sibling.
-Value merge_rows(Value scattered);
+/// The distinct ids of a `kScatterRows` value, and their summed rows.
+std::pair<Value, Value> merge_rows(Value scattered);
 
 /// The sum of `kScatterRows` values as one.
 Value join_scatters(const Values& scatters);

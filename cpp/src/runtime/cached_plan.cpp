@@ -149,6 +149,7 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
   Precision precision = source.precision;
   if (options.batch_share == 0) precision.check_nan = false;
   Graph graph;
+  graph.will_be_sharded = distribution.parallel.has_value();
   LoweringContext context{
       .graph = graph,
       .training = options.training,
@@ -157,7 +158,6 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .number_of = [&](const NodeData& node) { return store.random_number(node) + (replica << kReplicaShift); },
       .precision = precision,
       .gpus_name_workers = topology != nullptr && topology->places_workers(),
-      .will_be_sharded = distribution.parallel.has_value(),
       .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
       .remote = store.servers()};
   // What checks or rounds each node's value needs all of it, and placed nodes have their own layouts.

@@ -51,8 +51,7 @@ Value total(Value x) { return cast(reshape(sum_to(x, Shape::filled(x.rank(), 1))
 /// A dense gradient itself. Of a row-sparse one, each row once: repeated rows add up before they are squared.
 Value elements_of(Value gradient) {
   if (!gradient.made_by(kScatterRows)) return for_arithmetic(gradient);
-  const Value ids = merge_rows(gradient);
-  const Value rows = ids.sibling(1);
+  const auto [ids, rows] = merge_rows(gradient);
   return gate(reshape(cast(ids, rows.dtype()) + 1, column_shape(rows.shape())), rows);
 }
 

@@ -109,8 +109,9 @@ Value chosen(Value condition, Value a, Value b) { return condition ? select(cast
 void emit_update(const UpdateRule& rule, Update update, const Values& states, const Decay& decay) {
   const DType dtype = arithmetic_dtype(states[0].dtype());
   const bool sparse = update.gradient.made_by(kScatterRows);
-  const Value ids = sparse && !rule.moves_all_rows ? merge_rows(update.gradient) : Value{};
-  update.gradient = cast(ids ? ids.sibling(1) : update.gradient, dtype);
+  const auto [ids, rows] =
+      sparse && !rule.moves_all_rows ? merge_rows(update.gradient) : std::pair(Value{}, update.gradient);
+  update.gradient = cast(rows, dtype);
   Values old;
   for (const Value state : states) old.push_back(cast(ids ? gather_rows(state, ids) : state, dtype));
   update.parameter = old[0];
