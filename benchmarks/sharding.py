@@ -60,8 +60,9 @@ def llama(size: LlamaSize = SMALL_LLAMA, rows: int = 8) -> Step:
 def resnet() -> Step:
     images, labels = ht.Variable("images"), ht.Variable("labels")
     logits = BottleneckResNet([1, 1, 1, 1], [32, 64, 128, 256], 10)(images)
-    feeds = {images: np.random.default_rng(0).random((32, 3, 64, 64), np.float32), labels: np.arange(32) % 10}
-    return training(ht.softmaxcrossentropy_sparse_op(logits, labels).mean(), feeds)
+    pixels = np.random.default_rng(0).random((32, 3, 64, 64), np.float32)
+    loss = ht.softmaxcrossentropy_sparse_op(logits, labels).mean()
+    return training(loss, {images: pixels, labels: np.arange(32) % 10})
 
 
 MODELS: dict[str, Callable[[], Step]] = {"wide": wide, "llama": llama, "resnet": resnet}
@@ -144,9 +145,10 @@ def auto(model: str) -> None:
         )
         return max(plan.peak_bytes for plan in plans)
 
+    choices: list[Parallel | str] = ["auto", *strategies]
     for limit in (None, int(0.65 * peak_of(Parallel()))):
         runs = {}
-        for parallel in ["auto", *strategies]:
+        for parallel in choices:
             try:
                 executor, run = step.start(parallel, memory_limit=limit)
                 run()
