@@ -66,6 +66,7 @@ void Restoration::apply() {
       }
     });
   }
+  store_.replicas.before_load();
   for (const auto& [key, value] : values_) store_.replicas.before_write(key, ReplicaCheck::Watch::AlsoFrozen);
   // Scales that were predicted for other weights would clip these.
   store_.forget_flex_scales();

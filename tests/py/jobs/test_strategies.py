@@ -223,6 +223,11 @@ def start_unlike():
     loaded = error_of(lambda: executor.run(feed_dict=feeds))
     executor.load_state_dict(state)
     mended = error_of(lambda: executor.run(feed_dict=feeds))
+    # Here one stage has nothing to load.
+    executor = ht.Executor(nodes, ctx=ht.cpu(0), parallel=Parallel(pipeline=2))
+    for values in (state, {name: state[name]}, state):
+        executor.load_state_dict(values, strict=False)
+        executor.run(feed_dict=feeds)
     scaled = nodes[0] * np.linspace(0, rank(), 16)
     return loaded, mended, error_of(lambda: ht.Executor([scaled], parallel=Parallel()).run(feed_dict=feeds))
 

@@ -110,6 +110,10 @@ void ReplicaCheck::compare_constants(const std::vector<Node>& nodes) const {
   }
 }
 
+void ReplicaCheck::before_load() {
+  if (store_.job.divided() && store_.job.options.parallel) pending_ = true;
+}
+
 void ReplicaCheck::before_write(StateKey key, Watch watch) {
   const Job& job = store_.job;
   if (job.divided() && job.options.parallel && watch == Watch::AlsoFrozen) {
@@ -136,26 +140,27 @@ void ReplicaCheck::forget() {
 
 void ReplicaCheck::compare_copies() {
   const Job& job = store_.job;
-  const int rank = job.topology->workers.rank();
-  std::vector<std::string> names;
-  std::vector<int64_t> own;  // for each name, the first rank that has the same shard, and its checksum
+  const auto digest = [](const std::string& name) {
+    return static_cast<int64_t>(Checksum().add(name.data(), name.size()).value);
+  };
+  std::vector<int64_t> own;  // for each shard: its name's digest, the first rank that has it, and its checksum
   for (const auto& [key, unused] : checksums_) {
     const std::optional<VariableStore::Record> record = store_.record(key);
-    if (!record || (record->role == StateSpec::Role::Internal && !is_common(*record))) continue;
+    if (!record || !record->tensor.defined()) continue;
+    if (record->role == StateSpec::Role::Internal && !is_common(*record)) continue;
     const Sharding& sharding = record->sharding;
-    const bool holds = record->tensor.defined();
-    names.push_back(record->name);
-    own.push_back(!holds ? rank : sharding.everywhere() ? 0 : sharding.copies_of(sharding.mesh.place_of(rank)).front());
-    own.push_back(holds ? static_cast<int64_t>(checksum_of(*record)) : 0);
+    const int first =
+        sharding.everywhere() ? 0 : sharding.copies_of(sharding.mesh.place_of(job.topology->workers.rank())).front();
+    own.insert(own.end(), {digest(record->name), first, static_cast<int64_t>(checksum_of(*record))});
   }
-  const std::vector<std::vector<int64_t>> lists = lists_of_all(job, own);
-  for (size_t other = 0; other < lists.size(); ++other) {
-    const std::vector<int64_t>& theirs = lists[other];
-    require_value(theirs.size() == own.size(), "ranks {} and {} have loaded different variables", rank, other);
-    for (size_t i = 0; i < theirs.size(); i += 2) {
-      require_value(theirs[i + 1] == lists[static_cast<size_t>(theirs[i])].at(i + 1),
-                    "ranks {} and {} have loaded different values of \"{}\". Every worker must load the same",
-                    theirs[i], other, names[i / 2]);
+  std::map<std::pair<int64_t, int64_t>, int64_t> shards;
+  for (const std::vector<int64_t>& list : lists_of_all(job, own)) {
+    for (size_t i = 0; i < list.size(); i += 3) {
+      if (shards.try_emplace({list[i], list[i + 1]}, list[i + 2]).first->second == list[i + 2]) continue;
+      for (const VariableStore::Record& record : store_.records()) {
+        require_value(digest(record.name) != list[i],
+                      "the workers have loaded different values of \"{}\". All must load the same", record.name);
+      }
     }
   }
   forget();

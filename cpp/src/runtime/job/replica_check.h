@@ -34,6 +34,9 @@ class ReplicaCheck {
   /// Call it before anything but a training step may write that state.
   void before_write(StateKey key, Watch watch);
 
+  /// Under `parallel` every worker joins the comparison, even if it has no shard of what is loaded.
+  void before_load();
+
   /// If such writes have changed anything, the other replicas must have changed alike, or the job ends.
   void before_training() {
     if (pending_) compare();
