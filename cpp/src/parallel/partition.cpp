@@ -4,12 +4,12 @@
 #include <numeric>
 #include <ranges>
 
-#include "compile/precision/precision.h"
 #include "graph/ordering.h"
 #include "parallel/phases.h"
 #include "parallel/stages.h"
 #include "parallel/versions.h"
 #include "primitives/distributed/replicas.h"
+#include "primitives/precision/full_precision.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include "compile/precision/precision.h"
 #include "primitives/attention.h"
+#include "primitives/precision/full_precision.h"
 #include "primitives/primitives.h"
 
 namespace hetu {

@@ -57,12 +57,6 @@ std::vector<std::vector<NodeOutput>> find_node_outputs(Graph& graph) {
   return outputs;
 }
 
-bool keeps_full_precision(Value value) {
-  while (value.producer->primitive->kind == PrimitiveKind::View && !value.made_by(kFullPrecision))
-    value = value.operand(0);
-  return value.made_by(kFullPrecision);
-}
-
 void apply_precision(const LoweringContext& context, bool in_phases) {
   const Precision& precision = context.precision;
   if (precision.numerics == Numerics::Flex16) simulate_flexpoint(context);

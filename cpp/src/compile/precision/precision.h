@@ -13,9 +13,6 @@ void apply_precision(const LoweringContext& context, bool in_phases);
 /// and what is computed from those waits for later readers in half precision.
 void store_in_half(Graph& graph, DType half);
 
-/// Whether the program has asked that a product read this operand unrounded.
-bool keeps_full_precision(Value value);
-
 // The parts of `apply_precision`.
 
 /// A float that one of the user's nodes hands to another or to the caller, as opposed to a step of its formula.
