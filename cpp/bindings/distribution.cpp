@@ -13,7 +13,8 @@ namespace {
 // Programs write bytes as 80e9.
 void make_cluster(Cluster* self, double flops, double memory_bandwidth, double link_bandwidth, double network_bandwidth,
                   double latency, double memory, int workers_per_host, bool overlaps) {
-  if (!(memory >= 1 && memory < 0x1p63)) throw Error(ErrorKind::Value, "a cluster's memory must be a count of bytes");
+  const bool is_count = memory >= 1 && memory < 0x1p63;
+  if (!is_count) throw Error(ErrorKind::Value, "a cluster's memory must be a count of bytes");
   new (self) Cluster{flops,
                      memory_bandwidth,
                      link_bandwidth,
@@ -40,8 +41,8 @@ void bind_strategies(nb::module_& module) {
       .def_ro("expert", &Parallel::expert)
       .def_ro("zero", &Parallel::zero)
       .def_ro("micro_batches", &Parallel::micro_batches)
-      .def(nb::self == nb::self,
-           nb::sig("def __eq__(self, other: object, /) -> bool"))  // NOLINT(misc-redundant-expression)
+      // NOLINTNEXTLINE(misc-redundant-expression)
+      .def(nb::self == nb::self, nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__", [](const Parallel& self) { return nb::hash(nb::str(self.str().c_str())); })
       .def("__reduce__", [](const Parallel& p) {
     return nb::make_tuple(nb::type<Parallel>(),

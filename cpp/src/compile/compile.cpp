@@ -58,8 +58,8 @@ Plan fit_in_memory(Plan plan, const CompileOptions& options, const Schedule& sch
                          least);
 }
 
-void find_states(const Plan& plan,
-                 std::map<StateKey, size_t>& sizes) {  // NOLINT(misc-no-recursion): as deep as loops nest
+// NOLINTNEXTLINE(misc-no-recursion): as deep as loops nest
+void find_states(const Plan& plan, std::map<StateKey, size_t>& sizes) {
   for (const Region& region : plan.regions) {
     if (region.storage == Storage::State) sizes[region.key] = region.type.bytes();
   }

@@ -68,7 +68,8 @@ void prefetch_weights(Graph& graph) {
     Value shard = gather->inputs[0];
     while ((shard = under_views(shard)).made_by(kEmbed) || shard.made_by(kCopy)) shard = shard.operand(0);
     const Instruction& source = *shard.producer;
-    if (!source.is(kState) && !(source.is(kAllGather) && places[source.index] % 2 == 0)) continue;
+    const bool is_at_hand = source.is(kState) || (source.is(kAllGather) && places[source.index] % 2 == 0);
+    if (!is_at_hand) continue;
     const size_t need = places[gather->index] - 1;
     const auto [start, is_first] =
         starts.try_emplace(gather->attributes.integer("merging_id"), last_need.value_or(need));

@@ -132,6 +132,7 @@ Held Redistributor::exchange(const Held& from, const Sharding& to, const TensorT
   }
   if (!to.mesh.has(rank)) return {to, {}, from.level};
   std::vector<std::pair<Shape, Value>> pieces;
+  pieces.reserve(awaited.size());
   for (const auto& [piece, holder] : awaited) {
     pieces.emplace_back(
         piece.begin, holder == rank ? cut_out(from.local, from.sharding.box_at(mesh.place_of(rank), type.shape), piece)

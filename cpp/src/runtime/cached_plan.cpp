@@ -91,9 +91,7 @@ Arrangement wanted_arrangement(const PlanSource& source, const CachedPlan& cache
 
 /// Where weights lie follows from the typed graph, and so from feeds. The first run that trains decides it, or the
 /// first of all if none can.
-void plan_by_strategy(Graph& graph, const PlanSource& source, bool trains,
-                      CachedPlan& cached,  // NOLINT(misc-no-recursion)
-                      VariableStore& store) {
+void plan_by_strategy(Graph& graph, const PlanSource& source, bool trains, CachedPlan& cached, VariableStore& store) {
   const Topology& topology = *store.job.topology;
   const bool settles = !store.job.is_settled() && (trains || store.scheduled_nodes().empty());
   Arrangement arrangement = settles ? wanted_arrangement(source, cached, store.job) : *topology.arrangement();

@@ -135,7 +135,8 @@ double estimate_seconds(const CachedPlan& cached, const Cluster& cluster) {
     const double seconds = seconds_of_transfer(step, cluster) * (is_repeated ? repeats : 1);
     const bool overlaps = cluster.overlaps && !commits && (is_repeated || count == 1) &&
                           (!is_among_all(*step.primitive) || step.attributes.integer("merging") != Merging::Never);
-    (overlaps ? hidden : (is_repeated || count == 1 ? passes : rest)) += seconds;
+    double& exposed = is_repeated || count == 1 ? passes : rest;
+    (overlaps ? hidden : exposed) += seconds;
   }
   const int stages = cached.parallel ? cached.parallel->pipeline : 1;
   return std::max(passes, hidden) * (cached.stages_overlap ? (count + stages - 1) / count : stages) + rest;

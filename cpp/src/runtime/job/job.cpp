@@ -118,7 +118,8 @@ std::optional<Workers> find_workers(const std::vector<Node>& order, const Execut
 Device device_for(const ExecutorOptions& options, const Topology* topology) {
   if (options.distribution.parallel) {
     const std::optional<Placement>& placement = options.distribution.placement;
-    const Device named = options.device ? *options.device : placement ? *local_device(*placement) : default_device();
+    const std::optional<Device> given = options.device || !placement ? options.device : local_device(*placement);
+    const Device named = given ? *given : default_device();
     // The GPU of one process's program is each worker's own, unless a launcher shows each only that.
     const std::vector<int> gpus = named.is_cpu() ? std::vector<int>{} : gpu_indices();
     const auto local_rank = static_cast<size_t>(topology->workers.local_rank());
