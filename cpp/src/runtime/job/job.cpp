@@ -115,21 +115,20 @@ std::optional<Workers> find_workers(const std::vector<Node>& order, const Execut
   return wanted.pipeline ? std::optional(Workers(Membership{})) : std::nullopt;
 }
 
-Device device_for(const ExecutorOptions& options, const Topology* topology) {
-  if (options.distribution.parallel) {
-    const std::optional<Placement>& placement = options.distribution.placement;
-    const std::optional<Device> given = options.device || !placement ? options.device : local_device(*placement);
-    const Device named = given ? *given : default_device();
-    // The GPU of one process's program is each worker's own, unless a launcher shows each only that.
-    const std::vector<int> gpus = named.is_cpu() ? std::vector<int>{} : gpu_indices();
-    const auto local_rank = static_cast<size_t>(topology->workers.local_rank());
-    return gpus.empty() || topology->workers.size() == 1 ? named : gpu(gpus[local_rank % gpus.size()]);
-  }
+Device named_device(const ExecutorOptions& options, const Topology* topology) {
   if (options.device) return *options.device;
   if (topology != nullptr && topology->workers.placed()) return *topology->workers.device();
   if (options.distribution.placement) return *local_device(*options.distribution.placement);
   const bool has_own_gpu = options.distribution.comm_mode && cuda_available();
   return has_own_gpu ? gpu(topology->workers.local_rank()) : default_device();
+}
+
+Device device_for(const ExecutorOptions& options, const Topology* topology) {
+  const Device named = named_device(options, topology);
+  if (!options.distribution.parallel || named.is_cpu() || topology->workers.size() == 1) return named;
+  // The GPU of one process's program is each worker's own, unless a launcher shows each only that.
+  const std::vector<int> gpus = gpu_indices();
+  return gpus.empty() ? named : gpu(gpus[static_cast<size_t>(topology->workers.local_rank()) % gpus.size()]);
 }
 
 std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::optional<CommMode> mode,
