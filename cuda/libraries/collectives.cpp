@@ -157,7 +157,7 @@ class NcclChannel final : public comm::DeviceChannel {
   }
 
   ncclResult_t issue(const Exchange& exchange, cudaStream_t stream) const {
-    const auto& [pattern, dtype, input, output, elements, reduction, root, sent, received] = exchange;
+    const auto& [pattern, dtype, input, output, elements, reduction, root, sent, received, is_even] = exchange;
     const auto count = static_cast<size_t>(elements);
     const ncclDataType_t type = type_of(dtype);
     const ncclRedOp_t op = op_of(reduction);

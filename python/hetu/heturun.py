@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from .distributed._launch import slurm
 from .distributed._launch.cluster import Host, parse_hosts, read_cluster
 from .distributed._launch.config import count_argument
 from .distributed._launch.plan import Job
@@ -50,12 +51,15 @@ def _job(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Job:
     if options.workers == 0:
         parser.error("a job needs at least one worker")
 
+    slurm.require_one_task()
     if options.config is not None:
         if options.workers or options.hosts or options.servers is not None:
             parser.error("the file of -c gives the hosts and the counts, so leave out -n, -s and -H")
         hosts = read_cluster(options.config)
     elif options.hosts:
         hosts = parse_hosts(",".join(options.hosts), options.workers, options.servers or 0)
+    elif slurm.in_allocation():
+        hosts = slurm.allocated_hosts(options.workers, options.servers or 0)
     elif options.workers:
         hosts = [Host("localhost", options.workers, options.servers or 0, local=True)]
     else:

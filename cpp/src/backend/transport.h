@@ -29,6 +29,7 @@ struct Exchange {
   /// For AllToAll: the elements for each rank and from each, which lie one after another.
   std::span<const int64_t> sent;
   std::span<const int64_t> received;
+  bool is_even = false;  ///< All members know that all those counts are equal.
 };
 
 /// Work in progress. It may advance only while it is asked about, and is dropped unfinished only if the job has failed.
@@ -38,7 +39,7 @@ class Request {
   virtual bool done() = 0;
 };
 
-/// The collectives of one group on one library. Its members have met before each, so they agree on it. Destroying a
+/// The collectives of one group on one library. Its members have agreed on each. Destroying a
 /// device's channel may block until they destroy theirs.
 class Channel {
  public:
@@ -71,8 +72,12 @@ class Transport {
 
   virtual std::string name() const = 0;
 
-  /// These three block until the others have called them too. The first and the last come from one thread.
-  virtual void start() = 0;
+  /// By another library of this process, such as mpi4py.
+  virtual bool is_started() const = 0;
+
+  /// These three block until the others have called them too. The first and the last come from one thread. Whoever has
+  /// started MPI finishes it. If another library does, `before_finish` is called while MPI still works.
+  virtual void start(void (*before_finish)()) = 0;
   virtual std::unique_ptr<Channel> open(std::span<const int> ranks, uint64_t key) = 0;
   virtual void finish() = 0;
 

@@ -15,6 +15,11 @@ using namespace std::chrono_literals;
 constexpr auto kEagerness = 2ms;
 constexpr auto kEagernessPerByte = 2ns;
 
+// Asking takes longer than this only while data moves, as when a late peer has come at last. More will follow.
+constexpr auto kIdleAnswer = 50us;
+constexpr auto kEagernessWhileMoving = 500us;
+constexpr size_t kBulkyBytes = 1 << 20;
+
 constexpr auto kShortestNap = 100us;
 constexpr auto kLongestNap = 5ms;
 constexpr auto kPollInterval = 50ms;
@@ -27,10 +32,11 @@ std::atomic<void (*)()> wait_poll{nullptr};
 void work_on_demand(Demand* demand) { own_demand = demand; }
 void set_wait_poll(void (*poll)()) { wait_poll = poll; }
 
-Backoff::Backoff(size_t bytes) : eagerness_(kEagerness + kEagernessPerByte * bytes) {}
+Backoff::Backoff(size_t bytes) : eagerness_(kEagerness + kEagernessPerByte * bytes), is_bulky_(bytes >= kBulkyBytes) {}
 
 void Backoff::pause() {
   const Clock::time_point now = Clock::now();
+  if (is_bulky_ && now - resumed_ > kIdleAnswer) moving_until_ = now + kEagernessWhileMoving;
   Demand* const demand = own_demand;
   if (demand != nullptr) {
     require(!demand->cancelled, ErrorKind::Communication, "the run was stopped");
@@ -44,11 +50,12 @@ void Backoff::pause() {
     std::unique_lock lock(demand->mutex);
     demand->changed.wait_for(lock, 2 * nap, [&] { return demand->urgent || demand->cancelled; });
     eager_since_ = Clock::now();
-  } else if (now - eager_since_ < eagerness_) {
+  } else if (now - eager_since_ < eagerness_ || now < moving_until_) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(nap);
   }
+  resumed_ = Clock::now();
 }
 
 }  // namespace hetu

@@ -37,7 +37,10 @@ class Backoff {
   Clock::time_point start_ = Clock::now();
   Clock::time_point eager_since_ = start_;
   Clock::time_point polled_ = start_;
+  Clock::time_point resumed_ = start_;
+  Clock::time_point moving_until_;
   Clock::duration eagerness_;
+  bool is_bulky_;
 };
 
 }  // namespace hetu

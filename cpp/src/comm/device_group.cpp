@@ -25,10 +25,10 @@ class Polled final : public Request {
 }  // namespace
 
 DeviceChannel* Group::channel_for(const std::string& what, const Exchange& exchange, Device device,
-                                  const std::vector<Envelope>& members) {
+                                  const std::vector<Member>& members) {
   if (device.is_cpu() || moves_nothing(exchange)) return nullptr;
   std::vector<uint64_t> places(members.size());
-  std::ranges::transform(members, places.begin(), &Envelope::place);
+  std::ranges::transform(members, places.begin(), &Member::place);
   const std::set<uint64_t> distinct(places.begin(), places.end());
   std::optional<std::string> refusal = refusal_on(device, exchange);
   if (!refusal && (distinct.size() < places.size() || distinct.contains(0)))
@@ -55,7 +55,7 @@ Route Group::arrive(const std::string& what, const Exchange& exchange, Device de
   if (size() == 1) return Route::ThroughHost;
   const std::unique_lock turn = take_turn();
   const SharedStep own = step != nullptr ? *step : SharedStep{};
-  const std::vector<Envelope> members = announce(what, {.place = place_of(device), .step = own}, exchange);
+  const std::vector<Member>& members = agree(what, {.place = place_of(device), .step = own}, exchange).members;
   if (step != nullptr) step->last_run = meetings_;
   DeviceChannel* const channel = channel_for(what, exchange, device, members);
   queues_ = channel != nullptr;
@@ -63,7 +63,7 @@ Route Group::arrive(const std::string& what, const Exchange& exchange, Device de
   queued_on_ = channel;
   const auto all_have = [&](int64_t SharedStep::* number) {
     return own.*number != 0 &&
-           std::ranges::all_of(members, [&](const Envelope& member) { return member.step.*number == own.*number; });
+           std::ranges::all_of(members, [&](const Member& member) { return member.step.*number == own.*number; });
   };
   if (!all_have(&SharedStep::collectives)) return Route::Queue;
   if (all_have(&SharedStep::recorded_at)) return Route::Replay;
@@ -90,8 +90,8 @@ bool Group::proceed(const std::string& what, const Exchange& exchange, Device de
 
 std::unique_ptr<Recording> Group::share(const std::string& what, std::unique_ptr<Recording> own) {
   const std::unique_lock turn = take_turn();
-  const std::vector<Envelope> members = announce("the recording of " + what, {.place = own ? 1U : 0U}, {});
-  return std::ranges::count(members, 0U, &Envelope::place) == 0 ? tie_to_channels(std::move(own)) : nullptr;
+  const std::vector<Member> members = announce("the recording of " + what, {.place = own ? 1U : 0U}, {});
+  return std::ranges::count(members, 0U, &Member::place) == 0 ? tie_to_channels(std::move(own)) : nullptr;
 }
 
 void Group::await(const std::string& what, Event& done, size_t bytes) {

@@ -108,62 +108,6 @@ size_t Group::output_bytes(const Exchange& exchange) const {
   return (static_cast<size_t>(exchange.count) * blocks + total_of(exchange.received)) * size_of(exchange.dtype);
 }
 
-std::vector<Envelope> Group::announce(const std::string& what, Envelope own, const Exchange& exchange) {
-  const auto self = static_cast<size_t>(rank_);
-  if (!others_.empty()) ++meetings_;
-  own.group = key_;
-  own.terms = terms_;
-  for (size_t place = 0; place < ranks_.size(); ++place) {
-    own.count = exchange.sent.empty() ? 0 : exchange.sent[place];
-    if (place != self) job_.post(ranks_[place], own, what);
-  }
-  std::vector<Envelope> envelopes(ranks_.size(), own);
-  if (others_.empty()) return envelopes;
-  const std::vector<Notice> notices = job_.read(others_, {Kind::Collective, key_, 0}, what);
-  for (size_t i = 0; i < notices.size(); ++i) {
-    const size_t place = i < self ? i : i + 1;
-    const Envelope& theirs = envelopes[place] = notices[i].envelope;
-    require_same_terms(theirs.terms, others_[i]);
-    if (notices[i].text != what) {
-      job_.end({ErrorKind::Communication,
-                message("the ranks disagree: rank {} is at {}, but rank {} at {}. They must make the same collective "
-                        "calls in the same order",
-                        job_.rank(), what, others_[i], notices[i].text)});
-    }
-    if (!exchange.received.empty() && theirs.count != exchange.received[place]) {
-      job_.end({ErrorKind::Communication, message("in {}, rank {} sends {} elements to rank {}, which expects {}", what,
-                                                  others_[i], theirs.count, job_.rank(), exchange.received[place])});
-    }
-  }
-  return envelopes;
-}
-
-void Group::set_terms(const StepTerms& terms) {
-  const std::scoped_lock lock(mutex_);
-  terms_ = terms;
-}
-
-void Group::require_same_terms(const StepTerms& theirs, int their_rank) {
-  if (!terms_.in_step || !theirs.in_step) return;
-  if (terms_.rates_digest != theirs.rates_digest) {
-    const std::string how = terms_.first_rate != theirs.first_rate
-                                ? message("{} and {}", terms_.first_rate, theirs.first_rate)
-                                : "those of a later training node or group";
-    job_.end({ErrorKind::Communication,
-              message("ranks {} and {} take a step with different learning rates: {}. Every replica must have the same "
-                      "learning rates, so set them and step their schedules alike on all ranks",
-                      job_.rank(), their_rank, how)});
-  }
-  if (terms_.epoch != theirs.epoch || terms_.samples != theirs.samples) {
-    job_.end(
-        {ErrorKind::Communication,
-         message("ranks {} and {} share out the same loaders, but one is at sample {} of epoch {} and the other at "
-                 "sample {} of epoch {}. All must run the training group, skip its batches and load checkpoints "
-                 "alike. To see values on one rank, use evaluate",
-                 job_.rank(), their_rank, terms_.samples, terms_.epoch, theirs.samples, theirs.epoch)});
-  }
-}
-
 std::unique_lock<std::mutex> Group::take_turn() {
   if (others_.empty()) return {};
   job_.require_rank();
@@ -171,16 +115,17 @@ std::unique_lock<std::mutex> Group::take_turn() {
 }
 
 // On a thread that groups shared, two of them could block in one order here and in the other on another rank.
-void Group::call_library(std::function<void()> call, const std::string& what) {
+void Group::call_library(std::function<void()> call, const std::string& what, bool all_came) {
   if (!library_thread_) library_thread_ = create_host_stream();
-  job_.call_library(*library_thread_, std::move(call), others_, what);
+  job_.call_library(*library_thread_, std::move(call), others_, what, all_came ? std::nullopt : std::optional(key_));
 }
 
 std::vector<TensorType> Group::meet(const std::string& what, const TensorType& type) {
   require_member();
   const std::unique_lock turn = take_turn();
+  if (others_.empty()) return {type};
   std::vector<TensorType> types;
-  for (const Envelope& envelope : announce(what, {.type = type}, {})) types.push_back(envelope.type);
+  for (const Member& member : agree(what, {.type = type}, {}).members) types.push_back(member.type);
   return types;
 }
 
@@ -191,7 +136,7 @@ void Group::run(const std::string& what, const Exchange& exchange, Device device
     return;
   }
   const std::unique_lock turn = take_turn();
-  const std::vector<Envelope> members = announce(what, {.place = place_of(device)}, exchange);
+  const std::vector<Member>& members = agree(what, {.place = place_of(device)}, exchange).members;
   if (moves_nothing(exchange)) return;
   try {
     if (DeviceChannel* channel = channel_for(what, exchange, device, members)) run_on_device(what, exchange, *channel);
@@ -229,9 +174,9 @@ void Group::run_widened(const std::string& what, Exchange exchange) {  // NOLINT
 void Group::run_on_host(const std::string& what, const Exchange& exchange) {  // NOLINT(misc-no-recursion): likewise
   const bool sums = exchange.pattern == Pattern::AllReduce || exchange.pattern == Pattern::ReduceScatter;
   if (sums && is_half(exchange.dtype)) return run_widened(what, exchange);
-  if (!host_channel_) call_library([this] { host_channel_ = job_.transport().open(ranks_, key_); }, what);
-  job_.transfer([&] { return host_channel_->start(exchange); }, input_bytes(exchange) + output_bytes(exchange), others_,
-                what);
+  Channel& channel = own_channel_ != nullptr ? *own_channel_ : shared_channel(what);
+  job_.transfer([&] { return channel.start(exchange); }, input_bytes(exchange) + output_bytes(exchange), others_, what,
+                key_);
 }
 
 void Group::run_staged(const std::string& what, Exchange exchange, Device device) {

@@ -1,7 +1,9 @@
 // The collectives and messages of some ranks, on memory of any device.
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <unordered_map>
 
 #include "backend/collective_kernels.h"
 #include "comm/job.h"
@@ -61,18 +63,40 @@ class Group {
   void receive(const Tensor& tensor, int peer, int64_t tag);
 
  private:
-  /// Each member's envelope.
-  std::vector<Envelope> announce(const std::string& what, Envelope own, const Exchange& exchange);
+  struct Member {
+    uint64_t place = 0;
+    TensorType type;
+    SharedStep step;
+  };
+
+  /// What the members have told each other of a call that they may repeat.
+  struct Agreement {
+    std::vector<Member> members;
+    uint64_t own_part = 0;  ///< A digest of what this rank told them.
+
+    /// For this call alone. A member that comes with another call then meets nobody, and can mix up no data.
+    std::unique_ptr<Channel> channel;
+  };
+
+  /// Makes sure that no data moves unless all members are at this call. The result holds until the next.
+  const Agreement& agree(const std::string& what, const Envelope& own, const Exchange& exchange);
+  struct Poll {
+    bool is_unchanged;
+    bool has_room;
+  };
+  Poll poll(const std::string& what, uint64_t digest, bool has_changed);
+  std::vector<Member> announce(const std::string& what, Envelope own, const Exchange& exchange);
+  Channel& shared_channel(const std::string& what);
   void require_same_terms(const StepTerms& theirs, int their_rank);
   std::unique_lock<std::mutex> take_turn();
-  void call_library(std::function<void()> call, const std::string& what);
+  void call_library(std::function<void()> call, const std::string& what, bool all_came = true);
   static bool moves_nothing(const Exchange& exchange) {
     return exchange.count == 0 && exchange.pattern != Pattern::AllToAll;
   }
 
   /// Null if the exchange must go through the host.
   DeviceChannel* channel_for(const std::string& what, const Exchange& exchange, Device device,
-                             const std::vector<Envelope>& members);
+                             const std::vector<Member>& members);
   void run_on_device(const std::string& what, const Exchange& exchange, DeviceChannel& channel);
   void run_widened(const std::string& what, Exchange exchange);
   void run_on_host(const std::string& what, const Exchange& exchange);
@@ -91,6 +115,11 @@ class Group {
 
   std::mutex mutex_;  // held through a collective
   StepTerms terms_;
+  bool has_compared_terms_ = false;
+  std::unordered_map<uint64_t, Agreement> agreements_;  // by a digest of the call
+  Agreement unrepeatable_;
+  Channel* own_channel_ = nullptr;  // of the present call, if it has one
+  std::array<int64_t, 3> poll_sums_{};
   int64_t meetings_ = 0;
   bool queues_ = false;
   std::atomic<DeviceChannel*> queued_on_ = nullptr;  // the thread that awaits it reads this too

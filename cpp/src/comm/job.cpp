@@ -31,6 +31,9 @@ constexpr size_t kMaxUndelivered = size_t{1} << 30;
 // The seconds between two looks at the ranks that a wait is missing.
 constexpr double kLookInterval = 0.05;
 
+// A rank that has waited this many seconds, or a quarter of its timeout, says how far it has come.
+constexpr double kSilence = 1;
+
 // The rank that failed gets this long to exit first, since a launcher shows the first error and returns its status.
 constexpr auto kHeadStart = 250ms;
 
@@ -64,6 +67,22 @@ Job::Ranks Job::others() const {
 
 void Job::require_rank() const {
   require(fork_generation() == fork_generation_, ErrorKind::Communication, "a forked child is no rank of the job");
+  require(!is_subprocess_, ErrorKind::Communication,
+          "this process was started by rank {}. It may ask for that rank and the job's size, but is no rank itself",
+          rank_);
+}
+
+const std::string& Job::host(int rank) const {
+  if (is_subprocess_) require_rank();
+  return peers_[static_cast<size_t>(rank)].host;
+}
+
+Error Job::disagreement(std::string_view what, int other, std::string_view theirs) const {
+  return {ErrorKind::Communication,
+          message("the ranks disagree: rank {} is at {}, but rank {} at {}{}. They must make the same collective calls "
+                  "in the same order",
+                  rank_, what, other, theirs,
+                  what == theirs ? ", and only one of them within a training step or on a GPU" : "")};
 }
 
 Error Job::too_late_for(std::string_view what) const {
@@ -95,6 +114,39 @@ void Job::tell_all(const Envelope& envelope, std::string_view text) {
   for (const int rank : others()) post_locked(rank, envelope, text);
 }
 
+Position Job::advance(uint64_t group, std::span<const int> others, uint64_t digest, std::string_view what,
+                      bool announces) {
+  require_rank();
+  const std::scoped_lock lock(mutex_);
+  require_running(what);
+  OwnProgress& own = progress_[group];
+  own.what = what.substr(0, kMaxText);
+  own.others = others;
+  own.is_reported = announces;
+  return own.position = {own.position.number + 1, digest};
+}
+
+void Job::report_progress() {
+  for (auto& [group, own] : progress_) {
+    if (std::exchange(own.is_reported, true)) continue;
+    for (const int rank : own.others)
+      post_locked(rank, {.kind = Kind::Progress, .group = group, .position = own.position}, own.what);
+  }
+}
+
+/// Those that have not said that they are at this rank's position, or past it. Ends the job if one is at another call.
+Job::Ranks Job::absent_from(uint64_t group) {
+  const OwnProgress& own = progress_.at(group);
+  Ranks absent;
+  for (const int rank : own.others) {
+    const Progress& theirs = peer(rank).progress[group];
+    if (theirs.position.number < own.position.number) absent.push_back(rank);
+    else if (theirs.position.number == own.position.number && theirs.position.digest != own.position.digest)
+      end_locked(disagreement(own.what, rank, theirs.what));
+  }
+  return absent;
+}
+
 void Job::collect() {
   while (connected_ && !failure_) {
     while (!notes_.empty() && notes_.front()->done()) notes_.pop_front();
@@ -110,12 +162,14 @@ void Job::file(int sender, Notice notice) {
   Peer& from = peer(sender);
   const Envelope envelope = notice.envelope;
   from.heard = Clock::now();
+  if (envelope.position.number > 0) from.progress[envelope.group] = {envelope.position, notice.text};
   switch (envelope.kind) {
     case Kind::Waiting: from.waiting = std::move(notice.text); break;
     case Kind::Ping:
       if (!leaving_) post_locked(sender, {Kind::Pong}, "");
       break;
-    case Kind::Pong: break;
+    case Kind::Pong:
+    case Kind::Progress: break;
     case Kind::Wanted:
       for (PendingSend& pending : send_queue_) {
         if (pending.number == envelope.count && pending.handover) pending.request = pending.handover(notice);
@@ -169,11 +223,12 @@ std::vector<Notice> Job::read(std::span<const int> peers, const Inbox& inbox, st
     require(take_all(), ErrorKind::Value, "{} would wait for ever: this rank has sent itself nothing", what);
     return notices;
   }
+  const auto group = std::get<Kind>(inbox) == Kind::Collective ? std::optional(std::get<1>(inbox)) : std::nullopt;
   wait({what, take_all, [&] {
     Ranks missing;
     std::ranges::remove_copy_if(peers, std::back_inserter(missing), has_come);
     return missing;
-  }});
+  }, true, 0, group});
   return notices;
 }
 
@@ -226,7 +281,7 @@ void Job::flush(std::optional<size_t> bytes) {
 }
 
 void Job::transfer(const std::function<std::unique_ptr<Request>()>& start, size_t bytes, std::span<const int> peers,
-                   std::string_view what) {
+                   std::string_view what, std::optional<uint64_t> group) {
   // It starts within the wait: so never once the job has failed, and failing to start fails the job.
   std::unique_ptr<Request> request;
   std::list<std::string>::iterator listed;
@@ -245,10 +300,11 @@ void Job::transfer(const std::function<std::unique_ptr<Request>()>& start, size_
     std::ranges::copy_if(peers, std::back_inserter(quiet), [&](int rank) { return peer(rank).waiting.empty(); });
     return quiet.empty() ? Ranks(peers.begin(), peers.end()) : quiet;
   };
-  wait({what, done, suspects, false, bytes});
+  wait({what, done, suspects, false, bytes, group});
 }
 
-void Job::call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what) {
+void Job::call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what,
+                       std::optional<uint64_t> group) {
   using Task = std::packaged_task<void()>;
   struct Call final : Request {
     bool done() override {
@@ -265,7 +321,7 @@ void Job::call_library(Stream& thread, std::function<void()> call, std::span<con
     thread.call([](void* owned) { (*std::unique_ptr<Task>(static_cast<Task*>(owned)))(); }, task.release());
     return request;
   };
-  transfer(start, 0, peers, what);
+  transfer(start, 0, peers, what, group);
 }
 
 void Job::wait(const Wait& wait) {
@@ -299,11 +355,15 @@ void Job::wait(const Wait& wait) {
 }
 
 void Job::look_into(const Wait& wait, double seconds, bool& announced) {
-  const Ranks missing = wait.missing();
+  const double timeout = job_timeout();
+  if (connected_ && seconds > std::min(kSilence, timeout / 4)) report_progress();
+  Ranks missing = wait.group ? absent_from(*wait.group) : Ranks{};
+  const bool needs_them = wait.needs_them || !missing.empty();
+  if (missing.empty()) missing = wait.missing();
   for (const int rank : missing) {
     // This rank cannot come to a roll call while it waits for one who is in it.
-    if (wait.needs_them && peer(rank).present > last_roll_call_) call_off(peer(rank).present);
-    const bool left = wait.needs_them && peer(rank).left;
+    if (needs_them && peer(rank).present > last_roll_call_) call_off(peer(rank).present);
+    const bool left = needs_them && peer(rank).left;
     const bool gone = peer(rank).process != 0 && std::strchr("XZ", state_of_process(peer(rank).process)) != nullptr;
     // Its last note, which says why, may still be unread. So it counts as dead only from the next look on.
     const bool died = gone && std::exchange(peer(rank).gone, true);
@@ -311,7 +371,7 @@ void Job::look_into(const Wait& wait, double seconds, bool& announced) {
     end_locked({ErrorKind::Communication, message("rank {} has {}, but rank {} waits for it in {}", rank,
                                                   died ? "died" : "reached the end of its program", rank_, wait.what)});
   }
-  const double timeout = job_timeout();
+  if (!connected_) heed_rendezvous();
   if (seconds > timeout / 2 && connected_ && !leaving_ && !std::exchange(announced, true)) {
     tell_all({Kind::Waiting}, message("waits for {} in {}", name_ranks(missing), wait.what));
   }

@@ -1,7 +1,7 @@
 // This process among the others of its job: the notes that they exchange, the waits for them, and how the job ends.
 //
-// Nothing moves between ranks unannounced. A note that says what is to come goes first, so a rank knows who has not
-// come to a collective, or has come with something else, before the library that moves the data could hang over it.
+// A note goes before each message, and before a collective that is new to its group. A rank that is held up in any
+// other says how far it has come, so the ranks still learn who is missing, or has come with something else.
 #pragma once
 
 #include <condition_variable>
@@ -13,17 +13,25 @@
 #include <thread>
 
 #include "backend/meeting.h"
+#include "backend/rendezvous.h"
 #include "backend/transport.h"
 #include "hetu/core/error.h"
 #include "hetu/core/stream.h"
 
 namespace hetu::comm {
 
+/// A point in a group's sequence of collective calls, which all its members must pass alike.
+struct Position {
+  int64_t number = 0;
+  uint64_t digest = 0;
+};
+
 /// The fixed part of a note.
 struct Envelope {
   enum class Kind : uint8_t {
     Greeting,    ///< The text is the sender's host, and `count` its process.
     Collective,  ///< The sender has come to the one that the text describes.
+    Progress,    ///< Likewise, and it has not announced it.
     Message,     ///< A tensor follows; from a `place`, only once it is wanted.
     Wanted,      ///< The message that `count` numbers, at `place`. The text may be a library's token.
     Waiting,     ///< The sender has long been waiting, as the text says.
@@ -44,7 +52,8 @@ struct Envelope {
   int64_t count = 0;   ///< Of an all-to-all, the elements for the reader. Of a message, its number.
   uint64_t place = 0;  ///< The identity of the sender's device; in a greeting, that of its table of processes.
   TensorType type;
-  StepTerms terms;  ///< Of a collective, as is the next.
+  Position position;  ///< Of a collective, as are the next.
+  StepTerms terms;
   SharedStep step;
 };
 
@@ -68,11 +77,15 @@ class Job {
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(peers_.size()); }
-  const std::string& host(int rank) const { return peers_[static_cast<size_t>(rank)].host; }
+  const std::string& host(int rank) const;
   Transport& transport() const { return *transport_; }
 
   /// `what` is for errors, where the text will not do.
   void post(int peer, const Envelope& envelope, std::string_view text, std::string_view what = {});
+
+  /// Moves on to a group's next position, which `what` describes. `others` must last as long as the process. If the
+  /// caller does not announce it, they hear of it only if this rank is held up, calls the roll or leaves.
+  Position advance(uint64_t group, std::span<const int> others, uint64_t digest, std::string_view what, bool announces);
 
   /// Waits for the next notice in `inbox` from each of `peers`. `what` is for errors.
   std::vector<Notice> read(std::span<const int> peers, const Inbox& inbox, std::string_view what, bool keep = false);
@@ -84,17 +97,18 @@ class Job {
   /// host and leaves at once.
   void send(int peer, Envelope envelope, Tensor tensor, std::string_view what, Handover handover = {});
 
-  /// Starts what `peers` have agreed to, and waits for it.
+  /// Starts what `peers` have agreed to, and waits for it. With a `group`, they may not have come to its position yet.
   void transfer(const std::function<std::unique_ptr<Request>()>& start, size_t bytes, std::span<const int> peers,
-                std::string_view what);
+                std::string_view what, std::optional<uint64_t> group = {});
 
   /// Gives a deadline to a call that has none. It may stay on `thread` for ever, so it must own what it uses.
-  void call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what);
+  void call_library(Stream& thread, std::function<void()> call, std::span<const int> peers, std::string_view what,
+                    std::optional<uint64_t> group = {});
 
   /// As `hetu::roll_call`.
   RollCall roll_call(const std::string& text, double patience);
 
-  /// Throws in a forked child. Call it before taking a lock, which a thread of the parent may have held.
+  /// Throws in a child process. Call it before taking a lock, which a thread of the parent may have held.
   void require_rank() const;
 
   /// Waits until all messages are received, or all but `bytes` of them.
@@ -106,16 +120,28 @@ class Job {
   /// Tells the others, unless the job has failed already.
   void note_failure(const Error& error);
   [[noreturn]] void end(const Error& error);
+  Error disagreement(std::string_view what, int other, std::string_view theirs) const;
 
  private:
   using Clock = std::chrono::steady_clock;
   using Ranks = std::vector<int>;
 
+  struct Progress {
+    Position position;
+    std::string what;
+  };
+
+  struct OwnProgress : Progress {
+    std::span<const int> others;
+    bool is_reported = true;
+  };
+
   struct Peer {
     std::string host;
     int process = 0;  // if this one can see it
     std::map<Inbox, std::deque<Notice>> inboxes;
-    std::string waiting;  // what it last said that it waits in
+    std::map<uint64_t, Progress> progress;  // by group, as last heard
+    std::string waiting;                    // what it last said that it waits in
     Clock::time_point heard = Clock::now();
     int64_t present = 0;  // the last roll call that it came to
     int64_t confirmed = 0;
@@ -141,11 +167,14 @@ class Job {
     std::function<Ranks()> missing;
     bool needs_them = true;  ///< False if they may have done their part and left.
     size_t bytes = 0;
+    std::optional<uint64_t> group;  ///< Whose latest position this wait is at.
   };
 
   Job();
   void join();
-  void greet();
+  void start_transport(const Launcher& launcher);
+  void greet(const Launcher& launcher);
+  static void leave_once(int status);
   void watch();
   void leave(int status);
   void await_the_others();
@@ -163,6 +192,9 @@ class Job {
   void collect();
   void file(int sender, Notice notice);
   void drop_delivered();
+  void report_progress();
+  Ranks absent_from(uint64_t group);
+  void heed_rendezvous();
   void call_off(int64_t roll_call);
   void look_into(const Wait& wait, double seconds, bool& announced);
   std::string explain_absence(const Ranks& missing);
@@ -170,7 +202,9 @@ class Job {
   [[noreturn]] void end_locked(const Error& error);
 
   const int fork_generation_;
-  Transport* transport_ = nullptr;   // null in a world of one
+  Transport* transport_ = nullptr;  // null in a world of one
+  Rendezvous* rendezvous_ = nullptr;
+  bool is_subprocess_ = false;
   std::unique_ptr<Stream> library_;  // the thread that starts and finishes it
   int rank_ = 0;
   std::thread watchdog_;
@@ -179,6 +213,7 @@ class Job {
   std::mutex mutex_;            // for the rest
   std::condition_variable changed_;
   std::vector<Peer> peers_;
+  std::map<uint64_t, OwnProgress> progress_;    // by group
   std::deque<std::unique_ptr<Request>> notes_;  // on their way
   std::list<PendingSend> send_queue_;           // likewise
   size_t queued_bytes_ = 0;

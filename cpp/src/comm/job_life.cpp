@@ -13,6 +13,7 @@
 #include "backend/waiting.h"
 #include "comm/group.h"
 #include "comm/launch.h"
+#include "core/cores.h"
 #include "core/host_stream.h"
 #include "core/parallel.h"
 #include "hetu/core/timeout.h"
@@ -74,13 +75,32 @@ Job* Job::shared() {
 
 void Job::join() {
   if (failure_) throw Error(*failure_);
-  transport_ = &transport_for_launcher();
+  const Launcher launcher = launcher_of_job();
+  rank_ = launcher.checked_rank();
+  if (is_subprocess_of_rank()) {
+    is_subprocess_ = true;
+    peers_.resize(static_cast<size_t>(launcher.ranks));
+    return;
+  }
+  transport_ = &transport_for(launcher);
   job_timeout();
+  rendezvous_ = prepare_start(launcher, *transport_);
+  try {
+    start_transport(launcher);
+    greet(launcher);
+  } catch (...) {
+    unlink_shared_memory();
+    throw;
+  }
+  unlink_shared_memory();
+  watchdog_ = std::thread([this] { watch(); });
+}
+
+void Job::start_transport(const Launcher& launcher) {
   library_ = create_host_stream();
-  rank_ = launched_rank();  // for errors, until the transport can tell
-  const auto start = [this] {
-    transport_->start();
-    require_launched_size(transport_->size());
+  const auto start = [this, launcher] {
+    transport_->start([] { leave_once(0); });
+    require_launched_size(launcher, transport_->size());
   };
   call_library(*library_, start, {}, kStart);
   rank_ = transport_->rank();
@@ -88,19 +108,19 @@ void Job::join() {
   connected_ = true;
   shared_job = this;
   leave_at_exit();
-  greet();
-  watchdog_ = std::thread([this] { watch(); });
+}
+
+void Job::leave_once(int status) {
+  static bool has_left = false;
+  Job* const job = shared();
+  if (job != nullptr && !std::exchange(has_left, true)) job->leave(status);
 }
 
 void Job::leave_at_exit() {
-  on_exit([](int status, void*) {
-    static bool has_left = false;
-    Job* const job = shared();
-    if (job != nullptr && !std::exchange(has_left, true)) job->leave(status);
-  }, nullptr);
+  on_exit([](int status, void*) { leave_once(status); }, nullptr);
 }
 
-void Job::greet() {
+void Job::greet(const Launcher& launcher) {
   const uint64_t table = process_table();
   const Ranks ranks = others();
   for (const int rank : ranks) post(rank, {.kind = Kind::Greeting, .count = getpid(), .place = table}, own_host());
@@ -110,6 +130,16 @@ void Job::greet() {
     peer(ranks[i]).host = notices[i].text;
     if (table != 0 && envelope.place == table) peer(ranks[i]).process = static_cast<int>(envelope.count);
   }
+  // A launcher knows only of the ranks that it has started itself, and several may share a machine.
+  const auto is_near = [](const Peer& other) { return other.process != 0; };
+  const auto local_ranks = static_cast<int>(std::ranges::count_if(peers_, is_near)) + 1;
+  const auto local_rank = static_cast<int>(std::count_if(peers_.begin(), peers_.begin() + rank_, is_near));
+  if (local_ranks > 1 && local_ranks >= launcher.local_ranks) take_share_of_cores(launcher, local_rank, local_ranks);
+}
+
+void Job::heed_rendezvous() {
+  if (rendezvous_ == nullptr || failure_) return;
+  if (const std::optional<Error> error = rendezvous_->failure()) fail_locked(*error);
 }
 
 void Job::watch() {
@@ -117,6 +147,7 @@ void Job::watch() {
   while (!finished_) {
     try {
       collect();
+      heed_rendezvous();
       if (!failure_) drop_delivered();
     } catch (const Error& error) {
       fail_locked(error.about(message("rank {}", rank_)));
@@ -172,6 +203,7 @@ void Job::leave(int status) {
     disconnect();
     Group::close_device_channels(std::string(kEnd));
     call_library(*library_, [this] { transport_->finish(); }, {}, kEnd);
+    if (rendezvous_ != nullptr) rendezvous_->leave();
     const std::scoped_lock lock(mutex_);
     leaver_ = {};
   } catch (const Error& error) {
@@ -188,6 +220,7 @@ void Job::await_the_others() {
   require_running(kEnd);
   // MPI must not be finished under another thread's request.
   if (!transfers_.empty()) throw too_late_for(transfers_.front());
+  report_progress();
   tell_all({Kind::Leaving});
   leaving_ = true;
   leaver_ = std::this_thread::get_id();

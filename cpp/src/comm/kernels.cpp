@@ -66,6 +66,7 @@ std::pair<Exchange, std::string> exchange_for(const KernelSpec& spec, const Inst
   exchange.count = 0;
   exchange.sent = counts_of(attributes.integer("sent"));
   exchange.received = counts_of(attributes.integer("received"));
+  exchange.is_even = static_cast<Dealing>(attributes.integer("form")) == Dealing::Even;
   return as(Pattern::AllToAll, describe_dealing(source));
 }
 

@@ -1,59 +1,50 @@
 #include "comm/launch.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 
 #include "backend/plugin_loader.h"
-#include "hetu/core/error.h"
+#include "comm/pmi_service.h"
+#include "core/cores.h"
+#include "core/environment.h"
 
 namespace hetu::comm {
 namespace {
 
-struct Launcher {
-  enum class Kind : uint8_t { None, Pmi, OpenMpi, Slurm, Torch };
-
-  Kind kind = Kind::None;
-  int ranks = 1;
-  bool one_host = true;
-};
+constexpr const char* kJoinedVariable = "HETU_JOINED";
 
 Transport* loaded_transport = nullptr;
+std::atomic<const Launcher*> joined_under{nullptr};
 
-bool is_set(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr && *text != '\0';
+bool has_variable(const char* name) { return !environment_variable(name).empty(); }
+
+/// It differs in a job that a rank starts in turn, whose processes are no mere subprocesses.
+std::string describe_launch() {
+  std::string text;
+  for (const char* name : {"MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE"})
+    text += message("{},", environment_variable(name));
+  return text + std::to_string(launcher_of_job().ranks);
 }
 
-/// 0 unless the variable holds a positive number.
-int number_in(const char* name) {
-  return is_set(name) ? static_cast<int>(std::clamp(std::strtol(std::getenv(name), nullptr, 10), 0L, 1L << 30)) : 0;
+bool is_socket(int descriptor) {
+  struct stat file{};
+  return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode);
 }
 
-// The innermost launcher comes first: within a Slurm job, mpiexec's ranks see Slurm's variables too.
-Launcher find_launcher() {
-  using enum Launcher::Kind;
-  const bool one_node = number_in("SLURM_STEP_NUM_NODES") == 1;
-  if (const int ranks = number_in("PMI_SIZE")) {
-    // Of MPICH's launchers only gforker, which knows one host, does not count the local ranks.
-    const bool gforker = is_set("MPI_APPNUM") && is_set("MPI_UNIVERSE_SIZE");
-    const int local = number_in("MPI_LOCALNRANKS");
-    return {Pmi, ranks, local > 0 ? local == ranks : gforker || one_node};
-  }
-  if (const int ranks = number_in("OMPI_COMM_WORLD_SIZE")) {
-    return {OpenMpi, ranks, number_in("OMPI_COMM_WORLD_LOCAL_SIZE") == ranks};
-  }
-  if (is_set("TORCHELASTIC_RUN_ID")) return {Torch, std::max(number_in("WORLD_SIZE"), 1)};
-  if (const int ranks = number_in("SLURM_STEP_NUM_TASKS")) return {Slurm, ranks, one_node};
-  // A batch script has a count of tasks too, but is no step of its job.
-  const bool in_step = is_set("SLURM_STEP_ID") || number_in("SLURM_PROCID") > 0;
-  if (const int ranks = number_in("SLURM_NTASKS"); ranks > 0 && in_step) return {Slurm, ranks, one_node};
-  return {};
+bool is_open_mpi(const Transport& transport) { return transport.name().starts_with("Open MPI"); }
+
+bool introduces_ranks(const Launcher& launcher, const Transport& transport) {
+  if (launcher.kind == Launcher::Kind::Torchrun) return false;
+  if (is_open_mpi(transport)) return has_variable("PMIX_RANK");
+  return launcher.kind == Launcher::Kind::Pmi && (has_variable("PMI_FD") || has_variable("PMI_PORT"));
 }
 
 std::string quoted_for_shell(const std::string& word) {
@@ -72,17 +63,17 @@ std::string own_command() {
 }
 
 [[noreturn]] void refuse(const Launcher& launcher) {
-  constexpr std::array kNames{"", "a launcher", "Open MPI's mpirun", "srun", "torchrun"};
+  constexpr std::array kNames{"", "a launcher", "Open MPI's mpirun", "srun", "torchrun or its like"};
   const std::string command = message("-n {}{}", launcher.ranks, own_command());
-  std::string others;
-  if (launcher.kind == Launcher::Kind::Slurm) others = message("\nor:\n  srun --mpi=pmi2 {}", command);
-  if (launcher.kind == Launcher::Kind::OpenMpi) {
-    others = "\nor build Hetu on Open MPI:\n  pip install . -C cmake.define.HETU_MPI=system";
+  std::string remedy = "heturun " + command;
+  if (is_open_mpi(*loaded_transport)) {
+    remedy = (launcher.kind == Launcher::Kind::Slurm ? "srun --mpi=pmix " : "mpirun ") + command;
+  } else if (launcher.kind == Launcher::Kind::OpenMpi) {
+    remedy += "\nor build Hetu on Open MPI:\n  pip install . -C cmake.define.HETU_MPI=system";
   }
-  fail(
-      ErrorKind::Communication,
-      "{} started {} processes, but cannot connect those of {}, so each would work alone. Run instead:\n  heturun {}{}",
-      kNames[static_cast<size_t>(launcher.kind)], launcher.ranks, loaded_transport->name(), command, others);
+  fail(ErrorKind::Communication,
+       "{} started {} processes, but cannot connect those of {}, so each would work alone. Run instead:\n  {}",
+       kNames[static_cast<size_t>(launcher.kind)], launcher.ranks, loaded_transport->name(), remedy);
 }
 
 /// Why MPI cannot be used; empty if it can.
@@ -108,30 +99,64 @@ std::string describe_transport() {
   return load_transport().empty() ? loaded_transport->name() : "unavailable: " + load_transport();
 }
 
-Transport& transport_for_launcher() {
-  const Launcher launcher = find_launcher();
-  if (launcher.one_host) {
+Launcher launcher_of_job() { return joined_under != nullptr ? *joined_under : Launcher::find(); }
+
+bool is_subprocess_of_rank() {
+  if (environment_variable(kJoinedVariable) == describe_launch()) return true;
+  // Before its parent has joined, it still lacks the parent's socket to the launcher.
+  const std::optional<int> socket = number_in_variable("PMI_FD");
+  return launcher_of_job().kind == Launcher::Kind::Pmi && socket && !is_socket(*socket);
+}
+
+Transport& transport_for(const Launcher& launcher) {
+  require(load_transport().empty(), ErrorKind::Communication, "cannot join a job of {} ranks: {}", launcher.ranks,
+          load_transport());
+  Transport& transport = *loaded_transport;
+  // What is sure to fail is refused here, since MPI might crash or hang over it.
+  const bool can_meet = launcher.kind == Launcher::Kind::Torchrun || launcher.kind == Launcher::Kind::Slurm;
+  if (introduces_ranks(launcher, transport)) return transport;
+  if (!can_meet || is_open_mpi(transport)) refuse(launcher);
+  require(!transport.is_started(), ErrorKind::Communication,
+          "another library has started MPI, which under this launcher leaves each process alone. Join Hetu's job "
+          "first, as ht.get_rank_size() does, and import mpi4py.MPI after that");
+  return transport;
+}
+
+Rendezvous* prepare_start(const Launcher& launcher, const Transport& transport) {
+  bool one_host = launcher.one_host();
+  Rendezvous* rendezvous = nullptr;
+  if (!introduces_ranks(launcher, transport)) {
+    rendezvous = Rendezvous::join(launcher).release();
+    const std::vector<std::string> hosts = rendezvous->all_gather(own_host());
+    one_host = std::ranges::count(hosts, hosts.front()) == launcher.ranks;
+  }
+  joined_under = new Launcher(launcher);
+  if (rendezvous != nullptr) serve_pmi(*rendezvous, launcher);
+  setenv(kJoinedVariable, describe_launch().c_str(), 1);
+  if (one_host) {
     // Otherwise each would listen on every interface.
     setenv("UCX_TLS", "self,sm", 0);
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   }
-  require(load_transport().empty(), ErrorKind::Communication, "cannot join a job of {} ranks: {}", launcher.ranks,
-          load_transport());
-  // What is sure to fail is refused here, since MPI might crash or hang over it.
-  const bool open_mpi = loaded_transport->name().starts_with("Open MPI");
-  const bool connects = open_mpi ? is_set("PMIX_RANK") : is_set("PMI_FD") || is_set("PMI_PORT");
-  if (!connects || launcher.kind == Launcher::Kind::Torch) refuse(launcher);
-  return *loaded_transport;
+  // Otherwise a waiting rank burns the core that another needs.
+  if (share_of_cores(launcher, one_host ? launcher.ranks : launcher.local_ranks) == 0)
+    setenv("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1", 0);
+  return rendezvous;
 }
 
-int launched_rank() { return number_in(is_set("PMI_RANK") ? "PMI_RANK" : "PMIX_RANK"); }
+void require_launched_size(const Launcher& launcher, int size) {
+  if (launcher.ranks != size) refuse(launcher);
+}
 
-void require_launched_size(int size) {
-  if (const Launcher launcher = find_launcher(); launcher.ranks != size) refuse(launcher);
+void unlink_shared_memory() {
+  std::ifstream mappings("/proc/self/maps");
+  for (std::string word; mappings >> word;) {
+    if (word.starts_with("/dev/shm/mpich_")) unlink(word.c_str());
+  }
 }
 
 std::string own_host() {
-  if (is_set("HETU_HOST")) return std::getenv("HETU_HOST");
+  if (has_variable("HETU_HOST")) return std::getenv("HETU_HOST");
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
@@ -139,4 +164,4 @@ std::string own_host() {
 
 }  // namespace hetu::comm
 
-int hetu::launched_ranks() { return comm::find_launcher().ranks; }
+int hetu::launched_ranks() { return comm::launcher_of_job().ranks; }

@@ -1,18 +1,29 @@
-// What the launcher, if there is one, says of the job.
+// How MPI starts under each launcher.
 #pragma once
 
 #include "backend/own_host.h"
+#include "backend/rendezvous.h"
 #include "backend/transport.h"
 
 namespace hetu::comm {
 
-/// What it calls this process, or 0.
-int launched_rank();
+/// The launcher as it was before this process joined its job, which sets some variables of its own.
+Launcher launcher_of_job();
 
-/// Loads MPI, but does not start it. Throws, with the command that would do, if the launcher cannot start its ranks.
-Transport& transport_for_launcher();
+/// Whether this process has only inherited the variables of a rank that started it.
+bool is_subprocess_of_rank();
 
-/// Throws likewise unless the launcher started as many ranks as MPI finds.
-void require_launched_size(int size);
+/// Loads MPI, but does not start it. Throws, with the command that would do, if it cannot run under this launcher.
+Transport& transport_for(const Launcher& launcher);
+
+/// Does what must precede the start of MPI. Null if the launcher introduces the ranks to each other itself.
+Rendezvous* prepare_start(const Launcher& launcher, const Transport& transport);
+
+/// Throws unless the launcher started as many ranks as MPI finds.
+void require_launched_size(const Launcher& launcher, int size);
+
+/// Only a clean end would remove MPICH's files in /dev/shm, and a requeued Slurm job hangs on those of its first
+/// attempt. Once the host's ranks have all mapped them, or never will, they need no name.
+void unlink_shared_memory();
 
 }  // namespace hetu::comm

@@ -20,6 +20,7 @@ RollCall comm::Job::roll_call(const std::string& text, double patience) {
   if (failure_ || leaving_) return {};
   const int64_t number = in_roll_call_ = ++last_roll_call_;
   roll_call_failed_ = false;
+  report_progress();
   tell_all({.kind = Envelope::Kind::Present, .count = number}, text);
   lock.unlock();
 

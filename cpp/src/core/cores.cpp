@@ -5,8 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <fstream>
 #include <vector>
+
+#include "core/environment.h"
+#include "hetu/core/error.h"
 
 namespace hetu {
 namespace {
@@ -23,6 +27,15 @@ std::optional<double> quota_of_group(const std::string& folder, bool unified) {
   }
   return quota > 0 && period > 0 ? std::optional(quota / period) : std::nullopt;
 }
+
+/// Empty if the process cannot be asked.
+cpu_set_t cores_of(int process) {
+  cpu_set_t mask{};
+  sched_getaffinity(process, sizeof mask, &mask);
+  return mask;
+}
+
+int local_servers() { return number_in_variable("HETU_LOCAL_SERVERS").value_or(0); }
 
 }  // namespace
 
@@ -49,6 +62,39 @@ std::optional<double> cpu_quota(const std::string& root) {
 int usable_cores() {
   const auto cores = static_cast<double>(omp_get_num_procs());
   return static_cast<int>(std::min(cores, std::ceil(cpu_quota().value_or(cores))));
+}
+
+int share_of_cores(const Launcher& launcher, int ranks) {
+  const int processes = ranks + local_servers();
+  if (processes <= 1) return usable_cores();
+  // This process may be bound to its share already, so it is the launcher's cores that are divided.
+  const cpu_set_t launchers = cores_of(launcher.process());
+  double cores = std::max(CPU_COUNT(&launchers), omp_get_num_procs());
+  cores = std::min(cores, std::ceil(cpu_quota().value_or(cores)));
+  if (const std::optional<int> allocated = number_in_variable("SLURM_CPUS_ON_NODE"))
+    cores = std::min<double>(cores, *allocated);
+  return std::min(usable_cores(), static_cast<int>(cores) / processes);
+}
+
+void bind_to_share(const Launcher& launcher, int local_rank, int ranks) {
+  const cpu_set_t own = cores_of(0);
+  const cpu_set_t launchers = cores_of(launcher.process());
+  const int share = CPU_COUNT(&own) / ranks;
+  if (share == 0 || !CPU_EQUAL(&own, &launchers) || local_servers() > 0) return;
+  if (environment_variable("HETU_BIND_TO") == "none") return;
+  // The hardware threads of one core come side by side, so that ranks do not share it.
+  std::vector<std::pair<int, int>> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (!CPU_ISSET(core, &own)) continue;
+    int& first_sibling = cores.emplace_back(core, core).first;
+    std::ifstream(message("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", core)) >> first_sibling;
+  }
+  std::ranges::sort(cores);
+  cpu_set_t mask{};
+  for (int i = 0; i < share; ++i) CPU_SET(cores[static_cast<size_t>(local_rank * share + i)].second, &mask);
+  std::error_code error;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", error))
+    sched_setaffinity(std::stoi(thread.path().filename()), sizeof mask, &mask);
 }
 
 void bind_as_openmp_would(int thread) {

@@ -3,8 +3,9 @@
 #include <cstdio>
 
 #include "backend/leaving.h"
+#include "hetu/core/communicator.h"
 #include "ps/client/client.h"
-#include "ps/server/scheduler.h"
+#include "ps/hosted_roles.h"
 #include "ps/server/server.h"
 
 namespace hetu {
@@ -27,8 +28,26 @@ struct Seat {
     const auto destroy = [born = generation](const Role* old) {
       if (born == fork_generation()) delete old;  // A forked child has none of the threads that this joins.
     };
-    if (!role) role = {new Role(ps::JobSettings::from_environment()), destroy};
-    return role;
+    if (role) return role;
+    std::unique_ptr<ps::HostedRoles> others;
+    ps::JobSettings job;
+    if (std::is_same_v<Role, ps::Client> && !ps::JobSettings::is_in_environment()) {
+      job = ps::agree_on_hosted_servers();
+      const Communicator world = Communicator::world();
+      others = std::make_unique<ps::HostedRoles>(job, world.rank() == 0, world.local_rank() == 0);
+    } else {
+      job = ps::JobSettings::from_environment();
+    }
+    std::shared_ptr<Role> fresh(new Role(job), destroy);
+    if constexpr (std::is_same_v<Role, ps::Scheduler>) fresh->await_start();
+    hosted = std::move(others);
+    return role = fresh;
+  }
+
+  /// Follows the end of the role's job.
+  void await_hosted() {
+    const std::scoped_lock lock(mutex);
+    if (hosted) std::exchange(hosted, nullptr)->await_end();
   }
 
   std::shared_ptr<Role> occupant() {
@@ -43,11 +62,13 @@ struct Seat {
 
   void finish() {
     if (const std::shared_ptr<Role> leaving = vacate()) leaving->finish();
+    await_hosted();
   }
 
   int generation = fork_generation();
   std::mutex mutex;
   std::shared_ptr<Role> role;
+  std::unique_ptr<ps::HostedRoles> hosted;
 };
 
 using WorkerSeat = Seat<ps::Client>;
@@ -56,9 +77,10 @@ void end_worker(int status) {
   set_interrupt_check(nullptr);
   const std::shared_ptr<ps::Client> client = WorkerSeat::get().vacate();
   if (!client) return;
-  if (status != 0) return client->fail_job({ErrorKind::Communication, message("it exited with status {}", status)});
   try {
-    client->finish();
+    if (status == 0) client->finish();
+    else client->fail_job({ErrorKind::Communication, message("it exited with status {}", status)});
+    WorkerSeat::get().await_hosted();
   } catch (const std::exception& error) {
     ps::notify_user(error.what());
     std::fflush(nullptr);

@@ -3,8 +3,8 @@
 import contextlib
 
 import check_two_hosts
-from check_two_hosts import ADDRESSES, CHIEF, SECOND, call
 from roles_by_hand import Cluster
+from two_hosts import ADDRESSES, CHIEF, SECOND, call
 
 cluster = check_two_hosts.cluster
 

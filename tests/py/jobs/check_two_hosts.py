@@ -4,72 +4,35 @@ It needs root, iproute2 and OpenSSH, so pytest does not collect it by itself: `s
 """
 
 import contextlib
-import json
 import os
 import shutil
 import signal
 import socket
-import subprocess
-import sys
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hetu as ht
 from hetu.communicator.mpi_nccl_comm import ncclDataType_t, ncclRedOp_t
-from jobs import FAILURE, Job, run_job, wait_until
-
-ADDRESSES = {"chief.cluster.invalid": "10.213.0.1", "second.cluster.invalid": "10.213.0.2"}
-CHIEF, SECOND = ADDRESSES
-# A host also has its own name, list of hosts and shared memory, so that MPI finds no way round the network.
-BOOT = """hostname "$1" && mount --bind "$2/hosts" /etc/hosts && mount -t tmpfs none /dev/shm &&
-    mount -t tmpfs none /run && mkdir /run/sshd && exec "$3" -D -e -f "$2/sshd_config" -o ListenAddress="$4" """
+from jobs import FAILURE, HETURUN, Job, run_job, wait_until
+from two_hosts import ADDRESSES, CHIEF, SECOND, call, two_hosts
 
 
-def call(*command):
-    return subprocess.run(list(map(str, command)), check=True, timeout=30, stdout=subprocess.PIPE, text=True).stdout
-
-
-@dataclass
-class Cluster:
-    folder: Path
-    namespaces: dict
-    daemons: dict
-
-    def on(self, host):
-        return [
-            "nsenter",
-            f"--target={self.daemons[host].pid}",
-            "--net",
-            "--uts",
-            "--ipc",
-            "--mount",
-            f"--wd={Path.cwd()}",
-        ]
-
-    def settings(self, workers, servers=(0, 0)):
-        """The arguments of `run_job` for these counts on the two hosts."""
-        nodes = [
-            f"  - host: {host}\n    workers: {workers[n]}\n    servers: {servers[n]}\n    chief: {host == CHIEF}\n"
-            for n, host in enumerate(ADDRESSES)
-        ]
-        (self.folder / "cluster.yml").write_text("nodes:\n" + "".join(nodes))
-        launcher = [*self.on(CHIEF), sys.executable, "-m", "hetu.heturun", "--ssh", f"ssh -F {self.folder}/ssh_config"]
-        options = ["-c", self.folder / "cluster.yml", "-i", self.folder / "user_key"]
-        return {"workers": None, "launcher": launcher, "options": options}
-
-    def bytes_on_the_wire(self):
-        (link,) = json.loads(call("ip", "-n", self.namespaces[CHIEF], "-json", "-stats", "link", "show", "wire"))
-        return link["stats64"]["rx"]["bytes"] + link["stats64"]["tx"]["bytes"]
+def settings(hosts, workers, servers=(0, 0)):
+    """The arguments of `run_job` for these counts on the two hosts."""
+    nodes = [
+        f"  - host: {host}\n    workers: {workers[n]}\n    servers: {servers[n]}\n    chief: {host == CHIEF}\n"
+        for n, host in enumerate(ADDRESSES)
+    ]
+    (hosts.folder / "cluster.yml").write_text("nodes:\n" + "".join(nodes))
+    launcher = [*hosts.on(CHIEF), *HETURUN, "--ssh", f"ssh -F {hosts.folder}/ssh_config"]
+    options = ["-c", hosts.folder / "cluster.yml", "-i", hosts.folder / "user_key"]
+    return {"workers": None, "launcher": launcher, "options": options}
 
 
 def write_configuration(folder):
     for key in ("host_key", "user_key"):
         call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
-    hosts = {"localhost": "127.0.0.1"} | ADDRESSES
-    (folder / "hosts").write_text("".join(f"{address} {name}\n" for name, address in hosts.items()))
     (folder / "known_hosts").write_text(f"*.cluster.invalid {(folder / 'host_key.pub').read_text()}")
     (folder / "ssh_config").write_text(
         f"UserKnownHostsFile {folder}/known_hosts\nIdentitiesOnly yes\nIdentityAgent none\n"
@@ -80,35 +43,15 @@ def write_configuration(folder):
     )
 
 
-def remove_namespace(name):
-    for pid in call("ip", "netns", "pids", name).split():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(int(pid), signal.SIGKILL)
-    call("ip", "netns", "delete", name)
-
-
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    sshd = shutil.which("sshd")
-    if os.geteuid() != 0 or not sshd or not shutil.which("ip"):
-        pytest.skip("needs root, iproute2 and an OpenSSH server")
-    names = {host: f"hetu-{os.getpid()}-{n}" for n, host in enumerate(ADDRESSES)}
-    made = Cluster(tmp_path_factory.mktemp("cluster"), names, {})
-    write_configuration(made.folder)
-    with contextlib.ExitStack() as undo:
-        for name in names.values():
-            call("ip", "netns", "add", name)
-            undo.callback(remove_namespace, name)
-        call("ip", "-n", names[CHIEF], "link", "add", "wire", "type", "veth", "peer", "wire", "netns", names[SECOND])
+    with two_hosts(tmp_path_factory.mktemp("cluster"), "sshd") as hosts:
+        write_configuration(hosts.folder)
         for host, address in ADDRESSES.items():
-            for change in (f"address add {address}/24 dev wire", "link set wire up", "link set lo up"):
-                call("ip", "-n", names[host], *change.split())
-            inside = ["ip", "netns", "exec", names[host]]
-            boot = ["unshare", "--uts", "--ipc", "--mount", "sh", "-c", BOOT, "boot", host, made.folder, sshd, address]
-            made.daemons[host] = undo.enter_context(subprocess.Popen([*inside, *boot]))
-            undo.callback(made.daemons[host].kill)
-            assert wait_until(lambda inside=inside: call(*inside, "ss", "-Hltn"), 30), "sshd did not start"
-        yield made
+            options = "-f", hosts.folder / "sshd_config", "-o", f"ListenAddress={address}"
+            hosts.start(host, shutil.which("sshd"), "-D", "-e", *options)
+            assert wait_until(lambda host=host: call(*hosts.on(host), "ss", "-Hltn"), 30), "sshd did not start"
+        yield hosts
 
 
 def where():
@@ -116,7 +59,7 @@ def where():
 
 
 def test_ranks_run_on_their_hosts(cluster):
-    assert run_job(where, **cluster.settings([1, 2])).values == [(host, host) for host in (CHIEF, SECOND, SECOND)]
+    assert run_job(where, **settings(cluster, [1, 2])).values == [(host, host) for host in (CHIEF, SECOND, SECOND)]
 
 
 def add_up(elements):
@@ -128,7 +71,7 @@ def add_up(elements):
 
 def test_collectives_cross_the_wire(cluster):
     before, elements = cluster.bytes_on_the_wire(), 1_000_000
-    assert run_job(add_up, elements, **cluster.settings([1, 2])).values == [(0, {6}), (0, {6}), (1, {6})]
+    assert run_job(add_up, elements, **settings(cluster, [1, 2])).values == [(0, {6}), (0, {6}), (1, {6})]
     assert cluster.bytes_on_the_wire() - before > 2 * 4 * elements
 
 
@@ -158,18 +101,18 @@ def push_and_pull():
 
 
 def test_servers_on_both_hosts_are_reached_through_curve(cluster):
-    assert run_job(push_and_pull, **cluster.settings([1, 1], servers=[1, 1])).values == [(True, True, True, False)] * 2
+    assert run_job(push_and_pull, **settings(cluster, [1, 1], servers=[1, 1])).values == [(True, True, True, False)] * 2
 
 
 def test_a_remote_failure_ends_both_hosts(cluster):
     script = "[ $PMI_RANK = 1 ] && echo the cause >&2 && exit 6; sleep 100"
-    output = run_job(["sh", "-c", script], status=6, **cluster.settings([1, 2])).output
+    output = run_job(["sh", "-c", script], status=6, **settings(cluster, [1, 2])).output
     assert output.endswith(f"rank 1 on {SECOND} exited with code 6. Its last words:\n[1] the cause\n")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_no_host_outlives_heturun(cluster, number):
-    with Job(["sh", "-c", "setsid sleep 100 & echo ready; sleep 100"], **cluster.settings([1, 1])) as job:
+    with Job(["sh", "-c", "setsid sleep 100 & echo ready; sleep 100"], **settings(cluster, [1, 1])) as job:
         job.wait_for("ready", 2)
         job.process.send_signal(number)
         job.finish(FAILURE, deadline=30)

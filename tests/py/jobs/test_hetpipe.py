@@ -1,7 +1,6 @@
 """Pipelines whose replicas meet at the parameter servers."""
 
 import numpy as np
-import pytest
 
 import hetu as ht
 import test_pipelines
@@ -52,7 +51,5 @@ def test_replicas_add_up_their_changes_every_few_micro_batches():
     assert run_job(add_up_replicas, workers=4, servers=1).values == [ahead, behind, ahead, behind]
 
 
-def test_hetpipe_needs_servers():
-    weight = ht.init.zeros((1,))
-    with pytest.raises(ht.HetuError, match="DMLC_"):
-        ht.Executor([ht.optim.SGDOptimizer(1).minimize(weight * weight)], pipeline="hetpipe")
+def test_hetpipe_hosts_servers_if_the_launcher_starts_none():
+    assert run_job(add_up_replicas, workers=4).values == run_job(add_up_replicas, workers=4, servers=1).values

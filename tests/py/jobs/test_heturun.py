@@ -95,7 +95,7 @@ def test_a_rank_that_leaves_the_others_waiting_is_named():
 
 
 def test_a_rank_that_never_joins_is_named():
-    script = f"[ $PMI_RANK = 1 ] && sleep 100; {ask('cmd=init')}; echo cmd=barrier_in >&$PMI_FD; exit 3"
+    script = "[ $PMI_RANK = 1 ] && sleep 100; echo cmd=init >&$PMI_FD; exit 3"
     assert "while waiting for rank 1 to join" in run_job(["bash", "-c", script], status=3).output
 
 

@@ -4,20 +4,18 @@ import itertools
 import os
 import re
 import resource
-import shutil
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hetu as ht
-from helpers import in_new_process, refused, run
-from jobs import FAILURE, Job, rank, run_job
+from helpers import refused, run
+from jobs import FAILURE, Job, listening_sockets, rank, run_job
 
 # Far longer than a test may last, so that a fault which is only found by waiting fails the test.
 PATIENT = {"HETU_TIMEOUT": 3000}
@@ -49,10 +47,15 @@ def misbehave(fault, step):
         ht.wrapped_mpi_nccl_init().barrier()
 
 
-def train_with(fault, timeout):
+def train_with(fault, timeout, steps):
     comm = ht.wrapped_mpi_nccl_init()
     executor, step = trainer()
-    step()
+    for _ in range(steps):
+        step()
+    if steps > 2:  # Then the ranks have agreed on the other calls too, and announce none of them.
+        for _ in range(steps):
+            step(5)
+            comm.barrier()
     os.environ["HETU_TIMEOUT"] = str(timeout)
     if comm.rank == 1:
         return misbehave(fault, step)
@@ -77,8 +80,9 @@ def train_with(fault, timeout):
     ],
     ids=lambda value: value if isinstance(value, str) and "rank" not in value and "any" not in value else "",
 )
-def test_fault_ends_the_job(fault, workers, timeout, status, pattern):
-    output = run_job(train_with, fault, timeout, workers=workers, status=status).output
+@pytest.mark.parametrize("steps", [1, 4])
+def test_fault_ends_the_job(fault, workers, timeout, status, pattern, steps):
+    output = run_job(train_with, fault, timeout, steps, workers=workers, status=status).output
     assert re.search(pattern, output), output
     assert "state is intact: [False]" not in output
 
@@ -255,16 +259,6 @@ def test_ctrl_c_stops_a_wait(in_a_run):
         assert "KeyboardInterrupt" in job.finish(FAILURE).output
 
 
-def listening_sockets():
-    own = set()
-    for descriptor in Path("/proc/self/fd").iterdir():
-        own.update(re.findall(r"socket:\[(\d+)]", os.path.realpath(descriptor)))
-    tables = [Path("/proc/self/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
-    return [
-        line for table in tables if table.exists() for line in table.read_text().splitlines() if line.split()[9] in own
-    ]
-
-
 def work_apart():
     """Ranks that share no collective never wait for each other, however short the timeout."""
     comm = ht.wrapped_mpi_nccl_init()
@@ -280,50 +274,6 @@ def work_apart():
 
 def test_only_members_wait_and_nobody_listens():
     assert run_job(work_apart, workers=3).values == [[], [], []]
-
-
-def join():
-    comm = ht.wrapped_mpi_nccl_init()
-    comm.barrier()
-    print(f"rank {comm.rank} of {comm.nrank} has sockets {listening_sockets()}")
-
-
-def test_runs_under_mpiexec():
-    launcher = shutil.which("mpiexec.gforker", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    if launcher is None:
-        pytest.skip("MPICH's mpiexec.gforker is not installed")
-    output = run_job(join, launcher=[launcher, "-n", 2], environment={"UCX_TLS": None}).output
-    assert "rank 0 of 2 has sockets []" in output
-    assert "rank 1 of 2 has sockets []" in output
-
-
-def join_alone():
-    assert ht.get_rank_size() == 1
-    trainer()[1]()
-    assert "libmpi" not in Path("/proc/self/maps").read_text()
-
-
-@pytest.mark.parametrize("environment", [{}, {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}], ids=["plain", "batch script"])
-def test_process_that_was_not_launched_is_a_world_of_one(environment):
-    in_new_process(join_alone, environment=environment)
-
-
-def join_in_vain(*words):
-    for _ in range(2):
-        with refused(ht.errors.CommunicationError, "heturun -n 4", *words):
-            ht.wrapped_mpi_nccl_init()
-
-
-@pytest.mark.parametrize(
-    ("environment", "word"),
-    [
-        ({"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "1"}, "Open MPI"),
-        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "1"}, "srun --mpi=pmi2 -n 4"),
-        ({"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4"}, "torchrun"),
-    ],
-)
-def test_launcher_that_does_not_fit_is_refused(environment, word):
-    in_new_process(join_in_vain, word, environment=environment)
 
 
 def test_info_names_the_libraries():

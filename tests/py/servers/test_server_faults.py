@@ -249,7 +249,7 @@ def test_roles_start_in_any_order_and_strangers_are_turned_away():
         second = cluster.scheduler()
         cluster.start(extra, miscounting, second)
         extra.fails("the job has its 1 workers already")
-        miscounting.fails("are 1 and 1, not 1 and 2")
+        miscounting.fails("has 1 workers and 1 servers, not 1 and 2")
         second.fails("Address already in use")
         worker.proceed()
         assert "total 16" in worker.succeeds()

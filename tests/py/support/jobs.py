@@ -11,6 +11,7 @@ import contextlib
 import importlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -41,7 +42,8 @@ class Outcome:
 
 def rank():
     """This worker's rank, known without joining the job."""
-    return int(os.environ["PMI_RANK"])
+    names = "RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"
+    return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
 def restarts():
@@ -57,6 +59,17 @@ def processes_of_job(mark=None, **variables):
             if wanted <= set(Path("/proc", entry, "environ").read_bytes().split(b"\0")):
                 found.append(int(entry))
     return found
+
+
+def listening_sockets():
+    """This process's lines in the kernel's tables of TCP and UDP sockets."""
+    own = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        own.update(re.findall(r"socket:\[(\d+)]", os.path.realpath(descriptor)))
+    tables = [Path("/proc/self/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
+    return [
+        line for table in tables if table.exists() for line in table.read_text().splitlines() if line.split()[9] in own
+    ]
 
 
 def wait_until(condition, seconds=DEADLINE_SECONDS):
@@ -147,7 +160,7 @@ def _work(folder):
     sys.path[:0] = folders  # First, since the arguments may name the test's module too.
     module, name, arguments = pickle.loads(call)
     value = getattr(importlib.import_module(module), name)(*arguments)
-    own = os.environ.get("PMI_RANK", "0")
+    own = rank()
     (folder / f"unfinished.{own}").write_bytes(pickle.dumps(value))
     (folder / f"unfinished.{own}").rename(folder / f"value.{own}")
 

@@ -1,4 +1,5 @@
-// The roles of a job with parameter servers, which the DMLC_* variables describe.
+// The roles of a job with parameter servers, which the DMLC_* variables describe. Where none of those is set, the
+// launcher's ranks are the workers, and the first on each host also runs a server.
 //
 // An `init` returns once every role has joined, and may be repeated. A `finish` returns once every role has finished,
 // and does nothing without an `init`. Both throw, naming the cause, if a process dies or stays silent for

@@ -138,7 +138,7 @@ class MpiChannel final : public Channel {
 
  private:
   int issue(const Exchange& exchange, MpiRequest& request) const {
-    const auto& [pattern, dtype, input, output, elements, reduction, root, sent, received] = exchange;
+    const auto& [pattern, dtype, input, output, elements, reduction, root, sent, received, is_even] = exchange;
     MPI_Datatype type = type_of(dtype);
     MPI_Request* handle = &request.handle;
     const Count count = count_of(elements);
@@ -188,16 +188,20 @@ class MpiTransport final : public Transport {
     return label == std::string::npos ? first_line : first_line.erase(label, kLabel.size());
   }
 
-  void start() override {
+  bool is_started() const override {
     int started = 0;
-    int threads = 0;
     check(MPI_Initialized(&started), "start");
-    // Whoever started it would also finish it, under the feet of the watchdog.
-    require(started == 0, ErrorKind::Communication,
-            "another library has started MPI. Join Hetu's job first, and let that library use MPI as it finds it");
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threads), "start");
+    return started != 0;
+  }
+
+  void start(void (*before_finish)()) override {
+    int threads = 0;
+    finishes_ = !is_started();
+    check(finishes_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threads) : MPI_Query_thread(&threads),
+          "start");
     require(threads == MPI_THREAD_MULTIPLE, ErrorKind::Communication,
-            "Hetu needs MPI_THREAD_MULTIPLE, but this MPI library was built without it");
+            "Hetu needs MPI_THREAD_MULTIPLE, but this MPI library was built or started without it");
+    call_when_finishing(before_finish);
     for (MPI_Comm* comm : {&notes_, &messages_}) {
       check(MPI_Comm_dup(MPI_COMM_WORLD, comm), "copy the world");
       check(MPI_Comm_set_errhandler(*comm, MPI_ERRORS_RETURN), "return errors");
@@ -223,7 +227,10 @@ class MpiTransport final : public Transport {
     return std::make_unique<MpiChannel>(comm);
   }
 
-  void finish() override { check(MPI_Finalize(), "finish"); }
+  void finish() override {
+    before_finish_ = nullptr;
+    if (finishes_) check(MPI_Finalize(), "finish");
+  }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -263,8 +270,24 @@ class MpiTransport final : public Transport {
   }
 
  private:
+  /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+  void call_when_finishing(void (*before_finish)()) {
+    before_finish_ = before_finish;
+    const auto on_deletion = [](MPI_Comm, int, void* transport, void*) {
+      auto& self = *static_cast<MpiTransport*>(transport);
+      self.finishes_ = false;
+      if (self.before_finish_ != nullptr) self.before_finish_();
+      return static_cast<int>(MPI_SUCCESS);
+    };
+    int key = MPI_KEYVAL_INVALID;
+    check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_deletion, &key, nullptr), "start");
+    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, this), "start");
+  }
+
   int tag_of(uint64_t number) const { return static_cast<int>(number % tags_); }
 
+  bool finishes_ = false;
+  void (*before_finish_)() = nullptr;
   MPI_Comm notes_ = MPI_COMM_NULL;
   MPI_Comm messages_ = MPI_COMM_NULL;
   int rank_ = 0;

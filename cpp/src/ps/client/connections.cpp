@@ -58,7 +58,9 @@ class Connections::Exchange final : public ServerReply {
 };
 
 Connections::Connections(const JobSettings& job)
-    : network_(job), member_(network_, Role::Worker, "", [this] { bell_.ring(); }), welcome_(member_.await_start()) {
+    : network_(job),
+      member_(network_, Role::Worker, JobSettings::wanted_rank(Role::Worker), "", [this] { bell_.ring(); }),
+      welcome_(member_.await_start()) {
   for (const Welcome::Server& server : welcome_.servers) {
     const std::string endpoint = job.route_to(server.endpoint);
     if (!Socket::answers(endpoint)) {

@@ -23,25 +23,21 @@ Scheduler::Scheduler(const JobSettings& job)
     std::ignore = bind(port, reinterpret_cast<const sockaddr*>(&address), sizeof address);
   }
   thread_ = std::thread(&Scheduler::run, this);
-  try {
-    await(started_);
-  } catch (...) {
-    stop();
-    throw;
-  }
 }
 
-Scheduler::~Scheduler() { stop(); }
-
-void Scheduler::stop() {
+Scheduler::~Scheduler() {
   stopping_ = true;
   bell_.ring();
   thread_.join();
 }
 
-void Scheduler::finish() {
+void Scheduler::end_with_the_others() {
   finishing_ = true;
   bell_.ring();
+}
+
+void Scheduler::finish() {
+  end_with_the_others();
   await(ended_);
 }
 
@@ -70,7 +66,8 @@ void Scheduler::watch() {
     while (const std::optional<Message> message = socket_.receive()) handle(*message);
     require(!stopping_, ErrorKind::Communication, "the scheduler was stopped");
     if (pulse_.beats()) check_peers();
-    if (finishing_ && std::ranges::all_of(peers_, [](const auto& entry) { return entry.second.finished; })) return;
+    const auto has_finished = [](const auto& entry) { return entry.second.finished; };
+    if (finishing_ && started_ && std::ranges::all_of(peers_, has_finished)) return;
     socket_.await(pulse_.seconds_to_beat());
   }
 }
@@ -93,6 +90,9 @@ void Scheduler::handle(const Message& message) {
       reader.integer(peer.resting, true);
       socket_.send(Writer(Kind::Rest), message.peer);
     } else if (reader.kind() == Kind::Meet && peer.join.role == Role::Worker && started_) {
+      const Meet meet = read<Meet>(reader);
+      expect(meet.texts.size() == 1, "a worker brings one text to a barrier");
+      peer.text = meet.texts.front();
       peer.meeting = true;
       beats_since_arrival_ = 0;
       end_meeting_if_complete();
@@ -111,8 +111,7 @@ void Scheduler::handle(const Message& message) {
 void Scheduler::admit(const std::string& connection, const Join& join) {
   const JobSettings& job = network_.job;
   require(join.workers == job.workers && join.servers == job.servers, ErrorKind::Communication,
-          "its DMLC_NUM_WORKER and DMLC_NUM_SERVER are {} and {}, not {} and {}", job.workers, job.servers,
-          join.workers, join.servers);
+          "its job has {} workers and {} servers, not {} and {}", job.workers, job.servers, join.workers, join.servers);
   const int rank = free_rank(join);
   peers_[connection] = {join, rank};
   beats_since_join_ = 0;
@@ -207,8 +206,12 @@ const Scheduler::Peer* Scheduler::absent_from_meeting() const {
 void Scheduler::end_meeting_if_complete() {
   if (absent_from_meeting() != nullptr) return;
   beats_since_arrival_.reset();
+  Meet all{std::vector<std::string>(static_cast<size_t>(network_.job.workers))};
   for (auto& [connection, peer] : peers_) {
-    if (std::exchange(peer.meeting, false)) socket_.send(Writer(Kind::Meet), connection);
+    if (peer.meeting) all.texts[static_cast<size_t>(peer.rank)] = std::move(peer.text);
+  }
+  for (auto& [connection, peer] : peers_) {
+    if (std::exchange(peer.meeting, false)) socket_.send(written(all), connection);
   }
 }
 

@@ -12,11 +12,17 @@ namespace hetu::ps {
 /// Introduces a job's processes to each other, watches their heartbeats, and tells all of them when and why it ends.
 class Scheduler {
  public:
-  /// Returns once everyone has joined.
+  /// It listens when this returns.
   explicit Scheduler(const JobSettings& job);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
+
+  /// Returns once everyone has joined.
+  void await_start() { await(started_); }
+
+  /// Lets the job end when everyone else has finished.
+  void end_with_the_others();
 
   /// Returns once everyone has finished, and throws if the job fails.
   void finish();
@@ -28,6 +34,7 @@ class Scheduler {
     int64_t missed = 0;    ///< Beats.
     bool resting = false;  ///< A worker that needs no servers now. If it vanishes, it has finished.
     bool meeting = false;  ///< A worker that waits at a barrier.
+    std::string text;      ///< What it has brought there.
     bool finished = false;
     bool gone = false;
 
@@ -50,7 +57,6 @@ class Scheduler {
   void await(const bool& condition);
   Peer* find(Role role, int rank);
   std::string awaited();
-  void stop();
 
   Network network_;
   Doorbell bell_;

@@ -5,7 +5,8 @@ namespace hetu::ps {
 Server::Server(const JobSettings& job)
     : network_(job),
       socket_(network_, Socket::Side::Listen, job.endpoint_for_server(), bell_),
-      member_(network_, Role::Server, socket_.endpoint(), [this] { bell_.ring(); }),
+      member_(network_, Role::Server, JobSettings::wanted_rank(Role::Server), socket_.endpoint(),
+              [this] { bell_.ring(); }),
       welcome_(member_.await_start()),
       connections_(static_cast<size_t>(job.workers)),
       dispatcher_(welcome_.rank, job.servers, job.workers,

@@ -65,6 +65,21 @@ struct Beat {
   std::string awaited;  ///< From the scheduler: those who have yet to join, or else to finish.
 };
 
+/// A worker's text at a barrier, or from the scheduler those of all workers.
+struct Meet {
+  static constexpr Kind kKind = Kind::Meet;
+
+  template <class Wire>
+  void lay_out(Wire& wire) {
+    size_t count = texts.size();
+    wire.integer(count, size_t{kMaxMembers});
+    texts.resize(count);
+    for (std::string& text : texts) wire.text(text);
+  }
+
+  std::vector<std::string> texts;
+};
+
 /// A worker's first message to a server.
 struct Hello {
   static constexpr Kind kKind = Kind::Hello;

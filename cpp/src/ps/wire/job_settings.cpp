@@ -5,18 +5,20 @@
 #include <netdb.h>
 #include <unistd.h>
 
-#include <charconv>
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <random>
+#include <thread>
 
-#include "hetu/core/error.h"
+#include "core/launcher.h"
+#include "hetu/core/timeout.h"
 #include "ps/wire/descriptor.h"
+#include "ps/wire/waiting.h"
 
 namespace hetu::ps {
 namespace {
 
-constexpr size_t kSecretBytes = 32;
 constexpr std::string_view kEverywhere = "0.0.0.0";
 
 std::string variable(const char* name) {
@@ -33,27 +35,12 @@ std::string required(const char* name) {
   return text;
 }
 
-std::optional<int> parsed(std::string_view text, int base = 10) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
-  return error == std::errc{} && end == text.end() && value >= 0 ? std::optional(value) : std::nullopt;
-}
-
 int number_within(const char* name, int least, int most) {
   const std::string text = required(name);
-  const int value = parsed(text).value_or(-1);
+  const int value = number_in_variable(name).value_or(-1);
   require(value >= least && value <= most, ErrorKind::Value, "{} is \"{}\", but must be a number from {} to {}", name,
           text, least, most);
   return value;
-}
-
-std::string secret_from(std::string_view digits) {
-  const bool valid =
-      digits.size() == 2 * kSecretBytes && digits.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
-  require(valid, ErrorKind::Value, "HETU_JOB_SECRET must be 64 hex digits, such as `openssl rand -hex 32` prints");
-  std::string secret;
-  for (size_t i = 0; i < digits.size(); i += 2) secret += static_cast<char>(*parsed(digits.substr(i, 2), 16));
-  return secret;
 }
 
 std::string digits_of(const sockaddr* address) {
@@ -62,14 +49,25 @@ std::string digits_of(const sockaddr* address) {
   return text;
 }
 
-std::string resolved(const char* name) {
-  const std::string host = required(name);
+/// `subject` is for the error, and ends with the host.
+std::string address_of(const std::string& host, const std::string& subject, double patience) {
   const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  const int code = getaddrinfo(host.c_str(), nullptr, &hints, &found);
-  require(code == 0, ErrorKind::Value, "{} is \"{}\", which has no IPv4 address: {}", name, host, gai_strerror(code));
+  WaitNotice notice;
+  for (const Stopwatch watch; const int code = getaddrinfo(host.c_str(), nullptr, &hints, &found);) {
+    const std::string complaint = message("{}, which has no IPv4 address: {}", subject, gai_strerror(code));
+    require(watch.seconds() < patience, ErrorKind::Value, "{}", complaint);
+    notice.update(complaint + ". Waiting for one", kStartPatience);
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    check_for_interrupt();
+  }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
   return digits_of(found->ai_addr);
+}
+
+std::string resolved(const char* name) {
+  const std::string host = required(name);
+  return address_of(host, message("{} is \"{}\"", name, host), 0);
 }
 
 bool is_loopback(const std::string& address) { return address.starts_with("127."); }
@@ -85,6 +83,17 @@ std::optional<std::string> own_address(const Matches& matches) {
     if (matches(each->ifa_name, digits_of(each->ifa_addr))) return digits_of(each->ifa_addr);
   }
   return {};
+}
+
+bool is_own(const std::string& address) {
+  const auto matches = [&](std::string_view, const std::string& own) { return own == address; };
+  return is_loopback(address) || address == kEverywhere || own_address(matches);
+}
+
+/// Whether a host's name is loopback only on that host itself.
+bool hides_address(const std::string& host, const std::string& address) {
+  const bool names_loopback = is_loopback(host) || strcasestr(host.c_str(), "localhost") != nullptr;
+  return address == kEverywhere || (is_loopback(address) && !names_loopback);
 }
 
 /// Connecting a datagram socket sends nothing, but picks the route.
@@ -105,28 +114,42 @@ JobSettings JobSettings::from_environment() {
   JobSettings job{.workers = number_within("DMLC_NUM_WORKER", 1, kMaxMembers),
                   .servers = number_within("DMLC_NUM_SERVER", 0, kMaxMembers),
                   .address = resolved("DMLC_PS_ROOT_URI"),
-                  .port = number_within("DMLC_PS_ROOT_PORT", 1, UINT16_MAX)};
-  if (const std::string digits = variable("HETU_JOB_SECRET"); !digits.empty()) {
+                  .port = port_in_variable("DMLC_PS_ROOT_PORT"),
+                  .secret = secret_in_environment()};
+  if (!job.secret.empty()) {
     job.security = Security::Curve;
-    job.secret = secret_from(digits);
   } else if (variable("HETU_PS_INSECURE") == "1") {
     job.security = Security::None;
   } else {
-    const auto is_scheduler = [&](std::string_view, const std::string& address) { return address == job.address; };
-    require(is_loopback(job.address) || job.address == kEverywhere || own_address(is_scheduler), ErrorKind::Value,
+    require(is_own(job.address), ErrorKind::Value,
             "the scheduler is on another host, {}. Give every role the same HETU_JOB_SECRET of 64 hex digits, as "
             "heturun does, or set HETU_PS_INSECURE=1 to let anyone on the network read and change the job",
             job.address);
     return job;
   }
-  const std::string host = variable("DMLC_PS_ROOT_URI");
-  const bool names_loopback = is_loopback(host) || strcasestr(host.c_str(), "localhost") != nullptr;
-  job.listens_everywhere = job.address == kEverywhere || (is_loopback(job.address) && !names_loopback);
+  job.listens_everywhere = hides_address(variable("DMLC_PS_ROOT_URI"), job.address);
+  return job;
+}
+
+bool JobSettings::is_in_environment() {
+  const auto names = {"DMLC_ROLE", "DMLC_NUM_WORKER", "DMLC_NUM_SERVER", "DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT"};
+  return std::ranges::any_of(names, [](const char* name) { return !variable(name).empty(); });
+}
+
+JobSettings JobSettings::hosted_at(const std::string& host, int port, const std::string& secret) {
+  JobSettings job{.address = "127.0.0.1", .port = port, .secret = secret};
+  if (host.empty()) return job;
+  job.security = secret.empty() ? Security::None : Security::Curve;
+  job.address = address_of(host, message("rank 0 is on \"{}\"", host), job_timeout());
+  job.listens_everywhere = hides_address(host, job.address);
   return job;
 }
 
 std::string JobSettings::scheduler_endpoint() const {
-  if (security == Security::OwnUser) return message("ipc://@hetu-{}-{}", geteuid(), port);
+  if (security == Security::OwnUser) {
+    const std::string name = message("ipc://@hetu-{}-{}", geteuid(), port);
+    return secret.empty() ? name : message("{}-{}", name, static_cast<uint32_t>(std::hash<std::string>{}(secret)));
+  }
   return message("tcp://{}:{}", address, port);
 }
 
@@ -153,11 +176,9 @@ std::string JobSettings::endpoint_for_server() const {
 }
 
 std::optional<int> JobSettings::wanted_rank(Role role) {
-  if (role == Role::Server) return parsed(variable("DMLC_SERVER_ID"));
-  for (const char* name : {"DMLC_WORKER_ID", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}) {
-    if (const auto rank = parsed(variable(name))) return rank;
-  }
-  return {};
+  if (role == Role::Server) return number_in_variable("DMLC_SERVER_ID");
+  const std::optional<int> given = number_in_variable("DMLC_WORKER_ID");
+  return given ? given : number_in_variable(Launcher::find().rank_variable);
 }
 
 std::string name_of(Role role, int rank) { return message("{} {}", role == Role::Worker ? "worker" : "server", rank); }
@@ -168,5 +189,25 @@ std::string random_token() {
   for (char& digit : token) digit = "0123456789abcdef"[source() % 16];
   return token;
 }
+
+std::string random_secret() {
+  std::random_device source("/dev/urandom");
+  std::string secret(kSecretBytes, '\0');
+  for (char& byte : secret) byte = static_cast<char>(source());
+  return secret;
+}
+
+std::string secret_in_environment() {
+  const std::string digits = variable("HETU_JOB_SECRET");
+  const bool valid = (digits.empty() || digits.size() == 2 * kSecretBytes) &&
+                     digits.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos;
+  require(valid, ErrorKind::Value, "HETU_JOB_SECRET must be 64 hex digits, such as `openssl rand -hex 32` prints");
+  std::string secret;
+  for (size_t i = 0; i < digits.size(); i += 2)
+    secret += static_cast<char>(std::stoi(digits.substr(i, 2), nullptr, 16));
+  return secret;
+}
+
+int port_in_variable(const char* name) { return number_within(name, 1, UINT16_MAX); }
 
 }  // namespace hetu::ps

@@ -10,7 +10,9 @@ namespace hetu::ps {
 enum class Role : uint8_t { Worker, Server };
 
 /// Of workers, and of servers.
-inline constexpr int kMaxMembers = 1000;
+inline constexpr int kMaxMembers = 4096;
+
+inline constexpr size_t kSecretBytes = 32;
 
 struct JobSettings {
   enum class Security : uint8_t {
@@ -21,6 +23,13 @@ struct JobSettings {
 
   /// Throws if a variable is missing or wrong, or if the job spans hosts and says nothing of its security.
   static JobSettings from_environment();
+
+  /// Whether any of those variables is set.
+  static bool is_in_environment();
+
+  /// Of a job whose scheduler runs in its first worker, on `host`. That is empty if all run on one host. It waits for
+  /// the name to resolve, as a pod's does only some time after its start. The counts are left to the caller.
+  static JobSettings hosted_at(const std::string& host, int port, const std::string& secret);
 
   int count(Role role) const { return role == Role::Worker ? workers : servers; }
   std::string scheduler_endpoint() const;
@@ -40,7 +49,7 @@ struct JobSettings {
   Security security = Security::OwnUser;
   std::string address;  ///< The scheduler's, in digits.
   int port = 0;
-  std::string secret;  ///< 32 bytes.
+  std::string secret;  ///< On one host, it only keeps jobs apart.
 
   /// This is the scheduler's host, but resolves its own name to loopback, as Debian does. Which of its addresses the
   /// other hosts use is then unknown, so its roles listen on all.
@@ -52,5 +61,12 @@ std::string name_of(Role role, int rank);
 
 /// 32 hex digits that nobody can guess.
 std::string random_token();
+std::string random_secret();
+
+/// The bytes of `HETU_JOB_SECRET`, or none.
+std::string secret_in_environment();
+
+/// Throws unless it holds one.
+int port_in_variable(const char* name);
 
 }  // namespace hetu::ps

@@ -34,15 +34,16 @@ std::string await_scheduler(const JobSettings& job, Role role) {
 
 }  // namespace
 
-Member::Member(const Network& network, Role role, const std::string& endpoint, std::function<void()> on_news)
+Member::Member(const Network& network, Role role, std::optional<int> rank, const std::string& endpoint,
+               std::function<void()> on_news)
     : role_(role),
       scheduler_(scheduler_name(network.job)),
       on_news_(std::move(on_news)),
       socket_(network, Socket::Side::Connect, await_scheduler(network.job, role), bell_),
       pulse_(job_timeout()),
       timeout_(pulse_.timeout) {
-  socket_.send(written(Join{role, JobSettings::wanted_rank(role).value_or(-1), network.job.workers, network.job.servers,
-                            pulse_.timeout, this_process(), endpoint}));
+  socket_.send(written(Join{role, rank.value_or(-1), network.job.workers, network.job.servers, pulse_.timeout,
+                            this_process(), endpoint}));
   thread_ = std::thread(&Member::run, this);
 }
 
@@ -65,7 +66,11 @@ const Welcome& Member::await_start() {
 
 void Member::rest(bool resting) { ask(std::move(Writer(Kind::Rest).integer(resting))); }
 
-void Member::meet() { ask(Writer(Kind::Meet)); }
+std::vector<std::string> Member::meet(const std::string& text) {
+  ask(written(Meet{{text}}));
+  const std::scoped_lock lock(mutex_);
+  return std::move(met_with_);
+}
 
 void Member::ask(Writer request) {
   {
@@ -153,6 +158,7 @@ bool Member::handle(const Message& message) {
     return true;
   }
   std::unique_lock lock(mutex_);
+  if (reader.kind() == Kind::Meet) met_with_ = read<Meet>(reader).texts;
   if (reader.kind() == Kind::Welcome) welcome_ = read<Welcome>(reader);
   else if (reader.kind() == Kind::Rest || reader.kind() == Kind::Meet) --unanswered_;
   else if (reader.kind() == Kind::Left) reader.integer(finished_.emplace_back(), kMaxMembers);

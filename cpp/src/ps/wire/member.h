@@ -12,8 +12,10 @@ namespace hetu::ps {
 /// A server's or a worker's tie to the scheduler. A thread of its own keeps the heartbeats going.
 class Member {
  public:
-  /// Waits for the scheduler to appear. `on_news` runs on that thread when a worker has finished or the job has ended.
-  Member(const Network& network, Role role, const std::string& endpoint, std::function<void()> on_news);
+  /// Waits for the scheduler to appear, and asks for `rank`. `on_news` runs on that thread when a worker has finished
+  /// or the job has ended.
+  Member(const Network& network, Role role, std::optional<int> rank, const std::string& endpoint,
+         std::function<void()> on_news);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
   ~Member();
@@ -24,8 +26,8 @@ class Member {
   /// While it rests, a worker that vanishes counts as finished.
   void rest(bool resting);
 
-  /// The barrier of a job that has no servers to hold one.
-  void meet();
+  /// The barrier of a job that has no servers to hold one. Returns each worker's text.
+  std::vector<std::string> meet(const std::string& text = {});
 
   /// Returns once everyone has finished, and throws if the job fails.
   void finish();
@@ -69,6 +71,7 @@ class Member {
   std::condition_variable changed_;
   std::optional<Welcome> welcome_;
   std::vector<int> finished_;
+  std::vector<std::string> met_with_;
   int64_t unanswered_ = 0;
   bool ended_ = false;
   std::optional<Error> failure_;

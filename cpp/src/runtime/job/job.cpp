@@ -115,20 +115,24 @@ std::optional<Workers> find_workers(const std::vector<Node>& order, const Execut
   return wanted.pipeline ? std::optional(Workers(Membership{})) : std::nullopt;
 }
 
+/// A launcher may show each worker only its own, as `srun --gpus-per-task=1` does.
+Device own_gpu(const Topology& topology) {
+  const std::vector<int> gpus = gpu_indices();
+  return gpu(gpus[static_cast<size_t>(topology.workers.local_rank()) % gpus.size()]);
+}
+
 Device named_device(const ExecutorOptions& options, const Topology* topology) {
   if (options.device) return *options.device;
   if (topology != nullptr && topology->workers.placed()) return *topology->workers.device();
   if (options.distribution.placement) return *local_device(*options.distribution.placement);
-  const bool has_own_gpu = options.distribution.comm_mode && cuda_available();
-  return has_own_gpu ? gpu(topology->workers.local_rank()) : default_device();
+  return options.distribution.comm_mode && cuda_available() ? own_gpu(*topology) : default_device();
 }
 
 Device device_for(const ExecutorOptions& options, const Topology* topology) {
   const Device named = named_device(options, topology);
-  if (!options.distribution.parallel || named.is_cpu() || topology->workers.size() == 1) return named;
-  // The GPU of one process's program is each worker's own, unless a launcher shows each only that.
-  const std::vector<int> gpus = gpu_indices();
-  return gpus.empty() ? named : gpu(gpus[static_cast<size_t>(topology->workers.local_rank()) % gpus.size()]);
+  // The GPU of one process's program is each worker's own.
+  const bool is_each_workers = options.distribution.parallel && !named.is_cpu() && topology->workers.size() > 1;
+  return is_each_workers && !gpu_indices().empty() ? own_gpu(*topology) : named;
 }
 
 std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::optional<CommMode> mode,

@@ -1,14 +1,14 @@
 """Runs a job's processes on one host, and ends them all when its standard input closes.
 
-`heturun` starts this file as a script, directly or through SSH, so it imports the standard library alone. Both
+`heturun` starts this file as a script, directly or through SSH or srun, so it imports the standard library alone. Both
 directions carry a JSON value a line. The first order describes the processes, and the others are
 `["pmi", name, reply]` and `["signal", number, delay]`. Reports are `[kind, name, value]`: "stdout", "stderr" and
-"pmi" bring whole lines, as Latin-1, and "exit" a status that is negative for a signal.
+"pmi" bring whole lines, as Latin-1, "exit" a status that is negative for a signal, and "terminated" that the agent
+itself has had SIGTERM.
 """
 
 import contextlib
 import ctypes
-import glob
 import json
 import os
 import selectors
@@ -82,10 +82,6 @@ class Agent:
         environment |= order["environment"]
         # A server's load comes in bursts on several threads, so nothing is bound on its host.
         bind = order["bind"] and share > 0 and workers == busy > 1 and "OMP_NUM_THREADS" not in environment
-        if busy > 1:
-            environment.setdefault("OMP_NUM_THREADS", str(max(share, 1)))
-        if share == 0:
-            environment.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Or a waiting rank burns another's core.
         for position, process in enumerate(order["processes"]):
             own = cores[position * share : (position + 1) * share] if bind and position < workers else cores
             try:
@@ -98,6 +94,8 @@ class Agent:
         def prepare() -> None:
             die_with_parent()
             os.sched_setaffinity(0, cores)
+            if not is_worker:  # A batch system may signal all processes, and a last checkpoint needs the servers.
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
         name, is_worker = process["name"], process["role"] == "worker"
         ours, theirs = socket.socketpair()
@@ -165,8 +163,8 @@ class Agent:
         for key, _ in ready:
             if key.data:
                 self.relay(key)
-            else:
-                os.read(key.fd, 4096)
+            elif signal.SIGTERM in os.read(key.fd, 4096):
+                report("terminated", "", 0)
         return bool(ready)
 
     def reap(self) -> None:
@@ -184,7 +182,7 @@ class Agent:
         wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.selector.register(wakeups, selectors.EVENT_READ)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-        # A batch system may signal every process of a job, and heturun decides what follows from that.
+        # A batch system signals this process, and perhaps no other. heturun decides what follows from that.
         for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
         self.start_all(order)
@@ -207,9 +205,6 @@ def main() -> None:
         sys.stdout = sys.stderr  # heturun is gone, and nothing is to be flushed to it.
     finally:
         kill_descendants()
-        for path in glob.glob(order["litter"]):
-            with contextlib.suppress(OSError):
-                os.unlink(path)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ class Host:
     workers: int = 0
     servers: int = 0
     local: bool = False
+    in_allocation: bool = False  # Of Slurm, so srun reaches it.
 
 
 def _is_this_host(name: str) -> bool:

@@ -15,7 +15,7 @@ SCHEDULER_PORTS = range(13100, 13200)
 # What other hosts get of the launcher's environment, by prefix.
 _FORWARDED = ("PATH", "PYTHON", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "HETU_", "DMLC_", "OMP_", "NCCL_", "UCX_", "MPIR_")
 # What an enclosing launcher may have left, and would mislead the processes.
-_DROPPED = ("PMI_", "PMIX_", "OMPI_COMM_", "MPI_LOCAL")
+_DROPPED = ("PMI_", "PMIX_", "OMPI_COMM_", "MPI_LOCAL", "TORCHELASTIC_", "WORLD_SIZE", "HETU_JOINED")
 
 
 @dataclass
@@ -36,12 +36,12 @@ class Job:
         return sum(host.servers for host in self.hosts)
 
     @property
-    def is_local(self) -> bool:
-        return all(host.local for host in self.hosts)
+    def on_one_host(self) -> bool:
+        return len(self.hosts) == 1 or all(host.local for host in self.hosts)
 
     @property
     def chief(self) -> Host:
-        return next(host for host in self.hosts if host.local)
+        return next((host for host in self.hosts if host.local), self.hosts[0])
 
 
 @contextlib.contextmanager
@@ -63,22 +63,24 @@ def reserved_port() -> Iterator[int]:
 
 def _shared_environment(job: Job, port: int | None, restarts: int) -> dict[str, str]:
     defaults = {"PYTHONUNBUFFERED": "1"}
-    if job.is_local:
+    if not job.bind:
+        defaults["HETU_BIND_TO"] = "none"
+    if job.on_one_host:
         defaults |= {"UCX_TLS": "self,sm", "NCCL_SOCKET_IFNAME": "lo"}
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name in defaults or (name.startswith(_FORWARDED) and name != "DMLC_NODE_HOST")
+        if name in defaults or (name.startswith(_FORWARDED) and name not in ("DMLC_NODE_HOST", "HETU_JOINED"))
     }
     shared = defaults | inherited | job.exports | {"HETU_RESTARTS": str(restarts)}
     # Workers whose servers were started by hand keep the secret of those.
-    if not job.is_local and (job.servers or "HETU_JOB_SECRET" not in shared):
+    if not job.on_one_host and (job.servers or "HETU_JOB_SECRET" not in shared):
         shared["HETU_JOB_SECRET"] = os.urandom(32).hex()
     if port is not None:
-        if not job.is_local and job.chief.name.lower() in LOOPBACK_NAMES:
+        if not job.on_one_host and job.chief.name.lower() in LOOPBACK_NAMES:
             raise HetuValueError(f"other hosts cannot reach the scheduler at {job.chief.name}: give this host's name")
         shared |= {
-            "DMLC_PS_ROOT_URI": "127.0.0.1" if job.is_local else job.chief.name,
+            "DMLC_PS_ROOT_URI": "127.0.0.1" if job.on_one_host else job.chief.name,
             "DMLC_PS_ROOT_PORT": str(port),
             "DMLC_NUM_WORKER": str(job.workers),
             "DMLC_NUM_SERVER": str(job.servers),
@@ -102,9 +104,10 @@ def orders_for_hosts(job: Job, port: int | None, restarts: int) -> Iterator[tupl
     shared = _shared_environment(job, port, restarts)
     ranks, servers = iter(range(job.workers)), iter(range(job.servers))
     for host in job.hosts:
-        sizes = {"PMI_SIZE": job.workers, "MPI_LOCALNRANKS": host.workers}
         processes = [
-            process("worker", str(rank), PMI_RANK=rank, MPI_LOCALRANKID=local, DMLC_WORKER_ID=rank, **sizes)
+            process(
+                "worker", str(rank), PMI_RANK=rank, MPI_LOCALRANKID=local, DMLC_WORKER_ID=rank, PMI_SIZE=job.workers
+            )
             for local, rank in zip(range(host.workers), ranks, strict=False)
         ]
         processes += [
@@ -114,6 +117,7 @@ def orders_for_hosts(job: Job, port: int | None, restarts: int) -> Iterator[tupl
         if port and host is job.chief:
             processes.append(process("scheduler", "scheduler"))
         if processes:
-            environment = shared | {"HETU_HOST": host.name}
+            counts = {"MPI_LOCALNRANKS": str(host.workers), "HETU_LOCAL_SERVERS": str(host.servers)}
+            environment = shared | counts | {"HETU_HOST": host.name}
             order = {"folder": os.getcwd(), "drop": _DROPPED, "environment": environment, "bind": job.bind}
             yield host, order | {"processes": processes}

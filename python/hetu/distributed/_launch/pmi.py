@@ -19,16 +19,13 @@ class ProcessManager:
         self.joined: set[int] = set()
 
     def awaited(self) -> list[int]:
-        """The ranks that keep others waiting: in the barrier, or to join, which on one host needs no barrier."""
+        """The ranks that keep others waiting: in the barrier, or to join."""
         present = self._waiting or self.joined
         return sorted(set(range(self._size)) - present) if present else []
 
-    def shared_memory(self) -> str:
-        """A pattern for the files that MPICH leaves unless it is finalized. It names them by the store's FNV-1a."""
-        digest = 2166136261
-        for byte in self._name.encode():
-            digest = (digest ^ byte) * 16777619 % 2**32
-        return f"/dev/shm/mpich_???_{digest:x}_*"
+    def _send_to_all(self, reply: str) -> None:
+        for rank in range(self._size):
+            self._send(rank, f"cmd={reply}\n")
 
     def handle(self, rank: int, line: str) -> int | None:
         """Answers a request. Returns an exit code if it is to abort the job."""
@@ -40,12 +37,14 @@ class ProcessManager:
                 self._waiting.add(rank)
                 if len(self._waiting) == self._size:
                     self._waiting = set()
-                    for other in range(self._size):
-                        self._send(other, "cmd=barrier_out rc=0\n")
+                    self._send_to_all("barrier_out rc=0")
                 return None
             case {"cmd": "init"}:
+                # MPICH makes its files in /dev/shm next, which a rank that was killed while it waited would leave.
                 self.joined.add(rank)
-                reply = "response_to_init pmi_version=1 pmi_subversion=1 rc=0"
+                if len(self.joined) == self._size:
+                    self._send_to_all("response_to_init pmi_version=1 pmi_subversion=1 rc=0")
+                return None
             case {"cmd": "get_maxes"}:
                 reply = "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024"
             case {"cmd": "get_appnum"}:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import HetuOSError
+from . import slurm
 from .cluster import Host
 from .plan import Job, orders_for_hosts, reserved_port
 from .pmi import ProcessManager
@@ -92,7 +93,11 @@ class _Attempt:
 
     def connect(self, host: Host, order: dict[str, Any]) -> None:
         # The remote command is fixed. All that the user wrote, and the secret, travel on standard input.
-        command = _AGENT if host.local else [*self.job.ssh, "--", host.name, "exec " + shlex.join(_AGENT)]
+        command = _AGENT
+        if host.in_allocation:
+            command = [*slurm.srun(host), *_AGENT]
+        elif not host.local:
+            command = [*self.job.ssh, "--", host.name, "exec " + shlex.join(_AGENT)]
         first = order["processes"][0]
         inherited = [os.dup(0)] if host.local and first["name"] == "0" and sys.stdin else []
         if inherited:
@@ -108,7 +113,7 @@ class _Attempt:
             for descriptor in inherited:
                 os.close(descriptor)
         link = _Link(host, process, {each["name"] for each in order["processes"]})
-        link.send(order | {"litter": self.pmi.shared_memory()})
+        link.send(order)
         self.links.append(link)
         self.link_of |= dict.fromkeys(link.running, link)
         assert process.stdout and process.stderr
@@ -126,7 +131,7 @@ class _Attempt:
 
     def title(self, name: str) -> str:
         title = f"rank {name}" if name.isdigit() else "the scheduler" if name == "scheduler" else name
-        return title if self.job.is_local else f"{title} on {self.link_of[name].host.name}"
+        return title if self.job.on_one_host else f"{title} on {self.link_of[name].host.name}"
 
     def fail(self, name: str, message: str, code: int) -> None:
         if self.stopping:
@@ -172,6 +177,8 @@ class _Attempt:
                 self.show(stream, name, text.encode("latin-1"))
             case ["exit", name, status]:
                 self.on_exit(name, status)
+            case ["terminated", _, _]:
+                signal.raise_signal(signal.SIGTERM)
             case ["pmi", name, text]:
                 for request in text.splitlines():
                     if (code := self.pmi.handle(int(name), request)) is not None:
@@ -195,7 +202,7 @@ class _Attempt:
             self.selector.unregister(key.fileobj)
             if stream == "stdout" and link.running:
                 how, code = describe_exit(link.process.wait())
-                who = "its agent" if link.host.local else "SSH"
+                who = "its agent" if link.host.local else "srun" if link.host.in_allocation else "SSH"
                 self.fail(link.host.name, f"lost the host {link.host.name}: {who} {how}", code or 1)
                 self.ended_ranks.update(int(name) for name in link.running if name.isdigit())
                 self.end_servers_after_workers()
