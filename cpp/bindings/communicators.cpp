@@ -31,6 +31,7 @@ void bind_handle(nb::module_& module) {
       .def("send", &Communicator::send, WithoutGil())
       .def("receive_into", &Communicator::receive_into, WithoutGil());
   module.def("flush_messages", flush_messages, WithoutGil());
+  module.def("fail_job", fail_job, WithoutGil());
   module.def("abort_job", [](const std::string& reason, int status) { abort_job(reason, status); }, WithoutGil());
 }
 

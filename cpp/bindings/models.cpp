@@ -1,12 +1,52 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 
 #include "bindings.h"
-#include "hetu/runtime/model.h"
+#include "hetu/runtime/decoder.h"
+#include "hetu/runtime/quantization.h"
 #include "signals.h"
 
 namespace hetu::python {
+
+namespace {
+
+void bind_quantization(nb::module_& module) {
+  nb::enum_<WeightFormat>(module, "WeightFormat")
+      .value("float32", WeightFormat::Float32)
+      .value("bf16", WeightFormat::BFloat16)
+      .value("int8", WeightFormat::Int8)
+      .value("int4", WeightFormat::Int4);
+  nb::class_<Quantization>(module, "Quantization")
+      .def(nb::init<WeightFormat, decltype(Quantization::exceptions), bool>());
+  module.def("quantize", quantize, WithoutGil());
+  module.def("quantize_frozen", quantize_frozen, WithoutGil());
+}
+
+void bind_decoders(nb::module_& module) {
+  using nb::arg;
+  using Ids = std::vector<int64_t>;
+  nb::class_<Sampling>(module, "Sampling")
+      .def(nb::init<double, double, int64_t, double, double, std::optional<uint64_t>, std::optional<Ids>>(), arg(),
+           arg(), arg(), arg(), arg(), arg().none(), arg().none());
+  nb::class_<Generation>(module, "Generation").def("next", [](Generation& generation) {
+    const std::optional<Token> token = generation.next(run_signal_handlers);
+    return token ? std::optional(std::pair(token->prompt, token->id)) : std::nullopt;
+  }, WithoutGil());
+  nb::class_<Decoder>(module, "Decoder")
+      // It takes the model over.
+      .def("__init__", [](Decoder* self, Model& model) { new (self) Decoder(std::move(model)); })
+      .def("generate", &Decoder::generate, WithoutGil())
+      .def("logits", [](const Decoder& decoder, const Ids& ids) { return decoder.logits(ids, run_signal_handlers); },
+           WithoutGil())
+      .def("context", &Decoder::context)
+      .def("vocabulary", &Decoder::vocabulary)
+      .def("stop_tokens", &Decoder::stop_tokens)
+      .def("save", &Decoder::save, WithoutGil());
+}
+
+}  // namespace
 
 void bind_models(nb::module_& module) {
   using nb::arg;
@@ -32,6 +72,8 @@ void bind_models(nb::module_& module) {
         {.device = device, .seed = seed, .optimize = optimize, .precision = precision, .memory_limit = memory_limit});
   },
              arg(), arg().none(), arg().none(), arg(), arg(), arg().none(), WithoutGil());
+  bind_quantization(module);
+  bind_decoders(module);
 }
 
 }  // namespace hetu::python

@@ -14,4 +14,6 @@ bool is_decoding(const KernelSpec& spec);
 /// For a `kAttention` that `is_decoding`.
 Prepared prepare_decoding(const KernelSpec& spec);
 
+Prepared prepare_cached_attention(const KernelSpec& spec);
+
 }  // namespace hetu::gpu_kernels

@@ -7,6 +7,7 @@
 #include "primitives/along_axis.h"
 #include "primitives/attention.h"
 #include "primitives/embedding.h"
+#include "primitives/inference/packed.h"
 #include "primitives/ordering.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
@@ -68,6 +69,8 @@ KernelList kernel_table() {
       {&kFusedReduction, prepare_reduction, {Any}, {Any}, true},
       {&kRandomUniform, prepare_random_uniform},
       {&kCsrMatmul, prepare_csr_matmul},
+      {&kPackedMatmul, prepare_packed_matmul},
+      {&kDequantize, prepare_dequantize},
       {&kCheckIds, prepare_check_ids},
       {&kGatherRows, prepare_gather_rows},
       {&kScatterRows, prepare_scatter_rows},
@@ -97,6 +100,7 @@ KernelList kernel_table() {
       {&kAttention, attention_or_decoding, {Strided}, {Strided, RowMajor}},
       {&kAttentionGradient, attention, {Strided}, {Strided}},
       {&kAttentionMaskGradient, prepare_attention, {Any}},
+      {&kCachedAttention, prepare_cached_attention, {Any}, {Strided, RowMajor}, true},
       {&kCopy, prepare_copy, {Any}, {Strided}},
       {&kSumSquares, prepare_sum_squares, {Compact}, {RowMajor}, true},
       {&kCheckNan, prepare_check_nan, {Compact}},

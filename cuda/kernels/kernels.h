@@ -19,6 +19,8 @@ Prepared prepare_check_ids(const KernelSpec& spec);
 Prepared prepare_one_hot(const KernelSpec& spec);
 Prepared prepare_direct_convolution(const KernelSpec& spec);
 Prepared prepare_pad_channels(const KernelSpec& spec);
+Prepared prepare_dequantize(const KernelSpec& spec);
+Prepared prepare_packed_matmul(const KernelSpec& spec);
 Prepared prepare_pool(const KernelSpec& spec);
 Prepared prepare_pool_gradient(const KernelSpec& spec);
 Prepared prepare_rotation(const KernelSpec& spec);

@@ -35,6 +35,7 @@ _LAZY = {
     "draw": "drawing",
     "drawing": "drawing",
     "from_torch": "pytorch",
+    "generation": "generation",
     "metrics": "metrics",
     "onnx": "onnx",
     "pytorch": "pytorch",
@@ -44,6 +45,7 @@ _LAZY = {
 
 if _typing.TYPE_CHECKING:
     from . import data as data
+    from . import generation as generation
     from . import metrics as metrics
     from . import onnx as onnx
     from . import pytorch as pytorch

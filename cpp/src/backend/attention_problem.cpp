@@ -8,7 +8,7 @@
 namespace hetu {
 
 AttentionProblem::AttentionProblem(const KernelSpec& spec)
-    : pass(&spec.primitive == &kAttention ? Pass::Forward : Pass::Gradient),
+    : pass(&spec.primitive == &kAttentionGradient ? Pass::Gradient : Pass::Forward),
       dtype(spec.inputs[0].dtype()),
       batch(spec.inputs[0].shape()[0]),
       heads(spec.inputs[0].shape()[1]),
@@ -34,6 +34,7 @@ AttentionProblem::AttentionProblem(const KernelSpec& spec)
     }
   };
   take({&q, &k, &v});
+  if (&spec.primitive == &kCachedAttention) take({&cached_keys, &cached_values, &starts, &lengths});
   if (spec.attributes.flag("masked")) take({&mask});
   if (keep_prob < 1) take({&seed, &step});
   take({&out, &statistics});

@@ -41,6 +41,7 @@ struct AttentionProblem {
   uint64_t number;
   Runs draws;  ///< No head's have a gap within them.
   Operand q, k, v, mask, seed, step, out, statistics, gradient, dq, dk, dv, dmask;
+  Operand cached_keys, cached_values, starts, lengths;
 };
 
 }  // namespace hetu

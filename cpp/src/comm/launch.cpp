@@ -91,6 +91,9 @@ const std::string& load_transport() {
   return *absence;
 }
 
+// Another library, such as mpi4py, may have started MPI long before the program joins its job.
+[[maybe_unused]] const bool kHasUnlinked = Launcher::find().ranks > 1 && (unlink_shared_memory(), true);
+
 }  // namespace
 
 void register_transport(Transport* transport) { loaded_transport = transport; }

@@ -40,6 +40,8 @@ Launcher launcher_of_slurm() {
 
 Launcher launcher_of_torch() {
   const int ranks = count_in("WORLD_SIZE");
+  if (ranks == 0 && is_set("MASTER_ADDR") && (is_set("WORLD_SIZE") || count_in("RANK") > 0))
+    return {Launcher::Kind::Torchrun, "RANK", 2, 1, true};
   if (ranks == 0) return {};
   const std::string_view master = environment_variable("MASTER_ADDR");
   const bool is_loopback = master == "localhost" || master.starts_with("127.");
@@ -99,6 +101,8 @@ Launcher Launcher::find() {
 }
 
 int Launcher::checked_rank() const {
+  require(!lacks_size, ErrorKind::Value, "WORLD_SIZE must be the number of ranks, but it is \"{}\"",
+          environment_variable("WORLD_SIZE"));
   if (ranks == 1) return 0;
   const std::optional<int> rank = number_in_variable(rank_variable);
   require(rank && *rank < ranks, ErrorKind::Value, "the job has {} ranks, so {} must be from 0 to {}, but it is \"{}\"",

@@ -36,7 +36,8 @@ struct Launcher {
   Kind kind = Kind::None;
   const char* rank_variable = "";
   int ranks = 1;
-  int local_ranks = 1;  ///< As far as they are known.
+  int local_ranks = 1;      ///< As far as they are known.
+  bool lacks_size = false;  ///< It has several ranks, but the variable that counts them is wrong or missing.
 };
 
 /// Nothing unless the variable holds a whole number from 0 on.

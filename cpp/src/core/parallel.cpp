@@ -17,8 +17,9 @@ namespace {
 bool has_count_in_environment(const Launcher& launcher) {
   const std::string_view chosen = environment_variable("OMP_NUM_THREADS");
   // torchrun gives 1 to each of several workers if the user has given nothing, however many cores there are.
-  const bool is_torchruns =
-      chosen == "1" && !environment_variable("TORCHELASTIC_RUN_ID").empty() && !launcher.inherited("OMP_NUM_THREADS");
+  const bool is_torchruns = chosen == "1" && launcher.local_ranks > 1 &&
+                            !environment_variable("TORCHELASTIC_RUN_ID").empty() &&
+                            !launcher.inherited("OMP_NUM_THREADS");
   return !chosen.empty() && !is_torchruns;
 }
 

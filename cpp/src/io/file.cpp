@@ -1,6 +1,7 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,6 +24,12 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   expect(!error, "{}", error.message());
   file_.reset(std::fopen(path_.c_str(), "rbe"));
   expect(file_ != nullptr, "{}", last_error());
+}
+
+std::shared_ptr<void> InputFile::map() const {
+  void* data = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE, fileno(file_.get()), 0);
+  expect(data != MAP_FAILED, "it cannot be mapped: {}", last_error());
+  return {data, [size = size_](void* mapped) { munmap(mapped, size); }};
 }
 
 void InputFile::expect_bytes(size_t bytes) const {

@@ -23,6 +23,9 @@ class InputFile {
   void read(void* to, size_t bytes);
   std::string read_text(size_t bytes);
 
+  /// The whole file as private memory, whose pages are read when they are touched.
+  std::shared_ptr<void> map() const;
+
   size_t position() const { return size_ - bytes_left_; }
   void seek(size_t position);
 

@@ -14,6 +14,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr size_t kMaxHeaderBytes = 100'000'000;
+constexpr size_t kCacheLineBytes = 64;
 
 /// Such as "BF16".
 std::string dtype_name(const DTypeInfo& info) {
@@ -63,11 +64,14 @@ std::string checksum(const Metadata& metadata) {
 
 std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::map<std::string, TensorType>& types,
                                                   const Metadata& metadata) {
-  // Wider elements come first, which keeps every tensor aligned for readers that map the file.
+  // Whole cache lines come first, and then wider elements, which keeps every tensor aligned for readers that map it.
   std::vector<std::string> order;
   order.reserve(types.size());
   for (const auto& [name, type] : types) order.push_back(name);
-  std::ranges::stable_sort(order, std::greater(), [&](const auto& name) { return size_of(types.at(name).dtype); });
+  std::ranges::stable_sort(order, std::greater(), [&](const auto& name) {
+    const TensorType& type = types.at(name);
+    return std::pair(type.bytes() % kCacheLineBytes == 0, size_of(type.dtype));
+  });
 
   require(metadata.size() < kMaxItemValues, ErrorKind::Value, "cannot save metadata of {} keys or more",
           kMaxItemValues);
@@ -86,7 +90,7 @@ std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::m
   } catch (const Json::exception& error) {
     fail(ErrorKind::Value, "cannot save a name or metadata that is not UTF-8: {}", error.what());
   }
-  text.resize((text.size() + 7) / 8 * 8, ' ');
+  text.append((kCacheLineBytes - (sizeof(uint64_t) + text.size()) % kCacheLineBytes) % kCacheLineBytes, ' ');
   const uint64_t length = text.size();
   require(length <= kMaxHeaderBytes, ErrorKind::Value, "cannot save: the names and metadata take more than {} bytes",
           kMaxHeaderBytes);
@@ -147,9 +151,16 @@ void SafetensorsReader::expect_checksum(const std::string& actual) const {
                "it is damaged: its content does not match its checksum");
 }
 
-StateDict SafetensorsReader::read_tensors() {
+StateDict SafetensorsReader::read_tensors(bool (*maps)(const TensorType&)) {
   StateDict tensors;
+  std::shared_ptr<void> mapping;
   for (const auto& [name, entry] : entries_) {
+    if (maps != nullptr && maps(entry.type) && entry.offset % kCacheLineBytes == 0) {
+      if (!mapping) mapping = file_.map();
+      void* data = static_cast<char*>(mapping.get()) + entry.offset;
+      tensors[name] = Tensor::wrap(data, entry.type.shape, entry.type.dtype, cpu(), mapping);
+      continue;
+    }
     const Tensor& tensor = tensors[name] = Tensor::empty(entry.type.shape, entry.type.dtype);
     file_.seek(entry.offset);
     file_.read(tensor.data(), tensor.bytes());

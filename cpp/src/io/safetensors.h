@@ -23,8 +23,9 @@ class SafetensorsReader {
 
   const Metadata& metadata() const { return metadata_; }
 
-  /// Reads all tensors to the host, and verifies the checksum if there is one.
-  StateDict read_tensors();
+  /// Reads all tensors to the host, and verifies the checksum if there is one. Those of a type that `maps` picks stay
+  /// in the file, if they are aligned there.
+  StateDict read_tensors(bool (*maps)(const TensorType&) = nullptr);
 
   /// Verifies the checksum if there is one, holding little of the file at a time.
   void verify();

@@ -27,7 +27,8 @@ StateDict whole_values(const VariableStore& store, const KeptRecords& kept, cons
   return values;
 }
 
-/// Ties the records to the store's state, and returns its tensors.
+}  // namespace
+
 StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
   StateDict tensors;
   KeptRecords kept;
@@ -66,8 +67,6 @@ StateDict attach_state(RecordedGraph& graph, VariableStore& store) {
   }
   return tensors;
 }
-
-}  // namespace
 
 std::vector<Tensor> Executor::state_of(const Node& node) const {
   const StateLock::Hold hold(store().lock, StateLock::Access::Read);

@@ -56,9 +56,19 @@ struct RebuiltGraph {
 /// Gives the tensor that is to be a variable's memory, or an undefined one for zeros.
 using VariableValues = std::function<Tensor(const GraphRecord& record, const TensorType& type)>;
 
+/// For a graph that is made anew within one program.
+struct Substitutes {
+  std::map<size_t, Node> leaves;    ///< What stands for some records of inputs and variables.
+  std::span<const Node> originals;  ///< The nodes of a `RecordedGraph`, whose sites the new ones keep.
+};
+
 /// Makes each node as a program would, so that records, which may come from anywhere, pass the same
 /// checks. A node's site is `source`, with the number of its record as the line.
-RebuiltGraph rebuild_graph(const GraphRecords& graph, std::string_view source, const VariableValues& values = {});
+RebuiltGraph rebuild_graph(const GraphRecords& graph, std::string_view source, const VariableValues& values = {},
+                           const Substitutes& substitutes = {});
+
+/// `outputs` made anew, with other nodes for some of their inputs and variables, by id. They share all the others.
+std::vector<Node> with_replacements(const std::vector<Node>& outputs, const std::map<int64_t, Node>& replacements);
 
 /// The states of a record's node. Those of a training node go on with the sums that it accumulates.
 std::vector<std::pair<StateKey, const StateSpec*>> states_of(const Node& node);

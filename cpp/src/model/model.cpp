@@ -89,6 +89,15 @@ void require_used(const RebuiltGraph& graph, bool migrated) {
   }
 }
 
+template <class Read>
+auto loading(const std::string& source, const Read& read) try {
+  return read();
+} catch (const Error& error) {
+  fail(ErrorKind::Io, "cannot load {}: {}", source, error.what());
+}
+
+bool is_packed_matrix(const TensorType& type) { return type.dtype == DType::Int32 && type.shape.rank() == 4; }
+
 template <class Schedule, class... Arguments>
 void step_as(Scheduler& schedule, const Arguments&... arguments) {
   if (auto* own = dynamic_cast<Schedule*>(&schedule)) own->step(arguments...);
@@ -145,6 +154,10 @@ std::vector<std::string> Model::input_names() const {
   return names;
 }
 
+const std::vector<Node>& Model::inputs() const { return parts_->graph.inputs; }
+const std::vector<Node>& Model::outputs() const { return parts_->graph.outputs; }
+const Executor& Model::executor() const { return parts_->executor; }
+
 bool Model::has_optimizer() const { return std::ranges::any_of(parts_->graph.outputs, trains); }
 double Model::learning_rate() const { return parts_->first_schedule()->get(); }
 void Model::set_learning_rate(double rate) { parts_->first_schedule()->set(rate); }
@@ -171,36 +184,23 @@ void Model::save(const std::filesystem::path& path) const {
   export_model(parts_->executor, path, parts_->graph.inputs, parts_->graph.outputs);
 }
 
-Model load_model(const std::filesystem::path& path, const ExecutorOptions& options) {
-  require(options.share_state_with == nullptr, ErrorKind::Value, "a loaded model cannot share an executor's state");
-  InputFile file(path);
-  SafetensorsReader reader(file);
-  check_header(reader, file);
-  const auto checked = [&](const auto& read) {
-    try {
-      return read();
-    } catch (const Error& error) {
-      fail(ErrorKind::Io, "cannot load {}: {}", path.string(), error.what());
-    }
-  };
-  checked([&] { check_graph_entry(reader); });
-  StateDict tensors = reader.read_tensors();
+Model assemble_model(const GraphRecords& records, StateDict tensors, const std::string& source,
+                     const ExecutorOptions& options, const Substitutes& substitutes) {
   const auto value_of = [&](const GraphRecord& record, const TensorType& type) {
     require(record.states.size() == 1, ErrorKind::Value, "it must name one tensor");
     return take(tensors, record.states.front(), type);
   };
-  const GraphRecords records = checked([&] { return take_graph(tensors); });
-  RebuiltGraph graph = checked([&] { return rebuild_graph(records, path.string(), value_of); });
-  checked([&] { require_used(graph, records.version < kGraphVersion); });
-  std::map<StateKey, Tensor> states = checked([&] { return take_states(records, graph.nodes, tensors); });
+  RebuiltGraph graph = loading(source, [&] { return rebuild_graph(records, source, value_of, substitutes); });
+  loading(source, [&] { require_used(graph, records.version < kGraphVersion); });
+  std::map<StateKey, Tensor> states = loading(source, [&] { return take_states(records, graph.nodes, tensors); });
 
   Executor executor = executor_for(graph.outputs, options);
   VariableStore& store = executor.store();
   for (const VariableStore::Record& record : store.records()) {
     if (!belongs_to_executor(record) || !tensors.contains(record.name)) continue;
     if (record.key == kSeedKey && options.seed) continue;
-    states[record.key] = checked([&] { return take(tensors, record.name, record.tensor.type()); });
-    require_possible(record, states[record.key], message("cannot load {}", path.string()));
+    states[record.key] = loading(source, [&] { return take(tensors, record.name, record.tensor.type()); });
+    require_possible(record, states[record.key], message("cannot load {}", source));
   }
   for (const auto& [key, value] : states) store.write(key, value);
   store.refresh_seed();
@@ -209,6 +209,17 @@ Model load_model(const std::filesystem::path& path, const ExecutorOptions& optio
     if (random && graph.nodes[number].defined()) store.set_random_number(graph.nodes[number].data(), *random);
   }
   return Model(std::make_unique<Model::Parts>(Model::Parts{std::move(graph), std::move(executor)}));
+}
+
+Model load_model(const std::filesystem::path& path, const ExecutorOptions& options) {
+  require(options.share_state_with == nullptr, ErrorKind::Value, "a loaded model cannot share an executor's state");
+  InputFile file(path);
+  SafetensorsReader reader(file);
+  check_header(reader, file);
+  loading(path, [&] { check_graph_entry(reader); });
+  StateDict tensors = reader.read_tensors(is_packed_matrix);
+  const GraphRecords records = loading(path, [&] { return take_graph(tensors); });
+  return assemble_model(records, std::move(tensors), path, options);
 }
 
 }  // namespace hetu

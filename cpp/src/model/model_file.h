@@ -1,6 +1,8 @@
 // What the writer and the reader of model files agree on.
 #pragma once
 
+#include "hetu/runtime/model.h"
+#include "model/graph_records.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {
@@ -13,5 +15,12 @@ inline constexpr std::string_view kGraphTensor = "hetu/graph";
 
 /// The seed, the random step and the loss scale belong to no node.
 inline bool belongs_to_executor(const VariableStore::Record& record) { return record.key.node < 0; }
+
+/// Ties the records to the store's state, and returns its tensors, which may be the store's own. Hold its lock.
+StateDict attach_state(RecordedGraph& graph, VariableStore& store);
+
+/// The tensors become the model's state. Errors name `source`.
+Model assemble_model(const GraphRecords& records, StateDict tensors, const std::string& source,
+                     const ExecutorOptions& options, const Substitutes& substitutes = {});
 
 }  // namespace hetu

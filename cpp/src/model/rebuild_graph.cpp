@@ -78,8 +78,13 @@ void require_attributes(const RecordArguments& a, const Node& node) {
 // NOLINTBEGIN(misc-no-recursion): as deep as branches and loops nest, which is bounded
 class Rebuilder {
  public:
-  Rebuilder(const GraphRecords& graph, std::string_view source, const VariableValues& values)
-      : graph_(graph), source_(source), variable_values_(values), values_(graph.records.size()) {
+  Rebuilder(const GraphRecords& graph, std::string_view source, const VariableValues& values,
+            const Substitutes& substitutes)
+      : graph_(graph),
+        source_(source),
+        variable_values_(values),
+        substitutes_(substitutes),
+        values_(graph.records.size()) {
     result_.nodes.resize(values_.size());
     if (graph.version == 1) migration_.emplace(graph);
   }
@@ -92,7 +97,9 @@ class Rebuilder {
       throw error.about(message("record {} (\"{}\")", last, graph_.records[last].op));
     }
     nodes_at(graph_.inputs);  // which checks the references
-    for (const Reference& input : graph_.inputs) result_.inputs.push_back(result_.nodes[input.record]);
+    for (const Reference& input : graph_.inputs) {
+      if (!substitutes_.leaves.contains(input.record)) result_.inputs.push_back(result_.nodes[input.record]);
+    }
     result_.outputs = nodes_at(graph_.outputs);
     require(result_.inputs == placeholders_, ErrorKind::Value, "the inputs must be the records \"input\", in order");
     require(!result_.outputs.empty(), ErrorKind::Value, "there are no outputs");
@@ -114,8 +121,13 @@ class Rebuilder {
   void add_next() {
     const size_t number = next_++;
     const GraphRecord& record = graph_.records[number];
-    const RecordArguments a{record, nodes_at(record.inputs), Site(source_, static_cast<int>(number), {})};
-    if (record.op == "if") {
+    const bool has_original = number < substitutes_.originals.size() && substitutes_.originals[number].defined();
+    const RecordArguments a{
+        record, nodes_at(record.inputs),
+        has_original ? substitutes_.originals[number].data().site : Site(source_, static_cast<int>(number), {})};
+    if (const auto leaf = substitutes_.leaves.find(number); leaf != substitutes_.leaves.end()) {
+      values_[number] = {leaf->second};
+    } else if (record.op == "if") {
       add_branches(a);
     } else if (record.op == "while") {
       add_loop(a, number);
@@ -232,6 +244,7 @@ class Rebuilder {
   const GraphRecords& graph_;
   std::string_view source_;
   const VariableValues& variable_values_;
+  const Substitutes& substitutes_;
   std::vector<Nodes> values_;  // of each record
   Nodes placeholders_;
   std::optional<Version1> migration_;
@@ -245,8 +258,24 @@ class Rebuilder {
 
 }  // namespace
 
-RebuiltGraph rebuild_graph(const GraphRecords& graph, std::string_view source, const VariableValues& values) {
-  return Rebuilder(graph, source, values).run();
+RebuiltGraph rebuild_graph(const GraphRecords& graph, std::string_view source, const VariableValues& values,
+                           const Substitutes& substitutes) {
+  return Rebuilder(graph, source, values, substitutes).run();
+}
+
+std::vector<Node> with_replacements(const std::vector<Node>& outputs, const std::map<int64_t, Node>& replacements) {
+  Nodes inputs = topological_order(outputs);
+  std::erase_if(inputs, [](const Node& node) {
+    return !node.data().op.traits.fed || node.data().op.traits.record_kind == RecordKind::Part;
+  });
+  const RecordedGraph graph = record_graph(inputs, outputs);
+  Substitutes substitutes{.originals = graph.nodes};
+  for (size_t number = 0; number < graph.nodes.size(); ++number) {
+    const Node& node = number < inputs.size() ? inputs[number] : graph.nodes[number];
+    if (number >= inputs.size() && !(node.defined() && is_variable(node.data()))) continue;
+    substitutes.leaves[number] = replacements.contains(node.id()) ? replacements.at(node.id()) : node;
+  }
+  return rebuild_graph(graph, "the graph", {}, substitutes).outputs;
 }
 
 }  // namespace hetu

@@ -3,8 +3,10 @@
 #include "graph/control_primitives.h"
 #include "hetu/ops/control.h"
 #include "ops/variable.h"
+#include "primitives/along_axis.h"
 #include "primitives/distributed/replicas.h"
-#include "primitives/primitives.h"
+#include "primitives/ordering.h"
+#include "primitives/section.h"
 
 namespace hetu {
 namespace {
@@ -56,6 +58,39 @@ const Operator kFillOp{"fill(variable; value: number)", kAssigns, [](Lowering& o
   return lower_assignment(
       op, read.made_by(kSwitch) ? switched(value, read.operand(1), read.producer->attributes.flag("side")) : value);
 }};
+
+/// The ids in order, with no row in the place of each that comes again later, and where they were.
+std::pair<Value, Value> last_of_each(Value ids) {
+  const int64_t count = ids.shape()[0];
+  const Value order = flattened(emit(kArgsort, {reshape(ids, {1, count})}, {1, count}, {{"descending", false}}));
+  const Value sorted = gather_rows(ids, order);
+  const Value next = concat({slice_axis(sorted, 0, 1, count - 1), fill(ids.graph(), {DType::Int64, {1}}, -1)}, 0);
+  return {select(equal(sorted, next), fill_like(sorted, -1), sorted), order};
+}
+
+Value lower_row_assignment(Lowering& op) {
+  const NodeData& variable = op.node.inputs[0].data();
+  const Value state = op.state(variable, 0, variable.types.front());
+  require_shape(state.rank() > 0, "{} has no rows", state);
+  const Replicas* replicas = op.context.replicas;
+  require_value(
+      replicas == nullptr || replicas->count == 1 || !op.node.inputs[0].trainable(),
+      "replicas would each write their own rows to a trainable variable. Use assign_op, which keeps it equal");
+  const Shape row = state.shape().slice(1);
+  const Value given = broadcast(cast(op[2], state.dtype()), op[1].shape().followed_by(row));
+  const Value ids = flattened(check_range(kCheckIds, op[1], state.shape()[0], -1));
+  if (op.context.checking_only() || ids.count() == 0) return given;
+  const Value rows = reshape(given, ids.shape().followed_by(row));
+  if (ids.count() == 1) {
+    assign_rows(state, ids, rows);
+  } else {
+    const auto [distinct, order] = last_of_each(ids);
+    assign_rows(state, distinct, gather_rows(rows, order));
+  }
+  return given;
+}
+
+const Operator kAssignRowsOp{"assign_rows(variable, ids, rows)", kAssigns, lower_row_assignment};
 
 }  // namespace
 

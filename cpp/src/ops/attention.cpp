@@ -77,6 +77,37 @@ const Operator kAttentionOp{
     {.precision = PrecisionClass::Half, .random = true},
     lower_attention};
 
+Value lower_cached_attention(Lowering& op) {
+  require_heads(op[0], op[1], op[2]);
+  require(op[0].dtype() == DType::Float32, ErrorKind::Type, "it computes in float32, but got {}", op[0]);
+  require_shape(may_equal(op[0].size(2), op[1].size(2)), "the queries {} and the new keys {} must be equally long",
+                op[0], op[1]);
+  const auto heads_of = [&](Value cache, Value fresh) {
+    require(cache.dtype() == DType::Float32 || is_half(cache.dtype()), ErrorKind::Type,
+            "a cache must be of float32, float16 or bfloat16, but is {}", cache);
+    require_shape(cache.rank() == 3 && may_match(cache.shape(), {op[3].shape()[0], fresh.shape()[1], fresh.shape()[3]}),
+                  "the caches {} and {} must be (slots, heads, width), for the keys {} and values {}", op[3], op[4],
+                  op[1], op[2]);
+    return transpose(reshape(cache, Shape{1}.followed_by(cache.shape())), {0, 2, 1, 3});
+  };
+  const Value keys = heads_of(op[3], op[1]);
+  const Value values = heads_of(op[4], op[2]);
+  for (const Value numbers : {op[5], op[6]})
+    require_shape(may_match(numbers.shape(), {op[0].shape()[0]}), "{} must have a number for each sample", numbers);
+  const Value starts = checked_naturals(op[5]);
+  const Value ends = checked_indices(starts + checked_naturals(op[6]), op[3].size(0) + 1);
+  const auto width = static_cast<double>(std::max<int64_t>(op[0].shape()[3], 1));
+  const double scale = op.has("scale") ? op.number("scale") : 1 / std::sqrt(width);
+  require_shape(keys.count() != 0 && values.count() != 0, "the caches {} and {} must not be empty", op[3], op[4]);
+  return cached_attention({op[0], op[1], op[2], keys, values, starts, ends - starts}, scale, op.integer("window"));
+}
+
+const Operator kCachedAttentionOp{
+    "cached_attention(q, k, v, keys, values, starts, lengths; scale: float >= -1e308 <= 1e308 = none, window: int >= 0 "
+    "= 0)",
+    {.exact = only(3, 4, 5, 6), .no_gradient = only(3, 4, 5, 6), .precision = PrecisionClass::Full},
+    lower_cached_attention};
+
 const Operator kAdditiveMaskOp{"additive_mask(mask; true_shows: bool)", kExact,
                                [](Lowering& op) { return additive(op[0], op.flag("true_shows"), DType::Float32); }};
 

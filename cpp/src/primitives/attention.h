@@ -19,6 +19,12 @@ extern const Primitive kAttention;
 extern const Primitive kAttentionGradient;  ///< To the gradients of q, k and v.
 extern const Primitive kAttentionMaskGradient;
 
+/// As a causal `kAttention` of float32, whose samples also see some of a cache. It takes (q, k, v, cached keys, cached
+/// values, starts, lengths). The caches are (1, key heads, slots, width), and sample b's earlier keys are `lengths[b]`
+/// slots from `starts[b]` on. With a "window", a query sees only that many keys, its own among them.
+extern const Primitive kCachedAttention;
+Value cached_attention(const Values& inputs, double scale, int64_t window);
+
 /// The position of the mask among the inputs.
 inline constexpr size_t kAttentionMask = 3;
 

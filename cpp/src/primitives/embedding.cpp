@@ -2,6 +2,7 @@
 
 #include "primitives/along_axis.h"
 #include "primitives/evaluation.h"
+#include "primitives/inference/packed.h"
 
 namespace hetu {
 namespace {
@@ -69,6 +70,7 @@ const Primitive kScatterRows{"scatter_rows", PrimitiveKind::Partial, gradient_of
                              kOutOfPlace,    {.row_sparse = true}};
 
 Value gather_rows(Value table, Value ids) {
+  if (const Value rows = packed_rows(table, ids)) return rows;
   return emit(kGatherRows, {table, ids}, ids.shape().followed_by(table.shape().slice(1)));
 }
 

@@ -1,3 +1,4 @@
+#include "primitives/inference/packed.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -64,6 +65,7 @@ Value matmul(Value a, Value b) {
   require_shape(may_equal(a.size(last), b.size(last - 1)),
                 "cannot multiply {} by {}. The inner sizes, {} and {}, must be equal", a, b, a.shape()[last],
                 b.shape()[last - 1]);
+  if (const Value product = packed_matmul(a, b)) return product;
   Shape shape = refined(a.shape().slice(0, last - 1), b.shape()).followed_by(a.shape().slice(last - 1));
   shape[last] = b.shape()[last];
   return emit(kMatmul, {a, b}, shape, {{"relu", false}, {"gated", false}, {"packed", false}});

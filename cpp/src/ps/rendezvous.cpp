@@ -1,6 +1,8 @@
 // A rendezvous is a job with no servers, whose scheduler runs in rank 0.
 #include "backend/rendezvous.h"
 
+#include <algorithm>
+
 #include "core/environment.h"
 #include "ps/hosted_roles.h"
 #include "ps/wire/member.h"
@@ -15,16 +17,18 @@ constexpr int kPorts = 10000;
 constexpr int kDefaultMasterPort = 29500;
 constexpr int kStepsOfSlurmJob = 97;
 
+/// What tells this job from others on its hosts.
+int64_t number_of_job(const Launcher& launcher) {
+  if (launcher.kind == Launcher::Kind::Slurm) {
+    return int64_t{number_in_variable("SLURM_JOB_ID").value_or(0)} * kStepsOfSlurmJob +
+           number_in_variable("SLURM_STEP_ID").value_or(0);
+  }
+  return environment_variable("MASTER_PORT").empty() ? kDefaultMasterPort : ps::port_in_variable("MASTER_PORT");
+}
+
 int port_for(const Launcher& launcher) {
   if (!environment_variable("HETU_PORT").empty()) return ps::port_in_variable("HETU_PORT");
-  int64_t number = kDefaultMasterPort;
-  if (launcher.kind == Launcher::Kind::Slurm) {
-    number = int64_t{number_in_variable("SLURM_JOB_ID").value_or(0)} * kStepsOfSlurmJob +
-             number_in_variable("SLURM_STEP_ID").value_or(0);
-  } else if (!environment_variable("MASTER_PORT").empty()) {
-    number = ps::port_in_variable("MASTER_PORT");
-  }
-  return kFirstPort + static_cast<int>(number % kPorts);
+  return kFirstPort + static_cast<int>(number_of_job(launcher) % kPorts);
 }
 
 /// The user's own, or else torchrun's id of the job, if it has one.
@@ -49,6 +53,7 @@ ps::JobSettings settings_of_rendezvous(const Launcher& launcher) {
           launcher.ranks, ps::kMaxMembers);
   ps::JobSettings job = ps::JobSettings::hosted_at(host, port_for(launcher), secret_of_launch());
   job.workers = launcher.ranks;
+  if (host.empty()) job.secret += std::to_string(number_of_job(launcher));
   return job;
 }
 
@@ -80,10 +85,21 @@ class SchedulerRendezvous final : public Rendezvous {
 
 std::unique_ptr<Rendezvous> Rendezvous::join(const Launcher& launcher) {
   const int rank = launcher.checked_rank();
+  const ps::JobSettings job = settings_of_rendezvous(launcher);
   try {
-    return std::make_unique<SchedulerRendezvous>(settings_of_rendezvous(launcher), rank);
+    auto rendezvous = std::make_unique<SchedulerRendezvous>(job, rank);
+    const std::string own = std::to_string(number_of_job(launcher));
+    require(std::ranges::count(rendezvous->all_gather(own), own) == launcher.ranks, ErrorKind::Communication,
+            "the ranks of two jobs have met. Give one of them another HETU_PORT");
+    return rendezvous;
   } catch (const Error& error) {
-    throw error.about(message("rank {} of {} cannot join its job", rank, launcher.ranks));
+    const std::string place = launcher.one_host() ? "on this host alone, as MASTER_ADDR or the launcher's counts say"
+                                                  : message("at {}, port {}", launcher.first_host(), job.port);
+    fail(error.kind(),
+         "rank {} of {} cannot join its job: {}. Rank 0 is the scheduler of that meeting, which is {}. Check that each "
+         "rank is started once, with the same MASTER_ADDR, MASTER_PORT and secret, that no other job has that port, "
+         "and that no subprocess joins before its parent",
+         rank, launcher.ranks, error.what(), place);
   }
 }
 

@@ -1,6 +1,7 @@
 """The communicator object, and the classic ways to get one."""
 
 import ctypes
+import atexit
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
@@ -226,6 +227,13 @@ class Communicator(Guarded):
 
 
 _world: Communicator | None = None
+
+
+@atexit.register
+def _report_uncaught_exception() -> None:
+    """mpi4py finishes MPI before the process has an exit status, so the other ranks would take this one for done."""
+    if "mpi4py.MPI" in sys.modules and hasattr(sys, "last_value"):
+        _core.fail_job(repr(sys.last_value))
 
 
 def _device_ids(world: _core.Communicator, devices: Sequence[int] | None) -> list[int]:

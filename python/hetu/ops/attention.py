@@ -1,9 +1,9 @@
 """Attention and rotary positions, on (batch, heads, length, width)."""
 
-from .._arguments import Number, number
+from .._arguments import Number, integer, number
 from ..graph._node import Ctx, Op, apply
 
-__all__ = ["attention_op", "rotary_op"]
+__all__ = ["attention_op", "cached_attention_op", "rotary_op"]
 
 
 def attention_op(
@@ -26,6 +26,27 @@ def attention_op(
     factor = None if scale is None else number(scale, "scale")
     options = {"causal": bool(causal), "scaled": scale is not None, "keep_prob": number(keep_prob, "keep_prob")}
     return apply("attention", ctx, [q, k, v] if mask is None else [q, k, v, mask], scale=factor, **options)
+
+
+def cached_attention_op(
+    q: Op,
+    k: Op,
+    v: Op,
+    keys: Op,
+    values: Op,
+    starts: Op,
+    lengths: Op,
+    scale: Number | None = None,
+    window: int | None = None,
+    ctx: Ctx = None,
+) -> Op:
+    """Causal `attention_op` of new tokens, which also see earlier ones in a key-value cache. It writes nothing.
+
+    `keys` and `values` are (slots, key heads, width). Sample b's earlier tokens fill `lengths[b]` slots from `starts[b]`
+    on, and only those are read. With a sliding `window`, a token sees that many, itself among them.
+    """
+    factor, reach = None if scale is None else number(scale, "scale"), 0 if window is None else integer(window, "window")
+    return apply("cached_attention", ctx, [q, k, v, keys, values, starts, lengths], scale=factor, window=reach)
 
 
 def rotary_op(

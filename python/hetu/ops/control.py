@@ -23,7 +23,7 @@ from ..graph._node import (
 )
 from .creation import full_op
 
-__all__ = ["assign_op", "cond", "fill_op", "scan", "while_loop"]
+__all__ = ["assign_op", "assign_rows_op", "cond", "fill_op", "scan", "while_loop"]
 
 
 def _node_for(number: Any, name: str, ctx: Ctx) -> Op:
@@ -170,6 +170,14 @@ def scan(
 def assign_op(var: Op, value: Op, ctx: Ctx = None) -> Op:
     """`value`, broadcast to the shape of the variable, which it overwrites after all of the run's reads."""
     return apply("assign", ctx, [var, value])
+
+
+def assign_rows_op(var: Op, ids: Op, rows: Op, ctx: Ctx = None) -> Op:
+    """`rows`, which overwrite `var[ids]` in place after all of the run's reads. It costs what those rows do.
+
+    The id -1 writes nothing, and of equal ids the last counts.
+    """
+    return apply("assign_rows", ctx, [var, ids, rows])
 
 
 def fill_op(var: Op, value: Number, ctx: Ctx = None) -> Op:

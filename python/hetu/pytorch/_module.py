@@ -136,7 +136,7 @@ def _traced_for_training(tracer: Tracer, in_inference: Trace, name: str) -> Trac
 class ImportedModule(Module):
     """What `from_torch` makes. Call it as the PyTorch module was called, with nodes in the place of tensors."""
 
-    def __init__(self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def __init__(self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], trains: bool = True) -> None:
         self._signature = inspect.signature(module.forward)
         example = flat_arguments(self._signature, args, kwargs)
         self._settings = {name: value for name, value in example.items() if not torch.is_tensor(value)}
@@ -144,11 +144,12 @@ class ImportedModule(Module):
         tracer = Tracer(module, args, kwargs)
         self._in_inference = tracer.trace(training=False)
         _require_convertible(self._in_inference, in_training=False)
-        self._in_training = _traced_for_training(tracer, self._in_inference, type(module).__name__)
+        name = type(module).__name__
+        self._in_training = _traced_for_training(tracer, self._in_inference, name) if trains else self._in_inference
         self._constants: dict[str, Any] = {}
-        self._adopt(module)
+        self._adopt(module, trains)
 
-    def _adopt(self, module: Any) -> None:
+    def _adopt(self, module: Any, trains: bool) -> None:
         written = {path for traced in (self._in_inference, self._in_training) if traced for path in traced.writes}
         made: dict[int, Parameter] = {}
         for prefix, part in module.named_modules(remove_duplicate=False):
@@ -160,7 +161,7 @@ class ImportedModule(Module):
                     self._constants[path] = tensor.detach().clone()
                     continue
                 if id(tensor) not in made:
-                    made[id(tensor)] = _as_parameter(tensor, name in part._parameters)
+                    made[id(tensor)] = _as_parameter(tensor, trains and name in part._parameters)
                 setattr(self._submodule(prefix), name, made[id(tensor)])
 
     def _submodule(self, path: str) -> Module:

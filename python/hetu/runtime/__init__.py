@@ -9,6 +9,7 @@ from ._explain import TensorSpec, explain
 from ._iterables import iterable_op
 from ._model import Model, load_model
 from ._profile import profile
+from ._quantization import quantize_frozen
 from ._settings import DEFAULT_GRAPH_SEED, cuda_available, get_num_threads, get_seed, set_num_threads, set_random_seed
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "iterable_op",
     "load_model",
     "profile",
+    "quantize_frozen",
     "set_num_threads",
     "set_random_seed",
     "wait_for_checkpoint",

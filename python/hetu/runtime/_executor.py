@@ -22,6 +22,8 @@ from ..optimizer import OptimizerOp
 from ._config import HetuConfig, reachable, variables_among
 from ._iterables import Feeds, IterableFeeds
 from ._metadata import Metadata, decode_metadata, encode_metadata
+from ._model import Model
+from ._quantization import Exceptions, quantization_of
 from ._weights import IncompatibleKeys, annotated, load_weights, may_save_in_background
 
 
@@ -267,6 +269,23 @@ class Executor(Guarded):
         """
         cut, wanted = handles_of(nodes_of(inputs, "inputs")), handles_of(nodes_of(outputs, "outputs"))
         _core.export_model(self._executor, checked_path(path), cut, wanted)
+
+    def quantize(
+        self,
+        inputs: Op | Sequence[Op],
+        outputs: Op | Sequence[Op],
+        weights: str = "int8",
+        *,
+        exceptions: Exceptions = None,
+        round_inputs: bool = True,
+    ) -> Model:
+        """The model that `export` would write, with the weights of its matmuls and lookups in "int8", "int4" or "bf16".
+
+        `exceptions` gives some variables another format, or None to keep them. Tables keep at least 8 bits unless they
+        are listed there. With `round_inputs`, the matmuls also round their inputs to 8 bits or bf16, which is faster.
+        """
+        cut, wanted = handles_of(nodes_of(inputs, "inputs")), handles_of(nodes_of(outputs, "outputs"))
+        return Model(_core.quantize(self._executor, cut, wanted, quantization_of(weights, exceptions, round_inputs)))
 
     def save(self, file_path: PathLike) -> None:
         """Writes `<name>.npy`, in an existing folder, for each variable and running statistic, all together."""

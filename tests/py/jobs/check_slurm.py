@@ -1,4 +1,4 @@
-"""Jobs under a real Slurm, whose two nodes are the namespaces of two_hosts.py. It runs no job of the machine's own Slurm.
+"""Jobs under a Slurm of their own, whose two nodes are the namespaces of two_hosts.py.
 
 It needs root, iproute2, Slurm and MUNGE, so pytest does not collect it by itself: `scripts/check-all slurm` runs it.
 """

@@ -88,11 +88,12 @@ def threads():
     return ht.get_num_threads()
 
 
-@pytest.mark.skipif(CORES < 2, reason="one core cannot show a share")
-@pytest.mark.parametrize(("given", "expected"), [(None, CORES), ("1", 1)])
+@pytest.mark.skipif(CORES < 4, reason="with fewer than four cores, a share of two ranks is 1 too")
+@pytest.mark.parametrize(("given", "expected"), [(None, CORES // 2), ("1", 1)])
 def test_only_a_thread_count_of_the_users_stands_under_torchrun(given, expected):
     """torchrun adds OMP_NUM_THREADS=1 to its workers' variables, but was not started with it."""
-    launcher = ["sh", "-c", 'RANK=0 WORLD_SIZE=1 TORCHELASTIC_RUN_ID=none OMP_NUM_THREADS=1 "$@"; exit', "torchrun"]
+    variables = "RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none OMP_NUM_THREADS=1"
+    launcher = ["sh", "-c", f'{variables} "$@"; exit', "torchrun"]
     assert run_job(threads, launcher=launcher, workers=1, environment={"OMP_NUM_THREADS": given}).values == [expected]
 
 
@@ -144,6 +145,8 @@ def join_in_vain(error, *words):
             ["CommunicationError", "heturun -n 4", "Open MPI"],
         ),
         ({"WORLD_SIZE": "4"}, ["HetuValueError", 'RANK must be from 0 to 3, but it is ""']),
+        ({"WORLD_SIZE": "$(N)", "RANK": "0", "MASTER_ADDR": "localhost"}, ["HetuValueError", 'but it is "$(N)"']),
+        ({"RANK": "1", "MASTER_ADDR": "localhost"}, ["HetuValueError", "WORLD_SIZE must be the number of ranks"]),
         ({"WORLD_SIZE": "4", "RANK": "4"}, ["HetuValueError", 'but it is "4"']),
         ({"WORLD_SIZE": "4", "RANK": "1"}, ["HetuValueError", "MASTER_ADDR is not set"]),
         (
@@ -178,6 +181,14 @@ def test_rendezvous_admits_only_those_with_the_secret(name, master):
     assert run_job(size, launcher=launcher(ours, ours)).values == [2, 2]
     outcome = run_job(size, launcher=launcher(ours, theirs), environment={"HETU_TIMEOUT": 3}, status=1)
     assert outcome.values == [None, None] and "worker 1 did not join" in outcome.output
+
+
+@pytest.mark.parametrize(("master", "words"), [("localhost", "did not join"), ("LOCALHOST", "two jobs have met")])
+def test_jobs_whose_ports_are_equal_modulo_10000_do_not_mix(master, words):
+    port = free_port()
+    lines = (f'RANK={own} WORLD_SIZE=2 MASTER_ADDR={master} MASTER_PORT={port - own * 10000} "$@"' for own in range(2))
+    outcome = run_job(size, launcher=together(*lines), environment={"HETU_TIMEOUT": 2}, status=1)
+    assert outcome.values == [None, None] and words in outcome.output
 
 
 def die_or_sleep():
@@ -238,6 +249,22 @@ def test_mpi4py_that_has_started_alone_is_named():
     pytest.importorskip("mpi4py")
     settings = {"launcher": bare_variables(2), "environment": {"UCX_TLS": "self,sm"}}
     assert "Join Hetu's job first" in run_job(share_mpi, False, False, status=1, **settings).output
+
+
+def raise_beside_mpi4py():
+    from mpi4py import MPI
+
+    assert ht.get_rank_id() == 0
+    MPI.COMM_WORLD.barrier()
+
+
+def test_an_exception_ends_the_job_although_mpi4py_finishes_mpi():
+    pytest.importorskip("mpi4py")
+    assert "rank 1 failed: AssertionError" in run_job(raise_beside_mpi4py, status=1, deadline=30).output
+
+
+def test_heturun_as_one_of_several_ranks_is_refused():
+    assert "Leave out heturun" in run_job("true", environment={"RANK": 0, "WORLD_SIZE": 2}, status=2).output
 
 
 def test_heturun_under_srun_says_what_to_type():

@@ -29,6 +29,11 @@ class Model {
 
   std::vector<std::string> input_names() const;
 
+  /// Its graph, and the executor that holds its state, with which others can share that.
+  const std::vector<Node>& inputs() const;
+  const std::vector<Node>& outputs() const;
+  const Executor& executor() const;
+
   /// Whether it was exported with a training node. Without one, `train` and the next three throw.
   bool has_optimizer() const;
 
@@ -45,11 +50,10 @@ class Model {
   /// Exports it again, as it now is.
   void save(const std::filesystem::path& path) const;
 
- private:
   struct Parts;
   explicit Model(std::unique_ptr<Parts> parts);
-  friend Model load_model(const std::filesystem::path& path, const ExecutorOptions& options);
 
+ private:
   std::unique_ptr<Parts> parts_;
 };
 

@@ -29,6 +29,14 @@ bool has_bf16_arithmetic() {
 #endif
 }
 
+bool has_vnni() {
+#ifdef __x86_64__
+  return level_number() == 2 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 std::string_view level_name() {
   constexpr std::string_view kNames[] = {"baseline", "avx2", "avx512"};
   return kNames[level_number()];

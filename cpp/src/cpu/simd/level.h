@@ -9,6 +9,9 @@ int level_number();
 /// Whether that level is AVX-512, on a processor that also has AVX512-BF16.
 bool has_bf16_arithmetic();
 
+/// Likewise for AVX512-VNNI.
+bool has_vnni();
+
 }  // namespace hetu::simd
 
 // clang-format off

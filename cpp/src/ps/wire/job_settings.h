@@ -49,7 +49,7 @@ struct JobSettings {
   Security security = Security::OwnUser;
   std::string address;  ///< The scheduler's, in digits.
   int port = 0;
-  std::string secret;  ///< On one host, it only keeps jobs apart.
+  std::string secret;  ///< On one host, it can be any text, and only keeps jobs apart.
 
   /// This is the scheduler's host, but resolves its own name to loopback, as Debian does. Which of its addresses the
   /// other hosts use is then unknown, so its roles listen on all.

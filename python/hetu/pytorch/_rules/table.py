@@ -13,6 +13,7 @@ from ..._frontend.dtypes import BFLOAT16, FLOAT32, is_floating
 from ..._frontend.errors import require
 from ..._frontend.values import Operand, Size, Sizes, Value, constant
 from ...graph._variable import PlaceholderOp
+from ...ops import mul_byconst_op
 from .._sizes import Symbols
 
 # It takes the call, and then the arguments in the order of the operator's schema. Its results are cast to their dtypes.
@@ -79,7 +80,7 @@ def densely(table: Value) -> Value:
     """For picking rows. A variable would get a row-sparse gradient, and Adam would skip its other rows."""
     if not (isinstance(table.op, PlaceholderOp) and table.floating):
         return table
-    same = table * 1
+    same = Value(mul_byconst_op(table.op, 1), table.dtype)
     same.declared = table.sizes
     return same
 

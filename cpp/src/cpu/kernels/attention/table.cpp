@@ -10,6 +10,7 @@ KernelList attention_kernels() {
   using enum Layout;
   return {
       mixed({&kAttention, prepare_attention, {Any}, {Any, RowMajor}}),
+      mixed({&kCachedAttention, prepare_cached_attention, {Any}, {Any, RowMajor}}),
       mixed({&kAttentionGradient, prepare_attention_gradient, {Any}, {Any}}),
       widened({&kAttentionMaskGradient, prepare_attention_mask_gradient, {Any}}),
       mixed({&kRotate, prepare_rotation, {Any, RowMajor}, {Any}}),

@@ -1,6 +1,7 @@
 #include "cpu/half_precision.h"
 #include "cpu/kernels/matmul/matmul.h"
 #include "cpu/rewrite/packed_matrix.h"
+#include "primitives/inference/packed.h"
 #include "primitives/primitives.h"
 
 namespace hetu::cpu_kernels {
@@ -10,6 +11,8 @@ KernelList matmul_kernels() {
   return {
       mixed({&kMatmul, prepare_matmul, {Matrix, Matrix, Any}}),
       mixed({&kPackMatrix, prepare_pack_matrix, {Matrix}}),
+      {&kPackedMatmul, prepare_packed_matmul},
+      {&kDequantize, prepare_dequantize},
   };
 }
 
