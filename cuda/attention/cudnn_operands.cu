@@ -45,8 +45,9 @@ __global__ void __launch_bounds__(kBlock) bias_kernel(const __grid_constant__ Tr
   const CudnnOperands& form = t.form;
   const auto keys = static_cast<int32_t>(p.keys);
   const auto lane = static_cast<int32_t>(threadIdx.x);
-  for (int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; row < form.bias_rows();
-       row += int64_t{gridDim.x} * blockDim.y) {
+  for (int64_t copy = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; copy < form.bias_rows() * form.bias_copies;
+       copy += int64_t{gridDim.x} * blockDim.y) {
+    const int64_t row = copy / form.bias_copies;
     const int64_t query = row % form.bias_queries;
     const int64_t matrix = row / form.bias_queries;
     const int64_t head = matrix / form.bias_heads * p.heads + matrix % form.bias_heads;
@@ -69,10 +70,10 @@ __global__ void __launch_bounds__(kBlock) bias_kernel(const __grid_constant__ Tr
       const bool is_cut = value < kLowestBias;
       const float floor = value == -HUGE_VALF ? kHiddenBias : kLowestBias;
       if (!is_cut) end = key + 1;
-      t.bias[row * form.bias_stride + key] = is_cut ? (first < keys ? floor : 0.0F) : value;
+      t.bias[copy * form.bias_stride + key] = is_cut ? (first < keys ? floor : 0.0F) : value;
     }
     end = across_warp(end, [](int32_t a, int32_t b) { return greater(a, b); });
-    if (lane == 0) t.rows[row] = {shift, first, end};
+    if (lane == 0 && copy % form.bias_copies == 0) t.rows[row] = {shift, first, end};
   }
 }
 
@@ -86,7 +87,8 @@ void translate_inputs(Stream& stream, const Translation<Stored>& t) {
   const AttentionProblem& p = t.x.p;
   constexpr unsigned kWarps = kBlock / kWarp;
   if (t.form.bias_samples > 0)
-    launch_kernel(stream, {blocks_for(t.form.bias_rows(), kWarps)}, {kWarp, kWarps}, bias_kernel<Stored>, t);
+    launch_kernel(stream, {blocks_for(t.form.bias_rows() * t.form.bias_copies, kWarps)}, {kWarp, kWarps},
+                  bias_kernel<Stored>, t);
   const bool forward = p.pass == AttentionProblem::Pass::Forward;
   if (forward && !t.form.has_lengths && !p.seed) return;
   for_each(stream, forward ? p.batch : p.batch * p.heads * p.queries, [=] __device__(int64_t i) {
@@ -157,11 +159,13 @@ CudnnOperands::CudnnOperands(const AttentionProblem& problem, WorkspaceLayout& l
     bias_queries = p.mask.row != 0 || bias_is_causal ? p.queries : 1;
     bias_stride = ceil_div(p.keys, 8) * 8;
     skips_padding = bias_heads == 1 && bias_queries == 1;
+    // Given a bias of one row, the gradient adds its first element to every key.
+    if (p.pass != AttentionProblem::Pass::Forward && bias_queries == 1) bias_copies = p.queries;
   }
   // Without lengths, the gradient on Hopper is then NaN where all of a query's scores are below about -89. Both passes
   // of a dropout get the same options, so that they draw alike.
   has_lengths = skips_padding || (p.keys % 128 == 64 && (p.pass != AttentionProblem::Pass::Forward || p.seed));
-  bias = layout.add<float>(bias_rows() * bias_stride);
+  bias = layout.add<float>(bias_rows() * bias_copies * bias_stride);
   rows = layout.add<Row>(bias_rows());
   log_sums = layout.add<float>(p.batch * p.heads * p.queries);
   lengths = layout.add<int32_t>(p.batch, 2);

@@ -31,6 +31,7 @@ struct CudnnOperands {
   int64_t bias_samples = 0;  ///< Zero without a bias.
   int64_t bias_heads = 1;
   int64_t bias_queries = 1;
+  int64_t bias_copies = 1;  ///< Of each row, one after another.
   int64_t bias_stride = 0;
   bool bias_is_causal = false;  ///< Whether the bias hides the future, because cuDNN cannot.
   bool has_lengths = false;

@@ -58,7 +58,7 @@ std::optional<std::string> refusal_of(const KernelSpec& spec, const AttentionPro
   if (p.width % 8 != 0 || p.value_width % 8 != 0) return "cuDNN needs head sizes that are multiples of 8";
   if (std::max(p.width, p.value_width) > 256 && (p.seed || !is_forward(p)))
     return "cuDNN's gradient takes head sizes of up to 256";
-  int64_t largest = extras.bias_rows() * extras.bias_stride;
+  int64_t largest = extras.bias_rows() * (extras.bias_queries == 1 ? p.queries : 1) * extras.bias_stride;
   for (const size_t role : {Q, K, V, Out}) largest = std::max(largest, shape_of(p, role).elements());
   if (largest >= INT32_MAX) return "cuDNN takes tensors of up to 2^31 - 2 elements";
   return std::nullopt;
@@ -73,7 +73,8 @@ Description description_of(const AttentionProblem& p, const CudnnOperands& extra
   for (size_t role = Q; role <= (forward ? Out : Dv); ++role) d.tensors[role] = row_major(shape_of(p, role));
   d.tensors[LogSums] = row_major({p.batch, p.heads, p.queries, 1});
   if (extras.bias_samples > 0) {
-    d.tensors[Bias] = row_major({extras.bias_samples, extras.bias_heads, extras.bias_queries, extras.bias_stride});
+    d.tensors[Bias] = row_major(
+        {extras.bias_samples, extras.bias_heads, extras.bias_queries * extras.bias_copies, extras.bias_stride});
     d.tensors[Bias].extents[3] = p.keys;
   }
   if (extras.has_lengths) d.tensors[QueryLengths] = d.tensors[KeyLengths] = row_major({p.batch, 1, 1, 1});
@@ -110,7 +111,7 @@ class CudnnAttention final : public Kernel {
       require(refusal.empty() || !p_.seed, ErrorKind::Device, "{}, though it had one for the other pass", refusal);
       scratch_bytes = graph_->workspace_bytes;
     }
-    const int64_t bias_bytes = 4 * extras_.bias_rows() * extras_.bias_stride;
+    const int64_t bias_bytes = 4 * extras_.bias_rows() * extras_.bias_copies * extras_.bias_stride;
     const int64_t log_sum_bytes = 4 * p_.batch * p_.heads * p_.queries;
     implementation.traffic.extra += static_cast<size_t>(2 * (bytes_of_sums() + bias_bytes + log_sum_bytes));
     implementation.name = copies_.empty() ? "cuDNN" : "cuDNN (with aligned copies)";

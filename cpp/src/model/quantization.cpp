@@ -36,7 +36,7 @@ class WeightFinder {
       if (is_variable(data)) {
         const TensorType& type = data.types.front();
         if (type.shape.rank() == 2 && is_floating(type.dtype)) views_[data.id] = {data.id, false};
-      } else if (std::ranges::any_of(data.inputs, [&](const Node& input) { return views_.contains(input.id()); })) {
+      } else if (data.op.traits.record_kind == RecordKind::Call && !data.op.traits.differentiates && std::ranges::any_of(data.inputs, [&](const Node& input) { return views_.contains(input.id()); })) {
         look_at(data);
       }
       for (size_t i = 0; i < data.inputs.size(); ++i) {

@@ -45,7 +45,7 @@ Value checked_mask(const Lowering& op, Value mask) {
   return reshape(mask, Shape::filled(4 - mask.rank(), 1).followed_by(mask.shape()));
 }
 
-/// A GPU computes on the operands as they came if all are of one half precision.
+/// A GPU computes on q, k and v as they came if all operands are of one half precision. Its mask is never in that.
 Values operands_of(const Lowering& op) {
   Values given;
   for (size_t i = 0; i < op.inputs().size(); ++i) given.push_back(op.outputs_of(i).front());
@@ -54,7 +54,8 @@ Values operands_of(const Lowering& op) {
   const bool half =
       is_half(dtype) && std::ranges::count(given, dtype, &Value::dtype) + (converts_mask ? 1 : 0) == std::ssize(given);
   Values operands = half && !op.graph.origin.device.is_cpu() ? given : op.inputs();
-  if (converts_mask) operands.back() = additive(given.back(), true, operands[0].dtype());
+  if (given.size() > kAttentionMask)
+    operands.back() = converts_mask ? additive(given.back(), true, op[0].dtype()) : op[kAttentionMask];
   return operands;
 }
 

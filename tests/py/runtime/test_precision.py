@@ -51,7 +51,9 @@ def test_products_round_their_operands_and_results(ctx, amp, optimize, rng):
     x, y = rng.uniform(1, 2, size=(37, 2)), rng.uniform(1, 2, size=(2, 21))
     (product,) = evaluate([a @ b], ctx, {a: x, b: y}, amp=amp, optimize=optimize)
     assert product.dtype == np.float32
-    assert_equal(product, rounded(rounded(x, amp) @ rounded(y, amp), amp))
+    exact = rounded(x, amp) @ rounded(y, amp)
+    # On a GPU, the pass widen_products lets a matmul give a result that is wanted in float32 as it was summed.
+    assert_equal(product, exact if optimize and ht.is_gpu_ctx(ctx) else rounded(exact, amp))
 
 
 def conversions(amp):
