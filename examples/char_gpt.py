@@ -11,7 +11,7 @@ from tensorboardX import SummaryWriter
 
 import hetu as ht
 import training
-from gpt import GPT, Decoder, Sampler, Size, generate
+from gpt import GPT, Size
 
 
 def main() -> None:
@@ -63,10 +63,12 @@ def main() -> None:
     training.report(f"To see the curves: pip install tensorboard; tensorboard --logdir {logs}")
     training.report(f"Validation loss: {validation_loss(stride=args.context):.4f} nats a character")
 
-    decoder = Decoder(model, executor.state_dict(), args.context, training.device(args))
-    sampler = Sampler(np.random.default_rng(args.seed % 2**64), temperature=0.8)
-    sample = generate(decoder, sampler, [ids[0]], args.sample)
-    training.report(text[0] + "".join(chr(alphabet[token]) for token in sample))
+    decoder = ht.generation.from_graph(model.body, model.head, executor, args.context)
+    sample = [int(ids[0])]
+    while (missing := args.sample + 1 - len(sample)) > 0 and args.context > 1:
+        # Once the context is full, it goes on from the later half of it.
+        sample += decoder.generate(sample[-(args.context // 2) :], missing, temperature=0.8)
+    training.report("".join(chr(alphabet[token]) for token in sample))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@ project(hetu_example LANGUAGES CXX)
 
 find_package(hetu REQUIRED)
 
+add_executable(generate generate.cpp)
+target_link_libraries(generate PRIVATE hetu::hetu)
+
 add_executable(sharded sharded.cpp)
 target_link_libraries(sharded PRIVATE hetu::hetu)
 

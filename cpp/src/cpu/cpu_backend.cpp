@@ -25,7 +25,8 @@ class CpuBackend final : public TableBackend {
 
   std::span<const Rewrite> rewrites() const override {
     using enum Rewrite::Stage;
-    static constexpr std::array<Rewrite, 5> kRewrites{{{"fuse_images", BeforeMatmulFusion, fuse_images},
+    static constexpr std::array<Rewrite, 6> kRewrites{{{"pack_bytes", BeforeMatmulFusion, pack_bytes},
+                                                       {"fuse_images", BeforeMatmulFusion, fuse_images},
                                                        {"fuse_norms", BeforeMatmulFusion, fuse_norms},
                                                        {"fuse_rows", BeforeMatmulFusion, fuse_rows},
                                                        {"split_products", BeforeMatmulFusion, split_products},

@@ -96,7 +96,7 @@ class Value:
         self.op = op
         self.dtype = dtype
         self.array: Array | None = None  # of a constant
-        self.unrounded: Value | None = None  # the float32 that a half-width float was rounded from
+        self.unrounded: Value | None = None  # the float32 that a half-width float, or a sum of integers, stands for
         self.measured: Value | None = None  # of a whole shape
         self.exponent: Value | None = None  # of an exponential
         self.logarithm: Callable[[], Value] | None = None  # where there is a stabler way to it than `log`
@@ -132,6 +132,8 @@ class Value:
     def cast(self, dtype: np.dtype) -> "Value":
         if dtype == self.dtype:
             return self
+        if dtype == FLOAT32 and not self.floating and self.unrounded is not None:
+            return self.unrounded
         x = self
         if dtype.kind in "iu" and dtype != INT64 and not np.can_cast(self.dtype, dtype):
             # The sources drop the high bits, where the runtime would saturate.

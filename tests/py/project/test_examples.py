@@ -227,57 +227,29 @@ def test_char_gpt_refuses_a_short_text(verses):
         output_of("char_gpt.py", "--data", verses, "--context", 200)
 
 
-@pytest.fixture
-def tiny_gpt(ctx, rng):
-    """A model with large random weights, and a function from a text to its logits that uses no cache."""
+def test_the_cache_gives_the_logits_of_the_whole_text(ctx, rng):
     gpt = imported("gpt")
-    model, tokens, positions = gpt.GPT(gpt.Size(7, 6, 2, 2, 8)), ht.Variable("tokens"), ht.Variable("positions")
-    executor = ht.Executor([model(tokens, positions)], ctx=ctx)
-    weights = {name: rng.normal(size=value.shape).astype(np.float32) for name, value in executor.state_dict().items()}
-    executor.load_state_dict(weights)
-    return model, weights, lambda text: run(executor, {tokens: [text], positions: np.arange(len(text))})[0][0]
+    model, tokens, text = gpt.GPT(gpt.Size(7, 6, 2, 2, 32)), ht.Variable("tokens"), [3, 1, 4, 1, 5, 2]
+    executor = ht.Executor([model(tokens, ht.arange_op(0, 6))], ctx=ctx)
+    executor.load_state_dict({name: rng.normal(size=value.shape) / 4 for name, value in executor.state_dict().items()})
+    decoder = ht.generation.from_graph(model.body, model.head, executor, context=6)
+    assert_close(decoder.logits(text), run(executor, {tokens: [text]})[0][0], 1e-4)
+    text[2:] = decoder.generate(text[:2], 10, temperature=0)
+    assert list(run(executor, {tokens: [text]})[0][0, 1:-1].argmax(1)) == text[2:]
 
 
-def test_the_cache_gives_the_logits_of_the_whole_text(tiny_gpt, ctx):
-    model, weights, logits_of = tiny_gpt
-    decoder, text = imported("gpt").Decoder(model, weights, 100, ctx), [3, 1, 4, 1, 5, 2, 6, 0]
-    cached = np.array([decoder.read(token) for token in text])
-    assert_close(cached[:6], logits_of(text[:6]), 1e-4)
-    assert_close(cached[6:], logits_of(text[3:])[3:], 1e-4)
-
-
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({}, [0.1, 0.4, 0.2, 0.3]),
-        ({"temperature": 0}, [0, 1, 0, 0]),
-        ({"temperature": 0.5}, np.array([1, 16, 4, 9]) / 30),
-        ({"top_k": 3}, np.array([0, 4, 2, 3]) / 9),
-        ({"top_p": 0.5}, np.array([0, 4, 0, 3]) / 7),
-        ({"top_k": 2, "top_p": 0.5}, [0, 1, 0, 0]),
-    ],
-)
-def test_sampler_draws_from_the_cut_distribution(options, expected, rng):
-    sampler = imported("gpt").Sampler(rng, **options)
-    shares = np.bincount([sampler.draw(np.log([1, 4, 2, 3])) for _ in range(2000)], minlength=4) / 2000
-    assert list(shares > 0) == [share > 0 for share in expected]
-    assert_close(shares, expected, 0.035)
-
-
-def test_generate_continues_a_prompt_from_a_folder(tiny_gpt, tmp_path):
-    _, weights, logits_of = tiny_gpt
-    save_file({f"transformer.{name}": value for name, value in weights.items()}, "model.safetensors")
-    config = {"vocab_size": 7, "n_positions": 6, "n_layer": 2, "n_head": 2, "n_embd": 8}
-    data_files.write(
-        tmp_path / "config.json", json.dumps(config | {"model_type": "gpt2", "activation_function": "gelu_new"})
-    )
-    letters = {"type": "BPE", "vocab": {letter: number for number, letter in enumerate("abcdefg")}, "merges": []}
-    data_files.write(tmp_path / "tokenizer.json", json.dumps({"version": "1.0", "model": letters}))
+def test_generate_continues_a_prompt_from_a_folder(tmp_path):
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    sizes = {"vocab_size": 7, "n_positions": 6, "n_layer": 1, "n_head": 2, "n_embd": 8, "initializer_range": 1.0}
+    module = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=None)).eval()
+    module.save_pretrained(tmp_path)
+    letters = {letter: number for number, letter in enumerate("abcdefg")}
+    transformers.GPT2Tokenizer(letters, [], unk_token=None, bos_token=None, eos_token=None).save_pretrained(tmp_path)
     text = [1, 0, 3]
     for _ in range(3):
-        text.append(logits_of(text)[-1].argmax())
+        text.append(int(module(torch.tensor([text])).logits[0, -1].argmax()))
     output = output_of("generate.py", "bad", "--model", tmp_path, "--tokens", 3, "--temperature", 0)
-    assert output.splitlines()[0].replace(" ", "") == "".join("abcdefg"[token] for token in text)
+    assert output.splitlines()[0] == "".join("abcdefg"[token] for token in text)
 
 
 def test_two_workers_share_the_images(idx_folder):

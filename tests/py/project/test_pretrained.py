@@ -37,24 +37,10 @@ def assert_within(actual, expected, bound):
 def test_distilgpt2_agrees_with_transformers(their_gpt2, ctx):
     theirs, tokenizer = their_gpt2
     ids = tokenizer(TEXT, return_tensors="pt").input_ids
-    expected = theirs(ids).logits.numpy()
-    model, weights = imported("generate").load_gpt2(GPT2)
-
-    tokens = ht.Variable("tokens")
-    executor = ht.Executor([model(tokens, ht.arange_op(0, ids.shape[1]))], ctx=ctx)
-    executor.load_state_dict(weights)
-    assert_within(run(executor, {tokens: ids})[0], expected, 1e-3)
-
-    decoder = imported("gpt").Decoder(model, weights, 100, ctx)
-    assert_within(np.array([decoder.read(token) for token in ids[0].tolist()]), expected[0], 1e-3)
-
-
-def test_greedy_tokens_are_those_of_transformers(their_gpt2, ctx, rng):
-    theirs, tokenizer = their_gpt2
-    prompt, gpt = tokenizer("The capital of France", return_tensors="pt"), imported("gpt")
-    expected = theirs.generate(**prompt, max_new_tokens=20, do_sample=False)[0].tolist()
-    decoder, ids = gpt.Decoder(*imported("generate").load_gpt2(GPT2), 100, ctx), prompt.input_ids[0].tolist()
-    assert [*ids, *gpt.generate(decoder, gpt.Sampler(rng, temperature=0), ids, 20)] == expected
+    decoder = ht.generation.load(GPT2, ctx=ctx)
+    assert_within(decoder.logits(ids), theirs(ids).logits.numpy()[0], 1e-3)
+    expected = theirs.generate(ids, max_new_tokens=20, do_sample=False)[0, ids.shape[1] :].tolist()
+    assert list(decoder.generate(ids, 20, temperature=0)) == expected
 
 
 def test_resnet18_agrees_with_timm_and_fine_tunes(ctx, rng):

@@ -8,4 +8,7 @@ namespace hetu {
 /// to. Half precision stays so.
 extern const Primitive kPackMatrix;
 
+/// A matrix of int8, or of uint8 less 128, to the operands of a `kPackedMatmul` with scales of 1, and its rows' sums.
+extern const Primitive kPackBytes;
+
 }  // namespace hetu

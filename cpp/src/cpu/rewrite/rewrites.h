@@ -17,6 +17,9 @@ void fuse_rows(Graph& graph);
 /// Multiplies the pieces of a concatenation, or makes the slices of a product, one by one.
 void split_products(Graph& graph);
 
+/// Lets a matmul read a weight of bytes as it is, where the graph would widen and scale it first.
+void pack_bytes(Graph& graph);
+
 /// Packs a matrix for the CPU's products once, where many read it or it does not change from run to run. Factors
 /// in half precision are read as they are.
 void pack_weights(Graph& graph);

@@ -1,10 +1,13 @@
-"""Quantised operators. Their products are made in float64, in which those of bytes and their sums are exact."""
+"""Quantised operators. Their int32 results are made in float64, in which products of bytes and their sums are exact.
+
+A matmul whose result is wanted as a float is made in float32, where the runtime multiplies the bytes themselves.
+"""
 
 import numpy as np
 
 from ... import ops
 from ..._frontend.dtypes import FLOAT32, FLOAT64
-from ..._frontend.values import Value, arange
+from ..._frontend.values import Value, arange, holder
 from .rules import Node, rule
 from .types import dtype_for
 from .windows import conv
@@ -14,11 +17,13 @@ _INT32 = np.dtype("int32")
 
 def _rounded(steps: Value, zero: Value | None, dtype: np.dtype) -> Value:
     steps = steps.map(ops.round_op) + (zero.cast(steps.dtype) if zero else 0)
-    return steps.maximum(np.iinfo(dtype).min).minimum(np.iinfo(dtype).max).cast(dtype)
+    within = steps.maximum(np.iinfo(dtype).min).minimum(np.iinfo(dtype).max)
+    return Value(ops.cast_op(within.op, holder(dtype).name), dtype)
 
 
-def _centred(x: Value, zero: Value | None) -> Value:
-    y = x.cast(FLOAT64) - (zero.cast(FLOAT64) if zero else 0)
+def _centred(x: Value, zero: Value | None, dtype: np.dtype = FLOAT64) -> Value:
+    is_zero = zero is None or (zero.array is not None and not zero.array.any())
+    y = x.cast(dtype) if zero is None or is_zero else x.cast(dtype) - zero.cast(dtype)
     y.declared = x.declared
     return y
 
@@ -56,7 +61,12 @@ def _dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -
 
 @rule("MatMulInteger")
 def _product(node: Node, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    return (_centred(a, a_zero and _by_rows(a_zero)) @ _centred(b, b_zero)).cast(_INT32)
+    exact, as_float = (
+        _centred(a, a_zero and _by_rows(a_zero), dtype) @ _centred(b, b_zero, dtype) for dtype in (FLOAT64, FLOAT32)
+    )
+    sums = exact.cast(_INT32)
+    sums.unrounded = as_float
+    return sums
 
 
 @rule("ConvInteger")
@@ -68,7 +78,7 @@ def _convolution(node: Node, x: Value, weight: Value, x_zero: Value | None = Non
 def _requantised(node: Node, *inputs: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero, *bias = inputs
     if node.operator == "QLinearMatMul":
-        sums, a_scale = _product(node, a, b, a_zero, b_zero), _by_rows(a_scale)
+        sums, a_scale = _product(node, a, b, a_zero, b_zero).cast(FLOAT32), _by_rows(a_scale)
     else:
         sums = _convolution(node, a, b, a_zero, b_zero)
         sums, b_scale = sum((term.along(1, sums) for term in bias if term), sums), b_scale.along(1, sums)

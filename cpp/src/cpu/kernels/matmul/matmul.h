@@ -67,6 +67,7 @@ Prepared prepare_pack_matrix(const KernelSpec& spec);
 Prepared prepare_matmul(const KernelSpec& spec);
 
 Prepared prepare_packed_matmul(const KernelSpec& spec);
+Prepared prepare_pack_bytes(const KernelSpec& spec);
 Prepared prepare_dequantize(const KernelSpec& spec);
 
 }  // namespace hetu::cpu_kernels

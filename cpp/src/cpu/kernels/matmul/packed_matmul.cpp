@@ -1,4 +1,5 @@
 // Shares out the work on packed weights: each thread has some of their tiles, and all rows of the inputs.
+#include "core/element_types.h"
 #include "core/team.h"
 #include "cpu/kernels/matmul/matmul.h"
 #include "cpu/simd/matmul/packed_routines.h"
@@ -90,6 +91,34 @@ class PackedMatmul final : public Kernel {
 }  // namespace
 
 Prepared prepare_packed_matmul(const KernelSpec& spec) { return std::make_unique<PackedMatmul>(spec); }
+
+Prepared prepare_pack_bytes(const KernelSpec& spec) {
+  const View& source = spec.inputs[0];
+  const int64_t rows = source.shape()[0];
+  const int64_t columns = source.shape()[1];
+  const int64_t tiles = spec.outputs[0].shape()[0];
+  const int64_t groups = spec.outputs[0].shape()[1];
+  const int parts = parts_for(source.elements(), kGrain, spec.threads);
+  return make_kernel(
+      [=, strides = source.strides, flip = source.dtype() == DType::Int8 ? 0x80 : 0](const Launch& launch) {
+    std::fill_n(launch.get<Float16>(2), tiles * groups * kTileRows, convert<Float16>(1.0F));
+    parallel_for(tiles * kTileRows, parts, [&](Range own) {
+      for (int64_t row = own.begin; row < own.end; ++row) {
+        uint8_t* const first =
+            launch.get<uint8_t>(1) + (row / kTileRows * groups * kGroupColumns * kTileRows) + row % kTileRows * 4;
+        int64_t sum = 0;
+        for (int64_t column = 0; column < groups * kGroupColumns; ++column) {
+          const bool is_padding = row >= rows || column >= columns;
+          const int code =
+              is_padding ? packed_zero(8) : launch.get<uint8_t>(0)[row * strides[0] + column * strides[1]] ^ flip;
+          first[column / 4 * 4 * kTileRows + column % 4] = static_cast<uint8_t>(code);
+          sum += code - packed_zero(8);
+        }
+        if (row < rows) launch.get<float>(3)[row] = static_cast<float>(sum);
+      }
+    });
+  });
+}
 
 Prepared prepare_dequantize(const KernelSpec& spec) {
   const simd::PackedProduct planned = packed_product(spec);
