@@ -142,7 +142,8 @@ def compare_with_itself(ours: Process) -> None:
     known = [statistics.median(ours.ask("turn", length)[0] for _ in range(3)) for length in NEW_LENGTHS]
     print(f"A prompt of a new length takes {statistics.median(np.divide(known, first)):.2f} times as long.")
     small, large = (
-        statistics.median(ours.ask("turn", PROMPT, room)[1] for _ in range(ROUNDS)) for room in (NEW_TOKENS + 1, LARGE_CACHE)
+        statistics.median(ours.ask("turn", PROMPT, room)[1] for _ in range(ROUNDS))
+        for room in (NEW_TOKENS + 1, LARGE_CACHE)
     )
     print(f"With a cache for {LARGE_CACHE} tokens, a token takes {small / large:.2f} times as long.")
 
@@ -173,7 +174,10 @@ def main() -> None:
         threads, pairs = ht.get_num_threads(), {}
         row("Weights", "File, MB", "llama.cpp's", "Peak above the imports, MB", "Seconds to the first token")
         for weights in FORMATS:
-            ours, theirs = pairs[weights] = stack.enter_context(Process(Hetu, {})), stack.enter_context(Process(Peer, {}))
+            ours, theirs = pairs[weights] = (
+                stack.enter_context(Process(Hetu, {})),
+                stack.enter_context(Process(Peer, {})),
+            )
             files = [folder / f"{weights}.{suffix}" for suffix in ("hetu", "gguf")]
             seconds, peak = ours.ask("open", files[0])
             theirs.ask("open", files[1], threads)

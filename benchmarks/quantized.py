@@ -23,7 +23,7 @@ from rounds import take_turns, time_ratio
 ENCODER = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 ENCODER_SIZES = (1, 16), (1, 128), (32, 128)
 LORA_BATCH, LORA_STEPS, LORA_RATE = (2, 256), 8, 1e-3
-MEMORY_LIMIT = 200 << 20
+MEMORY_LIMIT = 224 << 20
 
 
 def compare_encoders() -> None:
@@ -46,14 +46,18 @@ def compare_encoders() -> None:
             lambda feeds=feeds: executor.run(feed_dict=feeds, convert_to_numpy_ret_vals=True)[0],
             lambda arrays=arrays: session.run(None, arrays)[0],
         ]
-        first, second = (vectors / np.linalg.norm(vectors, axis=1)[:, None] for vectors in (run().mean(1) for run in runs))
+        first, second = (
+            vectors / np.linalg.norm(vectors, axis=1)[:, None] for vectors in (run().mean(1) for run in runs)
+        )
         ours, theirs = take_turns(runs, seconds=0.4)
         times = f"{1e3 * statistics.median(ours):.2f} | {1e3 * statistics.median(theirs):.2f}"
-        print(f"| {shape[0]} x {shape[1]} | {times} | {time_ratio(theirs, ours):.2f} | {(first * second).sum(1).min():.4f} |")
+        print(
+            f"| {shape[0]} x {shape[1]} | {times} | {time_ratio(theirs, ours):.2f} | {(first * second).sum(1).min():.4f} |"
+        )
 
 
 class LoraTrainer(Worker):
-    def train(self, framework: str, memory_limit: int | None) -> tuple[float, float, list[float]]:
+    def train(self, framework: str, recomputes: bool) -> tuple[float, float, list[float]]:
         """The peak in MB of the steps, above the imports and so with the weights; a step's seconds; and the losses."""
         import peft
         import torch
@@ -69,7 +73,7 @@ class LoraTrainer(Worker):
         module = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=dtype, use_cache=False)
         module = peft.get_peft_model(module, peft.LoraConfig(r=8, target_modules=["q_proj", "v_proj"]))
         ids = torch.randint(100, 40000, LORA_BATCH)
-        step = self.in_hetu(module, ids, memory_limit) if framework == "hetu" else self.in_torch(module, ids)
+        step = (self.in_hetu if framework == "hetu" else self.in_torch)(module, ids, recomputes)
         del module
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
@@ -80,20 +84,24 @@ class LoraTrainer(Worker):
         return memory_mb("VmHWM") - imports, (time.perf_counter() - start) / LORA_STEPS, losses
 
     @staticmethod
-    def in_hetu(module: object, ids: object, memory_limit: int | None) -> Callable[[], float]:
+    def in_hetu(module: object, ids: object, recomputes: bool) -> Callable[[], float]:
         import hetu as ht
 
         fed = ht.Variable("ids")
         model = ht.from_torch(module, kwargs={"input_ids": ids, "labels": ids})
         (loss,) = ht.quantize_frozen([model(input_ids=fed, labels=fed).loss], "int4")
         train = ht.optim.AdamWOptimizer(LORA_RATE, epsilon=1e-8).minimize(loss)
-        executor = ht.Executor([loss, train], ctx=ht.cpu(), amp="bf16", memory_limit=memory_limit)
+        executor = ht.Executor(
+            [loss, train], ctx=ht.cpu(), amp="bf16", memory_limit=MEMORY_LIMIT if recomputes else None
+        )
         return lambda: float(executor.run(feed_dict={fed: ids})[0])
 
     @staticmethod
-    def in_torch(module: Any, ids: object) -> Callable[[], float]:
+    def in_torch(module: Any, ids: object, recomputes: bool) -> Callable[[], float]:
         import torch
 
+        if recomputes:
+            module.train().gradient_checkpointing_enable({"use_reentrant": False})
         optimizer = torch.optim.AdamW([each for each in module.parameters() if each.requires_grad], LORA_RATE)
 
         def step() -> float:
@@ -108,13 +116,21 @@ class LoraTrainer(Worker):
 
 def compare_lora() -> None:
     print("| LoRA | Peak, MB | Share | Seconds a step | First loss | Last loss |")
-    contenders = [("PyTorch, bf16", "torch", None), ("Hetu, int4", "hetu", None), ("With a memory_limit", "hetu", MEMORY_LIMIT)]
+    contenders = {
+        "PyTorch, bf16": ("torch", False),
+        "Hetu, int4": ("hetu", False),
+        "PyTorch with gradient checkpointing": ("torch", True),
+        "Hetu with a `memory_limit`": ("hetu", True),
+    }
     baseline = 0.0
-    for name, framework, limit in contenders:
+    for name, settings in contenders.items():
         with Process(LoraTrainer, {}) as process:
-            peak, seconds, losses = process.ask("train", framework, limit)
+            peak, seconds, losses = process.ask("train", *settings)
         baseline = baseline or peak
-        print(f"| {name} | {peak:.0f} | {peak / baseline:.2f} | {seconds:.2f} | {losses[0]:.2f} | {losses[-1]:.2f} |", flush=True)
+        print(
+            f"| {name} | {peak:.0f} | {peak / baseline:.2f} | {seconds:.2f} | {losses[0]:.2f} | {losses[-1]:.2f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ def write_bf16(module: Any, path: Path) -> None:
     for name, parameter in module.named_parameters():
         values = parameter.detach().float().numpy()
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # Its rotary pairs are neighbours.
-            values = values.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(values.shape)
+            values = (
+                values.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(values.shape)
+            )
         kind = gguf.GGMLQuantizationType.BF16 if values.ndim == 2 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()

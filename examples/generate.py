@@ -35,7 +35,9 @@ def main() -> None:
     printer, start = transformers.TextStreamer(tokenizer, skip_special_tokens=True), time.perf_counter()
     printer.put(np.array(prompt))
     count = 0
-    for token in decoder.generate(prompt, args.tokens, args.temperature, top_k=args.top_k, top_p=args.top_p, seed=args.seed):
+    for token in decoder.generate(
+        prompt, args.tokens, args.temperature, top_k=args.top_k, top_p=args.top_p, seed=args.seed
+    ):
         printer.put(np.array([token]))
         count += 1
     printer.end()

@@ -53,7 +53,9 @@ def _job(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Job:
 
     slurm.require_one_task()
     if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
-        parser.error("RANK and WORLD_SIZE say that each rank of a job runs this command. Leave out heturun, or unset them")
+        parser.error(
+            "RANK and WORLD_SIZE say that each rank of a job runs this command. Leave out heturun, or unset them"
+        )
     if options.config is not None:
         if options.workers or options.hosts or options.servers is not None:
             parser.error("the file of -c gives the hosts and the counts, so leave out -n, -s and -H")

@@ -26,7 +26,7 @@ NATIVE_SHARDS = 4
 # The files that most depend on the GPU's kernels, memory and graphs, and that fit in the stage.
 SELECTED_TESTS = [
     *("gpu", "attention", "batch_norm", "precision", "optimizers", "embeddings", "dropout", "executor", "feeds"),
-    *("ndarray", "profile", "random_graphs", "random_convolutions"),
+    *("ndarray", "profile", "random_graphs", "random_convolutions", "quantization", "key_value_cache"),
 ]
 SELECTED_OPERATOR_TESTS = ["test_value_with_shapes_known_at_construction", "test_gradients"]
 HALF_PRECISION_TESTS = "test_half_precision_pytorch.py"

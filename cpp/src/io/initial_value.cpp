@@ -77,6 +77,16 @@ void InitialValue::read(const std::function<void(const Tensor&)>& use) const {
   if (held_->spilled) drop_pages(held_->tensor);
 }
 
+void InitialValue::move_to_disk() const {
+  const std::scoped_lock lock(held_->mutex);
+  // What is lent moves aside when it has to.
+  const Tensor in_file = held_->lent || held_->spilled ? Tensor() : spill(held_->tensor);
+  if (!in_file.defined()) return;
+  held_->tensor = in_file;
+  held_->spilled = true;
+  held_->lendable = false;
+}
+
 std::shared_ptr<InitialValue::Loan> InitialValue::lend(const TensorType& type) const {
   if (!held_) return nullptr;
   const std::scoped_lock lock(held_->mutex);

@@ -44,6 +44,9 @@ class InitialValue {
   /// Lets `use` read the value, but not keep it.
   void read(const std::function<void(const Tensor&)>& use) const;
 
+  /// Moves a large value to the disk now, since it is unlikely to be read again.
+  void move_to_disk() const;
+
   /// Null if it has another type, or if someone else has its memory.
   std::shared_ptr<Loan> lend(const TensorType& type) const;
 

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "core/memory_pool.h"
 #include "graph/inference.h"
 #include "hetu/graph/apply.h"
 #include "hetu/ops/shape.h"
@@ -36,7 +37,8 @@ class WeightFinder {
       if (is_variable(data)) {
         const TensorType& type = data.types.front();
         if (type.shape.rank() == 2 && is_floating(type.dtype)) views_[data.id] = {data.id, false};
-      } else if (data.op.traits.record_kind == RecordKind::Call && !data.op.traits.differentiates && std::ranges::any_of(data.inputs, [&](const Node& input) { return views_.contains(input.id()); })) {
+      } else if (data.op.traits.record_kind == RecordKind::Call && !data.op.traits.differentiates &&
+                 std::ranges::any_of(data.inputs, [&](const Node& input) { return views_.contains(input.id()); })) {
         look_at(data);
       }
       for (size_t i = 0; i < data.inputs.size(); ++i) {
@@ -166,7 +168,10 @@ std::vector<Node> quantize_frozen(const std::vector<Node>& nodes, const Quantiza
     initial.read([&](const Tensor& value) {
       replacements[node.id()] = quantizer.narrowed(node, node.name(), value.reshaped(node.data().types.front().shape));
     });
+    // A trainable parameter keeps its whole module alive.
+    initial.move_to_disk();
   }
+  host_memory().release_cache();
   return with_replacements(nodes, replacements);
 }
 

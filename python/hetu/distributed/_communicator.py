@@ -1,7 +1,7 @@
 """The communicator object, and the classic ways to get one."""
 
-import ctypes
 import atexit
+import ctypes
 import sys
 from collections.abc import Sequence
 from enum import IntEnum

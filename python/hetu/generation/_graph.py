@@ -36,7 +36,9 @@ class DecoderGraph:
         for fresh in k, v:
             shape = fresh.shape
             if shape is None or len(shape) != 4 or None in (shape[1], shape[3]):
-                raise HetuValueError(f"keys and values must be (batch, heads, length, width), with fixed heads and width: {fresh!r}")
+                raise HetuValueError(
+                    f"keys and values must be (batch, heads, length, width), with fixed heads and width: {fresh!r}"
+                )
             dtype = "float32" if self.weights == "float32" else "float16"
             self._caches.append(Variable(f"cache.{len(self._caches)}", dtype=dtype, shape=(None, shape[1], shape[3])))
             self._rows.append(ops.transpose_op(fresh, (0, 2, 1, 3)))

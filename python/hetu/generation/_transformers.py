@@ -124,7 +124,9 @@ def _pretrained(name_or_folder: Any) -> Any:
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto", trust_remote_code=False)
     except ValueError as error:
-        raise UnsupportedError(f"{name} is no causal language model of transformers: {str(error).splitlines()[0]}") from None
+        raise UnsupportedError(
+            f"{name} is no causal language model of transformers: {str(error).splitlines()[0]}"
+        ) from None
     except Exception as error:  # Each library that reads a part of the model has errors of its own.
         raise HetuOSError(f"cannot load {name}: {error}") from error
 

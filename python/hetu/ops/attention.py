@@ -45,7 +45,10 @@ def cached_attention_op(
     `keys` and `values` are (slots, key heads, width). Sample b's earlier tokens fill `lengths[b]` slots from `starts[b]`
     on, and only those are read. With a sliding `window`, a token sees that many, itself among them.
     """
-    factor, reach = None if scale is None else number(scale, "scale"), 0 if window is None else integer(window, "window")
+    factor, reach = (
+        None if scale is None else number(scale, "scale"),
+        0 if window is None else integer(window, "window"),
+    )
     return apply("cached_attention", ctx, [q, k, v, keys, values, starts, lengths], scale=factor, window=reach)
 
 

@@ -255,6 +255,10 @@ class GraphRun::Interpreter {
            "only views are emulated");
     Array x = layout_of(*operation.child(CUDNN_ATTR_OPERATION_RESHAPE_XDESC));
     Array y = layout_of(*operation.child(CUDNN_ATTR_OPERATION_RESHAPE_YDESC));
+    // A virtual tensor is in no memory, so the padding that it inherits from a bias's rows means nothing.
+    if (x.strides[3] == 1) {
+      for (size_t axis = 3; axis > 0; --axis) x.strides[axis - 1] = x.strides[axis] * x.extents[axis];
+    }
     x.dtype = y.dtype = DType::Float64;
     Values memory(std::max(x.bytes(), y.bytes()) / sizeof(double));
     x.data = y.data = memory.data();

@@ -142,7 +142,9 @@ def test_repetition_penalty_and_seeds(llama):
     module, decoder = llama
     expected = greedy(module, [5, 6], 30, repetition_penalty=1.8)
     assert list(decoder.generate([5, 6], 30, 0, repetition_penalty=1.8, stop=[])) == expected
-    seeded, again, other, unseeded, next_one = (list(decoder.generate([5], 20, 3, seed=seed, stop=[])) for seed in (1, 1, 2, None, None))
+    seeded, again, other, unseeded, next_one = (
+        list(decoder.generate([5], 20, 3, seed=seed, stop=[])) for seed in (1, 1, 2, None, None)
+    )
     assert seeded == again != other and unseeded != next_one
 
 

@@ -14,7 +14,11 @@ MASKS = ["", "b", "h", "q", "bq", "bhq"]
 SIZES = [(2, 2, 2, 24, 24, 16), (1, 2, 1, 20, 30, 8), (2, 4, 2, 130, 130, 64)]
 
 
-@pytest.mark.parametrize(("amp", "sizes", "varies", "causal"), list(itertools.product(["fp16", "bf16"], SIZES, MASKS, [False, True])), ids=str)
+@pytest.mark.parametrize(
+    ("amp", "sizes", "varies", "causal"),
+    list(itertools.product(["fp16", "bf16"], SIZES, MASKS, [False, True])),
+    ids=str,
+)
 def test_values_and_gradients(ctx, amp, sizes, varies, causal, rng):
     if not ht.is_gpu_ctx(ctx):
         pytest.skip("it compares a GPU with the CPU")

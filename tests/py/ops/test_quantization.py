@@ -55,7 +55,11 @@ def choose(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(48))
 def test_matmul_and_lookup_read_the_packed_form(ctx, seed, choose, rng):
     weights, rounds = list(BITS)[seed // 3 % 4], seed // 12 % 2 == 0
-    rows, inner, columns = choose([1, 2, 3, 5, 6, 7, 20, 131]), choose([32, 45, 96, 1100]), choose([1, 16, 23, 100, 215])
+    rows, inner, columns = (
+        choose([1, 2, 3, 5, 6, 7, 20, 131]),
+        choose([32, 45, 96, 1100]),
+        choose([1, 16, 23, 100, 215]),
+    )
     transposed = choose([False, True])
     values = rng.standard_normal((columns, inner)).astype(np.float32)
     weight, x, ids = ht.Variable("w", values.T if transposed else values), ht.Variable("x"), ht.Variable("ids")
@@ -132,15 +136,33 @@ def test_packed_weights_stay_in_their_file(cpu, rng, tmp_path):
 @pytest.mark.parametrize("amp", [None, "bf16"])
 def test_adapters_train_over_frozen_narrow_weights(ctx, rows, amp, optimize, rng):
     x, first, second, _ = linear_layers(rng, frozen=True)
-    down, up = ht.Variable("down", rng.standard_normal((64, 4)) / 8), ht.Variable("up", rng.standard_normal((4, 96)) / 8)
+    down, up = (
+        ht.Variable("down", rng.standard_normal((64, 4)) / 8),
+        ht.Variable("up", rng.standard_normal((4, 96)) / 8),
+    )
     loss = ((ht.tanh_op(x @ first + x @ down @ up) @ second - 1) ** 2).mean()
     (narrow,) = ht.quantize_frozen([loss], "int4", round_inputs=False)
     feeds = {x: rng.standard_normal((rows, 64))}
     nodes = [narrow, *ht.gradients(narrow, [down, up])]
-    executor = ht.Executor({"look": nodes, "train": [narrow, ht.optim.AdamOptimizer(0.02).minimize(narrow)]}, ctx=ctx, amp=amp, optimize=optimize)
-    assert set(executor.state_dict()) == {"down", "up", "first.packed", "first.scales", "second.packed", "second.scales"}
+    executor = ht.Executor(
+        {"look": nodes, "train": [narrow, ht.optim.AdamOptimizer(0.02).minimize(narrow)]},
+        ctx=ctx,
+        amp=amp,
+        optimize=optimize,
+    )
+    assert set(executor.state_dict()) == {
+        "down",
+        "up",
+        "first.packed",
+        "first.scales",
+        "second.packed",
+        "second.scales",
+    }
 
-    wide = [ht.Variable(name, weights_of(executor, name, shape).T) for name, shape in [("first", (96, 64)), ("second", (40, 96))]]
+    wide = [
+        ht.Variable(name, weights_of(executor, name, shape).T)
+        for name, shape in [("first", (96, 64)), ("second", (40, 96))]
+    ]
     reference = ((ht.tanh_op(x @ wide[0] + x @ down @ up) @ wide[1] - 1) ** 2).mean()
     expected = evaluate([reference, *ht.gradients(reference, [down, up])], ctx, feeds)
     for ours, theirs in zip(executor.run("look", feed_dict=feeds), expected, strict=True):
@@ -190,3 +212,20 @@ def test_what_cannot_be_quantized_is_refused(cpu, rng):
     assert "first" in executor.quantize([x], [y], exceptions={first: None}).state_dict()
     with refused(ValueError, "starts from an initializer"):
         ht.quantize_frozen([x @ ht.init.ones((64, 64), trainable=False)])
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_bytes_times_bytes_are_multiplied_as_integers(cpu, seed, choose, rng):
+    rows, inner, columns = choose([1, 2, 5, 7, 131]), choose([3, 32, 45, 1100]), choose([1, 16, 23, 100, 215])
+
+    def factor(name, shape, along, fed):
+        dtype = choose([np.int8, np.uint8])
+        values, zeros = (rng.integers(0, 256, each).astype(dtype) for each in (shape, choose([along, (1, 1)])))
+        node = ht.Variable(name, dtype=dtype) if fed else ht.Variable(name, values, trainable=False)
+        return node, values, node.astype("float32") - zeros.astype(np.float32), values - zeros.astype(float)
+
+    x, inputs, left, a = factor("x", (rows, inner), (rows, 1), True)
+    _, _, right, b = factor("w", (inner, columns), (1, columns), False)
+    executor = ht.Executor([left @ right], ctx=cpu)
+    assert_close(run(executor, {x: inputs})[0], a @ b, 1e-6)
+    assert any(step.startswith("byte_matmul") for step in executor.explain(feed_dict={x: inputs}).steps)

@@ -1,7 +1,6 @@
 """The Python examples, as a user runs them, on tiny files."""
 
 import gzip
-import json
 import pickle
 import re
 import signal

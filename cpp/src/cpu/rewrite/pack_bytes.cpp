@@ -66,10 +66,8 @@ std::optional<AffineBytes> as_affine_bytes(Value matrix) {
   return factor;
 }
 
-Value signed_values(Value bytes) {
-  const Value wide = cast(bytes, DType::Float32);
-  return bytes.dtype() == DType::UInt8 ? wide - packed_zero(8) : wide;
-}
+// More terms could overflow a sum in 32 bits.
+constexpr int64_t kMostWholeTerms = 1 << 16;
 
 Value multiply_bytes(Value a, const AffineBytes& w) {
   Graph& graph = a.graph();
@@ -81,19 +79,22 @@ Value multiply_bytes(Value a, const AffineBytes& w) {
                                   {{DType::Int32, {tiles, groups, 8, kTileRows}},
                                    {DType::Float16, {tiles, groups, kTileRows}},
                                    {DType::Float32, {1, columns}}});
-  const std::optional<AffineBytes> x = as_affine_bytes(a);
-  const Value inputs = x ? signed_values(x->bytes) : a;
-  Value y =
-      graph.emit(kPackedMatmul, {packed, packed.sibling(1), inputs}, {{DType::Float32, {a.shape()[0], columns}}},
-                 {{"rows", columns}, {"columns", inner}, {"inputs", x ? PackedInputs::Whole : PackedInputs::Exact}});
+  const TensorType type{DType::Float32, {a.shape()[0], columns}};
   const auto as_row = [&](Value column) { return reshape(column, {1, columns}); };
-  Value sums_of_weights = packed.sibling(2);
-  if (w.zero) {
-    y = y - sum_to(inputs, {a.shape()[0], 1}) * as_row(w.zero);
-    sums_of_weights = sums_of_weights - as_row(w.zero) * static_cast<double>(inner);
+  const std::optional<AffineBytes> x = inner <= kMostWholeTerms ? as_affine_bytes(a) : std::nullopt;
+  Value y;
+  if (x) {
+    const auto zeros_of = [&](const AffineBytes& factor) {
+      return factor.zero ? factor.zero : fill(graph, {DType::Float32, {factor.bytes.shape()[0], 1}}, 0);
+    };
+    y = graph.emit(kByteMatmul, {packed, packed.sibling(1), x->bytes, zeros_of(*x), zeros_of(w), packed.sibling(2)},
+                   {type}, {{"rows", columns}, {"columns", inner}});
+    if (x->scale) y = y * x->scale;
+  } else {
+    y = graph.emit(kPackedMatmul, {packed, packed.sibling(1), a}, {type},
+                   {{"rows", columns}, {"columns", inner}, {"inputs", PackedInputs::Exact}});
+    if (w.zero) y = y - sum_to(a, {a.shape()[0], 1}) * as_row(w.zero);
   }
-  if (x && x->zero) y = y - x->zero * sums_of_weights;
-  if (x && x->scale) y = y * x->scale;
   return w.scale ? y * as_row(w.scale) : y;
 }
 
@@ -101,6 +102,9 @@ Value multiply_bytes(Value a, const AffineBytes& w) {
 
 const Primitive kPackBytes{"pack_bytes", PrimitiveKind::Kernel, kNoGradientRule, unsharded,
                            kMemoryBound, PrecisionClass::Full,  kOutOfPlace};
+
+const Primitive kByteMatmul{"byte_matmul",       PrimitiveKind::Kernel, kNoGradientRule, unsharded,
+                            packed_matmul_flops, PrecisionClass::Full,  kOutOfPlace};
 
 void pack_bytes(Graph& graph) {
   const auto holds_bytes = [](const Instruction* each) {

@@ -114,6 +114,10 @@ struct Shorten {
   static void write(Element* to, Floats v) {
     if constexpr (sizeof(Element) == 2) {
       store_floats(to, v);
+    } else if constexpr (__is_same(Element, uint8_t)) {
+      const Floats within = choose(v > 0, choose(v < 255, v, splat(255.0F)), Floats{});
+      const ByteLanes bytes = __builtin_convertvector(__builtin_convertvector(within, Ints), ByteLanes);
+      __builtin_memcpy(to, &bytes, sizeof bytes);
     } else {
 #ifdef __AVX512F__
       const __m128i bytes = _mm_maskz_set1_epi8(_mm512_cmp_ps_mask(v, Floats{}, _CMP_NEQ_UQ), 1);
@@ -196,11 +200,7 @@ template <template <class> class Action>
 Code::Handler conversion(Narrow type) {
   if (type == Narrow::BFloat16) return handler_of<float, Action<BFloat16>>();
   if (type == Narrow::Float16) return handler_of<float, Action<Float16>>();
-  return type == Narrow::Bool ? handler_of<float, Action<Bool>>() : nullptr;
-}
-
-Code::Handler widening(Narrow type) {
-  return type == Narrow::UInt8 ? handler_of<float, Widen<uint8_t>>() : conversion<Widen>(type);
+  return type == Narrow::Bool ? handler_of<float, Action<Bool>>() : handler_of<float, Action<uint8_t>>();
 }
 
 Code::Handler no_conversion(Narrow /*type*/) { return nullptr; }
@@ -217,7 +217,7 @@ const ProgramRoutines& table() {
   constexpr bool kConverts = __is_same(T, float);
   static const ProgramRoutines routines{kBlockVectors * kLanes<T>,
                                         handler<T>,
-                                        kConverts ? &widening : &no_conversion,
+                                        kConverts ? &conversion<Widen> : &no_conversion,
                                         kConverts ? &conversion<Shorten> : &no_conversion,
                                         handler_of<T, Keep>(),
                                         handler_of<T, Stream>(),

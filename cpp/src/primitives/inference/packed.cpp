@@ -60,11 +60,11 @@ double dequantize_flops(const Instruction& instruction) {
   return static_cast<double>(instruction.types[0].shape.elements());
 }
 
+}  // namespace
+
 double packed_matmul_flops(const Instruction& instruction) {
   return 2 * dequantize_flops(instruction) * static_cast<double>(instruction.attributes.integer("columns"));
 }
-
-}  // namespace
 
 const Primitive kDequantize{"dequantize",     PrimitiveKind::Kernel, no_gradient, labels_of_packed,
                             dequantize_flops, PrecisionClass::Full,  kOutOfPlace};

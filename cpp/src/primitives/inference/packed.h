@@ -12,6 +12,7 @@ extern const Primitive kDequantize;
 
 /// (packed, scales, x) to x times the transposed matrix. "inputs" says what becomes of x first.
 extern const Primitive kPackedMatmul;
+double packed_matmul_flops(const Instruction& instruction);
 
 /// With more rows of x, a GPU gains from widening the weights for its library's matmul.
 inline constexpr int kMostPackedRowsOnGpu = 8;
@@ -19,7 +20,6 @@ inline constexpr int kMostPackedRowsOnGpu = 8;
 enum class PackedInputs : uint8_t {
   Exact,
   Rounded,  ///< To the weights' kind: to bf16, or for integers to 8 bits with a scale for each group.
-  Whole,    ///< They are whole numbers from -128 to 127 already.
 };
 
 /// What has the values of the matrix `x`, but for rounding, and whether it has them transposed.

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+import hetu as ht
+
 from .case import Call, Case
-from .inputs import Input, ids, normal
+from .inputs import Input, ids, no_gradient, normal
 
 
 def attention(q, k, v, mask=None, causal=False, scale=None, keep_prob=1.0):
@@ -32,6 +34,28 @@ def operands(batch, heads, queries, width, keys=None, key_heads=None, value_widt
         normal(*keys_shape, width),
         normal(*keys_shape, width if value_width is None else value_width),
     )
+
+
+def cached_attention(q, k, v, keys, values, starts, lengths, scale=None, window=None):
+    results = []
+    for b, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        seen = [
+            np.concatenate([cache[start : start + length].swapaxes(0, 1), fresh[b]], 1)[None]
+            for cache, fresh in [(keys, k), (values, v)]
+        ]
+        ages = length + np.arange(q.shape[2])[:, None] - np.arange(length + q.shape[2])
+        results.append(attention(q[b : b + 1], *seen, np.where(ages < (window or np.inf), 0, -np.inf), True, scale))
+    return np.concatenate(results)
+
+
+def in_float32(q, k, v, keys, values, *rest):
+    return ht.cached_attention_op(*(x.astype("float32") for x in (q, k, v, keys, values)), *rest)
+
+
+def with_cache(batch, heads, queries, width, key_heads, slots, most_length=None):
+    floats = *operands(batch, heads, queries, width, key_heads=key_heads), *[normal(slots, key_heads, width)] * 2
+    lengths = ids(most_length or 0, (most_length or slots // 2) + 1, batch)
+    return *map(no_gradient, floats), ids(0, slots // 2, batch), lengths
 
 
 def hiding(*shape):
@@ -98,6 +122,19 @@ CASES = [
             Call(*SMALL, None, False, None, 0),
         ],
         torch=torch_attention,
+    ),
+    Case(
+        "cached_attention_op(q, k, v, keys, values, starts, lengths, scale, window)",
+        cached_attention,
+        [
+            Call(*with_cache(2, 4, 3, 8, 2, 12), 0.7, 4),
+            Call(*with_cache(3, 2, 1, 16, 2, 300)),
+            Call(*with_cache(1, 3, 40, 5, 1, 90), None, 17),
+        ],
+        rejects=[Call(*with_cache(2, 4, 3, 8, 3, 12)), Call(*with_cache(2, 2, 3, 8, 2, 12, most_length=13))],
+        build=in_float32,
+        error=(IndexError, ValueError),
+        dtype=np.float32,
     ),
     Case(
         "rotary_op(x, positions, offset, base, interleaved)",

@@ -8,7 +8,7 @@ import pytest
 import hetu as ht
 
 from .case import Call, Case
-from .inputs import LARGE, Input, no_gradient, normal, variable
+from .inputs import LARGE, Input, ids, no_gradient, normal, variable
 
 
 def number(value):
@@ -91,6 +91,16 @@ CASES = [
         lambda var, value: np.broadcast_to(value, var.shape),
         calls=[Call(no_gradient(variable(normal(3, 4))), no_gradient(normal(*s))) for s in [(3, 4), (4,), (1,)]],
         rejects=[Call(variable(normal(3)), normal(2, 3))],
+    ),
+    Case(
+        "assign_rows_op(var, ids, rows)",
+        lambda var, ids, rows: np.broadcast_to(rows, ids.shape + var.shape[1:]),
+        calls=[
+            Call(no_gradient(variable(normal(5, 4))), ids(-1, 5, *places), no_gradient(normal(*rows)))
+            for places, rows in [((3,), (3, 4)), ((2, 6), (4,)), ((1,), (1, 4)), ((0,), (0, 4))]
+        ],
+        rejects=[Call(variable(normal(5, 4)), ids(low, 6, 2), normal(rows, 4)) for low, rows in [(5, 2), (0, 3)]],
+        error=(IndexError, ValueError),
     ),
     Case(
         "fill_op(var, value)",

@@ -24,6 +24,17 @@ def put(x, updates, places, fold):
     return result.reshape(x.shape)
 
 
+def packed_bytes(words, rows, columns):
+    """With 8 bits, and scales of a half."""
+    codes = np.ascontiguousarray(words.transpose(0, 3, 1, 2), np.int32).view(np.uint8)
+    return (codes.reshape(16 * len(words), -1)[:rows, :columns] - 128.0) / 2
+
+
+def dequantize(words, rows, columns):
+    scales = constant(np.full((-(-rows // 16), -(-columns // 32), 16), 0.5), None).astype("float16")
+    return apply("dequantize", None, [words, scales], rows=rows, columns=columns)
+
+
 def cumulate(x, axis, fold):
     return UFUNCS[fold].accumulate(x, axis)
 
@@ -148,6 +159,13 @@ CASES = [
         lambda x, flags: np.where(flags != 0, np.exp(x), 0),
         [Call(normal(3, 4), mask(4))],
         build=lambda x, flags: apply("exp", None, [x + apply("additive_mask", None, [flags != 0], true_shows=True)]),
+    ),
+    row(
+        "dequantize",
+        packed_bytes,
+        [Call(ids(-(2**31), 2**31, 2, 3, 8, 16, dtype=np.int32), *size) for size in [(32, 96), (17, 65)]],
+        [Call(ids(0, 9, 2, 3, 8, 16, dtype=np.int32), 16, 96)],
+        build=dequantize,
     ),
     row("cast_like", lambda x: x * [0.1, 0.2], [Call(normal(3, 2))], build=lambda x: x * np.array([0.1, 0.2])),
     row("constant", lambda: [[2**40, -1]], [Call()], build=lambda: constant([[2**40, -1]], None), dtype=np.int64),

@@ -14,13 +14,17 @@ constexpr int64_t kTilesInItem = 6;
 // The laid-out inputs of one pass over the weights are to stay in the second-level cache.
 constexpr int64_t kMostPanelBytes = 384 << 10;
 
+using Inputs = simd::PackedProduct::Inputs;
+
 simd::PackedProduct packed_product(const KernelSpec& spec) {
+  const bool is_whole = spec.inputs.size() > 3;
   return {.inner = spec.attributes.integer("columns"),
           .columns = spec.attributes.integer("rows"),
           .bits = static_cast<int>(spec.inputs[0].shape()[2]),
-          .inputs = static_cast<simd::PackedProduct::Inputs>(spec.attributes.integer("inputs")),
+          .inputs = is_whole ? Inputs::Whole : static_cast<Inputs>(spec.attributes.integer("inputs")),
           .has_bf16 = simd::has_bf16_arithmetic(),
-          .has_vnni = simd::has_vnni()};
+          .has_vnni = simd::has_vnni(),
+          .whole = {.flip = static_cast<uint8_t>(is_whole && spec.inputs[2].dtype() == DType::UInt8 ? 0x80 : 0)}};
 }
 
 simd::PackedProduct with_operands(simd::PackedProduct product, const Launch& launch) {
@@ -50,7 +54,12 @@ class PackedMatmul final : public Kernel {
     float* const y = product.y;
     for (int64_t row = 0; row < rows_; row += product.rows) {
       product.rows = std::min(panels_in_pass_ * simd::kPanelRows, rows_ - row);
-      product.x = launch.get<float>(2) + row * product.inner;
+      if (product.inputs == Inputs::Whole) {
+        product.whole = {launch.get<uint8_t>(2) + row * product.inner, product.whole.flip, launch.get<float>(3) + row,
+                         launch.get<float>(4), launch.get<float>(5)};
+      } else {
+        product.x = launch.get<float>(2) + row * product.inner;
+      }
       product.y = y + row * product.columns;
       if (rows_ <= simd::kPanelRows) multiply_few_rows(product, launch);
       else multiply_many_rows(product, panels_.in(launch));

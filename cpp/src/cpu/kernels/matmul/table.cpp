@@ -12,6 +12,7 @@ KernelList matmul_kernels() {
       mixed({&kMatmul, prepare_matmul, {Matrix, Matrix, Any}}),
       mixed({&kPackMatrix, prepare_pack_matrix, {Matrix}}),
       {&kPackedMatmul, prepare_packed_matmul},
+      {&kByteMatmul, prepare_packed_matmul},
       {&kPackBytes, prepare_pack_bytes, {Any}},
       {&kDequantize, prepare_dequantize},
   };

@@ -24,7 +24,7 @@ Words load_words(const uint32_t* from) {
   return words;
 }
 
-[[maybe_unused]] Words repeat_word(const void* from) {
+Words repeat_word(const void* from) {
   uint32_t word = 0;
   __builtin_memcpy(&word, from, sizeof word);
   return Words{} + word;
@@ -83,6 +83,7 @@ template <int Bits>
 struct FloatTerms {
   static constexpr int kBits = Bits;
   static constexpr int kVectors = kVectorBytes == 64 ? 3 : 2;
+  using Sum = Floats;
 
   struct Group {
     float values[kGroupColumns];
@@ -121,6 +122,7 @@ struct FloatTerms {
 struct Bf16Terms {
   static constexpr int kBits = 16;
   static constexpr int kVectors = 3;
+  using Sum = Floats;
 
   struct Group {
     uint32_t pairs[kGroupColumns / 2];
@@ -149,16 +151,74 @@ struct Bf16Terms {
 };
 #endif
 
-#ifdef __AVX2__
 using Shorts [[gnu::vector_size(kVectorBytes)]] = int16_t;
 using Bytes [[gnu::vector_size(kVectorBytes / 4)]] = int8_t;
 
-/// The weights stay unsigned, and each sum starts from what their zero adds to it.
+[[gnu::always_inline]] inline Words halves_of_bytes(Words words, int half) {
+  return (half == 0 ? words : words >> 4) & 0x0f0f0f0fU;
+}
+
+/// Calls `add(r, c, weights, inputs)` for each four columns, with `part` of the weights.
+template <int Bits, int R, int C, class Group, class Part, class Add>
+[[gnu::always_inline]] inline void for_quads(const Group* x, const Weights (&w)[C], const Part& part, const Add& add) {
+#pragma GCC unroll 8
+  for (int quad = 0; quad < kGroupColumns / 4; ++quad) {
+    Words weights[C];
+#pragma GCC unroll 4
+    for (int c = 0; c < C; ++c)
+      weights[c] = part(Bits == 8 ? w[c].word(quad) : halves_of_bytes(w[c].word(quad / 2), quad % 2));
+#pragma GCC unroll 8
+    for (int r = 0; r < R; ++r) {
+      const Words inputs = repeat_word(x[r].values + 4 * quad);
+#pragma GCC unroll 4
+      for (int c = 0; c < C; ++c) add(r, c, weights[c], inputs);
+    }
+  }
+}
+
+/// Adds the products of a group of signed bytes with the weights, which stay unsigned.
+template <int Bits, bool Vnni, int R, int C, class Group>
+[[gnu::always_inline]] inline void add_dots(Ints (&dots)[R][C], const Group* x, const Weights (&w)[C]) {
+  if constexpr (Vnni) {
+    // It is assembly so that the level needs no such processor.
+    for_quads<Bits, R>(x, w, [](Words all) { return all; }, [&](int r, int c, Words weights, Words inputs) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(dots[r][c]) : "v"(weights), "v"(inputs));
+    });
+    return;
+  }
+#ifdef __AVX2__
+  // The products of half a byte cannot overflow 16 bits within a group.
+#pragma GCC unroll 2
+  for (int half = 0; half < Bits / 4; ++half) {
+    Shorts pairs[R][C]{};
+    const auto part = [half](Words all) { return Bits == 8 ? halves_of_bytes(all, half) : all; };
+    for_quads<Bits, R>(x, w, part, [&](int r, int c, Words weights, Words inputs) {
+      Shorts products;
+      asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(pairs[r][c]), "=&v"(products) : "v"(weights), "v"(inputs));
+    });
+#pragma GCC unroll 32
+    for (int i = 0; i < R * C; ++i) {
+      Ints quads;
+      asm("vpmaddwd %2, %1, %0" : "=v"(quads) : "v"(pairs[i / C][i % C]), "v"(Shorts{} + 1));
+      dots[i / C][i % C] += quads << (4 * half);
+    }
+  }
+#else
+  for_quads<Bits, R>(x, w, [](Words all) { return all; }, [&](int r, int c, Words weights, Words inputs) {
+    for (int shift = 0; shift < 32; shift += 8) {
+      const Ints input = __builtin_bit_cast(Ints, inputs << (24 - shift)) >> 24;
+      dots[r][c] += __builtin_bit_cast(Ints, weights >> shift & 0xffU) * input;
+    }
+  });
+#endif
+}
+
+/// Each group's sum starts from what the weights' zero adds to it.
 template <int Bits, bool Vnni>
 struct ByteTerms {
   static constexpr int kBits = Bits;
   static constexpr int kVectors = 2;
-  static constexpr int kQuads = kGroupColumns / 4;
+  using Sum = Floats;
 
   struct Group {
     int8_t values[kGroupColumns];
@@ -166,8 +226,8 @@ struct ByteTerms {
     int32_t start;
   };
 
-  static void lay_out(Floats (&x)[kGroupVectors], bool rounds, Group& to) {
-    to.scale = rounds ? round_to_bytes(x) : 1;
+  static void lay_out(Floats (&x)[kGroupVectors], bool /*rounds*/, Group& to) {
+    to.scale = round_to_bytes(x);
     Floats total{};
     for (int i = 0; i < kGroupVectors; ++i) {
       const Floats whole = x[i] == x[i] ? x[i] : Floats{};  // NOLINT(misc-redundant-expression): the scale is NaN then
@@ -179,62 +239,12 @@ struct ByteTerms {
         -packed_zero(Bits) * static_cast<int32_t>(fold_lanes<float>(total, [](auto a, auto b) { return a + b; }));
   }
 
-  [[gnu::always_inline]] static Words halves_of_bytes(Words words, int half) {
-    return (half == 0 ? words : words >> 4) & 0x0f0f0f0fU;
-  }
-
-  [[gnu::always_inline]] static Words quad_of(const Weights& w, int quad) {
-    return Bits == 8 ? w.word(quad) : halves_of_bytes(w.word(quad / 2), quad % 2);
-  }
-
-  /// Calls `add(r, c, weights, inputs)` for each four columns, with `part` of the weights.
-  template <int R, int C, class Part, class Add>
-  [[gnu::always_inline]] static void for_quads(const Group* x, const Weights (&w)[C], const Part& part,
-                                               const Add& add) {
-#pragma GCC unroll 8
-    for (int quad = 0; quad < kQuads; ++quad) {
-      Words weights[C];
-#pragma GCC unroll 4
-      for (int c = 0; c < C; ++c) weights[c] = part(quad_of(w[c], quad));
-#pragma GCC unroll 8
-      for (int r = 0; r < R; ++r) {
-        const Words inputs = repeat_word(x[r].values + 4 * quad);
-#pragma GCC unroll 4
-        for (int c = 0; c < C; ++c) add(r, c, weights[c], inputs);
-      }
-    }
-  }
-
   template <int R, int C>
   [[gnu::always_inline]] static void add(Floats (&sums)[R][C], const Group* x, const Weights (&w)[C]) {
     Ints dots[R][C];
 #pragma GCC unroll 32
     for (int i = 0; i < R * C; ++i) dots[i / C][i % C] = Ints{} + x[i / C].start;
-    if constexpr (Vnni) {
-      // It is assembly so that the level needs no such processor.
-      for_quads<R>(x, w, [](Words all) { return all; }, [&](int r, int c, Words weights, Words inputs) {
-        asm("vpdpbusd %2, %1, %0" : "+v"(dots[r][c]) : "v"(weights), "v"(inputs));
-      });
-    } else {
-      // The products of half a byte cannot overflow 16 bits within a group.
-#pragma GCC unroll 2
-      for (int half = 0; half < Bits / 4; ++half) {
-        Shorts pairs[R][C]{};
-        const auto part = [half](Words all) { return Bits == 8 ? halves_of_bytes(all, half) : all; };
-        for_quads<R>(x, w, part, [&](int r, int c, Words weights, Words inputs) {
-          Shorts products;
-          asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
-              : "+v"(pairs[r][c]), "=&v"(products)
-              : "v"(weights), "v"(inputs));
-        });
-#pragma GCC unroll 32
-        for (int i = 0; i < R * C; ++i) {
-          Ints quads;
-          asm("vpmaddwd %2, %1, %0" : "=v"(quads) : "v"(pairs[i / C][i % C]), "v"(Shorts{} + 1));
-          dots[i / C][i % C] += quads << (4 * half);
-        }
-      }
-    }
+    add_dots<Bits, Vnni>(dots, x, w);
 #pragma GCC unroll 4
     for (int c = 0; c < C; ++c) {
       const Floats scale = w[c].scale();
@@ -243,7 +253,55 @@ struct ByteTerms {
     }
   }
 };
-#endif
+
+/// The inputs come as bytes and the weights have no scales, so the sums stay integers to the end.
+template <bool Vnni>
+struct WholeTerms {
+  static constexpr int kBits = 8;
+  static constexpr int kVectors = Vnni ? 3 : 2;
+  using Sum = Ints;
+
+  struct Group {
+    int8_t values[kGroupColumns];
+    int32_t total;  ///< Of the whole row.
+  };
+
+  /// A row's groups lie `stride` apart. One past the inputs repeats the last.
+  static void lay_out_row(const PackedProduct& p, int64_t row, Group* to, int64_t stride) {
+    using Run [[gnu::vector_size(kGroupColumns)]] = uint8_t;
+    const uint8_t* const from = p.whole.x + smaller(row, p.rows - 1) * p.inner;
+    const uint8_t flip = p.whole.flip;
+    const int64_t inner = p.inner;
+    int32_t total = 0;
+    for (int64_t i = 0; i < inner; ++i) total += static_cast<int8_t>(from[i] ^ flip);
+    for (int64_t column = 0; column < inner; column += kGroupColumns, to += stride) {
+      Run run = Run{} + flip;
+      if (column + kGroupColumns <= inner) __builtin_memcpy(&run, from + column, sizeof run);
+      else __builtin_memcpy(&run, from + column, static_cast<uint64_t>(inner - column));
+      run ^= flip;
+      __builtin_memcpy(to->values, &run, sizeof run);
+      to->total = total;
+    }
+  }
+
+  template <int R, int C>
+  [[gnu::always_inline]] static void add(Ints (&sums)[R][C], const Group* x, const Weights (&w)[C]) {
+    add_dots<kBits, Vnni>(sums, x, w);
+  }
+
+  /// Takes off what the zeros of both factors have added.
+  template <class... Lanes>
+  [[gnu::always_inline]] static Floats finish(const PackedProduct& p, Ints sum, const Group& any, int64_t row,
+                                              int64_t column, Lanes... lanes) {
+    const Floats zeros = load(p.whole.weight_zeros + column, lanes...);
+    const Floats weight_sums = load(p.whole.weight_sums + column, lanes...) - zeros * static_cast<float>(p.inner);
+    return __builtin_convertvector(sum - packed_zero(kBits) * any.total, Floats) -
+           zeros * static_cast<float>(any.total) - weight_sums * p.whole.x_zeros[row];
+  }
+};
+
+template <class Terms>
+constexpr bool kIsWhole = __is_same(typename Terms::Sum, Ints);
 
 template <int Bits, class Body>
 auto with_byte_terms([[maybe_unused]] const PackedProduct& p, const Body& body) {
@@ -258,6 +316,10 @@ auto with_byte_terms([[maybe_unused]] const PackedProduct& p, const Body& body) 
 
 template <class Body>
 auto with_terms(const PackedProduct& p, const Body& body) {
+#ifdef __AVX512F__
+  if (p.inputs == Inputs::Whole && p.has_vnni) return body(WholeTerms<true>{});
+#endif
+  if (p.inputs == Inputs::Whole) return body(WholeTerms<false>{});
   if (p.bits == 4) return with_byte_terms<4>(p, body);
   if (p.bits == 8) return with_byte_terms<8>(p, body);
 #ifdef __AVX512F__
@@ -274,22 +336,29 @@ int64_t panel_bytes(const PackedProduct& p) {
   return groups_of(p) * kPanelRows * group;
 }
 
+/// A row's groups lie `stride` apart. One past the inputs is zeros.
+template <class Terms>
+void lay_out_row(const PackedProduct& p, int64_t row, typename Terms::Group* to, int64_t stride) {
+  for (int64_t first = 0; first < p.inner; first += kGroupColumns, to += stride) {
+    Floats x[kGroupVectors]{};
+    for (int part = 0; part < kGroupVectors && row < p.rows; ++part) {
+      const int64_t column = first + part * kWide;
+      if (column + kWide <= p.inner) x[part] = load(p.x + row * p.inner + column);
+      else if (column < p.inner) x[part] = load(p.x + row * p.inner + column, FirstLanes{p.inner - column});
+    }
+    Terms::lay_out(x, p.inputs == Inputs::Rounded, *to);
+  }
+}
+
 void lay_out(const PackedProduct& p, Span numbers, char* panels) {
-  const int64_t groups = groups_of(p);
   with_terms(p, [&]<class Terms>(Terms) {
     for (int64_t panel = numbers.begin; panel < numbers.end; ++panel) {
       const int64_t first = panel * kPanelRows;
       const int64_t rows = padded_rows(smaller(kPanelRows, p.rows - first));
-      auto* to = reinterpret_cast<typename Terms::Group*>(panels) + first * groups;
-      for (int64_t i = 0; i < groups * rows; ++i) {
-        const int64_t row = first + i % rows;
-        Floats x[kGroupVectors]{};
-        for (int part = 0; part < kGroupVectors && row < p.rows; ++part) {
-          const int64_t column = i / rows * kGroupColumns + part * kWide;
-          if (column + kWide <= p.inner) x[part] = load(p.x + row * p.inner + column);
-          else if (column < p.inner) x[part] = load(p.x + row * p.inner + column, FirstLanes{p.inner - column});
-        }
-        Terms::lay_out(x, p.inputs == Inputs::Rounded, to[i]);
+      auto* to = reinterpret_cast<typename Terms::Group*>(panels) + first * groups_of(p);
+      for (int64_t row = 0; row < rows; ++row) {
+        if constexpr (kIsWhole<Terms>) Terms::lay_out_row(p, first + row, to + row, rows);
+        else lay_out_row<Terms>(p, first + row, to + row, rows);
       }
     }
   });
@@ -311,17 +380,33 @@ struct Lookaheads {
   Ahead scales;
 };
 
+/// From number I on. With a loop, which is unrolled too late, the sums would not stay in registers.
+template <class Terms, int I = 0, int R, int C>
+[[gnu::always_inline]] inline void write_sums(const PackedProduct& p, const typename Terms::Sum (&sums)[R][C],
+                                              const typename Terms::Group* x, int64_t row, int64_t column) {
+  const int64_t own = column + I % C * kWide;
+  const auto write = [&, sum = sums[I / C][I % C]](auto... lanes) __attribute__((always_inline)) {
+    float* to = p.y + (row + I / C) * p.columns + own;
+    if constexpr (kIsWhole<Terms>) store(to, Terms::finish(p, sum, x[I / C], row + I / C, own, lanes...), lanes...);
+    else store(to, sum, lanes...);
+  };
+  if (row + I / C >= p.rows) return;
+  if (own + kWide <= p.columns) write();
+  else if (own < p.columns) write(FirstLanes{p.columns - own});
+  if constexpr (I + 1 < R * C) write_sums<Terms, I + 1>(p, sums, x, row, column);
+}
+
 /// R rows by C vectors of the result.
 template <class Terms, int R, int C>
 [[gnu::noinline]] void multiply_panel(const PackedProduct& p, const typename Terms::Group* x, int64_t row,
                                       int64_t column, Lookaheads& shared) {
-  Floats sums[R][C]{};
+  typename Terms::Sum sums[R][C]{};
   Weights w[C];
   for (int c = 0; c < C; ++c) w[c] = weights_at(p, column + c * kWide, 0);
   Lookaheads ahead = shared;
   for (const auto* end = x + groups_of(p) * R; x < end; x += R) {
     ahead.words.fetch();
-    if constexpr (Terms::kBits <= 8) ahead.scales.fetch();
+    if constexpr (Terms::kBits <= 8 && !kIsWhole<Terms>) ahead.scales.fetch();
     Terms::add(sums, x, w);
 #pragma GCC unroll 4
     for (int c = 0; c < C; ++c) {
@@ -330,14 +415,7 @@ template <class Terms, int R, int C>
     }
   }
   shared = ahead;
-#pragma GCC unroll 32
-  for (int i = 0; i < R * C; ++i) {
-    const int64_t own = column + i % C * kWide;
-    if (row + i / C >= p.rows || own >= p.columns) continue;
-    float* to = p.y + (row + i / C) * p.columns + own;
-    if (own + kWide <= p.columns) store(to, sums[i / C][i % C]);
-    else store(to, sums[i / C][i % C], FirstLanes{p.columns - own});
-  }
+  write_sums<Terms>(p, sums, x - R, row, column);
 }
 
 /// While all panels pass these columns, the weights of as many later ones come in from memory.

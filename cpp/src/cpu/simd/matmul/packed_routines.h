@@ -10,7 +10,14 @@ namespace hetu::simd {
 inline constexpr int64_t kPanelRows = 6;
 
 struct PackedProduct {
-  enum class Inputs : uint8_t { Exact, Rounded, Whole };  ///< As `PackedInputs`.
+  enum class Inputs : uint8_t { Exact, Rounded, Whole };  ///< The first two are as in `PackedInputs`.
+
+  /// With whole inputs, y is (x - x_zeros) times (weights - weight_zeros), and the scales are not read.
+  struct Whole {
+    const uint8_t* x;
+    uint8_t flip;  ///< The bits that make a signed byte of an input.
+    const float *x_zeros, *weight_zeros, *weight_sums;
+  };
 
   const uint32_t* weights;
   const uint16_t* scales;
@@ -20,6 +27,7 @@ struct PackedProduct {
   int bits;
   Inputs inputs;
   bool has_bf16, has_vnni;
+  Whole whole;
 };
 
 struct PackedRoutines {
