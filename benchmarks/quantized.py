@@ -42,7 +42,7 @@ def compare_encoders() -> None:
         ids = np.random.default_rng(0).integers(1000, 20000, shape)
         arrays = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         feeds = {model.inputs[name]: array for name, array in arrays.items()}
-        runs = [
+        runs: list[Callable[..., Any]] = [
             lambda feeds=feeds: executor.run(feed_dict=feeds, convert_to_numpy_ret_vals=True)[0],
             lambda arrays=arrays: session.run(None, arrays)[0],
         ]
@@ -51,9 +51,8 @@ def compare_encoders() -> None:
         )
         ours, theirs = take_turns(runs, seconds=0.4)
         times = f"{1e3 * statistics.median(ours):.2f} | {1e3 * statistics.median(theirs):.2f}"
-        print(
-            f"| {shape[0]} x {shape[1]} | {times} | {time_ratio(theirs, ours):.2f} | {(first * second).sum(1).min():.4f} |"
-        )
+        cosine = (first * second).sum(1).min()
+        print(f"| {shape[0]} x {shape[1]} | {times} | {time_ratio(theirs, ours):.2f} | {cosine:.4f} |")
 
 
 class LoraTrainer(Worker):

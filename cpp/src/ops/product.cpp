@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "primitives/inference/packed.h"
 #include "primitives/primitives.h"
 
 namespace hetu {
@@ -127,6 +128,13 @@ const Operator kCsrmvOp{"csrmv(sparse, vector; trans_a: bool = 0)", kSparseFirst
 const Operator kCsrmmOp{"csrmm(sparse, matrix; trans_a: bool = 0, trans_b: bool = 0)", kSparseFirst, [](Lowering& op) {
   require_shape(op[1].rank() == 2, "cannot multiply {} by {}, which is no matrix", op[0], op[1]);
   return csr_matmul(op[0], swapped_if(op.flag("trans_b"), op[1]), op.flag("trans_a"));
+}};
+
+const Operator kDequantizeOp{
+    "dequantize(packed, scales; rows: int > 0 <= 1e12, columns: int > 0 <= 1e12, round_inputs: bool = 1)",
+    kExactNoGradient, [](Lowering& op) {
+  return dequantize(op[0], op[1], op.integer("rows"), op.integer("columns"),
+                    op.flag("round_inputs") ? PackedInputs::Rounded : PackedInputs::Exact);
 }};
 
 }  // namespace

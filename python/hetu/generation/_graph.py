@@ -42,7 +42,8 @@ class DecoderGraph:
             dtype = "float32" if self.weights == "float32" else "float16"
             self._caches.append(Variable(f"cache.{len(self._caches)}", dtype=dtype, shape=(None, shape[1], shape[3])))
             self._rows.append(ops.transpose_op(fresh, (0, 2, 1, 3)))
-        return ops.cached_attention_op(q, k, v, *self._caches[-2:], *self._spans, scale=scale, window=window)
+        keys, values = self._caches[-2:]
+        return ops.cached_attention_op(q, k, v, keys, values, *self._spans, scale=scale, window=window)
 
     def finish(
         self, logits: Op, executor: Executor, context: int, stop: Sequence[int], exceptions: Exceptions

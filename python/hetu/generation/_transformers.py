@@ -1,7 +1,7 @@
 """Imports a causal language model of transformers, with Hetu's attention in the place of its own.
 
-Every architecture that uses transformers' interfaces for attention and for masks works alike. One that keeps other state
-between tokens, or changes the scores, is found out by comparing two ways of computing one token.
+Every architecture that uses transformers' interfaces for attention and for masks works alike. One that keeps other
+state between tokens, or changes the scores, is found out by comparing two ways of computing one token.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from ..graph._node import Ctx
 from ..pytorch._module import ImportedModule
 from ..pytorch._rules.table import Call, rule
 from ..runtime._executor import Executor
+from ..runtime._quantization import Exceptions
 from ._decoder import Decoder, token_ids
 from ._graph import Attend, DecoderGraph
 
@@ -160,7 +161,7 @@ def _import(model: Any, weights: str, ctx: Ctx) -> Decoder:
     # The head's errors reach the logits undamped, so it keeps 8 bits, as the table of tokens does.
     head = model.get_output_embeddings().weight
     paths = [path for path, each in step.named_parameters(remove_duplicate=False) if each is head]
-    exceptions = {imported._variables()[paths[0]]: "int8"} if weights == "int4" else None
+    exceptions: Exceptions = {imported._variables()[paths[0]]: "int8"} if weights == "int4" else None
     stop = getattr(getattr(model, "generation_config", None) or config, "eos_token_id", None)
     stop_tokens = token_ids(() if stop is None else stop, "eos_token_id")
     return graph.finish(logits, Executor([graph.ids], ctx=ctx), context, stop_tokens, exceptions)

@@ -42,8 +42,8 @@ def cached_attention_op(
 ) -> Op:
     """Causal `attention_op` of new tokens, which also see earlier ones in a key-value cache. It writes nothing.
 
-    `keys` and `values` are (slots, key heads, width). Sample b's earlier tokens fill `lengths[b]` slots from `starts[b]`
-    on, and only those are read. With a sliding `window`, a token sees that many, itself among them.
+    `keys` and `values` are (slots, key heads, width). Sample b's earlier tokens fill `lengths[b]` slots from
+    `starts[b]` on, and only those are read. With a sliding `window`, a token sees that many, itself among them.
     """
     factor, reach = (
         None if scale is None else number(scale, "scale"),

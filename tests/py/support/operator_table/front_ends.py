@@ -5,7 +5,7 @@ import numpy as np
 from hetu.graph._node import apply, constant
 
 from .case import Call, Case
-from .inputs import distinct, ids, mask, nonzero, normal, uniform
+from .inputs import distinct, ids, mask, nonzero, normal, uniform, variable
 
 UFUNCS = {"sum": np.add, "product": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -163,7 +163,7 @@ CASES = [
     row(
         "dequantize",
         packed_bytes,
-        [Call(ids(-(2**31), 2**31, 2, 3, 8, 16, dtype=np.int32), *size) for size in [(32, 96), (17, 65)]],
+        [Call(variable(ids(-(2**31), 2**31, 2, 3, 8, 16, dtype=np.int32)), *size) for size in [(32, 96), (17, 65)]],
         [Call(ids(0, 9, 2, 3, 8, 16, dtype=np.int32), 16, 96)],
         build=dequantize,
     ),
