@@ -58,7 +58,10 @@ bool pack_group(const WeightGroup& group, int bits, uint32_t* words, Float16* sc
   float inverse = 0;
   if (bits <= 8) {
     if (!std::ranges::all_of(group, [](float weight) { return std::isfinite(weight); })) return false;
-    *scale = convert<Float16>(best_scale(group, bits));
+    const float best = best_scale(group, bits);
+    // Below its normal range a float16 is coarse, and rounding it down would clip or lose the weights.
+    const float coarse = std::copysign(std::ceil(std::fabs(best) * 0x1p24F) * 0x1p-24F, best);
+    *scale = convert<Float16>(std::fabs(best) < 0x1p-14F ? coarse : best);
     if (std::isinf(scale->widened())) return false;
     inverse = scale->widened() != 0 ? 1 / scale->widened() : 0;
   }

@@ -90,13 +90,16 @@ class Quantizer {
  public:
   Quantizer(const std::vector<Node>& outputs, const Quantization& options)
       : options_(options), uses_(WeightFinder(outputs).uses) {
-    for (const Node& node : topological_order(outputs)) {
+    const std::vector<Node> nodes = topological_order(outputs);
+    for (const Node& node : nodes) {
       require(!node.data().op.traits.optimizes, ErrorKind::Value,
               "{} trains the wide weights. Quantize the loss, and minimize that", node.data());
     }
     for (const auto& [variable, format] : options.exceptions) {
       require(is_variable(variable.data()), ErrorKind::Value, "{} is among the exceptions, but is no variable",
               variable.data());
+      require(std::ranges::count(nodes, variable.id(), &Node::id) > 0, ErrorKind::Value,
+              "{} is among the exceptions, but the outputs do not read it", variable.data());
       exceptions_[variable.id()] = format;
     }
   }
@@ -163,7 +166,8 @@ std::vector<Node> quantize_frozen(const std::vector<Node>& nodes, const Quantiza
     if (quantizer.bits_for(node) == 0) continue;
     const InitialValue& initial = node.data().states.front().value;
     require(initial.defined(), ErrorKind::Value,
-            "{} starts from an initializer, so it has no value to quantize. Give it one, or list it as an exception",
+            "{} starts from an initializer, so it has no value to quantize. Make it with value=, or list it as an "
+            "exception",
             node.data());
     initial.read([&](const Tensor& value) {
       replacements[node.id()] = quantizer.narrowed(node, node.name(), value.reshaped(node.data().types.front().shape));

@@ -13,13 +13,19 @@ from ..arrays._tensors import Array, as_result
 
 def token_ids(given: Any, name: str) -> list[int]:
     """Of a sequence, an array or a tensor, which may be a batch of one, as a tokenizer returns it."""
-    if isinstance(given, str | bytes) or hasattr(given, "input_ids"):
-        refuse(given, name, "token ids, such as tokenizer(text).input_ids")
     ids = given.tolist() if hasattr(given, "tolist") else given
-    ids = listed([ids] if isinstance(ids, int) else ids, name)
+    if isinstance(ids, str | bytes | int) or hasattr(given, "input_ids"):
+        refuse(given, name, "a list of token ids, such as tokenizer(text).input_ids")
+    ids = listed(ids, name)
     if len(ids) == 1 and isinstance(ids[0], list):
         ids = ids[0]
     return [integer(each, f"each token of {name}") for each in ids]
+
+
+def stop_ids(given: Any) -> list[int]:
+    """One token or several. A list among them would be a phrase, which is not looked for."""
+    ids = given.tolist() if hasattr(given, "tolist") else given
+    return [integer(each, "each stop token") for each in listed([ids] if isinstance(ids, int) else ids, "stop")]
 
 
 class Decoder(Guarded):
@@ -70,7 +76,7 @@ class Decoder(Guarded):
             number(top_p, "top_p"),
             number(min_p, "min_p"),
             None if seed is None else seed_bits(seed),
-            None if stop is None else token_ids(stop, "stop"),
+            None if stop is None else stop_ids(stop),
         )
         each = [token_ids(prompt, "a prompt") for prompt in listed(prompts, "prompts")]
         return iter(self._handle.generate(each, integer(max_new_tokens, "max_new_tokens"), sampling).next, None)

@@ -12,7 +12,7 @@ from ..graph._node import Op, handles_of
 from ..graph._variable import Variable
 from ..runtime._executor import Executor
 from ..runtime._quantization import Exceptions, quantization_of, weight_format
-from ._decoder import Decoder, token_ids
+from ._decoder import Decoder, stop_ids
 
 Attend = Callable[..., Op]
 
@@ -83,4 +83,4 @@ def from_graph(
     graph = DecoderGraph(weights)
     hidden = instance(body(graph.ids, graph.positions, graph.attend), Op, "the result of body")
     logits = instance(head(hidden[:, graph.wanted]), Op, "the result of head")
-    return graph.finish(logits, instance(executor, Executor, "executor"), context, token_ids(stop, "stop"), exceptions)
+    return graph.finish(logits, instance(executor, Executor, "executor"), context, stop_ids(stop), exceptions)

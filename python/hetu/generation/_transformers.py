@@ -1,7 +1,6 @@
 """Imports a causal language model of transformers, with Hetu's attention in the place of its own.
 
-Every architecture that uses transformers' interfaces for attention and for masks works alike. One that keeps other
-state between tokens, or changes the scores, is found out by comparing two ways of computing one token.
+Every architecture that uses transformers' interfaces for attention and for masks works alike.
 """
 
 import contextlib
@@ -18,18 +17,18 @@ import transformers
 from .._arguments import refuse
 from .._frontend.errors import UnsupportedError
 from .._frontend.values import Value
-from ..errors import HetuOSError
+from ..errors import HetuOSError, ShapeError
 from ..graph._node import Ctx
 from ..pytorch._module import ImportedModule
 from ..pytorch._rules.table import Call, rule
 from ..runtime._executor import Executor
 from ..runtime._quantization import Exceptions
-from ._decoder import Decoder, token_ids
+from ._cacheability import require_cacheable, require_given_positions, steady_context
+from ._decoder import Decoder, stop_ids
 from ._graph import Attend, DecoderGraph
 
 IMPLEMENTATION = "hetu"
 CHECKED_TOKENS = 6
-TOLERANCE = 1e-3  # of the logits' spread
 LAYER_TYPES = {"full_attention", "sliding_attention"}
 # For a model that names no limit.
 USUAL_CONTEXT = 2048
@@ -97,31 +96,10 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
             return self.model(**given, use_cache=False, return_dict=True).logits
 
 
-def _require_cacheable(step: _Step, ids: Any, expected: Any) -> None:
-    """Reads the last token by itself, with the keys and values of the others."""
-    earlier: list[Any] = []
-
-    def attend(q: Any, k: Any, v: Any, scale: float | None, window: int | None) -> Any:
-        if q.shape[2] > 1:
-            earlier.append((k, v))
-        else:
-            k, v = (torch.cat(pair, 2) for pair in zip(earlier.pop(0), (k, v), strict=True))
-        ages = torch.arange(k.shape[2] - q.shape[2], k.shape[2])[:, None] - torch.arange(k.shape[2])
-        shown = (ages >= 0) & (ages < (window or k.shape[2]))
-        return torch.nn.functional.scaled_dot_product_attention(q, k, v, shown, scale=scale, enable_gqa=True)
-
-    positions, first = torch.arange(ids.shape[1])[None], torch.tensor([0])
-    with _setting(_on_tensors, attend), torch.no_grad():
-        step(ids[:, :-1], positions[:, :-1], first)
-        if not earlier:
-            raise UnsupportedError("it has no attention that transformers lets another stand in for")
-        found = step(ids[:, -1:], positions[:, -1:], first)
-    if not (found[0, 0] - expected).abs().max() <= TOLERANCE * (expected.max() - expected.min()):
-        raise UnsupportedError("a token depends on earlier ones by more than plain attention and its position")
-
-
 def _pretrained(name_or_folder: Any) -> Any:
     name = os.fspath(name_or_folder)
+    if name.startswith((".", os.sep)) and not os.path.isdir(name):
+        raise HetuOSError(f"cannot load {name}: there is no such folder")
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto", trust_remote_code=False)
     except ValueError as error:
@@ -150,11 +128,21 @@ def _import(model: Any, weights: str, ctx: Ctx) -> Decoder:
         expected = model(input_ids=ids, use_cache=False, return_dict=True).logits[0, -1]
     model.set_attn_implementation(IMPLEMENTATION)
     step = _Step(model)
-    _require_cacheable(step, ids, expected)
+
+    def run(attend: Callable[..., Any], tokens: Any, positions: Any) -> Any:
+        try:
+            with _setting(_on_tensors, attend), torch.no_grad():
+                return step(tokens, positions, torch.tensor([0]))[0, 0]
+        except (AttributeError, TypeError) as error:
+            raise UnsupportedError(f"its code needs more of attention than Hetu's has: {error}") from None
+
+    require_cacheable(run, ids, expected)
+    context = steady_context(run, ids, context)
 
     example = torch.zeros((2, 5), dtype=torch.int64)
     with _setting(_on_tensors, torch.ops.hetu.attend), _setting(_on_nodes, DecoderGraph(weights).attend):
         imported = ImportedModule(step, (example, example, torch.arange(3)), {}, trains=False)
+    require_given_positions(imported._in_inference.graph)
     graph = DecoderGraph(weights)
     with _setting(_on_nodes, graph.attend):
         logits = imported(graph.ids, graph.positions, graph.wanted)
@@ -163,8 +151,13 @@ def _import(model: Any, weights: str, ctx: Ctx) -> Decoder:
     paths = [path for path, each in step.named_parameters(remove_duplicate=False) if each is head]
     exceptions: Exceptions = {imported._variables()[paths[0]]: "int8"} if weights == "int4" else None
     stop = getattr(getattr(model, "generation_config", None) or config, "eos_token_id", None)
-    stop_tokens = token_ids(() if stop is None else stop, "eos_token_id")
-    return graph.finish(logits, Executor([graph.ids], ctx=ctx), context, stop_tokens, exceptions)
+    stop_tokens = stop_ids(() if stop is None else stop)
+    decoder = graph.finish(logits, Executor([graph.ids], ctx=ctx), context, stop_tokens, exceptions)
+    try:
+        list(decoder.generate([0], 2, temperature=0, stop=[], seed=0))
+    except ShapeError as error:
+        raise UnsupportedError("what torch.export traces of it does not hold for a single token") from error
+    return decoder
 
 
 def decoder_of(source: Any, weights: str | None, ctx: Ctx) -> Decoder:
@@ -179,4 +172,4 @@ def decoder_of(source: Any, weights: str | None, ctx: Ctx) -> Decoder:
     try:
         return _import(model.to("cpu", torch.float32).eval(), weights, ctx)
     except UnsupportedError as error:
-        raise UnsupportedError(f"cannot generate with {type(model).__name__}: {error}") from None
+        raise UnsupportedError(f"cannot generate with {type(model).__name__}: {error.args[0]}") from None

@@ -43,7 +43,9 @@ def quantize_frozen(
         if node.id not in made:
             made[node.id] = node
             pending += node.inputs
-    trained: dict[Op, str | None] = {node: None for node in made.values() if isinstance(node, PlaceholderOp) and node.trainable}
+    trained: dict[Op, str | None] = {
+        node: None for node in made.values() if isinstance(node, PlaceholderOp) and node.trainable
+    }
     quantization = quantization_of(weights, {**trained, **(exceptions or {})}, round_inputs)
     results = _core.quantize_frozen(handles_of(wanted), quantization)
     for handle in _core.topological_order(results):

@@ -28,6 +28,7 @@ SIZES = {
 }
 GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
 ALTERNATING = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+COUNTS_POSITIONS = GROUPED | {"no_rope_layers": [0, 0], "head_dim": 8, "intermediate_size_mlp": 8, "moe_layers": []}
 ARCHITECTURES = {
     "llama": GROUPED,
     "gpt2": {},
@@ -156,6 +157,9 @@ def test_bad_requests_raise_before_any_token(llama):
         (([], 1), {}, ValueError, "is empty"),
         (([97], 1), {}, IndexError, "0 to 96"),
         (("text", 1), {}, TypeError, "tokenizer(text).input_ids"),
+        ((5, 1), {}, TypeError, "a list of token ids"),
+        (([5], 1), {"stop": [[1, 2]]}, TypeError, "each stop token"),
+        (([5], 1), {"stop": 97}, IndexError, "stop has the token 97"),
         (([5], -1), {}, ValueError, "max_new_tokens"),
         (([5], 1, -1), {}, ValueError, "temperature"),
         (([5], 1), {"top_p": 0}, ValueError, "top_p"),
@@ -166,12 +170,27 @@ def test_bad_requests_raise_before_any_token(llama):
 
 @pytest.mark.parametrize(
     ("architecture", "options"),
-    [("gemma2", GROUPED | {"head_dim": 8}), ("bloom", {}), ("mamba", {}), ("bert", {"intermediate_size": 48})],
+    [
+        ("gemma2", GROUPED | {"head_dim": 8}),
+        ("bloom", {}),
+        ("mamba", {}),
+        ("bert", {"intermediate_size": 48}),
+        ("llama4_text", COUNTS_POSITIONS),
+    ],
 )
 def test_unsupported_architecture_is_named(architecture, options):
     module = module_of(architecture, **options)
     with refused(ht.pytorch.UnsupportedError, f"cannot generate with {type(module).__name__}"):
         ht.generation.load(module)
+
+
+def test_context_ends_where_the_rotary_embedding_would_change(rng):
+    original = {"original_max_position_embeddings": 37}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [1.0, 1.5, 3.0, 4.0]}
+    module = module_of("phi3", **GROUPED, **original, rope_parameters=rope | original)
+    decoder, prompt = ht.generation.load(module), rng.integers(3, VOCABULARY, 30).tolist()
+    assert decoder.context == 37
+    assert list(decoder.generate(prompt, 20, 0, stop=[])) == greedy(module, prompt, 7)
 
 
 def test_another_model_file_is_no_decoder(tmp_path):

@@ -76,6 +76,12 @@ def test_matmul_and_lookup_read_the_packed_form(ctx, seed, choose, rng):
     assert_equal(looked_up, narrow[wanted] * (wanted != 0)[..., None])
 
 
+def test_tiny_weights_keep_their_values(cpu, rng):
+    values, x = (rng.standard_normal((16, 64)) * 1e-6).astype(np.float32), ht.Variable("x")
+    y = ht.matmul_op(x, ht.Variable("w", values), trans_B=True)
+    assert np.abs(weights_of(ht.Executor([y]).quantize([x], [y]), "w", values.shape) - values).max() < 6e-8
+
+
 def linear_layers(rng, frozen=False):
     first, second = (
         ht.Variable(name, rng.standard_normal(shape) / 8, trainable=not frozen)
@@ -204,6 +210,8 @@ def test_what_cannot_be_quantized_is_refused(cpu, rng):
         executor.quantize([x], [y], "int3")
     with refused(ValueError, "trains the wide weights"):
         executor.quantize([x], [y, train])
+    with refused(ValueError, "do not read it"):
+        executor.quantize([x], [y], exceptions={ht.init.ones((2,)): None})
     with refused(ValueError, "is no variable"):
         executor.quantize([x], [y], exceptions={y: None})
     executor.load_state_dict({"first": np.full((64, 96), np.nan)}, strict=False)

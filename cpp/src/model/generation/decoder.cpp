@@ -121,6 +121,7 @@ Generation Decoder::generate(std::vector<std::vector<int64_t>> prompts, int64_t 
                              const Sampling& sampling) const {
   require(max_new_tokens >= 0, ErrorKind::Value, "max_new_tokens is {}, but cannot be negative", max_new_tokens);
   check_sampling(sampling);
+  for (const int64_t id : sampling.stop.value_or(std::vector<int64_t>{})) graph_->check({&id, 1}, "stop");
   for (size_t number = 0; number < prompts.size(); ++number) {
     const std::string name = prompts.size() == 1 ? "the prompt" : message("prompt {}", number);
     graph_->check(prompts[number], name);

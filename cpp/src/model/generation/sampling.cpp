@@ -49,7 +49,7 @@ void check_sampling(const Sampling& sampling) {
   };
   const auto& [penalty, temperature, top_k, top_p, min_p, seed, stop] = sampling;
   require_that(penalty > 0 && std::isfinite(penalty), "repetition_penalty", penalty, "above 0");
-  require_that(temperature >= 0 && std::isfinite(temperature), "temperature", temperature, "0 or more");
+  require_that(temperature >= 0 && std::isfinite(temperature), "temperature", temperature, "finite, and 0 or more");
   require_that(top_k >= 0, "top_k", top_k, "0 or more");
   require_that(top_p > 0 && top_p <= 1, "top_p", top_p, "above 0 and at most 1");
   require_that(min_p >= 0 && min_p <= 1, "min_p", min_p, "from 0 to 1");
