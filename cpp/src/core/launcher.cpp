@@ -24,7 +24,8 @@ Launcher launcher_of_mpi() {
     // Of MPICH's launchers only gforker, which knows one host, does not count the local ranks.
     const bool gforker = is_set("MPI_APPNUM") && is_set("MPI_UNIVERSE_SIZE");
     const int local = count_in("MPI_LOCALNRANKS");
-    return {Pmi, "PMI_RANK", ranks, local > 0 ? local : gforker ? ranks : tasks_on_slurm_node()};
+    if (local > 0) return {Pmi, "PMI_RANK", ranks, local};
+    return {Pmi, "PMI_RANK", ranks, gforker ? ranks : tasks_on_slurm_node()};
   }
   if (const int ranks = count_in("OMPI_COMM_WORLD_SIZE"))
     return {OpenMpi, "OMPI_COMM_WORLD_RANK", ranks, std::max(count_in("OMPI_COMM_WORLD_LOCAL_SIZE"), 1)};

@@ -128,7 +128,7 @@ class Quantizer {
                                       {"columns", value.shape()[transposed ? 0 : 1]},
                                       {"round_inputs", int64_t{options_.round_inputs}}},
                                      site);
-    const Node oriented = transposed ? transpose_op(wide, {1, 0}, site) : wide;
+    Node oriented = transposed ? transpose_op(wide, {1, 0}, site) : wide;
     if (value.dtype() == DType::Float32) return oriented;
     return apply_operator("cast", {oriented}, {{"dtype", value.dtype()}}, site);
   } catch (const Error& error) {

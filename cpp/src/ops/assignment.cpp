@@ -60,11 +60,11 @@ const Operator kFillOp{"fill(variable; value: number)", kAssigns, [](Lowering& o
 }};
 
 /// The ids in order, with no row in the place of each that comes again later, and where they were.
-std::pair<Value, Value> last_of_each(Value ids) {
-  const int64_t count = ids.shape()[0];
-  const Value order = flattened(emit(kArgsort, {reshape(ids, {1, count})}, {1, count}, {{"descending", false}}));
-  const Value sorted = gather_rows(ids, order);
-  const Value next = concat({slice_axis(sorted, 0, 1, count - 1), fill(ids.graph(), {DType::Int64, {1}}, -1)}, 0);
+std::pair<Value, Value> last_of_each(Value targets) {
+  const int64_t count = targets.shape()[0];
+  const Value order = flattened(emit(kArgsort, {reshape(targets, {1, count})}, {1, count}, {{"descending", false}}));
+  const Value sorted = gather_rows(targets, order);
+  const Value next = concat({slice_axis(sorted, 0, 1, count - 1), fill(targets.graph(), {DType::Int64, {1}}, -1)}, 0);
   return {select(equal(sorted, next), fill_like(sorted, -1), sorted), order};
 }
 

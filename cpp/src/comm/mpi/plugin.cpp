@@ -273,11 +273,11 @@ class MpiTransport final : public Transport {
   /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
   void call_when_finishing(void (*before_finish)()) {
     before_finish_ = before_finish;
-    const auto on_deletion = [](MPI_Comm, int, void* transport, void*) {
+    const auto on_deletion = [](MPI_Comm, int, void* transport, void*) -> int {
       auto& self = *static_cast<MpiTransport*>(transport);
       self.finishes_ = false;
       if (self.before_finish_ != nullptr) self.before_finish_();
-      return static_cast<int>(MPI_SUCCESS);
+      return MPI_SUCCESS;
     };
     int key = MPI_KEYVAL_INVALID;
     check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_deletion, &key, nullptr), "start");

@@ -125,7 +125,8 @@ Tensor KeyValueCache::read(std::span<const int64_t> ids, CacheSpan& span, bool w
     span.length += count;
     if (wants_all && first == 0) all = Tensor::empty({left, logits.shape()[1]}, DType::Float32);
     if (wants_all) all.rows(first, count).copy_from(logits.rows(0, count));
-    if ((first += count) == std::ssize(ids)) return wants_all ? all : logits;
+    first += count;
+    if (first == std::ssize(ids)) return wants_all ? all : logits;
   }
 }
 

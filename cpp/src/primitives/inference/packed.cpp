@@ -84,7 +84,7 @@ std::pair<Value, bool> matrix_behind(Value x) {
     return is_swap(each) || each.made_by(kStopGradient);
   };
   bool transposed = false;
-  for (; x.rank() == 2 && keeps_values(x); x = x.operand(0)) transposed ^= is_swap(x);
+  for (; x.rank() == 2 && keeps_values(x); x = x.operand(0)) transposed = transposed != is_swap(x);
   return {x, transposed};
 }
 

@@ -54,7 +54,9 @@ std::string address_of(const std::string& host, const std::string& subject, doub
   const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   WaitNotice notice;
-  for (const Stopwatch watch; const int code = getaddrinfo(host.c_str(), nullptr, &hints, &found);) {
+  for (const Stopwatch watch;;) {
+    const int code = getaddrinfo(host.c_str(), nullptr, &hints, &found);
+    if (code == 0) break;
     const std::string complaint = message("{}, which has no IPv4 address: {}", subject, gai_strerror(code));
     require(watch.seconds() < patience, ErrorKind::Value, "{}", complaint);
     notice.update(complaint + ". Waiting for one", kStartPatience);

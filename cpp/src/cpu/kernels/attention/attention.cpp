@@ -107,7 +107,7 @@ class AttentionByKeys : public AttentionKernel<T> {
       }
       for (const T* row = first; row < end; row += step) {
         const T share = total == 0 ? 0 : row[width + 1] / total;
-        if (row == first) {
+        if (row == first) {  // NOLINT(bugprone-branch-clone): it cannot see into the loops
 #pragma omp simd
           for (int64_t i = 0; i < width; ++i) first[i] *= share;
         } else if (row[width + 1] != 0) {
@@ -151,9 +151,7 @@ class CachedAttention final : public AttentionByKeys<float> {
     if (!ramp_.empty()) std::fill_n(ramp_.begin(), fresh, -HUGE_VALF);
   }
 
- private:
-  static constexpr int64_t kFewestSharedKeys = 128;
-
+ protected:
   Head slice_of(const Launch& launch, int64_t index, int slice) const override {
     const AttentionProblem& p = problem_;
     const auto number = [&](const Operand& operand, int64_t most) {
@@ -181,6 +179,9 @@ class CachedAttention final : public AttentionByKeys<float> {
     }
     return head;
   }
+
+ private:
+  static constexpr int64_t kFewestSharedKeys = 128;
 
   int64_t slots_;
   int64_t window_;

@@ -32,7 +32,7 @@ Words repeat_word(const void* from) {
 
 /// One group of a vector's columns.
 struct Weights {
-  Words word(int number) const { return load_words(words + number * kTileRows); }
+  Words word(int64_t number) const { return load_words(words + number * kTileRows); }
   Floats scale() const { return floats_of(from_float16(load_halves(scales))); }
 
   const uint32_t* words;
@@ -67,7 +67,7 @@ float round_to_bytes(Floats (&x)[kGroupVectors]) {
     const Ints own = __builtin_bit_cast(Ints, part) & 0x7fffffff;
     sizes = own > sizes ? own : sizes;
   }
-  const float range = fold_lanes<float>(__builtin_bit_cast(Floats, sizes), [](Floats a, Floats b) {
+  const auto range = fold_lanes<float>(__builtin_bit_cast(Floats, sizes), [](Floats a, Floats b) {
     return __builtin_bit_cast(Ints, a) > __builtin_bit_cast(Ints, b) ? a : b;
   });
   constexpr float kRounder = 0x1.8p23F;
@@ -329,7 +329,10 @@ auto with_terms(const PackedProduct& p, const Body& body) {
 }
 
 /// The rows that are computed for a panel that has `rows`.
-int64_t padded_rows(int64_t rows) { return rows == 1 ? 1 : rows <= 3 ? 3 : kPanelRows; }
+int64_t padded_rows(int64_t rows) {
+  if (rows == 1) return 1;
+  return rows <= 3 ? 3 : kPanelRows;
+}
 
 int64_t panel_bytes(const PackedProduct& p) {
   const auto group = with_terms(p, []<class Terms>(Terms) { return int64_t{sizeof(typename Terms::Group)}; });
@@ -355,7 +358,7 @@ void lay_out(const PackedProduct& p, Span numbers, char* panels) {
     for (int64_t panel = numbers.begin; panel < numbers.end; ++panel) {
       const int64_t first = panel * kPanelRows;
       const int64_t rows = padded_rows(smaller(kPanelRows, p.rows - first));
-      auto* to = reinterpret_cast<typename Terms::Group*>(panels) + first * groups_of(p);
+      auto* to = reinterpret_cast<Terms::Group*>(panels) + first * groups_of(p);
       for (int64_t row = 0; row < rows; ++row) {
         if constexpr (kIsWhole<Terms>) Terms::lay_out_row(p, first + row, to + row, rows);
         else lay_out_row<Terms>(p, first + row, to + row, rows);
@@ -434,7 +437,7 @@ void multiply_columns(const PackedProduct& p, const char* panels, int64_t column
   Lookaheads ahead{ahead_in(p.weights, groups * Terms::kBits * 4),
                    ahead_in(p.scales, Terms::kBits <= 8 ? groups * 2 : 0)};
   for (int64_t row = 0; row < p.rows; row += kPanelRows) {
-    const auto* x = reinterpret_cast<const typename Terms::Group*>(panels) + row * groups;
+    const auto* x = reinterpret_cast<const Terms::Group*>(panels) + row * groups;
     const int64_t rows = padded_rows(smaller(kPanelRows, p.rows - row));
     if (rows == 1) multiply_panel<Terms, 1, C>(p, x, row, column, ahead);
     else if (rows == 3) multiply_panel<Terms, 3, C>(p, x, row, column, ahead);
@@ -479,10 +482,8 @@ void widen_rows(const PackedProduct& p, int64_t first, float* const (&places)[kW
 }
 
 void dequantize(const PackedProduct& p, const int64_t* ids, Span positions) {
-  const auto widen = p.bits == 4    ? widen_rows<4>
-                     : p.bits == 8  ? widen_rows<8>
-                     : p.bits == 16 ? widen_rows<16>
-                                    : widen_rows<32>;
+  constexpr decltype(&widen_rows<4>) kByBits[]{widen_rows<4>, widen_rows<8>, widen_rows<16>, widen_rows<32>};
+  const auto widen = kByBits[__builtin_ctz(static_cast<unsigned>(p.bits)) - 2];
   const auto id_at = [&](int64_t position) { return ids != nullptr ? ids[position] : position; };
   for (int64_t position = positions.begin; position < positions.end;) {
     if (id_at(position) < 0) {
