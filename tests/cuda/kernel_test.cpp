@@ -21,9 +21,9 @@ class KernelTest : public GpuComparison, public testing::WithParamInterface<DTyp
 TEST_P(KernelTest, EveryPrimitiveHasOne) {
   // Passes emit these only for instructions on the CPU.
   const std::array cpu_only{
-      &kPackFilter, &kTiledConv,   &kTiledFilterGradient, &kNormaliseGradient, &kAddedNormGradient,
-      &kNormalise,  &kRenormalise, &kPackMatrix,          &kCsrMatmulRelu,     &kDotRows,
-      &kBagStarts,  &kSumBags,     &kGatherAlong,         &kScatterAlong,      &kAssemble};
+      &kPackFilter,  &kTiledConv,  &kTiledFilterGradient, &kNormaliseGradient, &kAddedNormGradient, &kNormalise,
+      &kRenormalise, &kPackMatrix, &kPackBytes,           &kByteMatmul,        &kCsrMatmulRelu,     &kDotRows,
+      &kBagStarts,   &kSumBags,    &kGatherAlong,         &kScatterAlong,      &kAssemble};
   for (const TableBackend::Entry& entry : dynamic_cast<const TableBackend&>(cpu_backend()).entries()) {
     const auto look_up = [&] { backend_for(gpu(0)).input_layout(*entry.primitive, 0); };
     if (entry.primitive->decompose != nullptr) continue;
