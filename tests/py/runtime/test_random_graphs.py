@@ -102,8 +102,8 @@ def test_the_least_memory_limit_changes_nothing(seed, ctx):
             limit = least
 
 
-# The two that are left out have tests of their own.
-@pytest.mark.parametrize("name", [name for name in PASSES if name not in ("recompute", "narrow_slices")])
+# Those that are left out have tests of their own.
+@pytest.mark.parametrize("name", [name for name in PASSES if name not in ("recompute", "narrow_slices", "pack_bytes")])
 def test_the_graphs_give_each_pass_work(name, cpu):
     def changes(graph, group):
         executors = [ht.Executor(graph.groups, ctx=cpu, disabled_passes=disabled) for disabled in ([], [name])]
