@@ -27,6 +27,7 @@ NATIVE_SHARDS = 4
 SELECTED_TESTS = [
     *("gpu", "attention", "batch_norm", "precision", "optimizers", "embeddings", "dropout", "executor", "feeds"),
     *("ndarray", "profile", "random_graphs", "random_convolutions", "quantization", "key_value_cache"),
+    "masked_attention",
 ]
 SELECTED_OPERATOR_TESTS = ["test_value_with_shapes_known_at_construction", "test_gradients"]
 HALF_PRECISION_TESTS = "test_half_precision_pytorch.py"

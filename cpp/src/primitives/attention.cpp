@@ -57,7 +57,9 @@ Values gradients_written_out(const Values& inputs, const Attributes& attributes)
   Values forward(inputs.begin(), inputs.end() - 3);
   // Backpropagation needs targets that were the last to be emitted.
   ((forward[Wanted] = identity(forward[Wanted])), ...);
-  return differentiate(written_out(forward, attributes), inputs.back(), {forward[Wanted]...});
+  Values gradients = differentiate(written_out(forward, attributes), inputs.back(), {forward[Wanted]...});
+  for (Value& gradient : gradients) gradient = gradient ? cast(gradient, inputs[0].dtype()) : gradient;
+  return gradients;
 }
 
 Value emit_gradient(const Primitive& primitive, Value output, Value gradient, std::vector<TensorType> types) {
@@ -72,9 +74,11 @@ Values gradients_of_attention(const Backward& op) {
   if (op.attributes.flag("masked")) {
     // Adding one number to all of a query's scores changes nothing.
     const Value mask = op[kAttentionMask];
-    gradients.push_back(mask.shape()[3] == 1
-                            ? fill_like(mask, 0)
-                            : emit_gradient(kAttentionMaskGradient, op.output, op.gradient, {mask.type()}));
+    const TensorType stored{op[0].dtype(), mask.shape()};
+    gradients.push_back(
+        mask.shape()[3] == 1
+            ? fill_like(mask, 0)
+            : cast(emit_gradient(kAttentionMaskGradient, op.output, op.gradient, {stored}), mask.dtype()));
   }
   return gradients;
 }

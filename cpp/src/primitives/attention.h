@@ -1,5 +1,5 @@
 // The primitives of attention. Their operands are (batch, heads, length, width) and not empty, and share one dtype,
-// which on a GPU may be in half precision. The mask then stays float32.
+// which on a GPU may be in half precision. The mask then stays float32, but its gradient is in half precision.
 //
 // The inputs of each begin with q, k and v. Then comes the mask if "masked", of rank 4 and with extent 1 where it
 // repeats. Then, if "keep_prob" is below 1, come the inputs of the `kRandomUniform` of that "number" which has a draw
