@@ -185,6 +185,7 @@ def test_unsupported_architecture_is_named(architecture, options):
 
 
 def test_context_ends_where_the_rotary_embedding_would_change(rng):
+    pytest.importorskip("transformers", "5.27")  # With 5.17 and PyTorch 2.11, LongRoPE cannot be traced.
     original = {"original_max_position_embeddings": 37}
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [1.0, 1.5, 3.0, 4.0]}
     module = module_of("phi3", **GROUPED, **original, rope_parameters=rope | original)
