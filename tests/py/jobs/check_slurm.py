@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import socket
+import time
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +141,7 @@ def test_preempted_job_resumes(slurm, launcher, mode, tmp_path):
         (tmp_path / "go on").touch()
         requeued = wait_until(lambda: slurm.call("squeue", "-h", "-j", number, "-o", "%t") == "PD")
         assert requeued and slurm.files_in_shared_memory() == []
+        time.sleep(3)  # A node refuses to launch a job that it has only just killed.
         slurm.call("scontrol", "update", f"JobId={number}", "StartTime=now")  # Otherwise it rests for two minutes.
         values = job.finish(deadline=200).values
     for each in values:
