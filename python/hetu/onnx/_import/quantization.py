@@ -22,8 +22,9 @@ def _rounded(steps: Value, zero: Value | None, dtype: np.dtype) -> Value:
 
 
 def _centred(x: Value, zero: Value | None, dtype: np.dtype = FLOAT64) -> Value:
-    is_zero = zero is None or (zero.array is not None and not zero.array.any())
-    y = x.cast(dtype) if zero is None or is_zero else x.cast(dtype) - zero.cast(dtype)
+    y = x.cast(dtype)
+    if zero is not None and (zero.array is None or zero.array.any()):
+        y = y - zero.cast(dtype)
     y.declared = x.declared
     return y
 
