@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import EndOfData
+from . import _row_marks
+from ._row_marks import RowMark
 
 _TAG = b"iterable"
 _HEADER = struct.Struct("<8s11q")
@@ -39,15 +41,20 @@ class Bookmark(NamedTuple):
         return _HEADER.pack(_TAG, *self[:-1], len(self.generators)) + self.generators
 
 
-def decode_bookmarks(data: bytes) -> list[Bookmark]:
+def decode_bookmarks(data: bytes) -> list[Bookmark | RowMark]:
     """Those that were encoded one after another. A C++ program's bookmark holds none."""
-    marks = []
-    while data.startswith(_TAG) and len(data) >= _HEADER.size:
-        _, *words, length = _HEADER.unpack_from(data)
-        end = _HEADER.size + max(length, 0)
-        marks.append(Bookmark._make([*words, data[_HEADER.size : end]]))
-        data = data[end:]
-    return marks
+    marks: list[Bookmark | RowMark] = []
+    while True:
+        if data.startswith(_row_marks.TAG):
+            mark, data = _row_marks.decode_row_mark(data)
+            marks.append(mark)
+        elif data.startswith(_TAG) and len(data) >= _HEADER.size:
+            _, *words, length = _HEADER.unpack_from(data)
+            end = _HEADER.size + max(length, 0)
+            marks.append(Bookmark._make([*words, data[_HEADER.size : end]]))
+            data = data[end:]
+        else:
+            return marks
 
 
 @dataclass
@@ -127,13 +134,13 @@ class Reader:
         self._origin = Bookmark(rank=rank, generators=self._generator_states())
 
     def items(
-        self, start: Bookmark | None, first: int
+        self, start: Bookmark | RowMark | None, first: int
     ) -> Generator[tuple[int, Any, Callable[[], Bookmark]], None, None]:
         """The numbered items of all epochs, from `start` on, and from batch `first` on at the latest.
 
         Each comes with a function for the bookmark behind it, which may read on: copy the item before calling that.
         """
-        batches, mark = self._rewind(start or self._origin, first)
+        batches, mark = self._rewind(start if isinstance(start, Bookmark) else self._origin, first)
         number, irregular = mark.number, mark.irregular
         while True:
             begin = self._epoch_start(number, mark.epoch, irregular)

@@ -106,9 +106,7 @@ class Executor(Guarded):
         self._graph_loaders: dict[str, Sequence[GNNDataLoaderOp]] = {}
         if graph_loaders(self.topo_order):
             self._graph_loaders = {name: graph_loaders(reachable(nodes)) for name, nodes in self.eval_node_dict.items()}
-        self._iterables = IterableFeeds(
-            self._executor, self.eval_node_dict, self.topo_order, self.config.replicas, self.rank or 0
-        )
+        self._iterables = IterableFeeds(self._executor, self.eval_node_dict, self.topo_order, self.config)
         if self.config.replicas > 1 and self.config.comm_mode in ("AllReduce", "Hybrid"):
             self._iterables.agree_on_batch_nums()
 

@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, overload
 
@@ -19,37 +19,42 @@ from ..errors import EndOfData, HetuError, HetuValueError
 from ..graph._node import Op, find_topo_sort, site_for
 from ..optimizer import OptimizerOp
 from ._bookmarks import Bookmark, Failure, Reader, decode_bookmarks, is_iterable, length_of
+from ._config import HetuConfig
+from ._dealing import RowReader, SeekableRows
+from ._row_marks import RowMark
 
 Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
 Feeds: TypeAlias = list[tuple[_core.Node, Fed]]
+_Mark: TypeAlias = Bookmark | RowMark
 
 _SECONDS_TO_STOP = 2
+_HOST = _core.cpu(0)
 
 # A forked child keeps these, since dropping one would run the clean-up of a generator that its parent still reads.
 _inherited: "list[_Prefetcher]" = []
 
 
 @dataclass(eq=False)
-class _Source:
-    """The arguments of one `iterable_op`."""
+class Source:
+    """The arguments of one `iterable_op` or `parquet_op`."""
 
-    by_group: dict[str, Batches]
+    by_group: dict[str, Batches | SeekableRows]
     outputs: int | None
     prefetch: int
     site: str
+    maker: str = "iterable_op"
+    kind: str = "iterable"
 
     def title(self, group: str) -> str:
-        return f'the iterable "{group}" ({self.site})'
+        return f'the {self.kind} "{group}" ({self.site})'
 
 
 class IterableOp(Op):
-    """One part of each batch of an `iterable_op`."""
+    """One part of each batch of an `iterable_op` or a `parquet_op`."""
 
-    def __init__(self, source: _Source, part: int) -> None:
+    def __init__(self, source: Source, part: int, name: str) -> None:
         site, group = site_for(None)
-        super().__init__(
-            _core.placeholder(f"batch[{part}]" if source.outputs else "batch", None, None, site), [], group
-        )
+        super().__init__(_core.placeholder(name, None, None, site), [], group)
         self.source, self.part = source, part
 
 
@@ -75,12 +80,24 @@ def iterable_op(
     count, depth = None if outputs is None else integer(outputs, "outputs"), integer(prefetch, "prefetch")
     if depth < 0 or (count is not None and count < 1):
         raise HetuValueError(f"outputs is {outputs} and prefetch {prefetch}, but they must be at least 1 and 0")
-    source = _Source(by_group, count, depth, user_location())
-    return IterableOp(source, 0) if count is None else [IterableOp(source, part) for part in range(count)]
+    source = Source(dict(by_group), count, depth, user_location())
+    if count is None:
+        return IterableOp(source, 0, "batch")
+    return [IterableOp(source, part, f"batch[{part}]") for part in range(count)]
+
+
+class _Wiring:
+    """Which part of which source feeds each of some nodes. A group has it ready, since there may be hundreds."""
+
+    def __init__(self, nodes: Sequence[IterableOp]) -> None:
+        self.nodes, self.by_id = nodes, {node.id: node for node in nodes}
+        self.parts: dict[Source, list[tuple[_core.Node, int]]] = {}
+        for node in nodes:
+            self.parts.setdefault(node.source, []).append((node.handle, node.part))
 
 
 class _Batch(NamedTuple):
-    parts: list[Fed]
+    parts: Sequence[Any]  # each Fed
     bookmark: bytes  # of the place behind it
 
 
@@ -90,6 +107,8 @@ def _own_copy(value: Any, name: str) -> Fed:
     def copy(tensor: _core.Tensor) -> _core.Tensor:
         return tensor.copy_to(tensor.device)
 
+    if type(value) is np.ndarray and (borrowed := _core.Tensor.borrow(value)) is not None:
+        return borrowed.copy_to(_HOST)
     if matrix := csr_of(value, name):
         rows, columns = value.shape
         return _core.CsrMatrix(rows, columns, *map(copy, (matrix.row_starts, matrix.column_indices, matrix.values)))
@@ -114,14 +133,15 @@ class _Prefetcher:
     """A thread that reads one iterable from batch `first` on. Asking for a batch consumes nothing."""
 
     def __init__(
-        self, source: _Source, group: str, reader: Reader, start: Bookmark | None, position: _core.DataPosition
+        self, source: Source, group: str, reader: Reader | RowReader, start: _Mark | None, position: _core.DataPosition
     ) -> None:
         self.source, self.group, self.reader, self.process = source, group, reader, os.getpid()
         self.wanted, self.loads = position.batches, position.loads
         self.error: BaseException | None = None  # that ended the reading
         self._raised: int | None = None  # the batch whose error a run has seen
         self._ready: dict[int, _Batch | Failure] = {}
-        self._items, self._next = reader.items(start, self.wanted), 0
+        self._items: Generator[tuple[int, Any, Callable[[], _Mark]], None, None] = reader.items(start, self.wanted)
+        self._next = 0
         self._stopped = False
         self._for_run, self._for_thread = _Bell(), (bell := _Bell())
         arguments = weakref.ref(self, lambda _: bell.ring()), bell
@@ -134,7 +154,8 @@ class _Prefetcher:
         for earlier in list(self._ready):
             if earlier < number:
                 del self._ready[earlier]
-        self._for_thread.ring()
+        if self._next <= number + self._ahead()[0]:
+            self._for_thread.ring()
         while number not in self._ready and self.error is None:
             self._for_run.wait()
         ready = self._ready.get(number)
@@ -165,7 +186,18 @@ class _Prefetcher:
         if self._thread is not threading.current_thread():
             self._thread.join(_SECONDS_TO_STOP)
 
-    def _parts(self, item: Any, number: int) -> list[Fed]:
+    def _ahead(self) -> tuple[int, int]:
+        """With fewer batches ready than the first count, the thread wakes and makes them up to the second.
+
+        Batches that are slices of a decoded window are made many at a time, so that most runs wake no thread.
+        """
+        if isinstance(self.reader, RowReader):
+            return self.reader.prefetch, 2 * self.reader.prefetch
+        return self.source.prefetch, self.source.prefetch
+
+    def _parts(self, item: Any, number: int) -> Sequence[Any]:
+        if isinstance(self.reader, RowReader):
+            return list(map(_core.Tensor.borrow, item))
         name, count = f"batch {number} of {self.source.title(self.group)}", self.source.outputs
         if count is None and isinstance(item, tuple):
             refuse(item, name, f"an array, unless iterable_op is given outputs={len(item)}")
@@ -173,7 +205,7 @@ class _Prefetcher:
             refuse(item, name, f"a tuple of {count} arrays")
         return [_own_copy(part, name) for part in ([item] if count is None else item)]
 
-    def _prepare(self, number: int, item: Any, bookmark: Callable[[], Bookmark]) -> _Batch | Failure:
+    def _prepare(self, number: int, item: Any, bookmark: Callable[[], _Mark]) -> _Batch | Failure:
         try:
             return item if isinstance(item, Failure) else _Batch(self._parts(item, number), bookmark().encode())
         except Exception as error:
@@ -182,7 +214,7 @@ class _Prefetcher:
     def catch_up(self) -> bool:
         """Makes the batches that are due, and says whether more can follow."""
         try:
-            while not self._stopped and self._next <= self.wanted + self.source.prefetch:
+            while not self._stopped and self._next <= self.wanted + self._ahead()[1]:
                 number, item, bookmark = next(self._items)
                 self._next = number + 1
                 if number >= self.wanted:
@@ -209,6 +241,11 @@ def _stop_all(prefetchers: Iterable[_Prefetcher]) -> None:
         prefetcher.stop()
 
 
+def _distinct_among_ranks(own: Sequence[int]) -> set[tuple[int, ...]]:
+    gathered = _core.Communicator.world().all_gather_each(tensor_of(np.array(own, np.int64), "what ranks compare"))
+    return {tuple(each.numpy().tolist()) for each in gathered}
+
+
 class IterableFeeds:
     """One executor's reading of its iterables.
 
@@ -221,23 +258,24 @@ class IterableFeeds:
         executor: _core.Executor,
         groups: Mapping[str, Sequence[Op]],
         all_nodes: Iterable[Op],
-        replicas: int,
-        rank: int,
+        config: HetuConfig,
     ) -> None:
-        self._executor, self._replicas, self._rank = executor, replicas, rank
+        self._executor, self._config = executor, config
         self.ran_out: set[str] = set()
         self._last: dict[str, Feeds] = {}  # the latest batch, which stands in once a replica's stream has ended
-        self._prefetchers: dict[tuple[_Source, str], _Prefetcher] = {}
+        self._prefetchers: dict[tuple[Source, str], _Prefetcher] = {}
         self._turns: dict[tuple[int, str], threading.RLock] = {}  # also by process: a child cannot use its parent's
         self._started: weakref.WeakSet[_Prefetcher] = weakref.WeakSet()
         weakref.finalize(self, _stop_all, self._started)
         self._longest_epochs: dict[str, int] = {}  # where the replicas' differ
         has_any = any(isinstance(node, IterableOp) for node in all_nodes)
         self.of_group = {name: self.among(find_topo_sort(roots), name) for name, roots in groups.items() if has_any}
-        self._sources = {
-            name: list(dict.fromkeys(node.source for node in nodes)) for name, nodes in self.of_group.items()
-        }
+        self._wirings = {name: _Wiring(nodes) for name, nodes in self.of_group.items()}
+        self._sources = {name: list(wiring.parts) for name, wiring in self._wirings.items()}
         self._training = {name for name in self.of_group if any(isinstance(node, OptimizerOp) for node in groups[name])}
+        self._divided: set[tuple[Source, str]] = set()  # by the program, so that each replica's loader is another
+        if config.replicas > 1:
+            self._compare_loaders()
 
     def among(self, nodes: Sequence[Op], group: str) -> list[IterableOp]:
         """Those of `nodes` to feed when they run as `group`."""
@@ -245,9 +283,10 @@ class IterableFeeds:
         for node in found:
             if group not in node.source.by_group:
                 raise HetuValueError(
-                    f'the iterable_op ({node.source.site}) has no iterable named "{group}", like the group that uses '
-                    f'it. Give it {{"{group}": batches}}'
+                    f'the {node.source.maker} ({node.source.site}) has no {node.source.kind} named "{group}", like the '
+                    f'group that uses it. Give it {{"{group}": batches}}'
                 )
+        if found:
             self._executor.position(group)  # from now on, checkpoints hold it
         return found
 
@@ -255,17 +294,36 @@ class IterableFeeds:
         """The length of the group's iterables, if they have one and agree on it."""
         if group in self._longest_epochs:
             return self._longest_epochs[group]
-        iterables = [node.source.by_group[group] for node in self.of_group.get(group, ())]
-        lengths = {length_of(iterable) for iterable in iterables}
+        lengths = {self._length(source, group) for source in self._sources.get(group, ())}
         return lengths.pop() if len(lengths) == 1 else None
+
+    def _length(self, source: Source, group: str) -> int | None:
+        reader = self._row_reader(source, group)
+        return length_of(source.by_group[group]) if reader is None else reader.batch_num
+
+    def _row_reader(self, source: Source, group: str) -> RowReader | None:
+        """None for an iterable that cannot seek."""
+        data, trains, config = source.by_group[group], group in self._training, self._config
+        if not isinstance(data, SeekableRows):
+            return None
+        deals = trains and (source, group) not in self._divided if data.shard is None else data.shard
+        return RowReader(data, trains, config.seed, *((config.replica, config.replicas) if deals else ()))
+
+    def _compare_loaders(self) -> None:
+        """Finds those that the program has divided. Workers that have only servers between them cannot compare."""
+        for group in sorted(self._training):
+            for source in self._sources[group]:
+                data = source.by_group[group]
+                if isinstance(data, SeekableRows) and data.shard is None:
+                    own = RowReader(data, True, self._config.seed).identity()
+                    if len(_distinct_among_ranks(own)) > 1:
+                        self._divided.add((source, group))
 
     def agree_on_batch_nums(self) -> None:
         """Replicas that train in step must make equally many runs, so the longest iterable counts. All call it."""
         for group in sorted(name for name in self._training if self.of_group[name]):
-            own = tensor_of(np.array([self.batch_num(group) or 0], np.int64), "the count of batches")
-            counts = {int(each.numpy()[0]) for each in _core.Communicator.world().all_gather_each(own)}
-            if len(counts) > 1:
-                self._longest_epochs[group] = max(counts)
+            if len(counts := _distinct_among_ranks([self.batch_num(group) or 0])) > 1:
+                self._longest_epochs[group] = max(counts)[0]
 
     def add(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp] | None = None) -> Feeds:
         """`feeds`, and the next batch for `nodes`, which by default are the group's."""
@@ -284,7 +342,7 @@ class IterableFeeds:
     ) -> Any:
         """The runtime's `run`, with the next batch. No two threads take the same one."""
         with self._turn(group):
-            agrees = self._replicas > 1
+            agrees = self._config.replicas > 1
             batch, bookmark = self._agreed(nodes, group, feeds, fetches) if agrees else self._next(group, feeds, nodes)
             return self._executor.run(group, feeds + batch, fetches, training, on_host, bookmark)
 
@@ -295,13 +353,17 @@ class IterableFeeds:
 
     def _next(self, group: str, feeds: Feeds, nodes: Sequence[IterableOp]) -> tuple[Feeds, bytes]:
         """The feeds of `nodes`, and the group's bookmark behind them: empty unless all its iterables are read."""
-        if fed := {handle.id for handle, _ in feeds} & {node.id for node in nodes}:
-            site = next(node.source.site for node in nodes if node.id in fed)
-            raise HetuValueError(f"a node of an iterable_op ({site}) cannot be fed: its iterable does that")
+        wiring = self._wirings.get(group)
+        wiring = wiring if wiring is not None and wiring.nodes is nodes else _Wiring(nodes)
+        for handle, _ in feeds:
+            if (node := wiring.by_id.get(handle.id)) is not None:
+                maker, site, kind = node.source.maker, node.source.site, node.source.kind
+                raise HetuValueError(f"a node of the {maker} ({site}) cannot be fed: its {kind} does that")
         position, own = self._executor.position(group), self._sources.get(group, ())
-        batches = {node.source: self._batch(node.source, group, position) for node in nodes}
+        batches = {source: self._batch(source, group, position) for source in wiring.parts}
         bookmark = b"".join(batches[source].bookmark for source in own) if batches.keys() >= set(own) else b""
-        return [(node.handle, batches[node.source].parts[node.part]) for node in nodes], bookmark
+        fed = [(handle, parts[part]) for source, (parts, _) in batches.items() for handle, part in wiring.parts[source]]
+        return fed, bookmark
 
     def _agreed(
         self, nodes: Sequence[IterableOp], group: str, feeds: Feeds, fetches: Sequence[_core.Node]
@@ -325,13 +387,16 @@ class IterableFeeds:
     def _turn(self, group: str) -> "threading.RLock":
         return self._turns.setdefault((os.getpid(), group), threading.RLock())
 
-    def _batch(self, source: _Source, group: str, position: _core.DataPosition) -> _Batch:
+    def _batch(self, source: Source, group: str, position: _core.DataPosition) -> _Batch:
         prefetcher = self._prefetchers.get((source, group))
         if prefetcher is not None and prefetcher.serves(position):
             return prefetcher.batch(position.batches)
         batches, title = source.by_group[group], source.title(group)
+        # One that seeks is made anew, since a load may have changed the seed.
+        reader: Reader | RowReader | None = self._row_reader(source, group)
         if prefetcher is None:
-            reader = Reader(batches, title, source.outputs is not None, group in self._training, self._rank)
+            rank = self._config.rank or 0
+            reader = reader or Reader(batches, title, source.outputs is not None, group in self._training, rank)
         elif isinstance(batches, Iterator):
             raise HetuValueError(
                 f"{title} is an iterator, which cannot start again at batch {position.batches} after a load or a "
@@ -339,7 +404,7 @@ class IterableFeeds:
             )
         else:
             prefetcher.stop()
-            reader = prefetcher.reader
+            reader = reader or prefetcher.reader
         own, marks = self._sources.get(group, ()), decode_bookmarks(position.bookmark)
         start = marks[own.index(source)] if source in own and len(marks) == len(own) else None
         prefetcher = self._prefetchers[source, group] = _Prefetcher(source, group, reader, start, position)
