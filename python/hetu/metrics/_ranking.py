@@ -1,8 +1,9 @@
 """Exact metrics of how scores rank their examples, over any number of batches."""
 
+import copy
 import math
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from .._arguments import instance, integer
 from .._attributes import Guarded
 from ..arrays._numbers import numbers_of
 from ..arrays._tensors import Array
+from ..distributed._groups import Group
 from ..errors import HetuIndexError, HetuValueError, ShapeError
 from ._inputs import binary, scores_of
+from ._workers import gathered
 
 _SMALLEST_BACKLOG = 1 << 16
+
+_Metric = TypeVar("_Metric", bound="_TopK")
 
 
 class _Column:
@@ -63,6 +68,15 @@ class StreamingAUC(Guarded):
     def merge(self, other: "StreamingAUC") -> "StreamingAUC":
         """Adds the batches of another, such as another worker's, and returns this object."""
         return self._add([column.table() for column in instance(other, StreamingAUC, "other")._columns])
+
+    def all_reduced(self, group: Group = None) -> "StreamingAUC":
+        """A new one with the batches of all workers, or of those in `group`. They all call it, and keep their own."""
+        tables = [column.table() for column in self._columns]
+        all_sizes = gathered(np.array([table.size for table in tables], np.int64), group)
+        merged = StreamingAUC()
+        for sizes, values in zip(all_sizes, gathered(np.concatenate([[], *tables], None), group), strict=True):
+            merged._add([part.reshape(3, -1) for part in np.split(values, sizes.cumsum())[:-1]])
+        return merged
 
     def result(self) -> float:
         """The chance that a positive example scores higher than a negative one; NaN, with a warning, if one lacks."""
@@ -134,6 +148,24 @@ class _TopK(Guarded):
         self.total += float(np.sum((up_to[ahead + level] - up_to[ahead]) / level))
         self.count += len(table)
         return self
+
+    def merge(self: _Metric, other: _Metric) -> _Metric:
+        """Adds the batches of another of this class and `k`, and returns this object."""
+        self._add(instance(other, type(self), "other").k, other.total, other.count)
+        return self
+
+    def all_reduced(self: _Metric, group: Group = None) -> _Metric:
+        """A new one with the batches of all workers, or of those in `group`. They all call it, and keep their own."""
+        merged = copy.copy(self)
+        merged.reset()
+        for k, total, count in gathered(np.array([self.k, self.total, self.count], np.float64), group):
+            merged._add(int(k), float(total), int(count))
+        return merged
+
+    def _add(self, k: int, total: float, count: int) -> None:
+        if k != self.k:
+            raise HetuValueError(f"cannot merge a metric whose k is {k} into one whose k is {self.k}")
+        self.total, self.count = self.total + total, self.count + count
 
     def result(self) -> float:
         """The mean over all users so far."""

@@ -106,3 +106,25 @@ def test_one_hot_scores():
 def test_bad_input(call, word):
     with refused(Exception, word):
         call()
+
+
+@pytest.mark.parametrize("kind", [metrics.HitRate, metrics.NDCG])
+def test_top_k_metrics_merge(kind, rng):
+    scores, targets = rng.random((20, 6)), rng.integers(6, size=20)
+    first, second = kind(3).update(scores[:5], targets[:5]), kind(3).update(scores[5:], targets[5:])
+    assert first.merge(second).merge(kind(3)).result() == pytest.approx(kind(3).update(scores, targets).result())
+    for other in (kind(4), metrics.StreamingAUC()):
+        with refused(ValueError):
+            first.merge(other)
+
+
+def test_one_process_all_reduces_to_a_copy(monkeypatch):
+    auc, hits = metrics.StreamingAUC().update([0, 1, 1], [2, 1, 3]), metrics.HitRate(1).update([[1, 2], [2, 1]], [0, 0])
+    for metric in (auc, hits):
+        copy = metric.all_reduced()
+        metric.reset()
+        assert copy.result() == 0.5
+    monkeypatch.setenv("DMLC_ROLE", "worker")
+    monkeypatch.setenv("DMLC_NUM_WORKER", "2")
+    with refused(RuntimeError, "2 workers", "heturun"):
+        auc.all_reduced()
