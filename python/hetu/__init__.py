@@ -38,6 +38,7 @@ _LAZY = {
     "generation": "generation",
     "metrics": "metrics",
     "onnx": "onnx",
+    "parquet_op": "data",
     "pytorch": "pytorch",
     "static": "static",
     "tokenizers": "tokenizers",
@@ -51,6 +52,7 @@ if _typing.TYPE_CHECKING:
     from . import pytorch as pytorch
     from . import static as static
     from . import tokenizers as tokenizers
+    from .data import parquet_op as parquet_op
     from .drawing import draw as draw
     from .pytorch import from_torch as from_torch
     from .tokenizers import BertTokenizer as BertTokenizer

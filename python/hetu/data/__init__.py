@@ -9,13 +9,17 @@ from ._classic import cifar10, cifar100, mnist, normalize_cifar, tf_normalize_ci
 from ._clicks import Table, adult, criteo
 from ._graphs import Graph, cora
 from ._images import Images, fashion_mnist, idx_images
+from ._parquet import Bag, ParquetLoader
+from ._parquet import parquet_op as parquet_op
 from ._ratings import Ratings, movielens
 from ._text import tiny_shakespeare
 from ._transforms import convert_to_one_hot, data_augmentation
 
 __all__ = [
+    "Bag",
     "Graph",
     "Images",
+    "ParquetLoader",
     "Ratings",
     "Table",
     "adult",

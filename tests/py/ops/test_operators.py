@@ -236,6 +236,7 @@ def test_every_constructor_has_a_row():
         "placeholder_op",
         "dataloader_op",
         "iterable_op",
+        "parquet_op",
     }
     constructors -= {"pipeline_send_op", "pipeline_receive_op"}
     constructors -= {"parameterServerCommunicate_op", "parameterServerSparsePull_op"}
