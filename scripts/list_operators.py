@@ -24,6 +24,7 @@ TITLES = {
     "_variable": "Inputs",
     "_loaders": "Loaders",
     "_iterables": "Iterables",
+    "_parquet": "Parquet",
     "creation": "Constants and samples",
     "elementwise": "Elementwise",
     "comparison": "Comparisons",

@@ -18,6 +18,10 @@ void bind_checkpoints(nb::module_& module) {
   };
   module.def("save_checkpoint", save, WithoutGil());
   module.def("load_checkpoint", &Executor::load_checkpoint, WithoutGil());
+  module.def("warm_start", [](Executor& executor, const Path& path) {
+    auto keys = executor.warm_start(path);
+    return std::pair(std::move(keys.missing), std::move(keys.unexpected));
+  }, WithoutGil());
   module.def("wait_for_checkpoint", wait_for_checkpoint, WithoutGil());
   module.def("checkpoint_metadata", checkpoint_metadata, WithoutGil());
   module.def("read_weights", read_weights, WithoutGil());
@@ -41,9 +45,9 @@ void bind_checkpoints(nb::module_& module) {
   HETU_BIND(set_identifiers);
 
   const auto open = [](Checkpoints* self, Executor& executor, Path folder, int64_t every, int64_t keep, bool background,
-                       std::vector<int> signals) {
+                       std::vector<int> signals, int64_t deltas) {
     const nb::gil_scoped_release released;
-    new (self) Checkpoints(executor, std::move(folder), {every, keep, background, std::move(signals)});
+    new (self) Checkpoints(executor, std::move(folder), {every, keep, background, std::move(signals), deltas});
   };
   const auto resume = [](Checkpoints& self) {
     Checkpoints::Resumed resumed = self.resume();

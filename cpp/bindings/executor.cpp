@@ -36,12 +36,19 @@ std::vector<Fetched> fetched_of(std::vector<Result> results) {
 }
 
 std::vector<Fetched> run(Executor& executor, std::string_view group, const Feeds& feeds, std::vector<Node> fetches,
-                         std::optional<bool> training, bool results_on_host, const std::optional<nb::bytes>& bookmark) {
+                         std::optional<bool> training, bool results_on_host, const std::optional<nb::bytes>& bookmark,
+                         const Feeds& upcoming) {
   const std::string_view bytes = bookmark ? std::string_view(bookmark->c_str(), bookmark->size()) : "";
   const nb::gil_scoped_release released;
-  return fetched_of(
-      executor.run(group, feeds_of(feeds),
-                   {training, results_on_host, std::move(fetches), run_signal_handlers, bookmark.has_value(), bytes}));
+  return fetched_of(executor.run(group, feeds_of(feeds),
+                                 {training,
+                                  results_on_host,
+                                  std::move(fetches),
+                                  run_signal_handlers,
+                                  bookmark.has_value(),
+                                  bytes,
+                                  {},
+                                  feeds_of(upcoming)}));
 }
 
 std::vector<std::vector<Fetched>> run_pipeline(Executor& executor, std::string_view group,
@@ -146,6 +153,8 @@ void bind_executor(nb::module_& module) {
       .def("role", &State::role)
       .def("parallel", &State::parallel)
       .def("holds", &State::holds)
+      .def("name_of", &State::name_of)
+      .def("row_count", &State::row_count, WithoutGil())
       .def_prop_ro("device", &State::device, nb::rv_policy::copy)
       .def("seed", &State::seed, WithoutGil())
       .def("loss_scale", &State::loss_scale, WithoutGil())
@@ -178,7 +187,7 @@ void bind_executor(nb::module_& module) {
            [](Executor& executor, const std::vector<Node>& nodes, const Feeds& feeds, std::string_view group) {
     return fetched_of(executor.evaluate(nodes, feeds_of(feeds), group));
   }, WithoutGil())
-      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = nb::none())
+      .def("run", run, arg(), arg(), arg(), arg().none(), arg(), arg() = nb::none(), arg() = nb::list())
       .def("run_into",
            [](Executor& executor, std::string_view group, const Feeds& feeds, const std::vector<Tensor>& destinations) {
     return fetched_of(

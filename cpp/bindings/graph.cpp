@@ -8,6 +8,7 @@
 #include "hetu/graph/eval_mode.h"
 #include "hetu/graph/reading.h"
 #include "hetu/ops/creation.h"
+#include "hetu/ops/embedding.h"
 #include "hetu/ops/gradients.h"
 #include "hetu/ops/normalization.h"
 #include "hetu/ops/product.h"
@@ -66,6 +67,18 @@ void bind_graph(nb::module_& module) {
   HETU_BIND(results_of);
   HETU_BIND(constant_op);
   HETU_BIND(variable_copy);
+  module.def("encode_strings", [](const std::vector<nb::bytes>& strings) {
+    std::vector<std::string_view> views;
+    views.reserve(strings.size());
+    for (const nb::bytes& each : strings) views.emplace_back(each.c_str(), each.size());
+    return encode_strings(views);
+  });
+  using Limit = std::optional<int64_t>;
+  module.def(
+      "dynamic_table",
+      [](const std::string& name, const Node& row, int64_t min_count, Limit max_age, Limit max_rows, Limit max_bytes,
+         const Site& site) { return dynamic_table(name, row, {min_count, max_age, max_rows, max_bytes}, site); },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
   HETU_BIND(set_eval_mode);
   HETU_BIND(running_statistic);
   HETU_BIND(einsum_op);

@@ -51,11 +51,17 @@ void bind_decoders(nb::module_& module) {
 void bind_models(nb::module_& module) {
   using nb::arg;
   using Inputs = std::vector<Model::Input>;
+  nb::enum_<TableFormat>(module, "TableFormat")
+      .value("as_trained", TableFormat::AsTrained)
+      .value("int8", TableFormat::Int8);
   nb::class_<Model>(module, "Model")
       .def("infer", [](const Model& model, const Inputs& inputs) { return model(inputs, run_signal_handlers); },
            WithoutGil())
       .def("train", [](Model& model, const Inputs& inputs) { return model.train(inputs, run_signal_handlers); },
            WithoutGil())
+      .def("update", &Model::update, WithoutGil())
+      .def("inputs", &Model::inputs)
+      .def("outputs", &Model::outputs)
       .def("input_names", &Model::input_names)
       .def("has_optimizer", &Model::has_optimizer)
       .def("learning_rate", &Model::learning_rate)

@@ -86,6 +86,7 @@ KernelList kernel_table() {
       {&kCheckUnsigned, prepare_check_ids},
       {&kAssignBags, prepare_assign_bags},
       {&kHashIds, prepare_hash_ids},
+      {&kHashStrings, prepare_hash_strings},
       {&kArgsort, prepare_argsort},
       {&kCumsum, prepare_cumsum},
       {&kConv, convolution, images, images},

@@ -15,6 +15,7 @@ Prepared prepare_iota(const KernelSpec& spec);
 Prepared prepare_element_ids(const KernelSpec& spec);
 Prepared prepare_assign_bags(const KernelSpec& spec);
 Prepared prepare_hash_ids(const KernelSpec& spec);
+Prepared prepare_hash_strings(const KernelSpec& spec);
 Prepared prepare_check_ids(const KernelSpec& spec);
 Prepared prepare_one_hot(const KernelSpec& spec);
 Prepared prepare_direct_convolution(const KernelSpec& spec);

@@ -123,6 +123,16 @@ Prepared prepare_hash_ids(const KernelSpec& spec) {
   });
 }
 
+Prepared prepare_hash_strings(const KernelSpec& spec) {
+  const int64_t count = spec.outputs[0].elements();
+  const int64_t length = spec.inputs[0].shape().back();
+  return make_kernel([=](const Launch& launch) {
+    const auto* bytes = launch.get<uint8_t>(0);
+    auto* out = launch.get<int64_t>(1);
+    for_each(*launch.stream, count, [=] __device__(int64_t i) { out[i] = hash_string(bytes + i * length, length); });
+  });
+}
+
 Prepared prepare_one_hot(const KernelSpec& spec) {
   const int64_t classes = spec.outputs[0].shape().back();
   const int64_t count = spec.outputs[0].elements();

@@ -130,7 +130,7 @@ Tensor results_at_a_fence(const simd::Routines<float>& routines, const simd::Row
   picked.add_terms(array(count), x, width, &term, 1);
   picked.sum_lists(array(count), {starts.data(), offsets.data(), 1, array(3), 3}, x, width, {0, 2});
   picked.dot(array(2), x, ids.data(), g, ids.data(), rows);
-  picked.gather(array(count), x, 4 * width, ids.data(), 2, 2);
+  picked.gather(array(count), 4 * width, x, 4 * width, ids.data(), 2, 2);
   picked.assign(array(count), x, 4 * width, ids.data(), 2, 2);
 
   for (const std::span<float> content : contents) sums.insert(sums.end(), content.begin(), content.end());

@@ -24,6 +24,7 @@ struct KernelSpec {
 /// The word in a device's memory where a kernel records bad data. The run is then refused before any state is written.
 struct Fault {
   static constexpr int64_t kNone = -1;
+  static constexpr int kMemberShift = 32;  ///< Above a step's number is that of its member, if it has any.
   static constexpr int64_t kNotANumber = kFaultyNumber;
 
   int64_t step = kNone;
@@ -106,6 +107,9 @@ class Backend {
 
   virtual std::span<const Rewrite> rewrites() const { return {}; }
   virtual MatmulForms matmul_forms(DType /*dtype*/) const { return {}; }
+
+  /// Whether several of its kernels for `primitive` gain by running side by side, on one thread of the host each.
+  virtual bool batches(const Primitive& /*primitive*/) const { return false; }
 
   /// Whether its kernel takes any mixture of float32 and half-precision operands.
   virtual bool mixes_precisions(const Primitive& /*primitive*/) const { return false; }

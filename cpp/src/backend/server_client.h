@@ -8,6 +8,8 @@
 
 #include "core/sampler.h"
 #include "hetu/core/tensor.h"
+#include "tables/dynamic_spec.h"
+#include "tables/keyed_rows.h"
 
 namespace hetu {
 
@@ -17,11 +19,12 @@ struct ServedTensor {
     Dense,           ///< Each server has one run of rows.
     Table,           ///< Neighbouring rows lie on different servers.
     VersionedTable,  ///< A table that counts the updates of each row.
+    DynamicTable,    ///< Its ids are any keys. A row's version is its key's count.
   };
 
   int64_t key = 0;
   Kind kind = Kind::Dense;
-  TensorType type;  ///< float32 or float64, with at least one axis.
+  TensorType type;  ///< Of floats, with at least one axis.
 
   // It starts as the first of these that is set, as worker 0 has it. `seed` and `number` are those of `Sampler::draw`.
   Tensor value;
@@ -29,6 +32,8 @@ struct ServedTensor {
   uint64_t seed = 0;
   uint64_t number = 0;
   double fill = 0;
+
+  DynamicTableOptions dynamic;
 };
 
 /// The optimizer of a served tensor.
@@ -50,13 +55,16 @@ struct ServedStep {
 
 struct ServerPush {
   int64_t key = 0;
-  Tensor values;  ///< Of the tensor's dtype: all its elements, or a row for each id. Only their count matters.
+  /// All the tensor's elements, or a row for each id. Only their count matters. They have its dtype, or float32 for one
+  /// in half precision, which takes only gradients.
+  Tensor values;
   Tensor ids;     ///< int64, possibly empty; -1 is skipped. If undefined, the push is of the whole tensor.
-  Tensor counts;  ///< int64: what each id adds to its row's version. If undefined, 1.
+  Tensor counts;  ///< int64: what each id adds to its row's version; by default 1. A key is skipped where this is 0.
 
   std::optional<ServedStep> gradient;  ///< If set, `values` goes through the rule. Otherwise it is added.
   bool ends_step = false;              ///< Advances this worker's clock, and so goes to every server even without ids.
   bool merge = true;  ///< Sums the rows of repeated ids before they travel. Needless if the ids are distinct.
+  double scale = 1;   ///< Multiplies the values.
 };
 
 struct ServerPull {
@@ -70,7 +78,8 @@ struct ServerPull {
   Tensor versions;
   int64_t bound = 0;
 
-  bool merge = true;  ///< A repeated id travels once. Not with `versions`.
+  bool merge = true;    ///< A repeated id travels once. Not with `versions`.
+  bool trains = false;  ///< A key that a push would admit reads its first value, and not zeros.
 };
 
 /// An exchange that is under way. Dropping it cancels nothing, and the client keeps `out` and `versions` alive.
@@ -137,6 +146,10 @@ class ServerClient {
   /// They block, and need little memory. They wait for no clock. A write is one update of every row.
   virtual void read(int64_t key, int state, int64_t first, const Tensor& rows) = 0;
   virtual void write(int64_t key, int state, int64_t first, const Tensor& rows) = 0;
+
+  /// A table's states by its ids, which block likewise. Null for a dense tensor. Of one with a fixed count of rows only
+  /// the changes can be listed, and nothing can be written so.
+  virtual std::shared_ptr<KeyedRows> rows_by_keys(int64_t key) = 0;
 
   /// Of one tensor, without the messages' own headers, or else of everything.
   virtual ServerTraffic traffic(std::optional<int64_t> key = {}) const = 0;

@@ -25,6 +25,8 @@ bool has_layout(const View& view, Layout layout) {
   if (layout == Layout::Matrix) return matrix_form(view).has_value();
   if (layout == Layout::EvenMatrices) return matrix_form(view) && matrix_distance(view);
   const Shape& shape = view.shape();
+  if (layout == Layout::Rows && shape.rank() > 1)
+    return same_strides(shape.slice(1), view.strides.slice(1), dense_strides(shape.slice(1)));
   return same_strides(
       shape, view.strides,
       layout == Layout::Compact ? compact_strides(shape, memory_order(view)) : strides_for(shape, layout));

@@ -30,6 +30,7 @@ enum class Layout : uint8_t {
   EvenMatrices,  ///< The same, with one distance, not negative, from each matrix to the next.
   Compact,       ///< Without gaps or repeats, in any order of axes.
   Any,           ///< For an output: the planner picks a compact order that suits the inputs.
+  Rows,          ///< Row-major, but the first of several axes may have any stride.
   Strided,       ///< The same, but it may also be a part of a larger tensor, with gaps.
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/servers/served_variables.h"
 #include "train/step_gradients.h"
 #include "train/update_rules.h"
 
@@ -15,8 +16,8 @@ constexpr std::string_view kWeightStem = "hetu/gradient_sums.weight";
 
 class SettingsAdapter {
  public:
-  SettingsAdapter(const VariableStore& store, StoredTensors& tensors, std::string_view source)
-      : store_(store), tensors_(tensors), source_(source) {
+  SettingsAdapter(const VariableStore& store, StoredTensors& tensors, std::string_view source, bool restarts_adam)
+      : store_(store), tensors_(tensors), source_(source), restarts_adam_(restarts_adam) {
     for (const Record& record : store.records()) {
       wanted_.insert(record.name);
       if (record.role == StateSpec::Role::Trainable || record.role == StateSpec::Role::Frozen)
@@ -55,7 +56,13 @@ class SettingsAdapter {
     for (const Node& node : training_) {
       if (node.data().attributes.integer("accumulate") == 1) continue;
       const std::vector<Record> sums = records_of(node.inputs()[given_inputs(node.data())]);
-      const auto is_saved = [&](const Record& record) { return tensors_.contains(record.name); };
+      // A worker lists the rows of a table that servers hold, and otherwise they are marked by floats.
+      const auto is_saved = [&](const Record& record) {
+        const auto saved = tensors_.find(record.name);
+        const bool lists = store_.servers() != nullptr && store_.servers()->accumulation(record.key) != nullptr &&
+                           record.key.slot % 2 == 0;
+        return saved != tensors_.end() && lists == (saved->second.type().dtype == DType::Int64);
+      };
       if (!lost_weights && std::ranges::all_of(sums, is_saved)) continue;
       for (const Record& record : sums) start_afresh(record);
     }
@@ -120,18 +127,18 @@ class SettingsAdapter {
     }
     if (newcomers.empty() || &rule != &adam_rule() || !is_positive(states.front().name)) return;
     // With the bias correction of a late step, moments that start at zero make steps several times too long.
-    require(newcomers.size() == variables_of(training).size(), ErrorKind::Value,
+    require(restarts_adam_ || newcomers.size() == variables_of(training).size(), ErrorKind::Value,
             "{}: Adam did not train \"{}\" before the save, and its count of steps, which the variables of a training "
             "node share, would give it the wrong bias correction. To start this stage with a fresh optimizer, take "
             "the weights with load_state_dict(path)",
             source_, newcomers.front());
-    fresh.push_back(states.front());
+    fresh.insert(fresh.end(), states.begin(), states.end());
   }
 
   void start_afresh(const Record& record) {
     const StateSpec& spec = store_.owner(record.key).data().states[static_cast<size_t>(record.key.slot)];
     const TensorType type = spec.type.value_or(TensorType{});
-    tensors_.insert_or_assign(record.name, StoredTensor(Tensor::full(type.shape, spec.fill, type.dtype)));
+    tensors_.insert_or_assign(record.name, StoredTensor::filled(type, spec.fill));
   }
 
   /// Removes those that the store has no use for, and says whether there were any.
@@ -144,6 +151,7 @@ class SettingsAdapter {
   const VariableStore& store_;
   StoredTensors& tensors_;
   std::string_view source_;
+  bool restarts_adam_;
   std::set<std::string> wanted_;
   std::map<int64_t, std::string> variables_;  // names by id
   std::vector<Node> training_;
@@ -151,8 +159,9 @@ class SettingsAdapter {
 
 }  // namespace
 
-bool adapt_to_settings(const VariableStore& store, StoredTensors& tensors, std::string_view source) {
-  SettingsAdapter adapter(store, tensors, source);
+bool adapt_to_settings(const VariableStore& store, StoredTensors& tensors, std::string_view source,
+                       bool restarts_adam) {
+  SettingsAdapter adapter(store, tensors, source, restarts_adam);
   adapter.fit_slots();
   return adapter.fit_sums();
 }

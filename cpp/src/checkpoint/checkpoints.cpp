@@ -5,12 +5,16 @@
 #include <cstdio>
 #include <utility>
 
+#include "checkpoint/checkpoint_file.h"
 #include "checkpoint/held_state.h"
+#include "checkpoint/persistence.h"
 #include "checkpoint/shards.h"
 #include "checkpoint/signal_watch.h"
+#include "checkpoint/tables/changes.h"
+#include "checkpoint/tables/delta_format.h"
 #include "hetu/core/error.h"
 #include "hetu/runtime/executor.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {
@@ -43,9 +47,24 @@ std::vector<int64_t> steps_in(const fs::path& folder, std::string_view suffix = 
   return steps;
 }
 
+/// The deltas among the last of `steps` that follow one another. A file that cannot be read ends them.
+int64_t deltas_at_end(const fs::path& folder, std::span<const int64_t> steps) {
+  int64_t deltas = 0;
+  try {
+    while (deltas < std::ssize(steps) && !lineage_of(folder / name_of(*(steps.rbegin() + deltas))).parent.empty())
+      ++deltas;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nothing can be loaded through it
+  }
+  return deltas;
+}
+
 void keep_newest(const fs::path& folder, int64_t count) {
   const std::vector<int64_t> steps = steps_in(folder);
-  for (int64_t i = 0; i < std::ssize(steps) - count; ++i) {
+  // A delta's parent is the one before it, so the oldest that is kept needs all back to a full one.
+  const auto up_to_oldest =
+      std::span(steps).first(static_cast<size_t>(std::max<int64_t>(std::ssize(steps) - count + 1, 0)));
+  // Children go before their parents, in case this is killed.
+  for (int64_t i = std::ssize(up_to_oldest) - 1 - deltas_at_end(folder, up_to_oldest); i-- > 0;) {
     const fs::path path = folder / name_of(steps[static_cast<size_t>(i)]);
     std::error_code error;
     fs::remove(path, error);
@@ -64,6 +83,9 @@ Checkpoints::Checkpoints(Executor& executor, fs::path folder, CheckpointsOptions
     : executor_(executor), folder_(std::move(folder)), options_(std::move(options)) {
   require(options_.keep >= 1, ErrorKind::Value, "keep is {}, but must be at least 1", options_.keep);
   require(options_.every >= 0, ErrorKind::Value, "every is {}, but cannot be negative", options_.every);
+  require(options_.deltas >= 0 && options_.deltas <= kMostDeltas, ErrorKind::Value,
+          "deltas is {}, but must be from 0 to {}", options_.deltas, kMostDeltas);
+  if (options_.deltas > 0) changes_ = std::make_unique<Changes>();
   signals_ = std::make_unique<SignalWatch>(options_.signals);
   std::error_code error;
   fs::create_directories(folder_, error);
@@ -94,6 +116,7 @@ Checkpoints::Resumed Checkpoints::resume() {
 }
 
 void Checkpoints::save(int64_t step, const Metadata& metadata) {
+  fs::path previous;
   peers_present(executor_.store(), "save").together([&] {
     require(step >= 0, ErrorKind::Value, "the step is {}, but cannot be negative", step);
     const std::vector<int64_t> saved = steps();
@@ -101,9 +124,11 @@ void Checkpoints::save(int64_t step, const Metadata& metadata) {
       fail(ErrorKind::Value, "cannot save step {} in {}, which holds step {}. Resume from that, or use another folder",
            step, folder_.string(), saved.back());
     }
+    if (changes_ && !saved.empty() && saved.back() < step && deltas_at_end(folder_, saved) < options_.deltas)
+      previous = path_of(saved.back());
   });
   const auto prune = [folder = folder_, count = options_.keep] { keep_newest(folder, count); };
-  executor_.save_checkpoint(path_of(step), {metadata, options_.background, prune});
+  save_checkpoint(executor_.store(), path_of(step), {metadata, options_.background, prune}, changes_.get(), previous);
 }
 
 // A signal reaches the workers of a job at different steps, or only some of them, and all must stop at one.

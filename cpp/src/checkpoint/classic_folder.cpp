@@ -76,6 +76,9 @@ NamedRecords folder_records(const VariableStore& store, const std::vector<Record
   };
   std::map<std::string, int> claims;
   for (const Record& record : records) {
+    require(!is_keyed(record), ErrorKind::Value,
+            "a folder of .npy files cannot hold the dynamic table \"{}\". Use save_checkpoint and load_checkpoint",
+            record.name);
     if (!is_learned(record)) continue;
     ++claims[record.stem];
     if (record.name != record.stem) ++claims[record.name];

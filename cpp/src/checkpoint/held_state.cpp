@@ -7,24 +7,24 @@
 #include "hetu/core/timeout.h"
 #include "io/checksum.h"
 #include "runtime/job/resharding.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 
 namespace hetu {
 namespace {
 
 using Record = VariableStore::Record;
 
-bool is_divided(const VariableStore& store, const Record& record) {
-  const auto communicator = store.communicator();
-  if (record.remote || record.sharding.everywhere() || !communicator) return false;
-  return record.sharding.mesh.size() < communicator->size() || !record.sharding.splits.empty();
-}
-
 int own_place(const VariableStore& store, const Record& record) {
   return record.sharding.mesh.place_of(store.job.topology->workers.rank());
 }
 
 }  // namespace
+
+bool is_divided(const VariableStore& store, const Record& record) {
+  const auto communicator = store.communicator();
+  if (record.remote || record.sharding.everywhere() || !communicator) return false;
+  return record.sharding.mesh.size() < communicator->size() || !record.sharding.splits.empty();
+}
 
 bool is_elsewhere(const VariableStore& store, const Record& record) {
   return !record.remote && !record.sharding.everywhere() && own_place(store, record) < 0;
@@ -33,7 +33,11 @@ bool is_elsewhere(const VariableStore& store, const Record& record) {
 std::optional<Holding> holding_of(const VariableStore& store, const Record& record, const Peers& peers) {
   if (record.remote) {
     const TensorType& type = record.remote->type;
-    return Holding{type, Box::whole(type.shape).share(peers.rank(), peers.size()), {}, record.remote};
+    if (has_dynamic_rows(type)) return std::nullopt;
+    return Holding{type,
+                   Box::whole(type.shape).share(peers.rank(), peers.size()),
+                   {},
+                   std::bind_front(&RemoteTensor::read, record.remote)};
   }
   if (!record.tensor.defined() || is_elsewhere(store, record)) return std::nullopt;
   if (record.sharding.splits.empty() || !record.whole)
@@ -45,7 +49,7 @@ std::optional<Holding> holding_of(const VariableStore& store, const Record& reco
 
 std::optional<Holding> holding_to_save(const VariableStore& store, const Record& record, const Peers& peers) {
   std::optional<Holding> holding = holding_of(store, record, peers);
-  if (!holding || holding->remote || holding->tensor.defined()) return holding;
+  if (!holding || holding->fetch || holding->tensor.defined()) return holding;
   const Sharding boxes = record.sharding.in_boxes(holding->whole.shape);
   const Node owner = store.owner(record.key);
   holding->box = boxes.box_at(own_place(store, record), holding->whole.shape);
@@ -58,6 +62,12 @@ Tensor own_part(const VariableStore& store, const Record& record, const Tensor& 
   Sharding within = record.sharding;
   for (const Split& split : record.sharding.enclosing_boxes().splits) within = within.without(split);
   return within.splits.empty() ? box : shard_of(box, within, own_place(store, record));
+}
+
+NamedRecords all_records(const VariableStore& store) {
+  NamedRecords records;
+  for (const Record& record : store.records()) records[record.name] = record;
+  return records;
 }
 
 bool any_divided(const VariableStore& store, const NamedRecords& records) {

@@ -5,17 +5,24 @@
 
 #include "checkpoint/peers.h"
 #include "checkpoint/shard_index.h"
+#include "runtime/servers/remote_tensor.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {
 
 using NamedRecords = std::map<std::string, VariableStore::Record>;
 
+NamedRecords all_records(const VariableStore& store);
+
+/// Whether some worker lacks some of it, though no server holds it.
+bool is_divided(const VariableStore& store, const VariableStore::Record& record);
+
 /// Whether only other workers hold it.
 bool is_elsewhere(const VariableStore& store, const VariableStore::Record& record);
 
-/// None if it is elsewhere, or its type is still unknown. Of what the servers hold, each peer answers for a share of
-/// the rows. A shard that is no box, as of a packed projection, has the box around it and no tensor.
+/// None if it is elsewhere, a dynamic table's, or its type is still unknown. Of what the servers hold, each peer
+/// answers for a share of the rows. A shard that is no box, as of a packed projection, has the box around it and no
+/// tensor.
 std::optional<Holding> holding_of(const VariableStore& store, const VariableStore::Record& record, const Peers& peers);
 
 /// Likewise, but all that hold such shards trade them for boxes.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/meeting.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {

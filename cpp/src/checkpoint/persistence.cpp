@@ -1,4 +1,8 @@
 #include "checkpoint/persistence.h"
+#include "checkpoint/new_variables.h"
+#include "checkpoint/tables/changes.h"
+#include "checkpoint/tables/delta_merge.h"
+#include "runtime/servers/served_variables.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -20,11 +24,6 @@ namespace {
 
 using Access = StateLock::Access;
 using Record = VariableStore::Record;
-
-constexpr std::string_view kFormat = "hetu-checkpoint";
-constexpr std::string_view kOneFile = "1";
-constexpr std::string_view kInShards = "2";
-constexpr std::string_view kUserPrefix = "user.";
 
 /// Removes and returns one of a checkpoint's own small tensors; undefined if it is absent.
 Tensor take_internal(StoredTensors& tensors, const std::string& name, const TensorType& type, const InputFile& file) {
@@ -51,40 +50,23 @@ void take_flex_states(const VariableStore& store, StoredTensors& tensors, Restor
   }
 }
 
-Metadata header_for(const VariableStore& store, std::string_view version, const Metadata& users) {
-  Metadata header{{"format", std::string(kFormat)}, {"version", std::string(version)}};
-  header.merge(store.uses());
-  for (const auto& [key, value] : users) header[std::string(kUserPrefix) + key] = value;
-  if (!users.empty()) header["user_checksum"] = checksum(users);
-  return header;
-}
-
-/// Refuses a file that is no checkpoint of ours, and returns the user's part of its metadata.
-Metadata read_header(const SafetensorsReader& reader, const InputFile& file) {
-  Metadata metadata = reader.metadata();
-  file.expect(metadata["format"] == kFormat, "it is no checkpoint of Hetu's. For plain weights, use load_state_dict");
-  file.expect(metadata["version"] == kOneFile || metadata["version"] == kInShards,
-              "its format version is \"{}\", but this Hetu reads versions {} and {}. Upgrade Hetu", metadata["version"],
-              kOneFile, kInShards);
-  file.expect(metadata.contains("checksum"), "it is damaged: it has no checksum");
-  Metadata users;
-  for (const auto& [key, value] : metadata) {
-    if (key.starts_with(kUserPrefix)) users[key.substr(kUserPrefix.size())] = value;
-  }
-  file.expect(metadata["user_checksum"] == (users.empty() ? "" : checksum(users)),
-              "it is damaged: its metadata does not match its checksum");
-  return users;
-}
-
-/// The very tensors of the state, which the caller has locked, and the schedules and positions as tensors.
+/// The very tensors of the state, which the caller has locked, and the schedules and positions as tensors. Dynamic
+/// tables are left out.
 Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
   Holdings holdings;
   for (const Record& record : store.records()) {
     if (const std::optional<Holding> holding = holding_to_save(store, record, peers))
       holdings[own_name(store, record, record.name)] = *holding;
+    if (const RowSums* sums = store.servers() != nullptr ? store.servers()->accumulation(record.key) : nullptr) {
+      const auto [ids, rows, counts] = sums->copy();
+      const Tensor both = Tensor::empty({2, ids.elements()}, DType::Int64);
+      std::ranges::copy(counts.values<int64_t>(),
+                        std::ranges::copy(ids.values<int64_t>(), both.values<int64_t>().begin()).out);
+      holdings[record.name] = whole_holding(record.key.slot % 2 == 0 ? both : rows);
+    }
   }
   const auto add = [&](const std::string& name, const Tensor& tensor) {
-    require(holdings.emplace(name, Holding{tensor.type(), Box::whole(tensor.shape()), tensor}).second, ErrorKind::Value,
+    require(holdings.emplace(name, whole_holding(tensor)).second, ErrorKind::Value,
             "cannot save a variable named \"{}\": checkpoints use that name themselves", name);
   };
   for (const auto& [name, tensor] : SavedRates::entries_of(store.scheduled_nodes())) add(name, tensor);
@@ -92,14 +74,26 @@ Holdings checkpoint_holdings(VariableStore& store, const Peers& peers) {
   return holdings;
 }
 
+/// Reads what would otherwise be read as it is written.
+void hold_in_memory(Holdings& holdings) {
+  for (auto& [name, holding] : holdings) {
+    if (!holding.fetch) continue;
+    holding.tensor = Tensor::empty(holding.box.size, holding.whole.dtype);
+    for (const Box& run : holding.box.runs(holding.whole.dtype))
+      holding.fetch(run.begin[0], holding.tensor.rows(run.begin[0] - holding.box.begin[0], run.size[0]));
+    holding.fetch = nullptr;
+  }
+}
+
 void save_in_one_file(const Holdings& holdings, const std::filesystem::path& path, const Metadata& header,
                       const SaveOptions& options) {
   // Opened here, so that a wrong path is refused at once.
   const std::filesystem::path target = options.background && !path.empty() ? std::filesystem::absolute(path) : path;
   const auto file = std::make_shared<AtomicFile>(target);
-  StateDict tensors;
+  StoredTensors tensors;
   for (const auto& [name, holding] : holdings) {
-    tensors[name] = options.background ? holding.tensor.copy_to(cpu()) : holding.tensor;
+    if (!options.background) tensors.emplace(name, holding.stored());
+    else tensors.try_emplace(name, holding.fetch ? holding.stored().read() : holding.tensor.copy_to(cpu()));
   }
   auto write = [file, target, tensors = std::move(tensors), header, options] {
     write_safetensors(*file, tensors, header);
@@ -110,20 +104,6 @@ void save_in_one_file(const Holdings& holdings, const std::filesystem::path& pat
   };
   if (options.background) save_in_background(std::move(write));
   else write();
-}
-
-/// With `in_parts` they stay in the file, which takes a second pass over it.
-StoredTensors open_one_file(SafetensorsReader& reader, const std::shared_ptr<InputFile>& file, bool in_parts) {
-  StoredTensors tensors;
-  if (in_parts) {
-    reader.verify();
-    for (const auto& [name, entry] : reader.entries()) {
-      tensors.try_emplace(name, entry.type, StoredTensor::Location{file, entry.offset});
-    }
-  } else {
-    for (const auto& [name, tensor] : reader.read_tensors()) tensors.try_emplace(name, tensor);
-  }
-  return tensors;
 }
 
 /// A job of another size has divided its data otherwise, and no saved part is this rank's.
@@ -142,14 +122,19 @@ struct Progress {
 };
 
 Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Restoration& restoration,
-                         const InputFile& file) {
+                         const InputFile& file, IncompatibleKeys* unfitting) {
   migrate_names(store, tensors);
   keep_own_entries(store, tensors);
   refuse_other_replicas(store, tensors, restoration.source());
-  const bool drops_step = adapt_to_settings(store, tensors, restoration.source());
-  for (const Record& record : store.records()) {
-    if (record.key.slot >= 0) restoration.take(record, tensors, true);
+  if (unfitting != nullptr) {
+    *unfitting = drop_unfitting_variables(store, tensors);
+    const auto is_weight = [](const auto& item) { return !item.first.starts_with(kInternalPrefix); };
+    file.expect(std::ranges::any_of(tensors, is_weight), "none of its variables is the model's");
   }
+  const bool drops_step = adapt_to_settings(store, tensors, restoration.source(), unfitting != nullptr);
+  NamedRecords records = all_records(store);
+  std::erase_if(records, [](const auto& item) { return item.second.key.slot < 0; });
+  restoration.take_all(records, tensors, unfitting == nullptr);
   take_flex_states(store, tensors, restoration, file);
   Progress progress{.drops_step = drops_step};
   progress.positions = SavedPositions(store, tensors, file);
@@ -160,7 +145,7 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
   };
   progress.rates = SavedRates(scheduled, take, restoration.source());
   // An executor that does not train has no use for an optimizer's state, nor one in float32 for a loss scale.
-  const std::string_view unused = scheduled.empty() ? kInternalPrefix : kLossScalePrefix;
+  const std::string_view unused = scheduled.empty() || unfitting != nullptr ? kInternalPrefix : kLossScalePrefix;
   std::erase_if(tensors, [&](const auto& item) {
     return item.first.starts_with(unused) || item.first.starts_with(kLossScalePrefix);
   });
@@ -170,28 +155,49 @@ Progress take_checkpoint(const VariableStore& store, StoredTensors tensors, Rest
 
 }  // namespace
 
-void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options) {
+void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options,
+                     Changes* changes, const std::filesystem::path& previous) {
   const Peers peers = peers_present(store, "save_checkpoint", path);
   peers.together(wait_for_checkpoint);
   const StateLock::Hold hold(store.lock, Access::Read);
   refuse_overwriting(store, path);
+  const NamedRecords records = all_records(store);
+
+  // A save that failed has left no file of the id from which the changes count.
+  const std::vector<std::string> proposals = peers.gather([&] {
+    settle(store);
+    if (changes == nullptr) return std::string();
+    const bool follows =
+        !previous.empty() && changes->follows(store, records) && lineage_of(previous).id == store.checkpoint_id;
+    return fresh_token() + (follows ? "+" : "");
+  });
+  const bool is_delta = std::ranges::all_of(proposals, [](const std::string& each) { return each.ends_with('+'); });
+  Lineage lineage{proposals.front().substr(0, proposals.front().find('+'))};
+  if (is_delta) lineage = {lineage.id, previous.filename(), store.checkpoint_id};
+
   Holdings holdings;
   peers.together([&] {
-    settle(store);
     holdings = checkpoint_holdings(store, peers);
+    if (is_delta) return changes->narrow(records, peers, holdings);
+    for (const KeyedTable& table : keyed_tables(records, true)) {
+      for (const KeyedTable::Group& group : table.groups)
+        add_holdings(table, group, KeyedRows::Listing::All, "", peers, holdings);
+    }
   });
-  if (peers.size() == 1 && store.servers() == nullptr)
-    save_in_one_file(holdings, path, header_for(store, kOneFile, options.metadata), options);
-  else save_in_shards(peers, std::move(holdings), path, header_for(store, kInShards, options.metadata), options);
+  const bool in_shards = peers.size() > 1 || store.servers() != nullptr;
+  if (changes != nullptr) {
+    peers.together([&] {
+      changes->restart(store, records, peers, lineage.id);
+      if (is_delta && in_shards && options.background) hold_in_memory(holdings);
+    });
+  }
+  Metadata header = checkpoint_header(in_shards, lineage, options.metadata);
+  header.merge(store.uses());
+  if (in_shards) save_in_shards(peers, std::move(holdings), path, header, options);
+  else save_in_one_file(holdings, path, header, options);
 }
 
-Metadata checkpoint_metadata(const std::filesystem::path& path) {
-  wait_for_checkpoint();
-  InputFile file(path);
-  return read_header(SafetensorsReader(file), file);
-}
-
-Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path) {
+Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path, IncompatibleKeys* unfitting) {
   const Peers peers = peers_present(store, "load_checkpoint");
   peers.together(wait_for_checkpoint);
   const StateLock::Hold hold(store.lock, Access::Write);
@@ -199,16 +205,16 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
   Metadata users;
   Progress progress;
   const std::vector<std::string> versions = peers.gather([&] {
-    const auto file = std::make_shared<InputFile>(path);
-    SafetensorsReader reader(*file);
-    users = read_header(reader, *file);
-    const bool in_parts = peers.size() > 1 || store.servers() != nullptr;
-    StoredTensors tensors = reader.metadata().at("version") == kInShards ? open_shards(peers, reader, *file, path)
-                                                                         : open_one_file(reader, file, in_parts);
-    if (Metadata(reader.metadata())["workers"] != std::to_string(peers.size())) keep_divided_data(store, tensors);
-    progress = take_checkpoint(store, std::move(tensors), restoration, *file);
-    refuse_swapped(reader.metadata(), store.uses(), message("cannot load {}", path.string()));
-    return checksum(reader.metadata());
+    const bool in_parts =
+        peers.size() > 1 || store.servers() != nullptr || std::ranges::any_of(store.records(), is_keyed);
+    std::vector<CheckpointFile> chain = open_with_ancestors(peers, path, in_parts);
+    StoredTensors tensors = merge_deltas(chain);
+    const CheckpointFile& newest = chain.front();
+    users = newest.users;
+    if (Metadata(newest.header)["workers"] != std::to_string(peers.size())) keep_divided_data(store, tensors);
+    progress = take_checkpoint(store, std::move(tensors), restoration, *newest.file, unfitting);
+    refuse_swapped(newest.header, store.uses(), message("cannot load {}", path.string()));
+    return checksum(newest.header);
   });
   const auto other = std::ranges::find_if(versions, [&](const std::string& each) { return each != versions.front(); });
   require(other == versions.end(), ErrorKind::Io, "cannot load {}: rank {} has opened another checkpoint than rank 0",

@@ -12,8 +12,14 @@ StateDict read_state_dict(VariableStore& store);
 IncompatibleKeys write_state_dict(VariableStore& store, const StateDict& values, bool strict);
 IncompatibleKeys write_state_dict(VariableStore& store, const std::filesystem::path& path, bool strict);
 
-void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options = {});
-Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path);
+class Changes;
+
+/// With `changes`, deltas can follow it, and it is one itself if they count from the checkpoint `previous`.
+void save_checkpoint(VariableStore& store, const std::filesystem::path& path, const SaveOptions& options = {},
+                     Changes* changes = nullptr, const std::filesystem::path& previous = {});
+/// With `unfitting` it is a warm start, whose result goes there.
+Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path,
+                         IncompatibleKeys* unfitting = nullptr);
 
 void save_folder(VariableStore& store, const std::filesystem::path& folder);
 void load_folder(VariableStore& store, const std::filesystem::path& folder);

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "hetu/core/error.h"
-#include "runtime/job/remote_tensor.h"
 
 namespace hetu {
 namespace {
@@ -70,10 +69,20 @@ std::vector<Piece> assign_shards(const ShardIndex::Entry& held, std::vector<size
 }  // namespace
 
 Tensor Holding::read(const Box& rows) const {
-  if (!remote) return rows == box ? tensor : tensor.rows(rows.begin[0] - box.begin[0], rows.size[0]);
+  if (!fetch) return rows == box ? tensor : tensor.rows(rows.begin[0] - box.begin[0], rows.size[0]);
   const Tensor values = Tensor::empty(rows.size, whole.dtype);
-  remote->read(rows.begin[0], values);
+  fetch(rows.begin[0], values);
   return values;
+}
+
+StoredTensor Holding::stored() const {
+  if (!fetch) return StoredTensor(tensor);
+  return {whole, [own = *this](int64_t first, int64_t count) {
+    Box rows = own.box;
+    rows.begin[0] = first;
+    rows.size[0] = count;
+    return own.read(rows);
+  }};
 }
 
 std::vector<Piece> ShardIndex::Entry::tiling(int holder) const {

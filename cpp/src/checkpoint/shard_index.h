@@ -3,23 +3,26 @@
 
 #include <map>
 
-#include "io/box.h"
+#include "io/stored_tensor.h"
 
 namespace hetu {
-
-struct RemoteTensor;
 
 /// What this worker has of a tensor.
 struct Holding {
   /// Some of its rows, in the whole tensor's coordinates.
   Tensor read(const Box& rows) const;
 
+  /// It must be the whole tensor.
+  StoredTensor stored() const;
+
   TensorType whole;
   Box box;
-  Tensor tensor;                         ///< The box, on any device.
-  std::shared_ptr<RemoteTensor> remote;  ///< In place of `tensor`.
+  Tensor tensor;                                                 ///< The box, on any device.
+  std::function<void(int64_t first, const Tensor& rows)> fetch;  ///< In place of `tensor`.
   uint64_t checksum = 0;
 };
+
+inline Holding whole_holding(const Tensor& tensor) { return {tensor.type(), Box::whole(tensor.shape()), tensor}; }
 
 using Holdings = std::map<std::string, Holding>;
 

@@ -19,13 +19,6 @@ constexpr std::string_view kHexDigits = "0123456789abcdef";
 constexpr size_t kTokenDigits = 16;
 constexpr size_t kMostOpenShards = 256;
 
-std::string fresh_token() {
-  std::random_device entropy;
-  std::string token;
-  while (token.size() < kTokenDigits) token += kHexDigits[entropy() % kHexDigits.size()];
-  return token;
-}
-
 // Only a name that we could have given is ever opened or deleted.
 bool is_token(const std::string& name) {
   return name.size() == kTokenDigits && name.find_first_not_of(kHexDigits) == std::string::npos;
@@ -112,7 +105,7 @@ class Save {
       Checksum sum;
       for (const Box& run : holding.box.runs(holding.whole.dtype)) {
         const Tensor values = holding.read(run).to(cpu());
-        if (holding.remote) holding.checksum = sum.add(values.data(), values.bytes()).value;
+        if (holding.fetch) holding.checksum = sum.add(values.data(), values.bytes()).value;
         shard_file_->write(values.data(), values.bytes());
       }
     }
@@ -235,6 +228,13 @@ class ShardFiles {
 
 }  // namespace
 
+std::string fresh_token() {
+  std::random_device entropy;
+  std::string token;
+  while (token.size() < kTokenDigits) token += kHexDigits[entropy() % kHexDigits.size()];
+  return token;
+}
+
 void save_in_shards(const Peers& peers, Holdings holdings, const fs::path& path, const Metadata& header,
                     const SaveOptions& options) {
   const auto save = std::make_shared<Save>(peers, path, header, options.when_saved);
@@ -244,8 +244,8 @@ void save_in_shards(const Peers& peers, Holdings holdings, const fs::path& path,
   save->plan(peers.gather([&] {
     save->open_shard(token);
     for (auto& [name, holding] : save->holdings) {
-      served |= holding.remote != nullptr;
-      if (!holding.remote)
+      served |= holding.fetch != nullptr;
+      if (!holding.fetch)
         holding.checksum = Checksum().add(holding.tensor.to(cpu()).data(), holding.tensor.bytes()).value;
     }
     return ShardIndex::describe(save->holdings);

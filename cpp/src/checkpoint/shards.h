@@ -10,6 +10,9 @@
 
 namespace hetu {
 
+/// Sixteen random hexadecimal digits.
+std::string fresh_token();
+
 /// All peers call it. `header` begins the metadata of the index. The holdings' values must not change meanwhile.
 void save_in_shards(const Peers& peers, Holdings holdings, const std::filesystem::path& path, const Metadata& header,
                     const SaveOptions& options);

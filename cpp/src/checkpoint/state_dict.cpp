@@ -43,11 +43,15 @@ IncompatibleKeys load_weights(VariableStore& store, const std::function<WeightFi
       return !records.contains(name) &&
              (("." + name).ends_with(".num_batches_tracked") || name.starts_with(kInternalPrefix));
     });
+    std::set<std::string> key_lists;
+    for (const auto& [name, record] : records) {
+      if (is_keyed(record)) key_lists.insert(keys_of_table(name));
+    }
     for (const auto& [name, value] : given) {
-      if (!records.contains(name)) keys.unexpected.push_back(name);
+      if (!records.contains(name) && !key_lists.contains(name)) keys.unexpected.push_back(name);
     }
     for (const auto& [name, record] : records) {
-      if (!given.contains(name) && holding_of(store, record, peers)) keys.missing.push_back(name);
+      if (!given.contains(name) && (is_keyed(record) || holding_of(store, record, peers))) keys.missing.push_back(name);
     }
     const bool matches = keys.unexpected.size() < given.size();
     require((matches && !strict) || (keys.missing.empty() && keys.unexpected.empty()), ErrorKind::Value,
@@ -55,7 +59,7 @@ IncompatibleKeys load_weights(VariableStore& store, const std::function<WeightFi
             matches ? "its names are not the model's" : "none of its names is the model's", some_of(keys.missing),
             some_of(keys.unexpected));
     refuse_swapped(weights.metadata, store.uses(), source);
-    for (const auto& [name, record] : records) restoration.take(record, given, false);
+    restoration.take_all(records, given, false);
   });
   restoration.apply();
   return keys;
@@ -72,6 +76,7 @@ StateDict read_state_dict(VariableStore& store) {
     const Tensor value = holding.read(holding.box);
     values[name] = value.data() == records.at(name).tensor.data() ? value.copy_to(cpu()) : value;
   });
+  for (const auto& [name, holding] : whole_keyed_tables(records, false)) values[name] = holding.stored().read();
   return values;
 }
 

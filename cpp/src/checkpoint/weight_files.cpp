@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "checkpoint/shards.h"
+#include "checkpoint/tables/delta_merge.h"
+#include "hetu/runtime/checkpoints.h"
 #include "hetu/runtime/files.h"
 #include "io/file_set.h"
 #include "io/json_reader.h"
@@ -46,8 +47,9 @@ WeightFiles open_weight_file(const fs::path& path) {
   WeightFiles weights{{}, reader.metadata()};
   // Another writer's "checksum" may mean anything.
   const bool is_ours = weights.metadata["format"].starts_with("hetu-");
-  if (is_ours && weights.metadata.contains("shards")) {
-    weights.tensors = open_shards(Peers(), reader, *file, path);
+  if (is_ours && (weights.metadata.contains("shards") || weights.metadata.contains("parent"))) {
+    std::vector<CheckpointFile> chain = open_with_ancestors(Peers(), path, true);
+    weights.tensors = merge_deltas(chain);
     return weights;
   }
   if (is_ours) reader.verify();

@@ -61,7 +61,7 @@ Plan fit_in_memory(Plan plan, const CompileOptions& options, const Schedule& sch
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops nest
 void find_states(const Plan& plan, std::map<StateKey, size_t>& sizes) {
   for (const Region& region : plan.regions) {
-    if (region.storage == Storage::State) sizes[region.key] = region.type.bytes();
+    if (region.storage == Storage::State && !has_dynamic_rows(region.type)) sizes[region.key] = region.type.bytes();
   }
   for (const Step& step : plan.steps) {
     if (step.body) find_states(*step.body, sizes);

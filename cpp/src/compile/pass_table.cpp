@@ -63,6 +63,11 @@ void fill_in_place(const Compilation& c) {
   fill_buckets_in_place(*c.schedule);
 }
 
+/// It moves work forward, which would undo what `recompute` has saved.
+void batch_unless_limited(const Compilation& c) {
+  if (!c.options.memory_limit) batch_tables(*c.schedule, c.options.threads);
+}
+
 using enum Need;
 
 constexpr auto kGraphPasses = std::to_array<Pass>({
@@ -102,6 +107,7 @@ constexpr auto kSchedulePasses = std::to_array<Pass>({
     {"hoist_invariants", Optional, on_schedule<hoist_invariants>},
     {"batch_updates", Optional, on_schedule<batch_updates>},
     {"concatenate_in_place", Optional, fill_in_place},
+    {"batch_tables", Optional, batch_unless_limited},
     {"choose_lanes", Required, on_schedule<choose_lanes>},
     {"reuse_inputs", Optional, on_schedule<reuse_inputs>},
     {"prepare_steps", Required, [](const Compilation& c) { prepare_steps(*c.schedule, *c.plan, c.options); }},

@@ -62,6 +62,15 @@ struct Task {
   int guard = Guards::kNone;
   int workspace = -1;
   std::shared_ptr<Plan> body;  ///< Of a loop.
+
+  /// Of a task that does the work of several side by side. Its operands are theirs, in order.
+  struct Member {
+    const Instruction* source;
+    size_t inputs;
+    size_t outputs;
+  };
+  std::vector<Member> members;
+  static constexpr size_t kMostMemberOperands = 16;
 };
 
 struct Schedule {
@@ -75,6 +84,8 @@ struct Schedule {
   void remove_dissolved();
 
   bool reads_feed(const Task& task) const;
+  /// Of its operands: a measure of the work of one that reads or writes only some rows of a table.
+  int64_t elements_outside_state(const Task& task) const;
 
   Region& region_of(const View& view) { return buffers[static_cast<size_t>(view.buffer)].region; }
   const Region& region_of(const View& view) const { return buffers[static_cast<size_t>(view.buffer)].region; }
@@ -107,6 +118,9 @@ void batch_updates(Schedule& schedule);
 
 /// Optional. Lets kernels write straight into a concatenation, or on a GPU into a padded tensor.
 void concatenate_in_place(Schedule& schedule);
+
+/// Optional. Joins the same work on many tables into one task, whose threads each take whole tables.
+void batch_tables(Schedule& schedule, int threads);
 
 /// Optional. Lets a task write over an input that it is the last to read.
 void reuse_inputs(Schedule& schedule);

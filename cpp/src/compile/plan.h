@@ -25,6 +25,7 @@ struct Region {
   int64_t slot = 0;                ///< Of a feed or a result.
   StateKey key;                    ///< Of a state.
   Tensor tensor;                   ///< The constants; or the state, once the runtime has bound it.
+  void* const* address = nullptr;  ///< In place of `tensor`, where a column of a dynamic table is at the moment.
   const NodeData* node = nullptr;  ///< To name if it cannot be allocated; for an arena, that of the largest buffer.
   bool in_commit = false;          ///< Whether the commit writes this state, or reads this feed.
 };
@@ -46,6 +47,7 @@ struct Lane {
 
 struct Plan;
 class Prologue;
+class RowWatches;
 
 struct Step {
   static constexpr int kNoEvent = -1;
@@ -70,6 +72,17 @@ struct Step {
 
   /// The types of its outputs, if it is an effect after which the run may yet start anew. See `Journal`.
   std::vector<TensorType> journaled;
+
+  /// The states that it writes only at the rows which one of its arguments lists on the host.
+  struct RowWrite {
+    StateKey key;
+    size_t argument;
+    size_t ids;
+  };
+  std::vector<RowWrite> row_writes;
+
+  /// Of a step that does the work of several, what each would be as a step of its own. Only for their faults.
+  std::vector<Step> members;
 
   // For messages and profiles.
   const Primitive* primitive = nullptr;
@@ -109,6 +122,9 @@ struct Plan {
   /// The states that those write, in order.
   std::vector<StateKey> written;
 
+  /// Those of them that are among no step's `row_writes`, and who is to hear of all writes.
+  std::vector<StateKey> written_whole;
+  RowWatches* watches = nullptr;
   /// The devices other than the CPU whose fault word must be read before the commit.
   std::vector<Device> faulting_devices;
 

@@ -10,6 +10,9 @@ namespace hetu {
 /// Numbers ids in the order of their first appearance. Clearing it keeps its memory.
 class DistinctIds {
  public:
+  /// With room for `count` ids.
+  explicit DistinctIds(size_t count = 0) : table_(std::bit_ceil(2 * count + 16)) { ids_.reserve(count); }
+
   const std::vector<int64_t>& ids() const { return ids_; }
   size_t size() const { return ids_.size(); }
   bool contains(int64_t id) const { return table_[place_of(id)] != 0; }
@@ -17,17 +20,17 @@ class DistinctIds {
   /// The number of `id`, which is `size()` if it is new.
   size_t add(int64_t id) {
     if (2 * ids_.size() >= table_.size()) grow();
-    size_t& entry = table_[place_of(id)];
+    uint32_t& entry = table_[place_of(id)];
     if (entry == 0) {
       ids_.push_back(id);
-      entry = ids_.size();
+      entry = static_cast<uint32_t>(ids_.size());
     }
     return entry - 1;
   }
 
   void clear() {
+    if (!ids_.empty()) std::ranges::fill(table_, 0);
     ids_.clear();
-    std::ranges::fill(table_, 0);
   }
 
  private:
@@ -39,11 +42,12 @@ class DistinctIds {
 
   void grow() {
     table_.assign(2 * table_.size(), 0);
-    for (size_t number = 0; number < ids_.size(); ++number) table_[place_of(ids_[number])] = number + 1;
+    for (size_t number = 0; number < ids_.size(); ++number)
+      table_[place_of(ids_[number])] = static_cast<uint32_t>(number + 1);
   }
 
   std::vector<int64_t> ids_;
-  std::vector<size_t> table_ = std::vector<size_t>(16);  // an id's number plus one, or 0
+  std::vector<uint32_t> table_;  // an id's number plus one, or 0
 };
 
 }  // namespace hetu

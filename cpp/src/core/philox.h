@@ -41,6 +41,12 @@ class RandomSequence {
     return philox(key_, {low(index), high(index), low(step_), high(step_)});
   }
 
+  constexpr RandomSequence at_step(uint64_t step) const {
+    RandomSequence other = *this;
+    other.step_ = step;
+    return other;
+  }
+
   constexpr uint64_t key() const { return key_; }
   constexpr uint64_t step() const { return step_; }
 

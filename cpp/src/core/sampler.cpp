@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/convert.h"
 #include "core/parallel.h"
 #include "core/philox.h"
 #include "hetu/core/settings.h"
@@ -36,7 +37,8 @@ Draws block_of(Distribution distribution, const RandomSequence& first, uint64_t 
   Draws draws = normal_draws(first.block(index));
   for (size_t i = 0; distribution == Distribution::TruncatedNormal && i < draws.size(); ++i) {
     for (uint64_t attempt = 1; std::fabs(draws[i]) > 2; ++attempt) {
-      draws[i] = normal_draws(RandomSequence(seed, RandomUse::Initializer, number, attempt).block(index))[i];
+      draws[i] =
+          normal_draws(RandomSequence(seed, RandomUse::Initializer, number, first.step() + attempt).block(index))[i];
     }
   }
   return draws;
@@ -56,6 +58,20 @@ void Sampler::draw(std::span<float> values, uint64_t seed, uint64_t number, int6
       }
     }
   });
+}
+
+void Sampler::draw_row(void* row, const TensorType& type, uint64_t seed, uint64_t number, int64_t key) const {
+  const auto convert = converter(type.dtype, DType::Float32);
+  const int64_t width = type.shape.elements();
+  const RandomSequence start(seed, RandomUse::Initializer, number, 0);
+  // The key fills the counter's index, so the column goes in the half of its step that no attempt reaches.
+  for (int64_t column = 0; column < width; column += 4) {
+    const RandomSequence sequence = start.at_step(static_cast<uint64_t>(column) << 32);
+    Draws draws = block_of(distribution, sequence, seed, number, static_cast<uint64_t>(key));
+    for (float& draw : draws) draw = static_cast<float>(offset + scale * draw);
+    convert(static_cast<char*>(row) + static_cast<size_t>(column) * size_of(type.dtype), 1, draws.data(), 1,
+            std::min<int64_t>(4, width - column));
+  }
 }
 
 }  // namespace hetu

@@ -3,7 +3,10 @@
 #include "cpu/blas.h"
 #include "cpu/kernels/convolution/convolution.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/rewrite/fused_rows.h"
 #include "cpu/rewrite/rewrites.h"
+#include "primitives/along_axis.h"
+#include "primitives/embedding.h"
 
 namespace hetu {
 namespace {
@@ -32,6 +35,12 @@ class CpuBackend final : public TableBackend {
                                                        {"split_products", BeforeMatmulFusion, split_products},
                                                        {"pack_weights", AfterMatmulFusion, pack_weights}}};
     return kRewrites;
+  }
+
+  bool batches(const Primitive& primitive) const override {
+    static constexpr std::array kOnTables{&kCopy,      &kCheckIds,   &kHashIds, &kHashStrings, &kAssignBags,
+                                          &kBagStarts, &kGatherRows, &kSumBags, &kMergeRows,   &kUpdateRows};
+    return std::ranges::count(kOnTables, &primitive) > 0;
   }
 
   MatmulForms matmul_forms(DType dtype) const override {

@@ -34,6 +34,8 @@ struct LoweringContext {
   Replicas* replicas = nullptr;             ///< Set if gradients come from several workers or micro-batches.
   const RemoteVariables* remote = nullptr;  ///< Set if servers hold some of its variables.
 
+  /// The ids at which a state of `gradient_sums` that marks rows may not be 0, padded with -1. None if it is not known.
+  std::function<Value(StateKey)> accumulated_rows;
   std::span<const Numbers* const> known_feeds;     ///< While it infers types: see `known_value`.
   std::function<void(const Attributes&)> observe;  ///< Sees those of each node, with the computed ones.
 

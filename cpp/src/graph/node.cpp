@@ -143,7 +143,9 @@ const std::vector<Node>& Node::inputs() const { return data().inputs; }
 const Site& Node::site() const { return data().site; }
 
 std::optional<TensorType> Node::type() const {
-  return data().types.empty() ? std::nullopt : std::optional(data().types.front());
+  if (data().types.empty()) return std::nullopt;
+  const TensorType& type = data().types.front();
+  return has_dynamic_rows(type) ? with_rows(type, kUnknownSize) : type;
 }
 
 bool Node::trainable() const {

@@ -9,6 +9,7 @@
 #include "graph/signature.h"
 #include "hetu/graph/node.h"
 #include "io/initial_value.h"
+#include "tables/dynamic_spec.h"
 
 namespace hetu {
 
@@ -114,7 +115,8 @@ struct StateSpec {
   std::optional<Sampler> sampler;
   double fill = 0;
 
-  bool borrowed = false;  ///< The state is `value` itself, and no copy.
+  bool borrowed = false;                       ///< The state is `value` itself, and no copy.
+  std::optional<DynamicTableOptions> dynamic;  ///< Set for a dynamic table, each of whose rows starts so.
 };
 
 /// What the runtime needs from a node beyond its attributes, such as its loaders.

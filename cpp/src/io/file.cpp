@@ -113,6 +113,8 @@ void AtomicFile::check(bool succeeded) const {
 
 void AtomicFile::write(const void* from, size_t bytes) { check(std::fwrite(from, 1, bytes, file_.get()) == bytes); }
 
+void AtomicFile::seek(size_t position) { check(::fseeko(file_.get(), static_cast<off_t>(position), SEEK_SET) == 0); }
+
 void AtomicFile::close() {
   check(::fsync(::fileno(file_.get())) == 0);
   if (!temporary_.empty()) check(std::fclose(file_.release()) == 0);

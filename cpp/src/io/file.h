@@ -66,6 +66,7 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(const void* from, size_t bytes);
+  void seek(size_t position);
 
   /// Ends the writing, and waits until the content is on the disk.
   void close();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
+#include <utility>
 
 #include "io/box.h"
 #include "io/checksum.h"
@@ -53,17 +54,9 @@ SafetensorsReader::Entry entry_of(const Json& item) {
   return {type, static_cast<size_t>(ends[0])};
 }
 
-}  // namespace
-
-std::string checksum(const Metadata& metadata) {
-  Checksum sum;
-  // The NUL that ends each string keeps them apart.
-  for (const auto& [key, value] : metadata) sum.add(key.c_str(), key.size() + 1).add(value.c_str(), value.size() + 1);
-  return std::to_string(sum.value);
-}
-
-std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::map<std::string, TensorType>& types,
-                                                  const Metadata& metadata) {
+/// With the length before it, and the names in the order of their bytes.
+std::pair<std::string, std::vector<std::string>> header_of(const std::map<std::string, TensorType>& types,
+                                                           const Metadata& metadata, size_t least_bytes = 0) {
   // Whole cache lines come first, and then wider elements, which keeps every tensor aligned for readers that map it.
   std::vector<std::string> order;
   order.reserve(types.size());
@@ -90,23 +83,61 @@ std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::m
   } catch (const Json::exception& error) {
     fail(ErrorKind::Value, "cannot save a name or metadata that is not UTF-8: {}", error.what());
   }
+  text.resize(std::max(text.size() + sizeof(uint64_t), least_bytes) - sizeof(uint64_t), ' ');
   text.append((kCacheLineBytes - (sizeof(uint64_t) + text.size()) % kCacheLineBytes) % kCacheLineBytes, ' ');
   const uint64_t length = text.size();
   require(length <= kMaxHeaderBytes, ErrorKind::Value, "cannot save: the names and metadata take more than {} bytes",
           kMaxHeaderBytes);
-  file.write(&length, sizeof length);
+  text.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+  return {std::move(text), std::move(order)};
+}
+
+}  // namespace
+
+std::string checksum(const Metadata& metadata) {
+  Checksum sum;
+  // The NUL that ends each string keeps them apart.
+  for (const auto& [key, value] : metadata) sum.add(key.c_str(), key.size() + 1).add(value.c_str(), value.size() + 1);
+  return std::to_string(sum.value);
+}
+
+std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::map<std::string, TensorType>& types,
+                                                  const Metadata& metadata) {
+  auto [text, order] = header_of(types, metadata);
   file.write(text.data(), text.size());
-  return order;
+  return std::move(order);
 }
 
 void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata) {
+  StoredTensors stored;
+  for (const auto& [name, tensor] : tensors) stored.try_emplace(name, tensor);
+  write_safetensors(file, std::move(stored), std::move(metadata));
+}
+
+// The checksum goes by the names, and so the writing does. The header follows, in room for the longest checksum.
+void write_safetensors(AtomicFile& file, StoredTensors tensors, Metadata metadata) {
   std::map<std::string, TensorType> types;
   for (const auto& [name, tensor] : tensors) types[name] = tensor.type();
-  metadata["checksum"] = checksum(tensors);
-  for (const std::string& name : write_safetensors_header(file, types, metadata)) {
-    const Tensor host = tensors.at(name).to(cpu());
-    file.write(host.data(), host.bytes());
+  metadata["checksum"] = std::to_string(UINT64_MAX);
+  const auto [room, order] = header_of(types, metadata);
+  std::map<std::string_view, size_t> offsets;
+  size_t end = room.size();
+  for (const std::string& name : order) offsets[name] = std::exchange(end, end + types.at(name).bytes());
+
+  Checksum sum;
+  for (auto& [name, tensor] : tensors) {
+    add_label(sum, name, tensor.type());
+    file.seek(offsets.at(name));
+    for (const Box& run : Box::whole(tensor.type().shape).runs(tensor.type().dtype)) {
+      const Tensor values = tensor.read(run);
+      sum.add(values.data(), values.bytes());
+      file.write(values.data(), values.bytes());
+    }
   }
+  metadata["checksum"] = std::to_string(sum.value);
+  const std::string header = header_of(types, metadata, room.size()).first;
+  file.seek(0);
+  file.write(header.data(), header.size());
 }
 
 SafetensorsReader::SafetensorsReader(InputFile& file) : file_(file) {

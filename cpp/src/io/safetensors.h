@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hetu/core/state_dict.h"
-#include "io/file.h"
+#include "io/stored_tensor.h"
 
 namespace hetu {
 
@@ -11,6 +11,8 @@ std::string checksum(const Metadata& metadata);
 
 /// Writes tensors of any device. The metadata gains a "checksum".
 void write_safetensors(AtomicFile& file, const StateDict& tensors, Metadata metadata);
+/// It reads each of them once, a few megabytes at a time.
+void write_safetensors(AtomicFile& file, StoredTensors tensors, Metadata metadata);
 
 /// Writes the header alone, with no checksum. The tensors' bytes must follow in the order of the names returned.
 std::vector<std::string> write_safetensors_header(AtomicFile& file, const std::map<std::string, TensorType>& types,

@@ -33,14 +33,25 @@ void StoredTensor::scan(Piece& piece, const Box& wanted,
 }
 
 Tensor StoredTensor::read(const Box& box) {
-  if (in_memory_.defined() && box.size == type_.shape) return in_memory_;
+  if (fill_) return Tensor::full(box.size, *fill_, type_.dtype);
+  if (in_memory_.defined() && box.size == type_.shape) return in_memory_.to(cpu());
+  if (in_memory_.defined() || read_rows_) {
+    Box all = Box::whole(type_.shape);
+    all.begin[0] = box.begin[0];
+    all.size[0] = box.size[0];
+    Tensor rows =
+        read_rows_ ? read_rows_(all.begin[0], all.size[0]) : in_memory_.rows(all.begin[0], all.size[0]).to(cpu());
+    if (all == box) return rows;
+    Tensor part = Tensor::empty(box.size, type_.dtype);
+    copy_overlap(rows, all, part, box);
+    return part;
+  }
   // An index can claim any size, so nothing is allocated until the files have shown that they hold it.
   for (const Piece& piece : pieces_) {
     if (!piece.box.overlap(box).empty()) piece.locate();
   }
   const Tensor values = Tensor::full(box.size, 0, type_.dtype);
   const auto copy = [&](const Tensor& from, const Box& run) { copy_overlap(from, run, values, box); };
-  if (in_memory_.defined()) copy(in_memory_, Box::whole(type_.shape));
   for (Piece& piece : pieces_) {
     if (!piece.box.overlap(box).empty()) scan(piece, box, copy);
   }
@@ -48,6 +59,7 @@ Tensor StoredTensor::read(const Box& box) {
 }
 
 void StoredTensor::verify(const Box& box) {
+  if (verify_) verify_(box);
   for (Piece& piece : pieces_) {
     if (piece.box.overlap(box).empty()) continue;
     piece.locate = [location = piece.locate()] { return location; };

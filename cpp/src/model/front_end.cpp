@@ -8,8 +8,8 @@
 #include "model/graph_records.h"
 #include "ops/variable.h"
 #include "primitives/precision/precision.h"
-#include "runtime/job/remote_tensor.h"
 #include "runtime/namesakes.h"
+#include "runtime/servers/remote_tensor.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {

@@ -7,6 +7,7 @@
 #include "io/safetensors.h"
 #include "model/graph_records.h"
 #include "model/model_file.h"
+#include "model/model_parts.h"
 #include "ops/variable.h"
 #include "train/update_rules.h"
 
@@ -62,10 +63,22 @@ std::map<StateKey, Tensor> take_states(const GraphRecords& graph, const std::vec
             names.size(), states.size());
     for (size_t i = 0; i < names.size(); ++i) {
       const auto& [key, spec] = states[i];
+      if (spec->type && has_dynamic_rows(*spec->type)) continue;
       if (spec->type || !names[i].empty()) values[key] = take(tensors, names[i], spec->type);
     }
   }
   return values;
+}
+
+void fill_tables(VariableStore& store, const NamedRecords& tables, StateDict& tensors) {
+  StoredTensors stored;
+  for (const auto& [name, tensor] : std::exchange(tensors, {})) stored.try_emplace(name, tensor);
+  for (const auto& [name, record] : tables)
+    require(stored.contains(name), ErrorKind::Value, "the tensor \"{}\" is missing", name);
+  const Peers alone;
+  Restoration restoration(store, alone, "a dynamic table");
+  restoration.take_all(tables, stored, false);
+  restoration.apply();
 }
 
 Executor executor_for(const std::vector<Node>& outputs, const ExecutorOptions& options) {
@@ -105,34 +118,29 @@ void step_as(Scheduler& schedule, const Arguments&... arguments) {
 
 }  // namespace
 
-struct Model::Parts {
-  std::vector<Tensor> run(std::string_view group, const std::vector<Input>& inputs, void (*poll)()) {
-    if (inputs.size() != graph.inputs.size()) {
-      const std::string names =
-          comma_separated(graph.inputs, [](const Node& input) { return message("\"{}\"", input.name()); });
-      fail(ErrorKind::Value, "the model takes {} inputs ({}), but got {}", graph.inputs.size(), names, inputs.size());
-    }
-    std::vector<Feed> feeds;
-    feeds.reserve(inputs.size());
-    for (const Input& input : inputs) feeds.push_back({graph.inputs[feeds.size()], input});
-    std::vector<Tensor> outputs;
-    for (const Result& result : executor.run(group, feeds, {.results_on_host = true, .poll = poll})) {
-      if (result.slices) outputs.push_back(result.slices->to_dense());
-      else if (result.tensor.defined()) outputs.push_back(result.tensor);
-    }
-    return outputs;
+std::vector<Tensor> Model::Parts::run(std::string_view group, const std::vector<Input>& inputs, void (*poll)()) {
+  if (inputs.size() != graph.inputs.size()) {
+    const std::string names =
+        comma_separated(graph.inputs, [](const Node& input) { return message("\"{}\"", input.name()); });
+    fail(ErrorKind::Value, "the model takes {} inputs ({}), but got {}", graph.inputs.size(), names, inputs.size());
   }
-
-  std::shared_ptr<Scheduler> first_schedule() const {
-    const auto training = std::ranges::find_if(graph.outputs, trains);
-    require(training != graph.outputs.end(), ErrorKind::Value,
-            "the model has no optimizer. Export it with a training node among the outputs");
-    return settings_of(training->data()).schedule();
+  std::vector<Feed> feeds;
+  feeds.reserve(inputs.size());
+  for (const Input& input : inputs) feeds.push_back({graph.inputs[feeds.size()], input});
+  std::vector<Tensor> outputs;
+  for (const Result& result : executor.run(group, feeds, {.results_on_host = true, .poll = poll})) {
+    if (result.slices) outputs.push_back(result.slices->to_dense());
+    else if (result.tensor.defined()) outputs.push_back(result.tensor);
   }
+  return outputs;
+}
 
-  RebuiltGraph graph;
-  Executor executor;
-};
+std::shared_ptr<Scheduler> Model::Parts::first_schedule() const {
+  const auto training = std::ranges::find_if(graph.outputs, trains);
+  require(training != graph.outputs.end(), ErrorKind::Value,
+          "the model has no optimizer. Export it with a training node among the outputs");
+  return settings_of(training->data()).schedule();
+}
 
 Model::Model(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Model::Model(Model&&) noexcept = default;
@@ -145,6 +153,12 @@ std::vector<Tensor> Model::operator()(const std::vector<Input>& inputs, void (*p
 
 std::vector<Tensor> Model::train(const std::vector<Input>& inputs, void (*poll)()) {
   parts_->first_schedule();
+  const std::scoped_lock not_updating(parts_->updating);
+  {
+    const StateLock::Hold hold(parts_->executor.store().lock, StateLock::Access::Write);
+    parts_->executor.store().checkpoint_id.clear();
+  }
+  parts_->is_at_checkpoint = false;
   return parts_->run(kTrain, inputs, poll);
 }
 
@@ -204,11 +218,29 @@ Model assemble_model(const GraphRecords& records, StateDict tensors, const std::
   }
   for (const auto& [key, value] : states) store.write(key, value);
   store.refresh_seed();
+
+  std::map<std::string, StateKey> weights;
+  NamedRecords tables;
+  for (size_t number = 0; number < graph.nodes.size(); ++number) {
+    if (!graph.nodes[number].defined()) continue;
+    const std::vector<std::string>& names = records.records[number].states;
+    const auto states = states_of(graph.nodes[number]);
+    for (size_t i = 0; i < std::min(states.size(), names.size()); ++i) {
+      const std::optional<VariableStore::Record> record = store.record(states[i].first);
+      if (record && is_keyed(*record)) tables[names[i]] = *record;
+      if (record && !names[i].empty() && !names[i].starts_with(kInternalPrefix)) weights[names[i]] = record->key;
+    }
+  }
+  if (!tables.empty()) loading(source, [&] { fill_tables(store, tables, tensors); });
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     const std::optional<int64_t> random = records.records[number].random;
     if (random && graph.nodes[number].defined()) store.set_random_number(graph.nodes[number].data(), *random);
   }
-  return Model(std::make_unique<Model::Parts>(Model::Parts{std::move(graph), std::move(executor)}));
+  auto parts = std::make_unique<Model::Parts>(std::move(graph), std::move(executor));
+  parts->weights = std::move(weights);
+  // Weights that were packed are in no checkpoint.
+  parts->is_packed = !substitutes.leaves.empty();
+  return Model(std::move(parts));
 }
 
 Model load_model(const std::filesystem::path& path, const ExecutorOptions& options) {
@@ -219,7 +251,9 @@ Model load_model(const std::filesystem::path& path, const ExecutorOptions& optio
   loading(path, [&] { check_graph_entry(reader); });
   StateDict tensors = reader.read_tensors(is_packed_matrix);
   const GraphRecords records = loading(path, [&] { return take_graph(tensors); });
-  return assemble_model(records, std::move(tensors), path, options);
+  Model model = assemble_model(records, std::move(tensors), path, options);
+  model.executor().store().checkpoint_id = Metadata(reader.metadata())[std::string(kCheckpointNote)];
+  return model;
 }
 
 }  // namespace hetu

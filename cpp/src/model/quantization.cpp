@@ -7,6 +7,7 @@
 #include "hetu/graph/apply.h"
 #include "hetu/ops/shape.h"
 #include "model/graph_records.h"
+#include "model/int8_tables.h"
 #include "model/model_file.h"
 #include "model/packing.h"
 #include "ops/variable.h"
@@ -36,7 +37,7 @@ class WeightFinder {
       const NodeData& data = node.data();
       if (is_variable(data)) {
         const TensorType& type = data.types.front();
-        if (type.shape.rank() == 2 && is_floating(type.dtype)) views_[data.id] = {data.id, false};
+        if (type.shape.rank() == 2 && is_floating(type.dtype) && !is_dynamic(data)) views_[data.id] = {data.id, false};
       } else if (data.op.traits.record_kind == RecordKind::Call && !data.op.traits.differentiates &&
                  std::ranges::any_of(data.inputs, [&](const Node& input) { return views_.contains(input.id()); })) {
         look_at(data);
@@ -115,6 +116,13 @@ class Quantizer {
     return std::max(bits_of(options_.format), use->second.is_table ? 8 : 0);
   }
 
+  /// Whether it is to have rows of int8 if it is a table. Those need no tiles, and take any width.
+  bool wants_int8_rows(const Node& node) const {
+    const auto exception = exceptions_.find(node.id());
+    const std::optional<WeightFormat> format = exception != exceptions_.end() ? exception->second : options_.format;
+    return bits_for(node) == 0 && format && bits_of(*format) <= 8;
+  }
+
   Node narrowed(const Node& variable, const std::string& name, const Tensor& value) const try {
     const bool transposed = uses_.at(variable.id()).transposed;
     const Site& site = variable.data().site;
@@ -148,14 +156,16 @@ Model quantize(const Executor& executor, const std::vector<Node>& inputs, const 
   const Quantizer quantizer(outputs, quantization);
   const StateLock::Hold hold(executor.store().lock, StateLock::Access::Read);
   RecordedGraph graph = record_graph(inputs, outputs);
-  StateDict tensors = attach_state(graph, executor.store());
+  StoredTensors stored = attach_state(graph, executor.store());
+  narrow_tables(graph, stored, std::bind_front(&Quantizer::wants_int8_rows, &quantizer));
   Substitutes substitutes{.originals = graph.nodes};
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     if (quantizer.bits_for(graph.nodes[number]) == 0) continue;
-    const auto weight = tensors.extract(graph.records[number].states.front());
-    substitutes.leaves[number] = quantizer.narrowed(graph.nodes[number], weight.key(), weight.mapped().to(cpu()));
+    const auto weight = stored.extract(graph.records[number].states.front());
+    substitutes.leaves[number] = quantizer.narrowed(graph.nodes[number], weight.key(), weight.mapped().read());
   }
-  for (auto& [name, tensor] : tensors) tensor = tensor.copy_to(cpu());
+  StateDict tensors;
+  for (auto& [name, tensor] : stored) tensors[name] = tensor.read().copy_to(cpu());
   return assemble_model(graph, std::move(tensors), "the quantized model", {.device = executor.device()}, substitutes);
 }
 

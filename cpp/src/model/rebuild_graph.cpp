@@ -61,6 +61,19 @@ Optimizer optimizer_of(const RecordArguments& a, const LearningRate& rate) {
   return RowWiseAdaGradOptimizer(rate, initial, a.number("eps"), l2reg);
 }
 
+StateSpec state_of_table(const RecordArguments& a, const TensorType& type) {
+  const auto limit = [&](const char* name) { return a.has(name) ? std::optional(a.integer(name)) : std::nullopt; };
+  StateSpec state{
+      .type = type,
+      .fill = a.number("offset"),
+      .dynamic = DynamicTableOptions{a.integer("min_count"), limit("max_age"), limit("max_rows"), limit("max_bytes")}};
+  if (!a.has("distribution")) return state;
+  const int64_t distribution =
+      a.integer("distribution", 0, static_cast<int64_t>(Sampler::Distribution::TruncatedNormal));
+  state.sampler = {static_cast<Sampler::Distribution>(distribution), a.number("offset"), a.number("scale")};
+  return state;
+}
+
 /// Nothing in a record may go unused, or a newer file could give other results without a word.
 void require_attributes(const RecordArguments& a, const Node& node) {
   const std::vector<Attributes::Entry>& entries = node.data().attributes.entries();
@@ -200,7 +213,7 @@ class Rebuilder {
 
   Node node_of(const RecordArguments& a) {
     const std::string& op = a.record.op;
-    if (op == "input" || op == "variable") return leaf_of(a);
+    if (op == "input" || op == "variable" || op == "dynamic_table") return leaf_of(a);
     if (op == "optimizer") return training_of(a);
     if (op == "accumulated_gradient_norm") return gradient_norm(only(a.inputs), a.site);
     if (op == "gradient_norm" && !a.inputs.empty()) return step_norm(a.inputs, {}, {}, {}, a.site);
@@ -224,6 +237,8 @@ class Rebuilder {
     const auto role =
         static_cast<StateSpec::Role>(a.integer("role", 0, static_cast<int64_t>(StateSpec::Role::Constant)));
     type.shape.elements();  // which checks the extents
+    if (a.record.op == "dynamic_table")
+      return make_variable(a.record.name, state_of_table(a, type), role == StateSpec::Role::Trainable, a.site);
     const Tensor value = variable_values_ ? variable_values_(a.record, type) : Tensor();
     return make_variable(a.record.name, {.role = role, .type = type, .value = value, .borrowed = value.defined()},
                          role == StateSpec::Role::Trainable, a.site);

@@ -21,6 +21,18 @@ bool is_part(const Node& node) { return is(node, RecordKind::Part) || is(node, R
 const Node& returned(const Node& cond, bool side) { return cond.inputs()[side ? 1 : 2].inputs().front(); }
 const Scope* scope_of(const Node& cond, bool side) { return cond.inputs()[side ? 1 : 2].data().scope.get(); }
 
+NodeArguments attributes_of_table(const StateSpec& state, const DynamicTableOptions& options) {
+  NodeArguments attributes{{"min_count", options.min_count},
+                           {"offset", state.sampler ? state.sampler->offset : state.fill}};
+  if (options.max_age) attributes["max_age"] = *options.max_age;
+  if (options.max_rows) attributes["max_rows"] = *options.max_rows;
+  if (options.max_bytes) attributes["max_bytes"] = *options.max_bytes;
+  if (!state.sampler) return attributes;
+  attributes["distribution"] = static_cast<int64_t>(state.sampler->distribution);
+  attributes["scale"] = state.sampler->scale;
+  return attributes;
+}
+
 // NOLINTBEGIN(misc-no-recursion): as deep as branches and loops nest, which is bounded
 class GraphRecorder {
  public:
@@ -163,11 +175,14 @@ class GraphRecorder {
     if (is(node, RecordKind::GradientNorm)) return norm_record(node);
     if (is_variable(data)) {
       const TensorType& type = data.types.front();
-      return {.op = "variable",
-              .attributes = {{"dtype", static_cast<int64_t>(type.dtype)},
-                             {"shape", type.shape},
-                             {"role", static_cast<int64_t>(data.states.front().role)}},
-              .name = data.given_name};
+      const StateSpec& state = data.states.front();
+      GraphRecord record{.op = state.dynamic ? "dynamic_table" : "variable",
+                         .attributes = {{"dtype", static_cast<int64_t>(type.dtype)},
+                                        {"shape", type.shape},
+                                        {"role", static_cast<int64_t>(state.role)}},
+                         .name = data.given_name};
+      if (state.dynamic) record.attributes.merge(attributes_of_table(state, *state.dynamic));
+      return record;
     }
     require(!data.op.traits.fed, ErrorKind::Value, "the outputs need {}, so it must be among the inputs", data);
     require(dynamic_cast<const HostFunction*>(data.payload.get()) == nullptr, ErrorKind::Value,

@@ -12,6 +12,8 @@ inline constexpr size_t kBagIds = 1;
 inline constexpr size_t kBagPadding = 3;
 inline constexpr size_t kBagWeights = 4;
 
+/// Of ids or of strings.
 bool is_hash(const NodeData& node);
+bool is_string_hash(const NodeData& node);
 
 }  // namespace hetu

@@ -34,8 +34,11 @@ Shape with_unknowns(Shape declared) {
   return declared;
 }
 
-const Operator kVariableOp{
-    "variable", [](Lowering& op) { return op.state(op.node, 0, op.node.states.front().type.value_or(TensorType{})); }};
+const Operator kVariableOp{"variable", [](Lowering& op) {
+  const StateSpec& state = op.node.states.front();
+  if (state.dynamic) op.graph.origin.device = cpu();
+  return op.state(op.node, 0, state.type.value_or(TensorType{}));
+}};
 
 }  // namespace
 
@@ -80,7 +83,10 @@ Node make_variable(const std::string& name, StateSpec state, bool trainable, con
   if (trainable && floating) state.role = StateSpec::Role::Trainable;
   else if (state.role != StateSpec::Role::Statistic && state.role != StateSpec::Role::Constant)
     state.role = StateSpec::Role::Frozen;
-  state.device = site.device;
+  state.device = state.dynamic ? cpu() : site.device;
+  require_argument(state.dynamic.has_value() == has_dynamic_rows(state.type.value_or(TensorType{})), kVariableOp, site,
+                   "only a dynamic table has {} rows", kDynamicRows);
+  if (state.dynamic) check_options(*state.dynamic);
   node->states.push_back(std::move(state));
   return finish(std::move(node));
 }

@@ -16,6 +16,8 @@ inline bool is_constant(const NodeData& node) {
   return is_variable(node) && node.states[0].role == StateSpec::Role::Constant;
 }
 
+inline bool is_dynamic(const NodeData& node) { return is_variable(node) && node.states[0].dynamic.has_value(); }
+
 /// The id of the variable that this one is a `variable_copy` of, or else its own.
 int64_t original_of(const NodeData& variable);
 

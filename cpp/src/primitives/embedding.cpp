@@ -38,6 +38,10 @@ AxisLabels labels_of_one_hot(const Instruction& instruction) {
   return leading_axes(instruction, instruction.inputs[0].rank());
 }
 
+AxisLabels labels_of_strings(const Instruction& instruction) {
+  return leading_axes(instruction, instruction.types[0].shape.rank());
+}
+
 AxisLabels labels_of_merge(const Instruction& instruction) {
   return by_position(instruction, [](int axis) { return axis > 0; });
 }
@@ -52,6 +56,10 @@ const Primitive kAssignBags{"assign_bags", PrimitiveKind::Kernel,   no_gradient,
                             kMemoryBound,  PrecisionClass::Follows, kOutOfPlace, {.explain_fault = explain_bad_offset}};
 const Primitive kHashIds{"hash_ids",   PrimitiveKind::Kernel,   no_gradient, pointwise,
                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
+const Primitive kHashStrings{"hash_strings", PrimitiveKind::Kernel,   no_gradient, labels_of_strings,
+                             kMemoryBound,   PrecisionClass::Follows, kOutOfPlace};
+const Primitive kFindRows{"find_rows",  PrimitiveKind::Kernel,   no_gradient, unsharded,
+                          kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 const Primitive kOneHot{"one_hot",    PrimitiveKind::Kernel,   no_gradient, labels_of_one_hot,
                         kMemoryBound, PrecisionClass::Follows, kOutOfPlace};
 const Primitive kMergeRows{"merge_rows", PrimitiveKind::Kernel, kNoGradientRule, labels_of_merge,

@@ -6,14 +6,16 @@
 #include "compile/precision/precision.h"
 #include "core/dry_run.h"
 #include "graph/rewrite.h"
+#include "ops/variable.h"
 #include "parallel/overlap.h"
 #include "parallel/partition.h"
 #include "parallel/shardable_forms.h"
 #include "primitives/distributed/communication.h"
 #include "primitives/distributed/replicas.h"
 #include "runtime/job/cluster.h"
-#include "runtime/job/server_steps.h"
 #include "runtime/job/strategy_search.h"
+#include "runtime/servers/server_steps.h"
+#include "runtime/tables/table_steps.h"
 #include "train/batch_weight.h"
 
 namespace hetu {
@@ -24,8 +26,11 @@ constexpr int kReplicaShift = 40;
 
 void bind_states(Plan& plan, VariableStore& store) {  // NOLINT(misc-no-recursion): as deep as loops nest
   for (Region& region : plan.regions) {
-    if (region.storage == Storage::State) region.tensor = store.tensor(region.key, region.type);
+    if (region.storage != Storage::State) continue;
+    if (has_dynamic_rows(region.type)) region.address = &store.dynamic_column(region.key).address();
+    else region.tensor = store.tensor(region.key, region.type);
   }
+  plan.watches = &store.watches;
   for (const StateKey key : plan.written) store.own(key);
   if (plan.first_step > 0) plan.prologue = std::make_shared<Prologue>(plan, store.derived);
   for (const Step& step : plan.steps) {
@@ -39,12 +44,6 @@ size_t bytes_held_by(const Plan& plan) {  // NOLINT(misc-no-recursion): as deep 
   if (plan.prologue) bytes += plan.prologue->own_bytes();
   for (const Step& step : plan.steps) bytes += step.body ? bytes_held_by(*step.body) : 0;
   return bytes;
-}
-
-Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& store) {
-  Plan plan = compile(graph, options);
-  if (!is_dry_run()) bind_states(plan, store);
-  return plan;
 }
 
 std::unique_ptr<PipelinePlan> plan_phases(const Graph& step, int depth, const CachedPlan& cached,
@@ -123,6 +122,12 @@ void plan_by_strategy(Graph& graph, const PlanSource& source, bool trains, Cache
 
 }  // namespace
 
+Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& store) {
+  Plan plan = compile(graph, options);
+  if (!is_dry_run()) bind_states(plan, store);
+  return plan;
+}
+
 std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vector<FeedType>& feed_types,
                                       const PlanOptions& options, VariableStore& store) {
   const Topology* topology = store.job.topology.get();
@@ -148,6 +153,14 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
   if (options.batch_share == 0) precision.check_nan = false;
   Graph graph;
   graph.will_be_sharded = distribution.parallel.has_value();
+  const auto accumulated_rows = [&](StateKey marks) -> Value {
+    const auto found = std::ranges::find(source.accumulated, marks);
+    if (found == source.accumulated.end()) return {};
+    const int64_t slot = std::ssize(feed_types) - (source.accumulated.end() - found);
+    const Value ids = feed(graph, slot, feed_types[static_cast<size_t>(slot)].type);
+    ids.producer->origin.device = cpu();
+    return ids;
+  };
   LoweringContext context{
       .graph = graph,
       .training = options.training,
@@ -157,7 +170,8 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
       .precision = precision,
       .gpus_name_workers = topology != nullptr && topology->places_workers(),
       .replicas = topology != nullptr && distribution.pipeline != Pipeline::HetPipe ? &replicas : nullptr,
-      .remote = store.servers()};
+      .remote = store.servers(),
+      .accumulated_rows = accumulated_rows};
   // What checks or rounds each node's value needs all of it, and placed nodes have their own layouts.
   std::optional<SliceNarrowing> narrowing;
   if (options.compile.wants("narrow_slices") && !precision.check_nan && precision.numerics == Numerics::Float &&
@@ -172,11 +186,15 @@ std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vecto
   }
   weigh_before_collectives(graph, replicas);
   if (options.batch_share == 0) drop_assignments_from(graph, options.stand_ins);
-  if (ServedVariables* served = store.servers()) {
-    const ServerSteps::Reader reader{source.identity, source.upcoming_feed};
-    cached->servers = std::make_shared<ServerSteps>(context, cached->forms, *served, reader);
-  }
+  const bool has_dynamic_tables = std::ranges::any_of(source.order, is_dynamic, &Node::data);
+  if (store.servers() != nullptr)
+    cached->servers = std::make_shared<ServerSteps>(context, cached->forms, store, source.identity);
+  if (has_dynamic_tables) cached->tables = TableSteps::rewrite(graph, store);
   apply_precision(context, options.in_phases);
+  if (has_dynamic_tables) {
+    remove_dead(graph);
+    refuse_whole_tables(graph, cached->forms);
+  }
   if (topology == nullptr) {
     cached->plan = bound_plan(graph, options.compile, store);
     return cached;

@@ -11,6 +11,7 @@ namespace hetu {
 struct LearnedType;
 struct PipelinePlan;
 class ServerSteps;
+class TableSteps;
 
 struct PlanOptions {
   bool training = false;
@@ -36,6 +37,7 @@ struct CachedPlan {
   std::vector<FetchForm> forms;
   std::vector<int64_t> row_counts;
   std::shared_ptr<const ServerSteps> servers;  ///< Null in a job without them.
+  std::shared_ptr<const TableSteps> tables;    ///< Null unless it reads dynamic tables of this process.
   std::unique_ptr<PipelinePlan> pipeline;      ///< In place of `plan`, if it was made in phases.
 
   // Under a strategy.
@@ -70,11 +72,14 @@ struct PlanSource {
   const ProcessGroup& involved;  ///< The workers of this replica that run it.
   const Precision& precision;
   const void* identity;
-  std::function<Tensor(size_t slot)> upcoming_feed;
+  std::vector<StateKey> accumulated;  ///< The last feeds list the rows that these mark.
 };
 
 std::shared_ptr<CachedPlan> make_plan(const PlanSource& source, const std::vector<FeedType>& feed_types,
                                       const PlanOptions& options, VariableStore& store);
+
+/// Compiles the graph, and gives the plan the store's tensors.
+Plan bound_plan(Graph& graph, const CompileOptions& options, VariableStore& store);
 
 /// For a worker that has no part in a run of so many fetches.
 std::shared_ptr<const CachedPlan> idle_plan(size_t fetches);

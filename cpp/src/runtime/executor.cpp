@@ -11,6 +11,7 @@
 #include "runtime/plan_explanation.h"
 #include "runtime/recorder.h"
 #include "runtime/run_context.h"
+#include "runtime/servers/server_steps.h"
 
 namespace hetu {
 namespace {
@@ -197,6 +198,7 @@ std::vector<Result> Executor::run(std::string_view group, const std::vector<Feed
   return engine_->with_plan(group, feeds, options, [&](FetchList& list, RunContext& context, const CachedPlan& plan) {
     list.check_replicas(!options.fetches.empty());
     const StepAgreement::Scope agreement = list.agree_on_step(context.feeds.rates);
+    if (plan.servers) plan.servers->look_ahead(list, options.upcoming);
     std::vector<Result> results;
     try {
       results = context.replay(plan, engine_->store.derived, options.poll, options.destinations, &list.loaders());

@@ -9,7 +9,7 @@
 #include "hetu/graph/reading.h"
 #include "ops/variable.h"
 #include "primitives/distributed/communication.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 #include "train/update_rules.h"
 
 namespace hetu {
@@ -56,6 +56,7 @@ FetchList::FetchList(std::string group, std::vector<Node> fetches, std::vector<N
     else if (optimizes_) agreement_ = StepAgreement(store.job, fed_, involved_);
   }
   ragged_.find(order_, fetches_, slot_of_);
+  accumulated_.find(order_, store);
 }
 
 void FetchList::bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead) {
@@ -113,13 +114,25 @@ void FetchList::bind_feed(const Feed& feed, BoundFeeds& bound) const {
   bound.addresses[slot] = &bound.matrices[slot];
 }
 
-/// A loader's next batch. Inference has none at the end of an epoch, which is where training is likely to go on.
-Tensor FetchList::upcoming_feed(size_t slot) const {
-  const Slot& fed = slots_[slot];
-  if (fed.batches == nullptr) return {};
-  const DataCursor& cursor = loaders_.cursor();
-  if (!optimizes_ && cursor.batching.after(cursor.point).samples == 0) return {};
-  return fed.batches->peek(loaders_.point_of(*fed.node, 1), store_.seed());
+void FetchList::bind_upcoming(std::span<const Feed> upcoming, const std::set<size_t>& wanted, BoundFeeds& bound) {
+  bound.types.resize(slots_.size());
+  bound.addresses.assign(slots_.size(), nullptr);
+  for (const Feed& feed : upcoming) {
+    const auto slot = slot_of_.find(&feed.placeholder.data());
+    const auto* tensor = std::get_if<Tensor>(&feed.value);
+    if (slot != slot_of_.end() && tensor != nullptr && tensor->defined()) bind_tensor(*tensor, slot->second, bound);
+  }
+  ragged_.pad(bound.types, bound.addresses, bound.padded);
+  // Inference has no next batch at the end of an epoch, which is where training is likely to go on.
+  if (loaders_.empty() || (!optimizes_ && loaders_.cursor().batching.after(loaders_.cursor().point).samples == 0))
+    return;
+  bound.held.clear();
+  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (slots_[slot].batches == nullptr || !wanted.contains(slot)) continue;
+    bind_tensor(
+        bound.held.emplace_back(slots_[slot].batches->peek(loaders_.point_of(*slots_[slot].node, 1), store_.seed())),
+        slot, bound);
+  }
 }
 
 void FetchList::check_replicas(bool is_one_off) {
@@ -143,6 +156,12 @@ std::shared_ptr<const CachedPlan> FetchList::plan_run(const std::vector<Feed>& f
   if (optimizes_ && store_.servers() != nullptr && !loaders_.empty() &&
       loaders_.cursor().batching.after(loaders_.cursor().point).samples == 0)
     store_.servers()->link().flush_with_next_push();
+  accumulated_.list(bound.held, store_);
+  for (const Tensor& rows : bound.held) {
+    bound.types.emplace_back();
+    bound.addresses.emplace_back();
+    bind_tensor(rows, bound.types.size() - 1, bound);
+  }
   const std::optional<double> share = loaders_.batch_share(0);
   if (!optimizes_ && !feeds.empty()) loaders_.cut_feeds(order_, slot_of_, bound.types);
   try {
@@ -215,8 +234,7 @@ std::shared_ptr<const CachedPlan> FetchList::plan_for(const BoundFeeds& bound, c
   };
   return plans_.find_or_add(fits, [&] {
     drop_plans_over_budget();
-    const auto upcoming = [this](size_t slot) { return upcoming_feed(slot); };
-    const PlanSource source{order_, fetches_, involved_, precision_, this, upcoming};
+    const PlanSource source{order_, fetches_, involved_, precision_, this, accumulated_.keys()};
     const std::shared_ptr<CachedPlan> cached = make_plan(source, bound.types, options, store_);
     plan_bytes_ += cached->bytes();
     cached->replan = [this, self = cached.get()](const LearnedType& learned) { return replan(*self, learned); };

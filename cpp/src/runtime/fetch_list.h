@@ -7,6 +7,7 @@
 #include "runtime/job/step_agreement.h"
 #include "runtime/loader_feeds.h"
 #include "runtime/ragged_feeds.h"
+#include "runtime/tables/accumulated_rows.h"
 
 namespace hetu {
 
@@ -17,6 +18,7 @@ struct BoundFeeds {
   std::vector<double> rates;
   std::vector<CsrMatrix> matrices;
   PaddedFeeds padded;
+  std::vector<Tensor> held;  ///< Feeds that nothing else keeps alive.
 };
 
 struct MicroBatch {
@@ -52,6 +54,10 @@ class FetchList {
                                              const PlanOptions& options);
   std::vector<MicroBatch> plan_micro_batches(const std::vector<std::vector<Feed>>& feeds, PlanOptions options);
 
+  /// Binds what is known of the next run's feeds: `upcoming`, and the loaders' batches for the `wanted` slots. The
+  /// other addresses are null.
+  void bind_upcoming(std::span<const Feed> upcoming, const std::set<size_t>& wanted, BoundFeeds& bound);
+
   /// Call it before a run, so that what is assigned outside training steps does not leave the replicas apart.
   void check_replicas(bool is_one_off);
 
@@ -73,7 +79,6 @@ class FetchList {
     bool foreign = false;  ///< Only other workers are fed it.
   };
 
-  Tensor upcoming_feed(size_t slot) const;
   std::shared_ptr<const CachedPlan> replan(const CachedPlan& stopped, const LearnedType& learned);
   void bind_feed(const Feed& feed, BoundFeeds& bound) const;
   void bind(const std::vector<Feed>& feeds, BoundFeeds& bound, int64_t batches_ahead);
@@ -91,6 +96,7 @@ class FetchList {
   std::vector<Slot> slots_;
   std::unordered_map<const NodeData*, size_t> slot_of_;
   RaggedFeeds ragged_;
+  AccumulatedRows accumulated_;
   ProcessGroup involved_;
   std::vector<FedNode> fed_;                     // by slot
   std::shared_ptr<const CachedPlan> idle_plan_;  // if this worker is not involved

@@ -22,6 +22,13 @@ const NodeData* source_of(const Node& node) {
   return source;
 }
 
+/// Strings have a second axis, for their bytes.
+int rank_of_source(const Node& node) {
+  const NodeData* source = &node.data();
+  while (is_hash(*source) && !is_string_hash(*source)) source = &source->inputs.front().data();
+  return is_string_hash(*source) ? 2 : 1;
+}
+
 std::vector<const NodeData*> ragged_sources(const NodeData& bag) {
   std::vector sources{source_of(bag.inputs[kBagIds])};
   if (bag.inputs.size() > kBagWeights) sources.push_back(source_of(bag.inputs[kBagWeights]));
@@ -52,11 +59,11 @@ NodeSet unpadded(const std::vector<Node>& order, const std::vector<Node>& fetche
   return fixed;
 }
 
-/// Copies a vector into `bytes`, and follows it with zeros.
+/// Copies a feed into `bytes`, and follows it with zeros.
 void extend(FeedType& fed, void*& address, int64_t capacity, Tensor& bytes) {
   const Tensor given = Tensor::wrap(address, fed.type.shape, fed.type.dtype, fed.device);
-  fed = {{given.dtype(), {capacity}}, cpu()};
-  if (!bytes.defined() || bytes.bytes() < fed.type.bytes()) bytes = Tensor::empty({capacity}, given.dtype());
+  fed = {with_rows(given.type(), capacity), cpu()};
+  if (!bytes.defined() || bytes.bytes() < fed.type.bytes()) bytes = Tensor::empty(fed.type.shape, given.dtype());
   address = bytes.data();
   Tensor::wrap(address, given.shape(), given.dtype()).copy_from(given);
   std::memset(static_cast<char*>(address) + given.bytes(), 0, fed.type.bytes() - given.bytes());
@@ -72,7 +79,7 @@ void RaggedFeeds::find(const std::vector<Node>& order, const std::vector<Node>& 
   if (bags.empty()) return;
   const NodeSet fixed = unpadded(order, fetches, bags);
   for (const NodeData* bag : bags) {
-    bags_.push_back({slot_of.at(&bag->inputs[kBagPadding].data()), {}});
+    bags_.push_back({slot_of.at(&bag->inputs[kBagPadding].data()), rank_of_source(bag->inputs[kBagIds]), {}});
     for (const NodeData* source : ragged_sources(*bag)) {
       if (!fixed.contains(source)) bags_.back().padded.push_back(slot_of.at(source));
     }
@@ -95,7 +102,8 @@ void RaggedFeeds::pad(std::span<FeedType> types, std::span<void*> addresses, Pad
   const bool well_formed = std::ranges::all_of(bags_, [&](const Bag& bag) {
     return std::ranges::all_of(bag.padded, [&](size_t slot) {
       const TensorType& type = types[slot].type;
-      return addresses[slot] != nullptr && type.shape.rank() == 1 && type.shape == types[bag.padded[0]].type.shape;
+      return addresses[slot] != nullptr && type.shape.rank() == (slot == bag.padded[0] ? bag.rank : 1) &&
+             type.shape[0] == types[bag.padded[0]].type.shape[0];
     });
   });
   const std::scoped_lock lock(mutex_);

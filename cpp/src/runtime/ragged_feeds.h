@@ -28,6 +28,7 @@ class RaggedFeeds {
  private:
   struct Bag {
     size_t slot;                 ///< Of its padding.
+    int rank;                    ///< Of the feed that gives its ids.
     std::vector<size_t> padded;  ///< The slots of its ids and weights, or none.
   };
 

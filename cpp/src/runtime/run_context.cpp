@@ -10,7 +10,8 @@
 #include "primitives/distributed/communication.h"
 #include "primitives/integer_math.h"
 #include "runtime/destinations.h"
-#include "runtime/job/server_steps.h"
+#include "runtime/servers/server_steps.h"
+#include "runtime/tables/table_steps.h"
 
 // NOLINTBEGIN(misc-no-recursion): a loop's body runs in a context of its own, as deep as loops nest
 namespace hetu {
@@ -19,6 +20,8 @@ namespace {
 constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
 constexpr size_t kLargeArena = size_t{4} << 20;
+
+bool is_watched(const Plan& plan) { return plan.watches != nullptr && plan.watches->any(); }
 
 Tensor allocate(const Region& region, bool resident = false) {
   try {
@@ -42,12 +45,16 @@ std::vector<Result> RunContext::replay(const CachedPlan& cached, DerivedValues& 
   const CachedPlan* current = &cached;
   journal_.clear();
   try {
+    TableSteps::Transaction tables(cached.tables.get());
     for (;;) {
       try {
-        return attempt(*current, run);
+        std::vector<Result> results = attempt(*current, run);
+        tables.commit();
+        return results;
       } catch (const LearnedType& learned) {
         abandon();
         journal_.rewind();
+        require(!cached.tables, ErrorKind::Value, "a run with a dynamic table cannot learn a shape from other ranks");
         replanned = current->replan(learned);
         current = replanned.get();
       }
@@ -128,7 +135,7 @@ void RunContext::bind_regions(const Plan& plan) {
     void* base = nullptr;
     switch (region.storage) {
       case Storage::Constant:
-      case Storage::State: base = region.tensor.data(); break;
+      case Storage::State: base = region.address != nullptr ? *region.address : region.tensor.data(); break;
       case Storage::Feed: base = feeds.addresses[slot]; break;
       case Storage::Derived: break;
       case Storage::Result:
@@ -197,7 +204,8 @@ void RunContext::separate_feeds(const Plan& plan) {
     const Region& fed = plan.regions[feed];
     if (fed.storage != Storage::Feed || !fed.in_commit) continue;
     for (size_t state = 0; state < plan.regions.size(); ++state) {
-      if (plan.regions[state].storage != Storage::State || !plan.regions[state].in_commit) continue;
+      const Region& written = plan.regions[state];
+      if (written.storage != Storage::State || !written.in_commit || written.address != nullptr) continue;
       if (!starts_within(feed, state) && !starts_within(state, feed)) continue;
       feed_copies_.push_back(
           Tensor::wrap(bases_[feed], fed.type.shape, fed.type.dtype, fed.device).copy_to(fed.device));
@@ -237,6 +245,9 @@ void RunContext::run_steps(const Plan& plan) {
     await_faults(plan);
   }
   if (!plan.written.empty()) run_->derived.note_writes(plan.written);
+  if (is_watched(plan)) {
+    for (const StateKey key : plan.written_whole) plan.watches->note_all(key);
+  }
   while (position < plan.steps.size()) position = advance(plan, position);
   upload_next_batches();
   try {
@@ -330,6 +341,10 @@ void RunContext::act(const Plan& plan, size_t position, std::span<void* const> a
   if (timed) note_time(step.lane, intervals_[position].begin);
   switch (step.action) {
     case Step::Action::Launch: {
+      for (size_t i = 0; i < step.row_writes.size() && is_watched(plan); ++i) {
+        const auto& [key, argument, ids] = step.row_writes[i];
+        plan.watches->note_rows(key, {static_cast<const int64_t*>(arguments[argument]), ids});
+      }
       const bool is_gated = is_gated_ && position >= plan.first_commit && obeys_gate(*step.primitive);
       step.kernel->launch({arguments, bases_[step.workspace.region] + step.workspace.offset, faults_[step.lane],
                            is_gated ? kGatedStep : static_cast<int64_t>(position), stream});
@@ -371,7 +386,9 @@ void RunContext::await_faults(const Plan& plan) {
 
 void RunContext::check_fault(const Plan& plan, const Fault& fault) {
   if (fault.step == Fault::kNone) return;
-  const Step& step = plan.steps[static_cast<size_t>(fault.step)];
+  const Step& whole = plan.steps[static_cast<uint32_t>(fault.step)];
+  const Step& step =
+      whole.members.empty() ? whole : whole.members[static_cast<size_t>(fault.step >> Fault::kMemberShift)];
   if (step.primitive->communicates) blame_member(step);
   const NodeData* node = step.node;
   if (step.program)

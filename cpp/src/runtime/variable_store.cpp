@@ -13,8 +13,8 @@
 #include "ops/variable.h"
 #include "primitives/precision/precision.h"
 #include "runtime/job/resharding.h"
-#include "runtime/job/served_variables.h"
 #include "runtime/namesakes.h"
+#include "runtime/servers/served_variables.h"
 
 namespace hetu {
 namespace {
@@ -68,7 +68,7 @@ void VariableStore::adopt(const std::vector<Node>& nodes, bool together) {
   for (const Node& node : fresh) {
     for (int64_t slot = 0; slot < std::ssize(node.data().states); ++slot) {
       try {
-        made.push_back(new_entry(node, slot, number_of(node.data())));
+        made.push_back(new_entry(node, slot, number_of(node.data()), made));
       } catch (const Error& error) {
         throw error.about(node.data().str());
       }
@@ -174,12 +174,17 @@ bool VariableStore::keeps(const Node& node) const {
   return scheduled_.contains(node.id());
 }
 
-VariableStore::Entry VariableStore::new_entry(const Node& node, int64_t slot, uint64_t number) const {
+VariableStore::Entry VariableStore::new_entry(const Node& node, int64_t slot, uint64_t number,
+                                              std::span<const Entry> made) const {
   const NodeData& owner = node.data();
   const StateSpec& spec = owner.states[static_cast<size_t>(slot)];
   Record record{.key = {owner.id, slot}, .role = spec.role, .whole = spec.type};
   if (job.servers) record.remote = job.servers->tensor(record.key);
-  if (record.remote) return {record, node};
+  if (record.remote || (job.servers && job.servers->accumulation(record.key) != nullptr)) return {record, node};
+  if (spec.type && has_dynamic_rows(*spec.type)) {
+    record.column = new_column(owner, spec, number, made);
+    return {record, node};
+  }
   record.sharding = sharding_of(owner, slot);
   if (job.topology && job.topology->is_per_rank(owner))
     number += static_cast<uint64_t>(job.topology->workers.replica()) << kPerRankShift;
@@ -191,6 +196,29 @@ VariableStore::Entry VariableStore::new_entry(const Node& node, int64_t slot, ui
   // In a job, other workers' values may arrive in it.
   if (loan && job.topology) loan->keep();
   return {record, node, loan};
+}
+
+DynamicColumn VariableStore::new_column(const NodeData& owner, const StateSpec& spec, uint64_t number,
+                                        std::span<const Entry> made) const {
+  const TensorType type = spec.type.value_or(TensorType{});
+  if (spec.dynamic) {
+    const bool is_alone = !job.topology || job.topology->workers.size() == 1 || spec.role != StateSpec::Role::Trainable;
+    require(is_alone && !job.options.parallel && !job.options.pipeline, ErrorKind::Value,
+            "workers can train a dynamic table only on parameter servers. Use comm_mode='Hybrid' or 'PS', with no "
+            "parallel and no pipeline");
+    return {std::make_shared<DynamicTable>(DynamicSpec{type, *spec.dynamic, spec.sampler, seed_, number, spec.fill})};
+  }
+  require(spec.variable != nullptr, ErrorKind::Value, "{} cannot keep a dynamic table", owner);
+  const StateKey values{spec.variable->id, 0};
+  const auto fresh = std::ranges::find(made, values, [](const Entry& entry) { return entry.record.key; });
+  const auto table = (fresh != made.end() ? *fresh : entries_.at(values)).record.column.table;
+  return {table, table->add_column(type, spec.fill)};
+}
+
+DynamicColumn VariableStore::dynamic_column(StateKey key) const {
+  const std::scoped_lock guard(mutex_);
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? DynamicColumn{} : found->second.record.column;
 }
 
 Sharding VariableStore::sharding_of(const NodeData& owner, int64_t slot) const {
@@ -246,6 +274,7 @@ void VariableStore::rearrange(const Arrangement& arrangement) {
                             job.topology->workers, origin);
     entry->loan.reset();
     derived.note_writes({&record.key, 1});
+    watches.note_all(record.key);
     driver_for(origin.device).memory().release_cache();
   }
 }
@@ -285,12 +314,21 @@ void VariableStore::name_entries(const std::vector<Entry*>& entries) {
 
 int64_t VariableStore::random_number(const NodeData& node) const {
   const std::scoped_lock guard(mutex_);
+  if (is_dynamic(node))
+    return static_cast<int64_t>(variable_numbers_.contains(original_of(node)) ? variable_numbers_.at(original_of(node))
+                                                                              : 0);
   return random_numbers_.at(node.id);
 }
 
 void VariableStore::set_random_number(const NodeData& node, int64_t number) {
   const std::scoped_lock guard(mutex_);
-  random_numbers_[node.id] = number;
+  if (!is_dynamic(node)) {
+    random_numbers_[node.id] = number;
+    return;
+  }
+  variable_numbers_[original_of(node)] = static_cast<uint64_t>(number);
+  if (const auto table = entries_.at({node.id, 0}).record.column.table)
+    table->spec.number = static_cast<uint64_t>(number);
 }
 
 Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
@@ -304,6 +342,8 @@ Tensor VariableStore::tensor(StateKey key, const TensorType& type) {
   }
   Entry& entry = entries_.at(key);
   Tensor& tensor = entry.record.tensor;
+  require(!entry.record.column.table, ErrorKind::Value, "\"{}\" is a dynamic table, and no tensor. Use state_dict",
+          entry.record.name);
   if (!tensor.defined()) tensor = initial_value(spec_of(entry.owner, key), type, {}, 0);
   if (tensor.type() != type) {
     fail(ErrorKind::Shape, "{}: it keeps \"{}\" as {}, but this run needs {}", entry.owner.data(), entry.record.name,
@@ -324,6 +364,7 @@ void VariableStore::write(StateKey key, const Tensor& value) {
   const Tensor target = tensor(key, value.type());
   own(key);
   derived.note_writes({&key, 1});
+  watches.note_all(key);
   target.copy_from(value);
 }
 
@@ -331,6 +372,7 @@ void VariableStore::expose(StateKey key) {
   own(key);
   exposed_ = true;
   derived.note_exposure(key);
+  watches.note_exposure(key);
 }
 
 Tensor VariableStore::find(StateKey key) const {
@@ -386,6 +428,7 @@ void VariableStore::forget_flex_scales() {
     const Tensor& state = entry.record.tensor;
     if (key.slot >= 0) continue;
     derived.note_writes({&key, 1});
+    watches.note_all(key);
     state.copy_from(Tensor::full(state.shape(), 0, state.dtype()));
   }
 }
@@ -395,6 +438,12 @@ double VariableStore::loss_scale() const {
   return scale.defined() ? scale.item() : 1;
 }
 
-void VariableStore::refresh_seed() { Tensor::wrap(&seed_, {}, DType::Int64).copy_from(find(kSeedKey)); }
+void VariableStore::refresh_seed() {
+  Tensor::wrap(&seed_, {}, DType::Int64).copy_from(find(kSeedKey));
+  const std::scoped_lock guard(mutex_);
+  for (const auto& [key, entry] : entries_) {
+    if (entry.record.column.table) entry.record.column.table->spec.seed = seed_;
+  }
+}
 
 }  // namespace hetu

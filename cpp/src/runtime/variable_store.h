@@ -12,10 +12,20 @@
 #include "runtime/job/job.h"
 #include "runtime/job/replica_check.h"
 #include "runtime/state_lock.h"
+#include "runtime/tables/row_watches.h"
+#include "tables/dynamic_table.h"
 
 namespace hetu {
 
 struct RemoteTensor;
+
+/// A state with a row for each key of a dynamic table that this process holds.
+struct DynamicColumn {
+  void* const& address() const { return table->address(number); }
+
+  std::shared_ptr<DynamicTable> table;
+  int number = 0;
+};
 
 /// The tensors that outlive a run, and the loaders' positions. A tensor moves only by `rearrange`.
 ///
@@ -33,6 +43,7 @@ class VariableStore {
     std::shared_ptr<RemoteTensor> remote;  ///< Set if servers hold it.
     Sharding sharding;                     ///< Over all workers.
     std::optional<TensorType> whole;
+    DynamicColumn column;  ///< In place of `tensor`.
   };
 
   explicit VariableStore(Job job);
@@ -58,7 +69,8 @@ class VariableStore {
   /// Whether it keeps the state of a training node.
   bool keeps(const Node& node) const;
 
-  /// The place of a random node among those that the store has met, in creation order.
+  /// The place of a random node among those that the store has met, in creation order. For a dynamic table, the number
+  /// that keys its rows' first values.
   int64_t random_number(const NodeData& node) const;
 
   /// Gives it the number that it had in the executor that saved it.
@@ -81,6 +93,10 @@ class VariableStore {
 
   /// Undefined if the store holds no such state.
   Tensor find(StateKey key) const;
+
+  /// Null unless that variable is a dynamic table of this process.
+  std::shared_ptr<DynamicTable> dynamic_table(int64_t variable) const { return dynamic_column({variable, 0}).table; }
+  DynamicColumn dynamic_column(StateKey key) const;
 
   /// Those that it keeps.
   std::vector<Record> records() const;
@@ -115,6 +131,9 @@ class VariableStore {
   const Job job;
   mutable StateLock lock;
   DerivedValues derived;
+  RowWatches watches;
+  /// Of the latest checkpoint that deltas can follow. The state is that one's, or has been trained on from there.
+  std::string checkpoint_id;
   DataCursors cursors;
   ReplicaCheck replicas{*this};
 
@@ -126,7 +145,9 @@ class VariableStore {
     int64_t adopters = 0;                      // of a variable
   };
 
-  Entry new_entry(const Node& node, int64_t slot, uint64_t number) const;
+  Entry new_entry(const Node& node, int64_t slot, uint64_t number, std::span<const Entry> made) const;
+  DynamicColumn new_column(const NodeData& owner, const StateSpec& spec, uint64_t number,
+                           std::span<const Entry> made) const;
   Tensor initial_value(const StateSpec& spec, const TensorType& type, const Sharding& sharding, uint64_t number) const;
   Sharding sharding_of(const NodeData& owner, int64_t slot) const;
   void add_scalar(StateKey key, std::string_view name, const Tensor& tensor, std::optional<double> fallback = {});

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "hetu/ops/gradients.h"
+#include "ops/variable.h"
 #include "primitives/precision/precision.h"
 #include "primitives/primitives.h"
 #include "train/remote_variables.h"
@@ -91,9 +92,11 @@ class StepLowering {
     }
     const NodeData& variable = op_.node.inputs[variables_ + index].data();
     if (op_.context.remote != nullptr && op_.context.remote->holds(variable)) {
-      update.applies = gradients_.own_weight();
-      emit_push(variable, update, decay);
+      emit_push(variable, update, decay, gradients_.served_update(index, factor_));
     } else {
+      require_value(
+          !has_dynamic_rows(states[0].type()) || op_.context.checking_only() || update.gradient.made_by(kScatterRows),
+          "no lookup of {} leads to its gradient. Leave it out of the variables to train", variable);
       emit_update(rule_, std::move(update), states, decay);
     }
   }
@@ -177,14 +180,12 @@ Node group_node(const ParameterGroup& group, const NodeData& training, std::unor
 
 void add_slots(NodeData& training, const OptimizerSettings& settings, const NodeData& variable) {
   const UpdateRule& rule = *settings.rule;
-  const TensorType& type = variable.types.front();
   for (const std::string_view slot : rule.slots) {
-    training.states.push_back(
-        {.type = TensorType{arithmetic_dtype(type.dtype), rule.row_wise ? column_shape(type.shape) : type.shape},
-         .variable = &variable,
-         .suffix = message(".{}.{}", rule.name, slot),
-         .device = variable.site.device,
-         .fill = number_or_zero(settings.hyper, "initial_accumulator_value")});
+    training.states.push_back({.type = slot_type(rule, variable.types.front()),
+                               .variable = &variable,
+                               .suffix = message(".{}.{}", rule.name, slot),
+                               .device = variable.states.front().device,
+                               .fill = number_or_zero(settings.hyper, "initial_accumulator_value")});
   }
 }
 
@@ -276,6 +277,9 @@ Node Optimizer::apply_gradients(const std::vector<Node>& gradients, const std::v
   for (const Node& variable : variables) {
     const NodeData& data = variable.data();
     require_argument(variable.trainable(), kOptimizerOp, site, "{} is no trainable variable", data);
+    require_argument(
+        !is_dynamic(data) || !settings_->rule->moves_all_rows, kOptimizerOp, site,
+        "momentum moves every row in each step, which the dynamic table {} cannot. Use AdaGrad, Adam or SGD", data);
     require_argument(ids.insert(data.id).second, kOptimizerOp, site, "{} is listed twice", data);
     add_slots(*node, *settings_, data);
   }

@@ -1,11 +1,13 @@
 #include "train/step_gradients.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "graph/ordering.h"
 #include "primitives/along_axis.h"
 #include "primitives/distributed/replicas.h"
+#include "primitives/embedding.h"
 #include "primitives/precision/precision.h"
 #include "train/batch_weight.h"
 #include "train/remote_variables.h"
@@ -45,6 +47,23 @@ const Operator kNormOp{
   const StepGradients gradients(op, count, false, sums < op.inputs().size() ? std::optional(sums) : std::nullopt);
   return reshape(cast(gradients.norm(), dtype), {1});
 }};
+
+/// While it lasts, new instructions run where a state is, so that a table on the host is not copied to a GPU.
+class OnDeviceOf {
+ public:
+  explicit OnDeviceOf(Value state) : state_(state) {
+    if (state) before_ = std::exchange(state.graph().origin.device, state.producer->origin.device);
+  }
+  OnDeviceOf(const OnDeviceOf&) = delete;
+  OnDeviceOf& operator=(const OnDeviceOf&) = delete;
+  ~OnDeviceOf() {
+    if (state_) state_.graph().origin.device = before_;
+  }
+
+ private:
+  Value state_;
+  Device before_;
+};
 
 Value total(Value x) { return cast(reshape(sum_to(x, Shape::filled(x.rank(), 1)), {}), DType::Float64); }
 
@@ -102,8 +121,9 @@ Node gradient_sums(const std::vector<Node>& variables, bool weighted, const Site
     const NodeData& data = variable.data();
     const TensorType sum{arithmetic_dtype(data.types.front().dtype), data.types.front().shape};
     const TensorType rows{sum.dtype, column_shape(sum.shape)};
-    node->states.push_back({.type = sum, .variable = &data, .suffix = ".gradient.sum", .device = data.site.device});
-    node->states.push_back({.type = rows, .variable = &data, .suffix = ".gradient.rows", .device = data.site.device});
+    const std::optional<Device> device = data.states.front().device;
+    node->states.push_back({.type = sum, .variable = &data, .suffix = ".gradient.sum", .device = device});
+    node->states.push_back({.type = rows, .variable = &data, .suffix = ".gradient.rows", .device = device});
   }
   if (weighted)
     node->states.push_back({.type = TensorType{DType::Float64, {}}, .suffix = ".weight", .device = site.device});
@@ -125,13 +145,20 @@ Node step_norm(std::vector<Node> gradients, std::vector<Node> variables, const N
   return finish(std::move(node));
 }
 
+bool measures_norm(const NodeData& node) {
+  const bool trains = node.op.traits.record_kind == RecordKind::Optimizer;
+  return &node.op == &kNormOp || (trains && std::isfinite(node.attributes.number("clip_norm")));
+}
+
 StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variables, std::optional<size_t> sums)
-    : rows_seen_(count), per_rank_(count) {
+    : rows_seen_(count), per_rank_(count), served_(count) {
   for (size_t i = 0; i < count; ++i) gradients_.push_back(before_narrowing(op.outputs_of(i).front()));
   const std::span<const Node> variables = has_variables ? std::span(op.node.inputs).subspan(count, count)
                                                         : static_cast<const NormVariables&>(*op.node.payload).list;
   for (size_t i = 0; op.context.replicas != nullptr && i < variables.size(); ++i)
     per_rank_[i] = op.context.replicas->per_rank(variables[i].data());
+  for (size_t i = 0; op.context.remote != nullptr && i < variables.size(); ++i)
+    served_[i] = op.context.remote->holds(variables[i].data()) ? &variables[i].data() : nullptr;
   weigh(op, has_variables ? 2 * count : count);
   // The last layer's gradients are the first to exist.
   for (size_t i = count; op.context.replicas != nullptr && i-- > 0;) {
@@ -152,17 +179,42 @@ StepGradients::StepGradients(const Lowering& op, size_t count, bool has_variable
     for (Value& gradient : gradients_) gradient = divided(gradient, fill_like(total_weight_, 1 / replicas));
   }
   if (total_weight_) total_weight_ = states_.back() + total_weight_;
-  const Value runs = total_weight_ ? divisor_for(total_weight_) : states_[0] + 1;
-  for (size_t i = 0; i < count; ++i) {
-    const Value sum = states_[1 + 2 * i];
-    const Value rows = states_[2 + 2 * i];
-    require_shape(gradients_[i].shape() == sum.shape(), "the gradient {} does not fit its variable, {}", gradients_[i],
-                  sum);
-    sums_.push_back(sum + cast(gradients_[i], sum.dtype()));
-    means_[i] = sums_[i] / cast(runs, sum.dtype());
-    if (gradients_[i].made_by(kScatterRows)) rows_seen_[i] = rows_of(gradients_[i], rows.dtype());
-    if (rows_seen_[i]) rows_seen_[i] = rows + cast(rows_seen_[i], rows.dtype());
+  divisor_ = total_weight_ ? divisor_for(total_weight_) : states_[0] + 1;
+  sums_.resize(count);
+  for (size_t i = 0; i < count; ++i) add_to_sum(op, op.node.inputs[*sums].data(), i);
+}
+
+void StepGradients::add_to_sum(const Lowering& op, const NodeData& sums, size_t index) {
+  const Value sum = states_[1 + 2 * index];
+  const Value rows = states_[2 + 2 * index];
+  const Value gradient = gradients_[index];
+  require_shape(gradient.shape() == sum.shape(), "the gradient {} does not fit its variable, {}", gradient, sum);
+  const bool is_sparse = gradient.made_by(kScatterRows);
+  if (served_[index] != nullptr && op.context.remote->holds_table(*served_[index])) {
+    require_value(is_sparse, "servers hold {}, whose gradients can be accumulated only if nothing but lookups reads it",
+                  *served_[index]);
+    means_[index] = gradient;
+    return;
   }
+  const Value marked =
+      is_sparse && op.context.accumulated_rows ? op.context.accumulated_rows(marks_of_sum(sums, index)) : Value{};
+  if (!marked) {
+    sums_[index].values = sum + cast(gradient, sum.dtype());
+    means_[index] = sums_[index].values / cast(divisor_, sum.dtype());
+    if (is_sparse) rows_seen_[index] = rows_of(gradient, rows.dtype());
+    if (rows_seen_[index]) rows_seen_[index] = rows + cast(rows_seen_[index], rows.dtype());
+    return;
+  }
+  const OnDeviceOf place(sum);
+  Value all = gradient;
+  if (marked.count() != 0) {
+    const Value earlier = pick(flattened(gather_rows(rows, marked)), marked, fill_like(marked, -1));
+    const Value zeros = fill(op.graph, with_rows(gradient.type(), marked.shape()[0]), 0);
+    all = join_scatters({scatter_rows(earlier, zeros, sum.shape()), gradient});
+  }
+  const auto [ids, terms] = merge_rows(all);
+  sums_[index] = {gather_rows(sum, ids) + cast(terms, sum.dtype()), ids};
+  means_[index] = scatter_rows(ids, sums_[index].values / cast(divisor_, sum.dtype()), sum.shape());
 }
 
 void StepGradients::weigh(const Lowering& op, size_t input) {
@@ -195,14 +247,14 @@ Value StepGradients::sum_over(const Values& values, const std::function<Value(Va
   Value own;
   for (size_t i = 0; i < values.size(); ++i) {
     Value& sum = per_rank_[i] ? own : common;
-    if (const Value next = term(values[i])) sum = sum ? sum + next : next;
+    if (const Value next = values[i] ? term(values[i]) : Value{}) sum = sum ? sum + next : next;
   }
   if (!own) return common;
   return common ? common + replica_sum(own) : replica_sum(own);
 }
 
 void StepGradients::combine(const Lowering& op, size_t index, const NodeData* variable) {
-  if (variable != nullptr && op.context.remote != nullptr && op.context.remote->holds(*variable)) return;
+  if (served_[index] != nullptr) return;
   Replicas& replicas = *op.context.replicas;
   Value& gradient = gradients_[index];
   if (replicas.average_micro_batches) {
@@ -221,12 +273,36 @@ void StepGradients::combine(const Lowering& op, size_t index, const NodeData* va
       combine_gradients(replicas, gradient, variable != nullptr ? op.state(*variable, 0, variable->types[0]) : Value{});
 }
 
+ServedUpdate StepGradients::served_update(size_t index, Value factor) const {
+  if (sums_on_host(index)) factor = (factor ? factor : fill_like(divisor_, 1)) / divisor_;
+  return {last_ ? has_weight() : weight_, last_, factor, sums_on_host(index)};
+}
+
+Value StepGradients::squares_on_servers() const {
+  Value all;
+  for (size_t i = 0; i < means_.size(); ++i) {
+    if (served_[i] == nullptr) continue;
+    Value squares = served_squares(*served_[i], means_[i], sums_on_host(i));
+    if (sums_on_host(i)) squares = squares / (divisor_ * divisor_);
+    all = all ? all + squares : squares;
+  }
+  return all;
+}
+
 Value StepGradients::norm() const {
+  const Value served = squares_on_servers();
+  if (!served) return local_norm();
+  if (std::ranges::count(served_, nullptr) == 0) return sqrt(served);
+  const Value local = local_norm();
+  return sqrt(local * local + served);
+}
+
+Value StepGradients::local_norm() const {
   Values parts;
-  std::ranges::transform(means_, std::back_inserter(parts), elements_of);
-  if (std::ranges::count(parts, DType::Float64, &Value::dtype) == 0) {
+  for (size_t i = 0; i < means_.size(); ++i) parts.push_back(served_[i] == nullptr ? elements_of(means_[i]) : Value{});
+  if (std::ranges::none_of(parts, [](Value x) { return x && x.dtype() == DType::Float64; })) {
     // The loss scale is taken out of the sum, so that no unscaled gradient has to be stored for it.
-    const auto is_scaled = [](Value x) { return before_unscaling(x) != x; };
+    const auto is_scaled = [](Value x) { return x && before_unscaling(x) != x; };
     const Value plain = sum_over(parts, [&](Value x) { return is_scaled(x) ? Value{} : sum_of_squares(x); });
     const auto scaled = std::ranges::find_if(parts, is_scaled);
     if (scaled == parts.end()) return sqrt(plain);
@@ -250,19 +326,26 @@ Value StepGradients::checksum(Value norm) const {
   });
 }
 
-Value StepGradients::accumulate(int64_t runs, Value counts) const {
+Value StepGradients::accumulate(int64_t runs, Value counts) {
   const Value so_far = states_[0] + 1;
-  const Value last = less_equal(fill_like(so_far, static_cast<double>(runs)), so_far);
-  const auto keep = [&](Value state, Value sum) {
-    assign(state, chosen(counts, chosen(last, fill_like(sum, 0), sum), state));
+  last_ = less_equal(fill_like(so_far, static_cast<double>(runs)), so_far);
+  const auto keep = [&](Value state, Value sum, Value ids = {}) {
+    const Value kept = chosen(last_, fill_like(sum, 0), sum);
+    if (ids) assign_rows(state, ids, chosen(counts, kept, gather_rows(state, ids)));
+    else assign(state, chosen(counts, kept, state));
   };
   keep(states_[0], so_far);
   if (total_weight_) keep(states_.back(), total_weight_);
   for (size_t i = 0; i < sums_.size(); ++i) {
-    keep(states_[1 + 2 * i], sums_[i]);
-    if (rows_seen_[i]) keep(states_[2 + 2 * i], rows_seen_[i]);
+    const auto [values, ids] = sums_[i];
+    const Value rows = states_[2 + 2 * i];
+    if (!values) continue;
+    const OnDeviceOf place(ids ? rows : Value{});
+    keep(states_[1 + 2 * i], values, ids);
+    if (ids) keep(rows, fill(ids.graph(), {rows.dtype(), column_shape(values.shape())}, 1), ids);
+    else if (rows_seen_[i]) keep(rows, rows_seen_[i]);
   }
-  return counts ? counts * last : last;
+  return counts ? counts * last_ : last_;
 }
 
 }  // namespace hetu

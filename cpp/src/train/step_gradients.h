@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/lowering.h"
+#include "train/remote_variables.h"
 
 namespace hetu {
 
@@ -21,6 +22,14 @@ inline size_t given_inputs(const NodeData& training) {
   return 2 * static_cast<size_t>(training.attributes.integer("variables")) + weight_inputs(training);
 }
 
+/// The state of such a node that is not 0 at the rows which the gradients of its variable `index` have had.
+inline StateKey marks_of_sum(const NodeData& sums, size_t index) {
+  return {sums.id, static_cast<int64_t>(2 + 2 * index)};
+}
+
+/// Whether it is such a norm, or a training node that clips by it.
+bool measures_norm(const NodeData& node);
+
 class StepGradients {
  public:
   /// The gradients are the first `count` inputs of `op`, and with `has_variables` their variables come next, and
@@ -33,8 +42,8 @@ class StepGradients {
   /// For a mean of row-sparse gradients, a column that is not zero at the rows which any of them had. Otherwise none.
   Value rows_seen(size_t index) const { return rows_seen_[index]; }
 
-  /// An f64 scalar that is 0 if this replica's batch counts for nothing. None if all batches count alike.
-  Value own_weight() const { return weight_; }
+  /// How the servers are to take a gradient that is theirs, times `factor` if there is one.
+  ServedUpdate served_update(size_t index, Value factor) const;
 
   /// An f64 scalar: whether any batch of the step so far has a weight. None if that is certain.
   Value has_weight() const;
@@ -48,19 +57,32 @@ class StepGradients {
 
   /// Adds this run to the sums unless `counts` is 0, or clears them if it is the last of `runs`. Returns whether
   /// that is so. Both are f64 scalars; `counts` may be none.
-  Value accumulate(int64_t runs, Value counts) const;
+  Value accumulate(int64_t runs, Value counts);
 
  private:
+  /// A variable's sum and rows seen, with this run's gradient in them: whole, or only the rows at `ids`.
+  struct Sum {
+    Value values;
+    Value ids;
+  };
+
+  void add_to_sum(const Lowering& op, const NodeData& sums, size_t index);
+  Value squares_on_servers() const;
+  Value local_norm() const;
+  bool sums_on_host(size_t index) const { return !sums_.empty() && !sums_[index].values; }
   void weigh(const Lowering& op, size_t input);
   void combine(const Lowering& op, size_t index, const NodeData* variable);
   Value sum_over(const Values& values, const std::function<Value(Value)>& term) const;
 
   Values gradients_;
   Values states_;
-  Values sums_;
+  std::vector<Sum> sums_;  // none for a table on servers
   Values means_;
   Values rows_seen_;
   std::vector<bool> per_rank_;
+  std::vector<const NodeData*> served_;  // null for what this worker holds
+  Value divisor_;                        // of the sums
+  Value last_;                           // whether this run ends the step
   Value weight_;
   Value total_weight_;  // of the runs so far, each a mean over replicas and micro-batches; only if a node gives it
 };

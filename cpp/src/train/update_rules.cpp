@@ -100,6 +100,10 @@ Shape column_shape(const Shape& shape) {
   return column;
 }
 
+TensorType slot_type(const UpdateRule& rule, const TensorType& variable) {
+  return {arithmetic_dtype(variable.dtype), rule.row_wise ? column_shape(variable.shape) : variable.shape};
+}
+
 Value flushed(Value slot) {
   return elementwise(Elementwise::Flush, {slot, fill_like(slot, least_normal(slot.dtype()))});
 }

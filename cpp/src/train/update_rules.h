@@ -45,6 +45,9 @@ const UpdateRule& adam_rule();              ///< "beta1", "beta2", "epsilon"
 /// One element for each row of `shape`, with the same rank.
 Shape column_shape(const Shape& shape);
 
+/// Of each slot that `rule` keeps for a variable.
+TensorType slot_type(const UpdateRule& rule, const TensorType& variable);
+
 /// Zero in place of a subnormal number: a slot that decays would stay one for good, and arithmetic on it is slow.
 Value flushed(Value slot);
 

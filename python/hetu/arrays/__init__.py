@@ -3,6 +3,7 @@
 from .._device import DLContext, cpu, gpu, is_gpu_ctx, rcpu, rgpu
 from ._array import NDArray, array, empty, from_dlpack, numpyasdlarrayhandle
 from ._sparse import IndexedSlices, ND_Sparse_Array, sparse_array
+from ._strings import encode_strings
 
 __all__ = [
     "DLContext",
@@ -12,6 +13,7 @@ __all__ = [
     "array",
     "cpu",
     "empty",
+    "encode_strings",
     "from_dlpack",
     "gpu",
     "is_gpu_ctx",

@@ -43,6 +43,8 @@ class Op(ArrayMethods, Guarded):
     _observer: ClassVar["Callable[[Op], None] | None"] = None  # lets hetu.static see each new node
     _truth: bool | None = None
 
+    _holds_strings = False  # since `hash_strings_op` reads it
+
     def __init__(self, handle: _core.Node, inputs: list["Op"], raw_ctx: DeviceGroup | None) -> None:
         self.handle = handle
         self.inputs = inputs

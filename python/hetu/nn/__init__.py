@@ -1,6 +1,7 @@
 """Layers with PyTorch's arguments, parameter names, layouts and initial distributions."""
 
 from .attention import *
+from .dynamic import *
 from .experts import *
 from .layers import *
 from .module import *

@@ -18,7 +18,7 @@ from ..arrays._array import tensor_of
 from ..arrays._tensors import Array
 from ..errors import HetuAttributeError, HetuValueError, ShapeError
 from ..graph._eval_mode import in_eval_mode, module_mode
-from ..graph._node import Op
+from ..graph._node import Op, find_topo_sort
 from ..graph._variable import PlaceholderOp, Variable
 from ..ops.control import assign_op
 from ..ops.creation import shape_op
@@ -234,7 +234,11 @@ class Module(Holder, Guarded):
     def state_dict(self, executor: Executor) -> dict[str, Array]:
         """Copies of the values in `executor`, by their paths from this module. A shared one is there under each."""
         variables = self._variables_in(executor, to_read=True)
-        state = dict(zip(variables, _run(executor, list(variables.values()), {}), strict=True))
+        fixed = {path: variable for path, variable in variables.items() if not _is_dynamic(variable)}
+        state = dict(zip(fixed, _run(executor, list(fixed.values()), {}), strict=True))
+        everything = executor.state_dict() if len(fixed) < len(variables) else {}
+        for path, name in _names_of_tables(variables, executor).items():
+            state[path] = everything[name]
         unread = self._unread_rows()
         for path, variable in variables.items():
             if (row := unread.get(variable)) is not None and not _is_read(variable, row, executor):
@@ -263,6 +267,11 @@ class Module(Holder, Guarded):
         """
         variables = self._variables_in(executor, to_read=False)
         state = read_weights(state) if isinstance(state, str | os.PathLike) else state
+        tables = _names_of_tables(variables, executor)
+        rows = {
+            name: state[path] for path, name in tables.items() if path in instance(state, Mapping, "the state dict")
+        }  # type: ignore[type-abstract]
+        variables = {path: variable for path, variable in variables.items() if path not in tables}
         values: dict[PlaceholderOp, Array] = {}
         names: dict[PlaceholderOp, str] = {}
         for name, value in instance(state, Mapping, "the state dict").items():  # type: ignore[type-abstract]
@@ -278,10 +287,14 @@ class Module(Holder, Guarded):
                     )
                 values[variable], names[variable] = array, name
         missing = [name for name, variable in variables.items() if variable not in values]
-        extra = [name for name in state if name not in variables and name.split(".")[-1] != "num_batches_tracked"]
-        if (missing or extra) and (strict or not values):
-            fault = "cannot load the state dict" if values else "no name of the state dict is the model's"
+        missing += [path for path, name in tables.items() if name not in rows]
+        known = {*variables, *tables}
+        extra = [name for name in state if name not in known and name.split(".")[-1] != "num_batches_tracked"]
+        if (missing or extra) and (strict or not (values or rows)):
+            fault = "cannot load the state dict" if values or rows else "no name of the state dict is the model's"
             raise HetuValueError(f"{fault}. Missing: {_some(missing)}. Unexpected: {_some(extra)}")
+        if rows:
+            executor.load_state_dict(rows, strict=False)
         inputs = {variable: Variable(variable.name, dtype=array.dtype) for variable, array in values.items()}
         feeds = {inputs[variable]: array for variable, array in values.items()}
         # Fetching an assignment itself would copy its value.
@@ -339,9 +352,21 @@ def _is_read(table: PlaceholderOp, row: int, executor: Executor) -> bool:
                 continue
             arguments: dict[str, Any] = _core.arguments_of(node.handle)
             skips_row = arguments.get("padded") and arguments["padding"] % (table.shape or (1,))[0] == row
+            if skips_row and any(each.operator_name == "hash_ids" for each in find_topo_sort(node.inputs[1:2])):
+                return True  # Its padding is an id before hashing.
             if position > 0 or not (kind == "assign" or skips_row):
                 return True
     return False
+
+
+def _is_dynamic(variable: PlaceholderOp) -> bool:
+    return None in (variable.shape or ())
+
+
+def _names_of_tables(variables: Mapping[str, PlaceholderOp], executor: Executor) -> dict[str, str]:
+    """What the executor calls the rows and the keys of each dynamic table, by their paths."""
+    names = {path: executor.config._state.name_of(each.handle) for path, each in variables.items() if _is_dynamic(each)}
+    return {path + suffix: name + suffix for path, name in names.items() for suffix in ("", ".keys")}
 
 
 def _some(names: list[str]) -> str:

@@ -3,7 +3,14 @@
 from .._arguments import Integers, choice, integer, integers, seed_bits
 from ..graph._node import Attribute, Ctx, Op, apply, size_of
 
-__all__ = ["embedding_bag_op", "embedding_lookup_gradient_op", "embedding_lookup_op", "hash_ids_op", "one_hot_op"]
+__all__ = [
+    "embedding_bag_op",
+    "embedding_lookup_gradient_op",
+    "embedding_lookup_op",
+    "hash_ids_op",
+    "hash_strings_op",
+    "one_hot_op",
+]
 
 
 def _padding(padding_idx: int | None) -> dict[str, Attribute]:
@@ -13,7 +20,8 @@ def _padding(padding_idx: int | None) -> dict[str, Attribute]:
 def embedding_lookup_op(embedding: Op, index: Op, ctx: Ctx = None, padding_idx: int | None = None) -> Op:
     """The rows of a table at `index`. An id out of range refuses the run. The table's gradient is row-sparse.
 
-    The id `padding_idx` reads zeros, and its row is never updated. A negative one counts from the end.
+    The id `padding_idx` reads zeros, and its row is never updated. A negative one counts from the end. If the ids come
+    from `hash_ids_op`, it is the id before hashing.
     """
     return apply("embedding_lookup", ctx, [embedding, index], **_padding(padding_idx))
 
@@ -46,6 +54,17 @@ def hash_ids_op(node: Op, num_buckets: int, seed: int = 0, ctx: Ctx = None) -> O
     """Spreads any integers evenly over the int64 ids below `num_buckets`, alike on all devices and releases."""
     signed = (seed_bits(seed) ^ 2**63) - 2**63
     return apply("hash_ids", ctx, [node], buckets=integer(num_buckets, "num_buckets"), seed=signed)
+
+
+def hash_strings_op(node: Op, ctx: Ctx = None) -> Op:
+    """The int64 key of each string, alike on all devices and releases. The empty string gives -1.
+
+    Strings are uint8 with a last axis for their bytes, as `ht.encode_strings` makes them. A placeholder that this
+    reads may also be fed lists or arrays of str.
+    """
+    keys = apply("hash_strings", ctx, [node])
+    vars(node)["_holds_strings"] = True
+    return keys
 
 
 def embedding_lookup_gradient_op(vectors: Op, index: Op, embed_shape: Integers, ctx: Ctx = None) -> Op:

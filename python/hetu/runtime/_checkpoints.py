@@ -29,6 +29,9 @@ class Checkpoints(Guarded):
     `after_step` saves at the multiples of `every`, with `background` on another thread. Until `close` or the end of a
     `with` block, SIGTERM does not end the process, but makes `after_step` save and return True. With `on_interrupt` so
     does the first Ctrl-C.
+
+    Each full checkpoint is followed by up to `deltas` that have only the rows which have changed. A delta needs the
+    files before it, back to a full one, and those stay too.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class Checkpoints(Guarded):
         *,
         every: int | None = None,
         keep: int = 3,
+        deltas: int = 0,
         background: bool = False,
         on_sigterm: bool = True,
         on_interrupt: bool = False,
@@ -49,6 +53,7 @@ class Checkpoints(Guarded):
             integer(keep, "keep"),
             may_save_in_background(background),
             [number for number, wanted in ((signal.SIGTERM, on_sigterm), (signal.SIGINT, on_interrupt)) if wanted],
+            integer(deltas, "deltas"),
         )
 
     def resume(self) -> tuple[int, dict[str, Any]]:

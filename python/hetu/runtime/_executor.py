@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._arguments import PathLike, checked_path, instance, text, whole
+from .._arguments import PathLike, checked_path, choice, instance, text, whole
 from .._attributes import Guarded
 from .._caller import user_line
 from ..arrays._array import NDArray
 from ..arrays._sparse import Fed, IndexedSlices, fed_of
+from ..arrays._strings import as_string_feed
 from ..arrays._tensors import Array, as_result
 from ..errors import HetuValueError
 from ..graph._loaders import GNNDataLoaderOp
@@ -39,6 +40,8 @@ def feeds_of(feed_dict: Any, loaders: Iterable[GNNDataLoaderOp]) -> Feeds:
     feeds: Feeds = []
     for node, value in feed_dict.items():
         handle = handle_of(node, "each key of feed_dict")
+        if node._holds_strings:
+            value = as_string_feed(value)
         fed: Fed | None = _core.Tensor.borrow(value) if type(value) is np.ndarray else None
         if fed is None:
             fed = fed_of(value, f'the feed for "{handle.name}" ({handle.site})')
@@ -222,7 +225,7 @@ class Executor(Guarded):
 
     def __repr__(self) -> str:
         groups = ", ".join(map(repr, self.eval_node_dict))
-        size = sum(math.prod(variable.shape or ()) for variable in self.param_nodes)
+        size = sum(math.prod(n or 0 for n in variable.shape or ()) for variable in self.param_nodes)
         return f"<Executor on {self.config.context} with the groups {groups} and {size:,} parameters>"
 
     def recordLoads(self) -> None:
@@ -260,13 +263,25 @@ class Executor(Guarded):
         """Restores variables, statistics, optimizers, schedules, loaders and random state, and returns the metadata."""
         return decode_metadata(_core.load_checkpoint(self._executor, checked_path(path)))
 
-    def export(self, path: PathLike, inputs: Op | Sequence[Op], outputs: Op | Sequence[Op]) -> None:
+    def warm_start(self, path: PathLike) -> IncompatibleKeys:
+        """`load_checkpoint` for a model that has changed, as by one more feature.
+
+        Variables that the file lacks, or has in another shape, keep their values and are returned as missing. Those
+        that the model cannot take are returned as unexpected. An Adam that has gained variables starts afresh.
+        """
+        return IncompatibleKeys(*_core.warm_start(self._executor, checked_path(path)))
+
+    def export(
+        self, path: PathLike, inputs: Op | Sequence[Op], outputs: Op | Sequence[Op], tables: str | None = None
+    ) -> None:
         """Writes one file for `ht.load_model`: what `outputs` need, cut at `inputs`, with the current weights.
 
-        Inputs may be any nodes. With a training node among the outputs, the loaded model can go on training.
+        Inputs may be any nodes. With a training node among the outputs, the loaded model can go on training. With
+        `tables="int8"`, matrices that only lookups and bags read take a byte for each element, and one for each row.
         """
         cut, wanted = handles_of(nodes_of(inputs, "inputs")), handles_of(nodes_of(outputs, "outputs"))
-        _core.export_model(self._executor, checked_path(path), cut, wanted)
+        form = _core.TableFormat["as_trained" if tables is None else choice(tables, "tables", ("int8",))]
+        _core.export_model(self._executor, checked_path(path), cut, wanted, form)
 
     def quantize(
         self,

@@ -168,6 +168,11 @@ class _Prefetcher:
             error.location = user_location()
         raise error
 
+    def following(self) -> _Batch | None:
+        """The batch after the one that was asked for last, if it is ready."""
+        ready = self._ready.get(self.wanted + 1)
+        return ready if isinstance(ready, _Batch) else None
+
     def serves(self, position: _core.DataPosition) -> bool:
         """It starts again for a batch that failed, and after a load if that is sure to give the same batches."""
         if self.process != os.getpid() or position.batches < self.wanted or self._stopped:
@@ -344,7 +349,14 @@ class IterableFeeds:
         with self._turn(group):
             agrees = self._config.replicas > 1
             batch, bookmark = self._agreed(nodes, group, feeds, fetches) if agrees else self._next(group, feeds, nodes)
-            return self._executor.run(group, feeds + batch, fetches, training, on_host, bookmark)
+            upcoming = self._upcoming(group, nodes) if self._config.ps_comm is not None else []
+            return self._executor.run(group, feeds + batch, fetches, training, on_host, bookmark, upcoming)
+
+    def _upcoming(self, group: str, nodes: Sequence[IterableOp]) -> Feeds:
+        """What is ready of the batch after the one that was just taken, so that servers can send its rows ahead."""
+        readers = {source: self._prefetchers.get((source, group)) for source in self._sources.get(group, ())}
+        ready = {source: each.following() for source, each in readers.items() if each is not None}
+        return [(node.handle, batch.parts[node.part]) for node in nodes if (batch := ready.get(node.source))]
 
     def skip(self, group: str) -> list[int]:
         """The runtime's `skip_batch`, between other threads' runs."""

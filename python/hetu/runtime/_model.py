@@ -9,14 +9,11 @@ from .._attributes import Guarded
 from .._device import to_device
 from .._precision import MixedPrecision, precision_of
 from ..arrays._sparse import Fed, fed_of
+from ..arrays._strings import as_string_feed
 from ..arrays._tensors import Array, as_result
 from ..errors import DeviceError
 from ..graph._node import Ctx
 from ..graph._placement import group_for
-
-
-def _inputs(arrays: Sequence[Any]) -> list[Fed]:
-    return [fed_of(array, f"input {i}") for i, array in enumerate(arrays)]
 
 
 class Model(Guarded):
@@ -24,14 +21,21 @@ class Model(Guarded):
 
     def __init__(self, handle: _core.Model) -> None:
         self._handle = handle
+        hashes = (node for node in _core.topological_order(handle.outputs()) if node.operator_name == "hash_strings")
+        strings = {node.inputs[0].id for node in hashes}
+        self._string_inputs = {place for place, node in enumerate(handle.inputs()) if node.id in strings}
+
+    def _inputs(self, arrays: Sequence[Any]) -> list[Fed]:
+        given = (as_string_feed(array) if i in self._string_inputs else array for i, array in enumerate(arrays))
+        return [fed_of(array, f"input {i}") for i, array in enumerate(given)]
 
     def __call__(self, *arrays: Any) -> list[Array]:
         """The outputs that have a value, in inference mode. The inputs may have any sizes that the graph takes."""
-        return [as_result(tensor.numpy()) for tensor in self._handle.infer(_inputs(arrays))]
+        return [as_result(tensor.numpy()) for tensor in self._handle.infer(self._inputs(arrays))]
 
     def train(self, *arrays: Any) -> list[Array]:
         """The same outputs from one training step, as they were before its update."""
-        return [as_result(tensor.numpy()) for tensor in self._handle.train(_inputs(arrays))]
+        return [as_result(tensor.numpy()) for tensor in self._handle.train(self._inputs(arrays))]
 
     @property
     def input_names(self) -> list[str]:
@@ -54,6 +58,13 @@ class Model(Guarded):
     def step_schedules(self, metric: Number | None = None) -> None:
         """Calls `step` of each schedule. One that waits for a plateau needs `metric`."""
         self._handle.step_schedules(None if metric is None else number(metric, "metric"))
+
+    def update(self, checkpoint: PathLike) -> None:
+        """Takes the weights of a checkpoint of the program that exported it. Of deltas it reads only those it lacks.
+
+        Calls on other threads go on meanwhile, and each sees the old weights or the new.
+        """
+        self._handle.update(checked_path(checkpoint))
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the variables and running statistics, by name."""

@@ -10,7 +10,7 @@ CPP = Path(__file__).parents[3] / "cpp"
 PUBLIC = CPP / "include"
 PRIVATE = CPP / "src"
 
-LAYERS = ["core", "io", "graph", "primitives", "ops", "train", "backend"]
+LAYERS = ["core", "io", "tables", "graph", "primitives", "ops", "train", "backend"]
 LAYERS += ["parallel", "compile", "runtime", "checkpoint", "model"]
 BACK_ENDS = ["cpu", "comm"]
 MAY_INCLUDE = {layer: LAYERS[: position + 1] for position, layer in enumerate(LAYERS)}

@@ -58,3 +58,83 @@ VERSION_2 = {
         "48e1aa4016da723f33b20c4032c304c00c2d7440",
     ),
 }
+
+VERSION_3 = {
+    "step-00000001.safetensors": safetensors(
+        '{"__metadata__":{"checksum":"3160341002309756547","format":"hetu-checkpoint","id":"13c681512846a6a1","versio'
+        'n":"1"},"fixed":{"data_offsets":[0,4160],"dtype":"F32","shape":[520,2]},"hetu/learning_rate.0":{"data_offset'
+        's":[4160,4232],"dtype":"F64","shape":[9]},"hetu/optimizer.steps":{"data_offsets":[4232,4240],"dtype":"F64","'
+        'shape":[]},"hetu/random_step":{"data_offsets":[4240,4248],"dtype":"F64","shape":[]},"hetu/seed":{"data_offse'
+        'ts":[4248,4256],"dtype":"I64","shape":[]},"hetu/weight.step":{"data_offsets":[4256,4264],"dtype":"I64","shap'
+        'e":[]},"hetu/weight.usage":{"data_offsets":[4160,4160],"dtype":"I32","shape":[0,2]},"hetu/weight.waiting.key'
+        's":{"data_offsets":[4264,4288],"dtype":"I64","shape":[3]},"hetu/weight.waiting.usage":{"data_offsets":[4288,'
+        '4312],"dtype":"I32","shape":[3,2]},"weight":{"data_offsets":[4160,4160],"dtype":"F32","shape":[0,2]},"weight'
+        '.keys":{"data_offsets":[0,0],"dtype":"I64","shape":[0]}}                                ',
+        "000000bf000000bf000000bf000000bf"
+        + "0" * 8278
+        + "bf000000bf000000000000f0bf000000000000f03f000000000000e03f00000000000000000000000000000000000000000000000000"
+        "000000000000000000000000000000000000000000e03f000000000000f03f0000000000000000000000000000000001000000000000"
+        "00ffffffffffffffff00000000000000000100000000000000010000000100000001000000010000000100000001000000",
+    ),
+    "step-00000002.safetensors": safetensors(
+        '{"__metadata__":{"checksum":"3754726913469029413","format":"hetu-checkpoint","id":"3065f8fc69f1ffa9","parent'
+        '":"step-00000001.safetensors","parent_id":"13c681512846a6a1","version":"3"},"hetu/delta/fixed":{"data_offset'
+        's":[144,168],"dtype":"F32","shape":[3,2]},"hetu/delta/hetu/weight.usage":{"data_offsets":[168,184],"dtype":"'
+        'I32","shape":[2,2]},"hetu/delta/hetu/weight.waiting.keys":{"data_offsets":[0,8],"dtype":"I64","shape":[1]},"'
+        'hetu/delta/hetu/weight.waiting.usage":{"data_offsets":[184,192],"dtype":"I32","shape":[1,2]},"hetu/delta/wei'
+        'ght":{"data_offsets":[192,208],"dtype":"F32","shape":[2,2]},"hetu/delta/weight.keys":{"data_offsets":[8,24],'
+        '"dtype":"I64","shape":[2]},"hetu/delta_ids/fixed":{"data_offsets":[208,220],"dtype":"I32","shape":[3]},"hetu'
+        '/delta_keys/hetu/weight.usage":{"data_offsets":[220,231],"dtype":"U8","shape":[11]},"hetu/delta_keys/hetu/we'
+        'ight.waiting.usage":{"data_offsets":[231,255],"dtype":"U8","shape":[24]},"hetu/delta_keys/weight":{"data_off'
+        'sets":[255,266],"dtype":"U8","shape":[11]},"hetu/learning_rate.0":{"data_offsets":[24,96],"dtype":"F64","sha'
+        'pe":[9]},"hetu/optimizer.steps":{"data_offsets":[96,104],"dtype":"F64","shape":[]},"hetu/random_step":{"data'
+        '_offsets":[104,112],"dtype":"F64","shape":[]},"hetu/removed/hetu/weight.waiting.keys":{"data_offsets":[112,1'
+        '28],"dtype":"I64","shape":[2]},"hetu/removed/weight.keys":{"data_offsets":[0,0],"dtype":"I64","shape":[0]},"'
+        'hetu/seed":{"data_offsets":[128,136],"dtype":"I64","shape":[]},"hetu/weight.step":{"data_offsets":[136,144],'
+        '"dtype":"I64","shape":[]}}                                                      ',
+        "0200000000000000ffffffffffffffff0100000000000000000000000000f0bf000000000000f03f000000000000e03f000000000000"
+        "00000000000000000000000000000000000000000000000000000000000000000000000000000000e03f000000000000004000000000"
+        "00000000ffffffffffffffff010000000000000000000000000000000200000000000000000080bf000080bf000000bf000000bf0000"
+        "80bf000080bf02000000020000000200000002000000020000000100000079448ebfec924dbfb8997c3ec9ff9cbf0100000002000000"
+        "070200007765696768742e6b657973686574752f7765696768742e77616974696e672e6b6579737765696768742e6b657973",
+    ),
+    "step-00000003.safetensors": safetensors(
+        '{"__metadata__":{"checksum":"2804021840459991895","format":"hetu-checkpoint","id":"49444748b6ecc3d6","parent'
+        '":"step-00000002.safetensors","parent_id":"3065f8fc69f1ffa9","version":"3"},"hetu/delta/fixed":{"data_offset'
+        's":[144,168],"dtype":"F32","shape":[3,2]},"hetu/delta/hetu/weight.usage":{"data_offsets":[168,184],"dtype":"'
+        'I32","shape":[2,2]},"hetu/delta/hetu/weight.waiting.keys":{"data_offsets":[0,8],"dtype":"I64","shape":[1]},"'
+        'hetu/delta/hetu/weight.waiting.usage":{"data_offsets":[184,192],"dtype":"I32","shape":[1,2]},"hetu/delta/wei'
+        'ght":{"data_offsets":[192,208],"dtype":"F32","shape":[2,2]},"hetu/delta/weight.keys":{"data_offsets":[8,24],'
+        '"dtype":"I64","shape":[2]},"hetu/delta_ids/fixed":{"data_offsets":[208,220],"dtype":"I32","shape":[3]},"hetu'
+        '/delta_keys/hetu/weight.usage":{"data_offsets":[220,231],"dtype":"U8","shape":[11]},"hetu/delta_keys/hetu/we'
+        'ight.waiting.usage":{"data_offsets":[231,255],"dtype":"U8","shape":[24]},"hetu/delta_keys/weight":{"data_off'
+        'sets":[255,266],"dtype":"U8","shape":[11]},"hetu/learning_rate.0":{"data_offsets":[24,96],"dtype":"F64","sha'
+        'pe":[9]},"hetu/optimizer.steps":{"data_offsets":[96,104],"dtype":"F64","shape":[]},"hetu/random_step":{"data'
+        '_offsets":[104,112],"dtype":"F64","shape":[]},"hetu/removed/hetu/weight.waiting.keys":{"data_offsets":[112,1'
+        '28],"dtype":"I64","shape":[2]},"hetu/removed/weight.keys":{"data_offsets":[0,0],"dtype":"I64","shape":[0]},"'
+        'hetu/seed":{"data_offsets":[128,136],"dtype":"I64","shape":[]},"hetu/weight.step":{"data_offsets":[136,144],'
+        '"dtype":"I64","shape":[]}}                                                      ',
+        "0300000000000000ffffffffffffffff0200000000000000000000000000f0bf000000000000f03f000000000000e03f000000000000"
+        "00000000000000000000000000000000000000000000000000000000000000000000000000000000e03f000000000000084000000000"
+        "000000000200000000000000000000000000000000000000000000000300000000000000000080bf000080bf000000bf000000bf0000"
+        "c0bf0000c0bf0300000003000000030000000200000003000000010000007944cebf76c9a6bff4a7e1be208e623d0200000003000000"
+        "070200007765696768742e6b657973686574752f7765696768742e77616974696e672e6b6579737765696768742e6b657973",
+    ),
+}
+
+INT8_MODEL = safetensors(
+    '{"__metadata__":{"checksum":"7684658512840083279","format":"hetu-model","version":"2"},"hetu/graph":{"data_o'
+    'ffsets":[32,466],"dtype":"U8","shape":[434]},"hetu/random_step":{"data_offsets":[0,8],"dtype":"F64","shape":'
+    '[]},"hetu/seed":{"data_offsets":[8,16],"dtype":"I64","shape":[]},"weight":{"data_offsets":[466,472],"dtype":'
+    '"I8","shape":[2,3]},"weight.keys":{"data_offsets":[16,32],"dtype":"I64","shape":[2]}}                       '
+    "        ",
+    "0000000000000000613c3f2f5bc6e66eb19d6a7778a95d4f157d60a0c8a8eef07b22696e70757473223a5b305d2c226f757470757473"
+    "223a5b335d2c227265636f726473223a5b7b2261747472696275746573223a7b226474797065223a2d317d2c226e616d65223a227374"
+    "72696e6773222c226f70223a22696e707574227d2c7b22696e70757473223a5b305d2c226f70223a22686173685f737472696e677322"
+    "7d2c7b2261747472696275746573223a7b22646973747269627574696f6e223a312c226474797065223a382c226d61785f616765223a"
+    "352c226d696e5f636f756e74223a312c226f6666736574223a302e302c22726f6c65223a312c227363616c65223a302e30312c227368"
+    "617065223a5b323134373438333634312c335d7d2c226e616d65223a22776569676874222c226f70223a2264796e616d69635f746162"
+    "6c65222c2272616e646f6d223a302c22737461746573223a5b22776569676874225d7d2c7b2261747472696275746573223a7b22696e"
+    "74385f726f7773223a312c22706164646564223a302c2270616464696e67223a307d2c22696e70757473223a5b322c315d2c226f7022"
+    "3a22656d62656464696e675f6c6f6f6b7570227d5d2c2276657273696f6e223a327d3694e96c36e1",
+)

@@ -1,6 +1,7 @@
 // Operators that take ids. Ids may have any dtype; floats are truncated.
 #pragma once
 
+#include "hetu/core/dynamic_table.h"
 #include "hetu/graph/node.h"
 
 namespace hetu {
@@ -8,7 +9,8 @@ namespace hetu {
 /// The rows of `table` at `ids`. An id out of range refuses the run. The table's gradient is row-sparse.
 Node embedding_lookup_op(const Node& table, const Node& ids, const Site& site = {});
 
-/// `padding_id`, if there is one, reads zeros, and its row is never updated. A negative one counts from the end.
+/// `padding_id`, if there is one, reads zeros, and its row is never updated. A negative one counts from the end. Of
+/// hashed ids it is the id before hashing, and in a dynamic table it is a key.
 Node embedding_lookup_op(const Node& table, const Node& ids, std::optional<int64_t> padding_id, const Site& site = {});
 
 /// The table's gradient, which is fetched as IndexedSlices.
@@ -34,6 +36,17 @@ Node embedding_bag_op(const Node& table, const Node& ids, const Node& offsets = 
 
 /// Spreads any integers evenly over the int64 ids below `buckets`, alike on every device and in every release.
 Node hash_ids_op(const Node& ids, int64_t buckets, uint64_t seed = 0, const Site& site = {});
+
+/// The int64 key of each string, alike on every device and in every release. The empty string gives -1. Strings are
+/// uint8, with a last axis for their bytes, which are padded with zeros.
+Node hash_strings_op(const Node& strings, const Site& site = {});
+/// That form of a list of strings, each of up to 4,096 bytes.
+Tensor encode_strings(const std::vector<std::string_view>& strings);
+
+/// A variable with a row for each 64-bit key that training has met, which lookups and bags read by those keys. It stays
+/// on the host or on servers. `row` is a result of `hetu::init`, and gives each row its shape and its first values.
+Node dynamic_table(const std::string& name, const Node& row, const DynamicTableOptions& options = {},
+                   const Site& site = {});
 
 enum class OutOfRange : uint8_t { Error, Zeros };
 

@@ -15,6 +15,7 @@
 
 namespace hetu {
 
+class Changes;
 class Executor;
 class SignalWatch;
 
@@ -46,11 +47,14 @@ struct IncompatibleKeys {
 
 struct CheckpointsOptions {
   int64_t every = 0;  ///< `after_step` saves at the multiples of this; with 0, only after a signal.
-  int64_t keep = 3;   ///< The older ones are deleted, once the new one is in place.
+  int64_t keep = 3;   ///< Older ones that these do not need are deleted, once the new one is in place.
   bool background = false;
 
   /// These no longer end the process, but make `after_step` save and return true. A second SIGINT acts as before.
   std::vector<int> signals = {SIGTERM};
+  /// How many deltas follow each full checkpoint. A delta has only the rows that have changed, and needs those before
+  /// it.
+  int64_t deltas = 0;
 };
 
 /// A run's folder of checkpoints, which are numbered by the count of steps done. The executor must outlive it.
@@ -92,6 +96,7 @@ class Checkpoints {
   std::filesystem::path folder_;
   CheckpointsOptions options_;
   std::unique_ptr<SignalWatch> signals_;
+  std::unique_ptr<Changes> changes_;
   std::chrono::steady_clock::time_point asked_ = std::chrono::steady_clock::now();
   int64_t calls_since_asking_ = 0;
   int64_t calls_until_asking_ = 1;

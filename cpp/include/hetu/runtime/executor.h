@@ -71,6 +71,8 @@ struct RunOptions {
   /// Memory of the caller's for each node's value. `run` computes them all there if they have the right types and
   /// devices, start on 64 bytes and overlap nothing that it uses, and if no step can fail. Otherwise it uses none.
   std::span<const Tensor> destinations;
+  /// The feeds of the next run, if they are known, so that servers can send its rows ahead. A wrong guess costs time.
+  std::span<const Feed> upcoming;
 };
 
 /// The value of a fetched node, which belongs to the caller. A training node has none, nor has a node of
@@ -172,6 +174,9 @@ class Executor {
   /// The whole training state, as one safetensors file that replaces the old one atomically.
   void save_checkpoint(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   Metadata load_checkpoint(const std::filesystem::path& path);
+  /// The same for a model that has changed, as by one more feature. Variables that the file lacks, or has in another
+  /// shape, keep their values and are `missing`. Those that the model cannot take are `unexpected`.
+  IncompatibleKeys warm_start(const std::filesystem::path& path);
 
   /// The classic form: in an existing folder, a .npy file for each variable and running statistic.
   void save(const std::filesystem::path& folder) const;

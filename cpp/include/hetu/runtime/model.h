@@ -5,12 +5,15 @@
 
 namespace hetu {
 
+/// How a model file holds the matrices that only lookups and bags read.
+enum class TableFormat : uint8_t { AsTrained, Int8 };
+
 /// Writes what `outputs` need, with the executor's current values, to a file that replaces the old one atomically.
 ///
 /// The graph is cut at `inputs`, which may be any nodes but must cover each placeholder and loader that is left. With a
 /// training node among the outputs the file also holds its optimizer, schedule and random state. Devices are left out.
 void export_model(const Executor& executor, const std::filesystem::path& path, const std::vector<Node>& inputs,
-                  const std::vector<Node>& outputs);
+                  const std::vector<Node>& outputs, TableFormat tables = TableFormat::AsTrained);
 
 /// A model that was loaded from a file. Threads may share one: calls overlap, and training steps take turns.
 class Model {
@@ -43,6 +46,11 @@ class Model {
 
   /// Calls `step` of each schedule. One that waits for a plateau needs `metric`.
   void step_schedules(std::optional<double> metric = {});
+
+  /// Takes the weights of a checkpoint of the program that exported it. Of deltas it reads only those that it lacks.
+  /// Calls on other threads go on meanwhile, and each sees the old weights or the new. If it throws, nothing has
+  /// changed.
+  void update(const std::filesystem::path& checkpoint);
 
   /// Host copies of the variables and running statistics.
   StateDict state_dict() const;

@@ -23,6 +23,10 @@ class State {
 
   /// Whether this process has the variable, or a shard of it.
   bool holds(const Node& variable) const;
+  /// What state dicts and checkpoints call a variable.
+  std::string name_of(const Node& variable) const;
+  /// How many keys of a dynamic table have a row, here or on the servers.
+  int64_t row_count(const Node& table) const;
 
   Device device() const;
   uint64_t seed() const;

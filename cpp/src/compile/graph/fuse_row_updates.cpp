@@ -7,6 +7,7 @@
 #include "graph/basic_primitives.h"
 #include "graph/control_primitives.h"
 #include "primitives/embedding.h"
+#include "primitives/reduction.h"
 
 namespace hetu {
 namespace {
@@ -44,7 +45,7 @@ class RowUpdate {
     const TensorType& rows = merge_.types[1];
     if (rows.shape.elements() == 0 || !is_floating(rows.dtype)) return;
     for (const Instruction* write : writes_) {
-      if (write->inputs[1].type() != rows) return;
+      if (write->inputs[1].type() != rows && !is_column(write->inputs[1])) return;
       states_.push_back(write->targets[0]);
     }
     if (!collect()) return;
@@ -56,6 +57,7 @@ class RowUpdate {
 
     Instruction& update = *writes_.back();
     update.primitive = &kUpdateRows;
+    if (squares_) update.attributes.add({"squares", true});
     if (terms.matrix) terms.add_to(inputs, update.attributes);
     update.inputs = std::move(inputs);
     update.program = std::move(program);
@@ -70,6 +72,20 @@ class RowUpdate {
     return static_cast<int>(std::ranges::find(values, value) - values.begin());
   }
 
+  /// Whether it has one element for each row, and the kernel takes such values.
+  bool is_column(Value value) const {
+    const TensorType& rows = merge_.types[1];
+    const Shape column = rows.shape.slice(0, 1).followed_by(Shape::filled(rows.shape.rank() - 1, 1));
+    return merge_.origin.device.is_cpu() && value.type() == TensorType{rows.dtype, column};
+  }
+
+  bool is_spread_column(Value value) const { return value.made_by(kBroadcast) && is_column(value.operand(0)); }
+
+  bool is_sum_of_squares(Value value) const {
+    return value.made_by(kSum) && is_column(value) && computes(value.operand(0), Elementwise::Mul) &&
+           value.operand(0).producer->inputs == Values(2, merge_.output(1));
+  }
+
   bool is_old_row(Value value) const {
     return value.made_by(kGatherRows) && value.operand(1) == merge_.output() && contains(states_, value.operand(0));
   }
@@ -78,7 +94,8 @@ class RowUpdate {
   bool collect() {
     const auto known = [&](Value value) {
       return value == merge_.output(1) || is_old_row(value) || contains(numbers_, value) ||
-             contains(constants_, value) || contains(operations_, value);
+             contains(constants_, value) || contains(operations_, value) || contains(spread_, value) ||
+             value == squares_;
     };
     Values pending;
     for (const Instruction* write : writes_) pending.push_back(write->inputs[1]);
@@ -88,8 +105,10 @@ class RowUpdate {
       if (known(value)) pending.pop_back();
       else if (value.made_by(kFill)) constants_.push_back(value);
       else if (value.made_by(kBroadcast) && operands[0].shape().elements() == 1) numbers_.push_back(value);
-      else if (value.producer->primitive->kind != PrimitiveKind::Elementwise) return false;
-      else if (std::ranges::all_of(operands, known)) operations_.push_back(value);
+      else if (!squares_ && is_sum_of_squares(value)) squares_ = value;
+      else if (value.producer->primitive->kind != PrimitiveKind::Elementwise && !is_spread_column(value)) return false;
+      else if (std::ranges::all_of(operands, known))
+        (value.made_by(kBroadcast) ? spread_ : operations_).push_back(value);
       else pending.insert(pending.end(), operands.begin(), operands.end());
     }
     return std::ranges::all_of(writes_,
@@ -98,13 +117,16 @@ class RowUpdate {
 
   Program translate() const {
     Values numbered{merge_.output(1)};
-    for (const Values* values : {&states_, &numbers_, &constants_, &operations_}) {
+    const Values squares = squares_ ? Values{squares_} : Values{};
+    for (const Values* values : {&states_, &numbers_, &squares, &constants_, &operations_}) {
       numbered.insert(numbered.end(), values->begin(), values->end());
     }
     const auto number_of = [&](Value value) {
+      if (contains(spread_, value)) value = value.operand(0);
       return place_of(numbered, is_old_row(value) ? value.operand(0) : value);
     };
-    Program program{.dtype = merge_.types[1].dtype, .inputs = static_cast<int>(1 + states_.size() + numbers_.size())};
+    Program program{.dtype = merge_.types[1].dtype,
+                    .inputs = static_cast<int>(1 + states_.size() + numbers_.size() + squares.size())};
     for (const Value constant : constants_) program.constants.push_back(constant.producer->attributes.scalar("value"));
     for (const Value value : operations_) {
       Program::Operation operation{function_of(*value.producer->primitive), {-1, -1, -1}};
@@ -119,6 +141,8 @@ class RowUpdate {
   std::vector<Instruction*> writes_;
   Values states_;
   Values numbers_;  // broadcast to the rows
+  Value squares_;
+  Values spread_;  // columns, along the rows
   Values constants_;
   Values operations_;
 };

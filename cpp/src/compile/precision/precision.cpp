@@ -46,6 +46,7 @@ std::vector<std::vector<NodeOutput>> find_node_outputs(Graph& graph) {
     for (const Value input : reader->inputs) {
       const Value value = under_views(input);
       if (!is_floating(value.dtype()) || value.type().csr || value.shape().elements() == 0) continue;
+      if (has_dynamic_rows(value.type())) continue;  // The rows that are read stand for it.
       if (value.producer->origin.node == reader->origin.node && !reader->is(kResult)) continue;
       std::vector<NodeOutput>& known = outputs[value.producer->index];
       const NodeOutput& first = firsts[value.producer->index];

@@ -71,7 +71,10 @@ class Relocation {
 bool cpu_accepts(const BufferUse& use, const View& piece, const View& box) {
   const Task& task = *use.task;
   if (task.primitive == nullptr || !use.view->coincides_with(piece)) return false;
-  if (!use.is_input) return is_fused(*task.primitive);
+  if (!use.is_input) {
+    return is_fused(*task.primitive) || (cpu_backend().has_kernel(*task.primitive) && has_layout(box, Layout::Rows) &&
+                                         cpu_backend().output_layout(*task.primitive, use.operand) == Layout::Rows);
+  }
   return task.primitive->kind == PrimitiveKind::Kernel &&
          has_layout(box, cpu_backend().input_layout(*task.primitive, use.operand));
 }

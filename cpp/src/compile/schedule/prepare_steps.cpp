@@ -3,8 +3,11 @@
 #include "backend/collective_kernels.h"
 #include "backend/kernel_support.h"
 #include "compile/passes.h"
+#include "compile/schedule/side_by_side.h"
 #include "compile/schedule/task_traffic.h"
+#include "core/parallel.h"
 #include "primitives/distributed/communication.h"
+#include "primitives/embedding.h"
 
 namespace hetu {
 namespace {
@@ -71,6 +74,35 @@ Step step_for(const Task& task, const Schedule& schedule, const CompileOptions& 
   return step;
 }
 
+/// Notes the states that `task` writes. `first` is the place of its operands among those of its step.
+void note_writes(const Task& task, size_t first, const Schedule& schedule, Step& step, Plan& plan) {
+  const bool by_rows = (task.primitive == &kAssignRows || task.primitive == &kUpdateRows) && task.lane.device.is_cpu();
+  for (const View& output : task.outputs) {
+    const Region& region = schedule.region_of(output);
+    if (region.storage != Storage::State) continue;
+    if (!by_rows || output.type != region.type) plan.written_whole.push_back(region.key);
+    else step.row_writes.push_back({region.key, first, static_cast<size_t>(task.inputs[0].elements())});
+  }
+}
+
+Step joined_step(const Task& task, const Schedule& schedule, CompileOptions options, Plan& plan) {
+  constexpr int64_t kElementsForThread = 16384;
+  const int threads =
+      parts_for(schedule.elements_outside_state(task), kElementsForThread, std::exchange(options.threads, 1));
+  Step step{.primitive = task.primitive, .node = task.source->origin.node, .output = task.outputs[0].type};
+  std::vector<Prepared> kernels;
+  size_t first = 0;
+  for (const Task& member : members_of(task)) {
+    Step& own = step.members.emplace_back(step_for(member, schedule, options));
+    note_writes(member, std::exchange(first, first + member.inputs.size()), schedule, step, plan);
+    step.bytes += own.bytes;
+    kernels.push_back(std::move(own.kernel));
+  }
+  step.kernel = side_by_side(task, std::move(kernels), std::min(threads, static_cast<int>(task.members.size())));
+  step.kernel->implementation.traffic.operands = step.bytes;
+  return step;
+}
+
 /// The host's calls do not wait for the checks of learned types, so any of them may have happened when one fails.
 void mark_journaled(const Schedule& schedule, Plan& plan) {
   const auto checks = [](const Task& task) {
@@ -95,7 +127,9 @@ void prepare_steps(Schedule& schedule, Plan& plan, const CompileOptions& options
   plan.guard_count = schedule.guards.count();
   plan.steps.reserve(schedule.tasks.size());
   for (Task& task : schedule.tasks) {
-    const Step& step = plan.steps.emplace_back(step_for(task, schedule, options));
+    Step& step = plan.steps.emplace_back(task.members.empty() ? step_for(task, schedule, options)
+                                                              : joined_step(task, schedule, options, plan));
+    if (task.members.empty()) note_writes(task, 0, schedule, step, plan);
     const Device device = task.lane.device;
     if (step.kernel && step.kernel->workspace_bytes > 0) {
       const Shape bytes{static_cast<int64_t>(step.kernel->workspace_bytes)};

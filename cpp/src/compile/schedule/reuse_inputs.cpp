@@ -8,7 +8,7 @@ namespace {
 
 /// Whether the kernel still works if `output` coincides with `input`.
 bool tolerates(const Task& task, const View& input) {
-  if (task.primitive->may_overwrite == nullptr) return false;
+  if (task.primitive->may_overwrite == nullptr || !task.members.empty()) return false;
   for (size_t i = 0; i < task.inputs.size(); ++i) {
     const View& other = task.inputs[i];
     if (other.buffer != input.buffer) continue;

@@ -25,6 +25,14 @@ View Schedule::copy(const View& from, Layout layout, const Instruction& purpose,
   return to;
 }
 
+int64_t Schedule::elements_outside_state(const Task& task) const {
+  int64_t elements = 0;
+  for (const std::vector<View>* views : {&task.inputs, &task.outputs}) {
+    for (const View& view : *views) elements += region_of(view).storage == Storage::State ? 0 : view.elements();
+  }
+  return elements;
+}
+
 bool Schedule::reads_feed(const Task& task) const {
   return std::ranges::any_of(task.inputs, [&](const View& input) { return region_of(input).storage == Storage::Feed; });
 }

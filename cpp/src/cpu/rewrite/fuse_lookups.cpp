@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/rewrite/fused_rows.h"
+#include "graph/control_primitives.h"
 #include "primitives/along_axis.h"
 #include "primitives/embedding.h"
 
@@ -40,12 +41,15 @@ Value sum_of_bags(const Instruction& scatter, const RowTerms& terms) {
   const Value bag_of = scatter.inputs[0];
   const int64_t count = bag_of.shape().elements();
   const int64_t bags = scatter.types[0].shape[0];
-  if (!bag_of.made_by(kAssignBags) || bag_of.output != 1 || terms.sources != bag_of.sibling(0) ||
+  const bool is_own = terms.sources == bag_of.sibling(0);
+  // What pulls a served table's rows numbers the ids anew, and keeps their -1.
+  const bool is_renumbered = terms.sources.made_by(kHostCall) && terms.matrix.producer == terms.sources.producer;
+  if (!bag_of.made_by(kAssignBags) || bag_of.output != 1 || (!is_own && !is_renumbered) ||
       bag_of.sibling(2).shape()[0] != bags || count > INT32_MAX)
     return {};
   const Value starts = scatter.graph->emit(kBagStarts, {bag_of.operand(1), bag_of.operand(2)},
                                            {{DType::Int32, {bags + 1}}}, {{"ids", count}});
-  const Checked checked = before_check(bag_of.operand(0), terms.matrix.shape()[0], kCheckIds);
+  const Checked checked = before_check(is_own ? bag_of.operand(0) : terms.sources, terms.matrix.shape()[0], kCheckIds);
   Values inputs{terms.matrix, checked.ids, starts};
   if (terms.weights) inputs.push_back(terms.weights);
   return emit_checking(kSumBags, std::move(inputs), scatter.types[0], checked);

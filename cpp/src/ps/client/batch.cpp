@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/distinct_ids.h"
+#include "core/scaled_sum.h"
 
 namespace hetu::ps {
 namespace {
@@ -48,9 +49,20 @@ struct Leg {
   size_t count;
 };
 
-/// At least one for each server.
-std::vector<Leg> legs_of(const ServedTensor& tensor, std::span<const int64_t> ids, int servers, bool merge) {
-  const size_t row_bytes = row_bytes_of(tensor.type);
+uint8_t flags_of_ids(const ServedTensor& tensor) {
+  return has_dynamic_rows(tensor.type) ? Operation::ByIds | Operation::Keyed : Operation::ByIds;
+}
+
+/// Copies floats, which are not touched unless they have to be scaled.
+void copy_scaled(DType dtype, std::byte* to, const std::byte* from, size_t bytes, double scale) {
+  if (scale == 1) std::memcpy(to, from, bytes);
+  else write_scaled<false>(dtype, to, from, bytes, scale);
+}
+
+/// At least one for each server. A key is left out where it has a count of 0.
+std::vector<Leg> legs_of(const ServedTensor& tensor, size_t row_bytes, std::span<const int64_t> ids, int servers,
+                         bool merge, std::span<const int64_t> counts = {}) {
+  const bool has_keys = has_dynamic_rows(tensor.type);
   require(row_bytes <= kMaxRowBytes, ErrorKind::Shape, "a row of tensor {} has {} bytes, over the limit of {}",
           tensor.key, row_bytes, kMaxRowBytes);
   const RowLayout layout = layout_of(tensor, servers);
@@ -59,13 +71,13 @@ std::vector<Leg> legs_of(const ServedTensor& tensor, std::span<const int64_t> id
     route.ids.reserve(ids.size() / routes.size());
     route.positions.reserve(ids.size() / routes.size());
   }
-  std::vector<DistinctIds> seen(merge ? routes.size() : 0);
+  std::vector seen(merge ? routes.size() : 0, DistinctIds());
   for (size_t position = 0; position < ids.size(); ++position) {
     const int64_t id = ids[position];
-    if (id == kNoRow) continue;
-    require(id >= 0 && id < layout.rows, ErrorKind::Index, "id {} is out of range for tensor {}, which has {} rows", id,
-            tensor.key, layout.rows);
-    const RowLayout::Place place = layout.place_of(id);
+    if (has_keys ? !counts.empty() && counts[position] == 0 : id == kNoRow) continue;
+    require(has_keys || (id >= 0 && id < layout.rows), ErrorKind::Index,
+            "id {} is out of range for tensor {}, which has {} rows", id, tensor.key, layout.rows);
+    const RowLayout::Place place = has_keys ? layout.place_of_key(id) : layout.place_of(id);
     Route& route = routes[static_cast<size_t>(place.server)];
     const size_t slot = merge ? seen[static_cast<size_t>(place.server)].add(place.local) : route.ids.size();
     if (slot < route.ids.size()) {
@@ -195,32 +207,34 @@ void Batch::add_for_all(const Operation& op) {
   for (int server = 0; server < servers(); ++server) add(server, op);
 }
 
-void Batch::push(const ServedTensor& tensor, const ServerPush& push, bool held) {
+void Batch::push(ServedTensor tensor, const ServerPush& push, bool held) {
+  if (is_half(tensor.type.dtype)) tensor.type.dtype = DType::Float32;
   check_arrays(tensor, push.values, push.ids, push.counts);
   Operation op{.code = Code::Push, .key = tensor.key, .row_bytes = row_bytes_of(tensor.type)};
   if (push.gradient) op.flags |= Operation::Gradient;
   if (push.ends_step) op.flags |= held ? Operation::EndsStep | Operation::Held : Operation::EndsStep;
   op.step = push.gradient.value_or(ServedStep{});
-  if (!push.ids.defined()) return add_ranges(op, layout_of(tensor, servers()), 0, tensor.type.shape[0], push.values);
+  if (!push.ids.defined())
+    return add_ranges(op, layout_of(tensor, servers()), 0, tensor.type.shape[0], push.values, push.scale);
 
   const std::span<int64_t> counts = push.counts.defined() ? push.counts.values<int64_t>() : std::span<int64_t>();
   require(std::ranges::all_of(counts, [](int64_t count) { return count >= 0 && count <= INT32_MAX; }), ErrorKind::Value,
           "the counts for tensor {} must be from 0 to {}", tensor.key, INT32_MAX);
-  const auto flags = static_cast<uint8_t>(op.flags | Operation::ByIds);
-  for (const Leg& leg : legs_of(tensor, push.ids.values<int64_t>(), servers(), push.merge)) {
+  const auto flags = static_cast<uint8_t>(op.flags | flags_of_ids(tensor));
+  for (const Leg& leg : legs_of(tensor, op.row_bytes, push.ids.values<int64_t>(), servers(), push.merge, counts)) {
     if (leg.count == 0 && !push.ends_step) continue;
     op.flags = flags_of_piece(flags, leg.is_last());
     op.ids = leg.ids();
     op.bytes = leg.count * op.row_bytes;
-    if (tensor.kind == ServedTensor::Kind::VersionedTable && (!counts.empty() || !leg.route->repeats.empty())) {
+    if (tensor.kind >= ServedTensor::Kind::VersionedTable && (!counts.empty() || !leg.route->repeats.empty())) {
       op.flags |= Operation::Numbered;
       op.numbers.assign(leg.count, 0);
       leg.for_each([&](size_t i, size_t position, bool) { op.numbers[i] += counts.empty() ? 1 : counts[position]; });
     }
     std::byte* rows = append(leg.server, op, {});
     leg.for_each([&, from = bytes_of(push.values), bytes = op.row_bytes](size_t i, size_t position, bool repeats) {
-      if (repeats) add_bytes(tensor.type.dtype, rows + i * bytes, {from + position * bytes, bytes});
-      else std::memcpy(rows + i * bytes, from + position * bytes, bytes);
+      if (repeats) write_scaled<true>(tensor.type.dtype, rows + i * bytes, from + position * bytes, bytes, push.scale);
+      else copy_scaled(tensor.type.dtype, rows + i * bytes, from + position * bytes, bytes, push.scale);
     });
     traffic[tensor.key].rows_pushed += static_cast<int64_t>(leg.count);
   }
@@ -233,13 +247,15 @@ void Batch::pull(const ServedTensor& tensor, const ServerPull& pull, std::option
   if (!pull.ids.defined()) return add_ranges(op, layout_of(tensor, servers()), 0, tensor.type.shape[0], pull.out);
 
   const bool versioned = pull.versions.defined();
-  require(!versioned || tensor.kind == ServedTensor::Kind::VersionedTable, ErrorKind::Value,
+  require(!versioned || tensor.kind >= ServedTensor::Kind::VersionedTable, ErrorKind::Value,
           "tensor {} has no versions", tensor.key);
   require(pull.bound >= 0, ErrorKind::Value, "the bound is {}, but cannot be negative", pull.bound);
-  op.flags = versioned ? Operation::ByIds | Operation::Numbered : Operation::ByIds;
+  op.flags = flags_of_ids(tensor);
+  if (versioned) op.flags |= Operation::Numbered;
+  if (pull.trains && op.has(Operation::Keyed)) op.flags |= Operation::Trains;
   op.bound = pull.bound;
   const std::span<int64_t> ids = pull.ids.values<int64_t>();
-  for (const Leg& leg : legs_of(tensor, ids, servers(), pull.merge && !versioned)) {
+  for (const Leg& leg : legs_of(tensor, row_bytes, ids, servers(), pull.merge && !versioned)) {
     if (leg.count == 0) continue;
     op.ids = leg.ids();
     op.bytes = leg.count * row_bytes;
@@ -254,7 +270,7 @@ void Batch::pull(const ServedTensor& tensor, const ServerPull& pull, std::option
                                 : take_rows(reader, leg, out, row_bytes);
     });
   }
-  for (size_t position = 0; position < ids.size(); ++position) {
+  for (size_t position = 0; position < ids.size() && !op.has(Operation::Keyed); ++position) {
     if (ids[position] == kNoRow) std::fill_n(bytes_of(pull.out) + position * row_bytes, row_bytes, std::byte{});
   }
 }
@@ -264,7 +280,25 @@ void Batch::transfer(Code code, const ServedTensor& tensor, int state, int64_t f
              layout_of(tensor, servers()), first, rows.shape()[0], rows);
 }
 
-void Batch::add_ranges(Operation op, const RowLayout& layout, int64_t first, int64_t rows, const Tensor& values) {
+void Batch::transfer(Code code, const ServedTensor& tensor, int state, const Tensor& ids, const Tensor& rows) {
+  const size_t bytes = row_bytes_of(rows.type());
+  Operation op{.code = code, .key = tensor.key, .flags = flags_of_ids(tensor), .state = state, .row_bytes = bytes};
+  for (const Leg& leg : legs_of(tensor, bytes, ids.values<int64_t>(), servers(), false)) {
+    if (leg.count == 0) continue;
+    op.ids = leg.ids();
+    op.bytes = leg.count * bytes;
+    if (!op.has_values()) {
+      append(leg.server, op, [leg, rows, bytes](Reader& reader) { return take_rows(reader, leg, rows, bytes); });
+      continue;
+    }
+    leg.for_each([&, to = append(leg.server, op, {})](size_t i, size_t position, bool) {
+      std::memcpy(to + i * bytes, bytes_of(rows) + position * bytes, bytes);
+    });
+  }
+}
+
+void Batch::add_ranges(Operation op, const RowLayout& layout, int64_t first, int64_t rows, const Tensor& values,
+                       double scale) {
   const uint8_t flags = op.flags;
   for (int server = 0; server < servers(); ++server) {
     op.first = static_cast<size_t>(layout.rows_before(server, first)) * op.row_bytes;
@@ -276,7 +310,7 @@ void Batch::add_ranges(Operation op, const RowLayout& layout, int64_t first, int
       const Stretch stretch{layout, server, first, op.row_bytes, op.first, op.bytes};
       if (op.has_values()) {
         stretch.for_each([&, piece = append(server, op, {})](size_t own, size_t offset, size_t bytes) {
-          std::memcpy(piece + offset, bytes_of(values) + own, bytes);
+          copy_scaled(values.dtype(), piece + offset, bytes_of(values) + own, bytes, scale);
         });
         traffic[op.key].rows_pushed += stretch.rows();
       } else {

@@ -27,11 +27,14 @@ class Batch {
     require(servers > 0, ErrorKind::Value, "this job has no servers to hold tensors, since DMLC_NUM_SERVER is 0");
   }
 
-  void push(const ServedTensor& tensor, const ServerPush& push, bool held);
+  void push(ServedTensor tensor, const ServerPush& push, bool held);
   void pull(const ServedTensor& tensor, const ServerPull& pull, std::optional<int64_t> staleness);
 
   /// Reads or writes a state's rows from `first` on.
   void transfer(Operation::Code code, const ServedTensor& tensor, int state, int64_t first, const Tensor& rows);
+
+  /// The same for the rows of some ids, which are in range.
+  void transfer(Operation::Code code, const ServedTensor& tensor, int state, const Tensor& ids, const Tensor& rows);
 
   /// Adds `values` to a record, or reads it into them.
   void use_record(Operation::Code code, int64_t key, const Tensor& values);
@@ -48,7 +51,8 @@ class Batch {
   std::byte* append(int server, Operation& op, std::function<int64_t(Reader&)> take);
 
   /// Adds the operations that carry `values`, which are the rows from `first` on, to or from the servers.
-  void add_ranges(Operation op, const RowLayout& layout, int64_t first, int64_t rows, const Tensor& values);
+  void add_ranges(Operation op, const RowLayout& layout, int64_t first, int64_t rows, const Tensor& values,
+                  double scale = 1);
 
   int servers() const { return static_cast<int>(open_.size()); }
 

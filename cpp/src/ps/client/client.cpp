@@ -1,4 +1,5 @@
 #include "ps/client/client.h"
+#include "ps/client/served_rows.h"
 
 #include <algorithm>
 
@@ -13,8 +14,7 @@ constexpr size_t kTransferBytes = size_t{8} << 20;
 
 void check(const ServedTensor& tensor) {
   const TensorType& type = tensor.type;
-  require(type.dtype == DType::Float32 || type.dtype == DType::Float64, ErrorKind::Type,
-          "servers hold float32 and float64, but tensor {} is {}", tensor.key, type);
+  require(is_floating(type.dtype), ErrorKind::Type, "servers hold floats, but tensor {} is {}", tensor.key, type);
   require(type.shape.rank() > 0 && std::ranges::min(type.shape) >= 0, ErrorKind::Shape,
           "tensor {} is {}, but needs an axis and no negative size", tensor.key, type);
   require(!tensor.value.defined() || tensor.value.elements() == type.shape.elements(), ErrorKind::Shape,
@@ -167,9 +167,9 @@ void Client::write(int64_t key, int state, int64_t first, const Tensor& rows) {
 }
 
 void Client::transfer(Code code, const ServedTensor& tensor, int state, int64_t first, const Tensor& rows) {
-  require(rows.defined() && rows.device().is_cpu() && rows.dtype() == tensor.type.dtype && rows.shape().rank() > 0,
-          ErrorKind::Type, "rows of tensor {} must be {} on the CPU, not {}", tensor.key, name_of(tensor.type.dtype),
-          rows.type());
+  const DType dtype = state > 0 && is_half(tensor.type.dtype) ? DType::Float32 : tensor.type.dtype;
+  require(rows.defined() && rows.device().is_cpu() && rows.dtype() == dtype && rows.shape().rank() > 0, ErrorKind::Type,
+          "rows of tensor {} must be {} on the CPU, not {}", tensor.key, name_of(dtype), rows.type());
   const int64_t count = rows.shape()[0];
   require(state >= 0 && first >= 0 && first <= tensor.type.shape[0] - count, ErrorKind::Index,
           "tensor {} is {}, and has no {} rows from {} on in a state {}", tensor.key, tensor.type, count, first, state);
@@ -179,6 +179,11 @@ void Client::transfer(Code code, const ServedTensor& tensor, int state, int64_t 
     batch.transfer(code, tensor, state, first + done, rows.rows(done, std::min(piece, count - done)));
     send(std::move(batch))->wait();
   }
+}
+
+std::shared_ptr<KeyedRows> Client::rows_by_keys(int64_t key) {
+  const ServedTensor tensor = describe(key);
+  return tensor.kind == ServedTensor::Kind::Dense ? nullptr : std::make_shared<ServedRows>(*this, tensor);
 }
 
 void Client::before_finish(std::weak_ptr<const std::function<void()>> hook, bool at_barriers) {

@@ -35,6 +35,7 @@ class Client final : public ServerClient {
   std::vector<std::string> all_gather(const std::string& text) override;
   void read(int64_t key, int state, int64_t first, const Tensor& rows) override;
   void write(int64_t key, int state, int64_t first, const Tensor& rows) override;
+  std::shared_ptr<KeyedRows> rows_by_keys(int64_t key) override;
   ServerTraffic traffic(std::optional<int64_t> key) const override { return connections_.traffic(key); }
   void before_finish(std::weak_ptr<const std::function<void()>> hook, bool at_barriers) override;
   bool ended() const override { return is_inherited() || connections_.ended(); }

@@ -3,8 +3,10 @@
 #include <cstring>
 #include <mutex>
 
+#include "core/scaled_sum.h"
+#include "graph/basic_primitives.h"
 #include "hetu/core/settings.h"
-#include "ps/server/shard_optimizer.h"
+#include "ps/server/dynamic_shard.h"
 
 namespace hetu::ps {
 namespace {
@@ -12,7 +14,6 @@ namespace {
 /// Of a push in pieces, unless the shard is larger.
 constexpr size_t kMaxPushBytes = size_t{4} << 30;
 
-constexpr size_t kRowsAhead = 24;
 constexpr int64_t kDrawsForThread = 1 << 14;
 
 /// Calls `use(i, row)` for the row of each id, which is in the cache by then.
@@ -32,9 +33,10 @@ void write_rows(const Tensor& table, size_t row_bytes, std::span<const int64_t> 
 }
 
 void add_to(const Tensor& target, const Operation& op) {
-  if (!op.has(Operation::ByIds)) return add_bytes(target.dtype(), bytes_of(target) + op.first, op.values);
+  if (!op.has(Operation::ByIds))
+    return write_scaled<true>(target.dtype(), bytes_of(target) + op.first, op.values.data(), op.bytes, 1);
   for_rows(target, op.row_bytes, op.ids, [&](size_t i, std::byte* row) {
-    add_bytes(target.dtype(), row, op.values.subspan(i * op.row_bytes, op.row_bytes));
+    write_scaled<true>(target.dtype(), row, op.values.data() + i * op.row_bytes, op.row_bytes, 1);
   });
 }
 
@@ -63,10 +65,9 @@ Tensor initial_values(const ServedTensor& tensor, const RowLayout& layout, int s
 }  // namespace
 
 Shard::Shard(const ServedTensor& tensor, int server, int servers, const Finished& finished)
-    : tensor(tensor),
-      finished_(finished),
-      values_(initial_values(tensor, layout_of(tensor, servers), server)),
-      pushers_(finished.size()) {
+    : tensor(tensor), finished_(finished), pushers_(finished.size()) {
+  if (tensor.kind == ServedTensor::Kind::DynamicTable) dynamic_ = std::make_unique<DynamicShard>(tensor, servers);
+  else values_ = initial_values(tensor, layout_of(tensor, servers), server);
   if (tensor.kind == ServedTensor::Kind::VersionedTable) versions_ = lazy_zeros({values_.shape()[0]}, DType::Int64);
 }
 
@@ -76,24 +77,30 @@ const Tensor& Shard::state_for(const Operation& op) const {
   const int states = optimizer_ ? static_cast<int>(optimizer_->states.size()) : 1;
   require(op.state < states, ErrorKind::Index, "tensor {} has {} slots, and so no state {}", tensor.key, states - 1,
           op.state);
-  const Tensor& state = op.state == 0 ? values_ : optimizer_->states[static_cast<size_t>(op.state)];
-  require(op.row_bytes == row_bytes_of(state.type()), ErrorKind::Shape,
-          "state {} of tensor {} has rows of {} bytes, not {}", op.state, tensor.key, row_bytes_of(state.type()),
-          op.row_bytes);
-  return state;
+  return op.state == 0 ? values_ : optimizer_->states[static_cast<size_t>(op.state)];
 }
 
 void Shard::check(const Operation& op) const {
   const std::shared_lock lock(mutex_);
-  const Tensor& state = state_for(op);
+  require(dynamic_ || (op.code != Operation::Code::Reset && !op.has(Operation::Keyed)), ErrorKind::Value,
+          "tensor {} is no dynamic table", tensor.key);
+  if (op.code == Operation::Code::Reset) return;
+  if (dynamic_) return dynamic_->check(op);
+  TensorType type = state_for(op).type();
+  if (op.code == Operation::Code::Push) {
+    require(!is_half(type.dtype) || op.has(Operation::Gradient) || op.bytes == 0, ErrorKind::Type,
+            "tensor {} is in half precision, and takes only gradients", tensor.key);
+    type.dtype = arithmetic_dtype(type.dtype);
+  }
+  require(op.row_bytes == row_bytes_of(type), ErrorKind::Shape, "state {} of tensor {} has rows of {} bytes, not {}",
+          op.state, tensor.key, row_bytes_of(type), op.row_bytes);
   if (op.has(Operation::ByIds)) {
     const int64_t highest = op.ids.empty() ? -1 : std::ranges::max(op.ids);
-    require(highest < state.shape()[0], ErrorKind::Index, "row {} is beyond its {} rows of tensor {}", highest,
-            state.shape()[0], tensor.key);
+    require(highest < type.shape[0], ErrorKind::Index, "row {} is beyond its {} rows of tensor {}", highest,
+            type.shape[0], tensor.key);
   } else {
-    require(op.first + op.bytes <= state.bytes() && (op.first | op.bytes) % size_of(state.dtype()) == 0,
-            ErrorKind::Index, "{} bytes from {} on are no range of its {} of tensor {}", op.bytes, op.first,
-            state.type(), tensor.key);
+    require(op.first + op.bytes <= type.bytes() && (op.first | op.bytes) % size_of(type.dtype) == 0, ErrorKind::Index,
+            "{} bytes from {} on are no range of its {} of tensor {}", op.bytes, op.first, type, tensor.key);
   }
   require(!op.has(Operation::Gradient) || optimizer_, ErrorKind::Value, "tensor {} has no optimizer to take a gradient",
           tensor.key);
@@ -103,14 +110,46 @@ void Shard::check(const Operation& op) const {
 
 void Shard::set_rule(const ServedRule& rule) {
   const std::scoped_lock lock(mutex_);
-  if (!optimizer_ || optimizer_->rule != rule)
-    optimizer_ = std::make_unique<ShardOptimizer>(rule, values_, optimizer_.get());
+  if (dynamic_) return dynamic_->set_rule(rule);
+  if (optimizer_ && optimizer_->rule == rule) return;
+  const bool keeps_slots = optimizer_ && optimizer_->rule.name == rule.name;
+  optimizer_ = std::make_unique<ShardOptimizer>(rule, keeps_slots ? optimizer_->states : std::vector{values_});
+  changed_.reset();
 }
 
 void Shard::write(const Operation& op) {
   const std::scoped_lock lock(mutex_);
+  if (dynamic_) return dynamic_->write(op);
   std::ranges::copy(op.values, bytes_of(state_for(op)) + op.first);
   if (op.state == 0) ++whole_updates_;
+  changed_.reset();
+}
+
+void Shard::list(const Operation& op, Writer& reply) const {
+  const std::shared_lock lock(mutex_);
+  const auto most = static_cast<int64_t>(op.bytes / sizeof(int64_t));
+  if (dynamic_) {
+    const DynamicTable& table = dynamic_->table;
+    const Tensor keys = table.keys(op.state, op.listing, static_cast<int64_t>(op.first), most);
+    reply.key(table.count(op.state, op.listing).value_or(-1)).key(table.step()).words(keys.values<int64_t>());
+    return;
+  }
+  const bool is_known = changed_ && op.listing == KeyedRows::Listing::Changed;
+  const std::vector<int64_t> ids = is_known ? changed_->ids() : std::vector<int64_t>();
+  const std::span<const int64_t> rest = std::span(ids).subspan(std::min(op.first, ids.size()));
+  reply.key(is_known ? std::ssize(ids) : -1).key(0).words(rest.first(std::min(static_cast<size_t>(most), rest.size())));
+}
+
+void Shard::watch() {
+  const std::scoped_lock lock(mutex_);
+  if (dynamic_) dynamic_->table.watch();
+  else changed_.emplace();
+}
+
+void Shard::reset(const Operation& op) {
+  const std::scoped_lock lock(mutex_);
+  dynamic_->table.reset(op.table_step, op.seed);
+  first_step_ = op.table_step - std::ranges::max(pushers_, {}, &Pusher::clock).clock;
 }
 
 std::optional<int> Shard::behind(int64_t clock) const {
@@ -128,7 +167,7 @@ std::optional<int> Shard::push(int worker, Operation& op, const std::shared_ptr<
   const Operation flags{.flags = op.flags};
   pusher.arriving_bytes += op.bytes + op.ids.size() + kOperationOverhead;
   pusher.arriving.push_back({std::move(op), message});
-  const bool fits = pusher.arriving_bytes <= kMaxPushBytes + values_.bytes();
+  const bool fits = pusher.arriving_bytes <= kMaxPushBytes + (dynamic_ ? 0 : values_.bytes());
   if (flags.has(Operation::Continued) && fits) return {};
   Pieces pieces = std::exchange(pusher.arriving, {});
   pusher.arriving_bytes = 0;
@@ -136,7 +175,7 @@ std::optional<int> Shard::push(int worker, Operation& op, const std::shared_ptr<
           tensor.key);
 
   if (flags.has(Operation::EndsStep) && flags.has(Operation::Held)) pusher.held = std::move(pieces);
-  else apply(std::move(pieces));
+  else apply(pieces, flags.has(Operation::EndsStep) ? pusher.clock + 1 : 0);
   if (flags.has(Operation::EndsStep)) ++pusher.clock;
   apply_held();
   return {};
@@ -155,53 +194,58 @@ void Shard::apply_held() {
     if (!has_left(worker)) reached = std::min(reached, pushers_[worker].clock);
   }
   Pieces step;
+  int64_t clock = 0;
   for (Pusher& pusher : pushers_) {
     if (pusher.clock > reached) continue;
+    if (!pusher.held.empty()) clock = std::max(clock, pusher.clock);
     std::ranges::move(pusher.held, std::back_inserter(step));
     pusher.held.clear();
   }
-  apply(std::move(step));
+  apply(step, clock);
 }
 
-void Shard::apply(Pieces pieces) try {
-  for (const Piece& piece : pieces) count_updates(piece.op);
-  const auto sums =
-      std::ranges::stable_partition(pieces, [](const Piece& piece) { return piece.op.has(Operation::Gradient); });
-  if (sums.begin() != pieces.begin()) apply_gradient({pieces.begin(), sums.begin()});
-  for (const Piece& piece : sums) add_to(values_, piece.op);
+void Shard::apply(const Pieces& pieces, int64_t clock) try {
+  std::vector<const Operation*> gradients;
+  for (const Piece& piece : pieces) {
+    count_updates(piece.op);
+    if (piece.op.has(Operation::Gradient) && !(dynamic_ && piece.op.ids.empty())) gradients.push_back(&piece.op);
+  }
+  if (dynamic_) {
+    if (!gradients.empty()) dynamic_->apply(gradients);
+    if (clock > 0) dynamic_->table.advance_to(first_step_ + clock);
+    return;
+  }
+  if (!gradients.empty()) apply_gradient(gradients);
+  for (const Piece& piece : pieces) {
+    if (!piece.op.has(Operation::Gradient) && piece.op.bytes > 0) add_to(values_, piece.op);
+  }
 } catch (const std::exception&) {
   throw LostUpdate(current_error().about(message("cannot update tensor {}", tensor.key)));
 }
 
-void Shard::apply_gradient(std::span<const Piece> pieces) {
-  const Operation& first = pieces.front().op;
-  if (std::ranges::any_of(pieces, [](const Piece& piece) { return !piece.op.has(Operation::ByIds); })) {
-    if (pieces.size() == 1 && first.bytes == values_.bytes()) {
-      return optimizer_->apply(
-          first.step, Tensor::wrap(const_cast<std::byte*>(first.values.data()), values_.shape(), values_.dtype()));
-    }
-    const Tensor sum = Tensor::full(values_.shape(), 0, values_.dtype());
-    for (const Piece& piece : pieces) add_to(sum, piece.op);
+void Shard::apply_gradient(std::span<const Operation* const> pushes) {
+  const Operation& first = *pushes.front();
+  if (std::ranges::any_of(pushes, [](const Operation* push) { return !push->has(Operation::ByIds); })) {
+    const TensorType type{arithmetic_dtype(values_.dtype()), values_.shape()};
+    if (pushes.size() == 1 && first.bytes == type.bytes())
+      return optimizer_->apply(first.step,
+                               Tensor::wrap(const_cast<std::byte*>(first.values.data()), type.shape, type.dtype));
+    const Tensor sum = Tensor::full(type.shape, 0, type.dtype);
+    for (const Operation* push : pushes) add_to(sum, *push);
     return optimizer_->apply(first.step, sum);
   }
 
-  int64_t count = 0;
-  for (const Piece& piece : pieces) count += std::ssize(piece.op.ids);
-  if (optimizer_->moves_all_rows()) ++whole_updates_;
-  else if (count == 0) return;
-  const Tensor ids = Tensor::empty({optimizer_->padded(count)}, DType::Int64);
-  const Tensor rows = Tensor::empty({ids.elements(), values_.shape()[1]}, values_.dtype());
-  auto next_id = ids.values<int64_t>().begin();
-  std::byte* next_row = bytes_of(rows);
-  for (const Piece& piece : pieces) {
-    next_id = std::ranges::copy(piece.op.ids, next_id).out;
-    next_row = std::ranges::copy(piece.op.values, next_row).out;
+  const SparseGradient gradient = optimizer_->join(pushes);
+  if (optimizer_->moves_all_rows()) {
+    ++whole_updates_;
+    changed_.reset();
   }
-  std::fill(next_id, ids.values<int64_t>().end(), -1);
-  optimizer_->apply(first.step, rows, ids);
+  if (optimizer_->moves_all_rows() || gradient.count > 0) optimizer_->apply(first.step, gradient.rows, gradient.ids);
 }
 
 void Shard::count_updates(const Operation& op) {
+  if (!op.has(Operation::ByIds)) changed_.reset();
+  if (changed_) changed_->add(op.ids);
   if (!versions_.defined()) return;
   if (!op.has(Operation::ByIds) && op.first == 0) ++whole_updates_;
   for_rows(versions_, sizeof(uint64_t), op.ids, [&](size_t i, std::byte* version) {
@@ -216,6 +260,10 @@ std::optional<int> Shard::pull(int worker, const Operation& op, Writer& reply) c
     if (const auto slow = behind(own.clock - op.staleness)) return slow;
     // The last of the others has only just finished, and `release` is about to run.
     if (op.staleness == 0 && !own.held.empty()) return worker;
+  }
+  if (dynamic_) {
+    dynamic_->pull(op, reply);
+    return {};
   }
   const Tensor& state = state_for(op);
   if (op.has(Operation::Numbered)) pull_newer(op, reply);

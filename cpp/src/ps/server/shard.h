@@ -4,9 +4,11 @@
 #include <shared_mutex>
 
 #include "ps/wire/operation.h"
+#include "tables/changed_rows.h"
 
 namespace hetu::ps {
 
+class DynamicShard;
 class ShardOptimizer;
 
 /// For each worker, whether it has finished.
@@ -28,6 +30,11 @@ class Shard {
 
   void set_rule(const ServedRule& rule);
   void write(const Operation& op);
+
+  // As `KeyedRows` has them.
+  void list(const Operation& op, Writer& reply) const;
+  void watch();
+  void reset(const Operation& op);
 
   /// These return a worker that they must wait for, and then have done nothing. `message` holds the op's values.
   std::optional<int> push(int worker, Operation& op, const std::shared_ptr<const void>& message);
@@ -64,13 +71,18 @@ class Shard {
   std::optional<int> behind(int64_t clock) const;
 
   void apply_held();
-  void apply(Pieces pieces);
-  void apply_gradient(std::span<const Piece> pieces);
+  /// `clock` is that of the worker whose step the pieces end, or 0.
+  void apply(const Pieces& pieces, int64_t clock);
+  void apply_gradient(std::span<const Operation* const> pushes);
   void count_updates(const Operation& op);
   void pull_newer(const Operation& op, Writer& reply) const;
 
   const Finished& finished_;
   mutable std::shared_mutex mutex_;
+  std::unique_ptr<DynamicShard> dynamic_;
+  int64_t first_step_ = 0;  // of that table, at the clock 0
+  // The next five are for any other tensor.
+  std::optional<ChangedRows> changed_;
   Tensor values_;
   Tensor versions_;  // int64, less `whole_updates_`
   uint64_t whole_updates_ = 0;

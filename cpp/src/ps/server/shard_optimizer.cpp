@@ -5,6 +5,7 @@
 #include "hetu/ops/variable.h"
 #include "ops/variable.h"
 #include "primitives/along_axis.h"
+#include "train/stochastic_rounding.h"
 #include "train/update_rules.h"
 
 namespace hetu::ps {
@@ -29,9 +30,14 @@ const Operator kShardUpdateOp{"shard_update", {.exact = kAllInputs, .assigns = t
     states.push_back(op.state(op.node.inputs[i].data(), 0, op[i].type()));
   }
   const Value gradient = first_state > 3 ? scatter_rows(op[3], op[2], states[0].shape()) : op[2];
-  emit_update(*formula.rule, {hyper, reshape(op[0], {}), reshape(op[1], {}), gradient}, states, formula.decay);
+  Update update{hyper, reshape(op[0], {}), reshape(op[1], {}), gradient};
+  std::optional<StochasticRounding> rounding;
+  if (is_half(states[0].dtype())) update.rounding = &rounding.emplace(op, update.count);
+  emit_update(*formula.rule, std::move(update), states, formula.decay);
   return Value{};
 }};
+
+}  // namespace
 
 const UpdateRule& rule_named(const std::string& name) {
   for (const auto rule : {sgd_rule, momentum_rule, adagrad_rule, row_wise_adagrad_rule, adam_rule}) {
@@ -40,8 +46,6 @@ const UpdateRule& rule_named(const std::string& name) {
   fail(ErrorKind::Value, "there is no update rule \"{}\"", name);
 }
 
-}  // namespace
-
 Tensor lazy_zeros(const Shape& shape, DType dtype) {
   const TensorType type{dtype, shape};
   const std::shared_ptr<void> memory(std::calloc(type.bytes() + 1, 1), std::free);
@@ -49,27 +53,46 @@ Tensor lazy_zeros(const Shape& shape, DType dtype) {
   return Tensor::wrap(memory.get(), shape, dtype, cpu(), memory);
 }
 
-ShardOptimizer::ShardOptimizer(const ServedRule& rule, const Tensor& values, const ShardOptimizer* previous)
+ShardOptimizer::ShardOptimizer(const ServedRule& rule, std::vector<Tensor> given)
     : rule(rule),
-      states{values},
+      states(std::move(given)),
       formulas_(rule_named(rule.name)),
-      gradient_(placeholder("gradient", values.dtype())),
+      gradient_(placeholder("gradient", arithmetic_dtype(states[0].dtype()))),
       ids_(placeholder("ids", DType::Int64)),
       rate_(placeholder("rate", DType::Float64)),
       count_(placeholder("count", DType::Float64)) {
-  if (previous != nullptr && previous->rule.name == rule.name) states = previous->states;
-  const Shape shape = formulas_.row_wise ? column_shape(values.shape()) : values.shape();
+  const TensorType slot = slot_type(formulas_, states[0].type());
   while (states.size() <= formulas_.slots.size()) {
-    states.push_back(rule.slot_fill == 0 ? lazy_zeros(shape, values.dtype())
-                                         : Tensor::full(shape, rule.slot_fill, values.dtype()));
+    states.push_back(rule.slot_fill == 0 ? lazy_zeros(slot.shape, slot.dtype)
+                                         : Tensor::full(slot.shape, rule.slot_fill, slot.dtype));
   }
   // A missing hyperparameter must show now, and not in the middle of a step.
-  if (values.elements() > 0) executor_for({}).explain("dense", feeds({}, values));
+  if (states[0].elements() > 0) executor_for({}).explain("dense", feeds({}, states[0]));
 }
 
-int64_t ShardOptimizer::padded(int64_t count) const {
-  const int64_t fewest = kSmallestGradient / std::max<int64_t>(states[0].shape()[1], 1);
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, fewest))));
+SparseGradient ShardOptimizer::join(std::span<const Operation* const> pushes) const {
+  int64_t count = 0;
+  for (const Operation* push : pushes) count += std::ssize(push->ids);
+  const int64_t width = states[0].shape()[1];
+  const int64_t fewest = kSmallestGradient / std::max<int64_t>(width, 1);
+  const auto length = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, fewest))));
+  const Tensor ids = Tensor::empty({length}, DType::Int64);
+  const Tensor rows = Tensor::empty({length, width}, arithmetic_dtype(states[0].dtype()));
+  auto next_id = ids.values<int64_t>().begin();
+  std::byte* next_row = bytes_of(rows);
+  for (const Operation* push : pushes) {
+    next_id = std::ranges::copy(push->ids, next_id).out;
+    next_row = std::ranges::copy(push->values, next_row).out;
+  }
+  std::fill(next_id, ids.values<int64_t>().end(), -1);
+  return {ids, rows, count};
+}
+
+void ShardOptimizer::move_to(std::vector<Tensor> moved) {
+  const auto is_same = [](const Tensor& a, const Tensor& b) { return a.data() == b.data() && a.type() == b.type(); };
+  if (std::ranges::equal(states, moved, is_same)) return;
+  states = std::move(moved);
+  programs_.items.clear();
 }
 
 bool ShardOptimizer::moves_all_rows() const { return formulas_.moves_all_rows; }

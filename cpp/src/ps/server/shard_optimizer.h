@@ -3,6 +3,7 @@
 #include "backend/server_client.h"
 #include "core/recently_used.h"
 #include "hetu/runtime/executor.h"
+#include "ps/wire/operation.h"
 
 namespace hetu {
 struct UpdateRule;
@@ -10,14 +11,26 @@ struct UpdateRule;
 
 namespace hetu::ps {
 
+const UpdateRule& rule_named(const std::string& name);
+
+/// A row for each of `count` ids, which are followed by -1.
+struct SparseGradient {
+  Tensor ids;
+  Tensor rows;
+  int64_t count;
+};
+
 /// Applies a rule to a shard through an ordinary executor, whose variables are the shard's very memory.
 class ShardOptimizer {
  public:
-  /// Takes over the slots of `previous` if that has the same rule with other hyperparameters.
-  ShardOptimizer(const ServedRule& rule, const Tensor& values, const ShardOptimizer* previous);
+  /// It adds the slots that `given` lacks.
+  ShardOptimizer(const ServedRule& rule, std::vector<Tensor> given);
 
-  /// The count of ids, at least `count`, to give `apply` with -1 for the rest. There are few, so that plans are reused.
-  int64_t padded(int64_t count) const;
+  /// The ids and rows of some pushes, in one of few lengths, so that plans are reused.
+  SparseGradient join(std::span<const Operation* const> pushes) const;
+
+  /// The states are there from now on.
+  void move_to(std::vector<Tensor> moved);
 
   /// The gradient is dense, or else a row for each id.
   void apply(const ServedStep& step, const Tensor& gradient, const Tensor& ids = {});

@@ -1,4 +1,5 @@
 #include "ps/server/store.h"
+#include "core/scaled_sum.h"
 
 namespace hetu::ps {
 namespace {
@@ -18,7 +19,7 @@ Request::Request(int worker, std::span<const std::byte> bytes, std::shared_ptr<c
     expect(operations.size() < kMaxOperations, "it has over {} operations", kMaxOperations);
     const Operation& op = operations.emplace_back(Operation::read(reader));
     expect(op.code != Code::Gather || (operations.size() == 1 && reader.left() == 0), "a barrier must come alone");
-    if (op.code != Code::Pull && op.code != Code::ReadRecord) continue;
+    if (op.code != Code::Pull && op.code != Code::ReadRecord && op.code != Code::List) continue;
     reply_bytes += kOperationOverhead + op.bytes + op.numbers.size() * kIdOverhead;
     require(reply_bytes <= kMaxMessageBytes, ErrorKind::Communication, "the reply would be over the limit of {} bytes",
             kMaxMessageBytes);
@@ -54,8 +55,10 @@ std::shared_ptr<Shard> Store::checked(const Operation& op) {
     return nullptr;
   }
   std::shared_ptr<Shard> shard = find(op.key);
-  const bool accesses = op.code == Code::Push || op.code == Code::Pull || op.code == Code::Write;
-  require(shard || (!accesses && op.code != Code::SetRule), ErrorKind::Value, "it has no tensor {}", op.key);
+  const bool accesses =
+      op.code == Code::Push || op.code == Code::Pull || op.code == Code::Write || op.code == Code::Reset;
+  const bool needs_shard = accesses || op.code == Code::SetRule || op.code == Code::List || op.code == Code::Watch;
+  require(shard || !needs_shard, ErrorKind::Value, "it has no tensor {}", op.key);
   if (accesses) shard->check(op);
   return shard;
 }
@@ -77,6 +80,9 @@ std::optional<int> Store::perform(Request& request, Operation& op, Shard* shard)
     }
     case Code::Pull: return shard->pull(request.worker, op, request.reply);
     case Code::Write: shard->write(op); break;
+    case Code::List: shard->list(op, request.reply); break;
+    case Code::Watch: shard->watch(); break;
+    case Code::Reset: shard->reset(op); break;
     case Code::Gather: return meet(request, op.text);
     case Code::AddToRecord:
     case Code::ReadRecord: use_record(op, request.reply); break;
@@ -97,6 +103,8 @@ void Store::create(const ServedTensor& tensor) {
             old->tensor.type);
     return;
   }
+  require(has_dynamic_rows(tensor.type) == (tensor.kind == ServedTensor::Kind::DynamicTable), ErrorKind::Value,
+          "a dynamic table, and no other tensor, has {} rows", kDynamicRows);
   std::ignore = tensor.type.bytes();  // Throws if no memory could hold it.
   auto shard = std::make_shared<Shard>(tensor, server_, servers_, finished_);
   const std::scoped_lock lock(mutex_);
@@ -146,7 +154,7 @@ void Store::use_record(const Operation& op, Writer& reply) {
   const std::scoped_lock lock(mutex_);
   check_record(op);  // It may have been made since the request was checked.
   std::byte* range = records_.try_emplace(op.key, op.row_bytes).first->second.data() + op.first;
-  if (op.code == Code::AddToRecord) add_bytes(DType::Float32, range, op.values);
+  if (op.code == Code::AddToRecord) write_scaled<true>(DType::Float32, range, op.values.data(), op.bytes, 1);
   else std::copy_n(range, op.bytes, reply.block(op.bytes));
 }
 

@@ -12,8 +12,16 @@ template <class Wire>
 void lay_out(Wire& wire, ServedTensor& tensor) {
   Shape& shape = tensor.type.shape;
   if (shape.empty()) shape = {0, 0};
-  wire.integer(tensor.kind, ServedTensor::Kind::VersionedTable).integer(tensor.type.dtype, DType::Float64);
+  wire.integer(tensor.kind, ServedTensor::Kind::DynamicTable).integer(tensor.type.dtype, DType::BFloat16);
   wire.integer(shape[0], INT64_MAX).integer(shape[1], INT64_MAX);
+  if (tensor.kind == ServedTensor::Kind::DynamicTable) {
+    wire.integer(tensor.dynamic.min_count, INT64_MAX);
+    for (auto* limit : {&tensor.dynamic.max_age, &tensor.dynamic.max_rows, &tensor.dynamic.max_bytes}) {
+      int64_t value = limit->value_or(0);
+      wire.integer(value, INT64_MAX);
+      if (value > 0) *limit = value;
+    }
+  }
   bool random = tensor.sampler.has_value();
   wire.integer(random, true);
   if (!random) {
@@ -37,10 +45,9 @@ void lay_out(Wire& wire, ServedRule& rule) {
 
 template <class Wire>
 void lay_out_access(Wire& wire, Operation& op) {
-  wire.integer(op.flags, uint8_t{2 * Operation::Continued - 1})
-      .integer(op.state, 255)
-      .integer(op.row_bytes, kMaxOffset);
-  if (op.has(Operation::ByIds)) wire.list(op.ids);
+  wire.integer(op.flags, uint8_t{UINT8_MAX}).integer(op.state, 255).integer(op.row_bytes, kMaxOffset);
+  if (op.has(Operation::Keyed)) wire.words(op.ids);
+  else if (op.has(Operation::ByIds)) wire.list(op.ids);
   else wire.integer(op.first, kMaxOffset).integer(op.bytes, kMaxOffset);
   if (op.has(Operation::Numbered)) wire.list(op.numbers);
   if (op.has(Operation::Gradient)) {
@@ -51,26 +58,23 @@ void lay_out_access(Wire& wire, Operation& op) {
 
 template <class Wire>
 void lay_out(Wire& wire, Operation& op) {
-  wire.integer(op.code, Code::ReadRecord).key(op.key);
+  wire.integer(op.code, Code::Reset).key(op.key);
   switch (op.code) {
     case Code::Create:
       if (!op.tensor) op.tensor = std::make_shared<ServedTensor>(ServedTensor{.key = op.key});
       return lay_out(wire, *op.tensor);
     case Code::SetRule: return lay_out(wire, op.rule);
     case Code::Gather: wire.text(op.text); return;
+    case Code::List:
+      wire.integer(op.listing, KeyedRows::Listing::Removed).integer(op.state, 255);
+      wire.integer(op.first, kMaxOffset).integer(op.bytes, kMaxOffset);
+      return;
+    case Code::Reset: wire.integer(op.table_step, int64_t{INT32_MAX}).integer(op.seed, UINT64_MAX); return;
+    case Code::Watch:
     case Code::Release:
     case Code::Delete: return;
     default: return lay_out_access(wire, op);
   }
-}
-
-template <class T>
-void add_elements(std::byte* to, std::span<const std::byte> from) {
-  T* sums = reinterpret_cast<T*>(to);
-  const T* terms = reinterpret_cast<const T*>(from.data());
-  const size_t count = from.size() / sizeof(T);
-#pragma omp simd
-  for (size_t i = 0; i < count; ++i) sums[i] += terms[i];
 }
 
 }  // namespace
@@ -81,8 +85,11 @@ Operation Operation::read(Reader& reader) {
   Operation op;
   lay_out(reader, op);
   if (op.has_values()) op.values = reader.block();
+  expect(op.has(ByIds) || !op.has(Keyed), "its keys are no ids");
   if (op.has(ByIds)) {
-    expect((op.code == Code::Push || op.code == Code::Pull) && op.row_bytes <= kMaxRowBytes, "it cannot have ids");
+    expect((op.code == Code::Push || op.code == Code::Pull || (op.code == Code::Write && op.has(Keyed))) &&
+               op.row_bytes <= kMaxRowBytes,
+           "it cannot have ids");
     op.bytes = op.ids.size() * op.row_bytes;
   }
   expect(!op.has(Numbered) || (op.has(ByIds) && op.numbers.size() == op.ids.size()), "it has {} numbers for {} ids",
@@ -98,9 +105,5 @@ RowLayout layout_of(const ServedTensor& tensor, int servers) {
 }
 
 size_t row_bytes_of(const TensorType& type) { return TensorType{type.dtype, type.shape.slice(1)}.bytes(); }
-
-void add_bytes(DType dtype, std::byte* to, std::span<const std::byte> from) {
-  dtype == DType::Float32 ? add_elements<float>(to, from) : add_elements<double>(to, from);
-}
 
 }  // namespace hetu::ps

@@ -16,9 +16,25 @@ inline constexpr size_t kMaxRowBytes = kMaxMessageBytes / 2;
 /// What a reply may need for an operation, and for each of its ids, beside the values. So may a request.
 inline constexpr size_t kOperationOverhead = 128;
 inline constexpr size_t kIdOverhead = 20;
+/// How far ahead a server asks for the rows that it will copy.
+inline constexpr size_t kRowsAhead = 24;
 
 struct Operation {
-  enum class Code : uint8_t { Create, SetRule, Release, Delete, Push, Pull, Write, Gather, AddToRecord, ReadRecord };
+  enum class Code : uint8_t {
+    Create,
+    SetRule,
+    Release,
+    Delete,
+    Push,
+    Pull,
+    Write,
+    Gather,
+    AddToRecord,
+    ReadRecord,
+    List,
+    Watch,
+    Reset
+  };
 
   enum Flag : uint8_t {
     ByIds = 1,     ///< It names rows, and not a range of bytes.
@@ -27,6 +43,8 @@ struct Operation {
     EndsStep = 8,
     Held = 16,       ///< The push waits for the other workers' pushes of its step.
     Continued = 32,  ///< The push is a piece, and is applied with the last.
+    Keyed = 64,      ///< Its ids are the keys of a dynamic table.
+    Trains = 128,    ///< See `ServerPull`.
   };
 
   /// Writes all but the block of values that follows if `has_values`.
@@ -47,6 +65,9 @@ struct Operation {
   std::vector<int64_t> numbers;  ///< Counts, or one more than each version.
   int64_t bound = 0;
   int64_t staleness = -1;
+  KeyedRows::Listing listing = KeyedRows::Listing::All;
+  int64_t table_step = 0;
+  uint64_t seed = 0;
   ServedStep step;
   std::shared_ptr<ServedTensor> tensor;  ///< It is a matrix.
   ServedRule rule;
@@ -60,8 +81,5 @@ inline std::byte* bytes_of(const Tensor& tensor) { return static_cast<std::byte*
 
 /// Of one row.
 size_t row_bytes_of(const TensorType& type);
-
-/// Adds the floats of `from` to those at `to`.
-void add_bytes(DType dtype, std::byte* to, std::span<const std::byte> from);
 
 }  // namespace hetu::ps

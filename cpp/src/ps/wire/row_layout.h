@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/mix.h"
 #include "core/parallel.h"
 
 namespace hetu::ps {
@@ -23,6 +24,12 @@ struct RowLayout {
     const int64_t longer_rows = rows % servers * (shorter + 1);
     const auto server = static_cast<int>(row < longer_rows ? row / (shorter + 1) : (row - rows % servers) / shorter);
     return {server, row - run_of(server).begin};
+  }
+
+  /// Of a dynamic table's key. It is unrelated to the hashes by which a server finds and evicts its keys.
+  Place place_of_key(int64_t key) const {
+    const uint64_t bits = mix(static_cast<uint64_t>(key) - kMixIncrement) >> 32;
+    return {static_cast<int>(bits * static_cast<uint64_t>(servers) >> 32), key};
   }
 
   int64_t row_at(int server, int64_t local) const {

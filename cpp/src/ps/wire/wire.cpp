@@ -70,6 +70,11 @@ Writer& Writer::list(std::span<const int64_t> values) {
   return *this;
 }
 
+Writer& Writer::words(std::span<const int64_t> values) {
+  std::ranges::copy(std::as_bytes(values), block(values.size_bytes()));
+  return *this;
+}
+
 std::byte* Writer::block(size_t bytes) {
   varint(bytes);
   const size_t padding = aligned(size_, kBlockAlignment) - size_;
@@ -131,6 +136,14 @@ Reader& Reader::real(double& value) {
 Reader& Reader::text(std::string& value) {
   const auto bytes = take(varint(kMaxTextBytes));
   value.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return *this;
+}
+
+Reader& Reader::words(std::vector<int64_t>& values) {
+  const std::span<const std::byte> bytes = block();
+  expect(bytes.size() % sizeof(int64_t) == 0, "its keys have {} bytes", bytes.size());
+  values.resize(bytes.size() / sizeof(int64_t));
+  std::ranges::copy(bytes, reinterpret_cast<std::byte*>(values.data()));
   return *this;
 }
 

@@ -37,6 +37,8 @@ class Writer {
   Writer& real(double value);
   Writer& text(std::string_view value);
   Writer& list(std::span<const int64_t> values);
+  /// A block of any 64-bit integers.
+  Writer& words(std::span<const int64_t> values);
 
   /// Room for the caller to fill before it writes on.
   std::byte* block(size_t bytes);
@@ -82,6 +84,7 @@ class Reader {
   Reader& real(double& value);
   Reader& text(std::string& value);
   Reader& list(std::vector<int64_t>& values);  ///< None is negative.
+  Reader& words(std::vector<int64_t>& values);
   std::span<const std::byte> block();
 
   /// What a message of `Kind::Error` holds.

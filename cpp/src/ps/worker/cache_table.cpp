@@ -4,8 +4,8 @@
 
 #include "hetu/core/error.h"
 #include "ps/client/client.h"
-#include "runtime/job/embedding_cache.h"
-#include "runtime/job/shutdown_hook.h"
+#include "runtime/servers/embedding_cache.h"
+#include "runtime/servers/shutdown_hook.h"
 
 namespace hetu {
 
@@ -38,7 +38,7 @@ class CachedTable final : public ps::RowCache {
     std::vector<ServerPush> pushes;
     std::vector<ServerPull> pulls;
     if (pushed.defined()) {
-      cache.update(pushed, deltas.to(DType::Float32), 1, 1);
+      cache.update({pushed, deltas.to(DType::Float32)}, 1, 1);
       pushes.push_back(cache.take_due());
     }
     if (pulled.defined()) pulls.push_back(cache.begin_lookup(pulled, out));

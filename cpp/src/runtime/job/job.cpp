@@ -11,7 +11,7 @@
 #include "hetu/core/timeout.h"
 #include "ops/variable.h"
 #include "primitives/distributed/replicas.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 #include "train/step_gradients.h"
 
 namespace hetu {
@@ -44,8 +44,10 @@ bool names_cpu_and_gpu(const Placement& placement) {
 
 bool needs_only_servers(const std::vector<Node>& order, const Distribution& wanted) {
   // The workers add up their batches' weights among themselves, and per-rank variables stay with them.
-  const auto needs_peers = [](const Node& node) {
-    return is_alltoall(node.data()) || (node.data().op.traits.optimizes && weight_inputs(node.data()) > 0);
+  // So do synchronous workers the norm of their gradients.
+  const auto needs_peers = [&](const Node& node) {
+    return is_alltoall(node.data()) || (wanted.servers.staleness == 0 && measures_norm(node.data())) ||
+           (node.data().op.traits.optimizes && weight_inputs(node.data()) > 0);
   };
   if (wanted.parallel || wanted.sync_batch_norm || wanted.pipeline || std::ranges::any_of(order, needs_peers))
     return false;
@@ -148,7 +150,7 @@ std::shared_ptr<ServedVariables> servers_for(const Topology& topology, std::opti
   require(client->workers() == topology.workers.size(), ErrorKind::Communication,
           "the servers have {} workers, but this one was launched in a job of {}, so they cannot all-reduce. Start "
           "them together with heturun or mpirun, or keep every variable on the servers with comm_mode='PS' and give "
-          "the batches no weight",
+          "the batches no weight, and use no clip_norm under bsp",
           client->workers(), topology.workers.size());
   return std::make_shared<ServedVariables>(std::move(client), options, topology);
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "hetu/core/communicator.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 
 namespace hetu {
 namespace {

@@ -7,7 +7,7 @@
 #include "core/dry_run.h"
 #include "io/checksum.h"
 #include "ops/variable.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 #include "runtime/variable_store.h"
 
 namespace hetu {

@@ -6,7 +6,7 @@
 #include "backend/waiting.h"
 #include "hetu/core/timeout.h"
 #include "ops/variable.h"
-#include "runtime/job/served_variables.h"
+#include "runtime/servers/served_variables.h"
 
 namespace hetu {
 namespace {

@@ -51,14 +51,25 @@ def torch_bags(torch, table, index, starts=None, mode="sum", weights=None, paddi
     return sums.reshape(*shape, *table.shape[1:])
 
 
-def splitmix(index, num_buckets, seed=0):
-    def one(number):
-        bits = (seed + (int(number) + 1) * 0x9E3779B97F4A7C15) % 2**64
-        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
-        return (bits ^ bits >> 31) % num_buckets
+def splitmix_step(state):
+    bits = (state + 0x9E3779B97F4A7C15) % 2**64
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+    return bits ^ bits >> 31
 
-    return np.reshape([one(number) for number in index.flat], index.shape)
+
+def splitmix(index, num_buckets, seed=0):
+    outputs = [splitmix_step(seed + int(number) * 0x9E3779B97F4A7C15) % num_buckets for number in index.flat]
+    return np.reshape(outputs, index.shape)
+
+
+def string_keys(strings):
+    keys = np.full(strings.shape[:-1], 2**64 - 1, np.uint64)
+    for place in np.ndindex(keys.shape):
+        text, key = strings[place].astype(np.uint8).tobytes().rstrip(b"\0"), 0
+        for first in range(0, len(text), 8):
+            keys[place] = key = splitmix_step(key ^ int.from_bytes(text[first : first + 8], "little"))
+    return keys.view(np.int64)
 
 
 CASES = [
@@ -147,6 +158,20 @@ CASES = [
         ],
         error=(IndexError, ValueError),
         torch=torch_bags,
+    ),
+    Case(
+        "hash_strings_op(node)",
+        string_keys,
+        [
+            Call(ids(0, 256, 4, 5, 16, dtype=np.uint8)),
+            Call(ids(0, 2, 300, 11, dtype=np.uint8)),
+            Call(ids(0, 2, 30, 2, dtype=np.uint8)),
+            Call(ids(0, 9, 3, 0, dtype=np.uint8)),
+            Call(ids(0, 9, 0, 8, dtype=np.uint8)),
+        ],
+        rejects=[Call(ids(0, 9, 3, 8))],
+        error=TypeError,
+        dtype=np.int64,
     ),
     Case(
         "hash_ids_op(node, num_buckets, seed)",

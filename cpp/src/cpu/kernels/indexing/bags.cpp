@@ -28,6 +28,7 @@ class BagKernel final : public Kernel {
         check_(spec.attributes),
         bags_(spec.inputs[2].elements() - 1),
         width_(spec.outputs[0].elements() / bags_),
+        out_stride_(bags_ > 1 ? spec.outputs[0].strides[0] : width_),
         weighted_(spec.inputs.size() > 3),
         parts_(parts_for_rows(spec.inputs[1].elements() + bags_, width_, spec.threads)),
         items_(items_for_rows(spec.inputs[1].elements() + bags_, width_, parts_)),
@@ -49,7 +50,8 @@ class BagKernel final : public Kernel {
       simd::RowLists<T> lists{starts + bags.begin, ids, width_, weighted_ ? launch.get<T>(3) : nullptr,
                               starts[bags.end]};
       if (!check_.all_are_rows(ids + first, lists.entries - first) && !keep_rows(lists, launch, bags, item)) bad = true;
-      sum_(launch.get<T>(weighted_ ? 4 : 3) + bags.begin * width_, lists, launch.arguments[0], width_,
+      lists.out_stride = out_stride_;
+      sum_(launch.get<T>(weighted_ ? 4 : 3) + bags.begin * out_stride_, lists, launch.arguments[0], width_,
            {0, bags.end - bags.begin});
     });
     if (bad) check_.refuses(launch, ids, starts[bags_]);
@@ -82,6 +84,7 @@ class BagKernel final : public Kernel {
   IdCheck check_;
   int64_t bags_;
   int64_t width_;
+  int64_t out_stride_;
   bool weighted_;
   int parts_;
   int64_t items_;

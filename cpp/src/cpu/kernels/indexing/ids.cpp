@@ -79,6 +79,17 @@ Prepared prepare_hash_ids(const KernelSpec& spec) {
   });
 }
 
+Prepared prepare_hash_strings(const KernelSpec& spec) {
+  const int64_t count = spec.outputs[0].elements();
+  const int64_t length = spec.inputs[0].shape().back();
+  return make_kernel([=, parts = parts_for(count * length, kGrain, spec.threads)](const Launch& launch) {
+    parallel_for(count, parts, [&](Range range) {
+      for (int64_t i = range.begin; i < range.end; ++i)
+        launch.get<int64_t>(1)[i] = hash_string(launch.get<uint8_t>(0) + i * length, length);
+    });
+  });
+}
+
 Prepared prepare_one_hot(const KernelSpec& spec) {
   const int64_t classes = spec.outputs[0].shape().back();
   const int64_t count = spec.inputs[0].elements();

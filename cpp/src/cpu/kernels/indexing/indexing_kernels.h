@@ -16,6 +16,7 @@ Prepared prepare_sum_bags(const KernelSpec& spec);
 Prepared prepare_gather_along(const KernelSpec& spec);
 Prepared prepare_scatter_along(const KernelSpec& spec);
 Prepared prepare_hash_ids(const KernelSpec& spec);
+Prepared prepare_hash_strings(const KernelSpec& spec);
 Prepared prepare_argsort(const KernelSpec& spec);
 Prepared prepare_cumsum(const KernelSpec& spec);
 Prepared prepare_update_rows(const KernelSpec& spec);

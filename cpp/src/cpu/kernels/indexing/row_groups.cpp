@@ -1,4 +1,5 @@
 #include "cpu/kernels/indexing/row_groups.h"
+#include "tables/dynamic_spec.h"
 
 #include <algorithm>
 #include <ranges>
@@ -51,8 +52,10 @@ RowGroups<T>::Sorted RowGroups<T>::sort(const Launch& launch) const {
   const bool is_wide = table_rows_ > UINT32_MAX;
   // Sorting the sources along saves reading them in random order.
   const bool carries = !is_wide && weights_ == 0 && extents_[0] * extents_[1] <= INT32_MAX;
-  const auto entries = radix_.sort(launch, {ids, static_cast<size_t>(count_)}, {kNoRow, table_rows_ - 1}, 0,
-                                   carries ? sources : nullptr);
+  const std::span<const int64_t> keys(ids, static_cast<size_t>(count_));
+  // A dynamic table uses few of its rows, and their numbers then take fewer passes.
+  const int64_t most = table_rows_ == kDynamicRows && count_ > 0 ? std::ranges::max(keys) : table_rows_ - 1;
+  const auto entries = radix_.sort(launch, keys, {kNoRow, most}, 0, carries ? sources : nullptr);
   return {entries.data(), is_wide ? ids : nullptr, carries ? nullptr : sources};
 }
 

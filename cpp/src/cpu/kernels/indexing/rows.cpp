@@ -11,7 +11,9 @@ int64_t row_bytes(const View& table) { return row_width(table) * static_cast<int
 
 /// The second input, with rows of `width`, as `RowGroups` takes it.
 View compact_rows(const KernelSpec& spec, int64_t width) {
-  return {{spec.inputs[1].dtype(), {1, spec.inputs[1].elements() / std::max<int64_t>(width, 1), width}}, {0, width, 1}};
+  const View& rows = spec.inputs[1];
+  const int64_t stride = has_layout(rows, Layout::RowMajor) ? width : rows.strides[0];
+  return {{rows.dtype(), {1, rows.elements() / std::max<int64_t>(width, 1), width}}, {0, stride, 1}};
 }
 
 }  // namespace
@@ -20,10 +22,26 @@ Prepared prepare_gather_rows(const KernelSpec& spec) {
   const int64_t bytes = row_bytes(spec.inputs[0]);
   const int64_t count = spec.inputs[1].elements();
   const int parts = parts_for_rows(count, row_width(spec.inputs[0]), spec.threads);
-  return make_kernel([=, gather = simd::row_routines<float>().gather](const Launch& launch) {
-    parallel_for(count, parts, [&](Range range) {
-      gather(launch.get<char>(2) + range.begin * bytes, launch.arguments[0], bytes,
-             launch.get<int64_t>(1) + range.begin, range.size(), range.size());
+  const View& out = spec.outputs[0];
+  const auto gather = simd::row_routines<float>().gather;
+  // The result may be some columns of a wider tensor. Each place along its first axis then starts a run of rows.
+  const int64_t outer = has_layout(out, Layout::RowMajor) ? count : out.shape()[0];
+  const int64_t run = static_cast<int64_t>(out.type.bytes()) / outer;
+  const int64_t stride =
+      has_layout(out, Layout::RowMajor) ? bytes : out.strides[0] * static_cast<int64_t>(size_of(out.dtype()));
+  return make_kernel([=](const Launch& launch) {
+    const auto* ids = launch.get<int64_t>(1);
+    parallel_for(outer, parts, [&](Range range) {
+      char* to = launch.get<char>(2) + range.begin * stride;
+      if (outer == count)
+        return gather(to, stride, launch.arguments[0], bytes, ids + range.begin, range.size(), range.size());
+      const int64_t inner = count / outer;
+      for (int64_t i = range.begin; i < range.end; ++i, to += stride) {
+        // With a single id, the runs are the pieces of its row.
+        const int64_t piece = ids[0] < 0 ? ids[0] : ids[0] * outer + i;
+        if (inner == 0) gather(to, run, launch.arguments[0], run, &piece, 1, 1);
+        else gather(to, bytes, launch.arguments[0], bytes, ids + i * inner, inner, (range.end - i) * inner);
+      }
     });
   });
 }

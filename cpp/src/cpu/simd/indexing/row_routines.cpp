@@ -60,6 +60,7 @@ struct Problem {
   int64_t width;
   Span rows;
   bool relu;
+  int64_t out_stride = width;
 };
 
 /// `Vectors` vectors of each row, from the column `first` on, summed in registers. The last starts at `last`.
@@ -121,7 +122,7 @@ template <int Vectors, class T, class Entries, class Lanes>
 void sum_strip(const Problem<T> problem, const Entries entries, int64_t first, int64_t last, Lanes lanes) {
   const Strip<Vectors, T, Entries, Lanes> strip{entries, problem.entries, problem.width, first, last, lanes};
   T* out = problem.out;
-  for (int64_t row = problem.rows.begin; row < problem.rows.end; ++row, out += problem.width) {
+  for (int64_t row = problem.rows.begin; row < problem.rows.end; ++row, out += problem.out_stride) {
     const int64_t begin = problem.starts[row];
     const int64_t end = problem.starts[row + 1];
     if (end - begin > kMostInOrder) [[unlikely]]
@@ -165,7 +166,8 @@ template <class T, class Element>
 void sum_lists(T* out, const RowLists<T>& lists, const void* b, int64_t width, Span rows) {
   static constexpr T kOne = 1;
   const bool plain = lists.weights == nullptr;
-  sum_rows(Problem<T>{out, lists.starts, lists.entries, width, rows, false},
+  sum_rows(Problem<T>{out, lists.starts, lists.entries, width, rows, false,
+                      lists.out_stride != 0 ? lists.out_stride : width},
            ListedEntries<T, Element>{lists.rows, lists.stride, plain ? &kOne : lists.weights, plain ? 0 : -1,
                                      static_cast<const Element*>(b)});
 }
@@ -207,6 +209,24 @@ void dot(T* out, const T* a, const int64_t* a_ids, const T* b, const int64_t* b_
   }
 }
 
+template <class T>
+[[gnu::always_inline]] inline void fill_row(T* out, T value, int64_t width) {
+  for_vectors<T>(width, [&](int64_t i, auto lanes) { store(out + i, Vector<T>{} + value, lanes); });
+}
+
+template <class T>
+void spread_squares(T* out, const T* rows, Rows size) {
+  for (int64_t k = 0; k < size.count; ++k, rows += size.width, out += size.width) {
+    const auto square = [&](int64_t i, auto lanes) { return load(rows + i, lanes) * load(rows + i, lanes); };
+    fill_row(out, static_cast<T>(sum_of<T>(size.width, square)), size.width);
+  }
+}
+
+template <class T>
+void spread(T* out, const T* values, Rows size) {
+  for (int64_t k = 0; k < size.count; ++k) fill_row(out + k * size.width, values[k], size.width);
+}
+
 template <uint64_t Piece>
 [[gnu::always_inline]] inline void copy_in_pieces(char* to, const char* from, int64_t bytes) {
   const int64_t last = bytes - int64_t{Piece};
@@ -232,9 +252,10 @@ void for_table_rows(const void* table, int64_t bytes, const int64_t* ids, int64_
   }
 }
 
-void gather(void* out, const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known) {
+void gather(void* out, int64_t out_stride, const void* table, int64_t bytes, const int64_t* ids, int64_t count,
+            int64_t known) {
   for_table_rows(table, bytes, ids, count, known, [=](int64_t i, int64_t id) {
-    char* to = static_cast<char*>(out) + i * bytes;
+    char* to = static_cast<char*>(out) + i * out_stride;
     if (id >= 0) copy_row(to, static_cast<const char*>(table) + id * bytes, bytes);
     else __builtin_memset(to, 0, static_cast<uint64_t>(bytes));
   });
@@ -256,6 +277,8 @@ void assign(void* table, const void* rows, int64_t bytes, const int64_t* ids, in
                                                 sum_lists<float, Float16>,
                                                 add_terms<float>,
                                                 dot<float>,
+                                                spread_squares<float>,
+                                                spread<float>,
                                                 gather,
                                                 assign};
   return kRoutines;
@@ -264,7 +287,8 @@ void assign(void* table, const void* rows, int64_t bytes, const int64_t* ids, in
 #ifdef HETU_SIMD_DOUBLES
 const RowRoutines<double>& double_row_routines() {
   static constexpr RowRoutines<double> kRoutines{
-      product<double>, sum_lists<double, double>, nullptr, nullptr, add_terms<double>, dot<double>, gather, assign};
+      product<double>, sum_lists<double, double>, nullptr,        nullptr, add_terms<double>,
+      dot<double>,     spread_squares<double>,    spread<double>, gather,  assign};
   return kRoutines;
 }
 #endif

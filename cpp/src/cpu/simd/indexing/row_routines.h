@@ -22,8 +22,9 @@ struct RowLists {
   const int32_t* starts;
   const int64_t* rows;
   int64_t stride;
-  const T* weights;  ///< Null for ones.
-  int64_t entries;   ///< All that may be read, to prefetch their rows.
+  const T* weights;        ///< Null for ones.
+  int64_t entries;         ///< All that may be read, to prefetch their rows.
+  int64_t out_stride = 0;  ///< Between the sums, if they do not follow one another.
 };
 
 /// The row `from` of one matrix, times `value`, as a term of the row `to` of another.
@@ -55,8 +56,13 @@ struct RowRoutines {
   /// Of each two rows that the ids pick. A negative id gives 0.
   void (*dot)(T* out, const T* a, const int64_t* a_ids, const T* b, const int64_t* b_ids, Rows size);
 
+  /// Each element of a row becomes the sum of the squares of that row of `rows`, or that row's one of `values`.
+  void (*spread_squares)(T* out, const T* rows, Rows size);
+  void (*spread)(T* out, const T* values, Rows size);
+
   /// These move rows of `bytes`, of any dtype. A negative id reads zeros, and writes nothing.
-  void (*gather)(void* out, const void* table, int64_t bytes, const int64_t* ids, int64_t count, int64_t known);
+  void (*gather)(void* out, int64_t out_stride, const void* table, int64_t bytes, const int64_t* ids, int64_t count,
+                 int64_t known);
   void (*assign)(void* table, const void* rows, int64_t bytes, const int64_t* ids, int64_t count, int64_t known);
 };
 

@@ -1,4 +1,4 @@
-#include "runtime/job/eviction_order.h"
+#include "runtime/servers/eviction_order.h"
 
 namespace hetu {
 namespace {

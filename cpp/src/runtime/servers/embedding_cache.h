@@ -5,13 +5,13 @@
 #include <unordered_map>
 
 #include "backend/server_client.h"
-#include "core/distinct_ids.h"
 #include "hetu/runtime/cache_statistics.h"
-#include "runtime/job/eviction_order.h"
+#include "runtime/servers/eviction_order.h"
+#include "runtime/servers/row_sums.h"
 
 namespace hetu {
 
-/// Ids are int64, and -1 is no row. Rows are float32. Between `begin_lookup` and `end_lookup` nothing else is called.
+/// Ids are int64, and rows are kept in float32. Between `begin_lookup` and `end_lookup` nothing else is called.
 class EmbeddingCache {
  public:
   EmbeddingCache(int64_t key, size_t limit, size_t width, CachePolicy policy, int64_t bound);
@@ -21,9 +21,9 @@ class EmbeddingCache {
   ServerPull begin_lookup(const Tensor& ids, const Tensor& out, bool fresh = false);
   void end_lookup();
 
-  /// Adds `scale` times `rows` to what is pending, and `local_factor` times that to the cached values. With a factor
+  /// Adds `scale` times the terms to what is pending, and `local_factor` times that to the cached values. With a factor
   /// of 0 a value shows its own updates only once the server's version is far enough ahead.
-  void update(const Tensor& ids, const Tensor& rows, float scale, float local_factor);
+  void update(const IdRows& terms, double scale, float local_factor);
 
   /// Makes all that is pending due.
   void flush();
@@ -37,6 +37,7 @@ class EmbeddingCache {
   std::vector<int64_t> cached_ids() const;
   std::optional<CachedRow> peek(int64_t id) const;
 
+  bool rows_may_be_absent = false;  ///< Then version 0 stands for a key that the servers have not admitted.
   bool bypassed = false;
   bool recording = false;
   std::vector<CacheCall> calls;
@@ -48,16 +49,6 @@ class EmbeddingCache {
     int64_t id = 0;
     int64_t version = 0;
     int64_t updates = 0;
-  };
-
-  /// Rows that are summed by their id.
-  struct Sums {
-    void add(int64_t id, std::span<const float> row, float scale, int64_t count);
-    void clear();
-
-    DistinctIds ids;
-    std::vector<float> values;
-    std::vector<int64_t> counts;
   };
 
   struct Lookup {
@@ -89,8 +80,8 @@ class EmbeddingCache {
   std::unordered_map<int64_t, size_t> slots_;
   std::vector<Row> rows_;
   std::vector<float> numbers_;  // for each slot its value, then what is pending
-  Sums batch_;
-  Sums due_;
+  RowSums batch_;
+  RowSums due_;
   Lookup lookup_;
 };
 

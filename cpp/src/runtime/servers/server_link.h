@@ -7,8 +7,9 @@
 #include <atomic>
 #include <mutex>
 
-#include "runtime/job/embedding_cache.h"
-#include "runtime/job/shutdown_hook.h"
+#include "graph/basic_primitives.h"
+#include "runtime/servers/embedding_cache.h"
+#include "runtime/servers/shutdown_hook.h"
 
 namespace hetu {
 
@@ -28,14 +29,20 @@ class ServerLink {
   };
 
   struct Variable {
-    Variable(ServerClient& client, const ServedTensor& tensor) : client(client), key(tensor.key), type(tensor.type) {}
+    Variable(ServerClient& client, const ServedTensor& tensor)
+        : client(client), key(tensor.key), type(tensor.type), accumulated(gradient_row()) {}
     Variable(const Variable&) = delete;
     Variable& operator=(const Variable&) = delete;
     ~Variable() { client.release(key); }
 
+    bool is_dynamic() const { return has_dynamic_rows(type); }
+    TensorType gradient_row() const { return {arithmetic_dtype(type.dtype), type.shape.slice(1)}; }
+
     ServerClient& client;
     int64_t key;
     TensorType type;
+    RowSums accumulated;      ///< This worker's gradients in a step that takes several runs.
+    bool is_trained = false;  ///< By the runs that read it last.
     const UpdateRule* rule = nullptr;
     std::unique_ptr<EmbeddingCache> cache;
     ServedStep last_step;  ///< By which the cache's pending gradients are applied.
@@ -44,8 +51,9 @@ class ServerLink {
 
   struct Read {
     Variable* variable;
-    Tensor ids;
+    Tensor ids;  ///< Distinct.
     Tensor out;
+    bool trains;
   };
 
   /// What the next run is expected to read. A wrong guess costs only time.
@@ -57,8 +65,8 @@ class ServerLink {
 
   struct Push {
     Variable* variable;
-    Tensor ids;
-    Tensor gradient;  ///< If undefined, the push only advances this worker's clock.
+    IdRows gradient;  ///< Without rows, the push only advances this worker's clock. Without a cache, ids are distinct.
+    double scale;
     ServedStep step;
   };
 

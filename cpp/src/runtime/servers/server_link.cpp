@@ -1,4 +1,4 @@
-#include "runtime/job/server_link.h"
+#include "runtime/servers/server_link.h"
 
 #include <algorithm>
 #include <cstring>
@@ -11,6 +11,7 @@ namespace hetu {
 namespace {
 
 constexpr int64_t kRowsPerCachedRow = 10;
+constexpr int64_t kRowsWithoutCap = 1'000'000;  // what a dynamic table counts as
 
 // Fewer rows than this arrive sooner in the push's reply than in a message of their own.
 constexpr size_t kLeastEarlyBytes = size_t{256} * 1024;
@@ -41,10 +42,12 @@ ServerLink::ServerLink(std::shared_ptr<ServerClient> client, const ServerOptions
 void ServerLink::add(int64_t node, const ServedTensor& tensor) {
   const std::scoped_lock lock(mutex_);
   Variable& variable = variables_.try_emplace(node, *client_, tensor).first->second;
-  if (tensor.kind != ServedTensor::Kind::VersionedTable) return;
+  if (!options_.cache || tensor.kind == ServedTensor::Kind::Dense) return;
   const Shape& shape = tensor.type.shape;
-  variable.cache = std::make_unique<EmbeddingCache>(tensor.key, shape[0] / kRowsPerCachedRow, shape.slice(1).elements(),
+  const int64_t rows = variable.is_dynamic() ? tensor.dynamic.max_rows.value_or(kRowsWithoutCap) : shape[0];
+  variable.cache = std::make_unique<EmbeddingCache>(tensor.key, rows / kRowsPerCachedRow, shape.slice(1).elements(),
                                                     *options_.cache, options_.cache_bound);
+  variable.cache->rows_may_be_absent = variable.is_dynamic();
 }
 
 ServerLink::Variable& ServerLink::variable(int64_t node) {
@@ -60,6 +63,7 @@ void ServerLink::read(std::span<const Read> reads, const void* reader, bool push
   }
   Exchange exchange{.trains = pushes};
   for (const Read& read : reads) {
+    read.variable->is_trained = read.trains;
     const std::optional<Prefetch> prefetch = std::exchange(read.variable->prefetch, {});
     if (prefetch && prefetch->sent && same_ids(prefetch->ids, read.ids)) deliver(*prefetch, read.out);
     else add_pull(exchange, *read.variable, read.ids, read.out);
@@ -122,10 +126,11 @@ void ServerLink::add_pull(Exchange& exchange, Variable& variable, const Tensor& 
     if (!exchange.trains) add_flush(exchange, variable);
     exchange.pulls.push_back(variable.cache->begin_lookup(ids, out, !exchange.trains));
     exchange.lookups.push_back(variable.cache.get());
-    return;
+  } else {
+    add_flush(exchange, variable);
+    exchange.pulls.push_back({.key = variable.key, .out = out, .ids = ids, .merge = false});
   }
-  add_flush(exchange, variable);
-  exchange.pulls.push_back({variable.key, out, ids});
+  exchange.pulls.back().trains = variable.is_trained;
 }
 
 void ServerLink::add_flush(Exchange& exchange, Variable& variable) {
@@ -167,9 +172,9 @@ void ServerLink::add_early_rows(Exchange& exchange, const Forecast& forecast) {
 
 void ServerLink::add_push(Exchange& exchange, const Push& push, bool flushes) const {
   Variable& variable = *push.variable;
-  if (!push.gradient.defined()) {
+  if (!push.gradient.rows.defined()) {
     exchange.pushes.push_back({.key = variable.key,
-                               .values = Tensor::empty({0}, variable.type.dtype),
+                               .values = Tensor::empty({0}, variable.gradient_row().dtype),
                                .ids = Tensor::empty({0}, DType::Int64),
                                .ends_step = true});
     return;
@@ -180,11 +185,13 @@ void ServerLink::add_push(Exchange& exchange, const Push& push, bool flushes) co
     step.l2reg /= client_->workers();
     step.weight_decay /= client_->workers();
   }
-  ServerPush sent{variable.key, push.gradient, push.ids};
-  if (variable.cache && push.ids.defined()) {
+  const auto& [ids, rows, counts] = push.gradient;
+  ServerPush sent{
+      .key = variable.key, .values = rows, .ids = ids, .counts = counts, .merge = false, .scale = push.scale};
+  if (variable.cache && ids.defined()) {
     // Only SGD is linear: each gradient can take its own rate along, and a copy can follow it without the servers.
     const bool linear = variable.rule == &sgd_rule();
-    variable.cache->update(push.ids, push.gradient, linear ? static_cast<float>(step.rate) : 1,
+    variable.cache->update(push.gradient, linear ? push.scale * step.rate : push.scale,
                            linear && step.weight_decay == 0 ? -1 : 0);
     if (flushes) variable.cache->flush();
     sent = variable.cache->take_due();

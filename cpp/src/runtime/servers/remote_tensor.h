@@ -10,6 +10,9 @@ struct RemoteTensor {
   void read(int64_t first, const Tensor& rows) const { client->read(key, state, first, rows); }
   void write(int64_t first, const Tensor& rows) const { client->write(key, state, first, rows); }
 
+  /// Null unless it is a table.
+  std::shared_ptr<KeyedRows> by_keys() const { return client->rows_by_keys(key); }
+
   TensorType type;
   std::shared_ptr<ServerClient> client;
   int64_t key = 0;

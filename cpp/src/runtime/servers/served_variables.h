@@ -2,9 +2,9 @@
 #pragma once
 
 #include "hetu/runtime/distribution.h"
-#include "runtime/job/het_pipe.h"
-#include "runtime/job/remote_tensor.h"
-#include "runtime/job/server_link.h"
+#include "runtime/servers/het_pipe.h"
+#include "runtime/servers/remote_tensor.h"
+#include "runtime/servers/server_link.h"
 #include "train/remote_variables.h"
 
 namespace hetu {
@@ -26,6 +26,11 @@ class ServedVariables : public RemoteVariables {
   void adopt(const std::vector<Node>& fresh, uint64_t seed, const std::function<uint64_t(const NodeData&)>& number_of);
 
   bool holds(const NodeData& variable) const override { return tensor({variable.id, 0}) != nullptr; }
+
+  bool holds_table(const NodeData& variable) const override;
+
+  /// For the two states in which a `gradient_sums` node would sum a table of theirs, what this worker keeps instead.
+  RowSums* accumulation(StateKey key) const;
 
   /// Null unless the servers hold that state.
   std::shared_ptr<RemoteTensor> tensor(StateKey key) const;
@@ -52,6 +57,7 @@ class ServedVariables : public RemoteVariables {
   std::optional<HetPipe> het_pipe_;
   mutable std::mutex mutex_;
   std::map<StateKey, std::shared_ptr<RemoteTensor>> tensors_;
+  std::map<StateKey, RowSums*> accumulations_;
 };
 
 }  // namespace hetu

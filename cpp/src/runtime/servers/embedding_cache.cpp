@@ -1,43 +1,30 @@
-#include "runtime/job/embedding_cache.h"
+#include "runtime/servers/embedding_cache.h"
 
 #include <algorithm>
 #include <utility>
+
+#include "core/convert.h"
+#include "core/scaled_sum.h"
 
 namespace hetu {
 namespace {
 
 constexpr int64_t kUncached = -1;
 
-void add_scaled(std::span<float> to, std::span<const float> from, float scale) {
-#pragma omp simd
-  for (size_t i = 0; i < from.size(); ++i) to[i] += scale * from[i];
-}
-
-template <class T>
-Tensor list_of(const std::vector<T>& values) {
-  return Tensor::from(values, {std::ssize(values)});
+void add_scaled(std::span<float> to, const void* from, float scale) {
+  write_scaled<true>(DType::Float32, to.data(), from, to.size_bytes(), scale);
 }
 
 }  // namespace
 
-void EmbeddingCache::Sums::add(int64_t id, std::span<const float> row, float scale, int64_t count) {
-  const size_t number = ids.add(id);
-  if (number == counts.size()) {
-    counts.push_back(0);
-    values.resize(values.size() + row.size());
-  }
-  counts[number] += count;
-  add_scaled(std::span(values).subspan(number * row.size()), row, scale);
-}
-
-void EmbeddingCache::Sums::clear() {
-  ids.clear();
-  values.clear();
-  counts.clear();
-}
-
 EmbeddingCache::EmbeddingCache(int64_t key, size_t limit, size_t width, CachePolicy policy, int64_t bound)
-    : key_(key), limit_(limit), width_(width), bound_(bound), order_(policy) {}
+    : key_(key),
+      limit_(limit),
+      width_(width),
+      bound_(bound),
+      order_(policy),
+      batch_({DType::Float32, {static_cast<int64_t>(width)}}),
+      due_(batch_) {}
 
 size_t EmbeddingCache::slot_of(int64_t id) const {
   const auto found = slots_.find(id);
@@ -50,34 +37,34 @@ ServerPull EmbeddingCache::begin_lookup(const Tensor& ids, const Tensor& out, bo
   lookup_.ids.clear();
   lookup_.numbers.clear();
   lookup_.slots.clear();
-  for (const int64_t id : ids.values<int64_t>()) lookup_.numbers.push_back(id < 0 ? kNone : lookup_.ids.add(id));
+  for (const int64_t id : ids.values<int64_t>()) lookup_.numbers.push_back(lookup_.ids.add(id));
   const int64_t count = std::ssize(lookup_.ids.ids());
-  lookup_.rows = Tensor::empty({count, static_cast<int64_t>(width_)});
+  lookup_.rows = Tensor::empty({count, static_cast<int64_t>(width_)}, out.dtype());
   lookup_.versions = Tensor::empty({count}, DType::Int64);
   auto version = lookup_.versions.values<int64_t>().begin();
   for (const int64_t id : lookup_.ids.ids()) {
     const size_t slot = lookup_.slots.emplace_back(slot_of(id));
     *version++ = slot == kNone ? kUncached : rows_[slot].version;
   }
-  return {key_, lookup_.rows, list_of(lookup_.ids.ids()), lookup_.versions, fresh ? 0 : bound_, false};
+  return {key_, lookup_.rows, Tensor::from(lookup_.ids.ids(), {count}), lookup_.versions, fresh ? 0 : bound_, false};
 }
 
 void EmbeddingCache::end_lookup() {
   const std::span<const int64_t> versions = lookup_.versions.values<int64_t>();
-  const auto row_of = [&, all = lookup_.rows.values<float>()](size_t number) {
-    return all.subspan(number * width_, width_);
-  };
+  const Tensor rows = lookup_.rows.to(DType::Float32);
+  const auto is_absent = [&](size_t number) { return rows_may_be_absent && versions[number] == 0; };
+  const auto row_of = [&, all = rows.values<float>()](size_t number) { return all.subspan(number * width_, width_); };
   CacheCall call{.is_pull = true, .ids = std::ssize(lookup_.numbers), .distinct = std::ssize(versions)};
   // The hits come first, since a miss may evict one of them.
   for (size_t number = 0; number < versions.size(); ++number) {
     const size_t slot = lookup_.slots[number];
     if (slot == kNone) continue;
     order_.note_hit(slot);
-    if (versions[number] != rows_[slot].version) {
+    if (versions[number] != rows_[slot].version || is_absent(number)) {
       ++call.transferred;
       rows_[slot].version = versions[number];
       std::ranges::copy(row_of(number), value_of(slot).begin());
-      if (local_factor_ != 0) add_scaled(value_of(slot), pending_of(slot), local_factor_);
+      if (local_factor_ != 0) add_scaled(value_of(slot), pending_of(slot).data(), local_factor_);
     }
     std::ranges::copy(value_of(slot), row_of(number).begin());
   }
@@ -86,14 +73,14 @@ void EmbeddingCache::end_lookup() {
     ++call.misses;
     const int64_t id = lookup_.ids.ids()[number];
     // It was evicted with updates, which the server has yet to get.
-    if (local_factor_ != 0 && due_.ids.contains(id)) {
-      add_scaled(row_of(number), std::span(due_.values).subspan(due_.ids.add(id) * width_, width_), local_factor_);
-    }
-    if (!bypassed) insert(id, row_of(number), versions[number]);
+    if (const void* due = local_factor_ != 0 ? due_.find(id) : nullptr) add_scaled(row_of(number), due, local_factor_);
+    if (!bypassed && !is_absent(number)) insert(id, row_of(number), versions[number]);
   }
-  float* out = lookup_.out.values<float>().data();
+  const auto convert = converter(lookup_.out.dtype(), DType::Float32);
+  auto* out = static_cast<char*>(lookup_.out.data());
   for (const size_t number : lookup_.numbers) {
-    out = number == kNone ? std::fill_n(out, width_, 0.F) : std::ranges::copy(row_of(number), out).out;
+    convert(out, 1, row_of(number).data(), 1, static_cast<int64_t>(width_));
+    out += width_ * size_of(lookup_.out.dtype());
   }
   lookup_.out = {};
   call.transferred += call.misses;
@@ -118,40 +105,36 @@ void EmbeddingCache::insert(int64_t id, std::span<const float> value, int64_t ve
   std::ranges::copy(value, value_of(slot).begin());
 }
 
-void EmbeddingCache::update(const Tensor& ids, const Tensor& rows, float scale, float local_factor) {
+void EmbeddingCache::update(const IdRows& terms, double scale, float local_factor) {
   const Clock::time_point start = Clock::now();
   local_factor_ = local_factor;
   updated_ = true;
   batch_.clear();
-  const float* next = rows.values<float>().data();
-  for (const int64_t id : ids.values<int64_t>()) {
-    if (id >= 0) batch_.add(id, {next, width_}, scale, 1);
-    next += width_;
-  }
-  CacheCall call{.ids = ids.elements(), .distinct = std::ssize(batch_.counts)};
-  for (size_t number = 0; number < batch_.counts.size(); ++number) {
-    const int64_t id = batch_.ids.ids()[number];
-    const auto sum = std::span(batch_.values).subspan(number * width_, width_);
-    const size_t slot = slot_of(id);
+  batch_.add(terms, scale);
+
+  CacheCall call{.ids = terms.ids.elements(), .distinct = static_cast<int64_t>(batch_.size())};
+  for (size_t number = 0; number < batch_.size(); ++number) {
+    const void* sum = batch_.row(number);
+    const size_t slot = slot_of(batch_.id(number));
     if (slot == kNone) {
       ++call.misses;
-      due_.add(id, sum, 1, batch_.counts[number]);
+      due_.add(batch_.id(number), sum, 1, batch_.count(number));
       continue;
     }
     order_.note_hit(slot);
     add_scaled(pending_of(slot), sum, 1);
     if (local_factor != 0) add_scaled(value_of(slot), sum, local_factor);
-    rows_[slot].updates += batch_.counts[number];
+    rows_[slot].updates += batch_.count(number);
     if (rows_[slot].updates > bound_) make_due(slot);
   }
-  call.transferred = std::ssize(due_.counts);
+  call.transferred = static_cast<int64_t>(due_.size());
   record(call, start);
 }
 
 void EmbeddingCache::make_due(size_t slot) {
   Row& row = rows_[slot];
   if (row.updates == 0) return;
-  due_.add(row.id, pending_of(slot), 1, row.updates);
+  due_.add(row.id, pending_of(slot).data(), 1, row.updates);
   std::ranges::fill(pending_of(slot), 0.F);
   if (local_factor_ != 0) row.version += row.updates;
   row.updates = 0;
@@ -163,7 +146,8 @@ void EmbeddingCache::flush() {
 }
 
 ServerPush EmbeddingCache::take_due() {
-  ServerPush push{key_, list_of(due_.values), list_of(due_.ids.ids()), list_of(due_.counts)};
+  const IdRows due = due_.copy();
+  ServerPush push{key_, due.rows, due.ids, due.counts};
   push.merge = false;
   due_.clear();
   return push;

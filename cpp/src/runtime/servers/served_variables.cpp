@@ -1,9 +1,8 @@
-#include "runtime/job/served_variables.h"
-
-#include <cmath>
+#include "runtime/servers/served_variables.h"
 
 #include "ops/variable.h"
 #include "parallel/topology.h"
+#include "train/step_gradients.h"
 
 namespace hetu {
 namespace {
@@ -47,15 +46,17 @@ void ServedVariables::declare(const std::vector<Node>& fresh, uint64_t seed,
     if (!topology_.on_servers(node.data()) || holds(node.data())) continue;
     const StateSpec& spec = node.data().states.front();
     const TensorType& type = node.data().types.front();
-    require(type.dtype == arithmetic_dtype(type.dtype) && !type.shape.empty(), ErrorKind::Type,
-            "{}: it is {}, but servers hold only float32 and float64, with at least one axis", node.data(), type);
+    require(!type.shape.empty(), ErrorKind::Type, "{}: it is {}, but servers hold only what has an axis", node.data(),
+            type);
     const bool cached = table && link_.options().cache;
-    require(!cached || type.dtype == DType::Float32, ErrorKind::Type, "{}: it is {}, but a cache holds only float32",
+    require(!cached || type.dtype != DType::Float64, ErrorKind::Type, "{}: it is {}, but a cache holds float32",
             node.data(), type);
     Kind kind = table ? Kind::Table : Kind::Dense;
     if (cached) kind = Kind::VersionedTable;
+    if (spec.dynamic) kind = Kind::DynamicTable;
     const Tensor value = spec.value.defined() ? spec.value.tensor().to(cpu()).to(type.dtype) : Tensor();
-    tensors.push_back({client_->fresh_key(), kind, type, value, spec.sampler, seed, own_number, spec.fill});
+    tensors.push_back({client_->fresh_key(), kind, type, value, spec.sampler, seed, own_number, spec.fill,
+                       spec.dynamic.value_or(DynamicTableOptions{})});
     ids.push_back(node.id());
   }
   if (tensors.empty()) return;
@@ -74,14 +75,12 @@ void ServedVariables::learn_optimizer(const NodeData& training) {
     const NodeData& variable = training.inputs[count + index].data();
     const std::shared_ptr<RemoteTensor> value = tensor({variable.id, 0});
     if (!value) continue;
-    require(
-        !std::isfinite(training.attributes.number("clip_norm")), ErrorKind::Value,
-        "{}: servers hold {}, and no process sees the norm of all workers' gradients. Leave out clip_norm, or train "
-        "that variable with an optimizer of its own",
-        training, variable);
-    require(training.attributes.integer("accumulate") == 1, ErrorKind::Value,
-            "{}: servers hold {}, and update it in every run. Leave out accumulate, and use a larger batch", training,
-            variable);
+    if (training.attributes.integer("accumulate") > 1 && holds_table(variable)) {
+      const StateKey marks = marks_of_sum(training.inputs[given_inputs(training)].data(), index);
+      RowSums* sums = &link_.variable(variable.id).accumulated;
+      const std::scoped_lock lock(mutex_);
+      accumulations_[marks] = accumulations_[{marks.node, marks.slot - 1}] = sums;
+    }
     const UpdateRule*& known = link_.variable(variable.id).rule;
     require(known == nullptr || (known == &rule && rule.slots.empty()), ErrorKind::Value,
             "{}: servers hold {} with the state of another training node. Use one node for each variable", training,
@@ -112,6 +111,16 @@ const HetPipe& ServedVariables::het_pipe(const VariableStore& store) {
 void ServedVariables::add(StateKey key, const TensorType& type, int64_t served_key, int state) {
   const std::scoped_lock lock(mutex_);
   tensors_[key] = std::make_shared<RemoteTensor>(RemoteTensor{type, client_, served_key, state});
+}
+
+bool ServedVariables::holds_table(const NodeData& variable) const {
+  return holds(variable) && (topology_.is_table(variable) || is_dynamic(variable));
+}
+
+RowSums* ServedVariables::accumulation(StateKey key) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = accumulations_.find(key);
+  return found == accumulations_.end() ? nullptr : found->second;
 }
 
 std::shared_ptr<RemoteTensor> ServedVariables::tensor(StateKey key) const {

@@ -1,4 +1,4 @@
-#include "runtime/job/het_pipe.h"
+#include "runtime/servers/het_pipe.h"
 
 #include <algorithm>
 
