@@ -126,6 +126,13 @@ def hetu_fed(size: Size, batches: Sequence[Batch], keys: str | None = None) -> t
     return executor, lambda i: float(executor.run(feed_dict=feeds[i % len(feeds)], convert_to_numpy_ret_vals=True)[0])
 
 
+def hetu_streamed(size: Size, batches: Sequence[Batch], comm_mode: str) -> Step:
+    """From an iterable, so that it knows the next batch's ids, as TorchRec does."""
+    columns = [tuple(columns_of(size, batch)) for batch in batches]
+    executor = executor_for(HetuModel(size), ht.iterable_op(columns, len(columns[0])), comm_mode=comm_mode)
+    return lambda _: float(executor.run(convert_to_numpy_ret_vals=True)[0])
+
+
 class TorchDense(torch.nn.Module):
     def __init__(self, size: Size) -> None:
         super().__init__()

@@ -8,7 +8,7 @@
 #include "graph/control_primitives.h"
 #include "graph/ordering.h"
 #include "graph/rewrite.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 #include "rewrite/rewrites.h"
 
 namespace hetu::cuda {

@@ -2,7 +2,7 @@
 #include "core/elements.h"
 #include "kernels/fault.cuh"
 #include "kernels/launch.cuh"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu::gpu_kernels {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "primitives/embedding.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu::test {
 

@@ -4,6 +4,7 @@
 #include "hetu/core/communicator.h"
 #include "hetu/core/device.h"
 #include "hetu/core/dtype.h"
+#include "hetu/core/dynamic_table.h"
 #include "hetu/core/error.h"
 #include "hetu/core/exit.h"
 #include "hetu/core/scalar.h"

@@ -2,8 +2,8 @@
 
 #include "backend/program.h"
 #include "graph/basic_primitives.h"
-#include "primitives/embedding.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 

@@ -6,7 +6,7 @@
 #include "cpu/rewrite/fused_rows.h"
 #include "cpu/rewrite/rewrites.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 namespace {

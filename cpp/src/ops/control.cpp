@@ -11,9 +11,9 @@
 #include "graph/scope.h"
 #include "graph/specialise.h"
 #include "ops/constants.h"
-#include "primitives/embedding.h"
 #include "primitives/loops/loop.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 namespace {

@@ -5,8 +5,8 @@
 #include "ops/embedding.h"
 #include "ops/variable.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
 #include "primitives/section.h"
+#include "primitives/tables/embedding.h"
 #include "tables/int8_rows.h"
 
 namespace hetu {

@@ -4,6 +4,7 @@
 
 #include "primitives/along_axis.h"
 #include "primitives/section.h"
+#include "primitives/tables/pair_products.h"
 
 namespace hetu {
 namespace {
@@ -55,15 +56,10 @@ Value lower_tril_lookup(Lowering& op) {
   const int64_t rows = x.shape()[batch.rank()];
   const int64_t columns = x.shape().back();
   if (!Shape{rows, columns}.is_known()) return stand_in(op.graph, {x.dtype(), batch.followed_by({kUnknownSize})});
-  const int64_t offset = std::clamp(op.integer("offset"), -rows, columns);
-  const Value places = iota(op.graph, rows * columns);
-  Values kept{slice_axis(places, 0, 0, 0)};
-  for (int64_t row = std::max<int64_t>(-offset, 0); row < rows; ++row) {
-    kept.push_back(slice_axis(places, 0, row * columns, std::min(row + offset + 1, columns)));
-  }
-  // With the batch last, each place is a row to gather.
-  const Value picked = gather_rows(swap_axes(reshape(x, {batch.count(), rows * columns})), concat(kept, 0));
-  return reshape(swap_axes(picked), batch.followed_by({picked.shape()[0]}));
+  const bool may_fuse = !op.context.checking_only() && !op.graph.will_be_sharded && op.graph.origin.device.is_cpu() &&
+                        !op.context.precision.amp && op.context.precision.numerics == Numerics::Float;
+  const Value pairs = may_fuse ? pair_products_behind(x, op.integer("offset")) : Value{};
+  return pairs ? pairs : lower_triangle(x, op.integer("offset"));
 }
 
 Value lower_gather_nd(Lowering& op) {

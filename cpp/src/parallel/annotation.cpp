@@ -7,9 +7,9 @@
 
 #include "parallel/stages.h"
 #include "primitives/attention.h"
-#include "primitives/embedding.h"
 #include "primitives/normalization.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 namespace {

@@ -49,7 +49,7 @@ int DynamicTable::add_column(const TensorType& type, double fill) {
   const auto* bytes = static_cast<const std::byte*>(first.data());
   Column column{first.type(), {bytes, bytes + first.bytes()}};
   column.memory.reserve(static_cast<size_t>(capacity_) * first.bytes());
-  for (int64_t row = 0; row < size(); ++row) std::ranges::copy(column.first_row, column.row(row));
+  for (int64_t row = 0; row < size(); ++row) column.start(column.row(row));
   columns_.push_back(std::move(column));
   return columns() - 1;
 }
@@ -84,13 +84,13 @@ bool DynamicTable::admits(int64_t key) const {
 
 void DynamicTable::draw_first_value(int64_t key, void* row) const {
   const Column& values = columns_.front();
-  if (!spec.sampler) std::ranges::copy(values.first_row, static_cast<std::byte*>(row));
+  if (!spec.sampler) values.start(static_cast<std::byte*>(row));
   else spec.sampler->draw_row(row, values.row_type, spec.seed, spec.number, key);
 }
 
 int64_t DynamicTable::add_row(const KeyIndex::Entry& entry, bool draws) {
   const int64_t row = rows_.index.add(entry);
-  for (const Column& column : columns_) std::ranges::copy(column.first_row, column.row(row));
+  for (const Column& column : columns_) column.start(column.row(row));
   if (draws) draw_first_value(entry.key, columns_.front().row(row));
   return row;
 }

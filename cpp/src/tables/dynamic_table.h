@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <span>
@@ -72,6 +73,8 @@ class DynamicTable final : public KeyedRows {
 
  private:
   struct Column {
+    void start(std::byte* row) const { std::copy_n(first_row.data(), first_row.size(), row); }
+
     TensorType row_type;
     std::vector<std::byte> first_row;
     GrowingMemory memory;

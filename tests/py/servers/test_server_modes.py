@@ -99,8 +99,9 @@ def large_batches_are_fetched_early_and_stay_exact():
     before = traffic().messages
     for _ in range(3):
         np.testing.assert_array_equal(served.run()[0].asnumpy(), local.run()[0].asnumpy())
-    # Before a whole batch the rows that the push leaves alone set out first. The short last one comes with the push.
-    assert traffic().messages - before == 2 * (1 + 2 + 2)
+    # Before a whole batch the rows that the push leaves alone set out first. The short last one, and the batch after
+    # it, have other shapes than the one before them, and are pulled when they are needed.
+    assert traffic().messages - before == 2 * (1 + 2 + 3)
 
 
 def large_ids_stay_distinct():
@@ -162,13 +163,10 @@ def what_servers_cannot_do_is_refused():
     weight = ht.init.ones((2,), name="weight")
     loss, optimizer = ht.reduce_sum_op(weight * weight, 0), ht.optim.AdamOptimizer()
     refusals = {
-        "clip_norm": ([optimizer.minimize(loss, clip_norm=1)], {}),
-        "accumulate": ([optimizer.minimize(loss, accumulate=2)], {}),
         "amp='bf16'": ([optimizer.minimize(loss)], {"amp": "fp16"}),
         "Flexpoint": ([loss], {"numerics": "flex16"}),
         "another training node": ([optimizer.minimize(loss), optimizer.minimize(loss)], {}),
         "only an optimizer or a load": ([ht.fill_op(weight, 0)], {}),
-        "only float32 and float64": ([ht.Variable("half", value=np.ones(2), dtype=np.float16)], {}),
         "hetpipe": ([loss], {"pipeline": "gpipe"}),
         "negative": ([loss], {"cache_bound": -1}),
     }

@@ -75,7 +75,7 @@ BAD_REQUESTS = {
     "over the limit of 67108864": (PUSH, signed(0), 0, 0, 4, 0, LIMIT, np.zeros(LIMIT // 4, np.float32)),
     "no range of a record": (ADD_TO_RECORD, signed(0), 0, 0, 2**50, 0, 4, np.ones(1)),
     "memory": (CREATE, signed(1), 1, 0, 2**62, 2**62, 0, 0.0),
-    "99 stands where at most 9": (*GOOD, 99),
+    "99 stands where at most 12": (*GOOD, 99),
     "ends too soon": GOOD[:-1],
     "1099511627776 stands where": (PULL, signed(0), BY_IDS, 0, 4, 2**40),
     "more than 64 bits": (b"\xff" * 11,),

@@ -75,6 +75,26 @@ def test_a_lookup_writes_straight_into_a_concatenation(ids, rng, cpu):
     np.testing.assert_array_equal(result, 2 * np.concatenate([values[ids], 2 * values[ids]], 1))
 
 
+@pytest.mark.parametrize("level", ["baseline", "avx2", None])
+@pytest.mark.parametrize("offset", [-1, 0])
+@pytest.mark.parametrize("shape", [(3, 2, 1), (1, 27, 16), (70, 17, 37), (2, 50, 8)], ids=str)
+def test_the_interaction_of_features_and_two_derivatives_follow_pytorch(shape, offset, level, rng, cpu, monkeypatch):
+    if level:
+        monkeypatch.setenv("HETU_SIMD", level)
+    x, theirs = ht.Variable("x"), torch.tensor(values := rng.standard_normal(shape), requires_grad=True)
+    pairs = ht.concatenate_op([x[:, 0], ht.tril_lookup_op(ht.batch_matmul_op(x, x, trans_B=True), offset)], 1)
+    (first,) = ht.gradients(ht.sin_op(pairs).sum(), [x])
+    executor = ht.Executor([pairs, first, *ht.gradients((first**2).sum(), [x])], ctx=cpu)
+    assert "pair_products_gradient" in str(executor.explain(feed_dict={x: values}))
+
+    rows, columns = torch.tril_indices(shape[1], shape[1], offset)
+    expected = [torch.cat([theirs[:, 0], (theirs @ theirs.mT)[:, rows, columns]], 1)]
+    expected += torch.autograd.grad(expected[0].sin().sum(), theirs, create_graph=True)
+    expected += torch.autograd.grad((expected[1] ** 2).sum(), theirs)
+    for actual, value in zip(executor.run(feed_dict={x: values}), expected, strict=True):
+        np.testing.assert_allclose(actual.asnumpy(), value.detach(), atol=2e-5 * value.abs().max().item())
+
+
 ROWS = 2**15
 
 

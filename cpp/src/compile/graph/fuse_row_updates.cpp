@@ -6,8 +6,8 @@
 #include "compile/passes.h"
 #include "graph/basic_primitives.h"
 #include "graph/control_primitives.h"
-#include "primitives/embedding.h"
 #include "primitives/reduction.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 namespace {

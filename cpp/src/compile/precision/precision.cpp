@@ -46,7 +46,8 @@ std::vector<std::vector<NodeOutput>> find_node_outputs(Graph& graph) {
     for (const Value input : reader->inputs) {
       const Value value = under_views(input);
       if (!is_floating(value.dtype()) || value.type().csr || value.shape().elements() == 0) continue;
-      if (has_dynamic_rows(value.type())) continue;  // The rows that are read stand for it.
+      // Neither is all written. The rows that are read from one, or go into the other, stand for it.
+      if (has_dynamic_rows(value.type()) || value.producer->attributes.has("leaves_gaps")) continue;
       if (value.producer->origin.node == reader->origin.node && !reader->is(kResult)) continue;
       std::vector<NodeOutput>& known = outputs[value.producer->index];
       const NodeOutput& first = firsts[value.producer->index];

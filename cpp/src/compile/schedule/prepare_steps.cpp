@@ -7,7 +7,7 @@
 #include "compile/schedule/task_traffic.h"
 #include "core/parallel.h"
 #include "primitives/distributed/communication.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 namespace {

@@ -5,7 +5,7 @@
 #include "cpu/rewrite/fused_rows.h"
 #include "graph/control_primitives.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu {
 namespace {

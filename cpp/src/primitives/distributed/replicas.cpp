@@ -1,4 +1,5 @@
 #include "primitives/distributed/replicas.h"
+#include "primitives/tables/embedding.h"
 
 #include <algorithm>
 
@@ -26,19 +27,43 @@ Value averaged(const Replicas& replicas, Value sum) {
 
 namespace {
 
+/// Gathers lists of `count` rows, which are padded to the longest that any replica has.
+class ReplicaLists {
+ public:
+  ReplicaLists(Replicas& replicas, int64_t count)
+      : replicas_(replicas.count),
+        count_(count),
+        capacity_(replicas.row_capacities.empty() ? count : replicas.row_capacities[replicas.row_counts.size()]) {
+    replicas.row_counts.push_back(count);
+  }
+
+  int64_t capacity() const { return capacity_; }
+
+  Value operator()(Value x, const Shape& row, double padding) const {
+    const Value list = reshape(x, Shape{count_}.followed_by(row));
+    const Value padded = embed(list, Section(list.shape()), Shape{capacity_}.followed_by(row), padding);
+    return emit(kReplicaGather, {padded}, Shape{capacity_ * replicas_}.followed_by(row));
+  }
+
+ private:
+  int replicas_;
+  int64_t count_;
+  int64_t capacity_;
+};
+
 Value gather_rows_of(Replicas& replicas, Value gradient) {
-  const int64_t count = gradient.operand(0).shape().elements();
-  const size_t number = replicas.row_counts.size();
-  const int64_t capacity = replicas.row_capacities.empty() ? count : replicas.row_capacities[number];
-  replicas.row_counts.push_back(count);
-  const auto gathered = [&](Value x, const Shape& row, double padding) {
-    const Value list = reshape(x, Shape{count}.followed_by(row));
-    const Value padded = embed(list, Section(list.shape()), Shape{capacity}.followed_by(row), padding);
-    return emit(kReplicaGather, {padded}, Shape{capacity * replicas.count}.followed_by(row));
-  };
-  const Value ids = gathered(gradient.operand(0), {}, -1);
-  const Value rows = gathered(gradient.operand(1), gradient.shape().slice(1), 0);
-  return scatter_rows(ids, averaged(replicas, rows), gradient.shape());
+  const Shape row = gradient.shape().slice(1);
+  const ReplicaLists by_id(replicas, gradient.operand(0).shape().elements());
+  const Value ids = by_id(gradient.operand(0), {}, -1);
+  const Value rows = gradient.operand(1);
+  if (!rows.made_by(kGatherRows) || !rows.operand(1).made_by(kAssignBags))
+    return scatter_rows(ids, by_id(averaged(replicas, rows), row, 0), gradient.shape());
+  // All ids of a bag have one gradient, which travels once.
+  const ReplicaLists by_bag(replicas, rows.operand(0).shape()[0]);
+  const Value own = rows.operand(1);
+  const Value bags = select(less(own, fill_like(own, 0)), own, own + by_bag.capacity() * replicas.index);
+  const Value gradients = by_bag(averaged(replicas, rows.operand(0)), row, 0);
+  return scatter_rows(ids, gather_rows(gradients, by_id(bags, {}, -1)), gradient.shape());
 }
 
 }  // namespace

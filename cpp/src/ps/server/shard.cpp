@@ -120,7 +120,7 @@ void Shard::set_rule(const ServedRule& rule) {
 void Shard::write(const Operation& op) {
   const std::scoped_lock lock(mutex_);
   if (dynamic_) return dynamic_->write(op);
-  std::ranges::copy(op.values, bytes_of(state_for(op)) + op.first);
+  std::copy_n(op.values.data(), op.values.size(), bytes_of(state_for(op)) + op.first);
   if (op.state == 0) ++whole_updates_;
   changed_.reset();
 }

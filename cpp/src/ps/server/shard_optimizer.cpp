@@ -82,7 +82,7 @@ SparseGradient ShardOptimizer::join(std::span<const Operation* const> pushes) co
   std::byte* next_row = bytes_of(rows);
   for (const Operation* push : pushes) {
     next_id = std::ranges::copy(push->ids, next_id).out;
-    next_row = std::ranges::copy(push->values, next_row).out;
+    next_row = std::copy_n(push->values.data(), push->values.size(), next_row);
   }
   std::fill(next_id, ids.values<int64_t>().end(), -1);
   return {ids, rows, count};

@@ -71,7 +71,7 @@ Writer& Writer::list(std::span<const int64_t> values) {
 }
 
 Writer& Writer::words(std::span<const int64_t> values) {
-  std::ranges::copy(std::as_bytes(values), block(values.size_bytes()));
+  std::copy_n(std::as_bytes(values).data(), values.size_bytes(), block(values.size_bytes()));
   return *this;
 }
 
@@ -143,7 +143,7 @@ Reader& Reader::words(std::vector<int64_t>& values) {
   const std::span<const std::byte> bytes = block();
   expect(bytes.size() % sizeof(int64_t) == 0, "its keys have {} bytes", bytes.size());
   values.resize(bytes.size() / sizeof(int64_t));
-  std::ranges::copy(bytes, reinterpret_cast<std::byte*>(values.data()));
+  std::copy_n(bytes.data(), bytes.size(), reinterpret_cast<std::byte*>(values.data()));
   return *this;
 }
 

@@ -35,7 +35,7 @@ const void* RowSums::find(int64_t id) { return ids_.contains(id) ? row(ids_.add(
 IdRows RowSums::copy() const {
   const Shape list{std::ssize(counts_)};
   const Tensor rows = Tensor::empty(list.followed_by(row_.shape), row_.dtype);
-  std::ranges::copy(values_, static_cast<std::byte*>(rows.data()));
+  std::copy_n(values_.data(), values_.size(), static_cast<std::byte*>(rows.data()));
   return {Tensor::from(ids_.ids(), list), rows, Tensor::from(counts_, list)};
 }
 

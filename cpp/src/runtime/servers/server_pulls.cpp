@@ -4,12 +4,22 @@
 
 #include "graph/rewrite.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 #include "runtime/run_context.h"
 #include "runtime/servers/server_steps.h"
 
 namespace hetu {
 namespace {
+
+/// A lookup's ids, and the count of unused ones at their end.
+Values ids_of(const Instruction& lookup) {
+  if (lookup.is(kFindRows)) return lookup.inputs;
+  const Value ids = lookup.inputs[1];
+  if (ids.made_by(kAssignBags) && ids.output == 0) return {ids.operand(0), ids.operand(2)};
+  const Value none = fill(ids.graph(), {DType::Int64, {}}, 0);
+  none.producer->origin = {lookup.origin.node, cpu()};
+  return {ids, none};
+}
 
 bool same_integers(const Tensor& a, const Tensor& b) {
   return std::ranges::equal(a.values<int64_t>(), b.values<int64_t>());
@@ -23,6 +33,7 @@ ServerSteps::ServerSteps(const LoweringContext& context, std::vector<FetchForm>&
       served_(*store.servers()),
       reader_(reader),
       fetches_(forms.size()),
+      clears_unused_rows_(context.precision.check_nan),
       forecasts_(std::make_unique<RunContext>()) {
   require(context.precision.numerics == Numerics::Float, ErrorKind::Value,
           "servers compute in floating point, so Flexpoint cannot be simulated with them. Leave out numerics");
@@ -99,11 +110,9 @@ Values ServerSteps::emit_wave(Graph& graph, const Wave& wave, PulledTables& pull
     Values own;
     int64_t count = 0;
     for (const size_t place : members[number]) {
-      const Values& operands = wave[place]->inputs;
-      const Value ids = operands[pull.variable->is_dynamic() ? 0 : 1];
-      own.push_back(ids);
-      if (pull.variable->is_dynamic()) own.push_back(operands[1]);
-      count += types.emplace_back(ids.type()).shape.elements();
+      const Values given = ids_of(*wave[place]);
+      own.insert(own.end(), given.begin(), given.end());
+      count += types.emplace_back(given[0].type()).shape.elements();
     }
     types[first_type].shape[0] = count;
     if (pull.variable->is_dynamic()) types.insert(types.end(), 2, {DType::Int64, {count}});
@@ -136,16 +145,15 @@ Values ServerSteps::emit_wave(Graph& graph, const Wave& wave, PulledTables& pull
 
 ServerSteps::Numbering ServerSteps::Pull::number(std::span<const Tensor> inputs) const {
   Numbering numbering{{inputs.begin(), inputs.end()}};
-  const size_t stride = inputs.size() / paddings.size();
   size_t count = 0;
-  for (size_t i = 0; i < inputs.size(); i += stride) count += static_cast<size_t>(inputs[i].elements());
+  for (size_t i = 0; i < inputs.size(); i += 2) count += static_cast<size_t>(inputs[i].elements());
   DistinctIds distinct(count);
   numbering.numbers.assign(count, -1);
   numbering.counts.resize(count);
   int64_t* numbers = numbering.numbers.data();
   for (size_t lookup = 0; lookup < paddings.size(); ++lookup) {
-    const Tensor& ids = inputs[lookup * stride];
-    const KeyList list(ids, stride > 1 ? inputs[lookup * stride + 1] : Tensor(), paddings[lookup]);
+    const Tensor& ids = inputs[2 * lookup];
+    const KeyList list(ids, inputs[2 * lookup + 1], paddings[lookup]);
     for (size_t i = 0; i < list.keys.size(); ++i) {
       if (list.keys[i] == list.padding) continue;
       const size_t place = distinct.add(list.keys[i]);
@@ -181,7 +189,7 @@ void ServerSteps::pull(size_t wave, std::span<const Tensor> inputs, std::span<co
       forecasts.push_back({pull.variable});
       continue;
     }
-    const std::span<const Tensor> own = inputs.first(pull.inputs());
+    const std::span<const Tensor> own = inputs.first(2 * pull.paddings.size());
     inputs = inputs.subspan(own.size());
 
     std::unique_lock lock(mutex_);
@@ -191,6 +199,7 @@ void ServerSteps::pull(size_t wave, std::span<const Tensor> inputs, std::span<co
     if (!numbering || !std::ranges::equal(numbering->inputs, own, same_integers)) numbering = pull.number(own);
 
     read.ids = numbering->ids;
+    if (clears_unused_rows_) std::fill_n(static_cast<char*>(read.out.data()), read.out.bytes(), 0);
     read.out = read.out.rows(0, read.ids.elements());
     auto numbers = numbering->numbers.begin();
     for (size_t lookup = 0; lookup < pull.paddings.size(); numbers += next++->elements(), ++lookup)

@@ -4,8 +4,8 @@
 
 #include "graph/rewrite.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/embedding.h"
 #include "runtime/servers/server_steps.h"
 
 namespace hetu {
@@ -13,6 +13,13 @@ namespace {
 
 IdRows id_rows_of(std::span<const Tensor> terms) {
   return {terms.size() > 1 ? terms[1] : Tensor(), terms[0], terms.size() > 2 ? terms[2] : Tensor()};
+}
+
+/// Nothing reads the rows of the ids that are -1, which are most where ids repeat, and so they need not be written.
+std::pair<Value, Value> merged_for_host(Value gradient) {
+  const auto merged = merge_rows(gradient);
+  merged.first.producer->attributes.add({"leaves_gaps", true});
+  return merged;
 }
 
 double sum_of_squared(const Tensor& values) {
@@ -41,11 +48,12 @@ Values ServerSteps::terms_of(Value gradient, const ServerLink::Variable& variabl
   if (variable.cache && !variable.is_dynamic())
     return {cast(gradient.operand(1), dtype), flattened(gradient.operand(0))};
   if (!variable.is_dynamic()) {
-    const auto [ids, rows] = merge_rows(gradient);
+    const auto [ids, rows] = merged_for_host(gradient);
     return {cast(rows, dtype), ids};
   }
   const Pulled& table = pulled.at(&variable);
-  const auto [numbers, rows] = merge_rows(scatter_rows(gradient.operand(0), gradient.operand(1), table.rows.shape()));
+  const auto [numbers, rows] =
+      merged_for_host(scatter_rows(gradient.operand(0), gradient.operand(1), table.rows.shape()));
   return {cast(rows, dtype), gather_rows(table.keys, numbers), gather_rows(table.counts, numbers)};
 }
 

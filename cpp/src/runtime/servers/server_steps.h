@@ -39,8 +39,7 @@ class ServerSteps {
   };
   struct Pull {
     bool is_whole() const { return paddings.empty(); }
-    /// The keys of a dynamic table come with the count of unused ones.
-    size_t inputs() const { return paddings.size() * (variable->is_dynamic() ? 2 : 1); }
+    /// Those of each lookup are its ids, and the count of unused ones at their end.
     Numbering number(std::span<const Tensor> inputs) const;
 
     ServerLink::Variable* variable;
@@ -89,6 +88,7 @@ class ServerSteps {
   ServedVariables& served_;
   const void* reader_;
   size_t fetches_;
+  bool clears_unused_rows_;  // which only a search for NaN reads
   HostCalls calls_;
   std::vector<std::vector<Pull>> waves_;  // A later one has ids that depend on an earlier one.
   std::vector<Push> pushes_;

@@ -27,13 +27,11 @@ class HostCalls {
   std::vector<Node> nodes_;
 };
 
-/// The keys that one `kFindRows` was given.
+/// The keys or ids that one lookup was given.
 struct KeyList {
   KeyList(const Tensor& keys, const Tensor& unused, std::optional<int64_t> padding)
-      : keys(keys.values<int64_t>()), padding(padding) {
-    if (unused.defined())
-      this->keys = this->keys.first(this->keys.size() - static_cast<size_t>(unused.values<int64_t>()[0]));
-  }
+      : keys(keys.values<int64_t>().first(static_cast<size_t>(keys.elements() - unused.values<int64_t>()[0]))),
+        padding(padding) {}
 
   static std::optional<int64_t> padding_of(const Instruction& find) {
     return find.attributes.flag("padded") ? std::optional(find.attributes.integer("padding")) : std::nullopt;

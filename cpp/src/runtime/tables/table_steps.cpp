@@ -7,7 +7,7 @@
 #include "graph/rewrite.h"
 #include "hetu/core/settings.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 #include "train/step_gradients.h"
 
 namespace hetu {

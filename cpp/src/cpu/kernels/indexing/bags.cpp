@@ -3,7 +3,7 @@
 
 #include "cpu/kernels/indexing/id_check.h"
 #include "cpu/kernels/indexing/indexing_kernels.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu::cpu_kernels {
 namespace {

@@ -5,7 +5,7 @@
 #include "core/convert.h"
 #include "cpu/kernels/indexing/id_check.h"
 #include "cpu/kernels/indexing/indexing_kernels.h"
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu::cpu_kernels {
 

@@ -100,14 +100,15 @@ Prepared prepare_merge_rows(const KernelSpec& spec) {
   return for_dtype(spec, [&]<class T>(T) {
     WorkspaceLayout layout;
     const RowGroups<T> grouping(spec, compact_rows(spec, width), spec.attributes.integer("rows"), false, layout);
-    const auto body = [=, result = spec.inputs.size()](const Launch& launch) {
+    const auto body = [=, result = spec.inputs.size(),
+                       fills = !spec.attributes.has("leaves_gaps")](const Launch& launch) {
       auto* distinct = launch.get<int64_t>(result);
       T* sums = launch.get<T>(result + 1);
       grouping.for_each(launch, [&](const auto& groups, int /*worker*/) {
         const auto [first, end] = groups.entries;
         std::fill(std::copy_n(groups.ids, groups.count, distinct + first), distinct + end, kNoRow);
         grouping.sum(sums + first * width, launch, groups, {0, groups.count});
-        std::fill(sums + (first + groups.count) * width, sums + end * width, T{0});
+        if (fills) std::fill(sums + (first + groups.count) * width, sums + end * width, T{0});
       });
     };
     return make_kernel(body, layout.bytes);

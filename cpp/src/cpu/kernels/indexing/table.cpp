@@ -1,9 +1,9 @@
 #include "cpu/kernels/indexing/indexing_kernels.h"
 #include "cpu/rewrite/fused_rows.h"
 #include "primitives/along_axis.h"
-#include "primitives/embedding.h"
 #include "primitives/ordering.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/embedding.h"
 
 namespace hetu::cpu_kernels {
 

@@ -68,6 +68,8 @@ Prepared prepare_matmul(const KernelSpec& spec);
 
 Prepared prepare_packed_matmul(const KernelSpec& spec);
 Prepared prepare_pack_bytes(const KernelSpec& spec);
+/// Also for its gradient.
+Prepared prepare_pair_products(const KernelSpec& spec);
 Prepared prepare_dequantize(const KernelSpec& spec);
 
 }  // namespace hetu::cpu_kernels

@@ -3,6 +3,7 @@
 #include "cpu/rewrite/packed_matrix.h"
 #include "primitives/inference/packed.h"
 #include "primitives/primitives.h"
+#include "primitives/tables/pair_products.h"
 
 namespace hetu::cpu_kernels {
 
@@ -14,6 +15,8 @@ KernelList matmul_kernels() {
       {&kPackedMatmul, prepare_packed_matmul},
       {&kByteMatmul, prepare_packed_matmul},
       {&kPackBytes, prepare_pack_bytes, {Any}},
+      {&kPairProducts, prepare_pair_products, {RowMajor}, {Rows}},
+      {&kPairProductsGradient, prepare_pair_products, {Rows, RowMajor}},
       {&kDequantize, prepare_dequantize},
   };
 }

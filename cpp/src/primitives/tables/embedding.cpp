@@ -1,4 +1,4 @@
-#include "primitives/embedding.h"
+#include "primitives/tables/embedding.h"
 
 #include "primitives/along_axis.h"
 #include "primitives/evaluation.h"
