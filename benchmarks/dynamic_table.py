@@ -30,8 +30,9 @@ class Program:
     def __init__(self, table: Callable[[ht.Op], ht.Op], comm_mode: str | None = None) -> None:
         self.keys = ht.Variable("keys")
         rows = table(self.keys)
-        update = ht.optim.AdaGradOptimizer(1, eps=0).minimize(-rows.sum())
-        self.executor = ht.Executor({"train": [update], "read": [rows[:, 0]]}, ctx=None if comm_mode else ht.cpu(0), comm_mode=comm_mode)
+        loss = -rows.sum()
+        update = ht.optim.AdaGradOptimizer(1, eps=0).minimize(loss)
+        self.executor = ht.Executor({"train": [loss, update], "read": [rows[:, 0]]}, ctx=None if comm_mode else ht.cpu(0), comm_mode=comm_mode)
 
     def run(self, group: str, numbers: np.ndarray) -> list[np.ndarray]:
         keys = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)

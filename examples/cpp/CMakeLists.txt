@@ -18,5 +18,8 @@ find_package(Threads REQUIRED)
 add_executable(serve serve.cpp)
 target_link_libraries(serve PRIVATE hetu::hetu Threads::Threads)
 
+add_executable(recommend recommend.cpp)
+target_link_libraries(recommend PRIVATE hetu::hetu Threads::Threads)
+
 add_executable(spirals spirals.cpp)
 target_link_libraries(spirals PRIVATE hetu::hetu)

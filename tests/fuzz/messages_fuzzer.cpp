@@ -3,6 +3,7 @@
 #include "ps/client/batch.h"
 #include "ps/server/store.h"
 #include "ps/wire/control.h"
+#include "tables/dynamic_spec.h"
 
 namespace hetu::fuzz {
 namespace {
@@ -46,7 +47,7 @@ bool is_cheap(const Operation& op) {
   if (op.code == Code::AddToRecord) return op.row_bytes <= (1U << 16) || op.row_bytes > (1U << 30);
   if (op.code != Code::Create) return true;
   const Shape& shape = op.tensor->type.shape;
-  const auto rows = static_cast<double>(shape[0]);
+  const auto rows = op.tensor->kind == ServedTensor::Kind::DynamicTable ? 1 : static_cast<double>(shape[0]);
   const auto width = static_cast<double>(shape[1]);
   return (rows + 1) * (width + 1) <= kMostElements || rows * width > kRefusedElements;
 }
@@ -130,6 +131,25 @@ std::string training(const ServedTensor& tensor, const std::string& rule, bool h
          alone(0, {.code = Code::Release, .key = tensor.key}) + text_of(Writer(Kind::Finish, 1));
 }
 
+/// A step, and then what a checkpoint reads and writes.
+std::string dynamic_training(DType dtype) {
+  ServedTensor tensor = table(ServedTensor::Kind::DynamicTable, dtype);
+  tensor.type.shape[0] = kDynamicRows;
+  tensor.dynamic = {.min_count = 2, .max_age = 2, .max_rows = 4};
+  const auto ones = [](DType type) { return Tensor::full({3, kWidth}, 1, type); };
+  std::string text = creation(tensor) + alone(0, {.code = Code::SetRule, .key = tensor.key, .rule = {"sgd", {}}}) +
+                     alone(0, {.code = Code::Watch, .key = tensor.key});
+  Batch step(1);
+  step.push(tensor, {tensor.key, ones(DType::Float32), some_ids(), {}, ServedStep{0.1, 1, 0.1}, true}, false);
+  step.pull(tensor, {.out = ones(dtype), .ids = some_ids(), .trains = true}, {});
+  text += sent_by(0, std::move(step));
+  for (const auto listing : {KeyedRows::Listing::All, KeyedRows::Listing::Changed, KeyedRows::Listing::Removed})
+    text += alone(0, {.code = Code::List, .key = tensor.key, .bytes = 64, .listing = listing});
+  Batch transfers(1);
+  for (const Code code : {Code::Write, Code::Pull}) transfers.transfer(code, tensor, 0, some_ids(), ones(dtype));
+  return text + alone(0, {.code = Code::Reset, .key = tensor.key, .table_step = 3}) + sent_by(0, std::move(transfers));
+}
+
 std::string records() {
   std::string text;
   for (const Code code : {Code::AddToRecord, Code::ReadRecord}) {
@@ -177,6 +197,8 @@ std::vector<std::string> seeds() {
                                training(drawn, "adagrad", true),
                                training(table(), "row_wise_adagrad", false),
                                training(table(), "adam", true),
+                               dynamic_training(DType::Float32),
+                               dynamic_training(DType::BFloat16),
                                records(),
                                alone(0, barrier) + alone(1, barrier),
                                reply_to_pulls(),

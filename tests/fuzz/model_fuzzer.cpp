@@ -7,6 +7,7 @@
 #include "model/graph_records.h"
 #include "model/model_file.h"
 #include "mutation.h"
+#include "tables/dynamic_spec.h"
 
 namespace hetu::fuzz {
 namespace {
@@ -19,9 +20,11 @@ constexpr size_t kArenaBytes = 4 << 20;
 
 std::string feed_name(size_t input) { return message("feed.{}", input); }
 
-std::string exported(const Nodes& inputs, const Nodes& outputs, const std::vector<Shape>& shapes) {
+std::string exported(const Nodes& inputs, const Nodes& outputs, const std::vector<Shape>& shapes,
+                     const Executor* trained = nullptr) {
   const std::filesystem::path path = scratch_folder() / "seed";
-  export_model(Executor(outputs, {.seed = 1}), path, inputs, outputs);
+  if (trained) export_model(*trained, path, inputs, outputs, TableFormat::Int8);
+  else export_model(Executor(outputs, {.seed = 1}), path, inputs, outputs);
   auto [tensors, metadata] = load_tensors(path);
   for (size_t i = 0; i < shapes.size(); ++i) tensors[feed_name(i)] = Choices(0).tensor(shapes[i], DType::Float32);
   save_tensors(path, tensors, metadata);
@@ -137,6 +140,7 @@ bool is_cheap(std::string_view json, const std::vector<Model::Input>& feeds) {
     const std::optional<TensorType> type = node.defined() ? node.type() : std::nullopt;
     if (!type) return true;
     Shape extents = type->shape;
+    if (!extents.empty() && extents[0] == kDynamicRows) extents[0] = 1;
     std::ranges::replace(extents, 0, 1);
     return extents.elements() <= kMostElements;
   });
@@ -163,6 +167,15 @@ std::vector<std::string> seeds() {
     files.push_back(exported({x}, {loss, optimizer.minimize(loss)}, {{3}}));
   const Node train = AdamOptimizer().minimize(loss, {}, StepOptions{1, 2, {{{w}, 0.1}}});
   files.push_back(exported({x}, {train, gradient_norm(train)}, {{3}}));
+
+  const Node keys = cast_op(x, DType::Int64);
+  const Node rows =
+      embedding_lookup_op(dynamic_table("dynamic", scale, {.max_rows = 8}), keys) + embedding_lookup_op(w, keys);
+  const Node update = AdaGradOptimizer().minimize(reduce_sum_op(rows, {0, 1}));
+  Executor trained({update}, {.seed = 1});
+  trained.run(Executor::kDefaultGroup, {{x, Tensor::full({3}, 1)}});
+  files.push_back(exported({x}, {rows}, {{3}}, &trained));
+  files.push_back(exported({x}, {rows, update}, {{3}}));
 
   const auto halve = [&](const Nodes& values) {
     return cond(y, [&] { return Nodes{values[0] / 2}; }, [&] { return Nodes{values[0] - 1}; });

@@ -173,9 +173,11 @@ void DynamicTable::remove_if(Keys& keys, const Goes& goes) {
   for (int64_t number = keys.index.size(); number-- > 0;) {
     if (goes(keys.index[number])) remove(keys, number);
   }
+  // A full table is about to need that much again.
+  const int64_t kept = keys.index.size() + keys.index.size() / (kShareToFree - 1);
+  keys.index.release_from(kept);
   if (&keys == &waiting_) return;
-  const auto kept = static_cast<size_t>(size() + size() / kSweepsPerAge);
-  for (const Column& column : columns_) column.memory.release_from(kept * column.first_row.size());
+  for (const Column& column : columns_) column.memory.release_from(static_cast<size_t>(kept) * column.first_row.size());
 }
 
 void DynamicTable::keep_recent(Keys& keys, int64_t most) {

@@ -34,9 +34,12 @@ std::optional<int64_t> DynamicTable::count(int column, Listing listing) const {
 
 Tensor DynamicTable::keys(int column, Listing listing, int64_t first, int64_t count) const {
   const auto part_of = [&](auto keys, int64_t most) {
-    const Tensor part = Tensor::empty({std::min(count, most)}, DType::Int64);
-    auto* out = static_cast<int64_t*>(part.data());
-    return part.rows(0, std::ranges::copy(keys | std::views::drop(first) | std::views::take(count), out).out - out);
+    // Not from the pool, which would keep a list of each length.
+    const auto memory = std::make_shared<GrowingMemory>();
+    memory->reserve(static_cast<size_t>(std::min(count, most) + 1) * sizeof(int64_t));
+    auto* out = static_cast<int64_t*>(memory->address());
+    const int64_t* end = std::ranges::copy(keys | std::views::drop(first) | std::views::take(count), out).out;
+    return Tensor::wrap(out, {end - out}, DType::Int64, cpu(), memory);
   };
   const Keys& own = keys_with(column);
   if (listing == Listing::Removed) return part_of(std::span(own.removed), std::ssize(own.removed));

@@ -52,11 +52,10 @@ void KeyIndex::find(std::span<const int64_t> keys, int64_t* numbers) const {
 void KeyIndex::reserve(int64_t count) {
   const auto keys = static_cast<uint64_t>(std::max(count, size_));
   const uint64_t wanted = std::max(2 * keys, kFewestBuckets);
-  if (4 * keys < 3 * bucket_count_ && bucket_count_ < 2 * wanted) return;
+  if (4 * keys < 3 * bucket_count_ && 2 * bucket_count_ < 3 * wanted) return;
   GrowingMemory fresh;
   fresh.reserve(wanted * sizeof(uint32_t));
   entries_.reserve(wanted * sizeof(Entry));
-  entries_.release_from(static_cast<size_t>(size_) * sizeof(Entry));
   buckets_ = std::move(fresh);
   fresh = {};  // NOLINT(bugprone-use-after-move): it has the old buckets, which go before the new ones are touched
   bucket_count_ = wanted;
@@ -65,6 +64,10 @@ void KeyIndex::reserve(int64_t count) {
     __builtin_prefetch(buckets() + home_of(hash_at(std::min(number + int64_t{kKeysInFlight}, size_ - 1))), 1);
     link(number);
   }
+}
+
+void KeyIndex::release_from(int64_t number) const {
+  entries_.release_from(static_cast<size_t>(number) * sizeof(Entry));
 }
 
 void KeyIndex::link(int64_t number) {

@@ -8,7 +8,7 @@
 
 namespace hetu {
 
-/// Numbers 64-bit keys from 0 without gaps, in 21 to 24 bytes for each.
+/// Numbers 64-bit keys from 0 without gaps, in 21 to 28 bytes for each.
 ///
 /// A library's hash map stores its entries in the buckets, which takes twice that, and cannot prefetch a batch. Here a
 /// bucket has 32 bits: the key's number, and as many bits of its hash as are left.
@@ -33,6 +33,8 @@ class KeyIndex {
 
   /// Makes room for `count` keys in all, and frees what is far more than that.
   void reserve(int64_t count);
+  /// Returns the memory of the entries from this unused number on.
+  void release_from(int64_t number) const;
   /// The key must be absent, and have room. It gets the next number.
   int64_t add(const Entry& entry);
   /// The last key takes this one's number.

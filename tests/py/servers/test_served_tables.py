@@ -193,3 +193,35 @@ def without_servers():
 
 def test_replicas_need_servers_for_a_dynamic_table():
     run_job(without_servers, workers=2)
+
+
+def bags_of(worker, step):
+    rng = np.random.default_rng([worker, step])
+    lengths = rng.integers(4, size=rng.integers(1, 6))
+    return rng.integers(30, size=lengths.sum()), np.cumsum(lengths) - lengths, rng.random(lengths.sum(), np.float32)
+
+
+def train_ragged_bags(mode, **options):
+    """One process joins the bags that two workers get."""
+    nodes = [ht.Variable(name) for name in ("ids", "offsets", "weights")]
+    table = ht.Variable("table", np.linspace(-1, 1, 90, dtype=np.float32).reshape(30, 3))
+    bags = ht.embedding_bag_op(table, *nodes[:2], "mean" if mode == "mean" else "sum", nodes[2] if mode == "weights" else None)
+    executor = ht.Executor([ht.optim.SGDOptimizer(0.1).minimize(ht.sin_op(bags).sum())], **options)
+    for step in range(8):
+        (ids, offsets, weights), (more_ids, more_offsets, more_weights) = bags_of(0, step), bags_of(1, step)
+        joined = np.r_[ids, more_ids], np.r_[offsets, len(ids) + more_offsets], np.r_[weights, more_weights]
+        feeds = dict(zip(nodes, bags_of(rank(), step) if options else joined, strict=True))
+        executor.run(feed_dict={node: feeds[node] for node in nodes[: 2 + (mode == "weights")]})
+    return executor.state_dict()["table"]
+
+
+def ragged_bags_in_each_mode(comm_mode):
+    options = {"comm_mode": comm_mode, "grad_reduce": "sum"} | ({"bsp": True} if comm_mode == "Hybrid" else {})
+    return [train_ragged_bags(mode, **options) for mode in ("sum", "mean", "weights")]
+
+
+@pytest.mark.parametrize("comm_mode", ["AllReduce", "Hybrid"])
+def test_workers_with_unequal_counts_of_bags_and_ids_train_as_one_process(comm_mode):
+    expected = [train_ragged_bags(mode) for mode in ("sum", "mean", "weights")]
+    for tables in run_job(ragged_bags_in_each_mode, comm_mode, workers=2, servers=1).values:
+        np.testing.assert_allclose(tables, expected, atol=1e-5)

@@ -13,7 +13,7 @@
 namespace hetu {
 namespace {
 
-constexpr int64_t kKeysForThread = 2048;
+constexpr int64_t kKeysForThread = 1024;
 
 bool finds_rows(const Instruction& instruction) { return instruction.is(kFindRows); }
 
@@ -79,7 +79,7 @@ void TableSteps::search(const Search& search, std::span<const Tensor> inputs, st
   for (const Lookup& lookup : search.lookups) {
     const KeyList list(inputs[2 * lookup.place], inputs[2 * lookup.place + 1], lookup.padding);
     const std::span<int64_t> rows = outputs[lookup.place].values<int64_t>();
-    parallel_for(std::ssize(list.keys), parts_for(std::ssize(list.keys), 4 * kKeysForThread, num_threads()),
+    parallel_for(std::ssize(list.keys), parts_for(std::ssize(list.keys), kKeysForThread, num_threads()),
                  [&](Range own) {
       const auto keys = list.keys.subspan(static_cast<size_t>(own.begin), static_cast<size_t>(own.size()));
       search.table->find(keys, rows.data() + own.begin);
