@@ -54,7 +54,10 @@ def from_parquet(size: Size, batches: Sequence[Batch], folder: Path) -> Step:
     columns = {f"dense{i}": dense[:, i] for i in range(models.DENSE)}
     columns["label"] = np.concatenate([batch.labels[:, 0] for batch in batches])
     for table in range(models.TABLES):
-        ids, lengths = np.concatenate([b.ids[table] for b in batches]), np.concatenate([b.lengths[table] for b in batches])
+        ids, lengths = (
+            np.concatenate([b.ids[table] for b in batches]),
+            np.concatenate([b.lengths[table] for b in batches]),
+        )
         columns[f"ids{table}"] = ids if size.bag == 1 else pa.ListArray.from_arrays(np.cumsum([0, *lengths]), ids)
     for part in range(4):
         pq.write_table(pa.table(columns), folder / f"{part}.parquet")
@@ -70,7 +73,7 @@ def in_one_process(size: Size) -> str:
     batches = models.make_batches(size, BATCHES, 0)
     executor, ours = models.hetu_fed(size, batches)
     theirs = models.fbgemm(size, batches, dict(executor.state_dict()))
-    np.testing.assert_allclose(*([step(i) for i in range(3)] for step in (ours, theirs)), rtol=1e-3)
+    np.testing.assert_allclose([ours(i) for i in range(3)], [theirs(i) for i in range(3)], rtol=1e-3)
     hetu, peer = milliseconds_in_turns([ours, theirs])
     with tempfile.TemporaryDirectory() as folder:
         memory, files = milliseconds_in_turns([ours, from_parquet(size, batches, Path(folder))])

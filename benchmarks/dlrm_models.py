@@ -116,7 +116,8 @@ def columns_of(size: Size, batch: Batch) -> list[Array]:
 
 def executor_for(model: HetuModel, inputs: Sequence[ht.Op], **options: Any) -> ht.Executor:
     parts = (len(inputs) - 2) // TABLES
-    return model.executor(*inputs[:2], [inputs[i : i + parts] for i in range(2, len(inputs), parts)], **options)
+    bags = [inputs[i : i + parts] for i in range(2, len(inputs), parts)]
+    return model.executor(inputs[0], inputs[1], bags, **options)
 
 
 def hetu_fed(size: Size, batches: Sequence[Batch], keys: str | None = None) -> tuple[ht.Executor, Step]:

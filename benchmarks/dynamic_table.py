@@ -32,7 +32,9 @@ class Program:
         rows = table(self.keys)
         loss = -rows.sum()
         update = ht.optim.AdaGradOptimizer(1, eps=0).minimize(loss)
-        self.executor = ht.Executor({"train": [loss, update], "read": [rows[:, 0]]}, ctx=None if comm_mode else ht.cpu(0), comm_mode=comm_mode)
+        self.executor = ht.Executor(
+            {"train": [loss, update], "read": [rows[:, 0]]}, ctx=None if comm_mode else ht.cpu(0), comm_mode=comm_mode
+        )
 
     def run(self, group: str, numbers: np.ndarray) -> list[np.ndarray]:
         keys = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
@@ -59,7 +61,8 @@ class Expected:
         values = np.cumsum([0, 0, *np.arange(1, 99) ** -0.5])
         for batch in np.array_split(np.arange(len(self.counts)), 100):
             np.testing.assert_allclose(program.run("read", batch)[0], values[self.counts[batch]], rtol=1e-5)
-        assert table.num_rows(program.executor) == (rows := int((self.counts > 1).sum()))
+        rows = int((self.counts > 1).sum())
+        assert table.num_rows(program.executor) == rows
         return rows
 
 
@@ -67,13 +70,14 @@ def compare_steps(program: Program, keys: int) -> None:
     """Nothing but the lookup and its update."""
     hashed = Program(lambda ids: nn.Embedding(keys, WIDTH)(ht.hash_ids_op(ids, keys)))
     rng = np.random.default_rng(0)
-    for name, count, draw in [
-        ("uniform", 4096, lambda n: rng.integers(keys, size=n)),
-        ("uniform", 65536, lambda n: rng.integers(keys, size=n)),
-        ("by Zipf's law", 65536, lambda n: (keys ** rng.random(n)).astype(np.int64) - 1),
-    ]:
-        batches = itertools.cycle([draw(count) for _ in range(2**22 // count)])
-        times = take_turns([lambda each=each, b=batches: each.run("train", next(b)) for each in (hashed, program)])  # type: ignore[misc]
+
+    def steps_of(each: Program, batches: np.ndarray) -> Callable[[], object]:
+        endless = itertools.cycle(batches)
+        return lambda: each.run("train", next(endless))
+
+    uniform, skewed = rng.integers(keys, size=2**22), (keys ** rng.random(2**22)).astype(np.int64) - 1
+    for name, count, drawn in [("uniform", 4096, uniform), ("uniform", 65536, uniform), ("skewed", 65536, skewed)]:
+        times = take_turns([steps_of(each, drawn.reshape(-1, count)) for each in (hashed, program)])
         print(f"{count} keys a step, {name}: {time_ratio(*times):.0%} of a hashed table's speed")
 
 
@@ -90,7 +94,8 @@ def main() -> None:
     parser.add_argument("--resume", action="store_true")
     options = parser.parse_args()
     keys, max_age = options.keys, 2 * options.keys // BATCH
-    expected, table = Expected(keys, max_age), nn.DynamicEmbedding(WIDTH, min_count=2, max_age=max_age, initializer=ht.init.zeros((WIDTH,)))
+    expected = Expected(keys, max_age)
+    table = nn.DynamicEmbedding(WIDTH, min_count=2, max_age=max_age, initializer=ht.init.zeros((WIDTH,)))
     program = Program(table, "PS" if options.resume else None)
     checkpoints = ht.Checkpoints(program.executor, options.folder, deltas=1, on_sigterm=False)
     trained = None if options.resume else program
@@ -106,10 +111,15 @@ def main() -> None:
     expected.train(trained, range(0, keys, 10))
     if trained:
         delta = timed_save(checkpoints, expected.step)
-        print(f"A delta of a tenth: {delta[1] / full[1]:.1%} of {full[1] / 2**20:.0f} MiB, {delta[0] / full[0]:.1%} of {full[0]:.2f} s")
+        print(f"A full save takes {full[1] / 2**20:.0f} MiB and {full[0]:.2f} s")
+        print(
+            f"A delta of a tenth takes {delta[1] / full[1]:.1%} of the bytes and {delta[0] / full[0]:.1%} of the time"
+        )
     start = time.perf_counter()
     checkpoints.resume()
-    print(f"Loading both takes {time.perf_counter() - start:.1f} s, and {expected.check(program, table):,} rows are right")
+    print(
+        f"Loading both takes {time.perf_counter() - start:.1f} s, and {expected.check(program, table):,} rows are right"
+    )
 
     for _ in range(5):
         expected.train(program, range(keys // 2))

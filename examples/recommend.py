@@ -54,7 +54,7 @@ def main() -> None:
     update = ht.optim.AdamOptimizer(0.01).minimize(loss)
     executor = ht.Executor({"train": [probability, labels, update]}, ctx=training.device(args), seed=args.seed)
 
-    epoch = executor.get_batch_num("train")
+    epoch = executor.get_batch_num("train") or 1
     with ht.Checkpoints(executor, args.output / "checkpoints", every=100, deltas=10, background=True) as checkpoints:
         done, _ = checkpoints.resume()
         executor.export(args.output / "model.hetu", [batch["user"], batch["item"]], probability, tables="int8")
@@ -63,7 +63,9 @@ def main() -> None:
             scores, clicks, _ = executor.run("train", convert_to_numpy_ret_vals=True)
             auc.update(clicks, scores)
             if step % epoch == 0:
-                training.report(f"Epoch {step // epoch}: AUC {auc.result():.3f}, {model.users.num_rows(executor):,} users")
+                training.report(
+                    f"Epoch {step // epoch}: AUC {auc.result():.3f}, {model.users.num_rows(executor):,} users"
+                )
                 auc.reset()
             if checkpoints.after_step(step):
                 return

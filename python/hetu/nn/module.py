@@ -268,9 +268,8 @@ class Module(Holder, Guarded):
         variables = self._variables_in(executor, to_read=False)
         state = read_weights(state) if isinstance(state, str | os.PathLike) else state
         tables = _names_of_tables(variables, executor)
-        rows = {
-            name: state[path] for path, name in tables.items() if path in instance(state, Mapping, "the state dict")
-        }  # type: ignore[type-abstract]
+        instance(state, Mapping, "the state dict")  # type: ignore[type-abstract]
+        rows = {name: state[path] for path, name in tables.items() if path in state}
         variables = {path: variable for path, variable in variables.items() if path not in tables}
         values: dict[PlaceholderOp, Array] = {}
         names: dict[PlaceholderOp, str] = {}

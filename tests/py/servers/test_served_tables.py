@@ -205,7 +205,9 @@ def train_ragged_bags(mode, **options):
     """One process joins the bags that two workers get."""
     nodes = [ht.Variable(name) for name in ("ids", "offsets", "weights")]
     table = ht.Variable("table", np.linspace(-1, 1, 90, dtype=np.float32).reshape(30, 3))
-    bags = ht.embedding_bag_op(table, *nodes[:2], "mean" if mode == "mean" else "sum", nodes[2] if mode == "weights" else None)
+    bags = ht.embedding_bag_op(
+        table, *nodes[:2], "mean" if mode == "mean" else "sum", nodes[2] if mode == "weights" else None
+    )
     executor = ht.Executor([ht.optim.SGDOptimizer(0.1).minimize(ht.sin_op(bags).sum())], **options)
     for step in range(8):
         (ids, offsets, weights), (more_ids, more_offsets, more_weights) = bags_of(0, step), bags_of(1, step)
