@@ -17,9 +17,9 @@ class Recommender(nn.Module):
     """Neither table has a vocabulary: an id gets a row when training has met it twice."""
 
     def __init__(self) -> None:
-        start = ht.init.random_normal((WIDTH,), stddev=0.1)
-        self.users = nn.DynamicEmbedding(WIDTH, min_count=2, max_age=100_000, initializer=start)
-        self.items = nn.DynamicEmbedding(WIDTH, min_count=2, max_rows=1_000_000, initializer=start)
+        start, missing = ht.init.random_normal((WIDTH,), stddev=0.1), -1  # A null hashes to -1.
+        self.users = nn.DynamicEmbedding(WIDTH, padding_idx=missing, min_count=2, max_age=100_000, initializer=start)
+        self.items = nn.DynamicEmbedding(WIDTH, padding_idx=missing, min_count=2, max_rows=10**6, initializer=start)
         self.head = nn.Sequential(nn.Linear(3 * WIDTH, 32), nn.ReLU(), nn.Linear(32, 1))
 
     def forward(self, user: ht.Op, item: ht.Op) -> ht.Op:

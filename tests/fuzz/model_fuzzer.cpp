@@ -7,7 +7,6 @@
 #include "model/graph_records.h"
 #include "model/model_file.h"
 #include "mutation.h"
-#include "tables/dynamic_spec.h"
 
 namespace hetu::fuzz {
 namespace {
@@ -140,7 +139,7 @@ bool is_cheap(std::string_view json, const std::vector<Model::Input>& feeds) {
     const std::optional<TensorType> type = node.defined() ? node.type() : std::nullopt;
     if (!type) return true;
     Shape extents = type->shape;
-    if (!extents.empty() && extents[0] == kDynamicRows) extents[0] = 1;
+    if (extents.rank() == 2 && extents[0] < 0) extents[0] = 1;  // as of a dynamic table
     std::ranges::replace(extents, 0, 1);
     return extents.elements() <= kMostElements;
   });

@@ -65,6 +65,7 @@ struct ServerPush {
   bool ends_step = false;              ///< Advances this worker's clock, and so goes to every server even without ids.
   bool merge = true;  ///< Sums the rows of repeated ids before they travel. Needless if the ids are distinct.
   double scale = 1;   ///< Multiplies the values.
+  bool late = false;  ///< A cache has held it back. It admits no key to a dynamic table, and is no use of one.
 };
 
 struct ServerPull {

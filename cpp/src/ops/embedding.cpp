@@ -57,6 +57,11 @@ Value without_padding(const Lowering& op, Value given, Value ids) {
 Value keys_of(const Lowering& op) {
   require(op[1].dtype() != DType::UInt8, ErrorKind::Type,
           "the keys are {}, as strings are. Pass those through hash_strings_op, and give numbers a wider dtype", op[1]);
+  // NumPy makes floats of an empty list.
+  require(!is_floating(op[1].dtype()) || op.context.checking_only() || op[1].shape().elements() == 0, ErrorKind::Type,
+          "the keys are {}, but floats round large keys into one another. Give integers; a ParquetLoader converts "
+          "a column by its dtypes",
+          op[1]);
   return integers_of(op[1]);
 }
 

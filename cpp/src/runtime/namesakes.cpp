@@ -206,6 +206,24 @@ Metadata describe_uses(const std::vector<Node>& outputs, const std::vector<Names
 
 Metadata uses_in(const State& state) { return state.store().uses(); }
 
+void refuse_shifted(const Metadata& saved, const Metadata& own, const std::string& source) {
+  const auto names_by_upstream = [](const Metadata& notes) {
+    std::map<std::string, std::vector<std::string>> names;
+    for (const auto& [key, note] : notes) {
+      if (key.starts_with(kUsePrefix)) names[clues_in(note)[kUpstream]].push_back(key.substr(kUsePrefix.size()));
+    }
+    return names;
+  };
+  auto before = names_by_upstream(saved);
+  for (const auto& [upstream, names] : names_by_upstream(own)) {
+    if (names.size() != 1 || before[upstream].size() != 1) continue;
+    require(names == before[upstream], ErrorKind::Value,
+            "{}: \"{}\" reads what \"{}\" did in the program that saved them, so it would get the wrong values. Only "
+            "their order tells variables with equal names apart: make new ones last, or give them distinct names",
+            source, names.front(), before[upstream].front());
+  }
+}
+
 void refuse_swapped(const Metadata& saved, const Metadata& own, const std::string& source) {
   std::vector<Comparison> suspects;
   std::map<std::pair<Clue, std::string>, int> counts;

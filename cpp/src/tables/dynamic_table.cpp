@@ -157,6 +157,16 @@ void DynamicTable::roll_back() {
   met_keys_.clear();
 }
 
+void DynamicTable::count_late(std::span<const int64_t> rows, const int64_t* counts) {
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i] == KeyIndex::kAbsent) continue;
+    KeyIndex::Entry& entry = rows_.index[rows[i]];
+    entry.count += static_cast<uint32_t>(counts != nullptr ? counts[i] : 1);
+    // The next delta must have it, and finds it by its step.
+    if (watched_since_ && !has_changed(entry)) entry.step = static_cast<uint32_t>(*watched_since_ + 1);
+  }
+}
+
 void DynamicTable::keep_alive(int64_t row) const {
   std::atomic_ref(rows_.index[row].step).store(next_step(), std::memory_order_relaxed);
 }

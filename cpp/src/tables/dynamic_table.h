@@ -50,6 +50,8 @@ class DynamicTable final : public KeyedRows {
   void roll_back();
   /// Ends the steps up to `step`, and evicts what is due.
   void advance_to(int64_t step);
+  /// Notes updates of these rows that stem from earlier steps, and so make none of them younger. It skips -1.
+  void count_late(std::span<const int64_t> rows, const int64_t* counts);
   /// Keeps a row from growing old. Calls may overlap with each other and with `find`.
   void keep_alive(int64_t row) const;
 

@@ -12,10 +12,10 @@ from ._tensors import Array
 def encode_strings(strings: Any) -> Array:
     """Strings as `hash_strings_op` takes them: uint8, with one more axis for their UTF-8 bytes, padded with zeros.
 
-    It takes an array or nested lists of str or bytes, in which None is the empty string. One may have 4,096 bytes.
+    It takes an array or nested lists of str or bytes, in which None and NaN are empty. One may have 4,096 bytes.
     """
     items = np.asarray(strings, object)
-    texts = [b"" if item is None else item for item in items.flat]
+    texts = [b"" if item is None or (isinstance(item, float) and np.isnan(item)) else item for item in items.flat]
     for wrong in (item for item in texts if not isinstance(item, str | bytes)):
         refuse(wrong, "each string", "a str, bytes or None")
     encoded = _core.encode_strings(

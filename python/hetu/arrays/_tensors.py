@@ -79,7 +79,8 @@ def _copy_through_numpy(value: Any, name: str) -> _core.Tensor:
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     if array.dtype.kind not in "biuf":
-        refuse(value, name, "an array of real numbers")
+        hint = " (ht.encode_strings makes one of strings)" * (array.dtype.kind in "UST")
+        refuse(value, name, f"an array of real numbers{hint}")
     tensor = _core.Tensor.borrow(np.array(array, to_dtype(array.dtype).name, order="C"))
     assert tensor is not None
     return tensor

@@ -38,7 +38,8 @@ class ParquetLoader(SeekableRows):
 
     `files` is a file, a folder, a glob, or a list of those. `columns` lists names, or maps the name of each output to a
     column, or to a list of columns to stack into a matrix. A list column gives a `Bag`, and a string its UTF-8 bytes,
-    padded with zeros. A null is 0, -1 among integers, or empty, unless `nulls` has a value for its column.
+    padded with zeros. A null is 0, -1 among integers, or empty, unless `nulls` has a value for its column. `dtypes`
+    converts columns of numbers to "int64" or "float32", such as ids that pandas has written as floats.
 
     `shuffle` permutes the row groups, and then the rows within windows of at least `window_rows`, by `seed` or else the
     Executor's. By default only a group that trains drops a short last batch, and deals the rows out among replicas that
@@ -57,6 +58,7 @@ class ParquetLoader(SeekableRows):
         seed: int | None = None,
         drop_last: bool | None = None,
         nulls: Mapping[str, float | str | bytes] | None = None,
+        dtypes: Mapping[str, Any] | None = None,
         shard: bool | None = None,
         window_rows: int = 131072,
     ) -> None:
@@ -70,7 +72,8 @@ class ParquetLoader(SeekableRows):
         if not self.files:
             raise HetuValueError("the list of files is empty")
         fills = {} if nulls is None else instance(nulls, Mapping, "nulls")  # type: ignore[type-abstract]
-        self._table = ParquetRows(self.files, _outputs(columns), fills, self.shuffle, self.window_rows)
+        kinds = {} if dtypes is None else instance(dtypes, Mapping, "dtypes")  # type: ignore[type-abstract]
+        self._table = ParquetRows(self.files, _outputs(columns), fills, kinds, self.shuffle, self.window_rows)
         self.rows = self._table.count
         self._is_bag = {name: output.is_bag for name, output in self._table.outputs.items()}
         self._iterations = 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import integer, number, refuse
+from .._arguments import choice, integer, number, refuse
 from .._extras import needing
 from ..arrays._tensors import Array
 from ..errors import HetuTypeError, HetuValueError
@@ -39,6 +39,11 @@ def _fed_type(item: Any) -> Any:
     return pa.float32() if types.is_floating(item) else item
 
 
+def _dtype_name(dtype: Any, column: str) -> str:
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
+    return choice(name, f'the dtype of "{column}"', ("int64", "float32"))
+
+
 def _stored_type(file: ParquetFile, name: str) -> Any:
     places = file.schema.get_all_field_indices(name)
     if len(places) > 1:
@@ -55,10 +60,11 @@ def whole(chunks: Any) -> Any:
 
 
 class Column:
-    """One column of all files. `null` stands for its nulls, unless it is None."""
+    """One column of all files. `null` stands for its nulls, and its numbers become `dtype`, unless those are None."""
 
-    def __init__(self, name: str, files: Sequence[ParquetFile], null: object) -> None:
+    def __init__(self, name: str, files: Sequence[ParquetFile], null: object, dtype: object) -> None:
         self.name = name
+        self._asked = None if dtype is None else pa.type_for_alias(_dtype_name(dtype, name))
         self.is_list, item = self._common_type(files)
         if types.is_null(item):
             guess = pa.int64() if isinstance(null, int) or (null is None and self.is_list) else pa.float32()
@@ -66,7 +72,7 @@ class Column:
         self.item, self.is_string = _fed_type(item), item == _STRING
         self.type = pa.large_list(self.item) if self.is_list else self.item
         default = "" if self.is_string else -1 if types.is_integer(item) else 0
-        self._null = None if null is None and self.is_list else self._scalar(default if null is None else null, item)
+        self._null, self._fills_lists = self._scalar(default if null is None else null, item), null is not None
 
     def _common_type(self, files: Sequence[ParquetFile]) -> tuple[bool, Any]:
         """Whether it holds lists, and the type of its items. Where all are null, a writer may not have known that."""
@@ -83,13 +89,17 @@ class Column:
                     f'the column "{self.name}" is {found}, but only integers, floats, bools, strings and lists of '
                     "those can be fed. Convert it, or leave it out"
                 )
+            if self._asked is not None and item == _STRING:
+                raise HetuTypeError(f'the column "{self.name}" is {found}, but only numbers can be given a dtype')
+            item = self._asked or item
             if types.is_null(stored):
                 continue
             if has_lists not in (None, is_list) or (item != common and pa.null() not in (item, common)):
-                raise HetuTypeError(f'the column "{self.name}" is {found}, but {model}')
+                hint = ". dtypes= converts numbers" * (has_lists == is_list and _STRING not in (item, common))
+                raise HetuTypeError(f'the column "{self.name}" is {found}, but {model}{hint}')
             if types.is_null(common):
                 has_lists, common, model = is_list, item, found
-        return bool(has_lists), common
+        return bool(has_lists), self._asked or common
 
     def _scalar(self, value: object, item: Any) -> Any:
         name = f'the value for the nulls of "{self.name}"'
@@ -105,36 +115,40 @@ class Column:
             raise HetuValueError(f"{name} is {value}, which does not fit in {self.item}")
         return pa.scalar(integer(value, name), self.item)
 
-    def cleaned(self, chunks: Any) -> list[Any]:
+    def cleaned(self, chunks: Any, file: ParquetFile) -> list[Any]:
         """One file's values as arrays of `type`, without nulls."""
         if not self.is_list:
-            return [self._filled(self._cast(chunk)) for chunk in chunks.chunks]
-        return [self._cleaned_lists(chunk) for chunk in chunks.chunks if len(chunk)]
+            return [self._filled(self._cast(chunk, file)) for chunk in chunks.chunks]
+        return [self._cleaned_lists(chunk, file) for chunk in chunks.chunks if len(chunk)]
 
-    def _cast(self, items: Any) -> Any:
+    def _cast(self, items: Any, file: ParquetFile) -> Any:
         items = items.dictionary_decode() if types.is_dictionary(items.type) else getattr(items, "storage", items)
+        if types.is_floating(items.type) and types.is_integer(self.item):
+            values = items.drop_null().to_numpy()
+            exact = (np.floor(values) == values) & (np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1))
+            if not exact.all():
+                raise HetuValueError(
+                    f'the column "{self.name}" of {file.path} has {values[exact.argmin()]}, which is no integer, or '
+                    "one too large for a float to hold exactly. Write the column as integers"
+                )
         return items if items.type == self.item else items.cast(self.item, safe=False)
 
     def _filled(self, items: Any) -> Any:
         return items.fill_null(self._null) if items.null_count else items
 
-    def _cleaned_lists(self, lists: Any) -> Any:
+    def _cleaned_lists(self, lists: Any, file: ParquetFile) -> Any:
         lists = lists.cast(self.type) if types.is_null(lists.type) else lists
-        items = self._cast(lists.flatten())
+        # A null item keeps its place, or a list of ids and one of their weights would go out of step.
+        items = self._filled(self._cast(lists.flatten(), file))
         if lists.null_count or types.is_fixed_size_list(lists.type):
             offsets = np.append(0, lists.value_lengths().fill_null(0).to_numpy().cumsum())
         else:
             offsets = np.subtract(stored := lists.offsets.to_numpy(), stored[0], dtype=np.int64)
-        if self._null is not None:
-            items = self._filled(items)
-            if lists.null_count:
-                absent = lists.is_null().to_numpy(zero_copy_only=False)
-                places = np.insert(np.arange(len(items)), offsets[:-1][absent], len(items))
-                items = pa.concat_arrays([items, pa.repeat(self._null, 1)]).take(places)
-                offsets[1:] += absent.cumsum()
-        elif items.null_count:
-            offsets = np.append(0, items.is_valid().to_numpy(zero_copy_only=False).cumsum())[offsets]
-            items = items.drop_null()
+        if self._fills_lists and lists.null_count:
+            absent = lists.is_null().to_numpy(zero_copy_only=False)
+            places = np.insert(np.arange(len(items)), offsets[:-1][absent], len(items))
+            items = pa.concat_arrays([items, pa.repeat(self._null, 1)]).take(places)
+            offsets[1:] += absent.cumsum()
         return pa.LargeListArray.from_arrays(offsets, items)
 
     def taken(self, array: Any, rows: Any) -> Any:

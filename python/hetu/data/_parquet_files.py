@@ -46,7 +46,8 @@ def find_files(files: object) -> list[Path]:
         path = Path(checked_path(entry)).expanduser()
         matches = (Path(match) for match in glob.iglob(str(path), recursive=True))
         try:
-            places = [path] if path.exists() else [match for match in matches if _is_data(match.name)]
+            wanted = (match for match in matches if all(_is_data(part) or part in path.parts for part in match.parts))
+            places = [path] if path.exists() else list(wanted)
             own = {file.absolute() for place in places for file in _within(place)}
         except OSError as error:
             raise damaged(error.filename, error.strerror or str(error)) from None

@@ -48,18 +48,20 @@ class ParquetRows:
         paths: Sequence[Path],
         outputs: Mapping[str, str | list[str]],
         nulls: Mapping[str, object],
+        dtypes: Mapping[str, object],
         shuffle: bool,
         window_rows: int,
     ) -> None:
         lists = {name: [given] if isinstance(given, str) else given for name, given in outputs.items()}
         names = list(dict.fromkeys(chain.from_iterable(lists.values())))
-        if unknown := [name for name in nulls if name not in names]:
-            raise HetuValueError(f"nulls names {unknown[0]!r}, which is none of the columns that are read")
+        for option, given in ("nulls", nulls), ("dtypes", dtypes):
+            if unknown := [name for name in given if name not in names]:
+                raise HetuValueError(f"{option} names {unknown[0]!r}, which is none of the columns that are read")
         # A writer that had no rows may not have known the types.
         files = [file for path in paths if sum((file := ParquetFile(path)).sizes)]
         if not files:
             raise HetuValueError(f"there are no rows in {paths[0]}{' and the other files' * (len(paths) > 1)}")
-        self._columns = {name: Column(name, files, nulls.get(name)) for name in names}
+        self._columns = {name: Column(name, files, nulls.get(name), dtypes.get(name)) for name in names}
         self._strings = [name for name, column in self._columns.items() if column.is_string]
         self.outputs = {
             name: Output(name, [self._columns[each] for each in own], not isinstance(outputs[name], str))
@@ -137,7 +139,7 @@ class ParquetRows:
         for name, column in self._columns.items():
             chunks = []
             for file, stored in files:
-                chunks += (arrays := column.cleaned(next(stored)))
+                chunks += (arrays := column.cleaned(next(stored), file))
                 if column.is_string:
                     widths[name] = max(widths[name], column.width(arrays, file))
             array = whole(pa.chunked_array(chunks, column.type))

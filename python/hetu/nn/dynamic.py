@@ -41,8 +41,8 @@ class DynamicEmbedding(Layer):
     def __init__(
         self,
         embedding_dim: int,
-        padding_idx: int | None = None,
         *,
+        padding_idx: int | None = None,
         mode: str | None = None,
         min_count: int = 1,
         max_age: int | None = None,

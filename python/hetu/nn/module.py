@@ -273,7 +273,7 @@ class Module(Holder, Guarded):
         variables = {path: variable for path, variable in variables.items() if path not in tables}
         values: dict[PlaceholderOp, Array] = {}
         names: dict[PlaceholderOp, str] = {}
-        for name, value in instance(state, Mapping, "the state dict").items():  # type: ignore[type-abstract]
+        for name, value in state.items():
             if (variable := variables.get(text(name, "a name in the state dict"))) is not None:
                 array = tensor_of(value, repr(name)).numpy()
                 array = array.reshape(1) if (array.shape, variable.shape) == ((), (1,)) else array

@@ -70,11 +70,35 @@ def test_columns_hold_what_pyarrow_reads(kind, values, dtype, null, shuffle, tmp
         assert batch["one"].dtype == batch["many"].ids.dtype == dtype
         assert plain(batch["one"]) == [null if row["one"] is None else as_fed(row["one"]) for row in rows]
         assert lists_of(batch["many"]) == [
-            [as_fed(item) for item in row["many"] or [] if item is not None] for row in rows
+            [null if item is None else as_fed(item) for item in row["many"] or []] for row in rows
         ]
         seen += batch["row"].tolist()
     assert sorted(seen) == list(range(90))
     assert (seen == sorted(seen)) != shuffle
+
+
+def test_dtypes_read_ids_that_pandas_wrote_as_floats_exactly(tmp_path):
+    write(tmp_path / "0", {"id": [2.0**24 + 1, None], "ids": [[3.0, None], None], "price": [1, 2]})
+    write(tmp_path / "1", {"id": pa.array([7], pa.int32()), "ids": [[2**60]], "price": [0.5]})
+    with refused(TypeError, "dtypes"):
+        ParquetLoader(tmp_path, ["id"], 1)
+    batch = only_batch(tmp_path, ["id", "ids", "price"], dtypes={"id": "int64", "ids": np.int64, "price": "float32"})
+    assert (plain(batch["id"]), plain(batch["price"])) == ([2**24 + 1, -1, 7], [1, 2, 0.5])
+    assert lists_of(batch["ids"]) == [[3, -1], [], [2**60]]
+    for number, value in enumerate([0.5, 2.0**53, np.nan]):
+        with refused(ValueError, f"bad{number}"):
+            only_batch(write(tmp_path / f"bad{number}", {"id": [1.0, value]}), ["id"], dtypes={"id": "int64"})
+    for column, dtype in ("name", "int64"), ("id", "int8"), ("absent", "int64"):
+        with pytest.raises(ht.HetuError, match=column):
+            ParquetLoader(write(tmp_path / "2", {"id": [1], "name": ["a"]}), ["id", "name"], 1, dtypes={column: dtype})
+
+
+def test_a_glob_leaves_out_unfinished_folders_unless_it_names_them(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    write(tmp_path / "a.parquet", {"row": [1]})
+    write(tmp_path / "_temporary" / "b.parquet", {"row": [2]})
+    assert plain(only_batch(tmp_path / "**/*.parquet", ["row"])["row"]) == [1]
+    assert plain(only_batch(tmp_path / "_temporary/*", ["row"])["row"]) == [2]
 
 
 def test_nulls_take_the_given_values(tmp_path):

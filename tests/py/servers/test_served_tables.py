@@ -75,6 +75,40 @@ def test_a_cache_holds_back_the_updates_of_hot_keys_which_servers_do_not_evict()
     run_job(cached_and_capped, workers=1, servers=2)
 
 
+def cached_and_aged(policy, folder):
+    table, rule = {"max_age": 5}, ht.optim.SGDOptimizer(1)
+    served, local = Program(table, None, rule, comm_mode="PS", cstable_policy=policy), Program(table, None, rule)
+    checkpoints = ht.Checkpoints(served.executor, folder, deltas=9)
+    for step in range(60):
+        keys = [1, 100 + step, 101 + step, *[2] * (step % 20 < 4)]
+        ones = np.ones((len(keys), WIDTH))
+        np.testing.assert_allclose(served.train(keys, ones), local.train(keys, ones))
+        if step % 25 == 9:
+            checkpoints.save(step)
+            assert_same_rows(served.state(), local.state())
+    local.executor.load_checkpoint(checkpoints.paths[59])
+    assert_same_rows(served.state(), local.state())
+
+
+@pytest.mark.parametrize("policy", ["LRU", "LFU"])
+def test_gradients_that_a_cache_holds_bring_no_evicted_key_back(policy, tmp_path):
+    run_job(cached_and_aged, policy, tmp_path, workers=1, servers=2)
+
+
+def clip_beside_waiting_keys():
+    settings = {"min_count": 3}, {"clip_norm": 1.0}
+    served, local = Program(*settings, comm_mode="Hybrid", bsp=True, grad_reduce="sum"), Program(*settings)
+    for step in range(12):
+        keys, gradients = batch_of(step)
+        served.train(keys[rank() :: 2], gradients[rank() :: 2])
+        local.train(keys, gradients)
+    assert_same_rows(served.state(), local.state(), 1e-4)
+
+
+def test_the_norm_leaves_out_keys_that_wait_for_admission():
+    run_job(clip_beside_waiting_keys, workers=2, servers=2)
+
+
 STEP = {"accumulate": 3, "clip_norm": 0.1}
 
 

@@ -190,6 +190,17 @@ def test_a_model_with_one_more_feature_starts_from_the_old_checkpoint(rule, tmp_
     assert "places.weight" in old.executor.warm_start(tmp_path / "new").unexpected_keys
 
 
+def test_a_new_table_that_shifts_the_names_of_others_is_refused(tmp_path):
+    def trainer(*features):
+        loss = sum(nn.DynamicEmbedding(1)(ht.Variable(name)).sum() for name in features)
+        return ht.Executor([ht.optim.SGDOptimizer().minimize(loss)])
+
+    trainer("user", "item").save_checkpoint(tmp_path / "old")
+    assert trainer("user", "item", "place").warm_start(tmp_path / "old").missing_keys == ["weight.2"]
+    with pytest.raises(ValueError, match="make new ones last"):
+        trainer("place", "user", "item").warm_start(tmp_path / "old")
+
+
 def stored_trainer():
     keys, fixed = ht.Variable("keys"), ht.init.zeros((520, 2), name="fixed")
     table = nn.DynamicEmbedding(2, min_count=2, max_age=2, initializer=ht.init.random_uniform((2,)))

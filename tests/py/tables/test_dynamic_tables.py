@@ -158,6 +158,7 @@ MISUSES = {
     "cannot be fetched": lambda table, keys: table,
     "its gradient cannot": lambda table, keys: ht.gradients(ht.embedding_lookup_op(table, keys).sum(), [table])[0],
     "momentum": lambda table, keys: ht.optim.MomentumOptimizer().minimize(ht.embedding_lookup_op(table, keys).sum()),
+    "Give integers": lambda table, keys: ht.embedding_lookup_op(table, keys * 1.0),
     "hash_strings_op": lambda table, keys: ht.embedding_lookup_op(table, ht.cast_op(keys, np.uint8)),
 }
 

@@ -212,6 +212,7 @@ void Batch::push(ServedTensor tensor, const ServerPush& push, bool held) {
   check_arrays(tensor, push.values, push.ids, push.counts);
   Operation op{.code = Code::Push, .key = tensor.key, .row_bytes = row_bytes_of(tensor.type)};
   if (push.gradient) op.flags |= Operation::Gradient;
+  if (push.late) op.flags |= Operation::Late;
   if (push.ends_step) op.flags |= held ? Operation::EndsStep | Operation::Held : Operation::EndsStep;
   op.step = push.gradient.value_or(ServedStep{});
   if (!push.ids.defined())

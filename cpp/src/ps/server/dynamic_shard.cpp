@@ -52,7 +52,9 @@ void DynamicShard::apply(std::span<const Operation* const> pushes) {
   auto* rows = static_cast<int64_t*>(gradient.ids.data());
   for (const Operation* push : pushes) {
     table.find(push->ids, rows);
-    table.admit(push->ids, rows, push->has(Operation::Numbered) ? push->numbers.data() : nullptr);
+    const int64_t* counts = push->has(Operation::Numbered) ? push->numbers.data() : nullptr;
+    if (push->has(Operation::Late)) table.count_late({rows, push->ids.size()}, counts);
+    else table.admit(push->ids, rows, counts);
     rows += push->ids.size();
   }
   optimizer_->move_to(states());

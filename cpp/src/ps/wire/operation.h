@@ -45,6 +45,7 @@ struct Operation {
     Continued = 32,  ///< The push is a piece, and is applied with the last.
     Keyed = 64,      ///< Its ids are the keys of a dynamic table.
     Trains = 128,    ///< See `ServerPull`.
+    Late = Trains,   ///< See `ServerPush`.
   };
 
   /// Writes all but the block of values that follows if `has_values`.

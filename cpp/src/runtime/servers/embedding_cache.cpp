@@ -24,7 +24,8 @@ EmbeddingCache::EmbeddingCache(int64_t key, size_t limit, size_t width, CachePol
       bound_(bound),
       order_(policy),
       batch_({DType::Float32, {static_cast<int64_t>(width)}}),
-      due_(batch_) {}
+      due_(batch_),
+      late_(batch_) {}
 
 size_t EmbeddingCache::slot_of(int64_t id) const {
   const auto found = slots_.find(id);
@@ -62,6 +63,8 @@ void EmbeddingCache::end_lookup() {
     order_.note_hit(slot);
     if (versions[number] != rows_[slot].version || is_absent(number)) {
       ++call.transferred;
+      // The servers have evicted its key, and what is pending belongs to the row that it had.
+      if (rows_may_be_absent && versions[number] < rows_[slot].version) drop_pending(slot);
       rows_[slot].version = versions[number];
       std::ranges::copy(row_of(number), value_of(slot).begin());
       if (local_factor_ != 0) add_scaled(value_of(slot), pending_of(slot).data(), local_factor_);
@@ -72,9 +75,11 @@ void EmbeddingCache::end_lookup() {
     if (lookup_.slots[number] != kNone) continue;
     ++call.misses;
     const int64_t id = lookup_.ids.ids()[number];
+    if (is_absent(number)) continue;
     // It was evicted with updates, which the server has yet to get.
-    if (const void* due = local_factor_ != 0 ? due_.find(id) : nullptr) add_scaled(row_of(number), due, local_factor_);
-    if (!bypassed && !is_absent(number)) insert(id, row_of(number), versions[number]);
+    const void* due = local_factor_ != 0 ? held_back().find(id) : nullptr;
+    if (due != nullptr) add_scaled(row_of(number), due, local_factor_);
+    if (!bypassed) insert(id, row_of(number), versions[number]);
   }
   const auto convert = converter(lookup_.out.dtype(), DType::Float32);
   auto* out = static_cast<char*>(lookup_.out.data());
@@ -96,7 +101,7 @@ void EmbeddingCache::insert(int64_t id, std::span<const float> value, int64_t ve
     const std::optional<size_t> victim = order_.take_victim();
     if (!victim) return;
     slot = *victim;
-    make_due(slot);
+    make_due(slot, held_back());
     slots_.erase(rows_[slot].id);
   }
   rows_[slot] = {id, version};
@@ -116,7 +121,7 @@ void EmbeddingCache::update(const IdRows& terms, double scale, float local_facto
   for (size_t number = 0; number < batch_.size(); ++number) {
     const void* sum = batch_.row(number);
     const size_t slot = slot_of(batch_.id(number));
-    if (slot == kNone) {
+    if (slot == kNone || (rows_may_be_absent && rows_[slot].version == 0)) {
       ++call.misses;
       due_.add(batch_.id(number), sum, 1, batch_.count(number));
       continue;
@@ -125,33 +130,42 @@ void EmbeddingCache::update(const IdRows& terms, double scale, float local_facto
     add_scaled(pending_of(slot), sum, 1);
     if (local_factor != 0) add_scaled(value_of(slot), sum, local_factor);
     rows_[slot].updates += batch_.count(number);
-    if (rows_[slot].updates > bound_) make_due(slot);
+    if (rows_[slot].updates > bound_) make_due(slot, due_);
   }
   call.transferred = static_cast<int64_t>(due_.size());
   record(call, start);
 }
 
-void EmbeddingCache::make_due(size_t slot) {
+void EmbeddingCache::make_due(size_t slot, RowSums& due) {
   Row& row = rows_[slot];
   if (row.updates == 0) return;
-  due_.add(row.id, pending_of(slot).data(), 1, row.updates);
-  std::ranges::fill(pending_of(slot), 0.F);
+  due.add(row.id, pending_of(slot).data(), 1, row.updates);
   if (local_factor_ != 0) row.version += row.updates;
-  row.updates = 0;
+  drop_pending(slot);
+}
+
+void EmbeddingCache::drop_pending(size_t slot) {
+  std::ranges::fill(pending_of(slot), 0.F);
+  rows_[slot].updates = 0;
 }
 
 void EmbeddingCache::flush() {
   if (!std::exchange(updated_, false)) return;
-  for (size_t slot = 0; slot < rows_.size(); ++slot) make_due(slot);
+  for (size_t slot = 0; slot < rows_.size(); ++slot) make_due(slot, held_back());
 }
 
-ServerPush EmbeddingCache::take_due() {
-  const IdRows due = due_.copy();
+ServerPush EmbeddingCache::take(RowSums& sums) const {
+  const IdRows due = sums.copy();
   ServerPush push{key_, due.rows, due.ids, due.counts};
   push.merge = false;
-  due_.clear();
+  push.late = &sums == &late_;
+  sums.clear();
   return push;
 }
+
+ServerPush EmbeddingCache::take_due() { return take(due_); }
+
+ServerPush EmbeddingCache::take_late() { return take(held_back()); }
 
 void EmbeddingCache::clear() {
   order_.clear();
@@ -159,6 +173,7 @@ void EmbeddingCache::clear() {
   rows_.clear();
   numbers_.clear();
   due_.clear();
+  late_.clear();
 }
 
 std::vector<int64_t> EmbeddingCache::cached_ids() const {

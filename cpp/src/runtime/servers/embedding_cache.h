@@ -30,6 +30,8 @@ class EmbeddingCache {
 
   /// The push of the updates that are due: of rows past the bound, uncached or evicted.
   ServerPush take_due();
+  /// That of flushed and evicted rows. Where rows may be absent, `take_due` leaves them out: their keys may have gone.
+  ServerPush take_late();
 
   /// Forgets all rows, with what is pending.
   void clear();
@@ -67,7 +69,10 @@ class EmbeddingCache {
   std::span<float> value_of(size_t slot) { return std::span(numbers_).subspan(2 * slot * width_, width_); }
   std::span<float> pending_of(size_t slot) { return std::span(numbers_).subspan((2 * slot + 1) * width_, width_); }
   void insert(int64_t id, std::span<const float> value, int64_t version);
-  void make_due(size_t slot);
+  RowSums& held_back() { return rows_may_be_absent ? late_ : due_; }
+  void make_due(size_t slot, RowSums& due);
+  void drop_pending(size_t slot);
+  ServerPush take(RowSums& sums) const;
   void record(CacheCall call, Clock::time_point start);
 
   int64_t key_;
@@ -82,6 +87,7 @@ class EmbeddingCache {
   std::vector<float> numbers_;  // for each slot its value, then what is pending
   RowSums batch_;
   RowSums due_;
+  RowSums late_;
   Lookup lookup_;
 };
 

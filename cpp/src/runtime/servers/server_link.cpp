@@ -136,7 +136,11 @@ void ServerLink::add_pull(Exchange& exchange, Variable& variable, const Tensor& 
 void ServerLink::add_flush(Exchange& exchange, Variable& variable) {
   if (!variable.cache) return;
   variable.cache->flush();
-  ServerPush push = variable.cache->take_due();
+  add_late(exchange, variable);
+}
+
+void ServerLink::add_late(Exchange& exchange, Variable& variable) {
+  ServerPush push = variable.cache->take_late();
   push.gradient = variable.last_step;
   if (push.ids.elements() > 0) exchange.pushes.push_back(std::move(push));
 }
@@ -197,6 +201,7 @@ void ServerLink::add_push(Exchange& exchange, const Push& push, bool flushes) co
     sent = variable.cache->take_due();
     if (linear) step = {.rate = 1, .weight_decay = step.rate * step.weight_decay};
     variable.last_step = {step.rate, step.count};
+    if (variable.is_dynamic()) add_late(exchange, variable);
   } else if (variable.cache) {
     add_flush(exchange, variable);
     variable.cache->clear();

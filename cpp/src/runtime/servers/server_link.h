@@ -30,7 +30,11 @@ class ServerLink {
 
   struct Variable {
     Variable(ServerClient& client, const ServedTensor& tensor)
-        : client(client), key(tensor.key), type(tensor.type), accumulated(gradient_row()) {}
+        : client(client),
+          key(tensor.key),
+          type(tensor.type),
+          min_count(tensor.dynamic.min_count),
+          accumulated(gradient_row()) {}
     Variable(const Variable&) = delete;
     Variable& operator=(const Variable&) = delete;
     ~Variable() { client.release(key); }
@@ -41,6 +45,7 @@ class ServerLink {
     ServerClient& client;
     int64_t key;
     TensorType type;
+    int64_t min_count;
     RowSums accumulated;      ///< This worker's gradients in a step that takes several runs.
     bool is_trained = false;  ///< By the runs that read it last.
     const UpdateRule* rule = nullptr;
@@ -106,6 +111,7 @@ class ServerLink {
 
   static void add_pull(Exchange& exchange, Variable& variable, const Tensor& ids, const Tensor& out);
   static void add_flush(Exchange& exchange, Variable& variable);
+  static void add_late(Exchange& exchange, Variable& variable);
   static void add_prefetch(Exchange& exchange, Variable& variable);
   void add_push(Exchange& exchange, const Push& push, bool flushes) const;
   void add_early_rows(Exchange& exchange, const Forecast& forecast);

@@ -28,6 +28,24 @@ double sum_of_squared(const Tensor& values) {
   return std::inner_product(all.begin(), all.end(), all.begin(), 0.0);
 }
 
+/// Zeros the rows of keys that go on waiting for admission, since the servers drop those.
+void clear_waiting(const IdRows& gradient, const ServerLink::Variable& variable) {
+  const int64_t keys = gradient.ids.elements();
+  const auto usage_in = [&, table = variable.client.rows_by_keys(variable.key)](int column) {
+    Tensor usage = Tensor::empty({keys, 2}, DType::Int32);
+    table->read(column, gradient.ids, usage);
+    return usage;
+  };
+  const Tensor admitted = usage_in(KeyedRows::kUsage);
+  const Tensor waiting = usage_in(KeyedRows::kWaitingUsage);
+  const size_t bytes = variable.gradient_row().bytes();
+  for (size_t i = 0; std::cmp_less(i, keys); ++i) {
+    const auto count_in = [&](const Tensor& usage) { return int64_t{usage.values<int32_t>()[2 * i + 1]}; };
+    if (count_in(admitted) == 0 && count_in(waiting) + 1 < variable.min_count)
+      std::fill_n(static_cast<char*>(gradient.rows.data()) + i * bytes, bytes, 0);
+  }
+}
+
 }  // namespace
 
 void ServerSteps::refuse_assignments(const Graph& graph) const {
@@ -89,7 +107,9 @@ double ServerSteps::squares_of(const ServerLink::Variable& variable, std::span<c
     sums.clear();
     for (size_t i = 0; i < ids.size(); ++i) sums.add({ids[i], rows[i], Tensor::full(ids[i].shape(), 1, DType::Int64)});
   }
-  return sum_of_squared(sums.copy().rows) * scale * scale;
+  const IdRows gradient = sums.copy();
+  if (variable.min_count > 1) clear_waiting(gradient, variable);
+  return sum_of_squared(gradient.rows) * scale * scale;
 }
 
 void ServerSteps::replace_pushes(Graph& graph, std::vector<FetchForm>& forms, const PulledTables& pulled) {
