@@ -97,7 +97,7 @@ def main() -> None:
     expected = Expected(keys, max_age)
     table = nn.DynamicEmbedding(WIDTH, min_count=2, max_age=max_age, initializer=ht.init.zeros((WIDTH,)))
     program = Program(table, "PS" if options.resume else None)
-    checkpoints = ht.Checkpoints(program.executor, options.folder, deltas=1, on_sigterm=False)
+    checkpoints = ht.Checkpoints(program.executor, options.folder, keep=1, deltas=1, on_sigterm=False)
     trained = None if options.resume else program
 
     expected.counts[:], expected.last[:] = 0, 0  # so that they count before
@@ -107,14 +107,15 @@ def main() -> None:
     if trained:
         ratio = (memory_mb("VmRSS") - before) * 2**20 / (keys * ROW_BYTES)
         print(f"{expected.check(program, table):,} rows are right, in {ratio:.2f} times their own memory")
-        full = timed_save(checkpoints, expected.step)
-    expected.train(trained, range(0, keys, 10))
+    saves = []
+    for _ in range(6):
+        expected.train(trained, range(0, keys, 10))
+        if trained:
+            saves.append(timed_save(checkpoints, expected.step))
     if trained:
-        delta = timed_save(checkpoints, expected.step)
+        full, delta = np.median(saves[::2], 0), np.median(saves[1::2], 0)
         print(f"A full save takes {full[1] / 2**20:.0f} MiB and {full[0]:.2f} s")
-        print(
-            f"A delta of a tenth takes {delta[1] / full[1]:.1%} of the bytes and {delta[0] / full[0]:.1%} of the time"
-        )
+        print(f"A delta takes {delta[1] / full[1]:.1%} of the bytes and {delta[0] / full[0]:.1%} of the time")
     start = time.perf_counter()
     checkpoints.resume()
     print(

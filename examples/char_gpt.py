@@ -67,7 +67,8 @@ def main() -> None:
     sample = [int(ids[0])]
     while (missing := args.sample + 1 - len(sample)) > 0 and args.context > 1:
         # Once the context is full, it goes on from the later half of it.
-        sample += decoder.generate(sample[-(args.context // 2) :], missing, temperature=0.8)
+        seed = args.seed + len(sample)
+        sample += decoder.generate(sample[-(args.context // 2) :], missing, temperature=0.8, seed=seed)
     training.report("".join(chr(alphabet[token]) for token in sample))
 
 
