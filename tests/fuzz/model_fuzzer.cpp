@@ -22,7 +22,7 @@ std::string feed_name(size_t input) { return message("feed.{}", input); }
 std::string exported(const Nodes& inputs, const Nodes& outputs, const std::vector<Shape>& shapes,
                      const Executor* trained = nullptr) {
   const std::filesystem::path path = scratch_folder() / "seed";
-  if (trained) export_model(*trained, path, inputs, outputs, TableFormat::Int8);
+  if (trained != nullptr) export_model(*trained, path, inputs, outputs, TableFormat::Int8);
   else export_model(Executor(outputs, {.seed = 1}), path, inputs, outputs);
   auto [tensors, metadata] = load_tensors(path);
   for (size_t i = 0; i < shapes.size(); ++i) tensors[feed_name(i)] = Choices(0).tensor(shapes[i], DType::Float32);

@@ -125,7 +125,7 @@ void Restoration::write_to_servers() {
 
 void Restoration::apply() {
   if (store_.servers() != nullptr) write_to_servers();
-  for (const auto& [table, successor] : tables_) table->swap(*successor);
+  for (const auto& [table, successor] : tables_) table->trade_with(*successor);
   for (const StateKey key : columns_) store_.watches.note_all(key);
   for (auto& [sums, loaded] : accumulated_) *sums = std::move(loaded);
   store_.replicas.before_load();

@@ -69,7 +69,7 @@ class DynamicTable final : public KeyedRows {
   /// A table with the same columns and no key.
   std::shared_ptr<DynamicTable> empty_twin() const;
   /// Trades keys and rows with such a twin.
-  void swap(DynamicTable& twin);
+  void trade_with(DynamicTable& twin);
 
   DynamicSpec spec;
 

@@ -111,7 +111,7 @@ std::shared_ptr<DynamicTable> DynamicTable::empty_twin() const {
   return twin;
 }
 
-void DynamicTable::swap(DynamicTable& twin) {
+void DynamicTable::trade_with(DynamicTable& twin) {
   for (size_t i = 0; i < columns_.size(); ++i) std::swap(columns_[i].memory, twin.columns_.at(i).memory);
   std::swap(rows_, twin.rows_);
   std::swap(waiting_, twin.waiting_);

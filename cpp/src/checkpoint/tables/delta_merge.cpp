@@ -46,7 +46,7 @@ struct Survivors {
   int64_t place_of(int64_t number) const {
     const auto passed = [&](int64_t i) { return dropped[static_cast<size_t>(i)] - i <= number; };
     const auto indices = std::views::iota(int64_t{0}, std::ssize(dropped));
-    return number + (std::ranges::partition_point(indices, passed) - indices.begin());
+    return number + static_cast<int64_t>(std::ranges::partition_point(indices, passed) - indices.begin());
   }
   int64_t size() const { return keys - std::ssize(dropped); }
 

@@ -168,6 +168,7 @@ void ServerSteps::push(std::vector<Result>& results) const {
   pushes.reserve(pushes_.size());
   for (const Push& push : pushes_) {
     std::vector<Tensor> terms;
+    terms.reserve(push.gradient.size());
     for (const size_t place : push.gradient) terms.push_back(results[place].tensor);
     IdRows gradient = id_rows_of(terms);
     RowSums& accumulated = push.variable->accumulated;
