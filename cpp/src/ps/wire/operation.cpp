@@ -97,6 +97,7 @@ Operation Operation::read(Reader& reader) {
   expect(!op.has_values() || op.values.size() == op.bytes, "it has {} bytes of values, not {}", op.values.size(),
          op.bytes);
   expect(op.code != Code::Push || op.state == 0, "it pushes to a slot");
+  expect(op.step.count >= 0 && op.step.count <= 0x1p53, "its count of steps is {}", op.step.count);
   return op;
 }
 
