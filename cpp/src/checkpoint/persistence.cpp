@@ -213,9 +213,9 @@ Metadata load_checkpoint(VariableStore& store, const std::filesystem::path& path
     users = newest.users;
     if (Metadata(newest.header)["workers"] != std::to_string(peers.size())) keep_divided_data(store, tensors);
     progress = take_checkpoint(store, std::move(tensors), restoration, *newest.file, unfitting);
-    const std::string source = message("cannot load {}", path.string());
-    refuse_swapped(newest.header, store.uses(), source);
-    if (unfitting != nullptr) refuse_shifted(newest.header, store.uses(), source);
+    const Metadata uses = store.uses();
+    refuse_swapped(newest.header, uses, restoration.source());
+    if (unfitting != nullptr) refuse_shifted(newest.header, uses, restoration.source());
     return checksum(newest.header);
   });
   const auto other = std::ranges::find_if(versions, [&](const std::string& each) { return each != versions.front(); });

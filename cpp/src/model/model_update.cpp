@@ -59,7 +59,7 @@ void apply_patch(VariableStore& store, const Patch& patch) {
   }
   if (ids.elements() == 0) return;
   const Tensor table = record.tensor.to(cpu());
-  const size_t bytes = with_rows(table.type(), 1).bytes();
+  const size_t bytes = row_of(table.type()).bytes();
   const auto* row = static_cast<const char*>(rows.data());
   for (const int64_t id : ids.values<int64_t>()) {
     std::memcpy(static_cast<char*>(table.data()) + static_cast<size_t>(id) * bytes, row, bytes);

@@ -16,7 +16,7 @@ constexpr size_t kLeastDeltaBytes = 4096;
 
 Tensor rows_at_ids(const Tensor& table, const std::vector<int64_t>& ids) {
   const Tensor rows = Tensor::empty(with_rows(table.type(), std::ssize(ids)).shape, table.dtype());
-  const size_t bytes = with_rows(table.type(), 1).bytes();
+  const size_t bytes = row_of(table.type()).bytes();
   for (size_t i = 0; i < ids.size(); ++i) {
     std::memcpy(static_cast<char*>(rows.data()) + i * bytes,
                 static_cast<const char*>(table.data()) + static_cast<size_t>(ids[i]) * bytes, bytes);
@@ -67,7 +67,7 @@ void Changes::narrow(const NamedRecords& records, const Peers& peers, Holdings& 
         served[record.remote->key] = changed_on_servers(record.remote->by_keys().get());
       ids = served[record.remote->key];
     }
-    const TensorType row{type.dtype, type.shape.slice(1)};
+    const TensorType row = row_of(type);
     const DType id_type = type.shape[0] <= INT32_MAX ? DType::Int32 : DType::Int64;
     if (!ids || ids->size() * (row.bytes() + size_of(id_type)) >= type.bytes()) continue;
 

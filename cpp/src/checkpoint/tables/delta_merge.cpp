@@ -5,13 +5,12 @@
 #include <ranges>
 
 #include "checkpoint/tables/delta_format.h"
+#include "checkpoint/tables/keyed_table.h"
 #include "tables/dynamic_spec.h"
 #include "tables/key_index.h"
 
 namespace hetu {
 namespace {
-
-size_t bytes_of_row(const TensorType& type) { return with_rows(type, 1).bytes(); }
 
 Tensor read_rows(StoredTensor& tensor, int64_t first, int64_t count) {
   Box box = Box::whole(with_rows(tensor.type(), count).shape);
@@ -22,7 +21,7 @@ Tensor read_rows(StoredTensor& tensor, int64_t first, int64_t count) {
 StoredTensor patched(StoredTensor base, const Tensor& ids, StoredTensor rows) {
   const auto parts = std::make_shared<std::pair<StoredTensor, StoredTensor>>(std::move(base), std::move(rows));
   const TensorType type = parts->first.type();
-  const auto read = [parts, ids, bytes = bytes_of_row(type)](int64_t first, int64_t count) {
+  const auto read = [parts, ids, bytes = row_of(type).bytes()](int64_t first, int64_t count) {
     const std::span<const int64_t> all = ids.values<int64_t>();
     const auto begin = std::ranges::lower_bound(all, first);
     const std::span<const int64_t> own(begin, std::ranges::lower_bound(all, first + count));
@@ -102,7 +101,7 @@ StoredTensor joined(std::span<CheckpointFile> chain, const std::shared_ptr<const
     rows += layer.size();
   }
   const TensorType type = with_rows(parts->front().type(), rows);
-  const auto read = [parts, layers, type, bytes = bytes_of_row(type)](int64_t first, int64_t count) {
+  const auto read = [parts, layers, type, bytes = row_of(type).bytes()](int64_t first, int64_t count) {
     Tensor values = Tensor::empty(with_rows(type, count).shape, type.dtype);
     auto* out = static_cast<char*>(values.data());
     for (size_t i = 0; i < layers->size() && count > 0; first = std::max<int64_t>(first - (*layers)[i++].size(), 0)) {

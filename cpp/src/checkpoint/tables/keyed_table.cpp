@@ -7,8 +7,6 @@ namespace {
 
 using Listing = KeyedRows::Listing;
 
-TensorType row_of(const TensorType& type) { return {type.dtype, type.shape.slice(1)}; }
-
 int column_of(const VariableStore::Record& record) {
   return record.remote ? record.remote->state : record.column.number;
 }
@@ -62,7 +60,7 @@ Holding listed_keys(const KeyedRows& rows, int column, Listing listing, const Pe
   const Box share = share_of_rows({}, count, peers);
   const Tensor keys = rows.keys(column, listing, share.begin[0], share.size[0]);
   // Others may train on while one worker reads.
-  if (peers.size() == 1) return {keys.type(), Box::whole(keys.shape()), keys};
+  if (peers.size() == 1) return whole_holding(keys);
   require(keys.shape() == share.size, ErrorKind::Value, "a dynamic table has changed while it was being saved");
   return {{DType::Int64, {count}}, share, keys};
 }

@@ -31,6 +31,8 @@ inline bool is_keyed(const VariableStore::Record& record) {
   return record.column.table != nullptr || (record.remote && has_dynamic_rows(record.remote->type));
 }
 
+inline TensorType row_of(const TensorType& type) { return {type.dtype, type.shape.slice(1)}; }
+
 inline std::string keys_of_table(const std::string& table) { return table + ".keys"; }
 
 /// The dynamic tables among `records`. Only training needs their `usage`, by which they admit and evict.
